@@ -1,0 +1,66 @@
+# `make PYTHON=python3 TARGET` uses that environment and its torch in place of .venv.
+ifeq ($(origin PYTHON),command line)
+INSTALLED := install
+else
+PYTHON := .venv/bin/python
+INSTALLED := .venv/.installed
+endif
+
+NMT := $(PYTHON) -m nmt_cli
+PYTEST := $(PYTHON) -m pytest
+
+.PHONY: help install quickstart multi30k test test-slow gpu-check lint docs
+
+help:  ## List the targets.
+	@grep -E '^[a-z0-9-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 20
+
+ifeq ($(INSTALLED),install)
+install:
+	@$(PYTHON) -c 'import click, hydra, hypothesis, sacrebleu, sentencepiece, xdist' 2>/dev/null \
+		|| $(PYTHON) -m pip install --quiet --editable '.[dev]'
+else
+install: $(INSTALLED)  ## Install nmt and the development tools into .venv.
+endif
+
+.venv/.installed: pyproject.toml constraints.txt
+	python3 -m venv .venv
+	$(PYTHON) -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+quickstart: $(INSTALLED)  ## All seven commands on the built-in demo corpus.
+	$(NMT) prepare demo-en-de
+	$(NMT) bpe --corpus demo-en-de
+	$(NMT) binarize --corpus demo-en-de
+	$(NMT) train --corpus demo-en-de --run quickstart
+	$(NMT) average --run quickstart
+	$(NMT) generate --run quickstart > /dev/null
+	@cd "$${NMT_WORKDIR:-.}" && paste -d '\n' data/demo-en-de/test.en \
+		runs/quickstart/translations/test.de /dev/null | head -n 15
+	$(NMT) score --run quickstart
+
+multi30k: $(INSTALLED)  ## Train and score English-German on Multi30k.
+	$(NMT) prepare multi30k-en-de
+	$(NMT) train --corpus multi30k-en-de --run multi30k
+	$(NMT) average --run multi30k
+	$(NMT) generate --run multi30k --beam 4 > /dev/null
+	$(NMT) score --run multi30k
+
+test: $(INSTALLED)  ## The tests, with a small case of each kind.
+	$(PYTEST) -n 2 -m 'not slow and not cuda'
+
+test-slow: $(INSTALLED)  ## The full matrices.
+	$(PYTEST) -n 2 -m slow
+
+gpu-check: $(INSTALLED)  ## The CUDA tests and a short throughput measurement.
+	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch sees no GPU.")'
+	$(PYTEST) -m cuda tests/training/test_cuda.py
+	$(PYTHON) -m benchmarks.gpu_throughput
+
+lint: $(INSTALLED)  ## ruff, mypy and import-linter.
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as lint; lint()'
+
+docs: $(INSTALLED)  ## Write docs/settings.md from the code.
+	$(PYTHON) -m docs.make_settings

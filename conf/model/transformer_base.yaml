@@ -1,0 +1,2 @@
+# The paper's base model, which is also what the settings default to.
+family: transformer_base

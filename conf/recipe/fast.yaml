@@ -1,0 +1,34 @@
+# More quality for the same work: pre-norm, small updates, a rate that falls to zero.
+model:
+  pre_norm: true
+optim:
+  lr: 0.001
+  schedule: linear
+  warmup_steps: 1000
+  decay_from: 0.37
+train:
+  max_epochs: 10
+  tokens_per_update: 8000
+  log_every: 20
+  validate_every: 500
+  save_every: 100
+
+# Muon is used only at the size where it was measured.
+for_model:
+  transformer_tiny:
+    optim:
+      name: muon
+      lr: 0.01
+      warmup_steps: 60
+      weight_decay: 0.05
+    train:
+      tokens_per_update: 2000
+      save_every: 25
+  transformer_small:
+    optim:
+      lr: 0.002
+    train:
+      tokens_per_update: 4000
+  transformer_big:
+    optim:
+      lr: 0.0005

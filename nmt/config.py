@@ -1,0 +1,250 @@
+"""Every setting, with its default and meaning. docs/settings.md is generated from this file.
+
+The defaults are the paper's base model and recipe. The presets in conf/ hold what differs.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from nmt.errors import NmtError
+from nmt.schema import setting
+
+DATA_SECTIONS = ("corpus.", "cleaning.", "subwords.")  # These decide what the token files hold.
+
+
+@dataclass(frozen=True)
+class Download:
+    """Files that lie together on a server."""
+
+    urls: list[str]  # Folders, tried in order.
+    files: dict[str, str]  # File name -> SHA-256.
+
+
+@dataclass(frozen=True)
+class CorpusConfig:
+    name: str | None = setting(None, "The corpus's folder under `data/`.")
+    source_lang: str | None = setting(None, "Language code of the input side.")
+    target_lang: str | None = setting(None, "Language code of the output side.")
+    train: list[str] = setting([], "Training files, as prefixes: `PREFIX.en`, `PREFIX.de`.")
+    valid: str | None = setting(None, "Prefix of the validation files.")
+    test: str | None = setting(None, "Prefix of the test files.")
+    downloads: list[Download] = setting([], "Where the files come from: `urls` and `files`.")
+    description: str = setting("", "What the corpus is and whom to credit.")
+
+    def __post_init__(self) -> None:
+        for code in (self.source_lang, self.target_lang):
+            if code is not None and not re.fullmatch(r"\w[\w-]*", code):
+                raise NmtError(f"{code!r} is no language code. Use one like en or pt-BR.")
+        if self.source_lang and self.source_lang.lower() == (self.target_lang or "").lower():
+            raise NmtError(
+                f"Source and target are both {self.source_lang!r}. The codes name the files, so "
+                "they must differ. For one language, use codes such as src and tgt."
+            )
+
+
+@dataclass(frozen=True)
+class CleaningConfig:
+    max_words: int | None = setting(250, "Drop training pairs with a longer side.", at_least=1)
+    max_ratio: float | None = setting(
+        5.0, "Drop training pairs where one side is over this many times the other.", at_least=1
+    )
+
+
+@dataclass(frozen=True)
+class SubwordConfig:
+    vocab_size: int = setting(8000, "Pieces in the joint vocabulary.", at_least=1, at_most=10**6)
+    algorithm: Literal["bpe", "unigram"] = setting("bpe", "How the pieces are learned.")
+    tags: list[str] = setting([], "Strings that stay one piece, such as `<2de>`.")
+    character_coverage: float = setting(
+        0.9999, "Share of the text whose characters get pieces. The rest is spelt in bytes.",
+        at_least=0.98, at_most=1,
+    )  # fmt: skip
+    sample_lines: int = setting(2_000_000, "Learn from at most this many lines.", at_least=2)
+    seed: int = setting(1, "Chooses those lines.", at_least=0)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    encoder_layers: int = setting(6, "N of the encoder.", at_least=1)
+    decoder_layers: int = setting(6, "N of the decoder.", at_least=1)
+    d_model: int = setting(512, "Width of embeddings and layer outputs.", at_least=4)
+    d_ff: int = setting(2048, "Inner width of the feed-forward networks.", at_least=1)
+    heads: int = setting(8, "Attention heads.", at_least=1)
+    d_k: int | None = setting(None, "A head's key width; null is d_model / heads.", at_least=1)
+    d_v: int | None = setting(None, "A head's value width; null is d_model / heads.", at_least=1)
+    dropout: float = setting(0.1, "On sub-layer outputs and embeddings.", at_least=0, below=1)
+    attention_dropout: float = setting(0.0, "On attention weights.", at_least=0, below=1)
+    activation_dropout: float = setting(0.0, "Inside the feed-forward.", at_least=0, below=1)
+    activation: Literal["relu", "gelu", "swish"] = setting("relu", "Of the feed-forward.")
+    pre_norm: bool = setting(False, "Normalise before each sub-layer, and at the top of a stack.")
+    norm_eps: float = setting(1e-5, "Layer normalisation's epsilon.", above=0)
+    attention_bias: bool = setting(False, "Give the attention projections biases.")
+    output_bias: bool = setting(False, "Give the output layer a bias.")
+    tie_embeddings: Literal["all", "target", "none"] = setting(
+        "all", "Which embeddings share the output layer's matrix."
+    )
+    scale_embeddings: bool = setting(True, "Multiply embeddings by sqrt(d_model).")
+    embedding_norm: bool = setting(False, "Normalise the sum of embedding and position.")
+    positions: Literal["sinusoidal", "learned", "halves", "halves_inclusive"] = setting(
+        "sinusoidal",
+        "`sinusoidal` is the paper's table. `halves` puts all sines before the cosines; "
+        "`halves_inclusive` also ends at frequency 1/10000, as fairseq does.",
+    )
+    position_offset: int = setting(0, "The table row of a sentence's first token.", at_least=0)
+    max_positions: int = setting(1024, "Tokens that one sentence may have.", at_least=8)
+
+    def __post_init__(self) -> None:
+        if self.d_model % self.heads and not (self.d_k and self.d_v):
+            raise NmtError(
+                f"model.d_model ({self.d_model}) does not divide by model.heads ({self.heads}). "
+                "Change one of them, or set model.d_k and model.d_v."
+            )
+        if self.d_model % 2 and self.positions != "learned":
+            raise NmtError(f"model.d_model must be even for sinusoids, not {self.d_model}.")
+
+    @property
+    def key_width(self) -> int:
+        return self.d_k or self.d_model // self.heads
+
+    @property
+    def value_width(self) -> int:
+        return self.d_v or self.d_model // self.heads
+
+    def structure(self) -> dict[str, object]:
+        """The settings that give trained weights their meaning: all but the dropout rates."""
+        widths = {"d_k": self.key_width, "d_v": self.value_width}
+        return {key: value for key, value in (vars(self) | widths).items() if "dropout" not in key}
+
+
+@dataclass(frozen=True)
+class OptimConfig:
+    name: Literal["adam", "muon"] = setting(
+        "adam", "`muon` updates the layers' matrices and leaves the rest to Adam.", fixed=True
+    )
+    lr: float | None = setting(
+        None, "Adam's peak rate; null is the paper's (d_model * warmup_steps)^-0.5.", above=0
+    )
+    schedule: Literal["inverse_sqrt", "linear"] = setting(
+        "inverse_sqrt", "After warm-up: the paper's decay, or a straight line to zero."
+    )
+    warmup_steps: int = setting(4000, "Updates over which the rate rises.", at_least=1)
+    decay_from: float = setting(
+        0.0, "Share of the run after which `linear` starts to fall.", at_least=0, below=1
+    )
+    beta1: float = setting(0.9, "Adam's first-moment decay.", at_least=0, below=1)
+    beta2: float = setting(0.98, "Adam's second-moment decay.", at_least=0, below=1)
+    eps: float = setting(1e-9, "Adam's epsilon.", above=0)
+    weight_decay: float = setting(0.0, "Decoupled, on the layers' matrices only.", at_least=0)
+    muon_lr: float = setting(0.02, "Muon's peak rate.", above=0)
+    muon_momentum: float = setting(0.95, "Muon's Nesterov momentum.", at_least=0, below=1)
+    clip_norm: float | None = setting(None, "Scale longer gradients down to this norm.", above=0)
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    max_steps: int | None = setting(100_000, "Stop after this many updates.", at_least=1)
+    max_epochs: int | None = setting(None, "Stop after this many passes.", at_least=1)
+    max_hours: float | None = setting(
+        None, "Save and exit before one invocation has run this long.", above=0
+    )
+    patience: int | None = setting(
+        None, "Stop after this many validations in a row without a new best.", at_least=1
+    )
+    tokens_per_update: int = setting(
+        25_000, "Target tokens in an update, over all devices.", fixed=True, at_least=1
+    )
+    max_tokens: int = setting(
+        4096, "Size of a micro-batch, padding included. It sets memory use only.", at_least=1
+    )
+    max_length: int = setting(
+        256, "Leave out pairs with more tokens on a side.", fixed=True, at_least=2
+    )
+    label_smoothing: float = setting(0.1, "Mass spread over the vocabulary.", at_least=0, below=1)
+    mix: dict[str, float] = setting(
+        {}, "More corpora to train on, each with the times that an epoch sees its pairs.",
+        fixed=True, above=0,
+    )  # fmt: skip
+    subword_sampling: float | None = setting(
+        None, "Segment anew each epoch: BPE's chance to skip a merge, or unigram's alpha.",
+        fixed=True, above=0, below=1,
+    )  # fmt: skip
+    init_from: str | None = setting(None, "A model folder to start from.", fixed=True)
+    ema_decay: float | None = setting(
+        None, "Validate and save a moving average of the weights.", fixed=True, above=0, below=1
+    )
+    devices: int | None = setting(
+        None, "Processes to start; null is every visible GPU, or one on CPU.", at_least=1
+    )
+    precision: Literal["auto", "float32", "bf16", "fp16"] = setting(
+        "auto", "`auto` is bf16 on GPUs that have it, fp16 on older ones, float32 on CPU."
+    )
+    compile: bool = setting(False, "Compile the layers with `torch.compile`.")
+    timeout_seconds: float = setting(600.0, "How long a process waits for the others.", above=0)
+    max_nonfinite: int = setting(
+        20, "Give up after this many non-finite gradients in a row.", at_least=1
+    )
+    log_every: int = setting(100, "Updates between lines of `log.jsonl`.", at_least=1)
+    validate_every: int = setting(1500, "Updates between validations.", at_least=1)
+    valid_beam: int = setting(1, "Beam size for validation BLEU.", at_least=1)
+    best_metric: Literal["bleu", "loss"] = setting(
+        "bleu", "The validation figure that decides `best` and `patience`."
+    )
+    save_every: int | None = setting(1500, "Updates between checkpoints.", at_least=1)
+    save_minutes: float | None = setting(None, "Minutes between checkpoints.", above=0)
+    keep_last: int = setting(5, "Newest checkpoints to keep, and to average.", at_least=1)
+    keep_best: int = setting(1, "Best checkpoints to keep as well.", at_least=1)
+
+    def __post_init__(self) -> None:
+        if self.max_steps is None and self.max_epochs is None:
+            raise NmtError("Training needs an end. Set train.max_steps or train.max_epochs.")
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    beam: int = setting(4, "Hypotheses kept for each sentence. 1 is greedy search.", at_least=1)
+    lenpen: float = setting(
+        0.6, "The length penalty's alpha. Larger gives longer output.", at_least=-10, at_most=10
+    )
+    length_penalty: Literal["gnmt", "power"] = setting(
+        "gnmt", "Divide scores by ((5 + n) / 6)^alpha, as the paper does, or by n^alpha."
+    )
+    stop: Literal["bound", "first"] = setting(
+        "bound", "Stop when no live beam can win, or once `beam` hypotheses have finished."
+    )
+    max_len_a: float = setting(1.0, "Output has at most a * input + b tokens.", at_least=0)
+    max_len_b: int = setting(50, "See `max_len_a`.", at_least=1)
+    max_input_tokens: int = setting(250, "Translate longer lines in parts.", at_least=6)
+    batch_size: int = setting(64, "Sentences searched together.", at_least=1)
+    max_tokens: int = setting(4096, "Source tokens searched together, with padding.", at_least=1)
+
+
+@dataclass(frozen=True)
+class ScoreConfig:
+    metrics: list[Literal["bleu", "chrf"]] = setting(["bleu", "chrf"], "What `score` reports.")
+    tokenize: Literal["13a", "intl", "zh", "char", "none"] = setting(
+        "13a", "sacreBLEU's tokeniser. Use `zh` for Chinese, `char` for Japanese or Thai."
+    )
+    lowercase: bool = setting(False, "Ignore case.")
+
+
+@dataclass(frozen=True)
+class Presets:
+    """Which presets the other values came from."""
+
+    model: str | None = setting(None, "Chosen with `model=NAME`.", fixed=True)
+    recipe: str | None = setting(None, "Chosen with `recipe=NAME`.", fixed=True)
+
+
+@dataclass(frozen=True)
+class Config:
+    presets: Presets = field(default_factory=Presets)
+    seed: int = setting(1, "For the first weights, data order and dropout.", fixed=True, at_least=0)
+    corpus: CorpusConfig = field(default_factory=CorpusConfig)
+    cleaning: CleaningConfig = field(default_factory=CleaningConfig)
+    subwords: SubwordConfig = field(default_factory=SubwordConfig)
+    model: Architecture = field(default_factory=Architecture)
+    optim: OptimConfig = field(default_factory=OptimConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    search: SearchConfig = field(default_factory=SearchConfig)
+    score: ScoreConfig = field(default_factory=ScoreConfig)

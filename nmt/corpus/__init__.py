@@ -1,0 +1,1 @@
+"""Raw parallel text: fetching, reading, cleaning and storing it."""

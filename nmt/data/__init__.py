@@ -1,0 +1,1 @@
+"""From text to tensors: subwords, token files and batches."""

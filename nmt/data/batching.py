@@ -1,0 +1,109 @@
+"""Decide which pairs each update holds, and only then how devices and memory divide it.
+
+Everything here works on arrays of lengths and indices, and depends on nothing else but a seed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nmt.data.tokens import Ints
+
+
+@dataclass(frozen=True)
+class EpochPlan:
+    """Update i holds the pairs `order[bounds[i]:bounds[i + 1]]`."""
+
+    order: Ints
+    bounds: Ints
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, update: int) -> Ints:
+        return self.order[self.bounds[update] : self.bounds[update + 1]].astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The usable pairs of one corpus, and how often an epoch sees each."""
+
+    pairs: Ints
+    weight: float = 1.0
+
+    @property
+    def draws(self) -> int:
+        return max(1, round(self.weight * len(self.pairs)))
+
+
+def count_updates(pools: Sequence[Pool], target_lengths: Ints, tokens_per_update: int) -> int:
+    """Updates in an epoch. It is the same for every epoch, so a step number locates the data."""
+    tokens = sum(pool.draws * float(target_lengths[pool.pairs].mean()) for pool in pools)
+    pairs = sum(pool.draws for pool in pools)
+    return min(pairs, max(1, round(tokens / tokens_per_update)))
+
+
+def plan_epoch(
+    pools: Sequence[Pool], target_lengths: Ints, updates: int, seed: int, epoch: int
+) -> EpochPlan:
+    """Shuffle the pairs and cut them into `updates` parts with equal numbers of target tokens.
+
+    An update is a random sample, with all lengths in it. That costs little, because only
+    attention ever sees padding, and `cut_micro_batches` keeps that small.
+    """
+    # NumPy promises that RandomState's draws never change, so an upgrade cannot alter a run.
+    random = np.random.RandomState(np.random.MT19937([seed, epoch]))
+    parts = []
+    for pool in pools:
+        passes, rest = divmod(pool.draws, len(pool.pairs))
+        parts += [pool.pairs] * passes
+        if rest:
+            parts.append(random.permutation(pool.pairs)[:rest])
+    order = np.concatenate(parts)
+    random.shuffle(order)
+    return EpochPlan(order, _equal_shares(target_lengths[order], updates))
+
+
+def _equal_shares(weights: Ints, shares: int) -> Ints:
+    """Bounds that cut `weights` into runs of nearly equal sum, none empty if that can be."""
+    if len(weights) <= shares:
+        return np.minimum(np.arange(shares + 1), len(weights))
+    totals = weights.astype(np.int64)
+    np.cumsum(totals, out=totals)
+    share = np.arange(shares + 1)
+    bounds = np.searchsorted(totals, share * int(totals[-1]) // shares, side="right")
+    # Push bounds apart where one heavy item spans several shares.
+    slack = np.maximum.accumulate(np.clip(bounds - share, 0, len(weights) - shares))
+    slack[0] = 0
+    return slack + share
+
+
+def cut_micro_batches(
+    pairs: Ints,
+    source_lengths: Ints,
+    target_lengths: Ints,
+    max_tokens: int,
+    rank: int = 0,
+    ranks: int = 1,
+) -> list[Ints]:
+    """One rank's share of `pairs`, in batches of similar length. It may be empty."""
+    source, target = source_lengths[pairs], target_lengths[pairs]
+    widths = np.maximum(source, target)
+    order = np.lexsort((source, target, widths))
+    bounds = _equal_shares((source + target)[order], ranks)
+    mine = order[bounds[rank] : bounds[rank + 1]]
+    return [pairs[mine[rows]] for rows in cut_sorted(widths[mine], max_tokens)]
+
+
+def cut_sorted(widths: Ints, max_tokens: int, max_rows: int | None = None) -> list[slice]:
+    """Cut ascending `widths` so that rows x width stays within `max_tokens`, or is one row."""
+    batches = []
+    start = 0
+    while start < len(widths):
+        window = widths[start : start + min(max_rows or max_tokens, max_tokens)]
+        padded_sizes = window * np.arange(1, len(window) + 1)
+        rows = max(1, int(np.searchsorted(padded_sizes, max_tokens, side="right")))
+        batches.append(slice(start, start + rows))
+        start += rows
+    return batches

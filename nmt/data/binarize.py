@@ -1,0 +1,117 @@
+"""The `binarize` stage: a corpus's training and validation text as token files."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from nmt.corpus.prepared import Corpus
+from nmt.data.bpe import store_vocabulary, vocabulary_folder
+from nmt.data.codec import Codec, Vocabulary
+from nmt.data.tokens import Sentences, id_type, write_sentences
+from nmt.errors import NmtError
+from nmt.progress import Advance, Reporter
+from nmt.storage import new_folder, read_record, remove_leftovers, taking_turns, write_record
+from nmt.text import read_file_blocks, read_lines
+
+DESCRIPTION = "tokens.json"
+SPLITS = ("train", "valid")
+SIDES = ("source", "target")
+MAX_UNKNOWN_RATE = 0.2
+
+
+@dataclass(frozen=True)
+class TokenFolder:
+    """Named after its text and never changed, so a run can rely on it for as long as it lasts."""
+
+    folder: Path
+    splits: dict[str, Any]
+
+    @classmethod
+    def open(cls, folder: Path, vocabulary: Vocabulary) -> Self:
+        description = read_record(folder / DESCRIPTION)
+        if description["vocabulary"] != vocabulary.hash:
+            raise NmtError(
+                f"{folder} was made with the vocabulary {description['vocabulary']}, not "
+                f"{vocabulary.hash}. Delete that folder and run `nmt binarize`."
+            )
+        return cls(folder, description["splits"])
+
+    def sentences(self, split: str) -> tuple[Sentences, Sentences]:
+        entry = self.splits[split]
+        source, target = (
+            Sentences.open(self.folder / f"{split}.{side}", entry[side]["dtype"], entry["pairs"])
+            for side in SIDES
+        )
+        return source, target
+
+    def validation_text(self) -> tuple[list[str], list[str]]:
+        source, target = (list(read_lines(self.folder / f"valid.{side}.txt")) for side in SIDES)
+        return source, target
+
+
+def token_folder(corpus: Corpus, vocabulary: Vocabulary) -> Path:
+    return vocabulary_folder(corpus, vocabulary) / f"tokens-{corpus.fingerprint(*SPLITS)}"
+
+
+def ensure_tokens(corpus: Corpus, vocabulary: Vocabulary, reporter: Reporter) -> TokenFolder:
+    with taking_turns(corpus.folder, reporter):
+        folder = token_folder(corpus, vocabulary)
+        if folder.exists():
+            reporter.note(f"{folder} is up to date.")
+            return TokenFolder.open(folder, vocabulary)
+        store_vocabulary(corpus, vocabulary)
+        remove_leftovers(folder.parent)
+        with new_folder(folder) as staging:
+            splits = {
+                split: _write_split(corpus, split, vocabulary, staging, reporter)
+                for split in SPLITS
+                if split in corpus.splits
+            }
+            write_record(staging / DESCRIPTION, {"vocabulary": vocabulary.hash, "splits": splits})
+    reporter.note(f"Wrote {folder}.")
+    return TokenFolder(folder, splits)
+
+
+def _write_split(
+    corpus: Corpus, split: str, vocabulary: Vocabulary, folder: Path, reporter: Reporter
+) -> dict[str, Any]:
+    entry: dict[str, Any] = {}
+    counts = []
+    for side, path, codec in zip(SIDES, corpus.files(split), vocabulary, strict=True):
+        unknown: list[int] = []
+        dtype = id_type(codec.size)
+        with reporter.task(f"Binarizing {path.name}", "lines", corpus.splits[split]) as advance:
+            blocks = _encode(path, codec, unknown, advance)
+            count, tokens = write_sentences(folder / f"{split}.{side}", blocks, dtype)
+        rate = sum(unknown) / max(1, tokens - count)
+        reporter.note(f"{path.name}: {count:,} lines, {tokens:,} tokens, {rate:.2%} unknown.")
+        if rate > MAX_UNKNOWN_RATE:
+            raise NmtError(
+                f"{rate:.0%} of the tokens of {path} are unknown to the vocabulary. "
+                "Check that the text is in the vocabulary's language, and not split already."
+            )
+        if split == "valid":
+            # BLEU needs the raw text, and a later `nmt prepare` may replace the corpus's copy.
+            shutil.copyfile(path, folder / f"valid.{side}.txt")
+        entry[side] = {"dtype": dtype, "tokens": tokens}
+        counts.append(count)
+    if counts[0] != counts[1] or not counts[0]:
+        source, target = corpus.files(split)
+        raise NmtError(
+            f"{source} has {counts[0]:,} lines and {target} has {counts[1]:,}: they were edited "
+            "after `nmt prepare`. Mend them, or delete them and prepare the corpus again."
+        )
+    return {"pairs": counts[0], **entry}
+
+
+def _encode(path: Path, codec: Codec, unknown: list[int], advance: Advance) -> Iterator[Sentences]:
+    """Also appends each block's count of unknown tokens to `unknown`."""
+    for lines in read_file_blocks(path):
+        block = Sentences.from_lists(codec.encode(lines), codec.eos_id)
+        unknown.append(int(np.count_nonzero(block.ids == codec.unk_id)))
+        advance(len(lines))
+        yield block

@@ -1,0 +1,83 @@
+"""The `bpe` stage: learn a corpus's vocabulary, and file it under its hash."""
+
+import dataclasses
+import itertools
+import random
+from collections.abc import Sequence
+from pathlib import Path
+
+from nmt.config import SubwordConfig
+from nmt.corpus.prepared import Corpus
+from nmt.data.codec import Vocabulary
+from nmt.data.subwords import learn_subwords
+from nmt.data.vocabulary import load_vocabulary, write_vocabulary
+from nmt.progress import Reporter
+from nmt.storage import content_hash, new_folder, read_record, taking_turns, write_record
+from nmt.text import read_lines
+
+DESCRIPTION = "vocabulary.json"
+INDEX = "vocabularies.json"  # Which text and settings gave which vocabulary.
+_ROUND_TRIP_LINES = 2000
+
+
+def vocabulary_folder(corpus: Corpus, vocabulary: Vocabulary) -> Path:
+    return corpus.folder / vocabulary.hash
+
+
+def open_vocabulary(folder: Path) -> Vocabulary:
+    return load_vocabulary(read_record(folder / DESCRIPTION), folder / DESCRIPTION)
+
+
+def store_vocabulary(corpus: Corpus, vocabulary: Vocabulary) -> None:
+    folder = vocabulary_folder(corpus, vocabulary)
+    if not folder.exists():
+        with new_folder(folder) as staging:
+            write_record(staging / DESCRIPTION, write_vocabulary(vocabulary, staging))
+
+
+def ensure_vocabulary(
+    corpora: Sequence[Corpus], config: SubwordConfig, reporter: Reporter
+) -> Vocabulary:
+    """One joint vocabulary for the training text of `corpora`, kept with the first of them."""
+    home = corpora[0]
+    key = content_hash([c.fingerprint("train") for c in corpora], dataclasses.asdict(config))
+    with taking_turns(home.folder, reporter):
+        index_file = home.folder / INDEX
+        index = read_record(index_file)["learned"] if index_file.exists() else {}
+        if key in index and (folder := home.folder / index[key]).exists():
+            vocabulary = open_vocabulary(folder)
+            reporter.note(f"{folder} is up to date: {vocabulary.source.size:,} pieces.")
+            return vocabulary
+
+        lines = sample_lines(corpora, config)
+        reporter.note(f"Learning {config.algorithm} subwords from {len(lines):,} lines.")
+        codec = learn_subwords(lines, config)
+        vocabulary = Vocabulary(codec, codec)
+        store_vocabulary(home, vocabulary)
+        write_record(index_file, {"learned": index | {key: vocabulary.hash}})
+
+    if codec.size < config.vocab_size:
+        reporter.note(
+            f"The corpus is too small for {config.vocab_size:,} pieces, so it gets {codec.size:,}."
+        )
+    checked = lines[:: max(1, len(lines) // _ROUND_TRIP_LINES)]
+    decoded = map(codec.decode, codec.encode(checked))
+    intact = sum(line == back for line, back in zip(checked, decoded, strict=True))
+    reporter.note(
+        f"Wrote {vocabulary_folder(home, vocabulary)}: {codec.size:,} pieces. "
+        f"{intact:,} of {len(checked):,} sampled lines round-trip exactly."
+    )
+    return vocabulary
+
+
+def sample_lines(corpora: Sequence[Corpus], config: SubwordConfig) -> list[str]:
+    """All lines of both sides, or a seeded sample where there are too many."""
+    paths = [path for corpus in corpora for path in corpus.files("train")]
+    lines = itertools.chain.from_iterable(map(read_lines, paths))
+    total = 2 * sum(corpus.splits["train"] for corpus in corpora)
+    if total <= config.sample_lines:
+        return list(lines)
+    chosen = bytearray(total)
+    for index in random.Random(config.seed).sample(range(total), config.sample_lines):
+        chosen[index] = True
+    return list(itertools.compress(lines, chosen))

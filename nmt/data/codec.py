@@ -1,0 +1,60 @@
+"""A text codec turns one side's text into token ids and back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, NamedTuple, Self
+
+from nmt.storage import content_hash
+
+
+class Codec(ABC):
+    kind: ClassVar[str]  # Its name in stored files.
+    size: int
+    pad_id: int
+    unk_id: int
+    start_id: int
+    eos_id: int
+
+    @classmethod
+    @abstractmethod
+    def load(cls, paths: Sequence[Path]) -> Self:
+        """From copies of its `files`, in their order."""
+
+    @abstractmethod
+    def files(self) -> dict[str, bytes]:
+        """All that defines the codec, by file name."""
+
+    @abstractmethod
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        """Ids for each line, without an end-of-sentence id."""
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+    @abstractmethod
+    def sample(self, lines: Sequence[str], strength: float, seed: int) -> list[list[int]]:
+        """Like `encode`, with segmentations drawn at random where there is a choice."""
+
+    @property
+    @abstractmethod
+    def banned_ids(self) -> list[int]:
+        """What search must never emit: special tokens and line breaks."""
+
+    @cached_property
+    def hash(self) -> str:
+        return content_hash(self.kind, *self.files().values())
+
+
+class Vocabulary(NamedTuple):
+    """The codecs of both sides. With a joint vocabulary they are the same object."""
+
+    source: Codec
+    target: Codec
+
+    @property
+    def hash(self) -> str:
+        if self.source.hash == self.target.hash:
+            return self.source.hash
+        return content_hash(self.source.hash, self.target.hash)

@@ -1,0 +1,132 @@
+"""SentencePiece, set up to lose nothing: any text comes back exactly as it went in."""
+
+import io
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import sentencepiece
+
+from nmt.config import SubwordConfig
+from nmt.data.codec import Codec
+from nmt.errors import NmtError
+from nmt.storage import DamagedFileError
+
+SPACE_MARK = "▁"
+_SPECIAL_PIECES = ("<pad>", "<unk>", "<s>", "</s>")
+_BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+_PRIVATE_USE = range(0xF0000, 0x110000)
+
+
+class SentencePieceCodec(Codec):
+    kind = "sentencepiece"
+
+    def __init__(self, model: bytes) -> None:
+        self._model = model
+        self._processor = sentencepiece.SentencePieceProcessor()
+        self._processor.load_from_serialized_proto(model)
+        self.size = self._processor.get_piece_size()
+        self.pad_id = self._processor.pad_id()
+        self.unk_id = self._processor.unk_id()
+        self.start_id = self._processor.bos_id()
+        self.eos_id = self._processor.eos_id()
+
+    @classmethod
+    def load(cls, paths: Sequence[Path]) -> Self:
+        try:
+            return cls(paths[0].read_bytes())
+        except (RuntimeError, ValueError):
+            raise DamagedFileError(paths[0], "SentencePiece cannot read it") from None
+
+    def files(self) -> dict[str, bytes]:
+        return {"sentencepiece.model": self._model}
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        return self._encode(lines)
+
+    def sample(self, lines: Sequence[str], strength: float, seed: int) -> list[list[int]]:
+        # One thread, or the order of the draws would vary from run to run.
+        sentencepiece.set_random_generator_seed(seed)
+        return self._encode(
+            lines, enable_sampling=True, alpha=strength, nbest_size=-1, num_threads=1
+        )
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._processor.decode(list(ids)) if len(ids) else ""
+
+    @cached_property
+    def banned_ids(self) -> list[int]:
+        def breaks_lines(piece: str) -> bool:
+            if byte := _BYTE_PIECE.fullmatch(piece):
+                piece = bytes.fromhex(byte[1]).decode(errors="replace")
+            return piece.splitlines() != [piece]
+
+        pieces = self._processor.id_to_piece(list(range(self.size)))
+        breaks = [index for index, piece in enumerate(pieces) if breaks_lines(piece)]
+        return [self.pad_id, self.unk_id, self.start_id, *breaks]
+
+    def _encode(self, lines: Sequence[str], **options: object) -> list[list[int]]:
+        encoded = self._processor.encode(list(lines), **options) if lines else []
+        for index, line in enumerate(lines):
+            if SPACE_MARK in line:
+                encoded[index] = self._encode_with_literal_mark(line)
+        return encoded
+
+    def _encode_with_literal_mark(self, line: str) -> list[int]:
+        """SentencePiece would read "▁" as a space. Spelt in bytes, it survives."""
+        stand_in = next(
+            character
+            for character in map(chr, _PRIVATE_USE)
+            if character not in line and self._processor.piece_to_id(character) == self.unk_id
+        )
+        # Ids as characters, so that `str.replace` can swap one run of them for another.
+        ids = "".join(map(chr, self._processor.encode(line.replace(SPACE_MARK, stand_in))))
+        return list(map(ord, ids.replace(self._spelt(stand_in), self._spelt(SPACE_MARK))))
+
+    def _spelt(self, character: str) -> str:
+        pieces = [f"<0x{byte:02X}>" for byte in character.encode()]
+        return "".join(map(chr, self._processor.piece_to_id(pieces)))
+
+
+def learn_subwords(lines: Iterable[str], config: SubwordConfig) -> SentencePieceCodec:
+    """The vocabulary is smaller than asked when the text cannot fill it."""
+    for tag in config.tags:
+        reserved = tag in _SPECIAL_PIECES or _BYTE_PIECE.fullmatch(tag)
+        if reserved or tag.split() != [tag] or SPACE_MARK in tag:
+            raise NmtError(
+                f"{tag!r} cannot be a tag. Use one like <2de>: no spaces, and none of "
+                f"{' '.join(_SPECIAL_PIECES)}."
+            )
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(lines),
+            model_writer=model,
+            model_type=config.algorithm,
+            vocab_size=config.vocab_size,
+            hard_vocab_limit=False,
+            user_defined_symbols=list(dict.fromkeys(config.tags)),
+            character_coverage=config.character_coverage,
+            byte_fallback=True,
+            normalization_rule_name="identity",
+            remove_extra_whitespaces=False,
+            max_sentence_length=1 << 15,
+            pad_id=0,
+            unk_id=1,
+            bos_id=2,
+            eos_id=3,
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError) as error:
+        if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            raise NmtError(
+                f"A vocabulary of {config.vocab_size} is too small: this text's characters, the "
+                f"256 bytes and the special pieces need {needed[1]}. Raise --vocab-size."
+            ) from None
+        raise NmtError(
+            f"SentencePiece could not learn {config.vocab_size} pieces from this text. Check the "
+            f"training files, or try another --vocab-size. It said: {error}"
+        ) from None
+    return SentencePieceCodec(model.getvalue())

@@ -1,0 +1,26 @@
+"""Failures that the user can put right, as opposed to bugs."""
+
+import difflib
+import errno
+from collections.abc import Iterable
+
+
+class NmtError(Exception):
+    """Bad input or a failed operation. The message names the place and the remedy."""
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else all of them."""
+    names = sorted(known)
+    if nearest := difflib.get_close_matches(wrong, names, n=1, cutoff=0.7):
+        return f"Did you mean {nearest[0]}?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none yet."
+
+
+def explain_os_error(error: OSError) -> str:
+    """The operating system's complaint, with a remedy."""
+    place = f"{error.filename}: " if error.filename else ""
+    remedy = "Check the path and its permissions."
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        remedy = "What was saved before is whole. Free some space and run the same command again."
+    return f"{place}{error.strerror or error}. {remedy}"

@@ -1,0 +1,39 @@
+"""How the library tells its caller what is going on."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+
+class Advance(Protocol):
+    def __call__(self, amount: int, status: str | None = None) -> None:
+        """Count `amount` more units as done, and optionally replace the task's status text."""
+
+
+class Reporter:
+    """Callbacks for notes and progress. This base class keeps quiet about all but warnings."""
+
+    def note(self, message: str) -> None:
+        pass
+
+    def warn(self, message: str) -> None:
+        warnings.warn(message, stacklevel=2)
+
+    @contextmanager
+    def task(
+        self, name: str, unit: str, total: int | None = None, done: int = 0
+    ) -> Iterator[Advance]:
+        yield lambda amount, status=None: None
+
+
+class Silent(Reporter):
+    """For work whose warnings were, or will be, given by someone else."""
+
+    def warn(self, message: str) -> None:
+        pass
+
+
+def counted(number: int, noun: str) -> str:
+    """'1 line', '29,000 lines'."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""What a training run leaves on disk, and what is made from it afterwards."""

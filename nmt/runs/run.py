@@ -1,0 +1,129 @@
+"""A run's folder, `runs/<name>/`."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from filelock import FileLock, Timeout
+
+from nmt.config import Config
+from nmt.errors import NmtError, suggest
+from nmt.model.config import WEIGHTS
+from nmt.model.tensors import read_notes
+from nmt.schema import build
+from nmt.storage import (
+    FORMAT_VERSION,
+    DamagedFileError,
+    Record,
+    as_record,
+    new_file,
+    read_record,
+    write_record,
+)
+from nmt.workspace import Workspace
+
+CONFIG = "config.yaml"
+RECORD = "run.json"
+
+
+def as_yaml(values: dict[str, Any]) -> str:
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=100)
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    @classmethod
+    def open(cls, workspace: Workspace, name: str) -> Self:
+        run = cls(workspace.run_folder(name))
+        if not (run.folder / CONFIG).exists():
+            known = [path.parent.name for path in workspace.runs.glob(f"*/{CONFIG}")]
+            remedy = suggest(name, known) if known else "Make one with `nmt train`."
+            raise NmtError(f"There is no run {name} in {workspace.runs}. {remedy}")
+        return run
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.folder / "checkpoints"
+
+    @property
+    def last(self) -> Path:
+        return self.folder / "last"
+
+    @property
+    def best(self) -> Path:
+        return self.folder / "best"
+
+    @property
+    def average(self) -> Path:
+        return self.folder / "average"
+
+    @property
+    def has_weights(self) -> bool:
+        """Until it has, there is nothing to lose, and the run may start over with any settings."""
+        return any(self.checkpoints.glob("step-*")) or self.last.exists() or self.best.exists()
+
+    def read_config(self) -> Config:
+        path = self.folder / CONFIG
+        try:
+            values = yaml.safe_load(path.read_bytes())
+        except yaml.YAMLError as error:
+            raise DamagedFileError(path, " ".join(str(error).split())) from None
+        record = as_record(values, path)
+        try:
+            return build(Config, record)
+        except NmtError as error:
+            raise NmtError(f"{path}: {error}") from None
+
+    def write_config(self, config: Config) -> None:
+        values = {"format_version": FORMAT_VERSION, **dataclasses.asdict(config)}
+        with new_file(self.folder / CONFIG) as stream:
+            stream.write(as_yaml(values).encode())
+
+    def read_record(self) -> Record:
+        """What the run trains on, each of its starts, and why it last stopped."""
+        return read_record(self.folder / RECORD)
+
+    def write_record(self, record: dict[str, Any]) -> None:
+        write_record(self.folder / RECORD, record)
+
+    def last_step(self) -> int:
+        if not self.last.exists():
+            raise NmtError(
+                f"The run {self.name} has no checkpoint yet. "
+                f"Wait for one, or continue with `nmt train --run {self.name}`."
+            )
+        return read_notes(self.last / WEIGHTS)["step"]
+
+    def model(self) -> Path:
+        """The average if nothing was trained since, or else the best model, or else the last."""
+        step = self.last_step()
+        if self.average.exists() and read_notes(self.average / WEIGHTS).get("as_of_step") == step:
+            return self.average
+        return self.best if self.best.exists() else self.last
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the run's only trainer. The system frees the lock however the process ends."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / ".lock")
+        try:
+            lock.acquire(timeout=1)
+        except Timeout:
+            raise NmtError(
+                f"Another process is training {self.folder} right now. "
+                "Stop it first, or choose another name with --run."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()

@@ -1,0 +1,129 @@
+"""The pairs of each training step, as tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nmt.config import Config
+from nmt.data.batching import EpochPlan, Pool, count_updates, cut_micro_batches, plan_epoch
+from nmt.data.binarize import TokenFolder
+from nmt.data.codec import Vocabulary
+from nmt.data.pairs import Pairs
+from nmt.data.tokens import Ints
+from nmt.model.layout import Layout, to_device
+from nmt.storage import content_hash
+from nmt.training.cluster import Cluster
+
+
+def derive_seed(*parts: object) -> int:
+    return int(content_hash(parts), 16) >> 33
+
+
+def length_limit(config: Config) -> int:
+    """Most tokens that a side may have, its end-of-sentence token included."""
+    return min(config.train.max_length, config.model.max_positions)
+
+
+@dataclass(frozen=True)
+class Batch:
+    source: Tensor  # [source tokens]
+    source_layout: Layout
+    target: Tensor  # [target tokens]
+    target_layout: Layout
+
+    @classmethod
+    def of(cls, pairs: Pairs, numbers: Ints, device: torch.device) -> Self:
+        source, source_lengths = pairs.source.gather(numbers)
+        target, target_lengths = pairs.target.gather(numbers)
+        return cls(
+            to_device(source, device),
+            Layout.of(source_lengths, device),
+            to_device(target, device),
+            Layout.of(target_lengths, device),
+        )
+
+    @classmethod
+    def blank(cls, rows: int, source_width: int, target_width: int, device: torch.device) -> Self:
+        """For passes whose result does not count."""
+        return cls(
+            torch.zeros(rows * source_width, dtype=torch.long, device=device),
+            Layout.of(np.full(rows, source_width), device),
+            torch.zeros(rows * target_width, dtype=torch.long, device=device),
+            Layout.of(np.full(rows, target_width), device),
+        )
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some of `pairs`: an update, or a validation set. It is the same on every process."""
+
+    pairs: Pairs
+    numbers: Ints
+
+    @property
+    def target_tokens(self) -> int:
+        return int(self.pairs.target.lengths[self.numbers].sum())
+
+    def share(self, cluster: Cluster, max_tokens: int) -> list[Batch]:
+        """This process's part, as micro-batches."""
+        lengths = self.pairs.source.lengths, self.pairs.target.lengths
+        cut = cut_micro_batches(self.numbers, *lengths, max_tokens, cluster.rank, cluster.size)
+        return [Batch.of(self.pairs, numbers, cluster.device) for numbers in cut]
+
+
+class TrainingData:
+    """`weights[i]` is how often an epoch sees the pairs of `folders[i]`."""
+
+    def __init__(
+        self,
+        folders: Sequence[TokenFolder],
+        weights: Sequence[float],
+        vocabulary: Vocabulary,
+        config: Config,
+    ) -> None:
+        self.vocabulary, self.config = vocabulary, config
+        self.stored = Pairs.joining([folder.sentences("train") for folder in folders])
+        fitting = self.stored.no_longer_than(length_limit(config))
+        self.pools = [Pool(pairs, weight) for pairs, weight in zip(fitting, weights, strict=True)]
+        self._epoch: tuple[int, Pairs, EpochPlan] | None = None
+
+    def count_updates(self) -> int:
+        lengths = self._segmented(0).target.lengths
+        return count_updates(self.pools, lengths, self.config.train.tokens_per_update)
+
+    def update(self, step: int, updates_per_epoch: int) -> Selection:
+        """The pairs of update `step`, counting from 1."""
+        epoch, index = divmod(step - 1, updates_per_epoch)
+        if self._epoch is None or self._epoch[0] != epoch:
+            self._epoch = None  # Free one plan before making the next.
+            pairs, seed = self._segmented(epoch), self.config.seed
+            plan = plan_epoch(self.pools, pairs.target.lengths, updates_per_epoch, seed, epoch)
+            self._epoch = epoch, pairs, plan
+        _, pairs, plan = self._epoch
+        return Selection(pairs, plan[index])
+
+    def longest(self) -> tuple[int, int]:
+        """The most source and target tokens that a pair can have."""
+        if self.config.train.subword_sampling:
+            return length_limit(self.config), length_limit(self.config)
+        source, target = (
+            max(int(side.lengths[pool.pairs].max()) for pool in self.pools)
+            for side in (self.stored.source, self.stored.target)
+        )
+        return source, target
+
+    def _segmented(self, epoch: int) -> Pairs:
+        if not (strength := self.config.train.subword_sampling):
+            return self.stored
+        sides = zip((self.stored.source, self.stored.target), self.vocabulary, strict=True)
+        source, target = (
+            side.resegmented(
+                codec, strength, derive_seed(self.config.seed, epoch, n), length_limit(self.config)
+            )
+            for n, (side, codec) in enumerate(sides)
+        )
+        return Pairs(source, target)

@@ -1,0 +1,216 @@
+"""Get a run ready: its data made or found again, its settings checked, its checkpoint chosen.
+
+One process does this, while it holds the run's lock. The others are sent the resulting `Job`.
+"""
+
+import dataclasses
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from nmt.config import Config
+from nmt.corpus.prepare import ensure_prepared
+from nmt.corpus.prepared import Corpus
+from nmt.data.binarize import TokenFolder, ensure_tokens, token_folder
+from nmt.data.bpe import ensure_vocabulary, open_vocabulary
+from nmt.data.codec import Vocabulary
+from nmt.errors import NmtError
+from nmt.model.config import ModelConfig, TokenConfig, read_model_config
+from nmt.model.folder import read_vocabulary
+from nmt.progress import Reporter, counted
+from nmt.runs.checkpoints import Checkpoint, newest_sound_checkpoint, prune, publish
+from nmt.runs.progress import Progress
+from nmt.runs.run import Run
+from nmt.storage import remove_leftovers
+from nmt.training.batches import TrainingData, length_limit
+from nmt.training.changes import accepted_changes, check_same_structure
+from nmt.training.schedule import total_steps
+from nmt.training.validation import validation_pairs
+from nmt.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Job:
+    run: Run
+    config: Config
+    model_config: ModelConfig
+    token_folders: list[Path]  # The main corpus's first.
+    updates_per_epoch: int
+    checkpoint: Checkpoint | None
+    began: float  # When this invocation did, for `train.max_hours`.
+
+    @property
+    def last_step(self) -> int:
+        return total_steps(self.config.train, self.updates_per_epoch)
+
+    def open_data(self) -> tuple[Vocabulary, list[TokenFolder]]:
+        vocabulary = open_vocabulary(self.token_folders[0].parent)
+        return vocabulary, [TokenFolder.open(path, vocabulary) for path in self.token_folders]
+
+    def why_finished(self, progress: Progress) -> str | None:
+        train = self.config.train
+        if progress.step >= self.last_step:
+            key = "max_steps" if self.last_step == train.max_steps else "max_epochs"
+            return f"it reached train.{key}={getattr(train, key)}"
+        if train.patience and progress.validations_since_best(train.best_metric) >= train.patience:
+            return f"{train.best_metric} did not improve in train.patience={train.patience} tries"
+        return None
+
+
+def corpus_weights(config: Config) -> dict[str, float]:
+    assert config.corpus.name
+    return {config.corpus.name: 1.0} | dict(sorted(config.train.mix.items()))
+
+
+def set_up(
+    workspace: Workspace, run: Run, config: Config, mirror: str | None, reporter: Reporter
+) -> Job | None:
+    """None if the run is already finished."""
+    for folder in (run.folder, run.checkpoints, run.last, run.best):
+        remove_leftovers(folder)
+    if run.has_weights:
+        job = _continued(workspace, run, config, reporter)
+    else:
+        job = _new(workspace, run, config, mirror, reporter)
+    assert config.corpus.name
+    workspace.mark_used("corpus", config.corpus.name)
+    workspace.mark_used("run", run.name)
+    return job
+
+
+def _new(
+    workspace: Workspace, run: Run, config: Config, mirror: str | None, reporter: Reporter
+) -> Job:
+    began = time.time()
+    corpus = ensure_prepared(workspace, config.corpus, config.cleaning, mirror, reporter)
+    corpora = [corpus, *(Corpus.open(workspace, name) for name in list(corpus_weights(config))[1:])]
+    languages = {"source_lang": corpus.source_lang, "target_lang": corpus.target_lang}
+    config = dataclasses.replace(
+        config,
+        corpus=dataclasses.replace(config.corpus, **languages),  # type: ignore[arg-type]
+    )
+    for other in corpora[1:]:
+        _warn_of_other_languages(other.folder, other, corpus, reporter)
+
+    if config.train.init_from:
+        trained = read_model_config(folder := Path(config.train.init_from))
+        check_same_structure(folder, trained.architecture, config.model)
+        _warn_of_other_languages(folder, trained, corpus, reporter)
+        vocabulary, tokens = read_vocabulary(folder), trained.tokens
+        reporter.note(f"Starting from the weights and subwords of {folder}.")
+    else:
+        vocabulary = ensure_vocabulary(corpora, config.subwords, reporter)
+        tokens = TokenConfig.of(vocabulary)
+
+    folders = [ensure_tokens(each, vocabulary, reporter) for each in corpora]
+    data = TrainingData(folders, list(corpus_weights(config).values()), vocabulary, config)
+    _check_lengths(data, folders, corpora, config, reporter)
+    _check_validation(folders[0], config, reporter)
+    model_config = ModelConfig(config.model, tokens, config.search, **languages)
+    paths = [each.folder for each in folders]
+    job = Job(run, config, model_config, paths, data.count_updates(), None, began)
+    run.write_record(
+        {
+            "vocabulary": vocabulary.hash,
+            "tokens": [path.relative_to(workspace.root).as_posix() for path in paths],
+            "updates_per_epoch": job.updates_per_epoch,
+            "starts": [],
+        }
+    )
+    run.write_config(config)
+    return job
+
+
+def _continued(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> Job | None:
+    began = time.time()
+    changes = accepted_changes(run, config)
+    checkpoint = newest_sound_checkpoint(run, reporter)
+    record = run.read_record()
+    model_config = dataclasses.replace(read_model_config(checkpoint.folder), search=config.search)
+    paths = [workspace.root / path for path in record["tokens"]]
+    job = Job(run, config, model_config, paths, record["updates_per_epoch"], checkpoint, began)
+
+    if reason := job.why_finished(checkpoint.progress()):
+        # A kill just after the last checkpoint may have left these undone.
+        publish(run, run.read_config().train)
+        prune(run, run.read_config().train)
+        if not record.get("finished") and not changes:
+            run.write_record(record | {"finished": True, "stopped": reason})
+        reporter.note(
+            f"{run.folder} is finished at step {checkpoint.step:,}: {reason}. Nothing to do. "
+            "Raise that limit to train on, or start another run with --run NAME."
+        )
+        return None
+
+    vocabulary = read_vocabulary(checkpoint.folder)
+    for name, path in zip(corpus_weights(config), paths, strict=True):
+        _find_tokens_again(workspace, name, path, vocabulary, reporter)
+    _check_validation(job.open_data()[1][0], config, reporter)
+    reporter.note(f"Continuing {run.folder} from step {checkpoint.step:,}.")
+    for change in changes:
+        reporter.note(f"Changed {change}")
+    run.write_config(config)
+    publish(run, config.train)
+    return job
+
+
+def _find_tokens_again(
+    workspace: Workspace, name: str, path: Path, vocabulary: Vocabulary, reporter: Reporter
+) -> None:
+    corpus = None
+    if (path.parents[1] / "corpus.json").exists():
+        corpus = Corpus.open(workspace, name)
+    whole = corpus is not None and all(file.exists() for file in corpus.all_files())
+    unchanged = corpus and whole and token_folder(corpus, vocabulary) == path
+    if path.exists():
+        if whole and not unchanged:
+            reporter.note(f"{name} has changed, but the run keeps the text that it began with.")
+    elif corpus and unchanged:
+        ensure_tokens(corpus, vocabulary, reporter)
+    else:
+        raise NmtError(
+            f"The run's token files, {path}, are gone. Prepare {name} again from the same text "
+            "and settings, or start another run with --run NAME --init-from this run's last model."
+        )
+
+
+def _warn_of_other_languages(
+    place: Path, other: Corpus | ModelConfig, corpus: Corpus, reporter: Reporter
+) -> None:
+    theirs, ours = ((each.source_lang, each.target_lang) for each in (other, corpus))
+    if all(theirs) and theirs != ours:
+        reporter.warn(
+            f"{place} is {theirs[0]}-{theirs[1]}, but {corpus.name} is {ours[0]}-{ours[1]}."
+        )
+
+
+def _check_lengths(
+    data: TrainingData,
+    folders: list[TokenFolder],
+    corpora: list[Corpus],
+    config: Config,
+    reporter: Reporter,
+) -> None:
+    for corpus, folder, pool in zip(corpora, folders, data.pools, strict=True):
+        over = f"over {length_limit(config)} tokens (train.max_length, model.max_positions)"
+        if not len(pool.pairs):
+            raise NmtError(f"Every training pair of {corpus.name} is {over}. Raise the limit.")
+        if left_out := folder.splits["train"]["pairs"] - len(pool.pairs):
+            reporter.warn(f"Leaving out {counted(left_out, 'pair')} of {corpus.name}: {over}.")
+
+
+def _check_validation(tokens: TokenFolder, config: Config, reporter: Reporter) -> None:
+    if "valid" not in tokens.splits:
+        lack = f"{config.corpus.name} has no validation set"
+        if config.train.patience:
+            raise NmtError(f"{lack}, which train.patience needs. Prepare it with --valid.")
+        reporter.warn(f"{lack}, so the run will have no `best`. Prepare it with --valid for one.")
+        return
+    usable, limit = validation_pairs(tokens, config), length_limit(config)
+    if not len(usable.numbers):
+        raise NmtError(f"Every validation pair is over {limit} tokens. Raise train.max_length.")
+    if left_out := len(usable.pairs) - len(usable.numbers):
+        reporter.warn(
+            f"The validation loss leaves out {counted(left_out, 'pair')} over {limit} tokens. "
+            "BLEU counts every line."
+        )

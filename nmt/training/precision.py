@@ -1,0 +1,52 @@
+"""Mixed precision, and what to do about gradients that are not finite."""
+
+import torch
+from torch import Tensor
+
+from nmt.errors import NmtError
+
+DTYPES = {"float32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+FIRST_SCALE = 2.0**15
+MAX_SCALE = 2.0**24
+GROWTH_INTERVAL = 1000
+
+
+def pick_precision(wanted: str, device: torch.device) -> str:
+    if device.type != "cuda":
+        return "float32" if wanted == "auto" else wanted
+    has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    if wanted == "bf16" and not has_bf16:
+        raise NmtError(
+            f"{torch.cuda.get_device_name(device)} lacks bf16: use train.precision=fp16."
+        )
+    if wanted == "auto":
+        return "bf16" if has_bf16 else "fp16"
+    return wanted
+
+
+class GradientGuard:
+    """Counts skipped updates and, for fp16, adjusts the loss scale. It all stays on the device."""
+
+    def __init__(self, scaling: bool, device: torch.device) -> None:
+        self.scaling = scaling
+        self.scale = torch.tensor(FIRST_SCALE if scaling else 1.0, device=device)
+        self.since_change = torch.tensor(0, device=device)  # Updates since the scale changed.
+        self.skipped = torch.tensor(0, device=device)
+        self.streak = torch.tensor(0, device=device)  # Updates skipped in a row, up to now.
+        self.longest_streak = torch.tensor(0, device=device)
+
+    def record(self, finite: Tensor) -> None:
+        self.skipped += ~finite
+        self.streak.add_(1).mul_(~finite)
+        self.longest_streak.clamp_(min=self.streak)
+        if self.scaling:
+            grow = self.since_change.add_(1).mul_(finite) >= GROWTH_INTERVAL
+            self.since_change.mul_(~grow)
+            self.scale.mul_(torch.where(finite, 1.0 + grow, 0.5)).clamp_(max=MAX_SCALE)
+
+    def state(self) -> dict[str, Tensor]:
+        state = {"guard.skipped": self.skipped, "guard.streak": self.streak}
+        if self.scaling:
+            state |= {"guard.scale": self.scale, "guard.since_change": self.since_change}
+        return state

@@ -1,0 +1,1 @@
+"""The `nmt` command: options, configuration and display. The work is done by `nmt`."""

@@ -1,0 +1,127 @@
+from __future__ import annotations
+
+import contextlib
+import io
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+import click
+
+from nmt_cli.options import command, corpus_option, run_option, shorthand
+
+if TYPE_CHECKING:
+    from nmt_cli.invocation import Invocation
+
+FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
+STANDARD_STREAM = Path("-")
+
+
+@click.command()
+@run_option
+@click.option("--model", type=click.Path(path_type=Path), help="A model folder, in place of a run.")
+@click.option("-i", "--input", "source", type=FILE, help="Text to translate, or - for stdin.")
+@click.option("--split", metavar="NAME", help="Without --input, translate this; by default test.")
+@corpus_option
+@click.option("-o", "--output", type=FILE, help="Write here in place of stdout.")
+@shorthand("--beam", key="search.beam", type=int, help="Beam size; 1 is greedy search.")
+@shorthand("--lenpen", key="search.lenpen", type=float, help="Larger gives longer output.")
+@shorthand("--batch-size", key="search.batch_size", type=int, help="Sentences in a batch.")
+@shorthand("--max-tokens", key="search.max_tokens", type=int, help="Source tokens in a batch.")
+@click.option("--device", metavar="NAME", help="cpu, cuda or cuda:N; by default CUDA if present.")
+@command
+def generate(
+    call: Invocation,
+    run: str | None,
+    model: Path | None,
+    source: Path | None,
+    split: str | None,
+    output: Path | None,
+    device: str | None,
+) -> None:
+    """Translate raw text, line for line.
+
+    Without --input, it translates the corpus's test split and keeps a copy in the run for
+    `nmt score`. Search settings default to those stored with the model.
+    """
+    from nmt.corpus.prepared import Corpus
+    from nmt.runs.translations import corpus_of, translate_split
+    from nmt_cli.allocator import keep_freed_memory
+    from nmt_cli.settings import with_search_of
+
+    call.uses("search.", "corpus.name")
+    if run and model:
+        raise click.UsageError("Give --run or --model, not both.")
+    if source and (split or "corpus.name" in call.given):
+        raise click.UsageError("Give --input, or --split and --corpus, not both.")
+    if call.print_config and not (model or call.has_run(run)):
+        call.stop_to_print(call.fresh_config())
+    chosen = None if model else call.choose_run(run)
+    model = chosen.model() if chosen else model
+    assert model
+    if call.print_config:
+        call.stop_to_print(with_search_of(model, call.config_of(chosen), call.given))
+    keep_freed_memory()
+
+    split, reference = split or "test", None
+    if chosen and not source and "corpus.name" not in call.given:
+        corpus = corpus_of(chosen, call.workspace)
+        with _writer(call, output, corpus.files(split)) as write:
+            kept = translate_split(
+                chosen, corpus, split, call.section("search"), device, call.display
+            )
+            write(kept.read_bytes())
+        call.display.note(f"Wrote {kept}.")
+        call.next_command("score", "--run", chosen.name)
+        return
+    if not source:
+        call.choose_corpus()
+        source, reference = Corpus.open(call.workspace, call.given["corpus.name"]).files(split)
+    with _writer(call, output, (source, reference or source)) as write:
+        _translate_stream(call, model, source, device, write)
+    if output and output.is_file():
+        call.next_command("score", "--hyp", output, "--ref", reference or "REFERENCE")
+
+
+def _translate_stream(
+    call: Invocation,
+    model: Path,
+    source: Path,
+    device: str | None,
+    write: Callable[[bytes], object],
+) -> None:
+    from nmt.decoding.translator import load_line_translator
+    from nmt.text import encode_lines, open_text, read_blocks
+    from nmt_cli.display import QuietDisplay
+
+    from_stdin = source == STANDARD_STREAM
+    name = "stdin" if from_stdin else str(source)
+    stdin = contextlib.nullcontext(cast(io.BufferedIOBase, sys.stdin.buffer))
+    with stdin if from_stdin else open_text(source) as stream:
+        typed = stream.isatty()
+        display = QuietDisplay() if typed else call.display
+        translator = load_line_translator(model, device, call.section("search"), display)
+        call.display.note(f"Translating {name} with {model}.{' Ctrl-D ends.' * typed}")
+        for translations in translator.stream(read_blocks(stream, name)):
+            write(encode_lines(translations))
+
+
+@contextlib.contextmanager
+def _writer(
+    call: Invocation, output: Path | None, protected: tuple[Path, ...]
+) -> Iterator[Callable[[bytes], object]]:
+    from nmt.errors import NmtError
+    from nmt.storage import new_file
+
+    if output is None or output == STANDARD_STREAM:
+        yield call.display.result
+    elif output.resolve() in [path.resolve() for path in protected]:
+        raise NmtError(f"--output {output} would overwrite the text itself. Choose another name.")
+    elif output.exists() and (not output.is_file() or output.parent == Path("/dev")):
+        with output.open("ab", buffering=0) as pipe:  # Such as /dev/stdout: not ours to replace.
+            yield pipe.write
+    else:
+        with new_file(output.resolve()) as stream:
+            yield stream.write
+        call.display.note(f"Wrote {output}.")

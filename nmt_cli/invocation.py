@@ -1,0 +1,106 @@
+"""One call of a command: its workspace, what was typed, and the defaults that fill the gaps."""
+
+import dataclasses
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nmt.config import Config
+from nmt.corpus.prepared import is_prepared, prepared_names
+from nmt.errors import NmtError, suggest
+from nmt.runs.run import Run, as_yaml
+from nmt.schema import check_types, section
+from nmt.workspace import Workspace
+from nmt_cli import settings
+from nmt_cli.display import make_display
+from nmt_cli.overrides import is_override, parse_overrides
+from nmt_cli.presets import PresetLibrary
+
+
+class Invocation:
+    def __init__(
+        self,
+        workdir: Path,
+        config_dirs: Sequence[Path],
+        print_config: bool,
+        arguments: Sequence[str],
+        options: dict[str, Any],
+    ) -> None:
+        self.workspace = Workspace(workdir)
+        self.config_dirs, self.print_config = config_dirs, print_config
+        self.display = make_display()
+        self.words = [argument for argument in arguments if not is_override(argument)]
+        overrides = check_types(Config, parse_overrides(list(filter(is_override, arguments))))
+        self.given = check_types(Config, options)
+        for key in overrides.keys() & self.given.keys():
+            if overrides[key] != self.given[key]:
+                raise NmtError(f"{key} is given twice, as an option and as a key. Keep one.")
+        self.given |= overrides
+
+    def uses(self, *prefixes: str, words: int | None = 0) -> None:
+        """Say which settings the command reads, and how many plain arguments."""
+        if words is not None and (extra := self.words[words:]):
+            raise click.UsageError(f"Unexpected argument {extra[0]}. Settings are KEY=VALUE.")
+        unused = [key for key in self.given if not key.startswith(prefixes)]
+        if unused and not self.print_config:
+            self.display.warn(f"This command makes no use of {', '.join(unused)}.")
+
+    def section(self, name: str) -> dict[str, Any]:
+        """What was typed for one section of the settings."""
+        return section(self.given, name)
+
+    def choose_corpus(self) -> None:
+        """Settle `corpus.name`: the one given, or else the one last used."""
+        name = self.given.get("corpus.name")
+        if name is None and (name := self.workspace.last_used("corpus")):
+            self.given["corpus.name"] = name
+            self.display.note(f"Using the corpus {name}.")
+        if name is None and self.print_config:
+            return
+        known = {*prepared_names(self.workspace), *PresetLibrary(self.config_dirs).names("corpus")}
+        if name is None:
+            raise NmtError(
+                "No corpus was used here yet. Run `nmt prepare NAME` or pass --corpus NAME. "
+                f"Known names: {', '.join(sorted(known))}."
+            )
+        described = "corpus.train" in self.given
+        if not (name in known or described or is_prepared(self.workspace.corpus_folder(name))):
+            raise NmtError(
+                f"There is no corpus {name}. {suggest(name, known)} For your own files, run "
+                f"`nmt prepare {name} -s LANG -t LANG --train PREFIX`."
+            )
+
+    def choose_run(self, name: str | None) -> Run:
+        if name is None:
+            if not (name := self.workspace.last_used("run")):
+                raise NmtError("No run was trained here yet. Run `nmt train`, or pass --run NAME.")
+            self.display.note(f"Using the run {name}.")
+        return Run.open(self.workspace, name)
+
+    def has_run(self, name: str | None) -> bool:
+        return bool(name or self.workspace.last_used("run"))
+
+    def fresh_config(self) -> Config:
+        return settings.fresh_config(self.workspace, self.given, self.config_dirs)
+
+    def config_of(self, run: Run | None) -> Config:
+        """The run's settings, or without one the presets', under those that were typed."""
+        return settings.continued_config(run, self.given, ()) if run else self.fresh_config()
+
+    def stop_to_print(self, config: Config) -> None:
+        if self.print_config:
+            self.display.result(as_yaml(dataclasses.asdict(config)).encode())
+            click.get_current_context().exit()
+
+    def remember_corpus(self) -> None:
+        """Make the corpus the default one, and let the settings typed for it hold."""
+        name = self.given["corpus.name"]
+        settings.CorpusMemory(self.workspace, name).store(self.given, self.config_dirs)
+        self.workspace.mark_used("corpus", name)
+
+    def next_command(self, *words: object) -> None:
+        workdir = [] if self.workspace.root == Path() else ["--workdir", self.workspace.root]
+        self.display.note(f"Next: {shlex.join(map(str, ['nmt', *words, *workdir]))}")

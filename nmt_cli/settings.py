@@ -1,0 +1,117 @@
+"""Decide a command's settings from presets, from what was stored, and from what was typed."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from nmt.config import DATA_SECTIONS, Config
+from nmt.model.config import read_model_config
+from nmt.runs.run import Run
+from nmt.schema import as_flat, build
+from nmt.storage import read_record, write_record
+from nmt.workspace import Workspace
+from nmt_cli.presets import OWN_CORPUS, Layer, PresetLibrary, merge
+
+REMEMBERED = "settings.json"
+
+
+class CorpusMemory:
+    """What was typed for a corpus earlier: its files, cleaning, subwords and preset folders."""
+
+    def __init__(self, workspace: Workspace, name: str | None) -> None:
+        self.path = workspace.corpus_folder(name) / REMEMBERED if name else None
+        self.settings: Layer = {}
+        self.config_dirs: list[Path] = []
+        if self.path and self.path.exists():
+            record = read_record(self.path)
+            self.settings = record["settings"]
+            self.config_dirs = [Path(folder) for folder in record["config_dirs"]]
+
+    def with_folders(self, given: Sequence[Path]) -> list[Path]:
+        return list(dict.fromkeys([*(folder.resolve() for folder in given), *self.config_dirs]))
+
+    def with_settings(self, given: Layer) -> Layer:
+        # New training files describe the corpus afresh: an earlier --valid must not linger.
+        afresh = "corpus.train" in given
+        kept = {k: v for k, v in self.settings.items() if not (afresh and k.startswith("corpus."))}
+        return kept | {key: value for key, value in given.items() if key.startswith(DATA_SECTIONS)}
+
+    def store(self, given: Layer, folders: Sequence[Path]) -> None:
+        assert self.path
+        settings, config_dirs = self.with_settings(given), self.with_folders(folders)
+        if (settings, config_dirs) != (self.settings, self.config_dirs):
+            write_record(
+                self.path, {"settings": settings, "config_dirs": list(map(str, config_dirs))}
+            )
+
+
+def fresh_config(workspace: Workspace, given: Layer, config_dirs: Sequence[Path]) -> Config:
+    """Later wins: model, recipe, corpus, what the corpus remembers, the command line."""
+    memory = CorpusMemory(workspace, given.get("corpus.name"))
+    library = PresetLibrary(memory.with_folders(config_dirs))
+    layers = _preset_layers(library, given)
+    if init_from := given.get("train.init_from"):
+        trained = read_model_config(Path(init_from))
+        inherited = {"model": trained.architecture, "search": trained.search}
+        layers = [_without(layer, ("model.", "search.")) for layer in layers]
+        layers.append(
+            {f"{name}.{k}": v for name, s in inherited.items() for k, v in as_flat(s).items()}
+        )
+    return build(Config, merge([*layers, memory.with_settings(given), given]))
+
+
+def continued_config(run: Run, given: Layer, config_dirs: Sequence[Path]) -> Config:
+    """A run goes on with its stored settings, whatever the built-in presets have become.
+
+    With --config-dir the presets are read again, since the user may have edited theirs.
+    """
+    stored = run.read_config()
+    layers = [as_flat(stored)]
+    if config_dirs:
+        choices = {
+            key: layers[0][key] for key in ("corpus.name", "presets.model", "presets.recipe")
+        }
+        settled = (*DATA_SECTIONS, "presets.")
+        if stored.train.init_from:
+            settled += ("model.", "search.")
+        presets = _preset_layers(PresetLibrary(config_dirs), choices)
+        layers += [_without(layer, settled) for layer in presets]
+    return build(Config, merge([*layers, given]))
+
+
+def default_run_name(workspace: Workspace, given: Layer, config_dirs: Sequence[Path]) -> str:
+    if given.get("train.init_from"):
+        return f"{given['corpus.name']}-finetuned"
+    if not (model := given.get("presets.model")):
+        model = fresh_config(workspace, given, config_dirs).presets.model
+    return f"{given['corpus.name']}-{model}"
+
+
+def with_search_of(model: Path, config: Config, given: Layer) -> Config:
+    """`config` as it holds for one trained model."""
+    trained = read_model_config(model)
+    own = dataclasses.replace(config, model=trained.architecture, search=trained.search)
+    return build(Config, merge([as_flat(own), given]))
+
+
+def _preset_layers(library: PresetLibrary, given: Layer) -> list[Layer]:
+    name = given.get("corpus.name")
+    default = library.load("corpus", OWN_CORPUS)
+    corpus = library.load("corpus", name) if name and name in library.files("corpus") else default
+    chosen = default.values | corpus.values
+    if given.get("train.init_from"):
+        chosen |= {"presets.model": None, "presets.recipe": "finetune"}
+    chosen |= given
+    model_name, recipe_name = chosen["presets.model"], chosen["presets.recipe"]
+    model = library.load("model", model_name) if model_name else None
+    models = dict.fromkeys([model.family, model_name] if model else [])
+    return [
+        model.values if model else {},
+        *library.load("recipe", recipe_name).layers(models, recipe_name),
+        *corpus.layers(models, recipe_name),
+        {"presets.model": model_name, "presets.recipe": recipe_name},
+    ]
+
+
+def _without(layer: Layer, sections: tuple[str, ...]) -> Layer:
+    return {key: value for key, value in layer.items() if not key.startswith(sections)}
