@@ -7,7 +7,7 @@ import math
 import operator
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, TypeVar
 
 from nmt.errors import NmtError, suggest
@@ -21,7 +21,7 @@ _BOUNDS = {
     "below": operator.lt,
 }
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
-_field_types = functools.cache(typing.get_type_hints)
+_field_types: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def setting(default: Any, doc: str, *, fixed: bool = False, **bounds: float) -> Any:

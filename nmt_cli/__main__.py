@@ -1,4 +1,4 @@
-"""`python -m nmt_cli`, and `torchrun -m nmt_cli`."""
+"""`python -m nmt_cli`, and `torchrun -m -- nmt_cli`."""
 
 from nmt_cli.main import main
 

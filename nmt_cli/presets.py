@@ -53,16 +53,21 @@ class PresetLibrary:
                 f"Your own go in DIR/{group}/NAME.yaml, with --config-dir DIR."
             )
         try:
-            return _as_preset(group, self._compose(group, name))
+            return _as_preset(group, self._compose(group, files[name]))
         except (NmtError, HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as e:
             detail = " ".join(str(e).partition("Config search path")[0].split())
             raise NmtError(f"{files[name]}: {detail}") from None
 
-    def _compose(self, group: str, name: str) -> dict[str, Any]:
-        first, *others = self.folders
-        path = json.dumps([f"file://{folder}" for folder in others], ensure_ascii=False)
-        with initialize_config_dir(str(first), version_base="1.3"):
-            composed = compose(f"{group}/{name}", [f"hydra.searchpath={path}"])
+    def _compose(self, group: str, file: Path) -> dict[str, Any]:
+        # Hydra finds the preset in the primary folder only, and what it extends in any.
+        home = file.parents[1]
+        others = [f"file://{folder}" for folder in self.folders if folder != home]
+        search_path = f"hydra.searchpath={json.dumps(others, ensure_ascii=False)}"
+        with initialize_config_dir(str(home), version_base="1.3"):
+            try:
+                composed = compose(f"{group}/{file.stem}", [search_path])
+            except RecursionError:
+                raise NmtError("It extends itself. Give it a name of its own.") from None
         values: Any = OmegaConf.to_container(composed, resolve=True)
         if set(values) - {group}:
             raise NmtError("Presets take no `# @package` line. Remove it.")

@@ -71,7 +71,7 @@ def continued_config(run: Run, given: Layer, config_dirs: Sequence[Path]) -> Con
         choices = {
             key: layers[0][key] for key in ("corpus.name", "presets.model", "presets.recipe")
         }
-        settled = (*DATA_SECTIONS, "presets.")
+        settled: tuple[str, ...] = (*DATA_SECTIONS, "presets.")
         if stored.train.init_from:
             settled += ("model.", "search.")
         presets = _preset_layers(PresetLibrary(config_dirs), choices)

@@ -55,8 +55,10 @@ def prepare(
         finish_moving_in(folder)
 
         corpus = Corpus.open(workspace, config.name)
-        for dropped_split in set(earlier) - set(corpus.all_files()):
-            reporter.note(f"{dropped_split} is no longer part of the corpus; you may delete it.")
+        for path in sorted(set(earlier) - set(corpus.all_files())):
+            if path.exists():  # Not deleted: the files that it came from may be gone.
+                kept = path.replace(path.with_name(f"{path.name}.unused"))
+                reporter.note(f"{path.name} is no longer part of the corpus. It is now {kept}.")
     _describe(corpus, config, report, reporter)
     return corpus
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import sentencepiece
 
@@ -67,7 +67,7 @@ class SentencePieceCodec(Codec):
         breaks = [index for index, piece in enumerate(pieces) if breaks_lines(piece)]
         return [self.pad_id, self.unk_id, self.start_id, *breaks]
 
-    def _encode(self, lines: Sequence[str], **options: object) -> list[list[int]]:
+    def _encode(self, lines: Sequence[str], **options: Any) -> list[list[int]]:
         encoded = self._processor.encode(list(lines), **options) if lines else []
         for index, line in enumerate(lines):
             if SPACE_MARK in line:

@@ -53,7 +53,7 @@ def score(
     for text in (hypotheses, *references):
         _warn_if_not_raw(text, reporter)
 
-    scores = {}
+    scores: dict[str, Score] = {}
     for name in config.metrics:
         metric: BLEU | CHRF = CHRF(lowercase=config.lowercase)
         if name == "bleu":

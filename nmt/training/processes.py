@@ -66,11 +66,9 @@ def _supervise(processes: list[BaseProcess], inboxes: list[Any]) -> dict[int, An
         while len(results) < len(processes) and time.monotonic() < deadline:
             if request.signal and not passed_on:
                 passed_on = True
-                # Workers ignore Ctrl-C, which a terminal sends to every one of them as well.
-                number = signal.SIGTERM if request.signal == signal.SIGINT else request.signal
                 for process in processes:
                     if process.pid and process.is_alive():
-                        os.kill(process.pid, number)
+                        os.kill(process.pid, request.signal)
             pending = [inbox for rank, inbox in enumerate(inboxes) if rank not in results]
             for inbox in wait(pending, timeout=0.1):
                 rank = inboxes.index(inbox)
@@ -103,13 +101,16 @@ def _worker(
     store: str,
     outbox: Connection,
 ) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     torch.set_num_threads(threads)
     if sys.platform == "linux":  # All are on this machine, whose name may not even resolve.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     try:
-        with joined(rank, count, rank, timeout_seconds, store) as cluster:
+        with (
+            # One Ctrl-C comes twice: from the terminal, and from the parent.
+            stop_requests(second_interrupt_aborts=False),
+            joined(rank, count, rank, timeout_seconds, store) as cluster,
+        ):
             result = work(cluster)
     except NmtError as error:
         result = _Failure(str(error), is_cause=not isinstance(error, PeerLostError))

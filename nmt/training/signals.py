@@ -13,24 +13,29 @@ STOP_SIGNALS = [
 
 @dataclass
 class StopRequest:
+    """A signal handler that only takes note."""
+
+    second_interrupt_aborts: bool
     signal: int = 0  # The first signal's number, once there is one.
+
+    def __call__(self, number: int, _frame: object) -> None:
+        if self.second_interrupt_aborts and number == self.signal == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.signal = self.signal or number
 
 
 @contextlib.contextmanager
-def stop_requests() -> Iterator[StopRequest]:
-    """A second Ctrl-C stops at once. A signal that the process was told to ignore stays ignored."""
-    request = StopRequest()
-
-    def handle(number: int, _frame: object) -> None:
-        if number == request.signal == signal.SIGINT:
-            raise KeyboardInterrupt
-        request.signal = request.signal or number
-
+def stop_requests(second_interrupt_aborts: bool = True) -> Iterator[StopRequest]:
+    """Nested uses share the outermost request. A signal that was being ignored stays ignored."""
+    previous = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    outer = (handler for handler in previous.values() if isinstance(handler, StopRequest))
+    request = next(outer, StopRequest(second_interrupt_aborts))
     allowed = threading.current_thread() is threading.main_thread()
-    handled = [n for n in STOP_SIGNALS if allowed and signal.getsignal(n) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, handle) for number in handled}
+    handled = [n for n in STOP_SIGNALS if allowed and previous[n] != signal.SIG_IGN]
+    for number in handled:
+        signal.signal(number, request)
     try:
         yield request
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        for number in handled:
+            signal.signal(number, previous[number])

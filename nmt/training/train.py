@@ -54,6 +54,7 @@ def train(
             job = lock_and_set_up()
         if job is None:
             return ALREADY_FINISHED
+        held.enter_context(stop_requests())  # Until the reason for stopping is on disk.
         with _recording_failure(run):
             outcome = work(job)
         _record_stop(run, outcome)

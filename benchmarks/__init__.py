@@ -1,0 +1,1 @@
+"""Measurements of speed and memory. Run `python -m benchmarks.NAME` on an idle machine."""

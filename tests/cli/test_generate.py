@@ -1,0 +1,92 @@
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+
+from nmt import Translator
+from tests.helpers import demo_lines, finish, snapshot, write_lines
+
+SENTENCES = demo_lines("test.en")[:30]
+
+
+def test_a_bare_generate_prints_what_translator_gives_and_a_bare_score_finds_it(trained):
+    result = trained("generate")
+    expected = Translator.load(trained.run("mine") / "best").translate(SENTENCES, beam=4)
+    assert result.stdout.splitlines() == expected
+    assert (trained.run("mine") / "translations/test.de").read_text("utf-8") == result.stdout
+    scored = trained("score --json")
+    assert "Translating" not in scored.stderr
+    assert scored.stdout == trained("score --hyp - --ref raw/test.de --json", result.stdout).stdout
+    assert json.loads(scored.stdout)["bleu"]["score"] > 50
+
+
+def test_score_makes_missing_translations_and_replaces_stale_ones(trained):
+    assert "Translating" in trained("score").stderr
+    trained("generate --split valid search.max_len_a=0 search.max_len_b=3")
+    trained("average")
+    result = trained("score --json")
+    assert "changed since" in result.stderr and "valid.en with runs/mine/average" in result.stderr
+    assert json.loads(result.stdout)["bleu"]["score"] < 30  # The search settings were kept.
+
+
+def test_line_n_answers_line_n_in_an_output_file(trained):
+    (trained.root / "in").write_bytes(f"\ufeff{SENTENCES[0]}\r\n\n \na\rb\u2028c\nlast".encode())
+    result = trained("generate --input in --output new/out")
+    lines = (trained.root / "new/out").read_text("utf-8").splitlines()
+    assert [bool(line) for line in lines] == [True, False, False, True, True]
+    assert f"{lines[0]}\n" == trained("generate -i -", SENTENCES[0]).stdout
+    assert result.stdout == ""
+
+
+def test_a_line_is_answered_before_the_next_is_sent_in_any_locale(trained):
+    expected = Translator.load(trained.run("mine") / "best").translate(SENTENCES[:4])
+    assert not "".join(expected).isascii()
+    ascii_only = {"LC_ALL": "C", "PYTHONIOENCODING": "ascii", "PYTHONUTF8": "0"}
+    process = trained.start(
+        "generate -i -", env=ascii_only, stdin=subprocess.PIPE, encoding="utf-8"
+    )
+    for sentence, translation in zip(SENTENCES, expected, strict=False):
+        print(sentence, file=process.stdin, flush=True)
+        assert process.stdout.readline() == f"{translation}\n"
+    process.stdout.close()  # The reader leaves, as `head` does.
+    print(SENTENCES[0], file=process.stdin, flush=True)
+    process.wait(60)
+    errors = process.stderr.read()
+    assert "Traceback" not in errors and "Exception" not in errors and "Error" not in errors
+
+
+def test_a_terminal_gets_a_live_bar_and_stdout_only_translations(trained):
+    write_lines(trained.root / "in", SENTENCES)
+    screen, terminal = pty.openpty()
+    process = trained.start("generate -i in", stderr=terminal, env={"TERM": "xterm"})
+    assert process.stdout.read() == trained("generate").stdout
+    assert finish(process)[0] == 0
+    assert b"lines/s" in os.read(screen, 1 << 16)
+    for descriptor in (screen, terminal):
+        os.close(descriptor)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--input missing", "missing does not exist"),
+        ("--input bad --output raw/test.de", "bad, line 2"),
+        ("--input raw/test.en --output raw/test.en", "would overwrite"),
+        ("--output data/demo/test.de", "would overwrite"),
+        ("--run min", "Did you mean mine?"),
+        ("--model nowhere", "no model folder nowhere"),
+        ("--run mine --model x", "not both"),
+        ("--split dev", "only train, valid, test"),
+        ("--beam 0", "search.beam must be at least 1"),
+        ("--beam 2 search.beam=3", "given twice"),
+        ("--device cuda:9", "no device cuda:9"),
+        ("raw/test.en", "Unexpected argument"),
+    ],
+)
+def test_mistakes_get_a_remedy_and_cost_nothing(trained, options, message):
+    (trained.root / "bad").write_bytes(b"good\nb\xe4d\n")
+    before = snapshot(trained.root)
+    assert message in trained.fails(f"generate {options}")
+    assert snapshot(trained.root) == before

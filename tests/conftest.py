@@ -1,0 +1,68 @@
+import os
+import shutil
+from pathlib import Path
+
+# Before torch loads. Tests run side by side, and idle threads that spin would starve the others.
+os.environ["OMP_NUM_THREADS"] = "1"
+for name in ("NMT_WORKDIR", "NMT_MIRROR"):
+    os.environ.pop(name, None)
+
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+from tests.helpers import MICRO, Cli, write_demo  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if config.option.markexpr != "cuda":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("NMT_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def nmt(tmp_path):
+    """The command line, in an empty workspace."""
+    return Cli(tmp_path)
+
+
+@pytest.fixture
+def toy(nmt):
+    """A workspace with `toy`, a corpus of 150 pairs: about eight updates of MICRO."""
+    write_demo(nmt.root / "raw", train=150, valid=8, test=8)
+    nmt("prepare toy -s en -t de --train raw/train --valid raw/valid --test raw/test")
+    nmt("bpe --vocab-size 400")
+    return nmt
+
+
+@pytest.fixture(scope="session")
+def trained_original(tmp_path_factory):
+    cli = Cli(tmp_path_factory.mktemp("trained"))
+    write_demo(cli.root / "raw", train=3000, valid=20, test=30)
+    cli("prepare demo -s en -t de --train raw/train --valid raw/valid --test raw/test")
+    cli("bpe --vocab-size 700")
+    cli(
+        f"train --run mine {MICRO} model.d_model=48 model.d_ff=96 train.max_steps=300 "
+        "train.tokens_per_update=400 train.save_every=20 train.validate_every=100 "
+        "train.keep_last=3 train.keep_best=2"
+    )
+    return cli.root
+
+
+@pytest.fixture
+def trained(trained_original, tmp_path):
+    """A workspace of its own, with the run `mine`, which translates the demo fairly well."""
+    return Cli(shutil.copytree(trained_original, tmp_path / "trained"))
+
+
+@pytest.fixture
+def public_data():
+    if not (folder := os.environ.get("NMT_TEST_DATA")):
+        pytest.skip("NMT_TEST_DATA does not name the folder of public data")
+    return Path(folder).resolve()

@@ -1,0 +1,78 @@
+"""Run what the manual shows, page by page, with training cut down."""
+
+import contextlib
+import re
+import shlex
+import subprocess
+
+import pytest
+
+from docs import make_settings
+from nmt.config import Config
+from nmt.schema import settings_of
+from tests.helpers import MICRO, ROOT, write_demo, write_lines
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SHORT = "train.max_steps=2 search.max_len_b=2"
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def run_nmt(cli, words, stdin=None):
+    if words[0] == "train" and "--print-config" not in words:
+        words += SHORT.split() + ([] if "--init-from" in words else MICRO.split())
+    cli(words, stdin)
+
+
+def run_line(cli, line, public_data):
+    words = shlex.split(line, comments=True)
+    if any(word.startswith("multi30k-") for word in words) and words[1] == "prepare":
+        words += ["--mirror", public_data() / "multi30k"]
+    match words:
+        case ["nmt", *arguments]:
+            run_nmt(cli, arguments)
+        case ["echo", text, "|", "nmt", *arguments]:
+            run_nmt(cli, arguments, text)
+        case ["make", *arguments]:  # Targets have tests of their own.
+            subprocess.run(["make", "-n", *arguments], cwd=ROOT, check=True, capture_output=True)
+        case ["python", "-m", module, *_]:  # Benchmarks are too long to run here.
+            assert callable(__import__(module, fromlist=["main"]).main)
+        case _:
+            pytest.fail(f"no way to run: {line}")
+
+
+@pytest.mark.filterwarnings("ignore:.*length limit")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+def test_the_examples_work(nmt, page, request):
+    write_demo(nmt.root / "corpus", train=200, valid=5, test=5)
+    for language, text in blocks(page):
+        if language == "sh":
+            for line in text.replace("\\\n", "").splitlines():
+                run_line(nmt, line, lambda: request.getfixturevalue("public_data"))
+        elif language == "python":
+            with contextlib.chdir(nmt.root):
+                exec(text, {})
+        elif language == "yaml":
+            write_lines(nmt.root / text.split()[1], [text])
+        elif language == "bash":  # The Slurm script: its syntax, and its nmt command.
+            subprocess.run(["bash", "-n"], input=text, text=True, check=True)
+            run_nmt(nmt, re.search(r"-m -- nmt_cli (.*)", text)[1].split())
+        else:
+            assert language == "text"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_named_settings_exist(page):
+    text = page.read_text("utf-8")
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists()
+    keys = {key for key, _, _ in settings_of(Config)}
+    sections = "|".join({key.split(".")[0] for key in keys})
+    named = re.findall(rf"`((?:{sections})\.[a-z_0-9]+)[`=]", text)
+    assert {key for key in named if not re.search(r"\.(py|json|safetensors|en|de)$", key)} <= keys
+
+
+def test_the_settings_page_is_current():
+    assert make_settings.PAGE.read_text("utf-8") == make_settings.render(), "run `make docs`"

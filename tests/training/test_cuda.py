@@ -1,0 +1,68 @@
+"""What only a GPU can show. `make gpu-check` runs these."""
+
+import pytest
+import torch
+
+from nmt import Translator
+from nmt.training.cluster import Cluster
+from tests.helpers import MICRO, demo_lines
+from tests.training.updates import CPU, a_learner, an_update, first_gradients
+
+pytestmark = pytest.mark.cuda
+GPU = Cluster(torch.device("cuda", 0))
+
+
+@pytest.fixture(autouse=True)
+def needs_a_gpu():
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch sees no GPU")
+
+
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [("float32", 1e-3), ("auto", 0.15), ("fp16", 0.05)]
+)
+def test_gradients_equal_the_cpus(precision, tolerance):
+    on_gpu, on_cpu = (
+        torch.cat([torch.tensor(g).flatten() for g in first_gradients(20, settings, cluster)])
+        for settings, cluster in (({"train.precision": precision}, GPU), ({}, CPU))
+    )
+    assert (on_gpu - on_cpu).norm() / on_cpu.norm() < tolerance
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+@pytest.mark.parametrize("precision", ["auto", "fp16"])
+def test_an_update_never_waits_for_the_gpu(optimizer, precision):
+    settings = {"optim.name": optimizer, "train.precision": precision, "optim.clip_norm": 1.0}
+    learner = a_learner(settings, GPU, dropout=0.1)
+    learner.update(an_update(), 1, 1.0)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        learner.update(an_update(seed=1), 2, 1.0)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert learner.take_statistics()["loss"] > 0
+
+
+def test_a_model_trained_on_the_gpu_resumes_and_translates_alike_on_the_cpu(trained):
+    assert trained.record("mine")["starts"][0]["device"] == torch.cuda.get_device_name()
+    trained("train --run mine train.max_steps=310")
+    assert trained.log("mine")[-1]["valid_bleu"] > 50
+    on_gpu, on_cpu = (
+        Translator.load(trained.run("mine") / "last", device=device).translate(
+            demo_lines("test.en")
+        )
+        for device in ("cuda", "cpu")
+    )
+    assert sum(a == b for a, b in zip(on_gpu, on_cpu, strict=True)) >= 198
+
+
+@pytest.mark.parametrize("variant", ["train.compile=true", "--devices 2"])
+def test_compiling_or_a_second_gpu_keeps_the_loss_curve(toy, variant):
+    if "devices" in variant and torch.cuda.device_count() < 2:
+        pytest.skip("there is only one GPU")
+    command = (
+        f"train {MICRO} model.dropout=0 train.max_steps=10 train.precision=float32 --devices 1"
+    )
+    toy(f"{command} --run plain")
+    toy(f"{command} --run other {variant}")
+    assert toy.log("other")[-1]["loss"] == pytest.approx(toy.log("plain")[-1]["loss"], abs=5e-3)

@@ -1,0 +1,108 @@
+import os
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import MICRO, finish, wait_until
+
+COMMAND = (
+    f"train {MICRO} model.dropout=0 train.max_tokens=120 train.log_every=1 optim.warmup_steps=10 "
+    "search.max_len_b=2"
+)
+
+
+def assert_same_curve(cli, first, second):
+    for key in ("step", "target_tokens", "loss", "valid_loss"):
+        one, other = ([e[key] for e in cli.log(run) if key in e] for run in (first, second))
+        assert one and other == pytest.approx(one, abs=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("devices", "settings"),
+    [
+        (2, "recipe=fast"),
+        pytest.param(3, "recipe=fast", marks=pytest.mark.slow),
+        pytest.param(2, "recipe=paper", marks=pytest.mark.slow),
+        pytest.param(3, "recipe=paper", marks=pytest.mark.slow),
+        pytest.param(3, "recipe=paper train.tokens_per_update=30", marks=pytest.mark.slow),
+    ],
+)
+def test_the_loss_curve_does_not_depend_on_the_number_of_processes(toy, devices, settings):
+    toy(f"{COMMAND} {settings} train.max_steps=20 --run one")
+    toy(f"{COMMAND} {settings} train.max_steps=20 --run many --devices {devices}")
+    assert toy.record("many")["starts"][0]["processes"] == devices
+    assert_same_curve(toy, "one", "many")
+
+
+def test_a_run_continues_on_another_number_of_devices_and_they_share_validation(trained):
+    trained("train --run mine --devices 2 train.max_steps=302")
+    assert [start["processes"] for start in trained.record("mine")["starts"]] == [1, 2]
+    trained("generate --model runs/mine/last --split valid --beam 1 --output out")
+    alone = trained("score --hyp out --ref raw/valid.de").stdout
+    assert f"BLEU = {trained.log('mine')[-1]['valid_bleu']:.2f} " in alone
+
+
+def start_node(cli, node, port, command):
+    address = f"--master-addr 127.0.0.1 --master-port {port} --local-addr 127.0.0.1"
+    return cli.start(
+        f"--nnodes 2 --nproc-per-node 1 --node-rank {node} {address} -m -- nmt_cli {command}",
+        module="torch.distributed.run",
+        env={"GLOO_SOCKET_IFNAME": "lo"},
+    )
+
+
+@pytest.fixture
+def port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def test_two_torchrun_agents_train_one_model(toy, port):
+    command = f"{COMMAND} train.max_steps=12 subwords.vocab_size=380 --run"
+    nodes = [start_node(toy, node, port, f"{command} nodes") for node in (0, 1)]
+    (code, errors), (other_code, other_errors) = map(finish, nodes)
+    assert (code, other_code) == (0, 0), errors + other_errors
+    assert "Learning bpe" in errors and "Finished at step 12" in errors
+    assert "Learning bpe" not in other_errors and "Finished" not in other_errors
+    toy(f"{command} one")
+    assert toy.record("nodes")["starts"][0]["processes"] == 2
+    assert_same_curve(toy, "one", "nodes")
+
+
+def workers_of(process, sign="spawn_main"):
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    return [int(c) for c in children if sign in Path(f"/proc/{c}/cmdline").read_text()]
+
+
+@pytest.mark.parametrize(
+    ("number", "cause"),
+    [
+        (signal.SIGKILL, "Rank 1 was killed by SIGKILL"),
+        pytest.param(signal.SIGSTOP, "kept silent for train.timeout", marks=pytest.mark.slow),
+    ],
+)
+def test_a_dead_or_frozen_rank_ends_the_others(toy, number, cause):
+    limits = "train.max_steps=100000 train.save_every=2 train.timeout_seconds=15"
+    process = toy.start(f"{COMMAND} {limits} --run a --devices 2")
+    assert wait_until(lambda: (toy.run("a") / "last").exists(), process)
+    workers = workers_of(process)
+    os.kill(workers[1], number)
+    process.wait(60)
+    assert not any(Path(f"/proc/{worker}").exists() for worker in workers)
+    code, errors = finish(process)
+    assert code == 1 and cause in errors and "Traceback" not in errors
+    assert cause in toy.record("a")["stopped"]
+    toy(f"train --run a --devices 1 train.max_steps={toy.checkpoints('a')[-1] + 1}")
+
+
+@pytest.mark.slow
+def test_a_lost_node_ends_the_other(toy, port):
+    command = f"{COMMAND} train.max_steps=100000 --run a"
+    nodes = [start_node(toy, node, port, command) for node in (0, 1)]
+    assert wait_until(lambda: toy.log("a"), nodes[0])
+    os.kill(workers_of(nodes[1], "nmt_cli")[0], signal.SIGKILL)
+    (code, errors), (other_code, _) = map(finish, nodes)
+    assert code and other_code and "Rank 0 lost the other processes" in errors

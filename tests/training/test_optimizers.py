@@ -1,0 +1,94 @@
+import copy
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from nmt.config import OptimConfig, TrainConfig
+from nmt.training.optimizers import make_optimizers
+from nmt.training.precision import FIRST_SCALE, GROWTH_INTERVAL, GradientGuard
+from nmt.training.schedule import peak_rate, rate_factor, total_steps
+from tests.helpers import random_model
+
+YES, NO = torch.tensor(True), torch.tensor(False)
+
+
+@pytest.mark.parametrize("d_model", [512, 1024])
+@pytest.mark.parametrize("step", [1, 2, 3999, 4000, 4001, 100_000])
+def test_the_schedule_is_the_papers_formula(d_model, step):
+    rate = peak_rate(OptimConfig(), d_model) * rate_factor(OptimConfig(), step, 100_000)
+    assert rate == pytest.approx(d_model**-0.5 * min(step**-0.5, step * 4000**-1.5), rel=1e-12)
+
+
+def test_the_linear_schedule_rises_holds_and_falls():
+    config = OptimConfig(schedule="linear", warmup_steps=2, decay_from=0.6)
+    factors = [rate_factor(config, step, 10) for step in range(1, 11)]
+    assert factors == pytest.approx([0.5, 1, 1, 1, 1, 1, 0.8, 0.6, 0.4, 0.2])
+    assert rate_factor(config, 1, 1) == 1
+
+
+def test_the_nearer_limit_ends_a_run():
+    limits = [(50, None), (None, 3), (50, 3), (20, 3)]
+    assert [total_steps(TrainConfig(*limit), 10) for limit in limits] == [50, 30, 30, 20]
+
+
+def set_gradients(*models):
+    for parameters in zip(*(model.parameters() for model in models), strict=True):
+        gradient = torch.randn_like(parameters[0])
+        for parameter in parameters:
+            parameter.grad = gradient.clone()
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("adam", 1e-6), ("muon", 1.5e-3)])
+@torch.no_grad()
+def test_updates_equal_those_of_torchs_optimizers(name, tolerance):
+    """PyTorch's Muon iterates in bfloat16, hence its tolerance. An update is about 5e-3."""
+    ours = random_model()
+    theirs = copy.deepcopy(ours)
+    optimizers = make_optimizers(ours, OptimConfig(name=name, lr=0.01, weight_decay=0.5))
+    named = dict(theirs.named_parameters())
+    matrices = [named.pop(key) for key, p in list(named.items()) if p.ndim == 2 and "layers" in key]
+    adam = {"lr": 0.005, "betas": (0.9, 0.98), "eps": 1e-9}
+    peers = [
+        torch.optim.Adam(named.values(), **adam),
+        torch.optim.AdamW(matrices, weight_decay=0.5, **adam)
+        if name == "adam"
+        else torch.optim.Muon(matrices, lr=0.01, weight_decay=0.5),
+    ]
+    for _ in range(5):
+        set_gradients(ours, theirs)
+        for optimizer in optimizers:
+            optimizer.step(0.5, YES)
+        for peer in peers:
+            peer.step()
+    assert_close(ours.state_dict(), theirs.state_dict(), atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["adam", "muon"])
+@torch.no_grad()
+def test_a_skipped_update_changes_nothing(name):
+    model = random_model()
+    optimizers = make_optimizers(model, OptimConfig(name=name, lr=0.01, weight_decay=0.1))
+    states = []
+    for finite in (YES, NO):
+        set_gradients(model)
+        for parameter in model.parameters():
+            parameter.grad *= 1 if finite else torch.nan
+        for optimizer in optimizers:
+            optimizer.step(1.0, finite)
+        states.append(copy.deepcopy([model.state_dict(), *(o.state() for o in optimizers)]))
+    assert_close(*states, atol=0, rtol=0)
+
+
+def test_the_loss_scale_moves_like_torchs():
+    guard = GradientGuard(scaling=True, device=torch.device("cpu"))
+    peer = torch.amp.GradScaler("cpu", FIRST_SCALE, growth_interval=GROWTH_INTERVAL)
+    weight = torch.zeros(1, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], lr=0)
+    for finite in [True, False, False, *[True] * (GROWTH_INTERVAL + 1), False]:
+        weight.grad = peer.scale(torch.tensor([1.0 if finite else torch.inf]))
+        peer.step(optimizer)
+        peer.update()
+        guard.record(torch.tensor(finite))
+        assert guard.scale == peer.get_scale()
+    assert (guard.skipped, guard.streak, guard.longest_streak) == (3, 1, 2)
