@@ -10,6 +10,7 @@ NMT := $(PYTHON) -m nmt_cli
 PYTEST := $(PYTHON) -m pytest
 
 .PHONY: help install quickstart multi30k test test-slow gpu-check lint docs
+.PHONY: reproduce-table2 reproduce-table3 reproduce-table4
 
 help:  ## List the targets.
 	@grep -E '^[a-z0-9-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 20
@@ -44,6 +45,19 @@ multi30k: $(INSTALLED)  ## Train and score English-German on Multi30k.
 	$(NMT) average --run multi30k
 	$(NMT) generate --run multi30k --beam 4 > /dev/null
 	$(NMT) score --run multi30k
+
+# Options: SCALE=smoke|multi30k, CELL='base-en-de ...', SETTINGS='KEY=VALUE ...', WSJ=, PARSED=.
+REPRODUCE = $(PYTHON) -m reproduce $(@:reproduce-%=%) $(if $(SCALE),--scale $(SCALE)) \
+	$(CELL:%=--cell %) $(if $(WSJ),--wsj '$(WSJ)') $(if $(PARSED),--parsed '$(PARSED)') $(SETTINGS)
+
+reproduce-table2: $(INSTALLED)  ## The paper's translation results on WMT14.
+	$(REPRODUCE)
+
+reproduce-table3: $(INSTALLED)  ## The paper's variations on the architecture.
+	$(REPRODUCE)
+
+reproduce-table4: $(INSTALLED)  ## The paper's constituency parsing results.
+	$(REPRODUCE)
 
 test: $(INSTALLED)  ## The tests, with a small case of each kind.
 	$(PYTEST) -n 2 -m 'not slow and not cuda'

@@ -15,10 +15,12 @@ DATA_SECTIONS = ("corpus.", "cleaning.", "subwords.")  # These decide what the t
 
 @dataclass(frozen=True)
 class Download:
-    """Files that lie together on a server."""
+    """A file on the internet."""
 
-    urls: list[str]  # Folders, tried in order.
-    files: dict[str, str]  # File name -> SHA-256.
+    checksum: str  # SHA-256, or MD5 where nothing better was published.
+    urls: list[str]  # Folders that hold it, tried in order.
+    bytes: int = 0
+    in_place_of: str | None = None  # It holds the same as that archive, packed in another way.
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,10 @@ class CorpusConfig:
     train: list[str] = setting([], "Training files, as prefixes: `PREFIX.en`, `PREFIX.de`.")
     valid: str | None = setting(None, "Prefix of the validation files.")
     test: str | None = setting(None, "Prefix of the test files.")
-    downloads: list[Download] = setting([], "Where the files come from: `urls` and `files`.")
+    treebank: bool = setting(False, "The three above are files or folders of Penn-bracket trees.")
+    wsj: str | None = setting(None, "A Penn Treebank folder, to split by the standard sections.")
+    downloads: dict[str, Download] = setting({}, "Files to fetch, each with `checksum` and `urls`.")
+    text_gb: float = setting(0.0, "Size of the downloads' text, for the disk check.", at_least=0)
     description: str = setting("", "What the corpus is and whom to credit.")
 
     def __post_init__(self) -> None:
@@ -41,6 +46,15 @@ class CorpusConfig:
                 f"Source and target are both {self.source_lang!r}. The codes name the files, so "
                 "they must differ. For one language, use codes such as src and tgt."
             )
+
+    @property
+    def languages(self) -> tuple[str, str]:
+        assert self.source_lang and self.target_lang
+        return self.source_lang, self.target_lang
+
+    @property
+    def names_files(self) -> bool:
+        return bool(self.train or self.wsj)
 
 
 @dataclass(frozen=True)
@@ -186,9 +200,9 @@ class TrainConfig:
     )
     log_every: int = setting(100, "Updates between lines of `log.jsonl`.", at_least=1)
     validate_every: int = setting(1500, "Updates between validations.", at_least=1)
-    valid_beam: int = setting(1, "Beam size for validation BLEU.", at_least=1)
-    best_metric: Literal["bleu", "loss"] = setting(
-        "bleu", "The validation figure that decides `best` and `patience`."
+    valid_beam: int = setting(1, "Beam size for the validation score.", at_least=1)
+    best_metric: Literal["score", "loss"] = setting(
+        "score", "What decides `best` and `patience`. The score is BLEU, or a parser's F1."
     )
     save_every: int | None = setting(1500, "Updates between checkpoints.", at_least=1)
     save_minutes: float | None = setting(None, "Minutes between checkpoints.", above=0)
@@ -221,11 +235,17 @@ class SearchConfig:
 
 @dataclass(frozen=True)
 class ScoreConfig:
-    metrics: list[Literal["bleu", "chrf"]] = setting(["bleu", "chrf"], "What `score` reports.")
+    metrics: list[Literal["bleu", "chrf", "paper-bleu", "lc-tok-bleu", "brackets"]] = setting(
+        ["bleu", "chrf"], "What `score` reports."
+    )
     tokenize: Literal["13a", "intl", "zh", "char", "none"] = setting(
         "13a", "sacreBLEU's tokeniser. Use `zh` for Chinese, `char` for Japanese or Thai."
     )
-    lowercase: bool = setting(False, "Ignore case.")
+    lowercase: bool = setting(False, "Ignore case in `bleu` and `chrf`.")
+    language: str | None = setting(
+        None, "For Moses tokenisation; null is the run's target, or the reference's file ending."
+    )
+    evalb_params: str | None = setting(None, "An EVALB .prm file; null is Collins's settings.")
 
 
 @dataclass(frozen=True)

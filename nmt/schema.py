@@ -95,8 +95,8 @@ def check_types(cls: Any, flat: Mapping[str, Any]) -> dict[str, Any]:
         if key in flat:
             value = _convert(flat[key], kind, key)
             _check_bounds(value, field.metadata.get("bounds", {}), key)
-            has_sections = isinstance(value, list) and any(map(dataclasses.is_dataclass, value))
-            checked[key] = flat[key] if has_sections else value
+            items = value.values() if isinstance(value, dict) else []
+            checked[key] = flat[key] if any(map(dataclasses.is_dataclass, items)) else value
     return checked
 
 

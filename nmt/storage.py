@@ -195,7 +195,7 @@ def file_hash(path: Path) -> str:
     return _hash_file(path, status.st_ino, status.st_size, status.st_ctime_ns)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=4096)
 def _hash_file(path: Path, *_identity: int) -> str:
     digest = xxhash.xxh3_64()
     with path.open("rb") as stream:

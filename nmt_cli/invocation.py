@@ -66,7 +66,7 @@ class Invocation:
                 "No corpus was used here yet. Run `nmt prepare NAME` or pass --corpus NAME. "
                 f"Known names: {', '.join(sorted(known))}."
             )
-        described = "corpus.train" in self.given
+        described = settings.names_files(self.given)
         if not (name in known or described or is_prepared(self.workspace.corpus_folder(name))):
             raise NmtError(
                 f"There is no corpus {name}. {suggest(name, known)} For your own files, run "
@@ -79,6 +79,19 @@ class Invocation:
                 raise NmtError("No run was trained here yet. Run `nmt train`, or pass --run NAME.")
             self.display.note(f"Using the run {name}.")
         return Run.open(self.workspace, name)
+
+    def choose_model(self, name: str | None, model: Path | None) -> tuple[Run | None, Path]:
+        """The folder that --model names, or else a run's. This also answers --print-config."""
+        if name and model:
+            raise click.UsageError("Give --run or --model, not both.")
+        if self.print_config and not (model or self.has_run(name)):
+            self.stop_to_print(self.fresh_config())
+        run = None if model else self.choose_run(name)
+        model = run.model() if run else model
+        assert model
+        if self.print_config:
+            self.stop_to_print(settings.with_search_of(model, self.config_of(run), self.given))
+        return run, model
 
     def has_run(self, name: str | None) -> bool:
         return bool(name or self.workspace.last_used("run"))

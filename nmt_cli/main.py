@@ -8,7 +8,7 @@ import click
 
 from nmt import NmtError, __version__
 from nmt.errors import explain_os_error
-from nmt_cli.commands import average, binarize, bpe, generate, prepare, score, train
+from nmt_cli.commands import attention, average, binarize, bpe, generate, prepare, score, train
 
 
 class _Workflow(click.Group):
@@ -41,6 +41,7 @@ class _Workflow(click.Group):
         average.average,
         generate.generate,
         score.score,
+        attention.attention,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

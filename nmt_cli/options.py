@@ -28,6 +28,12 @@ corpus_option = shorthand(
     "--corpus", key="corpus.name", metavar="NAME", help="The corpus; by default the last one used."
 )
 run_option = click.option("--run", metavar="NAME", help="The run; by default the last one trained.")
+model_option = click.option(
+    "--model", type=click.Path(path_type=Path), help="A model folder, in place of a run."
+)
+device_option = click.option(
+    "--device", metavar="NAME", help="cpu, cuda or cuda:N; by default CUDA if present."
+)
 mirror_option = click.option(
     "--mirror",
     envvar="NMT_MIRROR",

@@ -19,7 +19,7 @@ from nmt.storage import bundled
 
 Layer = dict[str, Any]  # Dotted key -> value.
 
-OWN_CORPUS = "_default"  # The preset of a corpus that has none.
+OWN_CORPUS, OWN_TREEBANK = "_default", "_treebank"  # The presets of corpora that have none.
 _LIMITS = ("train.max_steps", "train.max_epochs")
 
 

@@ -10,9 +10,15 @@ from nmt.runs.run import Run
 from nmt.schema import as_flat, build
 from nmt.storage import read_record, write_record
 from nmt.workspace import Workspace
-from nmt_cli.presets import OWN_CORPUS, Layer, PresetLibrary, merge
+from nmt_cli.presets import OWN_CORPUS, OWN_TREEBANK, Layer, PresetLibrary, merge
 
 REMEMBERED = "settings.json"
+_LANGUAGES = ("corpus.source_lang", "corpus.target_lang")
+_CHOICES = ("corpus.name", "corpus.treebank", "presets.model", "presets.recipe")
+
+
+def names_files(given: Layer) -> bool:
+    return "corpus.train" in given or "corpus.wsj" in given
 
 
 class CorpusMemory:
@@ -32,8 +38,10 @@ class CorpusMemory:
 
     def with_settings(self, given: Layer) -> Layer:
         # New training files describe the corpus afresh: an earlier --valid must not linger.
-        afresh = "corpus.train" in given
-        kept = {k: v for k, v in self.settings.items() if not (afresh and k.startswith("corpus."))}
+        kept = self.settings
+        if names_files(given):
+            lasting = () if given.get("corpus.treebank") else _LANGUAGES
+            kept = {k: v for k, v in kept.items() if k in lasting or not k.startswith("corpus.")}
         return kept | {key: value for key, value in given.items() if key.startswith(DATA_SECTIONS)}
 
     def store(self, given: Layer, folders: Sequence[Path]) -> None:
@@ -49,7 +57,7 @@ def fresh_config(workspace: Workspace, given: Layer, config_dirs: Sequence[Path]
     """Later wins: model, recipe, corpus, what the corpus remembers, the command line."""
     memory = CorpusMemory(workspace, given.get("corpus.name"))
     library = PresetLibrary(memory.with_folders(config_dirs))
-    layers = _preset_layers(library, given)
+    layers = _preset_layers(library, memory.with_settings(given) | given)
     if init_from := given.get("train.init_from"):
         trained = read_model_config(Path(init_from))
         inherited = {"model": trained.architecture, "search": trained.search}
@@ -66,11 +74,9 @@ def continued_config(run: Run, given: Layer, config_dirs: Sequence[Path]) -> Con
     With --config-dir the presets are read again, since the user may have edited theirs.
     """
     stored = run.read_config()
-    layers = [as_flat(stored)]
+    layers = [as_flat(stored) | {"train.devices": None}]  # The next machine may have others.
     if config_dirs:
-        choices = {
-            key: layers[0][key] for key in ("corpus.name", "presets.model", "presets.recipe")
-        }
+        choices = {key: layers[0][key] for key in _CHOICES}
         settled: tuple[str, ...] = (*DATA_SECTIONS, "presets.")
         if stored.train.init_from:
             settled += ("model.", "search.")
@@ -96,7 +102,7 @@ def with_search_of(model: Path, config: Config, given: Layer) -> Config:
 
 def _preset_layers(library: PresetLibrary, given: Layer) -> list[Layer]:
     name = given.get("corpus.name")
-    default = library.load("corpus", OWN_CORPUS)
+    default = library.load("corpus", OWN_TREEBANK if given.get("corpus.treebank") else OWN_CORPUS)
     corpus = library.load("corpus", name) if name and name in library.files("corpus") else default
     chosen = default.values | corpus.values
     if given.get("train.init_from"):

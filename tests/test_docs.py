@@ -3,13 +3,16 @@
 import contextlib
 import re
 import shlex
+import shutil
 import subprocess
 
 import pytest
 
 from docs import make_settings
 from nmt.config import Config
+from nmt.corpus import prepare
 from nmt.schema import settings_of
+from reproduce.stand_ins import wmt14_files, write_treebanks
 from tests.helpers import MICRO, ROOT, write_demo, write_lines
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,6 +21,25 @@ SHORT = "train.max_steps=2 search.max_len_b=2"
 
 def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def stand_ins(cli, monkeypatch):
+    """For the treebanks and WMT14 archives that the examples name."""
+    wsj, parsed = write_treebanks(cli.root / "treebank")
+    for split in ("train", "valid", "test"):
+        shutil.copytree(wsj / "00", cli.root / "gum" / split)
+    shutil.copy(parsed, cli.root)
+    archives, fetch_all = wmt14_files(), prepare.fetch_all
+
+    def fetch(downloads, mirror, reporter):
+        if mirror:
+            return fetch_all(downloads, mirror, reporter)
+        for name in downloads:
+            (cli.root / name).write_bytes(archives[name])
+        return {name: cli.root / name for name in downloads}
+
+    monkeypatch.setattr(prepare, "fetch_all", fetch)
+    monkeypatch.setattr(prepare, "check_free_space", lambda needs: None)
 
 
 def run_nmt(cli, words, stdin=None):
@@ -45,8 +67,9 @@ def run_line(cli, line, public_data):
 
 @pytest.mark.filterwarnings("ignore:.*length limit")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
-def test_the_examples_work(nmt, page, request):
+def test_the_examples_work(nmt, page, request, monkeypatch):
     write_demo(nmt.root / "corpus", train=200, valid=5, test=5)
+    stand_ins(nmt, monkeypatch)
     for language, text in blocks(page):
         if language == "sh":
             for line in text.replace("\\\n", "").splitlines():

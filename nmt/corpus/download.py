@@ -16,6 +16,8 @@ RETRY_DELAYS_SECONDS = (0.5, 1, 2)
 TIMEOUT_SECONDS = 30
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 
+Downloads = dict[str, Download]  # By file name.
+
 
 class _FetchError(Exception):
     """One try failed, and another at the same URL might not."""
@@ -27,70 +29,115 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nmt"
 
 
-def fetch_all(downloads: list[Download], mirror: str | None, reporter: Reporter) -> dict[str, Path]:
-    """Map each file's name to a verified local copy."""
+def fetch_all(downloads: Downloads, mirror: str | None, reporter: Reporter) -> dict[str, Path]:
+    """Map each wanted file's name to a verified local copy of it, or of one that stands in."""
     paths = {}
-    for download in downloads:
-        for name, sha256 in download.files.items():
+    for wanted, forms in _forms(downloads).items():
+        failures = []
+        for name in sorted(forms, key=lambda name: not _is_at_hand(name, forms[name], mirror)):
             try:
-                paths[name] = _fetch(name, sha256.lower(), download.urls, mirror, reporter)
+                paths[wanted] = _fetch(name, forms[name], mirror, reporter)
+                break
             except _FetchError as error:
-                wanted = [f"  {_url(d.urls[0], file)}" for d in downloads for file in d.files]
-                raise NmtError(
-                    f"Could not get {name}: {error}\nRun the command again to continue, or put "
-                    "these files in one folder and name it with --mirror (or NMT_MIRROR):\n"
-                    + "\n".join(wanted)
-                ) from None
+                failures.append(str(error))
+        else:
+            listed = [_url(downloads[name].urls[0], name) for name in _forms(downloads)]
+            raise NmtError(
+                f"Could not get {wanted}:{''.join(failures)}\nRun the command again to continue, "
+                "or put these files in one folder and name it with --mirror (or NMT_MIRROR):\n  "
+                + "\n  ".join(listed)
+            )
     return paths
+
+
+def bytes_to_fetch(downloads: Downloads, mirror: str | None) -> int:
+    total = 0
+    for wanted, forms in _forms(downloads).items():
+        if not _is_folder(mirror) and not any(_is_at_hand(*form, mirror) for form in forms.items()):
+            partial = _partial(_cached(wanted, forms[wanted]))
+            total += max(0, forms[wanted].bytes - (partial.exists() and partial.stat().st_size))
+    return total
+
+
+def _forms(downloads: Downloads) -> dict[str, Downloads]:
+    """For each wanted file: itself, and then those that can stand in for it."""
+    return {
+        name: {name: download} | {n: d for n, d in downloads.items() if d.in_place_of == name}
+        for name, download in downloads.items()
+        if not download.in_place_of
+    }
 
 
 def _url(folder: str, name: str) -> str:
     return f"{folder.rstrip('/')}/{name}"
 
 
-def _sha256(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+def _is_folder(mirror: str | None) -> bool:
+    return bool(mirror) and not str(mirror).startswith(("http://", "https://"))
 
 
-def _fetch(name: str, sha256: str, urls: list[str], mirror: str | None, reporter: Reporter) -> Path:
+def _mirrored(name: str, mirror: str | None) -> Path:
+    return Path(str(mirror).removeprefix("file://")) / name
+
+
+def _cached(name: str, download: Download) -> Path:
     # Filed by checksum, since different archives share names such as dev.tgz.
-    cached = cache_folder() / sha256[:16] / Path(name).name
-    if cached.exists() and _sha256(cached) == sha256:
+    return cache_folder() / download.checksum[:16] / Path(name).name
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f"{path.name}.part")
+
+
+def _is_at_hand(name: str, download: Download, mirror: str | None) -> bool:
+    in_mirror = _is_folder(mirror) and _mirrored(name, mirror).is_file()
+    return in_mirror or _cached(name, download).exists()
+
+
+def _matches(path: Path, checksum: str) -> bool:
+    if not path.is_file():
+        return False
+    digest = hashlib.new("md5" if len(checksum) == 32 else "sha256", usedforsecurity=False)
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, lambda: digest).hexdigest() == checksum.lower()
+
+
+def _fetch(name: str, download: Download, mirror: str | None, reporter: Reporter) -> Path:
+    cached, checksum = _cached(name, download), download.checksum
+    if _matches(cached, checksum):
         return cached
-    if mirror and not mirror.startswith(("http://", "https://")):
-        path = Path(mirror.removeprefix("file://")) / name
-        if not path.is_file():
-            raise _FetchError(f"{path} does not exist.")
-        if (found := _sha256(path)) != sha256:
-            raise _FetchError(f"{path} has the checksum {found}, not {sha256}.")
-        return path
+    if _is_folder(mirror):
+        if _matches(path := _mirrored(name, mirror), checksum):
+            return path
+        problem = f"does not have the checksum {checksum}" if path.exists() else "does not exist"
+        raise _FetchError(f"\n  {path} {problem}")
     failures = []
     with taking_turns(cached.parent, reporter):
-        if cached.exists() and _sha256(cached) == sha256:  # The process we waited for got it.
+        if _matches(cached, checksum):  # The process that we waited for got it.
             return cached
-        for folder in [mirror] if mirror else urls:
+        for folder in [mirror] if mirror else download.urls:
             url = _url(folder, name)
             try:
-                _download_with_retries(url, cached, sha256, reporter)
+                _download_with_retries(url, cached, checksum, reporter)
                 return cached
             except (_FetchError, httpx.HTTPError, httpx.InvalidURL) as error:
                 failures.append(f"\n  {url}: {str(error).partition(' for url')[0]}")
     raise _FetchError("".join(failures))
 
 
-def _download_with_retries(url: str, path: Path, sha256: str, reporter: Reporter) -> None:
-    partial = path.with_name(f"{path.name}.part")
+def _download_with_retries(url: str, path: Path, checksum: str, reporter: Reporter) -> None:
+    partial = _partial(path)
     partial.touch()
     delays = list(RETRY_DELAYS_SECONDS)
     furthest = partial.stat().st_size
     while True:
         try:
             _download_rest(url, partial, reporter)
-            if _sha256(partial) == sha256:
+            if _matches(partial, checksum):
                 partial.replace(path)
                 return
             partial.write_bytes(b"")
+            furthest = 0
             raise _FetchError("the checksum is wrong")
         except (_FetchError, httpx.TransportError):
             # A line that keeps dropping is still worth using while each try gets further.

@@ -1,27 +1,25 @@
 """The `prepare` stage: from a corpus's description to clean splits in the workspace."""
 
-import contextlib
 import dataclasses
-import itertools
-from collections.abc import Iterable, Iterator
+import shutil
 from pathlib import Path
 from typing import Any
 
 from nmt.config import CleaningConfig, CorpusConfig
-from nmt.corpus.cleaning import REASONS, reason_to_drop
-from nmt.corpus.download import fetch_all
+from nmt.corpus.cleaning import REASONS
+from nmt.corpus.download import bytes_to_fetch, cache_folder, fetch_all
+from nmt.corpus.files import TextFile
+from nmt.corpus.inputs import Inputs, find_inputs
 from nmt.corpus.prepared import INCOMING, MANIFEST, REPORT, Corpus, finish_moving_in, is_prepared
-from nmt.corpus.readers import Pair, find_side, names_for, read_pairs
+from nmt.corpus.space import check_free_space
+from nmt.corpus.writing import SplitWriter
 from nmt.errors import NmtError
-from nmt.progress import Advance, Reporter, counted
-from nmt.storage import content_hash, file_hash, new_folder, read_record, taking_turns, write_record
-from nmt.text import encode_lines
+from nmt.progress import Reporter, counted
+from nmt.schema import build
+from nmt.storage import content_hash, file_hash, read_record, taking_turns, write_record
 from nmt.workspace import Workspace
 
-EXAMPLES_PER_REASON = 5
-_PAIRS_PER_WRITE = 10_000
-
-Inputs = dict[str, list[tuple[Path, Path]]]  # Split -> its source and target files.
+PARTIAL = ".partial"  # The files being written. They stay after an interruption, to be continued.
 
 
 def prepare(
@@ -32,7 +30,9 @@ def prepare(
     reporter: Reporter,
 ) -> Corpus:
     """Prepare the corpus, unless it was already made from the same text and settings."""
-    if not (config.name and config.train and config.source_lang and config.target_lang):
+    if config.treebank and not config.names_files:
+        raise NmtError(f"To prepare {config.name}, name its trees: --wsj FOLDER, or --train PATH.")
+    if not (config.name and config.names_files and config.source_lang and config.target_lang):
         raise NmtError(
             f"To prepare {config.name} from your own files, give -s LANG, -t LANG and "
             "--train PREFIX."
@@ -48,10 +48,17 @@ def prepare(
                 return Corpus.open(workspace, config.name)
             reporter.note(f"The files or settings of {config.name} changed: preparing it again.")
 
-        inputs = _find_inputs(config, fetch_all(config.downloads, mirror, reporter))
+        _check_space(folder, config, mirror)
+        inputs = find_inputs(config, fetch_all(config.downloads, mirror, reporter))
         _refuse_to_overwrite(folder, inputs, config, earlier)
-        with new_folder(folder / INCOMING) as staging:
-            report = _write_corpus(staging, inputs, config, cleaning, fingerprint, reporter)
+        try:
+            report = _write_corpus(
+                folder / PARTIAL, inputs, config, cleaning, fingerprint, reporter
+            )
+        except NmtError:  # The input is at fault, so there is nothing to continue.
+            shutil.rmtree(folder / PARTIAL)
+            raise
+        (folder / PARTIAL).rename(folder / INCOMING)
         finish_moving_in(folder)
 
         corpus = Corpus.open(workspace, config.name)
@@ -72,60 +79,72 @@ def ensure_prepared(
 ) -> Corpus:
     """`prepare` for later stages: a corpus stays usable after the files it came from are gone."""
     assert config.name
-    if not config.train:
-        return Corpus.open(workspace, config.name)
     if is_prepared(workspace.corpus_folder(config.name)):
+        if not config.names_files:
+            return Corpus.open(workspace, config.name)
         try:
             _fingerprint(config, cleaning)
-        except NmtError:
-            reporter.note(f"The original files of {config.name} are gone: using it as prepared.")
-            return Corpus.open(workspace, config.name)
+        except NmtError as missing:
+            return _as_prepared(Corpus.open(workspace, config.name), cleaning, missing, reporter)
     return prepare(workspace, config, cleaning, mirror, reporter)
 
 
-def _languages(config: CorpusConfig) -> tuple[str, str]:
-    assert config.source_lang and config.target_lang
-    return config.source_lang, config.target_lang
+def _as_prepared(
+    corpus: Corpus, cleaning: CleaningConfig, missing: NmtError, reporter: Reporter
+) -> Corpus:
+    changed = corpus.changed_inputs(*corpus.splits)
+    if build(CleaningConfig, read_record(corpus.folder / MANIFEST)["cleaning"]) != cleaning:
+        changed.append("The cleaning")
+    if changed:
+        raise NmtError(
+            f"{changed[0]} has changed, but {corpus.name} cannot be prepared again: {missing}"
+        )
+    reporter.note(f"Original files of {corpus.name} are gone: using it as prepared.")
+    return corpus
 
 
-def _prefixes(config: CorpusConfig) -> dict[str, list[str]]:
-    held_out = {"valid": config.valid, "test": config.test}
-    return {"train": config.train} | {split: [p] for split, p in held_out.items() if p}
+def _files(inputs: Inputs, *splits: str) -> list[TextFile]:
+    return [file for split in splits or inputs for reader in inputs[split] for file in reader.files]
 
 
-def _find_inputs(config: CorpusConfig, downloaded: dict[str, Path]) -> Inputs:
-    def find(prefix: str, lang: str) -> Path:
-        names = [name for name in names_for(prefix, lang) if name in downloaded]
-        return downloaded[names[0]] if names else find_side(prefix, lang)
-
-    source, target = _languages(config)
-    return {
-        split: [(find(prefix, source), find(prefix, target)) for prefix in prefixes]
-        for split, prefixes in _prefixes(config).items()
-    }
+def _unfetched(config: CorpusConfig) -> tuple[Inputs, dict[Path, str]]:
+    """The inputs with a made-up path for each download, and the checksum behind each such path."""
+    paths = {name: Path("<download>", name) for name in config.downloads}
+    return find_inputs(config, paths), {paths[n]: d.checksum for n, d in config.downloads.items()}
 
 
 def _fingerprint(config: CorpusConfig, cleaning: CleaningConfig) -> str:
     """Of everything that decides the result. Downloads count by checksum, and are not fetched."""
-    checksums = {name: sha for d in config.downloads for name, sha in d.files.items()}
-
-    def identify(prefix: str, lang: str) -> str:
-        listed = [checksums[name] for name in names_for(prefix, lang) if name in checksums]
-        return listed[0] if listed else file_hash(find_side(prefix, lang))
-
+    inputs, checksums = _unfetched(config)
     files = {
-        split: [identify(prefix, lang) for prefix in prefixes for lang in _languages(config)]
-        for split, prefixes in _prefixes(config).items()
+        split: [
+            (checksums.get(f.path) or file_hash(f.path), f.member) for f in _files(inputs, split)
+        ]
+        for split in inputs
     }
-    return content_hash(_languages(config), files, dataclasses.asdict(cleaning))
+    return content_hash(config.languages, config.treebank, files, dataclasses.asdict(cleaning))
+
+
+def _own_files(config: CorpusConfig) -> dict[str, dict[str, str]]:
+    """By split, the hash of each file that is not a download."""
+    inputs, checksums = _unfetched(config)
+    own = {s: [f.path for f in _files(inputs, s) if f.path not in checksums] for s in inputs}
+    return {split: {str(p.absolute()): file_hash(p) for p in paths} for split, paths in own.items()}
+
+
+def _check_space(folder: Path, config: CorpusConfig, mirror: str | None) -> None:
+    own = sum(Path(path).stat().st_size for files in _own_files(config).values() for path in files)
+    written = sum(path.stat().st_size for path in (folder / PARTIAL).glob("*"))
+    text = max(0, own + config.text_gb * 1e9 - written)
+    check_free_space([(folder, text), (cache_folder(), bytes_to_fetch(config.downloads, mirror))])
 
 
 def _refuse_to_overwrite(
     folder: Path, inputs: Inputs, config: CorpusConfig, earlier: list[Path]
 ) -> None:
-    read = {path.resolve() for files in inputs.values() for pair in files for path in pair}
+    read = {file.path.resolve() for file in _files(inputs)}
     ours = [*earlier, folder / REPORT] if earlier else []
-    names = [f"{split}.{lang}" for split in inputs for lang in _languages(config)]
+    names = [f"{split}.{lang}" for split in inputs for lang in config.languages]
     for path in (folder / name for name in [*names, REPORT]):
         if path.exists() and (path not in ours or path.resolve() in read):
             raise NmtError(
@@ -143,60 +162,34 @@ def _write_corpus(
     reporter: Reporter,
 ) -> dict[str, Any]:
     """Write the splits, the manifest and the report. Return the report."""
-    dropped: dict[str, Any] = {reason: {"count": 0, "examples": []} for reason in REASONS}
+    writer = SplitWriter(folder, config.languages, fingerprint)
     splits = {}
     # Training text comes last: a fault in a small file should not wait for a large one.
-    for split, files in reversed(inputs.items()):
-        pairs = _cleaned(files, cleaning, dropped) if split == "train" else read_pairs(*files[0])
-        paths = [folder / f"{split}.{lang}" for lang in _languages(config)]
-        with reporter.task(f"Preparing {split}", "pairs") as advance:
-            splits[split] = _write_pairs(pairs, paths, advance)
+    for split, readers in reversed(inputs.items()):
+        splits[split] = writer.write(
+            split, readers, cleaning if split == "train" else None, reporter
+        )
         if not splits[split]:
-            reasons = "".join(f" {line}" for line in _dropped_lines(dropped))
+            reasons = "".join(f" {line}" for line in _dropped_lines(writer.dropped))
             raise NmtError(
-                f"{files[0][0]} gives no {split} pairs.{reasons} "
+                f"{readers[0].files[0]} gives no {split} pairs.{reasons} "
                 "Check that the files hold aligned text, one sentence a line."
             )
-    source_lang, target_lang = _languages(config)
     manifest = {
         "description": config.description,
-        "source_lang": source_lang,
-        "target_lang": target_lang,
+        "source_lang": config.source_lang,
+        "target_lang": config.target_lang,
+        "treebank": config.treebank,
         "splits": {split: splits[split] for split in inputs},
+        "inputs": _own_files(config),
+        "cleaning": dataclasses.asdict(cleaning),
         "fingerprint": fingerprint,
     }
-    report = {"kept": splits["train"], "dropped": dropped, "cleaning": dataclasses.asdict(cleaning)}
+    report = {"kept": splits["train"], "dropped": writer.dropped}
     write_record(folder / MANIFEST, manifest)
     write_record(folder / REPORT, report)
+    writer.finish()
     return report
-
-
-def _cleaned(
-    files: list[tuple[Path, Path]], cleaning: CleaningConfig, dropped: dict[str, Any]
-) -> Iterator[Pair]:
-    """The pairs to keep. The others are counted in `dropped`."""
-    for source_file, target_file in files:
-        for line, (source, target) in enumerate(read_pairs(source_file, target_file), start=1):
-            reason = reason_to_drop(source, target, cleaning)
-            if reason is None:
-                yield source.strip(), target.strip()
-                continue
-            dropped[reason]["count"] += 1
-            if len(examples := dropped[reason]["examples"]) < EXAMPLES_PER_REASON:
-                place = {"file": source_file.name, "line": line}
-                examples.append(place | {"source": source[:200], "target": target[:200]})
-
-
-def _write_pairs(pairs: Iterable[Pair], paths: list[Path], advance: Advance) -> int:
-    remaining, written = iter(pairs), 0
-    with contextlib.ExitStack() as stack:
-        streams = [stack.enter_context(path.open("wb")) for path in paths]
-        while block := list(itertools.islice(remaining, _PAIRS_PER_WRITE)):
-            for stream, lines in zip(streams, zip(*block, strict=True), strict=True):
-                stream.write(encode_lines(lines))
-            written += len(block)
-            advance(len(block))
-    return written
 
 
 def _dropped_lines(dropped: dict[str, Any]) -> list[str]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nmt.errors import NmtError, suggest
+from nmt.progress import Reporter
 from nmt.storage import content_hash, file_hash, read_record
 from nmt.workspace import Workspace
 
@@ -35,6 +36,7 @@ class Corpus:
     source_lang: str
     target_lang: str
     splits: dict[str, int]  # Name -> pairs.
+    treebank: bool  # Its target side holds parse trees.
 
     @classmethod
     def open(cls, workspace: Workspace, name: str) -> "Corpus":
@@ -47,7 +49,8 @@ class Corpus:
                 f"{suggest(name, known) if known else 'Make it with `nmt prepare`.'}"
             )
         manifest = read_record(folder / MANIFEST)
-        return cls(folder, manifest["source_lang"], manifest["target_lang"], manifest["splits"])
+        keys = ("source_lang", "target_lang", "splits", "treebank")
+        return cls(folder, *(manifest[key] for key in keys))
 
     @property
     def name(self) -> str:
@@ -72,3 +75,31 @@ class Corpus:
         """Changes when the text of one of `splits` does, even by an edit in place."""
         present = [split for split in splits if split in self.splits]
         return content_hash(*(file_hash(path) for split in present for path in self.files(split)))
+
+    def changed_inputs(self, *splits: str) -> list[str]:
+        """The user's files behind `splits` that are still there, and have changed since."""
+        inputs = read_record(self.folder / MANIFEST)["inputs"]
+        return [
+            path
+            for split in splits
+            for path, known in inputs.get(split, {}).items()
+            if Path(path).is_file() and file_hash(Path(path)) != known
+        ]
+
+    def warn_if_stale(self, split: str, reporter: Reporter) -> None:
+        if changed := self.changed_inputs(split):
+            reporter.warn(
+                f"{changed[0]} has changed since {self.name} was prepared, and the old text is "
+                f"used. `nmt prepare {self.name}` brings it up to date."
+            )
+
+    def original_files(self) -> list[Path]:
+        inputs = read_record(self.folder / MANIFEST)["inputs"]
+        return [Path(path) for files in inputs.values() for path in files]
+
+    def mismatch(self, place: Path, source_lang: str | None, target_lang: str | None) -> str | None:
+        """A sentence, if what lies at `place` is known to be for other languages than this is."""
+        if not source_lang or (source_lang, target_lang) == (self.source_lang, self.target_lang):
+            return None
+        ours = f"{self.source_lang}-{self.target_lang}"
+        return f"{place} is {source_lang}-{target_lang}, but the corpus {self.name} is {ours}."

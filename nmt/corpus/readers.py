@@ -1,46 +1,87 @@
-"""Find parallel files and read them as sentence pairs."""
+"""Read files as sentence pairs."""
 
 import itertools
-from collections.abc import Iterator
-from pathlib import Path
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
+from nmt.corpus.files import TextFile
+from nmt.corpus.trees import read_trees
 from nmt.errors import NmtError
 from nmt.progress import counted
-from nmt.storage import bundled
-from nmt.text import read_lines
 
-Pair = tuple[str, str]
-
-BUNDLED = "bundled:"  # Starts a prefix that lies inside the package.
+BLOCK_PAIRS = 5000
+_SEGMENT = re.compile(r"<seg\b[^>]*>(.*?)</seg>", re.IGNORECASE | re.DOTALL)
 
 
-def names_for(prefix: str, lang: str) -> list[str]:
-    return [f"{prefix}.{lang}", f"{prefix}.{lang}.gz"]
+class Block(NamedTuple):
+    """Some pairs, and where they were found."""
+
+    file: str
+    lines: Sequence[int]
+    sources: Sequence[str]
+    targets: Sequence[str]
 
 
-def find_side(prefix: str, lang: str) -> Path:
-    """The file that holds the `lang` side of `prefix`."""
-    if prefix.startswith(BUNDLED):
-        prefix = str(bundled(prefix.removeprefix(BUNDLED)))
-    for name in names_for(prefix, lang):
-        if Path(name).is_file():
-            return Path(name)
-    remedy = f"Give the path without its language code: PREFIX stands for PREFIX.{lang}."
-    if Path(prefix).is_file():
-        remedy += f" Did you mean {Path(prefix.removesuffix('.gz')).with_suffix('')}?"
-    raise NmtError(f"{prefix}.{lang} does not exist. {remedy}")
+class Reader(Protocol):
+    @property
+    def files(self) -> Sequence[TextFile]: ...
+
+    def blocks(self) -> Iterator[Block]: ...
 
 
-def read_pairs(source: Path, target: Path) -> Iterator[Pair]:
-    """Line n of one file with line n of the other. Unequal lengths are an error at the end."""
-    pairs = itertools.zip_longest(read_lines(source), read_lines(target))
-    for paired, (source_line, target_line) in enumerate(pairs):
-        if source_line is None or target_line is None:
-            longer = paired + 1 + sum(1 for _ in pairs)
-            counts = (paired, longer) if source_line is None else (longer, paired)
-            raise NmtError(
-                f"{source} has {counted(counts[0], 'line')} but {target} has {counts[1]:,}. "
-                "Line n of one must translate line n of the other: find where they part. "
-                "Only LF ends a line."
-            )
-        yield source_line, target_line
+@dataclass(frozen=True)
+class AlignedFiles:
+    """Sentence n of one file with sentence n of the other."""
+
+    files: tuple[TextFile, TextFile]
+
+    def blocks(self) -> Iterator[Block]:
+        sides, done = [_sentences(file) for file in self.files], 0
+        while True:
+            sources, targets = (list(itertools.islice(side, BLOCK_PAIRS)) for side in sides)
+            if len(sources) != len(targets):
+                source_count, target_count = (
+                    done + len(block) + sum(1 for _ in rest)
+                    for block, rest in zip((sources, targets), sides, strict=True)
+                )
+                raise NmtError(
+                    f"{self.files[0]} has {counted(source_count, 'line')} but {self.files[1]} has "
+                    f"{target_count:,}. Line n of one must translate line n of the other: find "
+                    "where they part. Only LF ends a line."
+                )
+            if not sources:
+                return
+            numbers = range(done + 1, done + 1 + len(sources))
+            yield Block(self.files[0].name, numbers, sources, targets)
+            done += len(sources)
+
+
+def _sentences(file: TextFile) -> Iterator[str]:
+    is_sgml = file.name.removesuffix(".gz").endswith(".sgm")
+    return _segments(file) if is_sgml else file.lines()
+
+
+def _segments(file: TextFile) -> Iterator[str]:
+    """WMT's SGML is not XML: it has bare ampersands and no entities, so nothing is unescaped."""
+    text = "\n".join(file.lines())
+    segments = _SEGMENT.findall(text)
+    if len(segments) != len(re.findall(r"<seg\b", text, re.IGNORECASE)):
+        raise NmtError(f"{file} has a <seg> without its </seg>. Mend it, or fetch it again.")
+    return (segment.strip().replace("\n", " ") for segment in segments)
+
+
+@dataclass(frozen=True)
+class Treebank:
+    """Each tree's words, with the tree on one line, without traces and function tags."""
+
+    files: Sequence[TextFile]
+
+    def blocks(self) -> Iterator[Block]:
+        for file in self.files:
+            trees = read_trees(file.lines(), str(file))
+            while block := list(itertools.islice(trees, BLOCK_PAIRS)):
+                lines, plain = zip(*((line, tree.plain()) for line, tree in block), strict=True)
+                words = [" ".join(tree.words) for tree in plain]
+                yield Block(file.name, lines, words, [str(tree) for tree in plain])

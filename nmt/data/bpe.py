@@ -9,6 +9,7 @@ from pathlib import Path
 from nmt.config import SubwordConfig
 from nmt.corpus.prepared import Corpus
 from nmt.data.codec import Vocabulary
+from nmt.data.linearised import TreeCodec
 from nmt.data.subwords import learn_subwords
 from nmt.data.vocabulary import load_vocabulary, write_vocabulary
 from nmt.progress import Reporter
@@ -38,7 +39,10 @@ def store_vocabulary(corpus: Corpus, vocabulary: Vocabulary) -> None:
 def ensure_vocabulary(
     corpora: Sequence[Corpus], config: SubwordConfig, reporter: Reporter
 ) -> Vocabulary:
-    """One joint vocabulary for the training text of `corpora`, kept with the first of them."""
+    """One vocabulary for the training text of `corpora`, kept with the first of them.
+
+    It is joint, except that the trees of a treebank get symbols of their own.
+    """
     home = corpora[0]
     key = content_hash([c.fingerprint("train") for c in corpora], dataclasses.asdict(config))
     with taking_turns(home.folder, reporter):
@@ -52,7 +56,7 @@ def ensure_vocabulary(
         lines = sample_lines(corpora, config)
         reporter.note(f"Learning {config.algorithm} subwords from {len(lines):,} lines.")
         codec = learn_subwords(lines, config)
-        vocabulary = Vocabulary(codec, codec)
+        vocabulary = Vocabulary(codec, _tree_codec(corpora) if home.treebank else codec)
         store_vocabulary(home, vocabulary)
         write_record(index_file, {"learned": index | {key: vocabulary.hash}})
 
@@ -70,11 +74,16 @@ def ensure_vocabulary(
     return vocabulary
 
 
+def _tree_codec(corpora: Sequence[Corpus]) -> TreeCodec:
+    return TreeCodec.learn(tree for c in corpora for tree in read_lines(c.files("train")[1]))
+
+
 def sample_lines(corpora: Sequence[Corpus], config: SubwordConfig) -> list[str]:
-    """All lines of both sides, or a seeded sample where there are too many."""
-    paths = [path for corpus in corpora for path in corpus.files("train")]
+    """All lines of text, or a seeded sample where there are too many."""
+    sides = 1 if corpora[0].treebank else 2
+    paths = [path for corpus in corpora for path in corpus.files("train")[:sides]]
     lines = itertools.chain.from_iterable(map(read_lines, paths))
-    total = 2 * sum(corpus.splits["train"] for corpus in corpora)
+    total = sides * sum(corpus.splits["train"] for corpus in corpora)
     if total <= config.sample_lines:
         return list(lines)
     chosen = bytearray(total)

@@ -8,6 +8,8 @@ from typing import ClassVar, NamedTuple, Self
 
 from nmt.storage import content_hash
 
+SPECIAL_PIECES = ("<pad>", "<unk>", "<s>", "</s>")  # The first ids of a vocabulary that nmt learns.
+
 
 class Codec(ABC):
     kind: ClassVar[str]  # Its name in stored files.
@@ -34,8 +36,16 @@ class Codec(ABC):
     def decode(self, ids: Sequence[int]) -> str: ...
 
     @abstractmethod
-    def sample(self, lines: Sequence[str], strength: float, seed: int) -> list[list[int]]:
-        """Like `encode`, with segmentations drawn at random where there is a choice."""
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """A label for each id, for people to read."""
+
+    def resegment(self, sentences: list[list[int]], strength: float, seed: int) -> list[list[int]]:
+        """Other ids for the same text, drawn at random where there is a choice."""
+        return sentences
+
+    def finish(self, output: str, source: str) -> str:
+        """What the user gets for the decoded `output` of the line `source`."""
+        return output
 
     @property
     @abstractmethod

@@ -33,7 +33,7 @@ class Side:
         parts = []
         for number, part in enumerate(self.parts):
             plain = [part[index] for index in range(len(part))]
-            sampled = codec.sample(list(map(codec.decode, plain)), strength, seed + number)
+            sampled = codec.resegment(plain, strength, seed + number)
             fitting = [
                 new if len(new) < max_length else old
                 for old, new in zip(plain, sampled, strict=True)

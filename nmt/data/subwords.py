@@ -1,22 +1,26 @@
 """SentencePiece, set up to lose nothing: any text comes back exactly as it went in."""
 
 import io
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from random import Random
+from typing import Self
 
 import sentencepiece
 
 from nmt.config import SubwordConfig
-from nmt.data.codec import Codec
+from nmt.data.codec import SPECIAL_PIECES, Codec
+from nmt.data.sampling import draw_by_score, merge_with_dropout
 from nmt.errors import NmtError
+from nmt.parallel import usable_cores
 from nmt.storage import DamagedFileError
 
 SPACE_MARK = "▁"
-_SPECIAL_PIECES = ("<pad>", "<unk>", "<s>", "</s>")
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+_UNIGRAM_CANDIDATES = 32
 _PRIVATE_USE = range(0xF0000, 0x110000)
 
 
@@ -44,14 +48,18 @@ class SentencePieceCodec(Codec):
         return {"sentencepiece.model": self._model}
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        return self._encode(lines)
+        encoded = self._processor.encode(list(lines), num_threads=usable_cores()) if lines else []
+        for index, line in enumerate(lines):
+            if SPACE_MARK in line:
+                encoded[index] = self._encode_with_literal_mark(line)
+        return encoded
 
-    def sample(self, lines: Sequence[str], strength: float, seed: int) -> list[list[int]]:
-        # One thread, or the order of the draws would vary from run to run.
-        sentencepiece.set_random_generator_seed(seed)
-        return self._encode(
-            lines, enable_sampling=True, alpha=strength, nbest_size=-1, num_threads=1
-        )
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return self._processor.id_to_piece(list(ids))
+
+    def resegment(self, sentences: list[list[int]], strength: float, seed: int) -> list[list[int]]:
+        draw, random = self._draw_unigram if self._is_unigram() else self._draw_bpe, Random(seed)
+        return [draw(ids, strength, random) for ids in sentences]
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._processor.decode(list(ids)) if len(ids) else ""
@@ -63,16 +71,38 @@ class SentencePieceCodec(Codec):
                 piece = bytes.fromhex(byte[1]).decode(errors="replace")
             return piece.splitlines() != [piece]
 
-        pieces = self._processor.id_to_piece(list(range(self.size)))
+        pieces = self.pieces(range(self.size))
         breaks = [index for index, piece in enumerate(pieces) if breaks_lines(piece)]
         return [self.pad_id, self.unk_id, self.start_id, *breaks]
 
-    def _encode(self, lines: Sequence[str], **options: Any) -> list[list[int]]:
-        encoded = self._processor.encode(list(lines), **options) if lines else []
-        for index, line in enumerate(lines):
-            if SPACE_MARK in line:
-                encoded[index] = self._encode_with_literal_mark(line)
-        return encoded
+    @cached_property
+    def _scores(self) -> dict[str, float]:
+        """Of the learned pieces, which come after the special ones, the tags and the bytes."""
+        learned = range(self._processor.piece_to_id("<0xFF>") + 1, self.size)
+        return dict(zip(self.pieces(learned), map(self._processor.get_score, learned), strict=True))
+
+    def _is_unigram(self) -> bool:
+        try:
+            return bool(self._processor.nbest_encode("a", nbest_size=2))
+        except RuntimeError:  # The only way in which the library tells.
+            return False
+
+    def _draw_bpe(self, ids: list[int], rate: float, random: Random) -> list[int]:
+        pieces: list[str] = []
+        for mergeable, run in itertools.groupby(self.pieces(ids), self._scores.__contains__):
+            if not mergeable:  # Tags and bytes stay as they are.
+                pieces += run
+                continue
+            for word in re.split(f"(?={SPACE_MARK})", "".join(run)):
+                pieces += merge_with_dropout(word, self._scores, rate, random)
+        return self._processor.piece_to_id(pieces)
+
+    def _draw_unigram(self, ids: list[int], alpha: float, random: Random) -> list[int]:
+        if not ids or SPACE_MARK in (line := self.decode(ids)):
+            return ids
+        candidates = self._processor.nbest_encode(line, nbest_size=_UNIGRAM_CANDIDATES)
+        scores = [sum(self._processor.get_score(candidate)) for candidate in candidates]
+        return candidates[draw_by_score(scores, alpha, random)]
 
     def _encode_with_literal_mark(self, line: str) -> list[int]:
         """SentencePiece would read "▁" as a space. Spelt in bytes, it survives."""
@@ -93,11 +123,11 @@ class SentencePieceCodec(Codec):
 def learn_subwords(lines: Iterable[str], config: SubwordConfig) -> SentencePieceCodec:
     """The vocabulary is smaller than asked when the text cannot fill it."""
     for tag in config.tags:
-        reserved = tag in _SPECIAL_PIECES or _BYTE_PIECE.fullmatch(tag)
+        reserved = tag in SPECIAL_PIECES or _BYTE_PIECE.fullmatch(tag)
         if reserved or tag.split() != [tag] or SPACE_MARK in tag:
             raise NmtError(
                 f"{tag!r} cannot be a tag. Use one like <2de>: no spaces, and none of "
-                f"{' '.join(_SPECIAL_PIECES)}."
+                f"{' '.join(SPECIAL_PIECES)}."
             )
     model = io.BytesIO()
     try:

@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from nmt.data.codec import Codec, Vocabulary
+from nmt.data.linearised import TreeCodec
 from nmt.data.subwords import SentencePieceCodec
 from nmt.errors import NmtError
 from nmt.storage import DamagedFileError
 
-_KINDS: dict[str, type[Codec]] = {SentencePieceCodec.kind: SentencePieceCodec}
+_KINDS: dict[str, type[Codec]] = {codec.kind: codec for codec in (SentencePieceCodec, TreeCodec)}
 
 
 def write_vocabulary(vocabulary: Vocabulary, folder: Path) -> dict[str, Any]:

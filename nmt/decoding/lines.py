@@ -27,6 +27,11 @@ class LineTranslator:
     search: SearchConfig
     reporter: Reporter
 
+    @property
+    def longest_input(self) -> int:
+        """In tokens, without the end-of-sentence token."""
+        return min(self.search.max_input_tokens, self.model.config.architecture.max_positions - 1)
+
     def translate(self, lines: Sequence[str]) -> list[str]:
         (translations,) = self.stream([lines], len(lines))
         return translations
@@ -45,9 +50,7 @@ class LineTranslator:
         self, lines: Sequence[str], first_line: int, advance: Advance
     ) -> list[str]:
         source, target = self.vocabulary
-        longest = min(
-            self.search.max_input_tokens, self.model.config.architecture.max_positions - 1
-        )
+        longest = self.longest_input
         parts: list[list[int]] = []
         owners: list[int] = []
         divided = []
@@ -60,7 +63,7 @@ class LineTranslator:
             owners += [index] * len(own)
         self._warn(divided, f"over {longest} tokens, so translated in parts")
 
-        hypotheses = self._search_all(parts, advance)
+        hypotheses = self.search_all(parts, advance)
         advance(len(lines) - len(parts))  # Blank lines were not counted, and divided ones twice.
 
         texts: list[list[str]] = [[] for _ in lines]
@@ -69,9 +72,11 @@ class LineTranslator:
             texts[owner] += target.decode(hypothesis.ids).strip().splitlines()
         cut = {first_line + o for o, h in zip(owners, hypotheses, strict=True) if h.hit_limit}
         self._warn(sorted(cut), "the output reached its length limit (search.max_len_b)")
-        return [" ".join(text) for text in texts]
+        return [target.finish(" ".join(t), line) for t, line in zip(texts, lines, strict=True)]
 
-    def _search_all(self, parts: list[list[int]], advance: Advance) -> list[Hypothesis]:
+    def search_all(
+        self, parts: list[list[int]], advance: Advance | None = None
+    ) -> list[Hypothesis]:
         """Search in batches of similar length, and return the results in the given order."""
         sentences = Sentences.from_lists(parts, self.vocabulary.source.eos_id)
         lengths = sentences.lengths()
@@ -80,7 +85,8 @@ class LineTranslator:
         for rows in cut_sorted(lengths[order], self.search.max_tokens, self.search.batch_size):
             batch = order[rows]
             found.update(zip(batch.tolist(), self._search_batch(sentences, batch), strict=True))
-            advance(len(batch))
+            if advance:
+                advance(len(batch))
         return [found[index] for index in range(len(parts))]
 
     def _search_batch(self, sentences: Sentences, batch: np.ndarray) -> list[Hypothesis]:

@@ -13,7 +13,7 @@ from nmt.runs.run import Run
 
 def average_run(run: Run, count: int, best: bool, output: Path | None, reporter: Reporter) -> None:
     """Average the last `count` scheduled checkpoints, or the `count` with the best scores."""
-    step = run.last_step()
+    as_of = run.weights_hash()
     if not list_checkpoints(run):
         raise NmtError(f"{run.checkpoints} is empty. Name the model folders to average instead.")
     if best:
@@ -33,10 +33,10 @@ def average_run(run: Run, count: int, best: bool, output: Path | None, reporter:
     folders = [checkpoint.folder for checkpoint in chosen]
     if output == run.average and (output / WEIGHTS).exists():
         notes = read_notes(output / WEIGHTS)
-        if (notes.get("as_of_step"), notes.get("averaged")) == (step, [f.name for f in folders]):
+        if (notes.get("as_of"), notes.get("averaged")) == (as_of, [f.name for f in folders]):
             reporter.note(f"{output} is up to date: {', '.join(notes['averaged'])}.")
             return
-    average_models(folders, output, {"as_of_step": step}, reporter)
+    average_models(folders, output, {"as_of": as_of}, reporter)
 
 
 def _best(run: Run, count: int, reporter: Reporter) -> list[Checkpoint]:

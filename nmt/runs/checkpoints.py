@@ -141,8 +141,10 @@ def prune(run: Run, config: TrainConfig) -> None:
     keep |= {checkpoint.step for checkpoint in scheduled_checkpoints(run)[-config.keep_last :]}
     # Also what was best as of the fallback, since a run that falls back needs its `best`.
     ranking = checkpoints[-1].progress().ranking(config.best_metric)
+    present = {checkpoint.step for checkpoint in checkpoints}
+    ranked = [validation.step for validation in ranking if validation.step in present]
     for checkpoint in resumable:
-        keep.update([v.step for v in ranking if v.step <= checkpoint.step][: config.keep_best])
+        keep.update([step for step in ranked if step <= checkpoint.step][: config.keep_best])
     for checkpoint in checkpoints[:-RESUMABLE]:
         if checkpoint.step in keep:
             (checkpoint.folder / TRAINER_STATE).unlink(missing_ok=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 class Validation:
     step: int
     loss: float  # Nats a token, without label smoothing.
-    bleu: float
+    score: float  # BLEU, or a parser's F1.
 
     @property
     def perplexity(self) -> float:
@@ -21,12 +21,15 @@ class Progress:
 
     step: int = 0
     target_tokens: int = 0
+    flops: float = 0.0
     seconds: float = 0.0
     validations: list[Validation] = field(default_factory=list)
 
     def ranking(self, metric: str) -> list[Validation]:
-        """Best first. Loss breaks ties in BLEU, and the earlier step those in both."""
-        return sorted(self.validations, key=lambda v: (-v.bleu if metric == "bleu" else 0, v.loss))
+        """Best first. Loss breaks ties in the score, and the earlier step those in both."""
+        return sorted(
+            self.validations, key=lambda v: (-v.score if metric == "score" else 0, v.loss)
+        )
 
     def validations_since_best(self, metric: str) -> int:
         ranking = self.ranking(metric)

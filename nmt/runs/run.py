@@ -20,6 +20,7 @@ from nmt.storage import (
     DamagedFileError,
     Record,
     as_record,
+    file_hash,
     new_file,
     read_record,
     write_record,
@@ -97,19 +98,26 @@ class Run:
         write_record(self.folder / RECORD, record)
 
     def last_step(self) -> int:
+        return read_notes(self._last_weights())["step"]
+
+    def weights_hash(self) -> str:
+        """Changes whenever the run trains on."""
+        return file_hash(self._last_weights())
+
+    def model(self) -> Path:
+        """The average if nothing was trained since, or else the best model, or else the last."""
+        made_at = read_notes(self.average / WEIGHTS).get("as_of") if self.average.exists() else None
+        if made_at and made_at == self.weights_hash():
+            return self.average
+        return self.best if self.best.exists() else self._last_weights().parent
+
+    def _last_weights(self) -> Path:
         if not self.last.exists():
             raise NmtError(
                 f"The run {self.name} has no checkpoint yet. "
                 f"Wait for one, or continue with `nmt train --run {self.name}`."
             )
-        return read_notes(self.last / WEIGHTS)["step"]
-
-    def model(self) -> Path:
-        """The average if nothing was trained since, or else the best model, or else the last."""
-        step = self.last_step()
-        if self.average.exists() and read_notes(self.average / WEIGHTS).get("as_of_step") == step:
-            return self.average
-        return self.best if self.best.exists() else self.last
+        return self.last / WEIGHTS
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

@@ -20,12 +20,8 @@ def corpus_of(run: Run, workspace: Workspace) -> Corpus:
     config = run.read_config().corpus
     assert config.name
     corpus = Corpus.open(workspace, config.name)
-    if (corpus.source_lang, corpus.target_lang) != (config.source_lang, config.target_lang):
-        raise NmtError(
-            f"{run.folder} translates {config.source_lang}-{config.target_lang}, but "
-            f"{corpus.folder} is now {corpus.source_lang}-{corpus.target_lang}. "
-            "Name the files yourself: --input to generate, --hyp and --ref to score."
-        )
+    if mismatch := corpus.mismatch(run.folder, config.source_lang, config.target_lang):
+        raise NmtError(f"{mismatch} Name the files: --input to generate, --hyp and --ref to score.")
     return corpus
 
 

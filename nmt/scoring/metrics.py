@@ -1,48 +1,46 @@
-"""Corpus-level metrics, computed by sacreBLEU, with the checks that its Python API lacks."""
+"""Corpus-level metrics by name, with the checks that sacreBLEU's Python API lacks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from sacrebleu.metrics import BLEU, CHRF
 
 from nmt.config import ScoreConfig
 from nmt.errors import NmtError
 from nmt.progress import Reporter, counted
-from nmt.text import read_blocks, read_lines
-
-
-@dataclass(frozen=True)
-class Score:
-    name: str
-    score: float
-    signature: str
-    details: str
-
-
-@dataclass(frozen=True)
-class Text:
-    """Lines, and what to call them in a message."""
-
-    name: str
-    lines: Sequence[str]
-
-    @classmethod
-    def read(cls, path: Path) -> "Text":
-        return cls(str(path), list(read_lines(path)))
-
-    @classmethod
-    def from_stream(cls, stream: Any, name: str) -> "Text":
-        return cls(name, [line for block in read_blocks(stream, name) for line in block])
+from nmt.scoring.brackets import Rules, bracket_score
+from nmt.scoring.result import Score, Text
 
 
 def score(
     hypotheses: Text, references: Sequence[Text], config: ScoreConfig, reporter: Reporter
 ) -> dict[str, Score]:
-    """Each of `references` holds one reference for every line."""
+    """Each of `references` holds one reference for every sentence."""
     if not hypotheses.lines:
         raise NmtError(f"{hypotheses.name} is empty. Give a file of translations, one a line.")
+    if set(config.metrics) - {"brackets"}:  # Trees may take several lines each.
+        _check_lines(hypotheses, references, reporter)
+    return {name: _compute(name, hypotheses, references, config) for name in config.metrics}
+
+
+def _compute(name: str, hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> Score:
+    if name == "brackets":
+        rules = Rules.read(Path(config.evalb_params)) if config.evalb_params else Rules.collins()
+        return bracket_score(hypotheses, references, rules)
+    if name in ("paper-bleu", "lc-tok-bleu"):
+        from nmt.scoring.tokenised import lowercased_bleu, paper_bleu  # sacremoses loads slowly.
+
+        tokenised_bleu = paper_bleu if name == "paper-bleu" else lowercased_bleu
+        return tokenised_bleu(hypotheses, references, config.language)
+    metric: BLEU | CHRF = CHRF(lowercase=config.lowercase)
+    if name == "bleu":
+        # `force` only silences a warning that `_warn_if_not_raw` gives in our own words.
+        metric = BLEU(lowercase=config.lowercase, tokenize=config.tokenize, force=True)
+    result = metric.corpus_score(hypotheses.lines, [text.lines for text in references])
+    return Score(result.name, result.score, str(metric.get_signature()))
+
+
+def _check_lines(hypotheses: Text, references: Sequence[Text], reporter: Reporter) -> None:
     for reference in references:
         if len(reference.lines) != len(hypotheses.lines):
             raise NmtError(
@@ -52,17 +50,6 @@ def score(
             )
     for text in (hypotheses, *references):
         _warn_if_not_raw(text, reporter)
-
-    scores: dict[str, Score] = {}
-    for name in config.metrics:
-        metric: BLEU | CHRF = CHRF(lowercase=config.lowercase)
-        if name == "bleu":
-            # `force` only silences a warning that `_warn_if_not_raw` gives in our own words.
-            metric = BLEU(lowercase=config.lowercase, tokenize=config.tokenize, force=True)
-        result = metric.corpus_score(hypotheses.lines, [text.lines for text in references])
-        details = getattr(result, "verbose", "")
-        scores[name] = Score(result.name, result.score, str(metric.get_signature()), details)
-    return scores
 
 
 def _warn_if_not_raw(text: Text, reporter: Reporter) -> None:

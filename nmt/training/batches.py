@@ -47,14 +47,14 @@ class Batch:
         )
 
     @classmethod
-    def blank(cls, rows: int, source_width: int, target_width: int, device: torch.device) -> Self:
+    def blank(cls, rows: int, width: int, device: torch.device) -> Self:
         """For passes whose result does not count."""
-        return cls(
-            torch.zeros(rows * source_width, dtype=torch.long, device=device),
-            Layout.of(np.full(rows, source_width), device),
-            torch.zeros(rows * target_width, dtype=torch.long, device=device),
-            Layout.of(np.full(rows, target_width), device),
+        ids, lengths = (
+            torch.zeros(rows * width, dtype=torch.long, device=device),
+            np.full(rows, width),
         )
+        # Two layouts, or a compiler would conclude that the sides always have the same shape.
+        return cls(ids, Layout.of(lengths, device), ids, Layout.of(lengths, device))
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,12 @@ class Selection:
     numbers: Ints
 
     @property
+    def lengths(self) -> tuple[Ints, Ints]:
+        return self.pairs.source.lengths[self.numbers], self.pairs.target.lengths[self.numbers]
+
+    @property
     def target_tokens(self) -> int:
-        return int(self.pairs.target.lengths[self.numbers].sum())
+        return int(self.lengths[1].sum())
 
     def share(self, cluster: Cluster, max_tokens: int) -> list[Batch]:
         """This process's part, as micro-batches."""
@@ -106,15 +110,12 @@ class TrainingData:
         _, pairs, plan = self._epoch
         return Selection(pairs, plan[index])
 
-    def longest(self) -> tuple[int, int]:
-        """The most source and target tokens that a pair can have."""
+    def longest(self) -> int:
+        """The most tokens that a side of a pair can have."""
         if self.config.train.subword_sampling:
-            return length_limit(self.config), length_limit(self.config)
-        source, target = (
-            max(int(side.lengths[pool.pairs].max()) for pool in self.pools)
-            for side in (self.stored.source, self.stored.target)
-        )
-        return source, target
+            return length_limit(self.config)
+        sides = (self.stored.source, self.stored.target)
+        return max(int(side.lengths[pool.pairs].max()) for side in sides for pool in self.pools)
 
     def _segmented(self, epoch: int) -> Pairs:
         if not (strength := self.config.train.subword_sampling):

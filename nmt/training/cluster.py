@@ -87,6 +87,8 @@ def device_for(local_rank: int) -> torch.device:
             "visible. Start one process for each GPU."
         )
     torch.cuda.set_device(local_rank)
+    # cuDNN's attention, which recent GPUs prefer, plans anew for each shape, and ours never repeat.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     return torch.device("cuda", local_rank)
 
 

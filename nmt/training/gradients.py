@@ -1,7 +1,9 @@
 """Compute one update's gradient, over micro-batches and processes, within the memory there is."""
 
 import contextlib
+import inspect
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -48,14 +50,16 @@ class GradientComputer:
         self.objective = Objective(model, config.train.label_smoothing, dtype)
         self.ddp = None
         if cluster.size > 1:
-            self.ddp = DistributedDataParallel(
-                self.objective, broadcast_buffers=False, gradient_as_bucket_view=True
-            )
+            # The only buffers are constant tables. The option was renamed in PyTorch 2.13.
+            known = inspect.signature(DistributedDataParallel).parameters
+            option = next(o for o in ("forward_sync_buffers", "broadcast_buffers") if o in known)
+            options: dict[str, Any] = {option: False, "gradient_as_bucket_view": True}
+            self.ddp = DistributedDataParallel(self.objective, **options)
         self._zero = torch.zeros((), device=cluster.device)
 
-    def warm_up(self, source_width: int, target_width: int) -> None:
+    def warm_up(self, widest: int) -> None:
         """Find a micro-batch size that fits, by trying the worst batch that could come."""
-        widest, device = max(source_width, target_width), self.cluster.device
+        device = self.cluster.device
         while True:
             # A micro-batch is part of an update, so it never gets much larger than one.
             rows = max(1, min(self.max_tokens, 2 * self.config.train.tokens_per_update) // widest)
@@ -63,7 +67,7 @@ class GradientComputer:
                 self._clear()
                 for parameter in self.parameters:  # As when an earlier micro-batch left them.
                     parameter.grad = torch.zeros_like(parameter)
-                worst = Batch.blank(rows, source_width, target_width, device)
+                worst = Batch.blank(rows, widest, device)
                 self.objective(worst, self._zero)[0].backward()
                 break
         self.max_tokens = -self.cluster.any(-self.max_tokens)[0]
@@ -89,7 +93,7 @@ class GradientComputer:
     def _accumulate(self, batches: list[Batch], scale: Tensor, step: int) -> Tensor:
         self._clear()
         if not batches:  # Every process must join the reduction, even with nothing to add.
-            filler = Batch.blank(2, 2, 2, self.cluster.device)
+            filler = Batch.blank(2, 2, self.cluster.device)
             self._backward(filler, self._zero, reduce=True)
         sums = torch.zeros(2, device=self.cluster.device)
         for index, batch in enumerate(batches):

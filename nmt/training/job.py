@@ -10,14 +10,14 @@ from pathlib import Path
 
 from nmt.config import Config
 from nmt.corpus.prepare import ensure_prepared
-from nmt.corpus.prepared import Corpus
+from nmt.corpus.prepared import Corpus, is_prepared
 from nmt.data.binarize import TokenFolder, ensure_tokens, token_folder
 from nmt.data.bpe import ensure_vocabulary, open_vocabulary
 from nmt.data.codec import Vocabulary
 from nmt.errors import NmtError
 from nmt.model.config import ModelConfig, TokenConfig, read_model_config
 from nmt.model.folder import read_vocabulary
-from nmt.progress import Reporter, counted
+from nmt.progress import Reporter, Silent, counted
 from nmt.runs.checkpoints import Checkpoint, newest_sound_checkpoint, prune, publish
 from nmt.runs.progress import Progress
 from nmt.runs.run import Run
@@ -53,7 +53,7 @@ class Job:
             key = "max_steps" if self.last_step == train.max_steps else "max_epochs"
             return f"it reached train.{key}={getattr(train, key)}"
         if train.patience and progress.validations_since_best(train.best_metric) >= train.patience:
-            return f"{train.best_metric} did not improve in train.patience={train.patience} tries"
+            return f"the {train.best_metric} did not improve for train.patience={train.patience}"
         return None
 
 
@@ -84,13 +84,11 @@ def _new(
     began = time.time()
     corpus = ensure_prepared(workspace, config.corpus, config.cleaning, mirror, reporter)
     corpora = [corpus, *(Corpus.open(workspace, name) for name in list(corpus_weights(config))[1:])]
-    languages = {"source_lang": corpus.source_lang, "target_lang": corpus.target_lang}
-    config = dataclasses.replace(
-        config,
-        corpus=dataclasses.replace(config.corpus, **languages),  # type: ignore[arg-type]
-    )
+    stored = {key: getattr(corpus, key) for key in ("source_lang", "target_lang", "treebank")}
+    config = dataclasses.replace(config, corpus=dataclasses.replace(config.corpus, **stored))
     for other in corpora[1:]:
         _warn_of_other_languages(other.folder, other, corpus, reporter)
+        other.warn_if_stale("train", reporter)
 
     if config.train.init_from:
         trained = read_model_config(folder := Path(config.train.init_from))
@@ -106,7 +104,7 @@ def _new(
     data = TrainingData(folders, list(corpus_weights(config).values()), vocabulary, config)
     _check_lengths(data, folders, corpora, config, reporter)
     _check_validation(folders[0], config, reporter)
-    model_config = ModelConfig(config.model, tokens, config.search, **languages)
+    model_config = ModelConfig(config.model, tokens, config.search, *config.corpus.languages)
     paths = [each.folder for each in folders]
     job = Job(run, config, model_config, paths, data.count_updates(), None, began)
     run.write_record(
@@ -134,7 +132,7 @@ def _continued(workspace: Workspace, run: Run, config: Config, reporter: Reporte
         # A kill just after the last checkpoint may have left these undone.
         publish(run, run.read_config().train)
         prune(run, run.read_config().train)
-        if not record.get("finished") and not changes:
+        if not record.get("finished"):
             run.write_record(record | {"finished": True, "stopped": reason})
         reporter.note(
             f"{run.folder} is finished at step {checkpoint.step:,}: {reason}. Nothing to do. "
@@ -157,16 +155,14 @@ def _continued(workspace: Workspace, run: Run, config: Config, reporter: Reporte
 def _find_tokens_again(
     workspace: Workspace, name: str, path: Path, vocabulary: Vocabulary, reporter: Reporter
 ) -> None:
-    corpus = None
-    if (path.parents[1] / "corpus.json").exists():
-        corpus = Corpus.open(workspace, name)
-    whole = corpus is not None and all(file.exists() for file in corpus.all_files())
-    unchanged = corpus and whole and token_folder(corpus, vocabulary) == path
-    if path.exists():
-        if whole and not unchanged:
+    corpus = Corpus.open(workspace, name) if is_prepared(workspace.corpus_folder(name)) else None
+    if corpus and not all(file.exists() for file in corpus.all_files()):
+        corpus = None
+    if corpus and token_folder(corpus, vocabulary) == path:
+        ensure_tokens(corpus, vocabulary, Silent())
+    elif path.exists():
+        if corpus:
             reporter.note(f"{name} has changed, but the run keeps the text that it began with.")
-    elif corpus and unchanged:
-        ensure_tokens(corpus, vocabulary, reporter)
     else:
         raise NmtError(
             f"The run's token files, {path}, are gone. Prepare {name} again from the same text "
@@ -177,11 +173,8 @@ def _find_tokens_again(
 def _warn_of_other_languages(
     place: Path, other: Corpus | ModelConfig, corpus: Corpus, reporter: Reporter
 ) -> None:
-    theirs, ours = ((each.source_lang, each.target_lang) for each in (other, corpus))
-    if all(theirs) and theirs != ours:
-        reporter.warn(
-            f"{place} is {theirs[0]}-{theirs[1]}, but {corpus.name} is {ours[0]}-{ours[1]}."
-        )
+    if mismatch := corpus.mismatch(place, other.source_lang, other.target_lang):
+        reporter.warn(mismatch)
 
 
 def _check_lengths(
@@ -212,5 +205,5 @@ def _check_validation(tokens: TokenFolder, config: Config, reporter: Reporter) -
     if left_out := len(usable.pairs) - len(usable.numbers):
         reporter.warn(
             f"The validation loss leaves out {counted(left_out, 'pair')} over {limit} tokens. "
-            "BLEU counts every line."
+            "The score counts every line."
         )

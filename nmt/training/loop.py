@@ -15,6 +15,7 @@ import torch
 from nmt import __version__
 from nmt.errors import NmtError
 from nmt.model.config import WEIGHTS
+from nmt.model.cost import training_flops
 from nmt.model.folder import write_model
 from nmt.model.tensors import read_tensors
 from nmt.model.transformer import Transformer
@@ -29,7 +30,7 @@ from nmt.training.learner import Learner
 from nmt.training.log import Entry, TrainingLog
 from nmt.training.schedule import peak_rate, rate_factor
 from nmt.training.signals import StopRequest
-from nmt.training.validation import Validator
+from nmt.training.validation import Report, Validator
 
 _LIBRARIES = ("torch", "numpy", "sentencepiece", "sacrebleu", "safetensors")
 
@@ -63,12 +64,13 @@ class Trainer:
         if job.checkpoint:
             self.learner.restore(job.checkpoint.folder)
             self.progress = job.checkpoint.progress()
-        self.learner.gradients.warm_up(*self.data.longest())
+        self.learner.gradients.warm_up(self.data.longest())
 
         self.clock = Clock(config.train, job.began)
         self.log = TrainingLog(job.run, self.progress.step) if cluster.is_main else None
         self._logged_tokens = self.progress.target_tokens
         self._skipped = int(self.learner.guard.skipped)
+        self._save_is_owed = False
 
     def train(self, request: StopRequest) -> Outcome:
         settings, progress = self.config.train, self.progress
@@ -82,14 +84,15 @@ class Trainer:
                     request.signal, self.clock.is_running_out(), self.clock.save_is_due()
                 )
                 validating = self.validator and (is_last or step % settings.validate_every == 0)
-                samples = self._validate() if validating else None
+                report = self._validate() if validating else None
 
                 outcome = self._outcome(stop_signal, out_of_time)
                 on_step = settings.save_every and step % settings.save_every == 0
-                scheduled = bool(on_step or save_is_due or (outcome and outcome.finished))
+                finished = outcome and outcome.finished
+                scheduled = bool(on_step or save_is_due or self._save_is_owed or finished)
                 saving = scheduled or outcome or (validating and self._is_among_best())
                 logging = saving or validating or step % settings.log_every == 0 or step == 1
-                advance(1, self._log(samples) if logging else None)
+                advance(1, self._log(report) if logging else None)
                 if saving:
                     self._save(scheduled, stopping=outcome is not None)
         return outcome
@@ -106,6 +109,7 @@ class Trainer:
             self.learner.update(update, step, self._rate_factor(step))
         self.progress.step = step
         self.progress.target_tokens += update.target_tokens
+        self.progress.flops += training_flops(self.job.model_config, *update.lengths)
 
     def _rate_factor(self, step: int) -> float:
         return rate_factor(self.config.optim, step, self.job.last_step)
@@ -119,28 +123,24 @@ class Trainer:
             return Outcome(f"it neared train.max_hours={self.config.train.max_hours:g}", False)
         return None
 
-    def _validate(self) -> str:
+    def _validate(self) -> Report:
         assert self.validator
+        step, max_tokens = self.progress.step, self.learner.gradients.max_tokens
         with self.clock.timing("validation"):
-            result, samples = self.validator.validate(
-                self.learner.published, self.progress.step, self.learner.gradients.max_tokens
-            )
-        if not math.isfinite(result.loss):
+            report = self.validator.validate(self.learner.published, step, max_tokens)
+        if not math.isfinite(report.result.loss):
             self._diverged("the validation loss is not finite")
-        self.progress.validations.append(result)
-        is_best = self.progress.ranking(self.config.train.best_metric)[0] is result
-        self.reporter.note(
-            f"Validation at step {result.step:,}: loss {result.loss:.3f}, perplexity "
-            f"{result.perplexity:.2f}, BLEU {result.bleu:.2f}{' (best so far)' * is_best}"
-        )
-        self.reporter.note(samples)
-        return samples
+        self.progress.validations.append(report.result)
+        is_best = self.progress.ranking(self.config.train.best_metric)[0] is report.result
+        self.reporter.note(f"Validation at step {step:,}: {report}{', the best so far' * is_best}")
+        self.reporter.note(report.samples)
+        return report
 
     def _is_among_best(self) -> bool:
         ranking = self.progress.ranking(self.config.train.best_metric)
         return self.progress.validations[-1] in ranking[: self.config.train.keep_best]
 
-    def _log(self, samples: str | None) -> str:
+    def _log(self, report: Report | None) -> str:
         """The one place that reads the device's counters. Returns a status for the display."""
         progress, guard = self.progress, self.learner.guard
         statistics = self.learner.take_statistics()
@@ -154,6 +154,7 @@ class Trainer:
         entry: Entry = {
             **statistics,
             "target_tokens": progress.target_tokens,
+            "flops": progress.flops,
             "epoch": epoch,
             "lr": peak * self._rate_factor(progress.step),
             "tokens_per_second": speed,
@@ -162,12 +163,10 @@ class Trainer:
         }
         if guard.scaling:
             entry["loss_scale"] = float(guard.scale)
-        if samples is not None:
-            result = progress.validations[-1]
-            entry["valid_loss"], entry["valid_bleu"] = result.loss, result.bleu
-            entry["valid_perplexity"] = result.perplexity
+        if report:
+            entry |= report.for_log()
         if self.log:
-            self.log.write(progress.step, entry, samples)
+            self.log.write(progress.step, entry, report.samples if report else None)
 
         if (streak := int(guard.longest_streak)) >= self.config.train.max_nonfinite:
             self._diverged(f"{streak} gradients in a row were not finite")
@@ -183,10 +182,13 @@ class Trainer:
         if not self.learner.weights_are_finite():
             self._diverged("the weights are not finite")
         # Weights that give one bad gradient after another must not displace a sound checkpoint.
-        if (streak := int(self.learner.guard.streak)) > 1:
+        streak = int(self.learner.guard.streak)
+        if streak > self.learner.guard.harmless_streak:
             if stopping:
                 self._diverged(f"its last {streak} gradients were not finite")
+            self._save_is_owed = scheduled
             return
+        self._save_is_owed = False
         with self.clock.timing("save"):
             self.cluster.from_main(lambda: self._write_checkpoint(scheduled))
 
@@ -209,6 +211,7 @@ class Trainer:
     def _announce(self) -> None:
         device, size = self.cluster.device, self.cluster.size
         hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+        parameters = sum(parameter.numel() for parameter in self.learner.parameters)
         start = {
             "time": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
             "step": self.progress.step,
@@ -222,7 +225,6 @@ class Trainer:
         record = self.job.run.read_record()
         starts = [*record["starts"], start]
         self.job.run.write_record(record | {"starts": starts, "finished": False, "stopped": None})
-        parameters = sum(parameter.numel() for parameter in self.learner.parameters)
         tokens = self.data.update(self.progress.step + 1, self.job.updates_per_epoch).target_tokens
         self.reporter.note(
             f"Training {parameters:,} parameters with {self.config.optim.name} on {size} x "

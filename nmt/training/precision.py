@@ -30,6 +30,8 @@ class GradientGuard:
 
     def __init__(self, scaling: bool, device: torch.device) -> None:
         self.scaling = scaling
+        # One bad batch says nothing about the weights, nor do a few halvings of the scale.
+        self.harmless_streak = 4 if scaling else 1
         self.scale = torch.tensor(FIRST_SCALE if scaling else 1.0, device=device)
         self.since_change = torch.tensor(0, device=device)  # Updates since the scale changed.
         self.skipped = torch.tensor(0, device=device)

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import tempfile
-import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -18,8 +17,9 @@ from typing import Any, TypeVar
 import torch
 
 from nmt.errors import NmtError, explain_os_error
+from nmt.parallel import exit_with_parent
 from nmt.training.cluster import Cluster, PeerLostError, joined
-from nmt.training.signals import stop_requests
+from nmt.training.signals import StopRequest, stop_requests
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ def run_in_processes(work: Callable[[Cluster], T], count: int, timeout_seconds: 
     threads = max(1, torch.get_num_threads() // count)
     processes: list[BaseProcess] = []
     inboxes = []
-    with tempfile.TemporaryDirectory(prefix="nmt-") as meeting_place:
+    with stop_requests() as request, tempfile.TemporaryDirectory(prefix="nmt-") as meeting_place:
         store = str(Path(meeting_place) / "store")
         try:
             for rank in range(count):
@@ -48,33 +48,36 @@ def run_in_processes(work: Callable[[Cluster], T], count: int, timeout_seconds: 
                 processes[-1].start()
                 inboxes.append(inbox)
                 outbox.close()
-            results = _supervise(processes, inboxes)
+            results = _supervise(processes, inboxes, request)
         finally:
             for process in processes:
                 process.kill()
                 process.join()
+    if any(process.exitcode == -request.signal for process in processes if request.signal):
+        sys.exit(128 + request.signal)  # It came before they could handle it: nothing was trained.
     if failures := [result for result in results.values() if isinstance(result, _Failure)]:
         raise NmtError(max(failures, key=lambda failure: failure.is_cause).message)
     return results[0]
 
 
-def _supervise(processes: list[BaseProcess], inboxes: list[Any]) -> dict[int, Any]:
+def _supervise(
+    processes: list[BaseProcess], inboxes: list[Any], request: StopRequest
+) -> dict[int, Any]:
     """Each process's result or failure, in order of arrival. Signals are passed on meanwhile."""
     results: dict[int, Any] = {}
     deadline, passed_on = float("inf"), False
-    with stop_requests() as request:
-        while len(results) < len(processes) and time.monotonic() < deadline:
-            if request.signal and not passed_on:
-                passed_on = True
-                for process in processes:
-                    if process.pid and process.is_alive():
-                        os.kill(process.pid, request.signal)
-            pending = [inbox for rank, inbox in enumerate(inboxes) if rank not in results]
-            for inbox in wait(pending, timeout=0.1):
-                rank = inboxes.index(inbox)
-                results[rank] = _receive(inboxes[rank], processes[rank], rank)
-                if isinstance(results[rank], _Failure):
-                    deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
+    while len(results) < len(processes) and time.monotonic() < deadline:
+        if request.signal and not passed_on:
+            passed_on = True
+            for process in processes:
+                if process.pid and process.is_alive():
+                    os.kill(process.pid, request.signal)
+        pending = [inbox for rank, inbox in enumerate(inboxes) if rank not in results]
+        for inbox in wait(pending, timeout=0.1):
+            rank = inboxes.index(inbox)
+            results[rank] = _receive(inboxes[rank], processes[rank], rank)
+            if isinstance(results[rank], _Failure):
+                deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
     return results
 
 
@@ -101,7 +104,7 @@ def _worker(
     store: str,
     outbox: Connection,
 ) -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    exit_with_parent()
     torch.set_num_threads(threads)
     if sys.platform == "linux":  # All are on this machine, whose name may not even resolve.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
@@ -119,11 +122,3 @@ def _worker(
     except Exception:
         result = _Failure(f"Rank {rank} failed:\n{traceback.format_exc()}")
     outbox.send(result)
-
-
-def _exit_with_parent() -> None:
-    """An orphan would go on writing to a run whose lock was freed."""
-    parent = multiprocessing.parent_process()
-    assert parent
-    parent.join()
-    os._exit(1)

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, cast
 
 import click
 
-from nmt_cli.options import command, corpus_option, run_option, shorthand
+from nmt_cli.options import (
+    command,
+    corpus_option,
+    device_option,
+    model_option,
+    run_option,
+    shorthand,
+)
 
 if TYPE_CHECKING:
     from nmt_cli.invocation import Invocation
@@ -20,7 +27,7 @@ STANDARD_STREAM = Path("-")
 
 @click.command()
 @run_option
-@click.option("--model", type=click.Path(path_type=Path), help="A model folder, in place of a run.")
+@model_option
 @click.option("-i", "--input", "source", type=FILE, help="Text to translate, or - for stdin.")
 @click.option("--split", metavar="NAME", help="Without --input, translate this; by default test.")
 @corpus_option
@@ -29,7 +36,7 @@ STANDARD_STREAM = Path("-")
 @shorthand("--lenpen", key="search.lenpen", type=float, help="Larger gives longer output.")
 @shorthand("--batch-size", key="search.batch_size", type=int, help="Sentences in a batch.")
 @shorthand("--max-tokens", key="search.max_tokens", type=int, help="Source tokens in a batch.")
-@click.option("--device", metavar="NAME", help="cpu, cuda or cuda:N; by default CUDA if present.")
+@device_option
 @command
 def generate(
     call: Invocation,
@@ -46,42 +53,46 @@ def generate(
     `nmt score`. Search settings default to those stored with the model.
     """
     from nmt.corpus.prepared import Corpus
+    from nmt.model.config import read_model_config
     from nmt.runs.translations import corpus_of, translate_split
     from nmt_cli.allocator import keep_freed_memory
-    from nmt_cli.settings import with_search_of
 
     call.uses("search.", "corpus.name")
-    if run and model:
-        raise click.UsageError("Give --run or --model, not both.")
     if source and (split or "corpus.name" in call.given):
         raise click.UsageError("Give --input, or --split and --corpus, not both.")
-    if call.print_config and not (model or call.has_run(run)):
-        call.stop_to_print(call.fresh_config())
-    chosen = None if model else call.choose_run(run)
-    model = chosen.model() if chosen else model
-    assert model
-    if call.print_config:
-        call.stop_to_print(with_search_of(model, call.config_of(chosen), call.given))
+    chosen, model = call.choose_model(run, model)
     keep_freed_memory()
 
-    split, reference = split or "test", None
-    if chosen and not source and "corpus.name" not in call.given:
+    if source:
+        with _writer(call, output, [source]) as write:
+            _translate_stream(call, model, source, device, write)
+        return
+
+    own = chosen.read_config().corpus.name if chosen else None
+    if chosen and call.given.get("corpus.name", own) == own:
         corpus = corpus_of(chosen, call.workspace)
-        with _writer(call, output, corpus.files(split)) as write:
+    else:
+        call.choose_corpus()
+        chosen, corpus = None, Corpus.open(call.workspace, call.given["corpus.name"])
+        trained = read_model_config(model)
+        if mismatch := corpus.mismatch(model, trained.source_lang, trained.target_lang):
+            call.display.warn(mismatch)
+    split = split or "test"
+    source, reference = corpus.files(split)
+    corpus.warn_if_stale(split, call.display)
+    with _writer(call, output, [*corpus.all_files(), *corpus.original_files()]) as write:
+        if chosen:
             kept = translate_split(
                 chosen, corpus, split, call.section("search"), device, call.display
             )
             write(kept.read_bytes())
+        else:
+            _translate_stream(call, model, source, device, write)
+    if chosen:
         call.display.note(f"Wrote {kept}.")
         call.next_command("score", "--run", chosen.name)
-        return
-    if not source:
-        call.choose_corpus()
-        source, reference = Corpus.open(call.workspace, call.given["corpus.name"]).files(split)
-    with _writer(call, output, (source, reference or source)) as write:
-        _translate_stream(call, model, source, device, write)
-    if output and output.is_file():
-        call.next_command("score", "--hyp", output, "--ref", reference or "REFERENCE")
+    else:
+        call.next_command("score", "--hyp", output or "-", "--ref", reference)
 
 
 def _translate_stream(
@@ -109,7 +120,7 @@ def _translate_stream(
 
 @contextlib.contextmanager
 def _writer(
-    call: Invocation, output: Path | None, protected: tuple[Path, ...]
+    call: Invocation, output: Path | None, protected: list[Path]
 ) -> Iterator[Callable[[bytes], object]]:
     from nmt.errors import NmtError
     from nmt.storage import new_file

@@ -1,6 +1,8 @@
 from __future__ import annotations
 
+import dataclasses
 import json
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,8 +31,13 @@ if TYPE_CHECKING:
     help="References, line for line. Repeat it for several.",
 )
 @shorthand(
-    "--metric", key="score.metrics", multiple=True, metavar="bleu|chrf", help="May be repeated."
+    "--metric",
+    key="score.metrics",
+    multiple=True,
+    metavar="NAME",
+    help="bleu, chrf, paper-bleu, lc-tok-bleu or brackets. May be repeated.",
 )
+@shorthand("-t", "--target-lang", key="score.language", metavar="LANG", help="For Moses's rules.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @command
 def score(
@@ -41,14 +48,14 @@ def score(
     refs: tuple[Path, ...],
     as_json: bool,
 ) -> None:
-    """Score translations with sacreBLEU and chrF.
+    """Score translations with sacreBLEU and chrF, or by another metric.
 
     Without --hyp, it scores the run's translations of its test split, and makes them first if
     they are missing or out of date.
     """
     from nmt.runs.translations import corpus_of, ensure_translated, last_translated_split
-    from nmt.scoring.metrics import Text
     from nmt.scoring.metrics import score as score_texts
+    from nmt.scoring.result import Text
 
     call.uses("score.")
     if hyp and (run or split or not refs):
@@ -61,18 +68,28 @@ def score(
     if chosen:
         corpus = corpus_of(chosen, call.workspace)
         split = split or last_translated_split(chosen) or "test"
+        corpus.warn_if_stale(split, call.display)
         refs = refs or corpus.files(split)[1:]
         hyp = ensure_translated(chosen, corpus, split, call.display)
         call.display.note(f"Scoring {hyp} against {', '.join(map(str, refs))}.")
     assert hyp
     hypotheses = Text.from_stream(sys.stdin.buffer, "stdin") if hyp == Path("-") else Text.read(hyp)
-    scores = score_texts(hypotheses, [Text.read(ref) for ref in refs], config.score, call.display)
+    language = config.corpus.target_lang if chosen else _language_in_name(refs[0])
+    settings = dataclasses.replace(config.score, language=config.score.language or language)
+    scores = score_texts(hypotheses, [Text.read(ref) for ref in refs], settings, call.display)
 
+    lines = [f"{score}  {score.signature}" for score in scores.values()]
     if as_json:
-        entries = {key: {"score": s.score, "signature": s.signature} for key, s in scores.items()}
+        entries = {
+            name: {"score": score.score, "signature": score.signature, **score.figures}
+            for name, score in scores.items()
+        }
         lines = [json.dumps(entries)]
-    else:
-        lines = [f"{s.name} = {s.score:.2f}  {s.signature}  {s.details}" for s in scores.values()]
-    call.display.result("".join(f"{line.rstrip()}\n" for line in lines).encode())
+    call.display.result("".join(f"{line}\n" for line in lines).encode())
     if chosen:
         call.next_command("generate", "--run", chosen.name, "--input", "-")
+
+
+def _language_in_name(path: Path) -> str | None:
+    ending = re.search(r"\.([a-z]{2})(\.gz)?$", path.name)
+    return ending[1] if ending and ending[1] != "gz" else None

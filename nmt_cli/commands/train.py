@@ -29,8 +29,9 @@ def train(call: Invocation, name: str | None, mirror: str | None) -> None:
     \b
       nmt train +model=transformer_big train.max_steps=50000
     """
+    from nmt.schema import section, updated
     from nmt_cli.allocator import keep_freed_memory
-    from nmt_cli.settings import continued_config
+    from nmt_cli.settings import CorpusMemory, continued_config
 
     call.uses("")
     if init_from := call.given.get("train.init_from"):
@@ -38,6 +39,11 @@ def train(call: Invocation, name: str | None, mirror: str | None) -> None:
     run = _choose_run(call, name)
     if run and run.has_weights:
         config = continued_config(run, call.given, call.config_dirs)
+        chosen = section(CorpusMemory(call.workspace, config.corpus.name).settings, "subwords")
+        if updated(config.subwords, chosen) != config.subwords and not config.train.init_from:
+            call.display.note(
+                "The run keeps its vocabulary. For the corpus's new one, use --run NEW."
+            )
     else:
         config = call.fresh_config()
     call.stop_to_print(config)

@@ -90,3 +90,18 @@ def test_mistakes_get_a_remedy_and_cost_nothing(trained, options, message):
     before = snapshot(trained.root)
     assert message in trained.fails(f"generate {options}")
     assert snapshot(trained.root) == before
+
+
+def test_naming_the_runs_own_corpus_keeps_a_copy_too(trained):
+    result = trained("generate --corpus demo search.max_len_a=0 search.max_len_b=3")
+    assert (trained.run("mine") / "translations/test.de").read_text("utf-8") == result.stdout
+
+
+def test_changed_files_and_other_languages_get_a_warning(trained):
+    trained("prepare demo --train raw/train --test raw/test")
+    write_lines(trained.root / "raw/test.de", ["neu"])
+    for command in ("generate", "score"):
+        assert "test.de has changed since demo was prepared" in trained(command).stderr
+    assert "would overwrite" in trained.fails("generate --output raw/test.de")
+    trained("prepare back -s de -t en --train raw/valid --test raw/valid")
+    assert "is en-de, but the corpus back is de-en" in trained("generate --corpus back").stderr

@@ -13,8 +13,8 @@ DATA = random.Random(0).randbytes(40_000)
 
 
 def fetch(*urls, mirror=None, data=DATA):
-    download = Download(list(urls), {"a.gz": hashlib.sha256(data).hexdigest()})
-    return fetch_all([download], mirror, Reporter())["a.gz"].read_bytes()
+    download = Download(hashlib.sha256(data).hexdigest(), list(urls))
+    return fetch_all({"a.gz": download}, mirror, Reporter())["a.gz"].read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_a_mirror_folder_is_verified(tmp_path):
         with pytest.raises(NmtError, match="does not exist"):
             fetch(server.url, mirror=str(tmp_path))
         (tmp_path / "a.gz").write_bytes(DATA[:-1])
-        with pytest.raises(NmtError, match="has the checksum"):
+        with pytest.raises(NmtError, match="does not have the checksum"):
             fetch(server.url, mirror=str(tmp_path))
         (tmp_path / "a.gz").write_bytes(DATA)
         assert fetch(server.url, mirror=str(tmp_path)) == DATA

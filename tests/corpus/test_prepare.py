@@ -136,3 +136,15 @@ def test_multi30k_from_a_mirror(nmt, public_data, direction):
     assert manifest["source_lang"] == direction[:2]
     published = gzip.decompress((public_data / "multi30k/test_2016_flickr.de.gz").read_bytes())
     assert (folder / "test.de").read_bytes() == published
+
+
+def test_a_change_is_not_ignored_because_another_file_is_gone(toy):
+    (toy.root / "raw/test.de").unlink()
+    assert "The cleaning has changed" in toy.fails("binarize cleaning.max_words=6")
+    write_demo(toy.root / "raw", train=90)
+    message = toy.fails("binarize")
+    assert "train.en has changed" in message and "test.de does not exist" in message
+
+
+def test_new_files_keep_the_corpus_languages(toy):
+    assert "8 train pairs" in toy("prepare toy --train raw/valid").stderr

@@ -1,10 +1,13 @@
+import subprocess
+import sys
+
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from nmt.config import SubwordConfig
 from nmt.data.subwords import learn_subwords
-from tests.helpers import demo_lines
+from tests.helpers import ROOT, demo_lines
 
 AWKWARD = ["▁", " ", "\t", "\0", "<s>", "<unk>", "<0x41>", "<2de>", "Hund", "\U000f0000", "\ufeff"]
 TEXT = st.lists(st.text(st.characters(codec="utf-8")) | st.sampled_from(AWKWARD)).map("".join)
@@ -19,7 +22,7 @@ def codec(request):
 @given(TEXT)
 @example("10⁶ m² … a\u200cb  ﬁ e\u0301 ")
 def test_any_text_round_trips(codec, text):
-    for (ids,) in (codec.encode([text]), codec.sample([text], 0.3, seed=1)):
+    for (ids,) in (codec.encode([text]), codec.resegment(codec.encode([text]), 0.3, seed=1)):
         assert codec.decode(ids) == text
         assert not {codec.pad_id, codec.unk_id, codec.start_id, codec.eos_id} & set(ids)
 
@@ -31,7 +34,7 @@ def test_a_tag_is_one_piece(codec):
 
 def test_sampling_follows_its_seed(codec):
     lines = demo_lines("test.de")
-    first, other, again = (codec.sample(lines, 0.2, seed) for seed in (1, 2, 1))
+    first, other, again = (codec.resegment(codec.encode(lines), 0.2, seed) for seed in (1, 2, 1))
     assert first == again != other
     assert first != codec.encode(lines)
 
@@ -40,3 +43,21 @@ def test_line_breaks_are_banned_and_letters_are_not(codec):
     (letters,), (breaks,) = codec.encode(["Der Hund ☃"]), codec.encode(["\n\r\x0b\x0c"])
     assert set(breaks[1:]) <= set(codec.banned_ids)
     assert not set(letters) & set(codec.banned_ids)
+
+
+def test_without_dropout_our_merges_are_sentencepieces():
+    codec = learn_subwords(demo_lines("train.de")[:500], SubwordConfig(400, tags=["<bt>"]))
+    plain = codec.encode([f"<bt> {line} ☃" for line in demo_lines("test.de")])
+    assert codec.resegment(plain, 0.0, seed=1) == plain
+
+
+def test_sampling_is_the_same_in_another_process(codec, tmp_path):
+    (tmp_path / "model").write_bytes(codec.files()["sentencepiece.model"])
+    plain = codec.encode(demo_lines("test.de")[:20])
+    code = (
+        "from nmt.data.subwords import SentencePieceCodec\n"
+        f"codec = SentencePieceCodec(open({str(tmp_path / 'model')!r}, 'rb').read())\n"
+        f"print(codec.resegment({plain}, 0.2, 5))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    assert output.strip() == str(codec.resegment(plain, 0.2, 5)) != str(plain)

@@ -63,3 +63,13 @@ def test_the_average_is_used_only_while_it_is_current(trained):
     assert "runs/mine/average" in trained("generate -i -", "A dog.").stderr
     trained("train --run mine train.max_steps=301")
     assert "runs/mine/best" in trained("generate -i -", "A dog.").stderr
+
+
+def test_an_average_of_other_weights_at_the_same_step_is_stale(toy):
+    toy(f"train --run a {MICRO} train.max_steps=2")
+    toy("average")
+    for name in ("checkpoints", "last", "best"):
+        shutil.rmtree(toy.run("a") / name)
+    toy(f"train --run a {MICRO} train.max_steps=2 seed=7")
+    assert "runs/a/best" in toy("generate -i -", "").stderr
+    assert "Wrote" in toy("average").stderr

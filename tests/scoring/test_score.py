@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from sacrebleu.metrics import BLEU
 
 from tests.helpers import demo_lines, write_lines
 
@@ -51,3 +52,45 @@ def test_published_scores(nmt, public_data, system, published):
     files = ["--hyp", folder / f"wmt14.{system}.de", "--ref", folder / "reference.de"]
     result = nmt(["score", *files, "--metric", "bleu", "--json"])
     assert round(json.loads(result.stdout)["bleu"]["score"], 1) == published
+
+
+def tokenised(cli, metric, hypothesis, reference, language="de"):
+    write_lines(cli.root / "hyp", [hypothesis])
+    write_lines(cli.root / f"ref.{language}", [reference])
+    command = f"score --hyp hyp --ref ref.{language} --metric {metric} --json"
+    return json.loads(cli(command).stdout)[metric]
+
+
+def test_paper_bleu_makes_quotes_plain_and_splits_german_compounds_once(nmt):
+    reference = "Das „Ein-Euro-Stück“ ist a-b-c…"
+    result = tokenised(nmt, "paper-bleu", 'Das "Ein-Euro-Stück" ist a-b-c...', reference)
+    # Das " Ein - Euro - Stück " ist a - b-c ...
+    assert (result["score"], result["ref_len"]) == (pytest.approx(100), 13)
+    assert result["signature"].startswith("not-sacreBLEU|")
+    french = tokenised(nmt, "paper-bleu", "x", "C’est peut-être vrai.", "fr")
+    assert french["ref_len"] == 5 and "compounds:whole" in french["signature"]  # C' est ... vrai .
+
+
+def test_only_the_lower_cased_bleu_ignores_case_and_neither_smooths(nmt):
+    pair = "ein Hund Rennt im schnee.", "Ein Hund rennt im Schnee."
+    assert tokenised(nmt, "lc-tok-bleu", *pair)["score"] == pytest.approx(100)
+    assert tokenised(nmt, "paper-bleu", *pair)["score"] == 0
+
+
+def test_tokenised_bleu_asks_for_a_language_that_it_cannot_tell(nmt):
+    write_lines(nmt.root / "ref.txt", REFERENCE)
+    command = "score --hyp ref.txt --ref ref.txt --metric paper-bleu"
+    assert "--target-lang" in nmt.fails(command)
+    assert "moses-de" in nmt(f"{command} -t de-AT").stdout
+
+
+def test_published_reference_lengths(nmt, public_data):
+    sgml = public_data / "wmt14/test-full/newstest2014-deen-ref.{lang}.sgm"
+    nmt(["prepare", "news", "-s", "en", "-t", "de", "--train", sgml, "--test", sgml])
+    news = nmt.root / "data/news/test.de"
+    lines = news.read_bytes().decode().split("\n")[:-1]
+    assert (len(lines), BLEU().corpus_score(lines, [lines]).ref_len) == (3003, 62_688)
+    multi30k = public_data / "multi30k/test_2016_flickr.de.gz"
+    for path, metric, length in [(news, "paper-bleu", 64_496), (multi30k, "lc-tok-bleu", 12_103)]:
+        result = nmt(["score", "--hyp", path, "--ref", path, "--metric", metric, "--json"])
+        assert json.loads(result.stdout)[metric]["ref_len"] == length

@@ -30,6 +30,7 @@ def losses(cli, run):
         (signal.SIGINT, 2),
         pytest.param(signal.SIGINT, 1, marks=slow),
         pytest.param(signal.SIGUSR1, 1, marks=slow),
+        pytest.param(signal.SIGHUP, 1, marks=slow),
         pytest.param(signal.SIGTERM, 2, marks=slow),
         pytest.param(signal.SIGUSR1, 2, marks=slow),
     ],
@@ -37,7 +38,7 @@ def losses(cli, run):
 def test_a_signal_saves_at_the_next_step(toy, number, devices):
     process = toy.start(
         f"{COMMAND} a --devices {devices}",
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
     )
     assert wait_until(lambda: len(toy.log("a")) > 2, process)
     (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
@@ -192,12 +193,12 @@ def test_a_non_finite_gradient_on_one_rank_skips_the_update_on_all(toy):
 
 @pytest.mark.parametrize("precision", ["float32", "fp16"])
 def test_repeated_non_finite_gradients_stop_the_run_with_advice(toy, monkeypatch, precision):
-    command = f"{COMMAND} a train.max_steps=40 train.save_every=2 train.precision={precision}"
+    command = f"{COMMAND} a train.max_steps=40 train.save_every=5 train.precision={precision}"
     with monkeypatch.context() as patch:
-        patch.setattr(GradientComputer, "_accumulate", with_fault("nan", 0, 5, 99))
+        patch.setattr(GradientComputer, "_accumulate", with_fault("nan", 0, 11, 99))
         message = toy.fails(command)
     assert "20 gradients in a row" in message and "lower optim.lr" in message
-    assert toy.checkpoints("a") == [2, 4] and "diverged" in toy.record("a")["stopped"]
+    assert toy.checkpoints("a") == [5, 10] and "diverged" in toy.record("a")["stopped"]
     assert "Finished at step 40" in toy(f"{command} optim.lr=0.001").stderr
 
 
@@ -205,3 +206,32 @@ def test_a_rate_that_destroys_the_weights_never_reaches_a_checkpoint(toy):
     toy(f"{COMMAND} a train.max_steps=2")
     assert "diverged" in toy.fails(f"{COMMAND} a train.max_steps=30 optim.lr=1e30")
     assert toy.checkpoints("a") == [2]
+
+
+@pytest.mark.parametrize(
+    ("precision", "steps", "saved"), [("fp16", 4, [2, 4]), ("float32", 6, [2, 5, 6])]
+)
+def test_a_short_streak_costs_no_checkpoint(toy, monkeypatch, precision, steps, saved):
+    monkeypatch.setattr(GradientComputer, "_accumulate", with_fault("nan", 0, 3, 4))
+    toy(f"{COMMAND} a train.max_steps={steps} train.save_every=2 train.precision={precision}")
+    assert toy.checkpoints("a") == saved
+
+
+def test_validation_that_runs_out_of_memory_uses_smaller_batches(toy, monkeypatch):
+    toy(f"{COMMAND} roomy train.max_steps=1")
+    forward = Objective.forward
+
+    def cramped(self, batch, scale):
+        if not self.model.training and len(batch.target_layout.mask) > 2:
+            raise MemoryError
+        return forward(self, batch, scale)
+
+    monkeypatch.setattr(Objective, "forward", cramped)
+    toy(f"{COMMAND} cramped train.max_steps=1")
+    assert toy.log("cramped")[0]["valid_loss"] == pytest.approx(toy.log("roomy")[0]["valid_loss"])
+
+
+def test_a_stopped_run_whose_limit_is_lowered_counts_as_finished(toy):
+    toy(f"{COMMAND} a train.max_hours=1e-9")
+    toy(f"{COMMAND} a train.max_steps=1")
+    assert toy.record("a")["finished"]

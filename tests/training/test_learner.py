@@ -121,7 +121,7 @@ def test_compilation_does_not_repeat_for_each_shape():
     compiled, plain = (a_learner({"train.max_tokens": 4096}) for _ in range(2))
     compile_layers(compiled.model, backend)
     for learner in (compiled, plain):
-        learner.gradients.warm_up(14, 14)
+        learner.gradients.warm_up(14)
         for step in range(1, 9):
             learner.update(an_update(5 + step, seed=step), step, 1.0)
     assert len(graphs) == 2  # One for the encoder's layers and one for the decoder's.

@@ -123,7 +123,8 @@ def test_a_run_keeps_the_vocabulary_and_text_that_it_began_with(toy):
     toy(f"{command} --run parts train.max_steps=3")
     write_demo(toy.root / "raw", skip=50, train=40, valid=3)
     toy("bpe --vocab-size 350")
-    assert "keeps the text" in toy(f"{command} --run parts train.max_steps=6").stderr
+    notes = toy(f"{command} --run parts train.max_steps=6").stderr
+    assert "keeps the text" in notes and "keeps its vocabulary" in notes
     assert toy.weights("parts") == toy.weights("whole")
     assert toy.log("parts")[-1]["valid_loss"] == toy.log("whole")[-1]["valid_loss"]
 

@@ -34,7 +34,7 @@ def a_learner(settings=(), cluster=CPU, **architecture):
 
 def first_gradients(count, settings, cluster):
     learner = a_learner(settings, cluster)
-    learner.gradients.warm_up(14, 14)
+    learner.gradients.warm_up(14)
     learner.update(an_update(count), step=1, rate_factor=1.0)
     return [parameter.grad.cpu().numpy().copy() for parameter in learner.parameters]
 

@@ -1,0 +1,10 @@
+# For a treebank that has no preset: a small parser that a CPU can train.
+defaults:
+  - _trees
+  - _self_
+
+presets:
+  model: transformer_tiny
+  recipe: fast
+subwords:
+  vocab_size: 4000

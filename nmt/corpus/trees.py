@@ -1,0 +1,136 @@
+"""Constituency trees in Penn brackets. They are kept flat, so that no depth needs recursion."""
+
+import itertools
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nmt.errors import NmtError
+
+TOP = "TOP"
+NO_TAG = "XX"  # Stands where a part of speech is unknown.
+# EVALB and its kin drop what follows a hyphen in a label, so the mark costs nothing there.
+REPAIRED_TOP = "TOP-REPAIRED"
+_ROOT_LABELS = ("", "ROOT", "S1", TOP)
+_TOKEN = re.compile(r"\(\s*([^\s()]*)|(\))|([^\s()]+)")
+
+
+class Span(NamedTuple):
+    label: str
+    start: int
+    end: int
+
+
+def base_label(label: str) -> str:
+    """Without function tags and indices: NP-SBJ-1 is NP."""
+    return label if label.startswith("-") else re.split(r"[-=]", label)[0]
+
+
+@dataclass(frozen=True)
+class Tree:
+    words: list[str]
+    tags: list[str]
+    spans: list[Span]  # Constituents, in the order in which they open.
+
+    def without_tags(self, unwanted: Collection[str]) -> "Tree":
+        """Drop the words with these tags, and constituents that are left empty."""
+        keep = [tag not in unwanted for tag in self.tags]
+        place = [0, *itertools.accumulate(keep)]
+        spans = [Span(label, place[start], place[end]) for label, start, end in self.spans]
+        words, tags = (list(itertools.compress(each, keep)) for each in (self.words, self.tags))
+        return Tree(words, tags, [span for span in spans if span.start < span.end])
+
+    def under_top(self, label: str = TOP) -> "Tree":
+        """Treebanks name the outermost bracket in different ways, or have none."""
+        whole = Span(label, 0, len(self.words))
+        has_root = self.spans and base_label(self.spans[0].label) in _ROOT_LABELS
+        return Tree(self.words, self.tags, [whole, *self.spans[bool(has_root) :]])
+
+    def plain(self) -> "Tree":
+        """What a parser is trained on: no traces and no function tags."""
+        tree = self.without_tags(["-NONE-"])
+        spans = [Span(base_label(label) or TOP, start, end) for label, start, end in tree.spans]
+        return Tree(tree.words, tree.tags, spans).under_top()
+
+    def walk(self) -> Iterator[tuple[list[str], int, list[str]]]:
+        """For each word: the labels that open before it, its index, and those that close after."""
+        opening: list[list[str]] = [[] for _ in self.words]
+        closing: list[list[str]] = [[] for _ in self.words]
+        for label, start, end in self.spans:
+            if start < end:
+                opening[start].append(label)
+                closing[end - 1].append(label)
+        for index in range(len(self.words)):
+            yield opening[index], index, closing[index][::-1]
+
+    def __str__(self) -> str:
+        return " ".join(
+            "".join(f"({label} " for label in opening)
+            + f"({self.tags[index]} {self.words[index]})"
+            + ")" * len(closing)
+            for opening, index, closing in self.walk()
+        )
+
+
+def has_bare_words(text: str) -> bool:
+    """Whether a word has a sister, as in (NP the dog), which a tagged word never has."""
+    return bool(re.search(r"\)\s*[^\s()]|\(\s*[^\s()]+\s+[^\s()]+(\s+[^\s()]|\s*\()", text))
+
+
+def parse_tree(text: str, tagged: bool = True) -> Tree:
+    """Raises ValueError, with the reason, where `text` is not brackets around words."""
+    words: list[str] = []
+    tags: list[str] = []
+    spans: list[Span] = []
+    unclosed: list[int] = []
+    for match in _TOKEN.finditer(text):
+        label, close, word = match.groups()
+        if label is not None:
+            unclosed.append(len(spans))
+            spans.append(Span(label, len(words), len(words)))
+        elif not unclosed:
+            raise ValueError(f"{match[0][:30]!r} is outside any bracket")
+        elif word:
+            words.append(word)
+            tags.append("")
+        elif close:
+            index = unclosed.pop()
+            spans[index] = span = spans[index]._replace(end=len(words))
+            if tagged and index == len(spans) - 1 and span.end - span.start == 1 and not tags[-1]:
+                tags[-1] = spans.pop().label
+    if unclosed:
+        raise ValueError("a bracket is never closed")
+    return Tree(words, [tag or NO_TAG for tag in tags], spans)
+
+
+def split_trees(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Each tree's first line number and text. A tree ends with a line that closes all it opened."""
+    pending: list[str] = []
+    depth = first = 0
+    for number, line in enumerate(lines, start=1):
+        if not pending:
+            if not line.strip() or line.startswith("*"):  # The Penn Treebank's file headers.
+                continue
+            first = number
+        pending.append(line)
+        depth += line.count("(") - line.count(")")
+        if depth <= 0:
+            yield first, " ".join(pending)
+            pending, depth = [], 0
+    if pending:
+        yield first, " ".join(pending)
+
+
+def parse_at(text: str, name: str, line: int, tagged: bool = True) -> Tree:
+    try:
+        return parse_tree(text, tagged)
+    except ValueError as error:
+        raise NmtError(
+            f"{name}, line {line}: this is no tree in Penn brackets: {error}. Mend or remove it."
+        ) from None
+
+
+def read_trees(lines: Iterable[str], name: str) -> Iterator[tuple[int, Tree]]:
+    for line, text in split_trees(lines):
+        yield line, parse_at(text, name, line, tagged=not has_bare_words(text))

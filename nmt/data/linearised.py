@@ -1,0 +1,112 @@
+"""Parse trees as token sequences, after Vinyals et al. (2015).
+
+(TOP (S (NP (NN Dogs)) (VP (VBP bark)))) becomes `(S (NP XX )NP (VP XX )VP )S`. The words are left
+out: the n-th XX stands for the input's n-th word.
+"""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Self
+
+from nmt.corpus.trees import NO_TAG, REPAIRED_TOP, TOP, Span, Tree, parse_tree
+from nmt.data.codec import SPECIAL_PIECES, Codec
+from nmt.errors import NmtError
+from nmt.text import encode_lines, read_lines
+
+
+def linearise(line: str) -> list[str]:
+    try:
+        tree = parse_tree(line).under_top()
+    except ValueError as error:
+        raise NmtError(f"{line[:60]!r} is no tree: {error}. Write it in Penn brackets.") from None
+    return [
+        symbol
+        for opening, _, closing in Tree(tree.words, tree.tags, tree.spans[1:]).walk()
+        for symbol in (*(f"({name}" for name in opening), NO_TAG, *(f"){name}" for name in closing))
+    ]
+
+
+def build_tree(symbols: Sequence[str], words: list[str]) -> Tree:
+    """A well-formed tree over exactly `words`. Its root says whether that took a repair."""
+    spans, count, sound = _read_spans(symbols)
+    if count != len(words):
+        sound = False
+        # The last word is mostly a full stop, with brackets that close just before and after
+        # it. So it keeps its place, and words are added or removed in front of it.
+        last = len(words) - 1
+
+        def moved(place: int) -> int:
+            if place >= count - 1 and place > 0:
+                return place + len(words) - count
+            return min(place, last)
+
+        spans = [Span(label, moved(start), moved(end)) for label, start, end in spans]
+    filled = [span for span in spans if span.start < span.end]
+    root = Span(TOP if sound and filled == spans else REPAIRED_TOP, 0, len(words))
+    return Tree(words, [NO_TAG] * len(words), [root, *filled])
+
+
+def _read_spans(symbols: Sequence[str]) -> tuple[list[Span], int, bool]:
+    """The constituents, the number of words, and whether all brackets matched."""
+    spans: list[Span] = []
+    unclosed: list[int] = []
+    count, sound = 0, True
+
+    def close() -> str:
+        index = unclosed.pop()
+        spans[index] = spans[index]._replace(end=count)
+        return spans[index].label
+
+    for symbol in symbols:
+        if symbol.startswith("("):
+            unclosed.append(len(spans))
+            spans.append(Span(symbol[1:], count, count))
+        elif not symbol.startswith(")"):
+            count += 1
+        elif any(spans[index].label == symbol[1:] for index in unclosed):
+            while close() != symbol[1:]:
+                sound = False
+        else:
+            sound = False
+    while unclosed:
+        close()
+        sound = False
+    return spans, count, sound
+
+
+class TreeCodec(Codec):
+    kind = "tree"
+    pad_id, unk_id, start_id, eos_id = range(len(SPECIAL_PIECES))
+
+    def __init__(self, symbols: Sequence[str]) -> None:
+        self._symbols = list(symbols)
+        self._ids = {symbol: index for index, symbol in enumerate(symbols)}
+        self.size = len(symbols)
+
+    @classmethod
+    def learn(cls, trees: Iterable[str]) -> Self:
+        return cls([*SPECIAL_PIECES, *sorted({s for tree in trees for s in linearise(tree)})])
+
+    @classmethod
+    def load(cls, paths: Sequence[Path]) -> Self:
+        return cls(list(read_lines(paths[0])))
+
+    def files(self) -> dict[str, bytes]:
+        return {"symbols.txt": encode_lines(self._symbols)}
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        return [[self._ids.get(s, self.unk_id) for s in linearise(line)] for line in lines]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join(self.pieces(ids))
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return [self._symbols[index] for index in ids]
+
+    def finish(self, output: str, source: str) -> str:
+        words = source.replace("(", "-LRB-").replace(")", "-RRB-").split()
+        return str(build_tree(output.split(), words))
+
+    @property
+    def banned_ids(self) -> list[int]:
+        return [self.pad_id, self.unk_id, self.start_id]

@@ -1,0 +1,127 @@
+"""Train and score one cell of a table, through the same commands that a user would type."""
+
+import json
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nmt.config import Config
+from nmt.errors import NmtError
+from nmt.model.folder import load_model
+from nmt.runs.run import Run
+from nmt.schema import as_flat
+from nmt.storage import read_record, write_record
+from nmt.workspace import Workspace
+from nmt_cli.overrides import parse_overrides
+from nmt_cli.settings import continued_config, fresh_config
+
+# Settings that leave the result as it is.
+_HARMLESS = ("corpus.", "train.devices", "train.max_tokens", "train.max_hours", "train.compile")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    corpus: str
+    run: str
+    settings: list[str]  # KEY=VALUE, for `nmt train`.
+    metrics: list[str]
+    split: str = "test"
+    averaged: bool = True
+    prepare_options: list[str] = field(default_factory=list)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return parse_overrides([f"corpus={self.corpus}", *self.settings])
+
+
+@dataclass(frozen=True)
+class Lab:
+    """Where experiments run."""
+
+    workspace: Workspace
+    config_dirs: list[Path]
+
+    def config(self, experiment: Experiment) -> Config:
+        if (run := self.run(experiment)).has_weights:
+            return continued_config(run, experiment.given, self.config_dirs)
+        return fresh_config(self.workspace, experiment.given, self.config_dirs)
+
+    def deviations(self, experiment: Experiment) -> list[str]:
+        """Where the stored run was trained otherwise than `experiment` says."""
+        wanted = as_flat(fresh_config(self.workspace, experiment.given, self.config_dirs))
+        used = as_flat(self.run(experiment).read_config())
+        differing = (key for key in used if used[key] != wanted[key])
+        return [f"{key}={used[key]}" for key in differing if not key.startswith(_HARMLESS)]
+
+    def run(self, experiment: Experiment) -> Run:
+        return Run(self.workspace.run_folder(experiment.run))
+
+    def result(self, experiment: Experiment) -> dict[str, Any] | None:
+        """None unless the run is finished, and was scored as it now is."""
+        run, path = self.run(experiment), self._result_file(experiment)
+        if not path.exists() or not run.read_record().get("finished"):
+            return None
+        result = read_record(path)
+        return result if result["weights"] == run.weights_hash() else None
+
+    def carry_out(self, experiment: Experiment) -> None:
+        """Each step does nothing if it was done before, so this resumes."""
+        run = self.run(experiment)
+        self._nmt("prepare", experiment.corpus, *experiment.prepare_options)
+        self._nmt("train", "--corpus", experiment.corpus, "--run", run.name, *experiment.settings)
+        if not run.read_record()["finished"]:
+            raise NmtError(f"{run.folder} is not finished. Run the same command to continue it.")
+        if self.result(experiment):
+            return
+        log = [json.loads(line) for line in (run.folder / "log.jsonl").read_text().splitlines()]
+        start = run.read_record()["starts"][-1]
+        result = {
+            "scores": self._score(experiment, run),
+            "perplexity": log[-1]["valid_perplexity"],
+            "flops": log[-1]["flops"],
+            "hours": log[-1]["seconds"] / 3600,
+            "hardware": f"{start['processes']} x {start['device']}",
+            "parameters": sum(weights.numel() for weights in load_model(run.last).parameters()),
+            "weights": run.weights_hash(),
+        }
+        write_record(self._result_file(experiment), result)
+
+    def _score(self, experiment: Experiment, run: Run) -> dict[str, Any]:
+        metrics = [word for name in experiment.metrics for word in ("--metric", name)]
+        if experiment.averaged:
+            self._nmt("average", "--run", run.name)
+        model = run.average if experiment.averaged else run.last
+        language = run.read_config().corpus.target_lang
+        name = f"{experiment.split}.{language}"
+        output = run.folder / "translations" / f"{model.name}.{name}"
+        text = ["--corpus", experiment.corpus, "--split", experiment.split]
+        self._nmt("generate", "--model", model, *text, "--output", output)
+        reference = self.workspace.corpus_folder(experiment.corpus) / name
+        return json.loads(
+            self._nmt("score", "--hyp", output, "--ref", reference, *metrics, "--json")
+        )
+
+    def _result_file(self, experiment: Experiment) -> Path:
+        return self.run(experiment).folder / f"result-{experiment.split}.json"
+
+    def _nmt(self, *words: object) -> str:
+        """In a process of its own, so that no step holds on to a GPU."""
+        folders = [word for folder in self.config_dirs for word in ("--config-dir", folder)]
+        arguments = list(map(str, [*words, *folders, "--workdir", self.workspace.root]))
+        print(f"\n$ nmt {shlex.join(arguments)}", file=sys.stderr, flush=True)
+        command = [sys.executable, "-m", "nmt_cli", *arguments]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8") as process:
+            assert process.stdout
+            try:
+                output = process.stdout.read()
+            except KeyboardInterrupt:
+                process.wait()  # It got the Ctrl-C too, and is saving.
+                raise
+        if process.returncode:
+            raise NmtError(
+                f"`nmt {words[0]}` stopped: see above. Run the same command to continue."
+            )
+        return output
