@@ -76,6 +76,7 @@ class SubwordConfig:
     )  # fmt: skip
     sample_lines: int = setting(2_000_000, "Learn from at most this many lines.", at_least=2)
     seed: int = setting(1, "Chooses those lines.", at_least=0)
+    parts_of_speech: bool = setting(False, "A parser predicts each word's tag, in place of XX.")
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def flatten(cls: Any, values: Any, prefix: str = "") -> dict[str, Any]:
         if key in keys:
             flat[key] = value
         elif any(known.startswith(f"{key}.") for known in keys):
-            flat |= flatten(cls, value, f"{key}.")
+            flat |= flatten(cls, {} if value is None else value, f"{key}.")
         else:
             while isinstance(value, Mapping) and value:
                 name, value = next(iter(value.items()))

@@ -23,7 +23,7 @@ def parse_overrides(arguments: list[str]) -> dict[str, Any]:
         match = _OVERRIDE.fullmatch(argument)
         assert match
         key, text = _GROUP_KEYS.get(match[1], match[1]), match[2]
-        flatten(Config, {key: None})  # A wrong key matters more than a wrong value.
+        flatten(Config, {key: text})  # A wrong key matters more than a wrong value.
         # Paths and language codes stay as typed: `no` is Norwegian, and a path may hold commas.
         is_plain_text = key in _TEXT_KEYS and text != "null" and not text.startswith(("'", '"'))
         values[key] = text if is_plain_text else _parse_value(key, text)

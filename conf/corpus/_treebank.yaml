@@ -8,3 +8,6 @@ presets:
   recipe: fast
 subwords:
   vocab_size: 4000
+  parts_of_speech: true
+train:
+  max_epochs: 15

@@ -73,3 +73,4 @@ subwords:
   character_coverage: 0.9999
   sample_lines: 2000000
   seed: 1
+  parts_of_speech: false

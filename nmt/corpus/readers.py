@@ -49,7 +49,7 @@ class AlignedFiles:
                 raise NmtError(
                     f"{self.files[0]} has {counted(source_count, 'line')} but {self.files[1]} has "
                     f"{target_count:,}. Line n of one must translate line n of the other: find "
-                    "where they part. Only LF ends a line."
+                    "where they part, or look for blank lines at the end. Only LF ends a line."
                 )
             if not sources:
                 return

@@ -56,7 +56,7 @@ def ensure_vocabulary(
         lines = sample_lines(corpora, config)
         reporter.note(f"Learning {config.algorithm} subwords from {len(lines):,} lines.")
         codec = learn_subwords(lines, config)
-        vocabulary = Vocabulary(codec, _tree_codec(corpora) if home.treebank else codec)
+        vocabulary = Vocabulary(codec, _tree_codec(corpora, config) if home.treebank else codec)
         store_vocabulary(home, vocabulary)
         write_record(index_file, {"learned": index | {key: vocabulary.hash}})
 
@@ -74,8 +74,9 @@ def ensure_vocabulary(
     return vocabulary
 
 
-def _tree_codec(corpora: Sequence[Corpus]) -> TreeCodec:
-    return TreeCodec.learn(tree for c in corpora for tree in read_lines(c.files("train")[1]))
+def _tree_codec(corpora: Sequence[Corpus], config: SubwordConfig) -> TreeCodec:
+    trees = (tree for corpus in corpora for tree in read_lines(corpus.files("train")[1]))
+    return TreeCodec.learn(trees, config.parts_of_speech)
 
 
 def sample_lines(corpora: Sequence[Corpus], config: SubwordConfig) -> list[str]:

@@ -1,7 +1,8 @@
 """Parse trees as token sequences, after Vinyals et al. (2015).
 
 (TOP (S (NP (NN Dogs)) (VP (VBP bark)))) becomes `(S (NP XX )NP (VP XX )VP )S`. The words are left
-out: the n-th XX stands for the input's n-th word.
+out: the n-th XX stands for the input's n-th word. Where the vocabulary has part-of-speech tags,
+they take the place of XX, which tells the model which word it has reached.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,11 +20,15 @@ def linearise(line: str) -> list[str]:
         tree = parse_tree(line).under_top()
     except ValueError as error:
         raise NmtError(f"{line[:60]!r} is no tree: {error}. Write it in Penn brackets.") from None
-    return [
-        symbol
-        for opening, _, closing in Tree(tree.words, tree.tags, tree.spans[1:]).walk()
-        for symbol in (*(f"({name}" for name in opening), NO_TAG, *(f"){name}" for name in closing))
-    ]
+    symbols = []
+    for opening, index, closing in Tree(tree.words, tree.tags, tree.spans[1:]).walk():
+        symbols += [f"({label}" for label in opening]
+        symbols += [tree.tags[index], *(f"){label}" for label in closing)]
+    return symbols
+
+
+def _is_bracket(symbol: str) -> bool:
+    return symbol.startswith(("(", ")"))
 
 
 def build_tree(symbols: Sequence[str], words: list[str]) -> Tree:
@@ -84,8 +89,14 @@ class TreeCodec(Codec):
         self.size = len(symbols)
 
     @classmethod
-    def learn(cls, trees: Iterable[str]) -> Self:
-        return cls([*SPECIAL_PIECES, *sorted({s for tree in trees for s in linearise(tree)})])
+    def learn(cls, trees: Iterable[str], with_tags: bool) -> Self:
+        seen = {symbol for tree in trees for symbol in linearise(tree)}
+        return cls(
+            [
+                *SPECIAL_PIECES,
+                *sorted({NO_TAG, *(seen if with_tags else filter(_is_bracket, seen))}),
+            ]
+        )
 
     @classmethod
     def load(cls, paths: Sequence[Path]) -> Self:
@@ -95,7 +106,10 @@ class TreeCodec(Codec):
         return {"symbols.txt": encode_lines(self._symbols)}
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        return [[self._ids.get(s, self.unk_id) for s in linearise(line)] for line in lines]
+        def id_of(symbol: str) -> int:
+            return self._ids.get(symbol, self.unk_id if _is_bracket(symbol) else self._ids[NO_TAG])
+
+        return [list(map(id_of, linearise(line))) for line in lines]
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self.pieces(ids))

@@ -1,5 +1,6 @@
 """Corpus-level metrics by name, with the checks that sacreBLEU's Python API lacks."""
 
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -46,10 +47,21 @@ def _check_lines(hypotheses: Text, references: Sequence[Text], reporter: Reporte
             raise NmtError(
                 f"{hypotheses.name} has {counted(len(hypotheses.lines), 'line')} but "
                 f"{reference.name} has {len(reference.lines):,}. Line n of one must answer line "
-                "n of the other: check that they are of the same test set."
+                "n of the other: check that they are of the same test set, and look for blank "
+                "lines at the end."
             )
     for text in (hypotheses, *references):
         _warn_if_not_raw(text, reporter)
+    decomposed = [text for text in (hypotheses, *references) if _has_decomposed_accents(text)]
+    if 0 < len(decomposed) <= len(references):
+        reporter.warn(
+            f"{decomposed[0].name} writes accents as separate characters (NFD), and another of "
+            "the files does not. Such words cannot match: convert all files to NFC."
+        )
+
+
+def _has_decomposed_accents(text: Text) -> bool:
+    return any(len(unicodedata.normalize("NFC", line)) < len(line) for line in text.lines)
 
 
 def _warn_if_not_raw(text: Text, reporter: Reporter) -> None:

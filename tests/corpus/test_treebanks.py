@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nmt.corpus.trees import parse_tree
-from nmt.data.linearised import build_tree, linearise
+from nmt.data.linearised import TreeCodec, build_tree, linearise
 from reproduce.stand_ins import write_treebanks
 from tests.helpers import MICRO, write_lines
 
@@ -64,11 +64,17 @@ def test_wsj_is_split_by_its_sections_and_parsed_trees_are_added(nmt):
     assert "of section 07" in nmt.fails("prepare wsj --wsj wsj")
 
 
-def test_a_tree_survives_linearisation():
-    symbols = linearise(PLAIN)
-    assert " ".join(symbols) == "(S (NP XX XX )NP (VP XX (VP XX (PRN XX XX XX )PRN )VP )VP XX )S"
-    original = parse_tree(PLAIN)
-    assert build_tree(symbols, original.words).spans == original.spans
+@pytest.mark.parametrize(
+    ("with_tags", "expected"),
+    [
+        (False, "(S (NP XX XX )NP (VP XX (VP XX (PRN XX XX XX )PRN )VP )VP XX )S"),
+        (True, "(S (NP DT NN )NP (VP VBD (VP VBN (PRN -LRB- RB -RRB- )PRN )VP )VP . )S"),
+    ],
+)
+def test_a_tree_survives_linearisation(with_tags, expected):
+    codec, original = TreeCodec.learn([PLAIN], with_tags), parse_tree(PLAIN)
+    assert codec.decode(codec.encode([PLAIN])[0]) == expected
+    assert parse_tree(codec.finish(expected, " ".join(original.words))).spans == original.spans
 
 
 @given(

@@ -37,7 +37,12 @@ def test_unequal_line_counts_are_refused(nmt):
 
 @pytest.mark.parametrize(
     ("old", "new", "warning"),
-    [(" ", " ▁", "subwords"), ("en ", "@@ en ", "subwords"), (".", " .", "tokenised")],
+    [
+        (" ", " ▁", "subwords"),
+        ("en ", "@@ en ", "subwords"),
+        (".", " .", "tokenised"),
+        ("ü", "u\u0308", "NFD"),
+    ],
 )
 def test_text_that_is_not_raw_gets_a_warning(nmt, old, new, warning):
     write_lines(nmt.root / "ref", REFERENCE)
