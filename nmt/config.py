@@ -19,7 +19,7 @@ class Download:
 
     checksum: str  # SHA-256, or MD5 where nothing better was published.
     urls: list[str]  # Folders that hold it, tried in order.
-    bytes: int = 0
+    bytes: int = 0  # Its exact size, if that is known.
     in_place_of: str | None = None  # It holds the same as that archive, packed in another way.
 
 

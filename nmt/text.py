@@ -21,8 +21,11 @@ _BOM = "\ufeff"
 _UTF16_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
-def read_blocks(stream: io.BufferedIOBase, name: str) -> Iterator[list[str]]:
-    """Yield lines in lists, as they arrive: thousands from a file, one from a keyboard."""
+def read_blocks(stream: io.BufferedIOBase, name: str, strict: bool = True) -> Iterator[list[str]]:
+    """Yield lines in lists, as they arrive: thousands from a file, one from a keyboard.
+
+    Unless `strict`, bytes that are not UTF-8 come through as lone surrogates.
+    """
     unfinished: list[bytes] = []
     lines_read = 0
     while block := stream.read1(BLOCK_BYTES):
@@ -30,7 +33,7 @@ def read_blocks(stream: io.BufferedIOBase, name: str) -> Iterator[list[str]]:
             _refuse_utf16(block, name)
         complete, line_end, rest = block.rpartition(b"\n")
         if line_end:
-            lines = _decode(b"".join([*unfinished, complete]), name, lines_read)
+            lines = _decode(b"".join([*unfinished, complete]), name, lines_read, strict)
             unfinished = []
             lines_read += len(lines)
             yield lines
@@ -39,7 +42,7 @@ def read_blocks(stream: io.BufferedIOBase, name: str) -> Iterator[list[str]]:
         if not lines_read and b"\r" in last.rstrip(b"\r"):
             raise NmtError(f"{name} ends its lines with CR alone. Save it with LF line ends.")
         if last != codecs.BOM_UTF8:
-            yield _decode(last, name, lines_read)
+            yield _decode(last, name, lines_read, strict)
 
 
 def _refuse_utf16(start: bytes, name: str) -> None:
@@ -48,9 +51,9 @@ def _refuse_utf16(start: bytes, name: str) -> None:
         raise NmtError(f"{name} looks like UTF-16 or a binary file. Save it as UTF-8 text.")
 
 
-def _decode(data: bytes, name: str, lines_before: int) -> list[str]:
+def _decode(data: bytes, name: str, lines_before: int, strict: bool) -> list[str]:
     try:
-        text = data.decode()
+        text = data.decode(errors="strict" if strict else "surrogateescape")
     except UnicodeDecodeError as error:
         line = lines_before + data.count(b"\n", 0, error.start) + 1
         raise NmtError(

@@ -24,8 +24,8 @@ def names_files(given: Layer) -> bool:
 class CorpusMemory:
     """What was typed for a corpus earlier: its files, cleaning, subwords and preset folders."""
 
-    def __init__(self, workspace: Workspace, name: str | None) -> None:
-        self.path = workspace.corpus_folder(name) / REMEMBERED if name else None
+    def __init__(self, workspace: Workspace | None, name: str | None) -> None:
+        self.path = workspace.corpus_folder(name) / REMEMBERED if workspace and name else None
         self.settings: Layer = {}
         self.config_dirs: list[Path] = []
         if self.path and self.path.exists():
@@ -53,8 +53,8 @@ class CorpusMemory:
             )
 
 
-def fresh_config(workspace: Workspace, given: Layer, config_dirs: Sequence[Path]) -> Config:
-    """Later wins: model, recipe, corpus, what the corpus remembers, the command line."""
+def fresh_config(workspace: Workspace | None, given: Layer, config_dirs: Sequence[Path]) -> Config:
+    """Later wins: model, recipe, corpus, what it remembers in `workspace`, the command line."""
     memory = CorpusMemory(workspace, given.get("corpus.name"))
     library = PresetLibrary(memory.with_folders(config_dirs))
     layers = _preset_layers(library, memory.with_settings(given) | given)

@@ -14,7 +14,7 @@ from nmt.errors import NmtError, suggest
 from nmt.workspace import Workspace
 from reproduce import output, stand_ins, tables
 from reproduce.estimate import estimate
-from reproduce.experiment import Experiment, Lab
+from reproduce.experiment import Experiment, Lab, StoppedError
 
 
 @click.command(help=__doc__)
@@ -47,29 +47,44 @@ def main(
     }
     everything = tables.experiments(table, scale, trees)
     try:
-        left = [
+        chosen = [
             dataclasses.replace(experiment, settings=[*experiment.settings, *settings])
             for experiment in _choose(lab, table, everything, cells)
-            if settings or not lab.result(experiment)
         ]
-        if left:
+        for experiment in chosen:
+            lab.check(experiment)
+        if left := [experiment for experiment in chosen if not lab.result(experiment)]:
             _check_means(lab, table, scale, left)
         try:
-            for experiment in left:
-                lab.carry_out(experiment)
+            _carry_out(lab, left)
         finally:  # What is finished is worth showing, however the rest went.
             _show(lab, table, scale, everything, stem)
     except NmtError as error:
         raise click.ClickException(str(error)) from None
 
 
+def _carry_out(lab: Lab, experiments: list[Experiment]) -> None:
+    # All data first: a download that fails should not do so after days of training.
+    for experiment in {each.corpus: each for each in experiments}.values():
+        lab.prepare(experiment)
+    failed = []
+    for experiment in experiments:
+        try:
+            lab.carry_out(experiment)
+        except StoppedError:
+            raise
+        except NmtError:
+            failed.append(experiment.run)
+    if failed:
+        raise NmtError(f"These runs failed, for the reasons given above: {', '.join(failed)}.")
+
+
 def _show(lab: Lab, table: str, scale: str, everything: dict[str, Experiment], stem: Path) -> None:
-    results = {name: lab.result(experiment) for name, experiment in everything.items()}
-    built = tables.build(table, scale, results)
-    for name, experiment in everything.items():
-        if results[name] and (deviations := lab.deviations(experiment)):
-            built.notes.append(f"{name} departs from the recipe: {' '.join(deviations)}")
-    output.publish(built, results, stem)
+    results = {
+        name: (result := lab.result(each)) and result | {"deviations": lab.deviations(each)}
+        for name, each in everything.items()
+    }
+    output.publish(tables.build(table, scale, results), results, stem)
     click.echo(f"Wrote {stem}.md and {stem}.json.", err=True)
 
 

@@ -1,7 +1,9 @@
 """A rough estimate of time and disk, before anything is spent."""
 
+import multiprocessing
 import time
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,9 +20,10 @@ from nmt.runs.checkpoints import RESUMABLE
 from nmt.training.precision import DTYPES, pick_precision
 from reproduce.experiment import Experiment, Lab
 
-# Guesses, not measurements: the share of the matrix-product rate that training reaches, a
-# sentence's tokens, and the epoch of the one corpus here that is trained by epochs, Multi30k.
+# Guesses, not measurements: the share of the matrix-product rate that training reaches, the time
+# that launching a step's kernels takes, a sentence's tokens, and an epoch of Multi30k.
 UTILISATION = {"cuda": 0.25, "cpu": 0.5}
+QUICKEST_STEP_SECONDS = 0.06
 SENTENCE_TOKENS = 30
 EPOCH_TOKENS = 460_000
 
@@ -36,36 +39,41 @@ class Estimate:
         return (
             f"A rough estimate of what is left: {self.hours:,.1f} hours of training on "
             f"{self.hardware}, {self.cache_bytes / 1e9:,.1f} GB of downloads, and "
-            f"{self.workspace_bytes / 1e9:,.1f} GB in the workspace."
+            f"{self.workspace_bytes / 1e9:,.1f} GB in the workspace. "
+            "Preparing and scoring add time."
         )
 
 
 def estimate(lab: Lab, experiments: Sequence[Experiment], mirror: str | None) -> Estimate:
-    flops = disk = 0.0
+    count, kind = max(1, torch.cuda.device_count()), pick_device().type
+    # In a process of its own: this one would hold on to the GPU for the days to come.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as probe:
+        name, rate = probe.submit(_measure_device).result() if kind == "cuda" else _measure_device()
+    seconds = disk = 0.0
     corpora = {}
     for experiment in experiments:
         config, run = lab.config(experiment), lab.run(experiment)
         train, model = config.train, _model_of(config)
-        tokens = (train.max_steps or 0) * train.tokens_per_update
-        tokens = tokens or (train.max_epochs or 0) * EPOCH_TOKENS
-        tokens -= run.last_step() * train.tokens_per_update if run.last.exists() else 0
+        steps = train.max_steps or (train.max_epochs or 0) * EPOCH_TOKENS / train.tokens_per_update
+        steps -= run.last_step() if run.last.exists() else 0
         length = np.array([SENTENCE_TOKENS])
-        flops += max(0, tokens) * training_flops(model.config, length, length) / SENTENCE_TOKENS
-        if not run.has_weights:
-            # Kept checkpoints, the average, one being written, and Adam's two moments.
-            copies = train.keep_last + train.keep_best + 2 + 2 * (RESUMABLE + 1)
-            disk += copies * 4 * sum(parameter.numel() for parameter in model.parameters())
+        flops = (
+            training_flops(model.config, length, length) * train.tokens_per_update / SENTENCE_TOKENS
+        )
+        seconds += max(0, steps) * max(
+            QUICKEST_STEP_SECONDS, flops / (count * UTILISATION[kind] * rate)
+        )
+        # Kept checkpoints, the average, one being written, and Adam's two moments.
+        copies = train.keep_last + train.keep_best + 2 + 2 * (RESUMABLE + 1)
+        written = sum(path.stat().st_size for path in run.checkpoints.glob("*/*"))
+        disk += max(
+            0, copies * 4 * sum(weights.numel() for weights in model.parameters()) - written
+        )
         if not is_prepared(lab.workspace.corpus_folder(experiment.corpus)):
             corpora[experiment.corpus] = config.corpus
     disk += sum(1.6e9 * corpus.text_gb for corpus in corpora.values())  # With its token files.
     downloads = {name: d for corpus in corpora.values() for name, d in corpus.downloads.items()}
-
-    device, count = pick_device(), max(1, torch.cuda.device_count())
-    rate = count * UTILISATION[device.type] * _matrix_rate(device)
-    name = torch.cuda.get_device_name() if device.type == "cuda" else "CPU"
-    return Estimate(
-        flops / rate / 3600, f"{count} x {name}", disk, bytes_to_fetch(downloads, mirror)
-    )
+    return Estimate(seconds / 3600, f"{count} x {name}", disk, bytes_to_fetch(downloads, mirror))
 
 
 def _model_of(config: Config) -> Transformer:
@@ -75,8 +83,9 @@ def _model_of(config: Config) -> Transformer:
         return Transformer(ModelConfig(config.model, tokens, config.search))
 
 
-def _matrix_rate(device: torch.device) -> float:
-    """FLOP/s in large products, at the precision that training will use."""
+def _measure_device() -> tuple[str, float]:
+    """Its name, and FLOP/s in large products at the precision that training will use."""
+    device = pick_device()
     size = 8192 if device.type == "cuda" else 1024
     matrix = torch.randn(size, size, device=device).to(DTYPES[pick_precision("auto", device)])
     seconds = []
@@ -84,6 +93,5 @@ def _matrix_rate(device: torch.device) -> float:
         start = time.perf_counter()
         (matrix @ matrix)[0, 0].item()
         seconds.append(time.perf_counter() - start)
-    del matrix
-    torch.cuda.empty_cache()
-    return 2 * size**3 / min(seconds)
+    name = torch.cuda.get_device_name() if device.type == "cuda" else "CPU"
+    return name, 2 * size**3 / min(seconds)

@@ -4,11 +4,12 @@ import json
 import shlex
 import subprocess
 import sys
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nmt.config import Config
+from nmt.config import DATA_SECTIONS, Config
 from nmt.errors import NmtError
 from nmt.model.folder import load_model
 from nmt.runs.run import Run
@@ -18,8 +19,13 @@ from nmt.workspace import Workspace
 from nmt_cli.overrides import parse_overrides
 from nmt_cli.settings import continued_config, fresh_config
 
-# Settings that leave the result as it is.
-_HARMLESS = ("corpus.", "train.devices", "train.max_tokens", "train.max_hours", "train.compile")
+# Settings that leave the result as it is, and those that say where a user's treebank lies.
+_HARMLESS = ("train.devices", "train.max_tokens", "train.max_hours", "train.compile", "train.log")
+_TREEBANK_PATHS = ("corpus.wsj", "corpus.train")
+
+
+class StoppedError(NmtError):
+    """A signal or the time limit came, so no other experiment should start."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class Experiment:
     settings: list[str]  # KEY=VALUE, for `nmt train`.
     metrics: list[str]
     split: str = "test"
-    averaged: bool = True
+    average: list[str] | None = field(default_factory=list)  # Its options. None: no averaging.
     prepare_options: list[str] = field(default_factory=list)
 
     @property
@@ -43,6 +49,7 @@ class Lab:
 
     workspace: Workspace
     config_dirs: list[Path]
+    began: float = field(default_factory=time.monotonic)
 
     def config(self, experiment: Experiment) -> Config:
         if (run := self.run(experiment)).has_weights:
@@ -50,11 +57,26 @@ class Lab:
         return fresh_config(self.workspace, experiment.given, self.config_dirs)
 
     def deviations(self, experiment: Experiment) -> list[str]:
-        """Where the stored run was trained otherwise than `experiment` says."""
-        wanted = as_flat(fresh_config(self.workspace, experiment.given, self.config_dirs))
-        used = as_flat(self.run(experiment).read_config())
-        differing = (key for key in used if used[key] != wanted[key])
-        return [f"{key}={used[key]}" for key in differing if not key.startswith(_HARMLESS)]
+        """Where the run, or what its corpus remembers, differs from what `experiment` says."""
+        run, wanted = self.run(experiment), fresh_config(None, experiment.given, self.config_dirs)
+        used = as_flat(run.read_config() if run.has_weights else self.config(experiment))
+        ignored = _HARMLESS + (_TREEBANK_PATHS if wanted.corpus.treebank else ())
+        differing = (key for key, value in as_flat(wanted).items() if used[key] != value)
+        # An address that a later release corrects does not make it another corpus.
+        ignored += ("corpus.downloads", "corpus.description", "corpus.text_gb")
+        return [f"{key}={used[key]}" for key in differing if not key.startswith(ignored)]
+
+    def check(self, experiment: Experiment) -> None:
+        """A trial run or a remembered setting must not pass for what is asked now."""
+        if deviations := self.deviations(experiment):
+            run = self.run(experiment)
+            place = (
+                run.folder if run.has_weights else self.workspace.corpus_folder(experiment.corpus)
+            )
+            raise NmtError(
+                f"{place} was made with {' '.join(deviations)}, which is not what is asked now. "
+                "Move that folder away to start afresh, or give the same SETTINGS as then."
+            )
 
     def run(self, experiment: Experiment) -> Run:
         return Run(self.workspace.run_folder(experiment.run))
@@ -67,20 +89,29 @@ class Lab:
         result = read_record(path)
         return result if result["weights"] == run.weights_hash() else None
 
+    def prepare(self, experiment: Experiment) -> None:
+        self._nmt("prepare", experiment.corpus, *experiment.prepare_options)
+        if not self.run(experiment).has_weights and not any(
+            setting.lstrip("+").startswith(DATA_SECTIONS) for setting in experiment.settings
+        ):  # Such settings are left to `train`: `binarize` would make them stick to the corpus.
+            self._nmt("binarize", "--corpus", experiment.corpus)
+
     def carry_out(self, experiment: Experiment) -> None:
         """Each step does nothing if it was done before, so this resumes."""
-        run = self.run(experiment)
-        self._nmt("prepare", experiment.corpus, *experiment.prepare_options)
-        self._nmt("train", "--corpus", experiment.corpus, "--run", run.name, *experiment.settings)
+        run, limit = self.run(experiment), "null"
+        if hours := experiment.given.get("train.max_hours"):  # For all experiments together.
+            limit = str(max(1e-9, hours - (time.monotonic() - self.began) / 3600))
+        settings = [*experiment.settings, f"train.max_hours={limit}"]
+        self._nmt("train", "--corpus", experiment.corpus, "--run", run.name, *settings)
         if not run.read_record()["finished"]:
-            raise NmtError(f"{run.folder} is not finished. Run the same command to continue it.")
+            raise StoppedError(f"{run.folder} is not finished. Run the same command to continue.")
         if self.result(experiment):
             return
         log = [json.loads(line) for line in (run.folder / "log.jsonl").read_text().splitlines()]
         start = run.read_record()["starts"][-1]
         result = {
             "scores": self._score(experiment, run),
-            "perplexity": log[-1]["valid_perplexity"],
+            "perplexity": log[-1].get("valid_perplexity"),
             "flops": log[-1]["flops"],
             "hours": log[-1]["seconds"] / 3600,
             "hardware": f"{start['processes']} x {start['device']}",
@@ -91,9 +122,9 @@ class Lab:
 
     def _score(self, experiment: Experiment, run: Run) -> dict[str, Any]:
         metrics = [word for name in experiment.metrics for word in ("--metric", name)]
-        if experiment.averaged:
-            self._nmt("average", "--run", run.name)
-        model = run.average if experiment.averaged else run.last
+        if experiment.average is not None:
+            self._nmt("average", "--run", run.name, *experiment.average)
+        model = run.last if experiment.average is None else run.average
         language = run.read_config().corpus.target_lang
         name = f"{experiment.split}.{language}"
         output = run.folder / "translations" / f"{model.name}.{name}"
@@ -120,8 +151,7 @@ class Lab:
             except KeyboardInterrupt:
                 process.wait()  # It got the Ctrl-C too, and is saving.
                 raise
-        if process.returncode:
-            raise NmtError(
-                f"`nmt {words[0]}` stopped: see above. Run the same command to continue."
-            )
+        if code := process.returncode:
+            kind = StoppedError if code > 128 else NmtError
+            raise kind(f"`nmt {words[0]}` stopped: see above. Run the same command to continue.")
         return output

@@ -22,8 +22,8 @@ from nmt.text import encode_lines, read_lines
 Members = dict[str, bytes]
 
 _SHORT_RUN = {
-    "optim": {"lr": 0.005, "warmup_steps": 20},
-    "train": {"max_steps": 60, "tokens_per_update": 400, "save_every": 3, "log_every": 20},
+    "optim": {"lr": 0.008, "warmup_steps": 40},
+    "train": {"max_steps": 200, "tokens_per_update": 400, "save_every": 3, "log_every": 20},
     "search": {"max_len_b": 5},
 }
 
@@ -48,7 +48,8 @@ def wmt14_members() -> dict[str, Members]:
                 lines = _demo("train", lang)[300 * number : 300 * (number + 1)]
                 lines[10 if lang == "en" else 20] = ""
                 lines[30] = lines[30] if lang == "en" else lines[30].replace(" ", "\r", 1)
-                data = encode_lines(lines)
+                lines[40] += "" if lang == "en" else "\0"
+                data = encode_lines(lines).replace(b"\0", b"\xff")
                 data = gzip.compress(data, mtime=0) if pattern.endswith(".gz") else data
                 archives[archive][pattern.format(other=other, lang=lang)] = data
         archives["dev.tgz"][f"dev/newstest2013.{lang}"] = encode_lines(_demo("valid", lang)[:20])

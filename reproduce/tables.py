@@ -42,7 +42,9 @@ def experiments(table: str, scale: str, trees: Mapping[str, list[str]]) -> dict[
             found[name] = _variation(name, cell, scale)
         else:
             corpus = prefix + name
-            found[name] = Experiment(corpus, corpus, [], ["brackets"], prepare_options=trees[name])
+            found[name] = Experiment(
+                corpus, corpus, [], ["brackets"], "test", ["--best", "5"], trees[name]
+            )
     return found
 
 
@@ -60,7 +62,7 @@ def _variation(name: str, cell: Mapping[str, Any], scale: str) -> Experiment:
     is_preset = name == "base" or (scale, name) == ("full", "big")
     run = f"{corpus}-{model if is_preset else name}"
     settings = list(dict.fromkeys([f"model={model}", *settings]))
-    return Experiment(corpus, run, settings, ["paper-bleu", "bleu"], "valid", averaged=False)
+    return Experiment(corpus, run, settings, ["paper-bleu", "bleu"], "valid", average=None)
 
 
 def build(table: str, scale: str, results: Results) -> Table:
@@ -71,6 +73,12 @@ def build(table: str, scale: str, results: Results) -> Table:
         notes.insert(
             0, "Tiny models, a few steps and synthetic stand-in text: our figures mean nothing."
         )
+    for row in rows:
+        if (result := results.get(row.get("Cell", ""))) and result["deviations"]:
+            notes.append(
+                f"* {row['Cell']} departs from the recipe: {' '.join(result['deviations'])}"
+            )
+            row["Cell"] += " *"
     # Every row gets every column, in the order of the last row, which is one of ours.
     return Table(title, [dict.fromkeys(rows[-1]) | row for row in rows], notes)
 
@@ -114,7 +122,7 @@ def _table2(_scale: str, results: Results) -> tuple[list[dict[str, Any]], list[s
                     | _bleu_columns(result)
                     | {"Paper FLOPs": cell["flops"], "Our FLOPs": _ours(result, "flops")}
                     | {"Paper hours": cell["hours"], "Our hours": _ours(result, "hours")}
-                    | {"Our hardware": _ours(result, "hardware")}
+                    | {"Our hardware": _ours(result, "hardware"), "Cell": name}
                 )
     return rows, [
         "The paper's BLEU is tokenised and runs higher than sacreBLEU: compare it with our "
@@ -132,7 +140,7 @@ def _table3(scale: str, results: Results) -> tuple[list[dict[str, Any]], list[st
     for name, cell in PAPER["table3"]["cells"].items():
         result = results[name]
         row = {
-            "Row": name,
+            "Cell": name,
             "Change": cell["full" if scale == "full" else "tiny"].replace("model.", ""),
         }
         if scale == "full":
@@ -164,6 +172,7 @@ def _table4(_scale: str, results: Results) -> tuple[list[dict[str, Any]], list[s
         row = dict(
             zip(columns, ("Transformer (4 layers)", cell["training"], cell["f1"]), strict=True)
         )
+        row["Cell"] = name
         rows.append(
             row | {c: _ours(results[name], "scores", "brackets", k) for c, k in figures.items()}
         )

@@ -61,7 +61,6 @@ corpus:
         - https://huggingface.co/datasets/wmt/wmt19/resolve/main-zip/translation-task
     test-full.tgz:
       checksum: a8cd784e006feb32ac6f3d9ec7eb389a
-      bytes: 3255445
       urls:
         - https://statmt.org/wmt14
         - http://statmt.org/wmt14

@@ -8,3 +8,8 @@ presets:
   recipe: paper
 subwords:
   vocab_size: 16000
+train:
+  # The base model's 100,000 updates would be some 900 epochs of the WSJ, so section 22 decides.
+  validate_every: 500
+  patience: 10
+  keep_best: 5

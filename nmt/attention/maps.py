@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nmt.data.codec import Codec
 from nmt.decoding.lines import LineTranslator
 from nmt.errors import NmtError, suggest
 from nmt.model.layers import Memory, MultiHeadAttention
@@ -72,8 +71,8 @@ def record_attention(
     source_ids, target_ids = [*source_ids, source_codec.eos_id], [*target_ids, target_codec.eos_id]
 
     source_tokens, target_tokens = (
-        _labels(source_codec, source_ids),
-        _labels(target_codec, target_ids),
+        source_codec.labels(source_ids),
+        target_codec.labels(target_ids),
     )
     # A decoder position is named after the token that it predicts when it asks, and after the
     # token that it was given when it is attended to.
@@ -103,10 +102,6 @@ def record_attention(
 
 def _packed(ids: list[int], device: torch.device) -> tuple[Tensor, Layout]:
     return to_device(np.array(ids), device), Layout.of(np.array([len(ids)]), device)
-
-
-def _labels(codec: Codec, ids: list[int]) -> list[str]:
-    return [piece.lstrip("▁") or piece for piece in codec.pieces(ids)]
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ from nmt.config import CleaningConfig
 
 REASONS = {
     "empty": "a side is empty",
+    "not_utf8": "a side is not valid UTF-8",
     "too_long": "a side is longer than cleaning.max_words",
     "length_ratio": "the lengths differ by more than cleaning.max_ratio",
 }
@@ -31,6 +32,10 @@ def reason_to_drop(source: str, target: str, config: CleaningConfig) -> str | No
     shorter, longer = sorted((count_words(source), count_words(target)))
     if not shorter:
         return "empty"
+    try:
+        (source + target).encode()
+    except UnicodeEncodeError:
+        return "not_utf8"
     if config.max_words and longer > config.max_words:
         return "too_long"
     if config.max_ratio and longer > config.max_ratio * shorter:

@@ -12,7 +12,7 @@ from nmt.errors import NmtError
 from nmt.progress import Reporter
 from nmt.storage import taking_turns
 
-RETRY_DELAYS_SECONDS = (0.5, 1, 2)
+RETRY_DELAYS_SECONDS = (1, 3, 10, 30)
 TIMEOUT_SECONDS = 30
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 
@@ -32,7 +32,8 @@ def cache_folder() -> Path:
 def fetch_all(downloads: Downloads, mirror: str | None, reporter: Reporter) -> dict[str, Path]:
     """Map each wanted file's name to a verified local copy of it, or of one that stands in."""
     paths = {}
-    for wanted, forms in _forms(downloads).items():
+    # Smallest first: if a host is down, that should show before gigabytes were fetched.
+    for wanted, forms in sorted(_forms(downloads).items(), key=lambda f: downloads[f[0]].bytes):
         failures = []
         for name in sorted(forms, key=lambda name: not _is_at_hand(name, forms[name], mirror)):
             try:
@@ -118,38 +119,45 @@ def _fetch(name: str, download: Download, mirror: str | None, reporter: Reporter
         for folder in [mirror] if mirror else download.urls:
             url = _url(folder, name)
             try:
-                _download_with_retries(url, cached, checksum, reporter)
+                _download_with_retries(url, cached, download, reporter)
                 return cached
             except (_FetchError, httpx.HTTPError, httpx.InvalidURL) as error:
                 failures.append(f"\n  {url}: {str(error).partition(' for url')[0]}")
     raise _FetchError("".join(failures))
 
 
-def _download_with_retries(url: str, path: Path, checksum: str, reporter: Reporter) -> None:
+def _download_with_retries(url: str, path: Path, download: Download, reporter: Reporter) -> None:
     partial = _partial(path)
-    partial.touch()
-    delays = list(RETRY_DELAYS_SECONDS)
-    furthest = partial.stat().st_size
+    for _ in range(2):  # Wrong bytes may be an accident, once.
+        partial.touch()
+        _download_persistently(url, partial, download.bytes, reporter)
+        if _matches(partial, download.checksum):
+            partial.replace(path)
+            return
+        partial.unlink()
+    raise _FetchError("the checksum is wrong")
+
+
+def _download_persistently(url: str, partial: Path, size: int, reporter: Reporter) -> None:
+    """A line that keeps dropping is still worth using while tries get further."""
+    furthest, failures = partial.stat().st_size, 0
     while True:
         try:
-            _download_rest(url, partial, reporter)
-            if _matches(partial, checksum):
-                partial.replace(path)
-                return
-            partial.write_bytes(b"")
-            furthest = 0
-            raise _FetchError("the checksum is wrong")
-        except (_FetchError, httpx.TransportError):
-            # A line that keeps dropping is still worth using while each try gets further.
+            _download_rest(url, partial, size, reporter)
+            return
+        except (_FetchError, httpx.TransportError) as error:
             if partial.stat().st_size > furthest:
-                furthest = partial.stat().st_size
-            elif delays:
-                time.sleep(delays.pop(0))
-            else:
+                furthest, failures = partial.stat().st_size, 0
+                continue
+            # Without any network, the list of files to fetch should not take minutes to come.
+            unreachable = not furthest and not isinstance(error, _FetchError)
+            if failures >= (1 if unreachable else len(RETRY_DELAYS_SECONDS)):
                 raise
+            time.sleep(RETRY_DELAYS_SECONDS[failures])
+            failures += 1
 
 
-def _download_rest(url: str, partial: Path, reporter: Reporter) -> None:
+def _download_rest(url: str, partial: Path, size: int, reporter: Reporter) -> None:
     have = partial.stat().st_size
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
     with httpx.stream(
@@ -164,6 +172,8 @@ def _download_rest(url: str, partial: Path, reporter: Reporter) -> None:
             have = 0  # The server ignored Range and starts over.
         length = response.headers.get("Content-Length")
         total = have + int(length) if length else None
+        if size and total not in (size, None):  # Such as a maintenance page: keep what we have.
+            raise _FetchError(f"the server offers {total:,} bytes in place of {size:,}")
         with (
             partial.open("ab" if have else "wb") as stream,
             reporter.task(f"Downloading {partial.stem}", "bytes", total, have) as advance,

@@ -23,6 +23,7 @@ _ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.
 class TextFile:
     path: Path
     member: str | None = None  # Its path in the archive `path`, where it may have `.gz` added.
+    strict: bool = True  # See `read_blocks`.
 
     def __str__(self) -> str:
         return f"{self.path}/{self.member}" if self.member else str(self.path)
@@ -38,7 +39,7 @@ class TextFile:
         with (
             _open_member(self.path, self.member) if self.member else open_text(self.path) as stream
         ):
-            yield from read_blocks(stream, str(self))
+            yield from read_blocks(stream, str(self), self.strict)
 
 
 @contextlib.contextmanager

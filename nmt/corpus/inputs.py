@@ -1,5 +1,6 @@
 """Find the files that a corpus's description names."""
 
+import dataclasses
 import glob
 import re
 from collections.abc import Mapping, Sequence
@@ -27,7 +28,7 @@ def find_inputs(config: CorpusConfig, downloaded: Mapping[str, Path]) -> Inputs:
     wsj = _wsj_files(Path(config.wsj)) if config.wsj else {}
     inputs: Inputs = {}
     for split, places in named.items():
-        readers = [_reader(place, config, downloaded) for place in places if place]
+        readers = [_reader(place, split, config, downloaded) for place in places if place]
         # More training trees add to the standard sections. Other held-out trees replace them.
         if wsj and (split == "train" or not readers):
             readers.insert(0, Treebank(wsj[split]))
@@ -36,10 +37,13 @@ def find_inputs(config: CorpusConfig, downloaded: Mapping[str, Path]) -> Inputs:
     return inputs
 
 
-def _reader(place: str, config: CorpusConfig, downloaded: Mapping[str, Path]) -> Reader:
+def _reader(place: str, split: str, config: CorpusConfig, downloaded: Mapping[str, Path]) -> Reader:
     if config.treebank:
         return Treebank(_tree_files(place))
     source, target = (_side(place, lang, downloaded) for lang in config.languages)
+    if split == "train" and source.path in downloaded.values():
+        # Nobody can mend a checksummed download, so cleaning drops its undecodable pairs.
+        source, target = (dataclasses.replace(file, strict=False) for file in (source, target))
     return AlignedFiles((source, target))
 
 

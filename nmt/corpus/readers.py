@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from nmt.corpus.files import TextFile
-from nmt.corpus.trees import read_trees
+from nmt.corpus.trees import parse_all, split_trees
 from nmt.errors import NmtError
 from nmt.progress import counted
 
@@ -23,12 +23,21 @@ class Block(NamedTuple):
     sources: Sequence[str]
     targets: Sequence[str]
 
+    def parsed(self) -> "Block":
+        return self
+
+
+class Unparsed(Protocol):
+    """What a reader yields. The slow part of reading is left to `parsed`, for a worker to do."""
+
+    def parsed(self) -> Block: ...
+
 
 class Reader(Protocol):
     @property
     def files(self) -> Sequence[TextFile]: ...
 
-    def blocks(self) -> Iterator[Block]: ...
+    def blocks(self) -> Iterator[Unparsed]: ...
 
 
 @dataclass(frozen=True)
@@ -73,15 +82,24 @@ def _segments(file: TextFile) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
+class _TreeTexts:
+    file: TextFile
+    found: list[tuple[int, str]]
+
+    def parsed(self) -> Block:
+        trees = [tree.plain() for tree in parse_all(self.found, str(self.file))]
+        words = [" ".join(tree.words) for tree in trees]
+        return Block(self.file.name, [line for line, _ in self.found], words, list(map(str, trees)))
+
+
+@dataclass(frozen=True)
 class Treebank:
     """Each tree's words, with the tree on one line, without traces and function tags."""
 
     files: Sequence[TextFile]
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[Unparsed]:
         for file in self.files:
-            trees = read_trees(file.lines(), str(file))
-            while block := list(itertools.islice(trees, BLOCK_PAIRS)):
-                lines, plain = zip(*((line, tree.plain()) for line, tree in block), strict=True)
-                words = [" ".join(tree.words) for tree in plain]
-                yield Block(file.name, lines, words, [str(tree) for tree in plain])
+            found = split_trees(file.lines())
+            while block := list(itertools.islice(found, BLOCK_PAIRS)):
+                yield _TreeTexts(file, block)

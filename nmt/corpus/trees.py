@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ NO_TAG = "XX"  # Stands where a part of speech is unknown.
 # EVALB and its kin drop what follows a hyphen in a label, so the mark costs nothing there.
 REPAIRED_TOP = "TOP-REPAIRED"
 _ROOT_LABELS = ("", "ROOT", "S1", TOP)
+# A word with a sister, as in (NP the dog), which a tagged word never has.
+_BARE_WORD = re.compile(r"\)\s*[^\s()]|\(\s*[^\s()]+\s+[^\s()]+(\s+[^\s()]|\s*\()")
 _TOKEN = re.compile(r"\(\s*([^\s()]*)|(\))|([^\s()]+)")
 
 
@@ -73,9 +75,12 @@ class Tree:
         )
 
 
-def has_bare_words(text: str) -> bool:
-    """Whether a word has a sister, as in (NP the dog), which a tagged word never has."""
-    return bool(re.search(r"\)\s*[^\s()]|\(\s*[^\s()]+\s+[^\s()]+(\s+[^\s()]|\s*\()", text))
+def are_tagged(texts: Sequence[str]) -> bool:
+    """Whether (NN dog) is a tagged word in these trees, or a constituent of one untagged word.
+
+    Only the other trees can tell, and a stray word in one of them must not decide for all.
+    """
+    return sum(bool(_BARE_WORD.search(text)) for text in texts) <= len(texts) / 2
 
 
 def parse_tree(text: str, tagged: bool = True) -> Tree:
@@ -122,15 +127,14 @@ def split_trees(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
         yield first, " ".join(pending)
 
 
-def parse_at(text: str, name: str, line: int, tagged: bool = True) -> Tree:
-    try:
-        return parse_tree(text, tagged)
-    except ValueError as error:
-        raise NmtError(
-            f"{name}, line {line}: this is no tree in Penn brackets: {error}. Mend or remove it."
-        ) from None
-
-
-def read_trees(lines: Iterable[str], name: str) -> Iterator[tuple[int, Tree]]:
-    for line, text in split_trees(lines):
-        yield line, parse_at(text, name, line, tagged=not has_bare_words(text))
+def parse_all(found: Sequence[tuple[int, str]], name: str) -> list[Tree]:
+    """The trees for what `split_trees` found in the file `name`."""
+    tagged, trees = are_tagged([text for _, text in found]), []
+    for line, text in found:
+        try:
+            trees.append(parse_tree(text, tagged))
+        except ValueError as error:
+            raise NmtError(
+                f"{name}, line {line}: this is no tree in Penn brackets: {error}. Mend it."
+            ) from None
+    return trees

@@ -10,7 +10,7 @@ from typing import Any
 
 from nmt.config import CleaningConfig
 from nmt.corpus.cleaning import REASONS, reason_to_drop
-from nmt.corpus.readers import Block, Reader
+from nmt.corpus.readers import Reader, Unparsed
 from nmt.parallel import map_on_all_cores
 from nmt.progress import Advance, Reporter
 from nmt.storage import read_record, remove_leftovers, write_record
@@ -27,7 +27,8 @@ class _Cleaned:
     dropped: list[tuple[str, dict[str, Any]]]  # Each with its reason.
 
 
-def _clean(cleaning: CleaningConfig | None, block: Block) -> _Cleaned:
+def _clean(cleaning: CleaningConfig | None, unparsed: Unparsed) -> _Cleaned:
+    block = unparsed.parsed()
     if cleaning is None:
         sides = encode_lines(block.sources), encode_lines(block.targets)
         return _Cleaned(sides, len(block.sources), [])
@@ -35,11 +36,15 @@ def _clean(cleaning: CleaningConfig | None, block: Block) -> _Cleaned:
     for line, source, target in zip(block.lines, block.sources, block.targets, strict=True):
         if reason := reason_to_drop(source, target, cleaning):
             place = {"file": block.file, "line": line}
-            dropped.append((reason, place | {"source": source[:200], "target": target[:200]}))
+            dropped.append((reason, place | {"source": _sample(source), "target": _sample(target)}))
         else:
             sources.append(source.strip())
             targets.append(target.strip())
     return _Cleaned((encode_lines(sources), encode_lines(targets)), len(sources), dropped)
+
+
+def _sample(text: str) -> str:
+    return text[:200].encode(errors="replace").decode()
 
 
 class SplitWriter:

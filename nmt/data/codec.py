@@ -36,7 +36,7 @@ class Codec(ABC):
     def decode(self, ids: Sequence[int]) -> str: ...
 
     @abstractmethod
-    def pieces(self, ids: Sequence[int]) -> list[str]:
+    def labels(self, ids: Sequence[int]) -> list[str]:
         """A label for each id, for people to read."""
 
     def resegment(self, sentences: list[list[int]], strength: float, seed: int) -> list[list[int]]:

@@ -112,9 +112,9 @@ class TreeCodec(Codec):
         return [list(map(id_of, linearise(line))) for line in lines]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return " ".join(self.pieces(ids))
+        return " ".join(self.labels(ids))
 
-    def pieces(self, ids: Sequence[int]) -> list[str]:
+    def labels(self, ids: Sequence[int]) -> list[str]:
         return [self._symbols[index] for index in ids]
 
     def finish(self, output: str, source: str) -> str:

@@ -54,7 +54,21 @@ class SentencePieceCodec(Codec):
                 encoded[index] = self._encode_with_literal_mark(line)
         return encoded
 
-    def pieces(self, ids: Sequence[int]) -> list[str]:
+    def labels(self, ids: Sequence[int]) -> list[str]:
+        labels: list[str] = []
+        for are_bytes, run in itertools.groupby(ids, self._processor.is_byte):
+            if not are_bytes:
+                labels += [piece.lstrip(SPACE_MARK) or piece for piece in self._pieces(list(run))]
+                continue
+            data = bytes(int(piece[3:5], 16) for piece in self._pieces(list(run)))
+            for character in data.decode(
+                errors="surrogateescape"
+            ):  # Each byte shows its character.
+                size = len(character.encode(errors="surrogateescape"))
+                labels += [character.encode(errors="replace").decode()] * size
+        return labels
+
+    def _pieces(self, ids: Sequence[int]) -> list[str]:
         return self._processor.id_to_piece(list(ids))
 
     def resegment(self, sentences: list[list[int]], strength: float, seed: int) -> list[list[int]]:
@@ -71,7 +85,7 @@ class SentencePieceCodec(Codec):
                 piece = bytes.fromhex(byte[1]).decode(errors="replace")
             return piece.splitlines() != [piece]
 
-        pieces = self.pieces(range(self.size))
+        pieces = self._pieces(range(self.size))
         breaks = [index for index, piece in enumerate(pieces) if breaks_lines(piece)]
         return [self.pad_id, self.unk_id, self.start_id, *breaks]
 
@@ -79,7 +93,9 @@ class SentencePieceCodec(Codec):
     def _scores(self) -> dict[str, float]:
         """Of the learned pieces, which come after the special ones, the tags and the bytes."""
         learned = range(self._processor.piece_to_id("<0xFF>") + 1, self.size)
-        return dict(zip(self.pieces(learned), map(self._processor.get_score, learned), strict=True))
+        return dict(
+            zip(self._pieces(learned), map(self._processor.get_score, learned), strict=True)
+        )
 
     def _is_unigram(self) -> bool:
         try:
@@ -89,7 +105,7 @@ class SentencePieceCodec(Codec):
 
     def _draw_bpe(self, ids: list[int], rate: float, random: Random) -> list[int]:
         pieces: list[str] = []
-        for mergeable, run in itertools.groupby(self.pieces(ids), self._scores.__contains__):
+        for mergeable, run in itertools.groupby(self._pieces(ids), self._scores.__contains__):
             if not mergeable:  # Tags and bytes stay as they are.
                 pieces += run
                 continue

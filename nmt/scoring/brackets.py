@@ -11,9 +11,9 @@ from nmt.corpus.trees import (
     REPAIRED_TOP,
     Span,
     Tree,
+    are_tagged,
     base_label,
-    has_bare_words,
-    parse_at,
+    parse_all,
     parse_tree,
     split_trees,
 )
@@ -78,7 +78,7 @@ def bracket_score(hypotheses: Text, references: Sequence[Text], rules: Rules) ->
     if len(references) != 1:
         raise NmtError("The brackets metric takes one reference. Give --ref once.")
     texts, golds = _align(hypotheses, references[0])
-    tagged = not any(map(has_bare_words, texts))
+    tagged = are_tagged([text for text in texts if text.strip()])
     totals: Counter[str] = Counter()
     for text, gold in zip(texts, golds, strict=True):
         try:
@@ -110,9 +110,7 @@ def bracket_score(hypotheses: Text, references: Sequence[Text], rules: Rules) ->
 
 def _align(hypotheses: Text, reference: Text) -> tuple[Sequence[str], list[Tree]]:
     """The text of each hypothesis, and the reference's trees."""
-    found = list(split_trees(reference.lines))
-    tagged = not any(has_bare_words(text) for _, text in found)
-    golds = [parse_at(text, reference.name, line, tagged) for line, text in found]
+    golds = parse_all(list(split_trees(reference.lines)), reference.name)
     # One line a sentence is the only layout in which a blank or broken tree has a place.
     if len(hypotheses.lines) == len(golds):
         return hypotheses.lines, golds

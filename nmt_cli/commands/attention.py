@@ -69,6 +69,9 @@ def attention(
     call.display.result(f"{wanted.target}\n".encode())
 
     folder = output or (chosen.folder if chosen else Path()) / "attention"
+    if (folder / "attention.html").exists():  # An earlier sentence's pictures would mislead.
+        for name in ("encoder", "decoder", "cross", "focus"):
+            (folder / f"{name}.png").unlink(missing_ok=True)
     write_page(wanted, path := folder / "attention.html")
     call.display.note(f"Wrote {path}.")
     for each in maps:

@@ -42,6 +42,8 @@ def test_it_prints_the_translation_and_writes_pictures_and_a_page(trained):
     for name in ("encoder", "decoder", "cross", "focus"):
         assert matplotlib.image.imread(folder / f"{name}.png").std() > 0.02
     assert not re.search(r"https?:|src=|href=", (folder / "attention.html").read_text("utf-8"))
+    trained(["attention", "A dog.", "--kind", "cross"])
+    assert sorted(path.name for path in folder.iterdir()) == ["attention.html", "cross.png"]
 
 
 def awkward_page(cli):
@@ -55,6 +57,7 @@ def test_users_text_is_only_data_in_the_page(trained):
     assert page.count("</script>") == 2 and "<b " not in page
     data = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
     assert data["source"] == AWKWARD
+    assert data["maps"][0]["keys"].count("犬") == 3  # Once for each of its bytes.
     assert [(each["kind"], each["heads"]) for each in data["maps"]] == [("cross", [2])]
 
 

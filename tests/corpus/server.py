@@ -17,9 +17,9 @@ class _Handler(BaseHTTPRequestHandler):
         if fault == "busy":
             self.send_error(503)
             return
-        if fault == "ignore range":
+        if fault in ("ignore range", "other page"):
             start = 0
-        body = server.files[name][start:]
+        body = b"maintenance" if fault == "other page" else server.files[name][start:]
         self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()

@@ -13,7 +13,7 @@ DATA = random.Random(0).randbytes(40_000)
 
 
 def fetch(*urls, mirror=None, data=DATA):
-    download = Download(hashlib.sha256(data).hexdigest(), list(urls))
+    download = Download(hashlib.sha256(data).hexdigest(), list(urls), len(data))
     return fetch_all({"a.gz": download}, mirror, Reporter())["a.gz"].read_bytes()
 
 
@@ -25,6 +25,8 @@ def fetch(*urls, mirror=None, data=DATA):
         (["drop", "ignore range"], [0, 20_000]),
         (["drop", "wrong bytes"], [0, 20_000, 0]),
         (["busy", "busy"], [0, 0, 0]),
+        (["drop", "busy", "busy"] * 2, [0, *[20_000] * 3, *[30_000] * 3]),
+        (["drop", "other page"], [0, 20_000, 20_000]),
     ],
 )
 def test_a_download_resumes_or_starts_over_and_is_then_cached(faults, offsets):
@@ -49,7 +51,7 @@ def test_the_next_source_is_tried_and_a_mirror_replaces_all():
 
 
 def test_failure_lists_the_files_and_the_mirror_option():
-    with serving({"a.gz": b"tampered"}) as server, pytest.raises(NmtError) as failure:
+    with serving({"a.gz": DATA[::-1]}) as server, pytest.raises(NmtError) as failure:
         fetch(server.url)
     for part in ("checksum is wrong", "--mirror", f"  {server.url}/a.gz"):
         assert part in str(failure.value)

@@ -35,7 +35,7 @@ def test_training_pairs_are_cleaned_and_held_out_ones_never(nmt):
         assert (folder / name).read_bytes() == (nmt.root / f"x.{name[-2:]}").read_bytes()
     dropped = json.loads((folder / "report.json").read_text("utf-8"))["dropped"]
     lines = {reason: [e["line"] for e in entry["examples"]] for reason, entry in dropped.items()}
-    assert lines == {"empty": [2, 6], "too_long": [4], "length_ratio": [5]}
+    assert lines == {"empty": [2, 6], "not_utf8": [], "too_long": [4], "length_ratio": [5]}
     assert "Dropped 2 training pairs: a side is empty" in result.stderr
     assert result.stdout == ""
 

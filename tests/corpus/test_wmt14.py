@@ -51,7 +51,7 @@ def test_from_a_server_that_drops_ignores_range_and_lies(nmt, pair, inputs):
     expected = [
         (english[line], other[line].replace(" ", "\r", line % 300 == 30))
         for line in range(300 * inputs)
-        if line % 300 not in (10, 20)
+        if line % 300 not in (10, 20, 40)
     ]
     assert pairs_in(nmt, pair, "train") == expected
     assert pairs_in(nmt, pair, "valid")[3] == (demo_lines("valid.en")[3], demo_lines("valid.de")[3])

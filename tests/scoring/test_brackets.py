@@ -57,3 +57,10 @@ def test_evalbs_own_sample(nmt, public_data):
     result = json.loads(nmt(["score", *files, "--metric", "brackets", "--json"]).stdout)["brackets"]
     assert (round(result["recall"], 2), round(result["precision"], 2)) == (87.76, 90.53)
     assert [result[key] for key in ("valid", "errors", "skipped")] == [17, 5, 2]
+
+
+def test_a_stray_word_in_one_tree_costs_that_tree_alone(nmt):
+    line = " ".join(GOLD.split())
+    result = scored(nmt, [f"{line[:-1]} extra)", line, line], [GOLD] * 3)
+    assert (result["score"], result["errors"]) == (100, 1)
+    assert "--metric brackets" in nmt("score --hyp hyp --ref hyp").stderr

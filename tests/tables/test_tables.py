@@ -6,8 +6,10 @@ import sys
 import pytest
 import yaml
 
+from nmt import NmtError
 from nmt.config import Config
 from nmt.schema import as_flat, flatten
+from nmt.storage import write_record
 from nmt.workspace import Workspace
 from reproduce import tables
 from reproduce.experiment import Lab
@@ -41,8 +43,28 @@ def test_one_cell_of_table_2_then_nothing_more_to_do(tmp_path):
     cell, row = table["cells"]["big-en-fr"], table["rows"][-1]
     assert "moses-fr" in cell["scores"]["paper-bleu"]["signature"]
     assert row["Our sacreBLEU"] == cell["scores"]["bleu"]["score"] > 0
-    assert row["Our FLOPs"] == pytest.approx(6 * cell["parameters"] * 60 * 400, rel=0.2)
-    assert "$ nmt" not in smoke(tmp_path, "table2", "CELL=big-en-fr")[0].stderr
+    assert row["Our FLOPs"] == pytest.approx(6 * cell["parameters"] * 200 * 400, rel=0.2)
+    assert row["Our paper-style BLEU"] == cell["scores"]["paper-bleu"]["score"] > 10
+    assert "$ nmt" not in smoke(tmp_path, "table2", "CELL=big-en-fr", "SETTINGS=seed=5")[0].stderr
+    trial = make(tmp_path, "table2", "SCALE=smoke")
+    assert trial.returncode and "was made with seed=5" in trial.stderr
+
+
+def test_a_setting_that_the_corpus_remembers_does_not_pass_for_the_recipe(tmp_path):
+    memory = {"settings": {"subwords.vocab_size": 350}, "config_dirs": []}
+    write_record(tmp_path / "data/wmt14-en-de/settings.json", memory)
+    with pytest.raises(NmtError, match=r"subwords\.vocab_size=350"):
+        Lab(Workspace(tmp_path), []).check(tables.experiments("table2", "full", {})["big-en-de"])
+
+
+@pytest.mark.slow
+def test_a_failed_cell_does_not_hold_up_the_next(tmp_path):
+    (tmp_path / "smoke/runs").mkdir(parents=True)
+    (tmp_path / "smoke/runs/smoke-wmt14-en-de-A1").write_text("a file where the run should go")
+    result = make(tmp_path, "table3", "SCALE=smoke", "CELL=A1 A2")
+    assert result.returncode and "These runs failed" in result.stderr
+    cells = json.loads((tmp_path / "tables/table3-smoke.json").read_text())["cells"]
+    assert cells["A2"] and not cells["A1"]
 
 
 def test_an_unfinished_cell_shows_as_not_run(tmp_path):
