@@ -71,7 +71,7 @@ def _warn_if_not_raw(text: Text, reporter: Reporter) -> None:
             f"{text.name} still looks split into subwords: ▁ or @@ in {counted(split, 'line')}. "
             "That inflates BLEU. Score plain text against the untouched reference."
         )
-    elif all(line.startswith("(") and line.endswith("))") for line in text.lines):
+    elif sum(line.endswith("))") for line in text.lines) > len(text.lines) / 2:
         reporter.warn(f"{text.name} looks like parse trees. For those, use --metric brackets.")
     elif sum(line.endswith(" .") for line in text.lines) > len(text.lines) / 2:
         reporter.warn(
