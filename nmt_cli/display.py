@@ -112,19 +112,23 @@ class TerminalDisplay(PlainDisplay):
             bar.update(task, completed=meter.done)
 
         self._bar = bar
+        self._show_bar(True)
         try:
-            with bar:
-                yield advance
+            yield advance
         finally:
+            self._show_bar(False)
             self._bar = None
 
     @contextlib.contextmanager
     def _bar_hidden(self) -> Iterator[None]:
-        if self._bar:
-            self._bar.stop()
+        self._show_bar(False)
         yield
+        self._show_bar(True)
+
+    def _show_bar(self, visible: bool) -> None:
         if self._bar:
-            self._bar.start()
+            with contextlib.suppress(OSError):  # The terminal may be gone: see `note`.
+                (self._bar.start if visible else self._bar.stop)()
 
 
 class QuietDisplay(PlainDisplay):

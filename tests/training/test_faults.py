@@ -1,4 +1,5 @@
 import os
+import pty
 import resource
 import shutil
 import signal
@@ -235,3 +236,18 @@ def test_a_stopped_run_whose_limit_is_lowered_counts_as_finished(toy):
     toy(f"{COMMAND} a train.max_hours=1e-9")
     toy(f"{COMMAND} a train.max_steps=1")
     assert toy.record("a")["finished"]
+
+
+def test_losing_the_terminal_costs_nothing(toy):
+    screen, terminal = pty.openpty()
+    process = toy.start(
+        f"{COMMAND} a train.validate_every=1", stderr=terminal, env={"TERM": "xterm"}
+    )
+    os.close(terminal)
+    assert wait_until(lambda: toy.log("a"), process)
+    os.close(screen)
+    assert wait_until(lambda: len(toy.log("a")) > 8, process)
+    process.terminate()
+    finish(process)
+    assert "SIGTERM" in toy.record("a")["stopped"]
+    assert toy.checkpoints("a")[-1] == toy.log("a")[-1]["step"]
