@@ -66,9 +66,7 @@ def estimate(lab: Lab, experiments: Sequence[Experiment], mirror: str | None) ->
         # Kept checkpoints, the average, one being written, and Adam's two moments.
         copies = train.keep_last + train.keep_best + 2 + 2 * (RESUMABLE + 1)
         written = sum(path.stat().st_size for path in run.checkpoints.glob("*/*"))
-        disk += max(
-            0, copies * 4 * sum(weights.numel() for weights in model.parameters()) - written
-        )
+        disk += max(0, copies * 4 * model.count_parameters() - written)
         if not is_prepared(lab.workspace.corpus_folder(experiment.corpus)):
             corpora[experiment.corpus] = config.corpus
     disk += sum(1.6e9 * corpus.text_gb for corpus in corpora.values())  # With its token files.

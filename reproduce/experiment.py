@@ -22,6 +22,8 @@ from nmt_cli.settings import continued_config, fresh_config
 # Settings that leave the result as it is, and those that say where a user's treebank lies.
 _HARMLESS = ("train.devices", "train.max_tokens", "train.max_hours", "train.compile", "train.log")
 _TREEBANK_PATHS = ("corpus.wsj", "corpus.train")
+# An address that a later release corrects does not make it another corpus.
+_ABOUT_DOWNLOADS = ("corpus.downloads", "corpus.description", "corpus.text_gb")
 
 
 class StoppedError(NmtError):
@@ -60,10 +62,8 @@ class Lab:
         """Where the run, or what its corpus remembers, differs from what `experiment` says."""
         run, wanted = self.run(experiment), fresh_config(None, experiment.given, self.config_dirs)
         used = as_flat(run.read_config() if run.has_weights else self.config(experiment))
-        ignored = _HARMLESS + (_TREEBANK_PATHS if wanted.corpus.treebank else ())
+        ignored = _HARMLESS + _ABOUT_DOWNLOADS + (_TREEBANK_PATHS if wanted.corpus.treebank else ())
         differing = (key for key, value in as_flat(wanted).items() if used[key] != value)
-        # An address that a later release corrects does not make it another corpus.
-        ignored += ("corpus.downloads", "corpus.description", "corpus.text_gb")
         return [f"{key}={used[key]}" for key in differing if not key.startswith(ignored)]
 
     def check(self, experiment: Experiment) -> None:
@@ -115,7 +115,7 @@ class Lab:
             "flops": log[-1]["flops"],
             "hours": log[-1]["seconds"] / 3600,
             "hardware": f"{start['processes']} x {start['device']}",
-            "parameters": sum(weights.numel() for weights in load_model(run.last).parameters()),
+            "parameters": load_model(run.last).count_parameters(),
             "weights": run.weights_hash(),
         }
         write_record(self._result_file(experiment), result)

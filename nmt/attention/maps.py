@@ -11,7 +11,7 @@ from torch import Tensor
 from nmt.decoding.lines import LineTranslator
 from nmt.errors import NmtError, suggest
 from nmt.model.layers import Memory, MultiHeadAttention
-from nmt.model.layout import Layout, to_device
+from nmt.model.layout import Layout, pack
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,11 @@ def record_attention(
             kind: [stack.enter_context(_recording(module)) for module in modules]
             for kind, (_, _, modules) in kinds.items()
         }
-        model(*_packed(source_ids, model.device), *_packed(target_ids, model.device))
+        for_source, for_target = (
+            pack(np.array(ids), np.array([len(ids)]), model.device)
+            for ids in (source_ids, target_ids)
+        )
+        model(*for_source, *for_target)
 
     maps = []
     for kind, (queries, keys, _) in kinds.items():
@@ -98,10 +102,6 @@ def record_attention(
         layers, heads = (list(range(1, size + 1)) for size in weights.shape[:2])
         maps.append(AttentionMap(kind, queries, keys, weights, layers, heads))
     return SentenceAttention(source, target, maps)
-
-
-def _packed(ids: list[int], device: torch.device) -> tuple[Tensor, Layout]:
-    return to_device(np.array(ids), device), Layout.of(np.array([len(ids)]), device)
 
 
 @contextlib.contextmanager

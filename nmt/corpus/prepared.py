@@ -37,6 +37,7 @@ class Corpus:
     target_lang: str
     splits: dict[str, int]  # Name -> pairs.
     treebank: bool  # Its target side holds parse trees.
+    inputs: dict[str, dict[str, str]]  # By split: the user's files that it came from, with hashes.
 
     @classmethod
     def open(cls, workspace: Workspace, name: str) -> "Corpus":
@@ -49,7 +50,7 @@ class Corpus:
                 f"{suggest(name, known) if known else 'Make it with `nmt prepare`.'}"
             )
         manifest = read_record(folder / MANIFEST)
-        keys = ("source_lang", "target_lang", "splits", "treebank")
+        keys = ("source_lang", "target_lang", "splits", "treebank", "inputs")
         return cls(folder, *(manifest[key] for key in keys))
 
     @property
@@ -78,11 +79,10 @@ class Corpus:
 
     def changed_inputs(self, *splits: str) -> list[str]:
         """The user's files behind `splits` that are still there, and have changed since."""
-        inputs = read_record(self.folder / MANIFEST)["inputs"]
         return [
             path
             for split in splits
-            for path, known in inputs.get(split, {}).items()
+            for path, known in self.inputs.get(split, {}).items()
             if Path(path).is_file() and file_hash(Path(path)) != known
         ]
 
@@ -94,8 +94,7 @@ class Corpus:
             )
 
     def original_files(self) -> list[Path]:
-        inputs = read_record(self.folder / MANIFEST)["inputs"]
-        return [Path(path) for files in inputs.values() for path in files]
+        return [Path(path) for files in self.inputs.values() for path in files]
 
     def mismatch(self, place: Path, source_lang: str | None, target_lang: str | None) -> str | None:
         """A sentence, if what lies at `place` is known to be for other languages than this is."""

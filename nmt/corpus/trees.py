@@ -43,9 +43,9 @@ class Tree:
         words, tags = (list(itertools.compress(each, keep)) for each in (self.words, self.tags))
         return Tree(words, tags, [span for span in spans if span.start < span.end])
 
-    def under_top(self, label: str = TOP) -> "Tree":
+    def under_top(self) -> "Tree":
         """Treebanks name the outermost bracket in different ways, or have none."""
-        whole = Span(label, 0, len(self.words))
+        whole = Span(TOP, 0, len(self.words))
         has_root = self.spans and base_label(self.spans[0].label) in _ROOT_LABELS
         return Tree(self.words, self.tags, [whole, *self.spans[bool(has_root) :]])
 

@@ -13,7 +13,7 @@ from nmt.decoding.parts import split_to_fit
 from nmt.decoding.search import Hypothesis, beam_search
 from nmt.devices import is_out_of_memory
 from nmt.errors import NmtError
-from nmt.model.layout import Layout, to_device
+from nmt.model.layout import pack
 from nmt.model.transformer import Transformer
 from nmt.progress import Advance, Reporter
 
@@ -93,7 +93,7 @@ class LineTranslator:
         ids, lengths = sentences.gather(batch)
         device, banned = self.model.device, self.vocabulary.target.banned_ids
         try:
-            source, layout = to_device(ids, device), Layout.of(lengths, device)
+            source, layout = pack(ids, lengths, device)
             return beam_search(self.model, source, layout, banned, self.search)
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):

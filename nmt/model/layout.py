@@ -52,3 +52,8 @@ class Layout:
         """[rows, width, d] -> [tokens, d]"""
         flat = padded.flatten(0, 1)
         return flat if self.slots is None else flat.index_select(0, self.slots)
+
+
+def pack(ids: Ints, lengths: Ints, device: torch.device) -> tuple[Tensor, Layout]:
+    """Sentences that lie end to end in `ids`, as the model takes them."""
+    return to_device(ids, device), Layout.of(lengths, device)

@@ -75,6 +75,9 @@ class Transformer(nn.Module):
     def device(self) -> torch.device:
         return self.output_weight.device
 
+    def count_parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
     def initialise(self) -> "Transformer":
         """The paper gives no rule. Scaled embeddings get unit variance, and matrices Glorot's."""
         for module in self.modules():

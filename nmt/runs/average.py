@@ -7,7 +7,7 @@ from nmt.model.average import average_models
 from nmt.model.config import WEIGHTS
 from nmt.model.tensors import read_notes
 from nmt.progress import Reporter, counted
-from nmt.runs.checkpoints import Checkpoint, list_checkpoints, scheduled_checkpoints
+from nmt.runs.checkpoints import Checkpoint, best_first, list_checkpoints, scheduled_checkpoints
 from nmt.runs.run import Run
 
 
@@ -40,14 +40,13 @@ def average_run(run: Run, count: int, best: bool, output: Path | None, reporter:
 
 
 def _best(run: Run, count: int, reporter: Reporter) -> list[Checkpoint]:
-    kept = {checkpoint.step: checkpoint for checkpoint in list_checkpoints(run)}
-    ranking = kept[max(kept)].progress().ranking(run.read_config().train.best_metric)
-    steps = [validation.step for validation in ranking if validation.step in kept][:count]
-    if not steps:
+    checkpoints, metric = list_checkpoints(run), run.read_config().train.best_metric
+    if not (chosen := best_first(checkpoints, metric)[:count]):
         raise NmtError(f"No checkpoint of {run.name} has a validation score. Use --last instead.")
-    if gone := [str(v.step) for v in ranking[:count] if v.step not in kept]:
+    top, kept = checkpoints[-1].progress().ranking(metric)[:count], {c.step for c in chosen}
+    if gone := [str(validation.step) for validation in top if validation.step not in kept]:
         reporter.warn(
             f"The run kept no checkpoint of step {', '.join(gone)}, which scored among the best "
             f"{count}. To keep them all, train with train.keep_best={count}."
         )
-    return [kept[step] for step in sorted(steps)]
+    return sorted(chosen, key=lambda checkpoint: checkpoint.step)

@@ -83,6 +83,13 @@ def scheduled_checkpoints(run: Run) -> list[Checkpoint]:
     return list(filter(is_scheduled, list_checkpoints(run)))
 
 
+def best_first(checkpoints: list[Checkpoint], metric: str) -> list[Checkpoint]:
+    """Those that were validated, by the scores that the newest of `checkpoints` records."""
+    by_step = {checkpoint.step: checkpoint for checkpoint in checkpoints}
+    ranking = checkpoints[-1].progress().ranking(metric)
+    return [by_step[validation.step] for validation in ranking if validation.step in by_step]
+
+
 @contextlib.contextmanager
 def new_checkpoint(run: Run, progress: Progress, scheduled: bool) -> Iterator[Path]:
     """Fill the folder that this yields. It is then sealed, and gets its real name."""
@@ -117,13 +124,11 @@ def newest_sound_checkpoint(run: Run, reporter: Reporter) -> Checkpoint:
 
 def publish(run: Run, config: TrainConfig) -> None:
     """Make `last` and `best` agree with the checkpoints. It is safe to repeat."""
-    checkpoints = {checkpoint.step: checkpoint for checkpoint in list_checkpoints(run)}
-    newest = checkpoints[max(checkpoints)]
-    ranking = newest.progress().ranking(config.best_metric)
-    ranked = (checkpoints[v.step] for v in ranking if v.step in checkpoints)
+    checkpoints = list_checkpoints(run)
+    ranked = best_first(checkpoints, config.best_metric)
     if best := next((c for c in ranked if not c.damage(resumable=False)), None):
         _mirror(best, run.best)
-    _mirror(newest, run.last)
+    _mirror(checkpoints[-1], run.last)
 
 
 def _mirror(checkpoint: Checkpoint, folder: Path) -> None:
@@ -140,9 +145,7 @@ def prune(run: Run, config: TrainConfig) -> None:
     keep = {checkpoint.step for checkpoint in resumable}
     keep |= {checkpoint.step for checkpoint in scheduled_checkpoints(run)[-config.keep_last :]}
     # Also what was best as of the fallback, since a run that falls back needs its `best`.
-    ranking = checkpoints[-1].progress().ranking(config.best_metric)
-    present = {checkpoint.step for checkpoint in checkpoints}
-    ranked = [validation.step for validation in ranking if validation.step in present]
+    ranked = [checkpoint.step for checkpoint in best_first(checkpoints, config.best_metric)]
     for checkpoint in resumable:
         keep.update([step for step in ranked if step <= checkpoint.step][: config.keep_best])
     for checkpoint in checkpoints[:-RESUMABLE]:

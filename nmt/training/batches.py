@@ -14,7 +14,7 @@ from nmt.data.binarize import TokenFolder
 from nmt.data.codec import Vocabulary
 from nmt.data.pairs import Pairs
 from nmt.data.tokens import Ints
-from nmt.model.layout import Layout, to_device
+from nmt.model.layout import Layout, pack
 from nmt.storage import content_hash
 from nmt.training.cluster import Cluster
 
@@ -37,14 +37,10 @@ class Batch:
 
     @classmethod
     def of(cls, pairs: Pairs, numbers: Ints, device: torch.device) -> Self:
-        source, source_lengths = pairs.source.gather(numbers)
-        target, target_lengths = pairs.target.gather(numbers)
-        return cls(
-            to_device(source, device),
-            Layout.of(source_lengths, device),
-            to_device(target, device),
-            Layout.of(target_lengths, device),
+        source, target = (
+            pack(*side.gather(numbers), device) for side in (pairs.source, pairs.target)
         )
+        return cls(*source, *target)
 
     @classmethod
     def blank(cls, rows: int, width: int, device: torch.device) -> Self:

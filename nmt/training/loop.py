@@ -141,7 +141,7 @@ class Trainer:
         return self.progress.validations[-1] in ranking[: self.config.train.keep_best]
 
     def _log(self, report: Report | None) -> str:
-        """The one place that reads the device's counters. Returns a status for the display."""
+        """Reads the device's counters, and so waits for it. Returns a status for the display."""
         progress, guard = self.progress, self.learner.guard
         statistics = self.learner.take_statistics()
         seconds = self.clock.lap()
@@ -211,7 +211,7 @@ class Trainer:
     def _announce(self) -> None:
         device, size = self.cluster.device, self.cluster.size
         hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
-        parameters = sum(parameter.numel() for parameter in self.learner.parameters)
+        parameters = self.learner.model.count_parameters()
         start = {
             "time": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
             "step": self.progress.step,
