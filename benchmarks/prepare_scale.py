@@ -6,14 +6,12 @@ largest sum of resident sizes over the command and its workers, sampled on Linux
 
 import argparse
 import gzip
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.common import measure
 from nmt.text import encode_lines
 
 WORDS = {"en": 700_000, "de": 1_600_000}  # Distinct words; German has compounds.
@@ -55,27 +53,6 @@ def write_text(prefix: Path, pairs: int) -> None:
                     " ".join(tokens[e - n : e]) for e, n in zip(ends, block.tolist(), strict=True)
                 )
                 stream.write(encode_lines(f"{line.capitalize()}." for line in lines))
-
-
-def resident_bytes(pid: int) -> int:
-    try:
-        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    except OSError:
-        return 0
-    return own + sum(resident_bytes(int(child)) for child in children)
-
-
-def measure(workdir: Path, command: str) -> str:
-    start, peak = time.perf_counter(), 0
-    arguments = [sys.executable, "-m", "nmt_cli", *command.split()]
-    with subprocess.Popen(arguments, cwd=workdir) as process:
-        while process.poll() is None:
-            peak = max(peak, resident_bytes(process.pid))
-            time.sleep(0.05)
-    if process.returncode:
-        sys.exit(process.returncode)
-    return f"{command.split()[0]} {time.perf_counter() - start:.1f} s, {peak / 1e9:.2f} GB"
 
 
 def main() -> None:

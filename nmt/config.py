@@ -9,8 +9,10 @@ from typing import Literal
 
 from nmt.errors import NmtError
 from nmt.schema import setting
+from nmt.text import check_encoding
 
-DATA_SECTIONS = ("corpus.", "cleaning.", "subwords.")  # These decide what the token files hold.
+# These decide what the token files hold.
+DATA_SECTIONS = ("corpus.", "cleaning.", "holdout.", "subwords.")
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,24 @@ class CorpusConfig:
     name: str | None = setting(None, "The corpus's folder under `data/`.")
     source_lang: str | None = setting(None, "Language code of the input side.")
     target_lang: str | None = setting(None, "Language code of the output side.")
-    train: list[str] = setting([], "Training files, as prefixes: `PREFIX.en`, `PREFIX.de`.")
-    valid: str | None = setting(None, "Prefix of the validation files.")
-    test: str | None = setting(None, "Prefix of the test files.")
-    treebank: bool = setting(False, "The three above are files or folders of Penn-bracket trees.")
+    train: list[str] = setting(
+        [], "Training files, folders or prefixes (`PREFIX.en`, `PREFIX.de`)."
+    )
+    valid: str | None = setting(None, "The same for validation.")
+    test: str | None = setting(None, "The same for testing.")
+    tests: dict[str, str] = setting({}, "More test sets, by name.")
+    train_source: list[str] = setting([], "Source sides of aligned training files.")
+    train_target: list[str] = setting([], "Their target sides, in the same order.")
+    valid_source: list[str] = setting([], "As `train_source`, for validation.")
+    valid_target: list[str] = setting([], "As `train_target`, for validation.")
+    test_source: list[str] = setting([], "As `train_source`, for testing.")
+    test_target: list[str] = setting([], "As `train_target`, for testing.")
+    encoding: str | None = setting(None, "Of the files that are neither UTF-8 nor UTF-16.")
+    separator: str | None = setting(None, "Between a table's cells; null finds it.")
+    sheet: str | None = setting(None, "A workbook's sheet; null finds it.")
+    source_column: str | None = setting(None, "A header, a JSON key or a number from 1.")
+    target_column: str | None = setting(None, "The same for the target.")
+    treebank: bool = setting(False, "The files or folders hold Penn-bracket trees.")
     wsj: str | None = setting(None, "A Penn Treebank folder, to split by the standard sections.")
     downloads: dict[str, Download] = setting({}, "Files to fetch, each with `checksum` and `urls`.")
     text_gb: float = setting(0.0, "Size of the downloads' text, for the disk check.", at_least=0)
@@ -46,6 +62,11 @@ class CorpusConfig:
                 f"Source and target are both {self.source_lang!r}. The codes name the files, so "
                 "they must differ. For one language, use codes such as src and tgt."
             )
+        for name in self.tests:
+            if name.lower() in ("train", "valid", "test") or not re.fullmatch(r"\w[\w-]*", name):
+                raise NmtError(f"{name!r} cannot name a test set. Use a name like news-2024.")
+        if self.encoding:
+            check_encoding(self.encoding)
 
     @property
     def languages(self) -> tuple[str, str]:
@@ -53,8 +74,25 @@ class CorpusConfig:
         return self.source_lang, self.target_lang
 
     @property
+    def columns(self) -> tuple[str | None, str | None]:
+        return self.source_column, self.target_column
+
+    @property
     def names_files(self) -> bool:
-        return bool(self.train or self.wsj)
+        return bool(self.train or self.train_source or self.wsj)
+
+    @property
+    def places(self) -> dict[str, list[str]]:
+        """By split, its files, folders and prefixes."""
+        single = {"valid": self.valid, "test": self.test} | self.tests
+        return {"train": self.train} | {name: [p] if p else [] for name, p in single.items()}
+
+    def file_pairs(self, split: str) -> list[tuple[str, str]]:
+        """The aligned files that were named one by one."""
+        sources, targets = (getattr(self, f"{split}_{side}", []) for side in ("source", "target"))
+        if len(sources) != len(targets):
+            raise NmtError(f"Give one --{split}-target for each --{split}-source.")
+        return list(zip(sources, targets, strict=True))
 
 
 @dataclass(frozen=True)
@@ -63,6 +101,29 @@ class CleaningConfig:
     max_ratio: float | None = setting(
         5.0, "Drop training pairs where one side is over this many times the other.", at_least=1
     )
+    drop_empty: bool = setting(True, "Drop training pairs with a blank side.")
+    drop_duplicates: bool = setting(True, "Keep only the first of equal training pairs.")
+    drop_copies: bool | None = setting(
+        None, "Drop pairs whose target is their source; null does so for two distinct languages."
+    )
+    drop_overlap: bool = setting(True, "Drop pairs whose source is in a validation or test set.")
+    drop_wrong_language: bool = setting(False, "Drop pairs that py3langid puts in other languages.")
+    control_characters: Literal["remove", "drop", "keep"] = setting(
+        "remove", "In training pairs: remove the characters, drop the pair, or leave both."
+    )
+    normalise_punctuation: bool = setting(False, "Apply Moses's rules to the training pairs.")
+    compose_accents: bool = setting(True, "Bring every split into Unicode's composed form, NFC.")
+
+
+@dataclass(frozen=True)
+class HoldoutConfig:
+    valid: int | None = setting(
+        None,
+        "Pairs held out where no validation set is given; null is 5%, up to 2,000.",
+        at_least=0,
+    )
+    test: int | None = setting(None, "The same where no test set is given.", at_least=0)
+    seed: int = setting(1, "Chooses those pairs.", at_least=0)
 
 
 @dataclass(frozen=True)
@@ -239,12 +300,12 @@ class ScoreConfig:
     metrics: list[Literal["bleu", "chrf", "paper-bleu", "lc-tok-bleu", "brackets"]] = setting(
         ["bleu", "chrf"], "What `score` reports."
     )
-    tokenize: Literal["13a", "intl", "zh", "char", "none"] = setting(
-        "13a", "sacreBLEU's tokeniser. Use `zh` for Chinese, `char` for Japanese or Thai."
+    tokenize: Literal["auto", "13a", "intl", "zh", "ja-mecab", "ko-mecab", "char", "none"] = (
+        setting("auto", "sacreBLEU's tokeniser. `auto` picks it from the target language.")
     )
     lowercase: bool = setting(False, "Ignore case in `bleu` and `chrf`.")
     language: str | None = setting(
-        None, "For Moses tokenisation; null is the run's target, or the reference's file ending."
+        None, "The target language; null is the run's target, or the reference's file ending."
     )
     evalb_params: str | None = setting(None, "An EVALB .prm file; null is Collins's settings.")
 
@@ -255,6 +316,7 @@ class Presets:
 
     model: str | None = setting(None, "Chosen with `model=NAME`.", fixed=True)
     recipe: str | None = setting(None, "Chosen with `recipe=NAME`.", fixed=True)
+    by_size: bool = setting(True, "Apply what the corpus preset has `for_size`.", fixed=True)
 
 
 @dataclass(frozen=True)
@@ -263,6 +325,7 @@ class Config:
     seed: int = setting(1, "For the first weights, data order and dropout.", fixed=True, at_least=0)
     corpus: CorpusConfig = field(default_factory=CorpusConfig)
     cleaning: CleaningConfig = field(default_factory=CleaningConfig)
+    holdout: HoldoutConfig = field(default_factory=HoldoutConfig)
     subwords: SubwordConfig = field(default_factory=SubwordConfig)
     model: Architecture = field(default_factory=Architecture)
     optim: OptimConfig = field(default_factory=OptimConfig)

@@ -2,7 +2,9 @@
 
 import difflib
 import errno
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class NmtError(Exception):
@@ -24,3 +26,12 @@ def explain_os_error(error: OSError) -> str:
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         remedy = "What was saved before is whole. Free some space and run the same command again."
     return f"{place}{error.strerror or error}. {remedy}"
+
+
+def import_extra(module: str, purpose: str) -> Any:
+    """Import a library that is not installed with nmt by default."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        package = module.partition(".")[0].replace("_", "-")
+        raise NmtError(f"{purpose} needs {package}: pip install {package}") from None

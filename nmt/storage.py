@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 from nmt.errors import NmtError
 from nmt.progress import Reporter
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _TEMPORARY = re.compile(r"\..*\.[0-9a-f]{8}\.tmp")
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from nmt.config import Config
-from nmt.corpus.prepared import is_prepared, prepared_names
+from nmt.corpus.prepared import Corpus, is_prepared, prepared_names
 from nmt.errors import NmtError, suggest
 from nmt.runs.run import Run, as_yaml
 from nmt.schema import check_types, section
@@ -33,12 +33,13 @@ class Invocation:
         self.config_dirs, self.print_config = config_dirs, print_config
         self.display = make_display()
         self.words = [argument for argument in arguments if not is_override(argument)]
-        overrides = check_types(Config, parse_overrides(list(filter(is_override, arguments))))
         self.given = check_types(Config, options)
-        for key in overrides.keys() & self.given.keys():
-            if overrides[key] != self.given[key]:
+        self.also_given(parse_overrides(list(filter(is_override, arguments))))
+
+    def also_given(self, values: dict[str, Any]) -> None:
+        for key, value in check_types(Config, values).items():
+            if self.given.setdefault(key, value) != value:
                 raise NmtError(f"{key} is given twice, as an option and as a key. Keep one.")
-        self.given |= overrides
 
     def uses(self, *prefixes: str, words: int | None = 0) -> None:
         """Say which settings the command reads, and how many plain arguments."""
@@ -70,8 +71,27 @@ class Invocation:
         if not (name in known or described or is_prepared(self.workspace.corpus_folder(name))):
             raise NmtError(
                 f"There is no corpus {name}. {suggest(name, known)} For your own files, run "
-                f"`nmt prepare {name} -s LANG -t LANG --train PREFIX`."
+                f"`nmt prepare {name} -s LANG -t LANG --train PATH`."
             )
+
+    def ensure_prepared(self, mirror: str | None) -> Corpus:
+        from nmt.corpus.prepare import ensure_prepared  # Late: its readers load slowly.
+
+        return ensure_prepared(self.workspace, self.fresh_config(), mirror, self.display)
+
+    def turn_round(self, mirror: str | None) -> None:
+        """Go on with the chosen corpus's reverse direction, which is a corpus of its own."""
+        if self.given["corpus.name"].endswith(settings.REVERSED):
+            return  # So the same command line continues a run, and does not turn round again.
+        corpus = self.ensure_prepared(mirror)
+        if corpus.treebank:
+            raise NmtError(f"{corpus.name} is a treebank, which has no reverse direction.")
+        self.remember_corpus()
+        typed = {key: value for key, value in self.given.items() if not key.startswith("corpus.")}
+        self.given = typed | settings.reversed_settings(self.workspace, corpus)
+        self.display.note(f"Using the corpus {self.given['corpus.name']}.")
+        self.ensure_prepared(mirror)
+        self.remember_corpus()
 
     def choose_run(self, name: str | None) -> Run:
         if name is None:

@@ -1,5 +1,6 @@
 """The `nmt` command."""
 
+import io
 import os
 import sys
 from typing import Any
@@ -16,6 +17,8 @@ class _Workflow(click.Group):
         return list(self.commands)  # In the order of the work, not of the alphabet.
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stderr, io.TextIOWrapper):  # Notes quote users' text, in any locale.
+            sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except NmtError as error:

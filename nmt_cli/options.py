@@ -34,6 +34,12 @@ model_option = click.option(
 device_option = click.option(
     "--device", metavar="NAME", help="cpu, cuda or cuda:N; by default CUDA if present."
 )
+encoding_option = click.option(
+    "--encoding", metavar="NAME", help="Of input that is neither UTF-8 nor UTF-16, such as cp1252."
+)
+reverse_option = click.option(
+    "--reverse", is_flag=True, help="Swap the corpus's languages, as the corpus NAME-reversed."
+)
 mirror_option = click.option(
     "--mirror",
     envvar="NMT_MIRROR",

@@ -29,10 +29,18 @@ class Preset:
     for_model: dict[str, Layer]
     for_recipe: dict[str, Layer]
     family: str | None  # The built-in model that this one is, or extends.
+    for_size: dict[int, "Preset"]  # By the fewest training pairs that each is meant for.
 
     def layers(self, models: Iterable[str | None], recipe: str) -> list[Layer]:
         special = [self.for_model[name] for name in models if name in self.for_model]
         return [self.values, self.for_recipe.get(recipe, {}), *special]
+
+    def sized(self, pairs: int) -> "Preset | None":
+        reached = [least for least in self.for_size if least <= pairs]
+        return self.for_size[max(reached)] if reached else None
+
+
+_BUILT_IN: dict[tuple[str, str], Preset] = {}  # Composing is slow, and these never change.
 
 
 class PresetLibrary:
@@ -47,6 +55,13 @@ class PresetLibrary:
         return sorted(name for name in self.files(group) if not name.startswith("_"))
 
     def load(self, group: str, name: str) -> Preset:
+        if len(self.folders) > 1:
+            return self._load(group, name)
+        if (group, name) not in _BUILT_IN:
+            _BUILT_IN[group, name] = self._load(group, name)
+        return _BUILT_IN[group, name]
+
+    def _load(self, group: str, name: str) -> Preset:
         if name not in (files := self.files(group)):
             raise NmtError(
                 f"There is no {group} preset {name}. {suggest(name, self.names(group))} "
@@ -86,9 +101,13 @@ def _as_preset(group: str, values: dict[str, Any]) -> Preset:
 
     if group == "model":
         family = values.pop("family", None)
-        return Preset(checked({"model": values}), {}, {}, family)
+        return Preset(checked({"model": values}), {}, {}, family, {})
     for_model, for_recipe = cases("for_model"), cases("for_recipe")
-    return Preset(checked(values), for_model, for_recipe, None)
+    sizes = values.pop("for_size", None) or {}
+    if not isinstance(sizes, dict) or not all(isinstance(v, dict) for v in sizes.values()):
+        raise NmtError("for_size must map numbers of training pairs to settings.")
+    for_size = {int(least): _as_preset(group, settings) for least, settings in sizes.items()}
+    return Preset(checked(values), for_model, for_recipe, None, for_size)
 
 
 def merge(layers: Iterable[Layer]) -> Layer:

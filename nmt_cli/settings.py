@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nmt.config import DATA_SECTIONS, Config
+from nmt.corpus.prepared import FORMAT_1_SETTINGS, Corpus, is_prepared
 from nmt.model.config import read_model_config
 from nmt.runs.run import Run
 from nmt.schema import as_flat, build
@@ -13,12 +14,13 @@ from nmt.workspace import Workspace
 from nmt_cli.presets import OWN_CORPUS, OWN_TREEBANK, Layer, PresetLibrary, merge
 
 REMEMBERED = "settings.json"
+REVERSED = "-reversed"
 _LANGUAGES = ("corpus.source_lang", "corpus.target_lang")
 _CHOICES = ("corpus.name", "corpus.treebank", "presets.model", "presets.recipe")
 
 
 def names_files(given: Layer) -> bool:
-    return "corpus.train" in given or "corpus.wsj" in given
+    return any(f"corpus.{key}" in given for key in ("train", "train_source", "wsj"))
 
 
 class CorpusMemory:
@@ -32,6 +34,12 @@ class CorpusMemory:
             record = read_record(self.path)
             self.settings = record["settings"]
             self.config_dirs = [Path(folder) for folder in record["config_dirs"]]
+        self.corpus = None
+        if workspace and name and is_prepared(workspace.corpus_folder(name)):
+            self.corpus = Corpus.open(workspace, name)
+        if self.corpus and self.corpus.is_format_1:  # An upgrade must not change its text or runs.
+            as_then = {key: value for key, value in FORMAT_1_SETTINGS.items() if value is not None}
+            self.settings = as_then | {"presets.by_size": False} | self.settings
 
     def with_folders(self, given: Sequence[Path]) -> list[Path]:
         return list(dict.fromkeys([*(folder.resolve() for folder in given), *self.config_dirs]))
@@ -57,7 +65,7 @@ def fresh_config(workspace: Workspace | None, given: Layer, config_dirs: Sequenc
     """Later wins: model, recipe, corpus, what it remembers in `workspace`, the command line."""
     memory = CorpusMemory(workspace, given.get("corpus.name"))
     library = PresetLibrary(memory.with_folders(config_dirs))
-    layers = _preset_layers(library, memory.with_settings(given) | given)
+    layers = _preset_layers(library, memory.with_settings(given) | given, memory.corpus)
     if init_from := given.get("train.init_from"):
         trained = read_model_config(Path(init_from))
         inherited = {"model": trained.architecture, "search": trained.search}
@@ -80,7 +88,7 @@ def continued_config(run: Run, given: Layer, config_dirs: Sequence[Path]) -> Con
         settled: tuple[str, ...] = (*DATA_SECTIONS, "presets.")
         if stored.train.init_from:
             settled += ("model.", "search.")
-        presets = _preset_layers(PresetLibrary(config_dirs), choices)
+        presets = _preset_layers(PresetLibrary(config_dirs), choices, None)
         layers += [_without(layer, settled) for layer in presets]
     return build(Config, merge([*layers, given]))
 
@@ -100,11 +108,14 @@ def with_search_of(model: Path, config: Config, given: Layer) -> Config:
     return build(Config, merge([as_flat(own), given]))
 
 
-def _preset_layers(library: PresetLibrary, given: Layer) -> list[Layer]:
+def _preset_layers(library: PresetLibrary, given: Layer, prepared: Corpus | None) -> list[Layer]:
     name = given.get("corpus.name")
     default = library.load("corpus", OWN_TREEBANK if given.get("corpus.treebank") else OWN_CORPUS)
     corpus = library.load("corpus", name) if name and name in library.files("corpus") else default
-    chosen = default.values | corpus.values
+    sized = None
+    if prepared and given.get("presets.by_size", True) and not given.get("train.init_from"):
+        sized = corpus.sized(prepared.splits["train"])
+    chosen = default.values | corpus.values | (sized.values if sized else {})
     if given.get("train.init_from"):
         chosen |= {"presets.model": None, "presets.recipe": "finetune"}
     chosen |= given
@@ -115,8 +126,34 @@ def _preset_layers(library: PresetLibrary, given: Layer) -> list[Layer]:
         model.values if model else {},
         *library.load("recipe", recipe_name).layers(models, recipe_name),
         *corpus.layers(models, recipe_name),
+        *(sized.layers(models, recipe_name) if sized else []),
+        _room_for_characters(sized.values, prepared) if sized and prepared else {},
         {"presets.model": model_name, "presets.recipe": recipe_name},
     ]
+
+
+def _room_for_characters(sized: Layer, corpus: Corpus) -> Layer:
+    """Chinese has more characters than a small corpus would otherwise get pieces."""
+    if (size := sized.get("subwords.vocab_size")) is None:
+        return {}
+    return {"subwords.vocab_size": max(size, 500 + 2 * (corpus.characters or 0))}
+
+
+def reversed_settings(workspace: Workspace, corpus: Corpus) -> Layer:
+    """Describe `corpus` the other way round, by its own prepared files."""
+    prefixes = {split: str(corpus.folder.absolute() / split) for split in corpus.splits}
+    remembered = CorpusMemory(workspace, corpus.name).settings
+    return _without(remembered, ("corpus.", "presets.")) | {
+        "corpus.name": corpus.name + REVERSED,
+        "corpus.source_lang": corpus.target_lang,
+        "corpus.target_lang": corpus.source_lang,
+        "corpus.train": [prefixes.pop("train")],
+        "corpus.valid": prefixes.pop("valid", None),
+        "corpus.test": prefixes.pop("test", None),
+        "corpus.tests": prefixes,
+        "holdout.valid": 0,
+        "holdout.test": 0,
+    }
 
 
 def _without(layer: Layer, sections: tuple[str, ...]) -> Layer:

@@ -13,7 +13,8 @@ from nmt.config import Config
 from nmt.corpus import prepare
 from nmt.schema import settings_of
 from reproduce.stand_ins import wmt14_files, write_treebanks
-from tests.helpers import MICRO, ROOT, write_demo, write_lines
+from tests.corpus.forms import workbook
+from tests.helpers import MICRO, ROOT, demo_lines, write_demo, write_lines
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHORT = "train.max_steps=2 search.max_len_b=2"
@@ -69,6 +70,8 @@ def run_line(cli, line, public_data):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
 def test_the_examples_work(nmt, page, request, monkeypatch):
     write_demo(nmt.root / "corpus", train=200, valid=5, test=5)
+    pairs = zip(demo_lines("train.en")[:200], demo_lines("train.de"), strict=False)
+    (nmt.root / "translations.xlsx").write_bytes(workbook([("English", "German"), *pairs]))
     stand_ins(nmt, monkeypatch)
     for language, text in blocks(page):
         if language == "sh":

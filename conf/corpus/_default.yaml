@@ -2,3 +2,35 @@
 presets:
   model: transformer_tiny
   recipe: fast
+# By the number of training pairs. Less text needs fewer pieces, more dropout and more passes.
+for_size:
+  0:
+    presets: {model: transformer_tiny}
+    subwords: {vocab_size: 1000}
+    for_model: {transformer_tiny: {model: {dropout: 0.3}}}
+    for_recipe: {fast: {train: {max_epochs: 40}}}
+  3000:
+    presets: {model: transformer_tiny}
+    subwords: {vocab_size: 2000}
+    for_model: {transformer_tiny: {model: {dropout: 0.3}}}
+    for_recipe: {fast: {train: {max_epochs: 20}}}
+  10000:
+    presets: {model: transformer_tiny}
+    subwords: {vocab_size: 4000}
+    for_model: {transformer_tiny: {model: {dropout: 0.1}}}
+    for_recipe: {fast: {train: {max_epochs: 8}}}
+  50000:
+    presets: {model: transformer_tiny}
+    subwords: {vocab_size: 8000}
+    for_model: {transformer_tiny: {model: {dropout: 0.1}}}
+    for_recipe: {fast: {train: {max_epochs: 6}}}
+  200000:
+    presets: {model: transformer_small}
+    subwords: {vocab_size: 16000}
+    for_model: {transformer_small: {model: {dropout: 0.1}}}
+    for_recipe: {fast: {train: {max_epochs: 10}}}
+  1000000:
+    presets: {model: transformer_base}
+    subwords: {vocab_size: 32000}
+    for_model: {transformer_base: {model: {dropout: 0.1}}}
+    for_recipe: {fast: {train: {max_epochs: 5}}}

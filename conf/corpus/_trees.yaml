@@ -1,4 +1,7 @@
 # What every treebank needs. The search settings are those of the paper's section 6.3.
+defaults:
+  - _published
+  - _self_
 corpus:
   treebank: true
   source_lang: words

@@ -1,5 +1,8 @@
 # What the WMT14 corpora share. Every cleaning and subword setting is spelt out here or in
 # the corpus's own preset, so that new defaults can never change the paper's data.
+defaults:
+  - _published
+  - _self_
 presets:
   model: transformer_base
   recipe: paper

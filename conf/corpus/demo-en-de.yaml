@@ -1,3 +1,6 @@
+defaults:
+  - _published
+  - _self_
 corpus:
   description: A synthetic corpus, made by a small model-written grammar. It shows that nmt works; its scores say nothing about real text.
   source_lang: en

@@ -1,3 +1,6 @@
+defaults:
+  - _published
+  - _self_
 corpus:
   description: Multi30k image descriptions (Elliott, Frank, Sima'an and Specia, 2016), for research and education. The test set is test2016.
   source_lang: en

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nmt.attention.maps import AttentionMap
-from nmt.errors import NmtError
+from nmt.errors import import_extra
 from nmt.storage import new_file
 
 if TYPE_CHECKING:
@@ -50,12 +50,9 @@ def draw_focus(found: list[tuple[AttentionMap, int]], path: Path) -> None:
 
 
 def _figure(width: float, height: float) -> "Figure":
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise NmtError("PNG pictures need matplotlib: pip install matplotlib") from None
+    figures = import_extra("matplotlib.figure", "A PNG picture")
     dpi = min(110, _MOST_PIXELS_ACROSS / max(width, height))
-    return Figure((width, height), dpi, layout="constrained")
+    return figures.Figure((width, height), dpi, layout="constrained")
 
 
 def _heat_map(axes: "Axes", weights: np.ndarray, rows: list[str], columns: list[str]) -> None:

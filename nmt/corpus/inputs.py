@@ -6,9 +6,13 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from nmt.compression import SUFFIXES, zip_members
 from nmt.config import CorpusConfig
 from nmt.corpus.files import TextFile
-from nmt.corpus.readers import AlignedFiles, Reader, Treebank
+from nmt.corpus.formats.aligned import AlignedFiles
+from nmt.corpus.formats.detect import data_among, readers_for
+from nmt.corpus.formats.reader import Reader
+from nmt.corpus.formats.treebank import Treebank
 from nmt.errors import NmtError
 from nmt.storage import bundled
 
@@ -17,56 +21,93 @@ Inputs = dict[str, list[Reader]]  # By split.
 BUNDLED = "bundled:"  # Starts a prefix that lies inside the package.
 WSJ_SECTIONS = {"train": range(2, 22), "valid": range(22, 23), "test": range(23, 24)}
 _TREE_SUFFIXES = (".mrg", ".ptb", ".tree", ".trees")
+_SIDE_ENDINGS = [kind + way for kind in ("", ".txt", ".sgm", ".xml") for way in ("", *SUFFIXES)]
 
 
 def find_inputs(config: CorpusConfig, downloaded: Mapping[str, Path]) -> Inputs:
-    named: dict[str, Sequence[str | None]] = {
-        "train": config.train,
-        "valid": [config.valid],
-        "test": [config.test],
-    }
     wsj = _wsj_files(Path(config.wsj)) if config.wsj else {}
     inputs: Inputs = {}
-    for split, places in named.items():
-        readers = [_reader(place, split, config, downloaded) for place in places if place]
+    for split, places in config.places.items():
+        readers = _readers(places, split, config, downloaded)
+        for pair in config.file_pairs(split):
+            source, target = (TextFile(_existing(path), encoding=config.encoding) for path in pair)
+            readers.append(AlignedFiles((source, target)))
         # More training trees add to the standard sections. Other held-out trees replace them.
-        if wsj and (split == "train" or not readers):
+        if split in wsj and (split == "train" or not readers):
             readers.insert(0, Treebank(wsj[split]))
         if readers:
             inputs[split] = readers
     return inputs
 
 
-def _reader(place: str, split: str, config: CorpusConfig, downloaded: Mapping[str, Path]) -> Reader:
+def _readers(
+    places: Sequence[str], split: str, config: CorpusConfig, downloaded: Mapping[str, Path]
+) -> list[Reader]:
+    """In the order of `places`. Each is a prefix, or else a file, a zip archive or a folder."""
     if config.treebank:
-        return Treebank(_tree_files(place))
-    source, target = (_side(place, lang, downloaded) for lang in config.languages)
-    if split == "train" and source.path in downloaded.values():
-        # Nobody can mend a checksummed download, so cleaning drops its undecodable pairs.
-        source, target = (dataclasses.replace(file, strict=False) for file in (source, target))
-    return AlignedFiles((source, target))
+        return [Treebank(_tree_files(place, config.encoding)) for place in places]
+    found: list[Reader | TextFile] = []
+    for place in places:
+        source, target = (_side(place, lang, config, downloaded) for lang in config.languages)
+        if source and target:
+            if split == "train" and source.path in downloaded.values():
+                # Nobody can mend a checksummed download, so cleaning drops its undecodable pairs.
+                source, target = (dataclasses.replace(f, strict=False) for f in (source, target))
+            found.append(AlignedFiles((source, target)))
+        elif Path(place).exists():
+            found += _files_in(Path(place), config)
+        elif source or target:
+            missing = _side_name(place, config.languages[bool(source)])
+            raise NmtError(f"{missing} does not exist. Check the languages given with -s and -t.")
+        else:
+            names = " and ".join(_side_name(place, lang) for lang in config.languages)
+            raise NmtError(f"{place} does not exist, nor do {names}. Check the path.")
+    files = [item for item in found if isinstance(item, TextFile)]
+    by_first_file = {reader.files[0]: reader for reader in readers_for(files, config)}
+    readers = (by_first_file.get(item) if isinstance(item, TextFile) else item for item in found)
+    return [reader for reader in readers if reader]
 
 
-def _side(prefix: str, lang: str, downloaded: Mapping[str, Path]) -> TextFile:
+def _existing(path: str) -> Path:
+    if not Path(path).is_file():
+        problem = "is not a regular file" if Path(path).exists() else "does not exist"
+        raise NmtError(f"{path} {problem}. Give a file on disk, which can be read more than once.")
+    return Path(path)
+
+
+def _files_in(path: Path, config: CorpusConfig) -> list[TextFile]:
+    if path.is_dir():
+        paths = sorted(inner for inner in path.glob("[!.]*") if inner.is_file())
+        files = [TextFile(inner, encoding=config.encoding) for inner in paths]
+    elif path.suffix.lower() == ".zip" and len(members := zip_members(path)) > 0:
+        files = [TextFile(path, member, config.encoding) for member in members]
+    else:
+        return [TextFile(_existing(str(path)), encoding=config.encoding)]
+    if not (data := data_among(files, config)):
+        raise NmtError(f"{path} holds no files of sentence pairs. Check the path.")
+    return data
+
+
+def _side_name(prefix: str, lang: str) -> str:
     if prefix.startswith(BUNDLED):
         prefix = str(bundled(prefix.removeprefix(BUNDLED)))
-    name = prefix.replace("{lang}", lang) if "{lang}" in prefix else f"{prefix}.{lang}"
+    return prefix.replace("{lang}", lang) if "{lang}" in prefix else f"{prefix}.{lang}"
+
+
+def _side(
+    prefix: str, lang: str, config: CorpusConfig, downloaded: Mapping[str, Path]
+) -> TextFile | None:
+    name = _side_name(prefix, lang)
     archive, _, member = name.partition("/")
     if member and archive in downloaded:
-        return TextFile(downloaded[archive], member)
-    for candidate in (name, f"{name}.gz"):
-        if candidate in downloaded:
-            return TextFile(downloaded[candidate])
-    for candidate in (name, f"{name}.gz"):
-        if Path(candidate).is_file():
-            return TextFile(Path(candidate))
-    remedy = f"Give the path without its language code: PREFIX stands for PREFIX.{lang}."
-    if Path(prefix).is_file():
-        remedy += f" Did you mean {Path(prefix.removesuffix('.gz')).with_suffix('')}?"
-    raise NmtError(f"{name} does not exist. {remedy}")
+        return TextFile(downloaded[archive], member, config.encoding)
+    names = [name + ending for ending in _SIDE_ENDINGS]
+    paths = [downloaded[name] for name in names if name in downloaded]
+    paths += filter(Path.is_file, map(Path, names))
+    return TextFile(paths[0], encoding=config.encoding) if paths else None
 
 
-def _tree_files(place: str) -> list[TextFile]:
+def _tree_files(place: str, encoding: str | None) -> list[TextFile]:
     if Path(place).is_dir():
         paths = [p for p in Path(place).rglob("[!.]*") if p.suffix.lower() in _TREE_SUFFIXES]
     elif Path(place).exists():
@@ -78,7 +119,7 @@ def _tree_files(place: str) -> list[TextFile]:
             f"There are no trees at {place}. Give a file, a quoted pattern such as 'gum/*.ptb', or "
             f"a folder with {', '.join(_TREE_SUFFIXES)} files."
         )
-    return [TextFile(path) for path in sorted(paths)]
+    return [TextFile(path, encoding=encoding) for path in sorted(paths)]
 
 
 def _wsj_files(folder: Path) -> dict[str, list[TextFile]]:

@@ -1,68 +1,65 @@
 """The `prepare` stage: from a corpus's description to clean splits in the workspace."""
 
-import dataclasses
+import itertools
 import shutil
 from pathlib import Path
-from typing import Any
 
-from nmt.config import CleaningConfig, CorpusConfig
-from nmt.corpus.cleaning import REASONS
+import numpy as np
+
+from nmt.config import Config, CorpusConfig
+from nmt.corpus import holdout
 from nmt.corpus.download import bytes_to_fetch, cache_folder, fetch_all
-from nmt.corpus.files import TextFile
+from nmt.corpus.identify import check_identifiable
+from nmt.corpus.identity import deciding_settings, files_of, fingerprint_of, own_files
 from nmt.corpus.inputs import Inputs, find_inputs
-from nmt.corpus.prepared import INCOMING, MANIFEST, REPORT, Corpus, finish_moving_in, is_prepared
+from nmt.corpus.prepared import (
+    DROPPED,
+    INCOMING,
+    MANIFEST,
+    READABLE_REPORT,
+    REPORT,
+    Corpus,
+    finish_moving_in,
+    is_prepared,
+)
+from nmt.corpus.report import Report, as_text, explain_emptiness, make_report, summary
 from nmt.corpus.space import check_free_space
 from nmt.corpus.writing import SplitWriter
 from nmt.errors import NmtError
-from nmt.progress import Reporter, counted
-from nmt.schema import build
-from nmt.storage import content_hash, file_hash, read_record, taking_turns, write_record
+from nmt.progress import Reporter
+from nmt.storage import new_file, read_record, taking_turns, write_record
+from nmt.text import read_lines
 from nmt.workspace import Workspace
 
 PARTIAL = ".partial"  # The files being written. They stay after an interruption, to be continued.
+_ALPHABET_LINES = 20_000
 
 
-def prepare(
-    workspace: Workspace,
-    config: CorpusConfig,
-    cleaning: CleaningConfig,
-    mirror: str | None,
-    reporter: Reporter,
-) -> Corpus:
+def prepare(workspace: Workspace, config: Config, mirror: str | None, reporter: Reporter) -> Corpus:
     """Prepare the corpus, unless it was already made from the same text and settings."""
-    if config.treebank and not config.names_files:
-        raise NmtError(f"To prepare {config.name}, name its trees: --wsj FOLDER, or --train PATH.")
-    if not (config.name and config.names_files and config.source_lang and config.target_lang):
-        raise NmtError(
-            f"To prepare {config.name} from your own files, give -s LANG, -t LANG and "
-            "--train PREFIX."
-        )
-    folder = workspace.corpus_folder(config.name)
-    fingerprint = _fingerprint(config, cleaning)
+    name = _checked_name(config.corpus)
+    folder, fingerprint = workspace.corpus_folder(name), fingerprint_of(config)
     with taking_turns(folder, reporter):
         finish_moving_in(folder)
-        earlier = Corpus.open(workspace, config.name).all_files() if is_prepared(folder) else []
-        if earlier and all(path.exists() for path in earlier):
+        earlier = Corpus.open(workspace, name) if is_prepared(folder) else None
+        if earlier and all(path.exists() for path in earlier.all_files()):
             if read_record(folder / MANIFEST)["fingerprint"] == fingerprint:
                 reporter.note(f"{folder} is up to date.")
-                return Corpus.open(workspace, config.name)
-            reporter.note(f"The files or settings of {config.name} changed: preparing it again.")
+                return earlier
+            reporter.note(f"The files or settings of {name} changed: preparing it again.")
 
-        _check_space(folder, config, mirror)
-        inputs = find_inputs(config, fetch_all(config.downloads, mirror, reporter))
-        _refuse_to_overwrite(folder, inputs, config, earlier)
+        _check_space(folder, config.corpus, mirror)
+        inputs = find_inputs(config.corpus, fetch_all(config.corpus.downloads, mirror, reporter))
         try:
-            report = _write_corpus(
-                folder / PARTIAL, inputs, config, cleaning, fingerprint, reporter
-            )
+            report = _write_corpus(folder / PARTIAL, inputs, config, fingerprint, earlier, reporter)
         except NmtError:  # The input is at fault, so there is nothing to continue.
-            shutil.rmtree(folder / PARTIAL)
+            shutil.rmtree(folder / PARTIAL, ignore_errors=True)
             raise
         (folder / PARTIAL).rename(folder / INCOMING)
         finish_moving_in(folder)
 
-        corpus = Corpus.open(workspace, config.name)
-        for path in sorted(set(earlier) - set(corpus.all_files())):
+        corpus = Corpus.open(workspace, name)
+        for path in sorted(set(earlier.all_files() if earlier else []) - set(corpus.all_files())):
             if path.exists():  # Not deleted: the files that it came from may be gone.
                 kept = path.replace(path.with_name(f"{path.name}.unused"))
                 reporter.note(f"{path.name} is no longer part of the corpus. It is now {kept}.")
@@ -71,29 +68,34 @@ def prepare(
 
 
 def ensure_prepared(
-    workspace: Workspace,
-    config: CorpusConfig,
-    cleaning: CleaningConfig,
-    mirror: str | None,
-    reporter: Reporter,
+    workspace: Workspace, config: Config, mirror: str | None, reporter: Reporter
 ) -> Corpus:
     """`prepare` for later stages: a corpus stays usable after the files it came from are gone."""
-    assert config.name
-    if is_prepared(workspace.corpus_folder(config.name)):
-        if not config.names_files:
-            return Corpus.open(workspace, config.name)
+    name = config.corpus.name
+    assert name
+    if is_prepared(workspace.corpus_folder(name)):
+        if not config.corpus.names_files:
+            return Corpus.open(workspace, name)
         try:
-            _fingerprint(config, cleaning)
+            fingerprint_of(config)
         except NmtError as missing:
-            return _as_prepared(Corpus.open(workspace, config.name), cleaning, missing, reporter)
-    return prepare(workspace, config, cleaning, mirror, reporter)
+            return _as_prepared(Corpus.open(workspace, name), config, missing, reporter)
+    return prepare(workspace, config, mirror, reporter)
 
 
-def _as_prepared(
-    corpus: Corpus, cleaning: CleaningConfig, missing: NmtError, reporter: Reporter
-) -> Corpus:
+def _checked_name(config: CorpusConfig) -> str:
+    if config.treebank and not config.names_files:
+        raise NmtError(f"To prepare {config.name}, name its trees: --wsj FOLDER, or --train PATH.")
+    if not (config.name and config.names_files and config.source_lang and config.target_lang):
+        raise NmtError(
+            f"To prepare {config.name} from your own files, give -s LANG, -t LANG and --train PATH."
+        )
+    return config.name
+
+
+def _as_prepared(corpus: Corpus, config: Config, missing: NmtError, reporter: Reporter) -> Corpus:
     changed = corpus.changed_inputs(*corpus.splits)
-    if build(CleaningConfig, read_record(corpus.folder / MANIFEST)["cleaning"]) != cleaning:
+    if read_record(corpus.folder / MANIFEST)["cleaning"] != deciding_settings(config):
         changed.append("The cleaning")
     if changed:
         raise NmtError(
@@ -103,109 +105,97 @@ def _as_prepared(
     return corpus
 
 
-def _files(inputs: Inputs, *splits: str) -> list[TextFile]:
-    return [file for split in splits or inputs for reader in inputs[split] for file in reader.files]
-
-
-def _unfetched(config: CorpusConfig) -> tuple[Inputs, dict[Path, str]]:
-    """The inputs with a made-up path for each download, and the checksum behind each such path."""
-    paths = {name: Path("<download>", name) for name in config.downloads}
-    return find_inputs(config, paths), {paths[n]: d.checksum for n, d in config.downloads.items()}
-
-
-def _fingerprint(config: CorpusConfig, cleaning: CleaningConfig) -> str:
-    """Of everything that decides the result. Downloads count by checksum, and are not fetched."""
-    inputs, checksums = _unfetched(config)
-    files = {
-        split: [
-            (checksums.get(f.path) or file_hash(f.path), f.member) for f in _files(inputs, split)
-        ]
-        for split in inputs
-    }
-    return content_hash(config.languages, config.treebank, files, dataclasses.asdict(cleaning))
-
-
-def _own_files(config: CorpusConfig) -> dict[str, dict[str, str]]:
-    """By split, the hash of each file that is not a download."""
-    inputs, checksums = _unfetched(config)
-    own = {s: [f.path for f in _files(inputs, s) if f.path not in checksums] for s in inputs}
-    return {split: {str(p.absolute()): file_hash(p) for p in paths} for split, paths in own.items()}
-
-
 def _check_space(folder: Path, config: CorpusConfig, mirror: str | None) -> None:
-    own = sum(Path(path).stat().st_size for files in _own_files(config).values() for path in files)
+    own = sum(Path(path).stat().st_size for files in own_files(config).values() for path in files)
     written = sum(path.stat().st_size for path in (folder / PARTIAL).glob("*"))
     text = max(0, own + config.text_gb * 1e9 - written)
     check_free_space([(folder, text), (cache_folder(), bytes_to_fetch(config.downloads, mirror))])
 
 
 def _refuse_to_overwrite(
-    folder: Path, inputs: Inputs, config: CorpusConfig, earlier: list[Path]
+    folder: Path, splits: list[str], inputs: Inputs, config: CorpusConfig, earlier: Corpus | None
 ) -> None:
-    read = {file.path.resolve() for file in _files(inputs)}
-    ours = [*earlier, folder / REPORT] if earlier else []
-    names = [f"{split}.{lang}" for split in inputs for lang in config.languages]
-    for path in (folder / name for name in [*names, REPORT]):
+    read = {file.path.resolve() for file in files_of(inputs)}
+    ours = [*earlier.all_files(), *earlier.reports()] if earlier else []
+    names = [f"{split}.{lang}" for split in splits for lang in config.languages]
+    for path in [*(folder / name for name in [*names, REPORT, READABLE_REPORT, DROPPED]), *ours]:
         if path.exists() and (path not in ours or path.resolve() in read):
             raise NmtError(
                 f"Preparing {config.name} would overwrite your file {path}. Give the corpus "
-                f"another name, or move your files out of {folder}."
+                f"another name, or move your files to a folder such as {folder}/raw."
             )
 
 
 def _write_corpus(
     folder: Path,
     inputs: Inputs,
-    config: CorpusConfig,
-    cleaning: CleaningConfig,
+    config: Config,
     fingerprint: str,
+    earlier: Corpus | None,
     reporter: Reporter,
-) -> dict[str, Any]:
+) -> Report:
     """Write the splits, the manifest and the report. Return the report."""
-    writer = SplitWriter(folder, config.languages, fingerprint)
-    splits = {}
-    # Training text comes last: a fault in a small file should not wait for a large one.
-    for split, readers in reversed(inputs.items()):
-        splits[split] = writer.write(
-            split, readers, cleaning if split == "train" else None, reporter
-        )
+    corpus, languages = config.corpus, config.corpus.languages
+    _refuse_to_overwrite(folder.parent, list(inputs), inputs, corpus, earlier)
+    if config.cleaning.drop_wrong_language:
+        for language in check_identifiable(languages):
+            reporter.warn(f"py3langid does not know {language}, so that side is not checked.")
+    writer = SplitWriter(folder, languages, config.cleaning, fingerprint)
+    splits = dict.fromkeys(inputs, 0)
+    for split, readers in reversed(inputs.items()):  # Training text comes last.
+        splits[split] = writer.write(split, readers, reporter)
         if not splits[split]:
-            reasons = "".join(f" {line}" for line in _dropped_lines(writer.dropped))
-            raise NmtError(
-                f"{readers[0].files[0]} gives no {split} pairs.{reasons} "
-                "Check that the files hold aligned text, one sentence a line."
-            )
+            why = explain_emptiness(writer.findings, split)
+            raise NmtError(f"{readers[0].files[0]} gives no {split} pairs. {why}")
+    facts = writer.facts()
+    writer.finish()
+
+    missing = {"valid"} - set(splits) | (set() if set(splits) - {"train", "valid"} else {"test"})
+    sizes = holdout.wanted_sizes(config.holdout, len(facts), missing)
+    assigned = holdout.assign(facts["source"], sizes, config.holdout.seed)
+    counts = zip(holdout.SPLITS, np.bincount(assigned, minlength=3).tolist(), strict=True)
+    held_out = {split: count for split, count in counts if count}
+    splits["train"] = held_out.pop("train")
+    _refuse_to_overwrite(folder.parent, list(held_out), inputs, corpus, earlier)
+    for language in languages if held_out else ():
+        holdout.deal_out(folder, language, assigned)
+
     manifest = {
-        "description": config.description,
-        "source_lang": config.source_lang,
-        "target_lang": config.target_lang,
-        "treebank": config.treebank,
-        "splits": {split: splits[split] for split in inputs},
-        "inputs": _own_files(config),
-        "cleaning": dataclasses.asdict(cleaning),
+        "description": corpus.description,
+        "source_lang": corpus.source_lang,
+        "target_lang": corpus.target_lang,
+        "treebank": corpus.treebank,
+        "splits": splits | held_out,
+        "characters": _count_characters([folder / f"train.{lang}" for lang in languages]),
+        "inputs": own_files(corpus),
+        "cleaning": deciding_settings(config),
         "fingerprint": fingerprint,
     }
-    report = {"kept": splits["train"], "dropped": writer.dropped}
+    report = make_report(writer.findings, facts["words"][assigned == 0], languages, held_out)
     write_record(folder / MANIFEST, manifest)
     write_record(folder / REPORT, report)
-    writer.finish()
+    with new_file(folder / READABLE_REPORT) as stream:
+        stream.write("\n".join([*as_text(report), ""]).encode(errors="replace"))
     return report
 
 
-def _dropped_lines(dropped: dict[str, Any]) -> list[str]:
-    return [
-        f"Dropped {counted(entry['count'], 'training pair')}: {REASONS[reason]}."
-        for reason, entry in dropped.items()
-        if entry["count"]
-    ]
+def _count_characters(paths: list[Path]) -> int:
+    """Distinct ones, in the first lines. A vocabulary must have room for them."""
+    return len(
+        set().union(
+            *(set("".join(itertools.islice(read_lines(p), _ALPHABET_LINES))) for p in paths)
+        )
+    )
 
 
-def _describe(
-    corpus: Corpus, config: CorpusConfig, report: dict[str, Any], reporter: Reporter
-) -> None:
-    if config.description:
-        reporter.note(config.description)
-    for line in _dropped_lines(report["dropped"]):
+def _describe(corpus: Corpus, config: Config, report: Report, reporter: Reporter) -> None:
+    if config.corpus.description:
+        reporter.note(config.corpus.description)
+    for line in summary(report):
         reporter.note(line)
+    if "valid" not in corpus.splits and config.holdout.valid is None:
+        reporter.note("The corpus is too small to hold pairs out for validation and testing.")
+    for warning in report["warnings"]:
+        reporter.warn(warning)
     sizes = ", ".join(f"{pairs:,} {split}" for split, pairs in corpus.splits.items())
-    reporter.note(f"Wrote {corpus.folder}: {sizes} pairs, and {REPORT}.")
+    reporter.note(f"Wrote {corpus.folder}: {sizes} pairs, with {READABLE_REPORT} and {DROPPED}.")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nmt.errors import NmtError, suggest
 from nmt.progress import Reporter
@@ -10,7 +11,30 @@ from nmt.workspace import Workspace
 
 MANIFEST = "corpus.json"
 REPORT = "report.json"
+READABLE_REPORT = "report.txt"
+DROPPED = "dropped.jsonl"
 INCOMING = ".incoming"  # A complete new version of the files, on its way into the folder.
+
+# How format 1 behaved, in settings that it did not have. Its corpora keep these, and settings at
+# these values stay out of a fingerprint, so that an upgrade never prepares a corpus again.
+FORMAT_1_SETTINGS: dict[str, Any] = {
+    "cleaning.drop_empty": True,
+    "cleaning.drop_duplicates": False,
+    "cleaning.drop_copies": False,
+    "cleaning.drop_overlap": False,
+    "cleaning.drop_wrong_language": False,
+    "cleaning.control_characters": "keep",
+    "cleaning.compose_accents": False,
+    "cleaning.normalise_punctuation": False,
+    "holdout.valid": 0,
+    "holdout.test": 0,
+    "holdout.seed": 1,
+    "corpus.encoding": None,
+    "corpus.separator": None,
+    "corpus.sheet": None,
+    "corpus.source_column": None,
+    "corpus.target_column": None,
+}
 
 
 def is_prepared(folder: Path) -> bool:
@@ -38,6 +62,7 @@ class Corpus:
     splits: dict[str, int]  # Name -> pairs.
     treebank: bool  # Its target side holds parse trees.
     inputs: dict[str, dict[str, str]]  # By split: the user's files that it came from, with hashes.
+    characters: int | None  # About how many distinct ones it has. None in format 1.
 
     @classmethod
     def open(cls, workspace: Workspace, name: str) -> "Corpus":
@@ -51,11 +76,28 @@ class Corpus:
             )
         manifest = read_record(folder / MANIFEST)
         keys = ("source_lang", "target_lang", "splits", "treebank", "inputs")
-        return cls(folder, *(manifest[key] for key in keys))
+        values = {key: manifest[key] for key in keys}
+        return cls(folder, **values, characters=manifest.get("characters"))
 
     @property
     def name(self) -> str:
         return self.folder.name
+
+    @property
+    def is_format_1(self) -> bool:
+        return self.characters is None
+
+    @property
+    def test_sets(self) -> list[str]:
+        return [split for split in self.splits if split not in ("train", "valid")]
+
+    @property
+    def first_test_set(self) -> str:
+        return next(iter(self.test_sets), "test")
+
+    def reports(self) -> list[Path]:
+        names = [REPORT] if self.is_format_1 else [REPORT, READABLE_REPORT, DROPPED]
+        return [self.folder / name for name in names]
 
     def files(self, split: str) -> tuple[Path, Path]:
         """The source and target files of a split."""

@@ -2,110 +2,176 @@
 
 import contextlib
 import functools
+import json
 import os
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
 
 from nmt.config import CleaningConfig
-from nmt.corpus.cleaning import REASONS, reason_to_drop
-from nmt.corpus.readers import Reader, Unparsed
+from nmt.corpus.cleaning import REASONS, compose, is_encodable
+from nmt.corpus.diagnosis import Glimpse, diagnose
+from nmt.corpus.formats.reader import Block, Reader
+from nmt.corpus.prepared import DROPPED
+from nmt.corpus.sieve import FACTS, Repeats, sift
+from nmt.errors import NmtError
 from nmt.parallel import map_on_all_cores
 from nmt.progress import Advance, Reporter
 from nmt.storage import read_record, remove_leftovers, write_record
-from nmt.text import encode_lines
+from nmt.text import encode_lines, read_file_blocks
 
 EXAMPLES_PER_REASON = 5
 _JOURNAL = "journal.json"
-
-
-@dataclass(frozen=True)
-class _Cleaned:
-    sides: tuple[bytes, bytes]
-    kept: int
-    dropped: list[tuple[str, dict[str, Any]]]  # Each with its reason.
-
-
-def _clean(cleaning: CleaningConfig | None, unparsed: Unparsed) -> _Cleaned:
-    block = unparsed.parsed()
-    if cleaning is None:
-        sides = encode_lines(block.sources), encode_lines(block.targets)
-        return _Cleaned(sides, len(block.sources), [])
-    sources, targets, dropped = [], [], []
-    for line, source, target in zip(block.lines, block.sources, block.targets, strict=True):
-        if reason := reason_to_drop(source, target, cleaning):
-            place = {"file": block.file, "line": line}
-            dropped.append((reason, place | {"source": _sample(source), "target": _sample(target)}))
-        else:
-            sources.append(source.strip())
-            targets.append(target.strip())
-    return _Cleaned((encode_lines(sources), encode_lines(targets)), len(sources), dropped)
-
-
-def _sample(text: str) -> str:
-    return text[:200].encode(errors="replace").decode()
+_FACTS = "facts.bin"
 
 
 class SplitWriter:
-    """Appends each input to its split. A journal records the inputs that are wholly on disk."""
+    """Appends each input to its split. A journal records the inputs that are wholly on disk.
 
-    def __init__(self, folder: Path, languages: tuple[str, str], fingerprint: str) -> None:
-        self.folder, self.languages = folder, languages
-        journal = folder / _JOURNAL
-        stored = read_record(journal) if journal.exists() else None
-        if stored and stored["fingerprint"] == fingerprint:
+    Held-out splits must be written before the training split, which is cleaned against them.
+    """
+
+    def __init__(
+        self, folder: Path, languages: tuple[str, str], cleaning: CleaningConfig, fingerprint: str
+    ) -> None:
+        self.folder, self.languages, self.cleaning = folder, languages, cleaning
+        stored = read_record(folder / _JOURNAL) if (folder / _JOURNAL).exists() else None
+        self._journal: dict[str, Any]
+        if stored and stored["fingerprint"] == fingerprint and "findings" in stored:
             self._journal = dict(stored)
-            return
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        dropped = {reason: {"count": 0, "examples": []} for reason in REASONS}
-        self._journal = {"fingerprint": fingerprint, "splits": {}, "dropped": dropped}
+        else:
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            dropped = {reason: {"count": 0, "examples": []} for reason in REASONS}
+            findings = {"dropped": dropped, "skipped": {}, "changed": {}, "warnings": []}
+            self._journal = {"fingerprint": fingerprint, "splits": {}, "bytes": {}}
+            self._journal["findings"] = findings
+        for path in folder.iterdir():
+            if path.name != _JOURNAL:
+                os.truncate(path, self._journal["bytes"].get(path.name, 0))
+        self._repeats = Repeats(cleaning)
+        self._repeats.seen.add(self.facts()["pair"])
 
     @property
-    def dropped(self) -> dict[str, Any]:
-        return self._journal["dropped"]
+    def findings(self) -> dict[str, Any]:
+        """What was dropped from training, skipped in other splits, changed, and found suspect."""
+        return self._journal["findings"]
 
-    def write(
-        self, split: str, readers: list[Reader], cleaning: CleaningConfig | None, reporter: Reporter
-    ) -> int:
+    def facts(self) -> NDArray[np.void]:
+        """About each training pair written so far."""
+        path = self.folder / _FACTS
+        return np.fromfile(path, FACTS) if path.exists() else np.zeros(0, FACTS)
+
+    def write(self, split: str, readers: list[Reader], reporter: Reporter) -> int:
         """Return the number of pairs in the split."""
-        state = self._journal["splits"].setdefault(
-            split, {"inputs": 0, "pairs": 0, "bytes": [0, 0]}
-        )
+        state = self._journal["splits"].setdefault(split, {"inputs": 0, "pairs": 0})
         if split == "train" and state["inputs"]:
             reporter.note(f"Continuing after {state['inputs']} of {len(readers)} inputs.")
-        paths = [self.folder / f"{split}.{lang}" for lang in self.languages]
+        names = [*(f"{split}.{lang}" for lang in self.languages), DROPPED, _FACTS]
+        append = self._append_cleaned if split == "train" else self._append_held_out
         with contextlib.ExitStack() as stack:
-            streams = [stack.enter_context(path.open("ab")) for path in paths]
-            for stream, size in zip(streams, state["bytes"], strict=True):
-                stream.truncate(size)
+            streams: list[Any] = [stack.enter_context((self.folder / n).open("ab")) for n in names]
             for reader in readers[state["inputs"] :]:
+                glimpse = Glimpse()
                 with reporter.task(f"Reading {reader.files[0].name}", "pairs") as advance:
-                    state["pairs"] += self._append(reader, cleaning, streams, advance)
-                for stream in streams:
+                    state["pairs"] += append(split, reader, streams, glimpse, reporter, advance)
+                self.findings["warnings"] += diagnose(glimpse, str(reader.files[0]), self.languages)
+                for name, stream in zip(names, streams, strict=True):
                     stream.flush()
                     os.fsync(stream.fileno())
+                    self._journal["bytes"][name] = (self.folder / name).stat().st_size
                 state["inputs"] += 1
-                state["bytes"] = [path.stat().st_size for path in paths]
                 write_record(self.folder / _JOURNAL, self._journal)
+        if split != "train":
+            for sources in read_file_blocks(self.folder / names[0]):
+                self._repeats.hold_out(sources)
         return state["pairs"]
 
     def finish(self) -> None:
-        remove_leftovers(self.folder)
+        """From here on, an interruption means starting again."""
         (self.folder / _JOURNAL).unlink()
+        (self.folder / _FACTS).unlink()
+        remove_leftovers(self.folder)
 
-    def _append(
-        self, reader: Reader, cleaning: CleaningConfig | None, streams: list[Any], advance: Advance
+    def _append_cleaned(
+        self,
+        split: str,
+        reader: Reader,
+        streams: list[BinaryIO],
+        glimpse: Glimpse,
+        reporter: Reporter,
+        advance: Advance,
     ) -> int:
-        kept = 0
-        for cleaned in map_on_all_cores(functools.partial(_clean, cleaning), reader.blocks()):
-            for stream, data in zip(streams, cleaned.sides, strict=True):
-                stream.write(data)
-            for reason, example in cleaned.dropped:
-                self.dropped[reason]["count"] += 1
-                if len(examples := self.dropped[reason]["examples"]) < EXAMPLES_PER_REASON:
-                    examples.append(example)
-            kept += cleaned.kept
-            advance(cleaned.kept + len(cleaned.dropped))
+        *sides, dropped, facts = streams
+        kept, changed = 0, self.findings["changed"]
+        work = functools.partial(sift, self.cleaning, self.languages)
+        for sifted in map_on_all_cores(work, reader.blocks(reporter)):
+            self._repeats.drop_from(sifted)
+            for stream, lines in zip(sides, sifted.kept_sides(), strict=True):
+                stream.write(encode_lines(lines))
+            facts.write(sifted.facts[sifted.kept].tobytes())
+            for index, reason in sorted(sifted.dropped.items()):
+                example = _record_drop(dropped, split, reason, sifted.block, index)
+                entry = self.findings["dropped"][reason]
+                entry["count"] += 1
+                if len(entry["examples"]) < EXAMPLES_PER_REASON:
+                    entry["examples"].append(example)
+            changed |= {name: changed.get(name, 0) + n for name, n in sifted.changes.items()}
+            glimpse.extend(sifted.glimpse)
+            kept += len(sifted.facts) - len(sifted.dropped)
+            advance(len(sifted.facts))
         return kept
+
+    def _append_held_out(
+        self,
+        split: str,
+        reader: Reader,
+        streams: list[BinaryIO],
+        glimpse: Glimpse,
+        reporter: Reporter,
+        advance: Advance,
+    ) -> int:
+        """Every pair stays. What the file itself marks as no pair is skipped."""
+        *sides, dropped, _ = streams
+        kept = 0
+        for block in (unparsed.parsed() for unparsed in reader.blocks(reporter)):
+            _refuse_damage(block, split)
+            for stream, lines in zip(sides, (block.sources, block.targets), strict=True):
+                lines = [line for index, line in enumerate(lines) if index not in block.skipped]
+                stream.write(
+                    encode_lines(compose(lines) if self.cleaning.compose_accents else lines)
+                )
+            for index, reason in block.skipped.items():
+                _record_drop(dropped, split, reason, block, index)
+                counts = self.findings["skipped"].setdefault(split, {})
+                counts[reason] = counts.get(reason, 0) + 1
+            glimpse.extend(Glimpse.of(block))
+            kept += len(block.lines) - len(block.skipped)
+            advance(len(block.lines))
+        return kept
+
+
+def _refuse_damage(block: Block, split: str) -> None:
+    for index, texts in enumerate(zip(block.sources, block.targets, strict=True)):
+        reason = block.skipped.get(index) if is_encodable("".join(texts)) else "not_utf8"
+        if reason in ("malformed", "not_utf8"):
+            raise NmtError(
+                f"{block.file}, line {block.lines[index]}: {REASONS[reason]}. Mend it: no pair is "
+                f"dropped from the {split} split."
+            )
+
+
+def _record_drop(
+    stream: BinaryIO, split: str, reason: str, block: Block, index: int
+) -> dict[str, Any]:
+    """Write the whole pair, and return a short example."""
+    origin = {"file": block.file, "line": block.lines[index]}
+    texts = {"source": block.sources[index], "target": block.targets[index]}
+    entry = json.dumps({"split": split, "reason": reason, **origin, **texts}, ensure_ascii=False)
+    stream.write(f"{entry}\n".encode(errors="replace"))
+    return origin | {
+        key: text[:200].encode(errors="replace").decode() for key, text in texts.items()
+    }

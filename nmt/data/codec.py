@@ -1,5 +1,6 @@
 """A text codec turns one side's text into token ids and back."""
 
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -42,6 +43,18 @@ class Codec(ABC):
     def resegment(self, sentences: list[list[int]], strength: float, seed: int) -> list[list[int]]:
         """Other ids for the same text, drawn at random where there is a choice."""
         return sentences
+
+    def in_own_form(self, line: str) -> str:
+        """With accents composed, unless the vocabulary was learned from decomposed text."""
+        if line.isascii():
+            return line
+        return unicodedata.normalize("NFD" if self._is_decomposed else "NFC", line)
+
+    @cached_property
+    def _is_decomposed(self) -> bool:
+        text = " ".join(self.labels(range(self.size)))
+        composed, decomposed = (unicodedata.normalize(form, text) for form in ("NFC", "NFD"))
+        return len(decomposed) - len(text) < len(text) - len(composed)
 
     def finish(self, output: str, source: str) -> str:
         """What the user gets for the decoded `output` of the line `source`."""

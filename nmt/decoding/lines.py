@@ -54,10 +54,11 @@ class LineTranslator:
         parts: list[list[int]] = []
         owners: list[int] = []
         divided = []
-        for index, ids in enumerate(source.encode([line.strip() for line in lines])):
+        plain = [source.in_own_form(line.strip()) for line in lines]
+        for index, ids in enumerate(source.encode(plain)):
             own = [ids] if ids else []
             if len(ids) > longest:
-                own = split_to_fit(lines[index], source, longest)
+                own = split_to_fit(plain[index], source, longest)
                 divided.append(first_line + index)
             parts += own
             owners += [index] * len(own)

@@ -1,5 +1,6 @@
 """Corpus-level metrics by name, with the checks that sacreBLEU's Python API lacks."""
 
+import dataclasses
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,8 @@ from nmt.errors import NmtError
 from nmt.progress import Reporter, counted
 from nmt.scoring.brackets import Rules, bracket_score
 from nmt.scoring.result import Score, Text
+from nmt.scoring.tokeniser import pick_tokeniser
+from nmt.text import looks_split, looks_tokenised
 
 
 def score(
@@ -21,6 +24,10 @@ def score(
         raise NmtError(f"{hypotheses.name} is empty. Give a file of translations, one a line.")
     if set(config.metrics) - {"brackets"}:  # Trees may take several lines each.
         _check_lines(hypotheses, references, reporter)
+    if "bleu" in config.metrics:
+        config = dataclasses.replace(
+            config, tokenize=pick_tokeniser(config, references[0], reporter)
+        )
     return {name: _compute(name, hypotheses, references, config) for name in config.metrics}
 
 
@@ -65,15 +72,14 @@ def _has_decomposed_accents(text: Text) -> bool:
 
 
 def _warn_if_not_raw(text: Text, reporter: Reporter) -> None:
-    split = sum("▁" in line or "@@ " in line for line in text.lines)
-    if split > len(text.lines) / 100:
+    if looks_split(text.lines):
         reporter.warn(
-            f"{text.name} still looks split into subwords: ▁ or @@ in {counted(split, 'line')}. "
+            f"{text.name} still looks split into subwords (▁ or @@). "
             "That inflates BLEU. Score plain text against the untouched reference."
         )
     elif sum(line.endswith("))") for line in text.lines) > len(text.lines) / 2:
         reporter.warn(f"{text.name} looks like parse trees. For those, use --metric brackets.")
-    elif sum(line.endswith(" .") for line in text.lines) > len(text.lines) / 2:
+    elif looks_tokenised(text.lines):
         reporter.warn(
             f"{text.name} looks tokenised: most lines end in a space and a full stop. "
             "Scores are comparable only on detokenised text."

@@ -16,12 +16,12 @@ class Text:
     lines: Sequence[str]
 
     @classmethod
-    def read(cls, path: Path) -> "Text":
-        return cls(str(path), list(read_lines(path)))
+    def read(cls, path: Path, encoding: str | None = None) -> "Text":
+        return cls(str(path), list(read_lines(path, encoding)))
 
     @classmethod
-    def from_stream(cls, stream: Any, name: str) -> "Text":
-        return cls(name, [line for block in read_blocks(stream, name) for line in block])
+    def from_stream(cls, stream: Any, name: str, encoding: str | None = None) -> "Text":
+        return cls(name, [line for block in read_blocks(stream, name, encoding) for line in block])
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from sacrebleu.metrics import BLEU
 from sacremoses import MosesPunctNormalizer, MosesTokenizer
 
 from nmt.errors import NmtError
+from nmt.languages import language_of
 from nmt.scoring.result import Score, Text
 
 _QUOTES = str.maketrans("„“”‟«»‚‘’", '""""""\'\'\'')
@@ -46,7 +47,7 @@ def lowercased_bleu(hypotheses: Text, references: Sequence[Text], language: str 
 def _known(language: str | None) -> str:
     if not language:
         raise NmtError("Moses tokenisation needs the language. Give it, as in --target-lang de.")
-    return re.split(r"[-_]", language)[0].lower()
+    return language_of(language)
 
 
 def _bleu(

@@ -82,7 +82,7 @@ def _new(
     workspace: Workspace, run: Run, config: Config, mirror: str | None, reporter: Reporter
 ) -> Job:
     began = time.time()
-    corpus = ensure_prepared(workspace, config.corpus, config.cleaning, mirror, reporter)
+    corpus = ensure_prepared(workspace, config, mirror, reporter)
     corpora = [corpus, *(Corpus.open(workspace, name) for name in list(corpus_weights(config))[1:])]
     stored = {key: getattr(corpus, key) for key in ("source_lang", "target_lang", "treebank")}
     config = dataclasses.replace(config, corpus=dataclasses.replace(config.corpus, **stored))

@@ -65,7 +65,8 @@ class Validator:
             model.eval()
             loss, translations = self._loss(model, max_tokens), self._translations(model)
             model.train()
-        settings = dataclasses.replace(self.config.score, metrics=[self.metric])
+        language = self.config.score.language or self.config.corpus.target_lang
+        settings = dataclasses.replace(self.config.score, metrics=[self.metric], language=language)
         texts = Text("translations", translations), [Text("references", self.references)]
         scored = score(*texts, settings, Silent())[self.metric]
         rows = list(zip(self.sources, self.references, translations, strict=True))[:SAMPLES]

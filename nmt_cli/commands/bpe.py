@@ -31,14 +31,14 @@ def bpe(call: Invocation, mirror: str | None) -> None:
 
 
 def run_up_to_subwords(call: Invocation, mirror: str | None) -> tuple[Corpus, Vocabulary]:
-    from nmt.corpus.prepare import ensure_prepared
+    from nmt.config import DATA_SECTIONS
     from nmt.data.bpe import ensure_vocabulary
 
-    call.uses("corpus.", "cleaning.", "subwords.")
+    call.uses(*DATA_SECTIONS)
     call.choose_corpus()
-    config = call.fresh_config()
-    call.stop_to_print(config)
-    corpus = ensure_prepared(call.workspace, config.corpus, config.cleaning, mirror, call.display)
-    vocabulary = ensure_vocabulary([corpus], config.subwords, call.display)
+    call.stop_to_print(call.fresh_config())
+    corpus = call.ensure_prepared(mirror)
+    # Read again: the vocabulary's size follows from the prepared corpus's.
+    vocabulary = ensure_vocabulary([corpus], call.fresh_config().subwords, call.display)
     call.remember_corpus()
     return corpus, vocabulary

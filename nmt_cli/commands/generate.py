@@ -13,6 +13,7 @@ from nmt_cli.options import (
     command,
     corpus_option,
     device_option,
+    encoding_option,
     model_option,
     run_option,
     shorthand,
@@ -36,6 +37,7 @@ STANDARD_STREAM = Path("-")
 @shorthand("--lenpen", key="search.lenpen", type=float, help="Larger gives longer output.")
 @shorthand("--batch-size", key="search.batch_size", type=int, help="Sentences in a batch.")
 @shorthand("--max-tokens", key="search.max_tokens", type=int, help="Source tokens in a batch.")
+@encoding_option
 @device_option
 @command
 def generate(
@@ -45,6 +47,7 @@ def generate(
     source: Path | None,
     split: str | None,
     output: Path | None,
+    encoding: str | None,
     device: str | None,
 ) -> None:
     """Translate raw text, line for line.
@@ -65,7 +68,7 @@ def generate(
 
     if source:
         with _writer(call, output, [source]) as write:
-            _translate_stream(call, model, source, device, write)
+            _translate_stream(call, model, source, encoding, device, write)
         return
 
     own = chosen.read_config().corpus.name if chosen else None
@@ -77,7 +80,7 @@ def generate(
         trained = read_model_config(model)
         if mismatch := corpus.mismatch(model, trained.source_lang, trained.target_lang):
             call.display.warn(mismatch)
-    split = split or "test"
+    split = split or corpus.first_test_set
     source, reference = corpus.files(split)
     corpus.warn_if_stale(split, call.display)
     with _writer(call, output, [*corpus.all_files(), *corpus.original_files()]) as write:
@@ -87,7 +90,7 @@ def generate(
             )
             write(kept.read_bytes())
         else:
-            _translate_stream(call, model, source, device, write)
+            _translate_stream(call, model, source, None, device, write)
     if chosen:
         call.display.note(f"Wrote {kept}.")
         call.next_command("score", "--run", chosen.name)
@@ -99,22 +102,24 @@ def _translate_stream(
     call: Invocation,
     model: Path,
     source: Path,
+    encoding: str | None,
     device: str | None,
     write: Callable[[bytes], object],
 ) -> None:
+    from nmt.compression import open_bytes
     from nmt.decoding.translator import load_line_translator
-    from nmt.text import encode_lines, open_text, read_blocks
+    from nmt.text import encode_lines, read_blocks
     from nmt_cli.display import QuietDisplay
 
     from_stdin = source == STANDARD_STREAM
     name = "stdin" if from_stdin else str(source)
     stdin = contextlib.nullcontext(cast(io.BufferedIOBase, sys.stdin.buffer))
-    with stdin if from_stdin else open_text(source) as stream:
+    with stdin if from_stdin else open_bytes(source) as stream:
         typed = stream.isatty()
         display = QuietDisplay() if typed else call.display
         translator = load_line_translator(model, device, call.section("search"), display)
         call.display.note(f"Translating {name} with {model}.{' Ctrl-D ends.' * typed}")
-        for translations in translator.stream(read_blocks(stream, name)):
+        for translations in translator.stream(read_blocks(stream, name, encoding)):
             write(encode_lines(translations))
 
 

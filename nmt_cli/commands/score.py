@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nmt_cli.options import command, run_option, shorthand
+from nmt_cli.options import command, encoding_option, run_option, shorthand
 
 if TYPE_CHECKING:
     from nmt_cli.invocation import Invocation
@@ -37,7 +37,8 @@ if TYPE_CHECKING:
     metavar="NAME",
     help="bleu, chrf, paper-bleu, lc-tok-bleu or brackets. May be repeated.",
 )
-@shorthand("-t", "--target-lang", key="score.language", metavar="LANG", help="For Moses's rules.")
+@shorthand("-t", "--target-lang", key="score.language", metavar="LANG", help="Picks the tokeniser.")
+@encoding_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @command
 def score(
@@ -46,6 +47,7 @@ def score(
     split: str | None,
     hyp: Path | None,
     refs: tuple[Path, ...],
+    encoding: str | None,
     as_json: bool,
 ) -> None:
     """Score translations with sacreBLEU and chrF, or by another metric.
@@ -67,16 +69,22 @@ def score(
 
     if chosen:
         corpus = corpus_of(chosen, call.workspace)
-        split = split or last_translated_split(chosen) or "test"
+        split = split or last_translated_split(chosen) or corpus.first_test_set
         corpus.warn_if_stale(split, call.display)
         refs = refs or corpus.files(split)[1:]
         hyp = ensure_translated(chosen, corpus, split, call.display)
         call.display.note(f"Scoring {hyp} against {', '.join(map(str, refs))}.")
     assert hyp
-    hypotheses = Text.from_stream(sys.stdin.buffer, "stdin") if hyp == Path("-") else Text.read(hyp)
+    hypotheses = (
+        Text.from_stream(sys.stdin.buffer, "stdin", encoding)
+        if hyp == Path("-")
+        else Text.read(hyp, encoding)
+    )
     language = config.corpus.target_lang if chosen else _language_in_name(refs[0])
     settings = dataclasses.replace(config.score, language=config.score.language or language)
-    scores = score_texts(hypotheses, [Text.read(ref) for ref in refs], settings, call.display)
+    scores = score_texts(
+        hypotheses, [Text.read(ref, encoding) for ref in refs], settings, call.display
+    )
 
     lines = [f"{score}  {score.signature}" for score in scores.values()]
     if as_json:
@@ -91,5 +99,7 @@ def score(
 
 
 def _language_in_name(path: Path) -> str | None:
-    ending = re.search(r"\.([a-z]{2})(\.gz)?$", path.name)
-    return ending[1] if ending and ending[1] != "gz" else None
+    from nmt.compression import without_compression
+
+    ending = re.search(r"\.([a-z]{2}([-_][A-Za-z]{2,4})?)(\.txt)?$", without_compression(path.name))
+    return ending[1] if ending else None

@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import subprocess
+import unicodedata
 
 import pytest
 
@@ -105,3 +106,13 @@ def test_changed_files_and_other_languages_get_a_warning(trained):
     assert "would overwrite" in trained.fails("generate --output raw/test.de")
     trained("prepare back -s de -t en --train raw/valid --test raw/valid")
     assert "is en-de, but the corpus back is de-en" in trained("generate --corpus back").stderr
+
+
+def test_input_is_read_alike_in_every_form(trained):
+    lines = ["The dog sees a ball.", "The café is big."]
+    expected = trained("generate --input -", "\n".join(lines)).stdout
+    decomposed = unicodedata.normalize("NFD", "\r".join(lines))
+    assert trained("generate --input -", decomposed.encode("utf-16")).stdout == expected
+    legacy = "\r\n".join(lines).encode("cp1252")
+    assert "stdin, line 2" in trained.fails("generate --input -", legacy)
+    assert trained("generate --input - --encoding cp1252", legacy).stdout == expected

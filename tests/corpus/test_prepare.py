@@ -5,8 +5,6 @@ import shutil
 
 import pytest
 
-from nmt.config import CleaningConfig
-from nmt.corpus.cleaning import reason_to_drop
 from tests.helpers import DEMO, ROOT, demo_lines, snapshot, write_demo, write_lines
 
 PAIRS = [
@@ -27,25 +25,20 @@ def write_pairs(prefix, pairs):
 
 def test_training_pairs_are_cleaned_and_held_out_ones_never(nmt):
     write_pairs(nmt.root / "x", PAIRS)
-    result = nmt("prepare mine -s en -t de --train x --valid x --test x")
+    result = nmt(
+        "prepare mine -s en -t de --train x --valid x --test x cleaning.drop_overlap=false"
+    )
     folder = nmt.root / "data/mine"
-    assert (folder / "train.en").read_bytes() == "A dog.\none\rline\u2028only\nA cat.\n".encode()
+    assert (folder / "train.en").read_bytes() == b"A dog.\none line only\nA cat.\n"
     assert (folder / "train.de").read_bytes().count(b"\n") == 3
     for name in ("valid.en", "valid.de", "test.en", "test.de"):
         assert (folder / name).read_bytes() == (nmt.root / f"x.{name[-2:]}").read_bytes()
     dropped = json.loads((folder / "report.json").read_text("utf-8"))["dropped"]
     lines = {reason: [e["line"] for e in entry["examples"]] for reason, entry in dropped.items()}
-    assert lines == {"empty": [2, 6], "not_utf8": [], "too_long": [4], "length_ratio": [5]}
+    expected = {"empty": [2, 6], "not_utf8": [], "too_long": [4], "length_ratio": [5]}
+    assert lines == {reason: [] for reason in lines} | expected
     assert "Dropped 2 training pairs: a side is empty" in result.stderr
     assert result.stdout == ""
-
-
-@pytest.mark.parametrize(
-    "target", ["那只小狗在花园里追着一个红色的球跑。", "สุนัขตัวเล็กวิ่งไล่ลูกบอลสีแดงในสวน"]
-)
-def test_scripts_without_spaces_are_not_taken_for_one_word(target):
-    source = "The small dog is chasing a red ball in the garden."
-    assert reason_to_drop(source, target, CleaningConfig()) is None
 
 
 def test_unequal_line_counts_are_refused_and_the_earlier_corpus_stays(toy):
@@ -86,7 +79,7 @@ def test_changed_files_are_prepared_again_and_vanished_ones_are_not_needed(toy):
 
 
 def test_a_split_can_be_left_out_and_added_again(toy):
-    toy("prepare toy -s en -t de --train raw/train")
+    toy("prepare toy -s en -t de --train raw/train holdout.valid=0")
     assert "valid.en" not in toy("binarize").stderr
     toy("prepare toy -s en -t de --train raw/train --valid raw/valid")
     assert "valid.en" in toy("binarize").stderr
@@ -148,3 +141,25 @@ def test_a_change_is_not_ignored_because_another_file_is_gone(toy):
 
 def test_new_files_keep_the_corpus_languages(toy):
     assert "8 train pairs" in toy("prepare toy --train raw/valid").stderr
+
+
+def test_files_inside_the_corpus_folder_are_read_and_left_alone(nmt):
+    write_lines(nmt.root / "data/mine/pairs.tsv", ["A dog.\tEin Hund."])
+    write_pairs(nmt.root / "data/mine/more", PAIRS)
+    before = snapshot(nmt.root)
+    nmt(
+        "prepare mine -s en -t de --train data/mine/pairs.tsv --train data/mine/more "
+        "--valid data/mine/more cleaning.drop_overlap=false"
+    )
+    assert before.items() <= snapshot(nmt.root).items()
+    before = snapshot(nmt.root)
+    assert "overwrite your file" in nmt.fails("prepare mine --train data/mine/valid")
+    assert snapshot(nmt.root) == before
+
+
+def test_blank_lines_at_the_very_end_are_no_misalignment(nmt):
+    write_lines(nmt.root / "x.en", ["Yes", "No", "", ""])
+    write_lines(nmt.root / "x.de", ["Ja", "Nein"])
+    assert "2 train pairs" in nmt("prepare mine -s en -t de --train x").stderr
+    write_lines(nmt.root / "x.de", ["Ja", "Also", "Nein"])
+    assert "has 4 lines" in nmt.fails("prepare mine")

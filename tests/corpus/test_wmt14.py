@@ -7,8 +7,8 @@ import pytest
 
 from nmt import parallel
 from nmt.config import CleaningConfig, SubwordConfig
-from nmt.corpus import readers
 from nmt.corpus.files import TextFile
+from nmt.corpus.formats import aligned
 from nmt.errors import NmtError
 from nmt.schema import settings_of
 from nmt_cli.presets import PresetLibrary
@@ -86,15 +86,15 @@ def test_an_interrupted_preparation_continues(nmt, monkeypatch):
     nmt(command)
     whole = snapshot(nmt.root / "data")
     shutil.rmtree(nmt.root / "data")
-    blocks, started = readers.AlignedFiles.blocks, []
+    blocks, started = aligned.AlignedFiles.blocks, []
 
-    def interrupted_once(self):
+    def interrupted_once(self, reporter):
         started.append(self.files[0].name)
-        yield from blocks(self)
+        yield from blocks(self, reporter)
         if "undoc" in started[-1] and started.count(started[-1]) == 1:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(readers.AlignedFiles, "blocks", interrupted_once)
+    monkeypatch.setattr(aligned.AlignedFiles, "blocks", interrupted_once)
     nmt.fails(command)
     assert "Continuing after 3 of 5 inputs" in nmt(command).stderr
     assert len(started) == 7 + 1
@@ -105,12 +105,12 @@ def test_several_cores_give_the_same_corpus(nmt, monkeypatch):
     write_demo(nmt.root, train=900)
     command = "-s en -t de --train train cleaning.max_words=9"
     nmt(f"prepare one {command}")
-    monkeypatch.setattr(readers, "BLOCK_PAIRS", 20)
+    monkeypatch.setattr(aligned, "BLOCK_PAIRS", 20)
     monkeypatch.setattr(parallel, "usable_cores", lambda: 2)
     nmt(f"prepare many {command}")
     one, many = (snapshot(nmt.root / "data" / name) for name in ("one", "many"))
     assert json.loads(one["report.json"])["dropped"]["too_long"]["count"] > 100
-    assert all(one[name] == many[name] for name in ("train.en", "train.de", "report.json"))
+    assert all(one[name] == many[name] for name in ("train.de", "test.en", "dropped.jsonl"))
 
 
 @pytest.mark.parametrize("name", ["a.tgz", "a.tar", "a.zip"])

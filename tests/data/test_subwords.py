@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import unicodedata
 
 import pytest
 from hypothesis import example, given
@@ -61,3 +62,10 @@ def test_sampling_is_the_same_in_another_process(codec, tmp_path):
     )
     output = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
     assert output.strip() == str(codec.resegment(plain, 0.2, 5)) != str(plain)
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_input_takes_the_form_of_accents_that_the_vocabulary_has(form):
+    text = [unicodedata.normalize(form, line) for line in demo_lines("train.de")[:300]]
+    codec = learn_subwords(text, SubwordConfig(vocab_size=400))
+    assert codec.in_own_form("gru\u0308n grün") == unicodedata.normalize(form, "grün grün")

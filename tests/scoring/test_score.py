@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+import sacrebleu
 from sacrebleu.metrics import BLEU
 
 from tests.helpers import demo_lines, write_lines
@@ -99,3 +100,14 @@ def test_published_reference_lengths(nmt, public_data):
     for path, metric, length in [(news, "paper-bleu", 64_496), (multi30k, "lc-tok-bleu", 12_103)]:
         result = nmt(["score", "--hyp", path, "--ref", path, "--metric", metric, "--json"])
         assert json.loads(result.stdout)[metric]["ref_len"] == length
+
+
+@pytest.mark.parametrize(("language", "tokeniser"), [("zh", "zh"), ("th", "char"), ("de", "13a")])
+def test_the_tokeniser_follows_the_language(nmt, language, tokeniser):
+    hypothesis, reference = "那只小狗在花园里追着球跑。", "那只小狗在花园里追着一个红色的球跑。"
+    write_lines(nmt.root / "hyp", [hypothesis])
+    (nmt.root / f"ref.{language}").write_bytes(reference.encode("gb18030"))
+    result = nmt(f"score --hyp hyp --ref ref.{language} --encoding gb18030 --json")
+    expected = sacrebleu.corpus_bleu([hypothesis], [[reference]], tokenize=tokeniser).score
+    assert json.loads(result.stdout)["bleu"]["score"] == pytest.approx(expected)
+    assert ("has few spaces" in result.stderr) == (language == "de")

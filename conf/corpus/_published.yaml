@@ -1,0 +1,15 @@
+# A published corpus stays as its authors made it, apart from the limits on length, so that
+# results on it can be compared.
+cleaning:
+  drop_empty: true
+  drop_duplicates: false
+  drop_copies: false
+  drop_overlap: false
+  drop_wrong_language: false
+  control_characters: keep
+  normalise_punctuation: false
+  compose_accents: false
+holdout:
+  valid: 0
+  test: 0
+  seed: 1

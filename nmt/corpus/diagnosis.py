@@ -1,0 +1,108 @@
+"""Notice what looks wrong with an input: lost alignment, swapped languages, split text."""
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nmt.corpus.formats.reader import Block
+from nmt.corpus.identify import identify, is_identifiable, is_language
+from nmt.errors import NmtError
+from nmt.languages import are_distinct_languages
+from nmt.text import looks_split, looks_tokenised
+
+WINDOW = 25  # Pairs. The lengths of translations correlate at about 0.9, and others' at about 0.1.
+_UNRELATED = 0.4
+_EVIDENCE = 0.9  # Summed shortfall from `_UNRELATED`: about three windows.
+_SAMPLE = 200
+_ENGLISH = re.compile(r"\b(the|and|with|that|this|are|you|from|have|not)\b")
+_MOJIBAKE = re.compile("[ÃÐÑ][\xa0-\xbfŸ‚„…€œ]|â€")
+
+
+@dataclass
+class Glimpse:
+    """The little that the checks need of some pairs."""
+
+    windows: list[tuple[int, int, float]] = field(default_factory=list)  # Lines, and correlation.
+    sample: list[tuple[str, str]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, block: Block) -> "Glimpse":
+        sizes = np.array([list(map(len, block.sources)), list(map(len, block.targets))])
+        usable = sizes.min(0) > 0
+        usable[list(block.skipped)] = False
+        rows = np.flatnonzero(usable)
+        sample = [(block.sources[i], block.targets[i]) for i in rows[:: len(rows) // _SAMPLE + 1]]
+        windows = rows[: len(rows) // WINDOW * WINDOW].reshape(-1, WINDOW)
+        logs = np.log(sizes[:, windows])  # [2, windows, WINDOW]
+        spread, centred = logs.std(2), logs - logs.mean(2, keepdims=True)
+        correlations = centred.prod(0).mean(1) / np.maximum(spread.prod(0), 1e-9)
+        # Word lists, and texts sorted by length, say nothing either way.
+        telling = (spread.min(0) > 0.12) & (logs.mean(2).max(0) > np.log(20))
+        found = zip(windows[telling], correlations[telling].tolist(), strict=True)
+        return cls([(block.lines[w[0]], block.lines[w[-1]], r) for w, r in found], sample)
+
+    def extend(self, other: "Glimpse") -> None:
+        self.windows += other.windows
+        if len(self.sample) < 5 * _SAMPLE:
+            self.sample += other.sample
+
+
+def diagnose(glimpse: Glimpse, place: str, languages: tuple[str, str]) -> list[str]:
+    sides = [[pair[side] for pair in glimpse.sample] for side in (0, 1)]
+    findings = [_lost_alignment(glimpse.windows), _wrong_languages(sides, languages)]
+    findings += map(_not_raw, sides, languages)
+    return [f"{place}: {finding}" for finding in findings if finding]
+
+
+def _lost_alignment(windows: list[tuple[int, int, float]]) -> str | None:
+    """The run of windows that falls furthest short, by Kadane's algorithm."""
+    worst, total, start = (0.0, 0, 0), 0.0, 0
+    for index, (*_, correlation) in enumerate(windows):
+        if total <= 0:
+            total, start = 0.0, index
+        total += _UNRELATED - correlation
+        worst = max(worst, (total, start, index))
+    shortfall, first, last = worst
+    if shortfall < _EVIDENCE:
+        return None
+    until = "" if last >= len(windows) - 3 else f" to about line {windows[last][1]:,}"
+    return (
+        f"the alignment seems lost from about line {windows[first][0]:,}{until}: the lengths of "
+        "the two sides do not go together there. Look for a missing or extra line."
+    )
+
+
+def _wrong_languages(sides: list[list[str]], languages: tuple[str, str]) -> str | None:
+    texts = [" ".join(lines)[:20_000] for lines in sides]
+    if not are_distinct_languages(*languages) or min(map(len, texts)) < 100:
+        return None
+    try:
+        found = [identify(text) for text in texts]
+        known = [is_identifiable(language) for language in languages]
+    except NmtError:  # py3langid is not installed. Most corpora have an English side, though.
+        hits = [len(_ENGLISH.findall(text)) for text in texts]
+        found = ["en" if hits[side] > 4 * hits[1 - side] + 3 else "?" for side in (0, 1)]
+        known = [False, False]
+    right = list(map(is_language, found, languages))
+    if not any(right) and any(map(is_language, found, languages[::-1])):
+        return (
+            f"the languages look swapped: the side given as {languages[0]} begins "
+            f"{sides[0][0][:50]!r}. Check the files' names, or choose the columns with "
+            "--source-column and --target-column."
+        )
+    for language, seen, is_known, is_right in zip(languages, found, known, right, strict=True):
+        if is_known and not is_right:
+            return f"the {language} side looks more like {seen}. Check the files and columns."
+    return None
+
+
+def _not_raw(lines: list[str], language: str) -> str | None:
+    remedy = "nmt expects raw text, and a model would learn to write like this."
+    if looks_split(lines):
+        return f"the {language} side looks split into subwords (▁ or @@). {remedy}"
+    if len(lines) > 4 and looks_tokenised(lines):
+        return f"the {language} side looks tokenised: most lines end in ' .'. {remedy}"
+    if sum(bool(_MOJIBAKE.search(line)) for line in lines) > max(2, len(lines) / 20):
+        return f"the {language} side looks like UTF-8 read in another encoding (Ã¤ for ä)."
+    return None

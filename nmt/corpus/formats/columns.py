@@ -1,0 +1,133 @@
+"""Decide which two columns of a table, or fields of a record, hold the pair."""
+
+import re
+from collections.abc import Sequence
+
+from nmt.config import CorpusConfig
+from nmt.errors import NmtError
+from nmt.languages import PLACEHOLDERS, closeness, language_of, names_in
+
+_ROLES = (
+    {"source", "src", "original", "input", "msgid"},
+    {"target", "tgt", "trg", "translation", "translated", "output", "reference", "msgstr"},
+)
+_FILLERS = {"text", "texts", "sentence", "sentences", "segment", "string", "phrase", "content"}
+_CODE = re.compile(r"[a-z]{2,3}( [a-z]{4})?( [a-z]{2}| \d{3})?")
+_NOT_LANGUAGES = {"id", "no", "nr", "to", "ref", "key", "doc", "tag", "len", "sum", "cat", "num"}
+_NOT_PROSE = re.compile(r"\S*(\d|://|\w_\w)\S*|[\W\d_TZAPM]*|true|false", re.IGNORECASE)
+CHOOSE = "Choose with --source-column and --target-column."
+
+
+def _words(label: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z]{3})(?=[A-Z])", " ", label[:80])  # As in sourceText.
+    return re.sub(r"[\s\-_.,:/()\[\]]+", " ", spaced.casefold()).split()
+
+
+def language_named(label: str, languages: Sequence[str]) -> str | None:
+    """The code behind a label such as DE, de_AT, German, Deutsch or "Target text (de)"."""
+    names = [names_in(speakers) for speakers in ("en", *languages)]
+    for text in (label, *re.split(r"[()\[\]]", label)[:2]):
+        words = " ".join(w for w in _words(text) if w not in _FILLERS.union(*_ROLES))
+        code = words.replace(" ", "-")
+        if any(closeness(language, code) == 2 for language in languages):
+            return code
+        if named := next((known[words] for known in names if words in known), None):
+            return named
+        if _CODE.fullmatch(words) and code not in _NOT_LANGUAGES:
+            known = {*names[0].values(), *map(language_of, languages)} - PLACEHOLDERS
+            if language_of(code) in known:
+                return code
+    return None
+
+
+def candidates(labels: Sequence[str], config: CorpusConfig) -> tuple[list[int], list[int]]:
+    """For each side, the columns that fit best: by option, by language, or else by role."""
+    codes = [language_named(label, config.languages) for label in labels]
+    folded = [label.strip().casefold() for label in labels]
+    found = []
+    for language, chosen, role in zip(config.languages, config.columns, _ROLES, strict=True):
+        if chosen:
+            ranks = [int(label == chosen.strip().casefold()) for label in folded]
+        else:
+            ranks = [2 * closeness(language, code) if code else 0 for code in codes]
+            for index, label in enumerate(labels):
+                words = set(_words(label)) - _FILLERS
+                if words and words <= role and not codes[index]:
+                    ranks[index] = 1
+        found.append([i for i, rank in enumerate(ranks) if rank and rank == max(ranks)])
+    return found[0], found[1]
+
+
+def is_header(labels: Sequence[str], config: CorpusConfig) -> bool:
+    """Whether a row names both sides."""
+    sources, targets = candidates(labels, config)
+    return bool(sources and targets and len({*sources, *targets}) > 1)
+
+
+def names_any_side(labels: Sequence[str], config: CorpusConfig) -> bool:
+    """Whether a table's first row is a header, though it does not name both sides."""
+    others = [label for label in labels if language_named(label, config.languages)]
+    return any(candidates(labels, config)) or len(others) > 1
+
+
+def text_columns(rows: Sequence[Sequence[str]]) -> list[int]:
+    """Those with prose, as opposed to numbers, dates, ids, links or one repeated label."""
+    prose, lettered = [], []
+    for index in range(max(map(len, rows), default=0)):
+        cells = [row[index].strip() for row in rows if index < len(row) and row[index].strip()]
+        is_label = len(cells) > 3 and len(set(cells)) * 10 <= len(cells) + 6
+        is_label = is_label and not any(" " in cell for cell in cells) and len(cells[0]) < 20
+        if not is_label and sum(map(is_prose, cells)) * 2 > len(cells):
+            prose.append(index)
+        if any(character.isalpha() for cell in cells for character in cell[:80]):
+            lettered.append(index)
+    return prose if len(prose) > 1 else lettered
+
+
+def is_prose(cell: str) -> bool:
+    return not (cell.isascii() and _NOT_PROSE.fullmatch(cell.strip()[:80]))
+
+
+def choose_columns(
+    labels: Sequence[str], rows: Sequence[Sequence[str]], config: CorpusConfig, place: str
+) -> tuple[int, int, bool]:
+    """Source and target column, and whether that is a guess. `labels` is empty without a header."""
+    found = [list(side) for side in candidates(labels, config)]
+    listed = ", ".join(label[:30] for label in labels if label.strip())
+    width = max(map(len, [labels, *rows]))
+    for side, language, chosen in zip(found, config.languages, config.columns, strict=True):
+        if chosen and not side:
+            if not (chosen.isdecimal() and 1 <= int(chosen) <= width):
+                known = f"Choose from {listed}, or give" if listed else "Give"
+                raise NmtError(f"{place} has no column {chosen}. {known} a number up to {width}.")
+            side.append(int(chosen) - 1)
+        if len(side) > 1:
+            names = " and ".join(f"{labels[index]!r} (column {index + 1})" for index in side)
+            raise NmtError(f"{place}: {names} could each be {language}. {CHOOSE}")
+
+    guessed = not all(found)
+    taken = [index for side in found for index in side]
+    foreign = [i for i, label in enumerate(labels) if language_named(label, config.languages)]
+    spare = [index for index in text_columns(rows) if index not in taken + foreign]
+    for side, language in zip(found, config.languages, strict=True):
+        if not side:
+            if labels and (not spare or set(foreign) - set(taken) or (taken and len(spare) > 1)):
+                raise NmtError(f"{place} has no column for {language}, only {listed}. {CHOOSE}")
+            if not spare:
+                raise NmtError(f"{place} does not have two columns of text. {CHOOSE}")
+            side.append(spare.pop(0))
+    if found[0] == found[1]:
+        raise NmtError(f"{place}: column {found[0][0] + 1} cannot be both sides. {CHOOSE}")
+    return found[0][0], found[1][0], guessed
+
+
+def describe_guess(
+    place: str, names: Sequence[str], pair: Sequence[str], config: CorpusConfig
+) -> str:
+    source, target = (
+        f"{name} as {language} ({text[:40]!r})"
+        for name, language, text in zip(names, config.languages, pair, strict=True)
+    )
+    return (
+        f"{place} has no header that names both languages: taking {source} and {target}. {CHOOSE}"
+    )

@@ -1,0 +1,112 @@
+"""What `prepare` found: as data for report.json, as a page to read, and in a few notes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nmt.corpus.cleaning import CHANGES, REASONS
+from nmt.progress import counted
+
+Report = dict[str, Any]
+
+_LENGTH_BOUNDS = (5, 10, 15, 20, 30, 40, 60, 80, 120, 250)  # Words.
+_BAR_WIDTH = 40
+_SWITCHES = {
+    "empty": "cleaning.drop_empty=false",
+    "copy": "cleaning.drop_copies=false",
+    "duplicate": "cleaning.drop_duplicates=false",
+    "overlap": "cleaning.drop_overlap=false",
+}
+
+
+def make_report(
+    findings: dict[str, Any],
+    words: NDArray[np.float32],
+    languages: tuple[str, str],
+    held_out: dict[str, int],
+) -> Report:
+    """`words` is [training pairs, 2]."""
+    starts = [0, *(bound + 1 for bound in _LENGTH_BOUNDS)]
+    labels = [f"{a}-{b}" for a, b in zip(starts, _LENGTH_BOUNDS, strict=False)] + [f"{starts[-1]}+"]
+    lengths = {
+        language: dict(zip(labels, np.histogram(side, [*starts, np.inf])[0].tolist(), strict=True))
+        for language, side in zip(languages, words.T, strict=True)
+    }
+    warnings = [
+        *findings["warnings"],
+        *_drop_warnings(findings, len(words) + sum(held_out.values())),
+    ]
+    return (
+        {"kept": len(words), "held_out": held_out, "lengths": lengths}
+        | findings
+        | {"warnings": warnings}
+    )
+
+
+def _drop_warnings(findings: dict[str, Any], kept: int) -> list[str]:
+    counts = {reason: entry["count"] for reason, entry in findings["dropped"].items()}
+    warnings = []
+    if (dropped := sum(counts.values())) > kept:
+        warnings.append(
+            f"Most pairs were dropped: {dropped:,} of {dropped + kept:,}, "
+            f"mainly because {REASONS[max(counts, key=counts.__getitem__)]}."
+        )
+    if counts["malformed"]:
+        first = findings["dropped"]["malformed"]["examples"][0]
+        warnings.append(
+            f"{first['file']}, line {first['line']}: too few or too many cells, as in "
+            f"{counted(counts['malformed'], 'row')} in all. Quote a text that holds the separator. "
+            "If the extra cells are no part of the pair, give --source-column and --target-column."
+        )
+    return warnings
+
+
+def explain_emptiness(findings: dict[str, Any], split: str) -> str:
+    """Why a split has no pairs."""
+    if split != "train":
+        return " ".join(_skipped_lines(findings)) or "Check that it holds text."
+    counts = {reason: entry["count"] for reason, entry in findings["dropped"].items()}
+    lines = [_dropped_line(reason, count) for reason, count in counts.items() if count]
+    switches = [switch for reason, switch in _SWITCHES.items() if counts[reason]]
+    remedy = f"To keep them, set {' '.join(switches)}." if switches else "Check what it holds."
+    return " ".join([*lines, remedy])
+
+
+def _dropped_line(reason: str, count: int) -> str:
+    return f"Dropped {counted(count, 'training pair')}: {REASONS[reason]} ({reason})."
+
+
+def _skipped_lines(findings: dict[str, Any]) -> list[str]:
+    return [
+        f"Skipped {counted(count, f'{split} pair')}: {REASONS[reason]} ({reason})."
+        for split, counts in findings["skipped"].items()
+        for reason, count in counts.items()
+    ]
+
+
+def summary(report: Report, examples: bool = False) -> list[str]:
+    lines = []
+    for reason, entry in report["dropped"].items():
+        if entry["count"]:
+            lines.append(_dropped_line(reason, entry["count"]))
+        for example in entry["examples"] if examples else []:
+            lines.append(f"  {example['file']}, line {example['line']}")
+            lines += [f"    {example[side]!r}" for side in ("source", "target")]
+    lines += _skipped_lines(report)
+    lines += [f"{counted(n, 'line')} {CHANGES[name]}." for name, n in report["changed"].items()]
+    if sizes := [f"{size:,} {split}" for split, size in report["held_out"].items()]:
+        lines.append(f"Held out {' and '.join(sizes)} pairs, whose sources training never sees.")
+    return lines
+
+
+def as_text(report: Report) -> list[str]:
+    lines = [f"Kept {counted(report['kept'], 'training pair')}.", ""]
+    lines += [f"Warning: {warning}" for warning in report["warnings"]]
+    lines += summary(report, examples=True)
+    for language, counts in report["lengths"].items():
+        lines += ["", f"Words in a training sentence, {language}"]
+        for label, count in counts.items():
+            bar = "#" * round(_BAR_WIDTH * count / max(counts.values()))
+            lines.append(f"{label:>9} {count:>11,} {bar}".rstrip())
+    return lines

@@ -1,0 +1,60 @@
+"""What a released version stored must open in every later one."""
+
+import json
+import shutil
+
+import pytest
+
+from nmt import Translator
+from nmt.storage import content_hash, file_hash
+from tests.helpers import ROOT, Cli, write_lines
+
+FIXTURES = sorted((ROOT / "tests/fixtures").glob("format-*"))
+
+
+@pytest.fixture(params=FIXTURES, ids=lambda folder: folder.name)
+def stored(request, tmp_path):
+    """`expected.json` holds what the version that wrote the workspace went on to compute."""
+    cli = Cli(shutil.copytree(request.param, tmp_path / "stored"))
+    return cli, json.loads((cli.root / "expected.json").read_text("utf-8"))
+
+
+@pytest.mark.filterwarnings("ignore:.*length limit")
+def test_its_models_translate_as_they_did(stored):
+    cli, expected = stored
+    for model, translations in expected["translations"].items():
+        assert Translator.load(cli.root / model).translate(expected["sources"]) == translations
+    assert json.loads(cli("score --json").stdout)["chrf"]["score"] == pytest.approx(
+        expected["chrf"]
+    )
+
+
+def test_its_run_continues_as_it_would_have(stored):
+    cli, expected = stored
+    cli(expected["continue"])
+    assert cli.log("old")[-1]["loss"] == pytest.approx(expected["loss"], abs=1e-3)
+
+
+def test_its_corpus_and_token_files_need_no_rework(stored):
+    cli, _ = stored
+    assert "Wrote" not in cli("binarize").stderr
+
+
+def test_a_format_1_corpus_keeps_its_cleaning_and_defaults(nmt):
+    """Its manifest is rebuilt here as format 1 wrote it, around files that are still there."""
+    write_lines(nmt.root / "x.en", ["Same", "Twice", "Twice"] * 20)
+    write_lines(nmt.root / "x.de", ["Same", "Zweimal", "Zweimal"] * 20)
+    folder, hashes = nmt.root / "data/x", [file_hash(nmt.root / f"x.{x}") for x in ("en", "de")]
+    shutil.copytree(
+        FIXTURES[0] / "data/old", folder, ignore=lambda _, names: set(names) - {"corpus.json"}
+    )
+    manifest = json.loads((folder / "corpus.json").read_text())
+    files = {"train": [(each, None) for each in hashes]}
+    fingerprint = content_hash(("en", "de"), False, files, manifest["cleaning"])
+    manifest |= {"splits": {"train": 60}, "inputs": {}, "fingerprint": fingerprint}
+    (folder / "corpus.json").write_text(json.dumps(manifest))
+    for lang in ("en", "de"):
+        shutil.copy(nmt.root / f"x.{lang}", folder / f"train.{lang}")
+    assert "up to date" in nmt("prepare x -s en -t de --train x").stderr
+    assert "60 train pairs" in nmt("prepare x cleaning.max_words=9").stderr
+    assert "vocab_size: 8000" in nmt("train --print-config").stdout
