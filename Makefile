@@ -9,7 +9,7 @@ endif
 NMT := $(PYTHON) -m nmt_cli
 PYTEST := $(PYTHON) -m pytest
 
-.PHONY: help install quickstart multi30k test test-slow gpu-check lint docs
+.PHONY: help install quickstart multi30k test test-slow test-fairseq benchmark gpu-check lint docs
 .PHONY: reproduce-table2 reproduce-table3 reproduce-table4
 
 help:  ## List the targets.
@@ -60,10 +60,16 @@ reproduce-table4: $(INSTALLED)  ## The paper's constituency parsing results.
 	$(REPRODUCE)
 
 test: $(INSTALLED)  ## The tests, with a small case of each kind.
-	$(PYTEST) -n 2 -m 'not slow and not cuda'
+	$(PYTEST) -n 2 -m 'not slow and not cuda and not fairseq'
 
 test-slow: $(INSTALLED)  ## The full matrices.
 	$(PYTEST) -n 2 -m slow
+
+test-fairseq: $(INSTALLED)  ## Check the importer against fairseq, installed into .peers.
+	$(PYTEST) -m fairseq tests/interop
+
+benchmark: $(INSTALLED)  ## Speed against the peers. Options: ONLY='decoding ...', ROUNDS=3.
+	$(PYTHON) -m benchmarks $(ONLY) $(if $(ROUNDS),--rounds $(ROUNDS))
 
 gpu-check: $(INSTALLED)  ## The CUDA tests and a short throughput measurement.
 	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch sees no GPU.")'

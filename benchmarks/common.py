@@ -1,42 +1,99 @@
-"""What the benchmarks share."""
+"""What the benchmarks share: running a command under measurement, and a row of the table."""
 
 import json
+import os
+import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
-
-def nmt(workdir: Path, *arguments: object) -> None:
-    command = [sys.executable, "-m", "nmt_cli", *map(str, arguments), "--workdir", str(workdir)]
-    result = subprocess.run(command, capture_output=True, text=True)
-    if result.returncode:
-        sys.exit(result.stderr)
+ROOT = Path(__file__).parents[1]
+NMT = [sys.executable, "-m", "nmt_cli"]
 
 
-def training_rate(run: Path, after_step: int) -> float:
-    """Target tokens a second of a run, from a logged step to its end."""
-    log = [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
-    start, end = next(entry for entry in log if entry["step"] == after_step), log[-1]
-    return (end["target_tokens"] - start["target_tokens"]) / (end["seconds"] - start["seconds"])
+@dataclass(frozen=True)
+class Finished:
+    seconds: float
+    gigabytes: float  # The largest sum of resident sizes over its processes, sampled on Linux.
+    output: str
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
 
 
-def resident_bytes(pid: int) -> int:
+def run(folder: Path, *command: object) -> Finished:
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "NMT_WORKDIR": "."}
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        start, peak, sampled = time.perf_counter(), 0, 0.0
+        words = list(map(str, command))
+        process = subprocess.Popen(words, cwd=folder, env=environment, stdout=log, stderr=log)
+        while process.poll() is None:
+            if (seconds := time.perf_counter() - start) > sampled + 0.1:
+                peak, sampled = max(peak, _resident_bytes(process.pid)), seconds
+            time.sleep(0.003 if seconds < 5 else 0.05)
+        seconds = time.perf_counter() - start
+        log.seek(0)
+        output = log.read()
+    if process.returncode:
+        sys.exit(f"{' '.join(words)} failed:\n{output[-3000:]}")
+    return Finished(seconds, peak / 1e9, output)
+
+
+def nmt(folder: Path, command: str, *more: object) -> Finished:
+    return run(folder, *NMT, *command.split(), *more)
+
+
+def _resident_bytes(pid: int) -> int:
     try:
-        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096
+        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     except OSError:
         return 0
-    return own + sum(resident_bytes(int(child)) for child in children)
+    return own + sum(_resident_bytes(int(child)) for child in children)
 
 
-def measure(workdir: Path, command: str) -> str:
-    start, peak = time.perf_counter(), 0
-    arguments = [sys.executable, "-m", "nmt_cli", *command.split()]
-    with subprocess.Popen(arguments, cwd=workdir) as process:
-        while process.poll() is None:
-            peak = max(peak, resident_bytes(process.pid))
-            time.sleep(0.05)
-    if process.returncode:
-        sys.exit(process.returncode)
-    return f"{command.split()[0]} {time.perf_counter() - start:.1f} s, {peak / 1e9:.2f} GB"
+def read_log(run_folder: Path) -> list[dict[str, float]]:
+    return [json.loads(line) for line in (run_folder / "log.jsonl").read_text().splitlines()]
+
+
+def training_rate(run_folder: Path, after_step: int, of: str = "target_tokens") -> float:
+    """So much a second, from a logged step to the run's end."""
+    log = read_log(run_folder)
+    start, end = next(entry for entry in log if entry["step"] == after_step), log[-1]
+    return (end[of] - start[of]) / (end["seconds"] - start["seconds"])
+
+
+@dataclass
+class Row:
+    """Measurements of one kind of work. Our own system comes first."""
+
+    work: str
+    unit: str  # With "/s", more is better.
+    values: dict[str, list[float]] = field(default_factory=dict)
+    gigabytes: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, system: str, value: float, finished: Finished) -> None:
+        self.values.setdefault(system, []).append(value)
+        self.gigabytes[system] = max(self.gigabytes.get(system, 0), finished.gigabytes)
+        print(f"{self.work}, {system}: {value:,.2f} {self.unit} ({finished})", file=sys.stderr)
+
+    def in_turns(
+        self, systems: dict[str, Callable[[], tuple[float, Finished]]], rounds: int
+    ) -> "Row":
+        for _ in range(rounds):
+            for system, measure in systems.items():
+                self.add(system, *measure())
+        return self
+
+    def median(self, system: str) -> float:
+        return statistics.median(self.values[system])
+
+    def advantage(self, system: str) -> float:
+        """How many times as fast ours is."""
+        ratio = self.median(next(iter(self.values))) / self.median(system)
+        return ratio if "/s" in self.unit else 1 / ratio

@@ -25,7 +25,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         workdir = Path(folder)
         write_corpus(workdir / "text", 40_000)
-        nmt(workdir, "prepare", "made-up", "-s", "src", "-t", "tgt", "--train", workdir / "text")
+        nmt(workdir, "prepare made-up -s src -t tgt --train", workdir / "text")
         paper = ["model=transformer_base", "recipe=paper", "subwords.vocab_size=37000"]
         limits = ["train.max_steps=60", "train.log_every=10", "train.max_tokens=16384"]
         nmt(workdir, "train", "--run", "speed", *paper, *limits, *parser.parse_args().settings)

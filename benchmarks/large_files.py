@@ -5,7 +5,7 @@ import itertools
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import measure
+from benchmarks.common import nmt
 from nmt.storage import bundled
 from nmt.text import read_lines
 
@@ -40,7 +40,7 @@ def main() -> None:
     for form in FORMS:
         with tempfile.TemporaryDirectory() as folder:
             pairs = write_file(Path(folder, f"big.{form}"), size)
-            result = measure(Path(folder), f"prepare big -s en -t de --train big.{form}")
+            result = nmt(Path(folder), f"prepare big -s en -t de --train big.{form}")
         print(f"{form}, {pairs:,} pairs: {result}", flush=True)
 
 

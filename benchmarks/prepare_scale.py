@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import measure
+from benchmarks.common import nmt
 from nmt.text import encode_lines
 
 WORDS = {"en": 700_000, "de": 1_600_000}  # Distinct words; German has compounds.
@@ -39,9 +39,9 @@ def word_list(lang: str, random: np.random.Generator) -> np.ndarray:
     return words
 
 
-def write_text(prefix: Path, pairs: int) -> None:
+def write_text(prefix: Path, pairs: int, median_words: float = 22.2) -> None:
     random = np.random.default_rng(0)
-    lengths = np.clip(random.lognormal(3.1, 0.55, pairs), 1, 200).astype(int)
+    lengths = np.clip(random.lognormal(np.log(median_words), 0.55, pairs), 1, 200).astype(int)
     for lang, count in WORDS.items():
         words = word_list(lang, random)
         with gzip.open(f"{prefix}.{lang}.gz", "wb", compresslevel=1) as stream:
@@ -66,7 +66,7 @@ def main() -> None:
                 "bpe --vocab-size 37000",
                 "binarize",
             ]
-            results = [measure(Path(folder), command) for command in commands]
+            results = [f"{command.split()[0]} {nmt(Path(folder), command)}" for command in commands]
             size = sum(path.stat().st_size for path in Path(folder).glob("data/big/train.*"))
         print(f"{pairs:,} pairs, {size / 1e9:.2f} GB: {'; '.join(results)}", flush=True)
 

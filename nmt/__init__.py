@@ -5,13 +5,14 @@ The names in `__all__` are the public Python interface. Every submodule is inter
 
 from typing import TYPE_CHECKING
 
+from nmt.decoding.result import Translation
 from nmt.errors import NmtError
 
 if TYPE_CHECKING:
     from nmt.decoding.translator import Translator
 
 __version__ = "0.1.0"
-__all__ = ["NmtError", "Translator", "__version__"]
+__all__ = ["NmtError", "Translation", "Translator", "__version__"]
 
 
 def __getattr__(name: str) -> object:

@@ -49,6 +49,8 @@ class CorpusConfig:
     target_column: str | None = setting(None, "The same for the target.")
     treebank: bool = setting(False, "The files or folders hold Penn-bracket trees.")
     wsj: str | None = setting(None, "A Penn Treebank folder, to split by the standard sections.")
+    fairseq: str | None = setting(None, "A fairseq data-bin, to read back into text.")
+    moses: bool = setting(False, "Undo the Moses tokenisation of that text.")
     downloads: dict[str, Download] = setting({}, "Files to fetch, each with `checksum` and `urls`.")
     text_gb: float = setting(0.0, "Size of the downloads' text, for the disk check.", at_least=0)
     description: str = setting("", "What the corpus is and whom to credit.")
@@ -79,7 +81,7 @@ class CorpusConfig:
 
     @property
     def names_files(self) -> bool:
-        return bool(self.train or self.train_source or self.wsj)
+        return bool(self.train or self.train_source or self.wsj or self.fairseq)
 
     @property
     def places(self) -> dict[str, list[str]]:
@@ -146,6 +148,7 @@ class Architecture:
     decoder_layers: int = setting(6, "N of the decoder.", at_least=1)
     d_model: int = setting(512, "Width of embeddings and layer outputs.", at_least=4)
     d_ff: int = setting(2048, "Inner width of the feed-forward networks.", at_least=1)
+    decoder_d_ff: int | None = setting(None, "The decoder's, if it differs.", at_least=1)
     heads: int = setting(8, "Attention heads.", at_least=1)
     d_k: int | None = setting(None, "A head's key width; null is d_model / heads.", at_least=1)
     d_v: int | None = setting(None, "A head's value width; null is d_model / heads.", at_least=1)
@@ -293,19 +296,54 @@ class SearchConfig:
     max_input_tokens: int = setting(250, "Translate longer lines in parts.", at_least=6)
     batch_size: int = setting(64, "Sentences searched together.", at_least=1)
     max_tokens: int = setting(4096, "Source tokens searched together, with padding.", at_least=1)
+    nbest: int = setting(1, "Translations, or samples, to give for each line.", at_least=1)
+    sampling: bool = setting(False, "Draw translations at random, in place of beam search.")
+    temperature: float = setting(1.0, "Divides the log-probabilities before a draw.", above=0)
+    top_k: int | None = setting(None, "Draw among this many of the likeliest tokens.", at_least=1)
+    top_p: float | None = setting(
+        None, "Draw among the fewest tokens that have this much probability.", above=0, at_most=1
+    )
+    seed: int = setting(1, "For the draws.", at_least=0)
+    mbr: int | None = setting(
+        None, "Draw this many samples, and give the one most like the others by chrF.", at_least=2
+    )
+    prefix: str | None = setting(None, "Every translation starts with this.")
+    no_repeat_ngram: int | None = setting(
+        None, "No run of this many tokens comes twice.", at_least=1
+    )
+    glossary_beam: int = setting(10, "The least beam for a line with a glossary term.", at_least=1)
+    split_sentences: bool = setting(False, "Translate each line sentence by sentence.")
+
+    @property
+    def draws_samples(self) -> bool:
+        return self.sampling or self.mbr is not None
+
+    def check_combination(self, with_glossary: bool) -> None:
+        drawing = "--mbr" if self.mbr else "--sampling"
+        shaping = {"temperature": self.temperature != 1, "top-k": self.top_k, "top-p": self.top_p}
+        if not self.draws_samples and (name := next(filter(shaping.get, shaping), None)):
+            raise NmtError(f"--{name} shapes random draws. Add --sampling or --mbr N.")
+        if self.draws_samples and with_glossary:
+            raise NmtError(f"--glossary needs beam search, so it cannot go with {drawing}.")
+        name, most = ("--mbr", self.mbr) if self.draws_samples else ("--beam", self.beam)
+        if most and self.nbest > most:
+            raise NmtError(f"--nbest {self.nbest} needs {name} {self.nbest} or more, not {most}.")
 
 
 @dataclass(frozen=True)
 class ScoreConfig:
-    metrics: list[Literal["bleu", "chrf", "paper-bleu", "lc-tok-bleu", "brackets"]] = setting(
-        ["bleu", "chrf"], "What `score` reports."
-    )
+    metrics: list[
+        Literal["bleu", "chrf", "chrf++", "ter", "paper-bleu", "lc-tok-bleu", "brackets"]
+    ] = setting(["bleu", "chrf"], "What `score` reports.")
     tokenize: Literal["auto", "13a", "intl", "zh", "ja-mecab", "ko-mecab", "char", "none"] = (
         setting("auto", "sacreBLEU's tokeniser. `auto` picks it from the target language.")
     )
     lowercase: bool = setting(False, "Ignore case in `bleu` and `chrf`.")
     language: str | None = setting(
         None, "The target language; null is the run's target, or the reference's file ending."
+    )
+    test: Literal["bootstrap", "randomisation"] = setting(
+        "bootstrap", "Which of sacreBLEU's paired tests gives the p-values."
     )
     evalb_params: str | None = setting(None, "An EVALB .prm file; null is Collins's settings.")
 

@@ -1,7 +1,7 @@
 """How the library tells its caller what is going on."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -37,3 +37,10 @@ class Silent(Reporter):
 def counted(number: int, noun: str) -> str:
     """'1 line', '29,000 lines'."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def name_lines(numbers: Iterable[int], most: int = 10) -> str:
+    """'Line 3', 'Lines 1, 2 and 5 more'."""
+    distinct = sorted(set(numbers))
+    more = f" and {len(distinct) - most:,} more" if distinct[most:] else ""
+    return f"Line{'s' if distinct[1:] else ''} {', '.join(map(str, distinct[:most]))}{more}"

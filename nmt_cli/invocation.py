@@ -84,6 +84,7 @@ class Invocation:
         if self.given["corpus.name"].endswith(settings.REVERSED):
             return  # So the same command line continues a run, and does not turn round again.
         corpus = self.ensure_prepared(mirror)
+        corpus.require("train")
         if corpus.treebank:
             raise NmtError(f"{corpus.name} is a treebank, which has no reverse direction.")
         self.remember_corpus()

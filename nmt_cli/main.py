@@ -9,7 +9,18 @@ import click
 
 from nmt import NmtError, __version__
 from nmt.errors import explain_os_error
-from nmt_cli.commands import attention, average, binarize, bpe, generate, prepare, score, train
+from nmt_cli.commands import (
+    attention,
+    average,
+    binarize,
+    bpe,
+    export,
+    generate,
+    import_,
+    prepare,
+    score,
+    train,
+)
 
 
 class _Workflow(click.Group):
@@ -45,6 +56,8 @@ class _Workflow(click.Group):
         generate.generate,
         score.score,
         attention.attention,
+        import_.import_,
+        export.export,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

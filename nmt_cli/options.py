@@ -31,6 +31,19 @@ run_option = click.option("--run", metavar="NAME", help="The run; by default the
 model_option = click.option(
     "--model", type=click.Path(path_type=Path), help="A model folder, in place of a run."
 )
+models_option = click.option(
+    "--model",
+    "models",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    help="A model folder, in place of a run. Repeat it for an ensemble.",
+)
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(["float32", "int8", "bf16", "fp16"]),
+    default="float32",
+    help="int8 is faster on a CPU, and bf16 or fp16 on a GPU.",
+)
 device_option = click.option(
     "--device", metavar="NAME", help="cpu, cuda or cuda:N; by default CUDA if present."
 )

@@ -20,7 +20,7 @@ _CHOICES = ("corpus.name", "corpus.treebank", "presets.model", "presets.recipe")
 
 
 def names_files(given: Layer) -> bool:
-    return any(f"corpus.{key}" in given for key in ("train", "train_source", "wsj"))
+    return any(f"corpus.{key}" in given for key in ("train", "train_source", "wsj", "fairseq"))
 
 
 class CorpusMemory:
@@ -114,7 +114,7 @@ def _preset_layers(library: PresetLibrary, given: Layer, prepared: Corpus | None
     corpus = library.load("corpus", name) if name and name in library.files("corpus") else default
     sized = None
     if prepared and given.get("presets.by_size", True) and not given.get("train.init_from"):
-        sized = corpus.sized(prepared.splits["train"])
+        sized = corpus.sized(prepared.splits.get("train", 0))
     chosen = default.values | corpus.values | (sized.values if sized else {})
     if given.get("train.init_from"):
         chosen |= {"presets.model": None, "presets.recipe": "finetune"}

@@ -4,6 +4,7 @@ from pathlib import Path
 
 # Before torch loads. Tests run side by side, and idle threads that spin would starve the others.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["HF_HUB_OFFLINE"] = "1"
 for name in ("NMT_WORKDIR", "NMT_MIRROR"):
     os.environ.pop(name, None)
 

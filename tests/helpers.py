@@ -1,5 +1,6 @@
 """What several test modules share."""
 
+import collections
 import contextlib
 import json
 import os
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from click.testing import CliRunner
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from nmt.config import Architecture, SearchConfig
 from nmt.model.config import ModelConfig, TokenConfig
@@ -144,3 +146,19 @@ def random_sentences(lengths, vocab_size=23, seed=0):
 def pack(sentences, device="cpu"):
     ids = torch.tensor([token for sentence in sentences for token in sentence], device=device)
     return ids, Layout.of(np.array([len(sentence) for sentence in sentences]), torch.device(device))
+
+
+class Operators(TorchDispatchMode):
+    """Counts calls. On a GPU, those in WAITING make the host wait, as does `Tensor.cpu`."""
+
+    WAITING = frozenset(
+        {"_local_scalar_dense", "item", "nonzero", "masked_select", "equal", "is_nonzero"}
+    )
+
+    def __init__(self):
+        super().__init__()
+        self.calls = collections.Counter()
+
+    def __torch_dispatch__(self, operator, _types, args=(), kwargs=None):
+        self.calls[operator.overloadpacket.__name__] += 1
+        return operator(*args, **kwargs or {})

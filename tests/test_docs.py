@@ -66,7 +66,6 @@ def run_line(cli, line, public_data):
             pytest.fail(f"no way to run: {line}")
 
 
-@pytest.mark.filterwarnings("ignore:.*length limit")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
 def test_the_examples_work(nmt, page, request, monkeypatch):
     write_demo(nmt.root / "corpus", train=200, valid=5, test=5)

@@ -19,7 +19,6 @@ def stored(request, tmp_path):
     return cli, json.loads((cli.root / "expected.json").read_text("utf-8"))
 
 
-@pytest.mark.filterwarnings("ignore:.*length limit")
 def test_its_models_translate_as_they_did(stored):
     cli, expected = stored
     for model, translations in expected["translations"].items():

@@ -34,6 +34,9 @@ for_recipe:
     train:
       max_epochs: 4
       validate_every: 300
+  quality:
+    subwords:
+      vocab_size: 5000
   paper:
     optim:
       lr: 0.002

@@ -1,17 +1,18 @@
 """Record a model's attention weights, from outside the model."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from nmt.decoding.beams import Request
 from nmt.decoding.lines import LineTranslator
 from nmt.errors import NmtError, suggest
-from nmt.model.layers import Memory, MultiHeadAttention
-from nmt.model.layout import Layout, pack
+from nmt.model.layers import MultiHeadAttention
+from nmt.model.layout import pack
+from nmt.model.recording import recording
 
 
 @dataclass(frozen=True)
@@ -55,13 +56,13 @@ def record_attention(
     translator: LineTranslator, source: str, target: str | None
 ) -> SentenceAttention:
     """For `source` with the given `target`, or else with the model's own translation."""
-    model, (source_codec, target_codec) = translator.model, translator.vocabulary
-    (source_ids,) = source_codec.encode([source.strip()])
+    model, (source_codec, target_codec) = translator.models[0], translator.vocabulary
+    (source_ids,) = source_codec.encode([source_codec.in_own_form(source.strip())])
     limit = translator.longest_input
     if not 0 < len(source_ids) <= limit:
         raise NmtError(f"The sentence has {len(source_ids)} tokens. Give one with 1 to {limit}.")
     if target is None:
-        target_ids = translator.search_all([source_ids])[0].ids
+        target_ids = translator.search_all([Request(source_ids)])[0][0].ids
         target = target_codec.finish(target_codec.decode(target_ids), source)
     elif (
         len(target_ids := target_codec.encode([target])[0])
@@ -87,7 +88,7 @@ def record_attention(
     }
     with contextlib.ExitStack() as stack, torch.inference_mode():
         recorded = {
-            kind: [stack.enter_context(_recording(module)) for module in modules]
+            kind: [stack.enter_context(recording(module)) for module in modules]
             for kind, (_, _, modules) in kinds.items()
         }
         for_source, for_target = (
@@ -102,22 +103,3 @@ def record_attention(
         layers, heads = (list(range(1, size + 1)) for size in weights.shape[:2])
         maps.append(AttentionMap(kind, queries, keys, weights, layers, heads))
     return SentenceAttention(source, target, maps)
-
-
-@contextlib.contextmanager
-def _recording(module: MultiHeadAttention) -> Iterator[list[Tensor]]:
-    """The fused kernel never forms the weights, so they are computed beside it."""
-    calls: list[Tensor] = []
-    attend = module.attend
-
-    def attend_and_record(queries: Tensor, memory: Memory, layout: Layout) -> Tensor:
-        scores = queries @ memory.keys.mT / queries.size(-1) ** 0.5  # [1, heads, queries, keys]
-        allowed = torch.ones_like(scores).tril().bool() if memory.mask is None else memory.mask
-        calls.append(scores.masked_fill(~allowed, -torch.inf).softmax(-1))
-        return attend(queries, memory, layout)
-
-    vars(module)["attend"] = attend_and_record
-    try:
-        yield calls
-    finally:
-        del vars(module)["attend"]

@@ -37,9 +37,14 @@ _UNSPACED_SCRIPTS = [
     (re.compile("[\u0e00-\u109f\u1780-\u17ff]"), 4),  # Thai, Lao, Tibetan, Burmese, Khmer
 ]
 _ANY_UNSPACED = re.compile("[\u0e00-\u17ff\u3040-\ufaff]")
-# Not ZWJ, ZWNJ, the zero-width space or direction marks: many scripts spell with those.
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff]")
+# A terminal's colour codes too. Not ZWJ, ZWNJ, the zero-width space or direction marks:
+# many scripts spell with those.
+_CONTROLS = re.compile("\x1b\\[[0-9;]*m|[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff]")
 _SPACING_CONTROLS = re.compile(" ?[\t-\r\x85\u2028\u2029]+ ?")
+
+
+def is_unspaced(character: str) -> bool:
+    return any(script.match(character) for script, _ in _UNSPACED_SCRIPTS)
 
 
 def count_words(text: str) -> float:

@@ -11,6 +11,7 @@ from nmt.config import CorpusConfig
 from nmt.corpus.files import TextFile
 from nmt.corpus.formats.aligned import AlignedFiles
 from nmt.corpus.formats.detect import data_among, readers_for
+from nmt.corpus.formats.fairseq import data_bin_inputs
 from nmt.corpus.formats.reader import Reader
 from nmt.corpus.formats.treebank import Treebank
 from nmt.errors import NmtError
@@ -25,6 +26,12 @@ _SIDE_ENDINGS = [kind + way for kind in ("", ".txt", ".sgm", ".xml") for way in 
 
 
 def find_inputs(config: CorpusConfig, downloaded: Mapping[str, Path]) -> Inputs:
+    if config.fairseq:
+        if any(config.places.values()) or config.train_source:
+            raise NmtError(
+                "--from-fairseq takes every split from the data-bin. Give no other files."
+            )
+        return data_bin_inputs(Path(config.fairseq), config.languages, config.moses)
     wsj = _wsj_files(Path(config.wsj)) if config.wsj else {}
     inputs: Inputs = {}
     for split, places in config.places.items():

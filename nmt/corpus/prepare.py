@@ -4,8 +4,6 @@ import itertools
 import shutil
 from pathlib import Path
 
-import numpy as np
-
 from nmt.config import Config, CorpusConfig
 from nmt.corpus import holdout
 from nmt.corpus.download import bytes_to_fetch, cache_folder, fetch_all
@@ -150,15 +148,14 @@ def _write_corpus(
     facts = writer.facts()
     writer.finish()
 
-    missing = {"valid"} - set(splits) | (set() if set(splits) - {"train", "valid"} else {"test"})
-    sizes = holdout.wanted_sizes(config.holdout, len(facts), missing)
-    assigned = holdout.assign(facts["source"], sizes, config.holdout.seed)
-    counts = zip(holdout.SPLITS, np.bincount(assigned, minlength=3).tolist(), strict=True)
-    held_out = {split: count for split, count in counts if count}
-    splits["train"] = held_out.pop("train")
-    _refuse_to_overwrite(folder.parent, list(held_out), inputs, corpus, earlier)
-    for language in languages if held_out else ():
-        holdout.deal_out(folder, language, assigned)
+    held_out: dict[str, int] = {}
+    if "train" in splits:  # A data-bin that was published for testing has none.
+        assigned = holdout.assign(facts["source"], list(splits), config.holdout)
+        held_out, facts = holdout.count(assigned), facts[assigned == 0]
+        splits["train"] = len(facts)
+        _refuse_to_overwrite(folder.parent, list(held_out), inputs, corpus, earlier)
+        for language in languages if held_out else ():
+            holdout.deal_out(folder, language, assigned)
 
     manifest = {
         "description": corpus.description,
@@ -166,12 +163,14 @@ def _write_corpus(
         "target_lang": corpus.target_lang,
         "treebank": corpus.treebank,
         "splits": splits | held_out,
-        "characters": _count_characters([folder / f"train.{lang}" for lang in languages]),
+        "characters": _count_characters(
+            [folder / f"{next(iter(splits))}.{lang}" for lang in languages]
+        ),
         "inputs": own_files(corpus),
         "cleaning": deciding_settings(config),
         "fingerprint": fingerprint,
     }
-    report = make_report(writer.findings, facts["words"][assigned == 0], languages, held_out)
+    report = make_report(writer.findings, facts["words"], languages, held_out)
     write_record(folder / MANIFEST, manifest)
     write_record(folder / REPORT, report)
     with new_file(folder / READABLE_REPORT) as stream:

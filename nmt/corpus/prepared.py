@@ -31,6 +31,7 @@ FORMAT_1_SETTINGS: dict[str, Any] = {
     "holdout.seed": 1,
     "corpus.encoding": None,
     "corpus.separator": None,
+    "corpus.moses": False,
     "corpus.sheet": None,
     "corpus.source_column": None,
     "corpus.target_column": None,
@@ -99,13 +100,16 @@ class Corpus:
         names = [REPORT] if self.is_format_1 else [REPORT, READABLE_REPORT, DROPPED]
         return [self.folder / name for name in names]
 
-    def files(self, split: str) -> tuple[Path, Path]:
-        """The source and target files of a split."""
+    def require(self, split: str) -> None:
         if split not in self.splits:
             raise NmtError(
                 f"The corpus {self.name} has no {split} split, only {', '.join(self.splits)}. "
-                "`nmt prepare` adds splits with --valid and --test."
+                "`nmt prepare` adds splits with --train, --valid and --test."
             )
+
+    def files(self, split: str) -> tuple[Path, Path]:
+        """The source and target files of a split."""
+        self.require(split)
         return (
             self.folder / f"{split}.{self.source_lang}",
             self.folder / f"{split}.{self.target_lang}",

@@ -107,6 +107,6 @@ def as_text(report: Report) -> list[str]:
     for language, counts in report["lengths"].items():
         lines += ["", f"Words in a training sentence, {language}"]
         for label, count in counts.items():
-            bar = "#" * round(_BAR_WIDTH * count / max(counts.values()))
+            bar = "#" * round(_BAR_WIDTH * count / max(1, *counts.values()))
             lines.append(f"{label:>9} {count:>11,} {bar}".rstrip())
     return lines

@@ -58,6 +58,7 @@ def token_folder(corpus: Corpus, vocabulary: Vocabulary) -> Path:
 
 
 def ensure_tokens(corpus: Corpus, vocabulary: Vocabulary, reporter: Reporter) -> TokenFolder:
+    corpus.require("train")
     with taking_turns(corpus.folder, reporter):
         folder = token_folder(corpus, vocabulary)
         if folder.exists():

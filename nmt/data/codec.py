@@ -36,6 +36,27 @@ class Codec(ABC):
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
 
+    def tokenised(self, line: str) -> str:
+        """As it is just before it is cut into subwords."""
+        return line
+
+    def joined(self, pieces: Sequence[str]) -> str | None:
+        """Output in that same form, where it differs from what `decode` gives."""
+        return None
+
+    @property
+    def tags(self) -> list[str]:
+        """Those of which one must start each line, to name the language to translate into."""
+        return []
+
+    def split_tag(self, line: str) -> tuple[str, str]:
+        tag = next(filter(line.startswith, self.tags), "")
+        return tag, line[len(tag) :]
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """The vocabulary's own name for each id."""
+        return self.labels(ids)
+
     @abstractmethod
     def labels(self, ids: Sequence[int]) -> list[str]:
         """A label for each id, for people to read."""

@@ -3,7 +3,7 @@
 import io
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from random import Random
@@ -58,9 +58,9 @@ class SentencePieceCodec(Codec):
         labels: list[str] = []
         for are_bytes, run in itertools.groupby(ids, self._processor.is_byte):
             if not are_bytes:
-                labels += [piece.lstrip(SPACE_MARK) or piece for piece in self._pieces(list(run))]
+                labels += [piece.lstrip(SPACE_MARK) or piece for piece in self.pieces(list(run))]
                 continue
-            data = bytes(int(piece[3:5], 16) for piece in self._pieces(list(run)))
+            data = bytes(int(piece[3:5], 16) for piece in self.pieces(list(run)))
             for character in data.decode(
                 errors="surrogateescape"
             ):  # Each byte shows its character.
@@ -68,7 +68,7 @@ class SentencePieceCodec(Codec):
                 labels += [character.encode(errors="replace").decode()] * size
         return labels
 
-    def _pieces(self, ids: Sequence[int]) -> list[str]:
+    def pieces(self, ids: Sequence[int]) -> list[str]:
         return self._processor.id_to_piece(list(ids))
 
     def resegment(self, sentences: list[list[int]], strength: float, seed: int) -> list[list[int]]:
@@ -80,12 +80,7 @@ class SentencePieceCodec(Codec):
 
     @cached_property
     def banned_ids(self) -> list[int]:
-        def breaks_lines(piece: str) -> bool:
-            if byte := _BYTE_PIECE.fullmatch(piece):
-                piece = bytes.fromhex(byte[1]).decode(errors="replace")
-            return piece.splitlines() != [piece]
-
-        pieces = self._pieces(range(self.size))
+        pieces = self.pieces(range(self.size))
         breaks = [index for index, piece in enumerate(pieces) if breaks_lines(piece)]
         return [self.pad_id, self.unk_id, self.start_id, *breaks]
 
@@ -93,9 +88,7 @@ class SentencePieceCodec(Codec):
     def _scores(self) -> dict[str, float]:
         """Of the learned pieces, which come after the special ones, the tags and the bytes."""
         learned = range(self._processor.piece_to_id("<0xFF>") + 1, self.size)
-        return dict(
-            zip(self._pieces(learned), map(self._processor.get_score, learned), strict=True)
-        )
+        return dict(zip(self.pieces(learned), map(self._processor.get_score, learned), strict=True))
 
     def _is_unigram(self) -> bool:
         try:
@@ -105,7 +98,7 @@ class SentencePieceCodec(Codec):
 
     def _draw_bpe(self, ids: list[int], rate: float, random: Random) -> list[int]:
         pieces: list[str] = []
-        for mergeable, run in itertools.groupby(self._pieces(ids), self._scores.__contains__):
+        for mergeable, run in itertools.groupby(self.pieces(ids), self._scores.__contains__):
             if not mergeable:  # Tags and bytes stay as they are.
                 pieces += run
                 continue
@@ -134,6 +127,26 @@ class SentencePieceCodec(Codec):
     def _spelt(self, character: str) -> str:
         pieces = [f"<0x{byte:02X}>" for byte in character.encode()]
         return "".join(map(chr, self._processor.piece_to_id(pieces)))
+
+
+def breaks_lines(piece: str) -> bool:
+    if byte := _BYTE_PIECE.fullmatch(piece):
+        piece = bytes.fromhex(byte[1]).decode(errors="replace")
+    return piece.splitlines() != [piece]
+
+
+def read_foreign_model(path: Path) -> tuple[bytes, set[str]]:
+    """A model that another toolkit learned, and its pieces."""
+    codec = SentencePieceCodec.load([path])
+    if codec.size < 1:
+        raise DamagedFileError(path, "it has no pieces")
+    return path.read_bytes(), set(codec.pieces(range(codec.size)))
+
+
+def piece_splitter(model: bytes) -> Callable[[str], list[str]]:
+    """Text -> pieces, for a model whose ids are not the ones in use."""
+    processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+    return lambda line: processor.encode(line, out_type=str)
 
 
 def learn_subwords(lines: Iterable[str], config: SubwordConfig) -> SentencePieceCodec:

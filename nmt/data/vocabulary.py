@@ -4,12 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from nmt.data.codec import Codec, Vocabulary
+from nmt.data.imported import ImportedCodec
 from nmt.data.linearised import TreeCodec
 from nmt.data.subwords import SentencePieceCodec
 from nmt.errors import NmtError
 from nmt.storage import DamagedFileError
 
-_KINDS: dict[str, type[Codec]] = {codec.kind: codec for codec in (SentencePieceCodec, TreeCodec)}
+_KINDS: dict[str, type[Codec]] = {
+    codec.kind: codec for codec in (SentencePieceCodec, TreeCodec, ImportedCodec)
+}
 
 
 def write_vocabulary(vocabulary: Vocabulary, folder: Path) -> dict[str, Any]:

@@ -1,8 +1,9 @@
-"""Split a line that is too long for the model, at the most natural places."""
+"""Split a line into sentences, or into parts that fit the model at the most natural places."""
 
 import re
 
 from nmt.data.codec import Codec
+from nmt.languages import language_of
 
 # Best first: after a sentence, after a clause, between words, anywhere.
 _BOUNDARIES = [
@@ -10,16 +11,35 @@ _BOUNDARIES = [
     re.compile(r"[,;:]\s+|[，、；]"),
     re.compile(r"\s+"),
 ]
+_SENTENCE_BREAK = re.compile(r"[^\W\d_]{3}[.!?][\"'”»)]* +[\"'„“«¿¡(]*(\w)|[。！？](\w)")
 
 
-def split_to_fit(line: str, codec: Codec, max_tokens: int) -> list[list[int]]:
-    """The ids of consecutive parts of `line`, each at most `max_tokens` long."""
+def looks_like_paragraph(line: str) -> bool:
+    """Three sentences or more. Two are common enough in training text."""
+    return sum(not "".join(starts).islower() for starts in _SENTENCE_BREAK.findall(line)) > 1
+
+
+def split_sentences(line: str, language: str | None) -> list[str]:
+    import sentencex
+
+    sentences = map(str.strip, sentencex.segment(language_of(language or "en"), line))
+    return [sentence for sentence in sentences if sentence]
+
+
+def split_to_fit(
+    line: str, codec: Codec, max_tokens: int, tag: str = ""
+) -> list[tuple[str, list[int]]]:
+    """Consecutive parts of `line` with their ids, each of at most `max_tokens` with `tag`."""
     line = line.strip()
-    (ids,) = codec.encode([line])
-    if len(ids) <= max_tokens or len(line) == 1:
-        return [ids] if ids else []
+    (ids,) = codec.encode([tagged := f"{tag} {line}".lstrip()])
+    if len(ids) <= max_tokens or len(line) <= 1:
+        return [(tagged, ids)] if ids and line else []
     cut = _best_cut(line)
-    return split_to_fit(line[:cut], codec, max_tokens) + split_to_fit(line[cut:], codec, max_tokens)
+    return [
+        part
+        for half in (line[:cut], line[cut:])
+        for part in split_to_fit(half, codec, max_tokens, tag)
+    ]
 
 
 def _best_cut(line: str) -> int:

@@ -1,145 +1,115 @@
-"""Batched beam search. Each sentence has its own length limit and stops by itself."""
+"""Batched search. Each sentence has its own length limit and stops by itself."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeVar
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from nmt.config import SearchConfig
-from nmt.decoding.state import DecoderState
-from nmt.model.layout import Layout
+from nmt.data.tokens import Ints, Sentences
+from nmt.decoding.beams import Beams, Floats, Hypothesis, Request, Strategy
+from nmt.decoding.best import BestMoves
+from nmt.decoding.constrained import ConstrainedMoves
+from nmt.decoding.rules import Rules
+from nmt.decoding.sampling import SampledMoves
+from nmt.decoding.state import DecoderState, mean_probability
+from nmt.model.layout import pack
 from nmt.model.transformer import Transformer
 
-Length = TypeVar("Length", int, Tensor)
 
-_BLOCK = 64
-
-
-@dataclass(frozen=True)
-class Hypothesis:
-    ids: list[int]  # Without the end-of-sentence id.
-    score: float  # Log-probability divided by the length penalty.
-    hit_limit: bool
-
-
-def length_penalty(length: Length, config: SearchConfig) -> Tensor:
+def length_penalty(length: int | Ints, config: SearchConfig) -> Floats:
     """`length` counts the end-of-sentence token."""
     base = (5 + length) / 6 if config.length_penalty == "gnmt" else length
-    return torch.as_tensor(base, dtype=torch.float32) ** config.lenpen
+    return np.asarray(base, np.float64) ** config.lenpen  # type: ignore[return-value]
 
 
-def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`scores.topk(k)` for [rows, columns], quicker when there are many columns.
-
-    The k best entries lie in the k blocks with the highest maxima, and maxima are cheap.
-    """
-    blocks = scores.size(1) // _BLOCK
-    if blocks <= 4 * k:
-        return scores.topk(min(k, scores.size(1)))
-    maxima = scores[:, : blocks * _BLOCK].unflatten(1, (blocks, _BLOCK)).amax(2)
-    starts = maxima.topk(k, sorted=False).indices * _BLOCK
-    within = torch.arange(_BLOCK, device=scores.device)
-    tail = torch.arange(blocks * _BLOCK, scores.size(1), device=scores.device)
-    columns = torch.cat([(starts[..., None] + within).flatten(1), tail.expand(len(scores), -1)], 1)
-    best, chosen = scores.gather(1, columns).topk(k)
-    return best, columns.gather(1, chosen)
-
-
-@dataclass
-class _Beams:
-    """The sentences still being searched, one a row."""
-
-    sentence: Tensor  # [rows]: place in the batch.
-    limit: Tensor  # [rows]: most tokens that the output may have.
-    best: Tensor  # [rows]: score of the best finished hypothesis.
-    finished: Tensor  # [rows]: how many hypotheses have finished.
-    sums: Tensor  # [rows, beams]: log-probability of each live beam, best first.
-    paths: Tensor  # [rows, beams, 1 + steps]: its tokens, after a placeholder for the start.
-    parents: Tensor  # [rows, beams]: the beam that it grew from.
-
-    def select(self, rows: Tensor) -> "_Beams":
-        return _Beams(*(tensor[rows] for tensor in vars(self).values()))
+def longest_sentence(models: Sequence[Transformer]) -> int:
+    """In tokens, without the end-of-sentence token."""
+    return min(model.config.architecture.max_positions for model in models) - 1
 
 
 @torch.inference_mode()
-def beam_search(
-    model: Transformer,
-    source: Tensor,
-    layout: Layout,
+def search(
+    models: Sequence[Transformer],
+    requests: Sequence[Request],
     banned_ids: Sequence[int],
     config: SearchConfig,
-) -> list[Hypothesis]:
-    """The best translation found for each sentence of `source`."""
-    device, eos = source.device, model.config.tokens.eos_id
-    count = len(layout.mask)
-    input_lengths = layout.mask.flatten(1).sum(1) - 1
-    limit = (config.max_len_a * input_lengths.double() + config.max_len_b).long()
-    limit = limit.clamp(max=model.config.architecture.max_positions - 1)
-    banned = torch.tensor([i for i in banned_ids if i != eos], dtype=torch.long, device=device)
-    state = DecoderState(model, source, layout, config.beam)
-    beams = _Beams(
-        sentence=torch.arange(count, device=device),
-        limit=limit,
-        best=torch.full((count,), -math.inf, device=device),
-        finished=torch.zeros(count, dtype=torch.long, device=device),
-        sums=torch.zeros(count, 1, device=device),  # The first step needs one beam only.
-        paths=torch.zeros(count, 1, 1, dtype=torch.long, device=device),
-        parents=torch.zeros(count, 1, dtype=torch.long, device=device),
+) -> list[list[Hypothesis]]:
+    """For each request, its finished hypotheses: the best first, or samples as they were drawn."""
+    device, eos = models[0].device, models[0].config.tokens.eos_id
+    sentences = Sentences.from_lists([request.source for request in requests], eos)
+    source = pack(sentences.ids.astype(np.int64), sentences.lengths(), device)
+    strategy, rules = (
+        _strategy(requests, config, eos),
+        Rules(requests, banned_ids, config, eos, device),
     )
-    results = [Hypothesis([], -math.inf, False)] * count
+    states = [DecoderState(model, *source, strategy.width) for model in models]
+    limits = [_limit(request, config) for request in requests]
+    beams = Beams.start(np.minimum(limits, longest_sentence(models)))
+    finished = _Finished(len(requests), strategy.width, config)
 
-    for step in range(int(limit.max()) + 1):
-        log_probs = state.step(beams.paths[:, :, -1], beams.parents)  # [rows, beams, V]
-        # Ending at once is never allowed: with a wide beam, an empty line would often win.
-        ending = beams.sums + (log_probs[:, :, eos] if step else -math.inf)  # [rows, beams]
-        log_probs[:, :, eos] = -math.inf
-        log_probs.index_fill_(2, banned, -math.inf)
-        candidates = log_probs.add_(beams.sums[..., None]).flatten(1)
-        sums, choices = top_k(candidates, config.beam)  # [rows, beams]
+    while True:
+        predictions = [state.step(beams.paths[:, :, -1], beams.parents) for state in states]
+        log_probs = mean_probability(predictions)  # [rows, beams, vocabulary]
+        rules.forbid(log_probs, beams)
+        moves = strategy.choose(log_probs, beams)
+        finished.add(beams, moves.endings)
+        beams.extend(moves)
 
-        # A hypothesis may end if that is among the `beam` best moves, and must at the limit.
-        moves = torch.cat([sums, ending], dim=1)
-        cutoff = moves.topk(min(config.beam, moves.size(1))).values[:, -1:]
-        at_limit = beams.limit == step
-        ends = ((ending >= cutoff) | at_limit[:, None]) & ending.isfinite()
-        _record_endings(beams, ending.masked_fill(~ends, -math.inf), step, config, results)
-        beams.finished += ends.sum(1)
-
-        vocab_size = log_probs.size(2)
-        beams.sums, beams.parents = sums, choices // vocab_size
-        history = beams.paths.gather(1, beams.parents[..., None].expand(-1, -1, step + 1))
-        beams.paths = torch.cat([history, choices[..., None] % vocab_size], dim=2)
-
-        done = at_limit | _should_stop(beams, step, config)
-        leaving = int(done.sum())
-        if leaving == len(done):
-            break
-        if leaving:
-            beams = beams.select(state.drop(done))
-    return results
+        done = finished.are_complete(beams)
+        if done.all():
+            return finished.in_order()
+        if done.any():
+            staying = [state.drop(done) for state in states]
+            beams = beams.select(staying[0])
 
 
-def _record_endings(
-    beams: _Beams, sums: Tensor, step: int, config: SearchConfig, results: list[Hypothesis]
-) -> None:
-    """Keep each sentence's best hypothesis that ends now, if it beats the earlier ones."""
-    scores, which = (sums / length_penalty(step + 1, config)).max(1)
-    rows = (scores > beams.best).nonzero().flatten()
-    if len(rows):
-        beams.best[rows] = scores[rows]
-        paths = beams.paths[rows, which[rows], 1:]
-        columns = beams.sentence[rows], paths, scores[rows], beams.limit[rows] == step
-        for sentence, *fields in zip(*(column.tolist() for column in columns), strict=True):
-            results[sentence] = Hypothesis(*fields)
+def _strategy(requests: Sequence[Request], config: SearchConfig, eos: int) -> Strategy:
+    if config.draws_samples:
+        return SampledMoves(requests, config, eos)
+    if any(request.terms for request in requests):
+        return ConstrainedMoves(requests, max(config.beam, config.glossary_beam), eos)
+    return BestMoves(config.beam, eos)
 
 
-def _should_stop(beams: _Beams, step: int, config: SearchConfig) -> Tensor:
-    if config.stop == "first" or config.beam == 1:
-        return beams.finished >= config.beam
-    # A log-probability can only fall, so a live beam's score is at most its present sum over
-    # the largest penalty that it could still get.
-    largest = length_penalty(beams.limit + 1, config).maximum(length_penalty(step + 2, config))
-    return beams.best >= beams.sums[:, 0] / largest
+def _limit(request: Request, config: SearchConfig) -> int:
+    imposed = len(request.prefix) + sum(map(len, request.terms))
+    return int(config.max_len_a * len(request.source) + config.max_len_b) + imposed
+
+
+class _Finished:
+    def __init__(self, sentences: int, width: int, config: SearchConfig) -> None:
+        self.width, self.config = width, config
+        self.hypotheses: list[list[Hypothesis]] = [[] for _ in range(sentences)]
+        self.counts = np.zeros(sentences, np.int64)
+        self.to_beat = np.full(sentences, -math.inf)  # The score of the last of the n best.
+
+    def add(self, beams: Beams, endings: Floats) -> None:
+        penalty = length_penalty(beams.step + 1, self.config)
+        for row, slot in zip(*np.nonzero(endings > -math.inf), strict=True):
+            sentence, total = beams.sentence[row], endings[row, slot]
+            ids = beams.paths[row, slot, 1:].tolist()
+            token_scores = np.diff(beams.history[row, slot], append=total).tolist()
+            hit_limit = bool(beams.limit[row] == beams.step)
+            found = self.hypotheses[sentence]
+            found.append(Hypothesis(ids, float(total / penalty), hit_limit, token_scores, slot))
+            found.sort(key=lambda hypothesis: -hypothesis.score)
+            self.counts[sentence] += 1
+            if len(found) >= self.config.nbest:
+                self.to_beat[sentence] = found[self.config.nbest - 1].score
+
+    def are_complete(self, beams: Beams) -> np.ndarray:
+        """For each row, whether its search can stop."""
+        config, best_live = self.config, beams.sums.max(1)
+        if config.stop == "first" or config.draws_samples or self.width == 1:
+            return (self.counts[beams.sentence] >= self.width) | (best_live == -math.inf)
+        # A log-probability can only fall, so a live beam's score is at most its present sum over
+        # the largest penalty that it could still get.
+        penalties = length_penalty(beams.limit + 1, config), length_penalty(beams.step + 1, config)
+        return self.to_beat[beams.sentence] >= best_live / np.maximum(*penalties)
+
+    def in_order(self) -> list[list[Hypothesis]]:
+        if self.config.draws_samples:
+            return [sorted(found, key=lambda each: each.slot) for found in self.hypotheses]
+        return self.hypotheses

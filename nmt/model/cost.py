@@ -13,10 +13,12 @@ def training_flops(config: ModelConfig, source_lengths: Ints, target_lengths: In
     # Multiply-adds: for a pair of positions in attention, and for a token in the linear layers.
     per_pair = shape.heads * (shape.key_width + shape.value_width)
     asking = answering = shape.d_model * per_pair  # Query and output; key and value.
-    feed_forward = 2 * shape.d_model * shape.d_ff
+    encoder_ff, decoder_ff = (
+        2 * shape.d_model * (d or shape.d_ff) for d in (None, shape.decoder_d_ff)
+    )
 
-    encoder = source.sum() * (asking + answering + feed_forward) + source @ source * per_pair
-    decoder = target.sum() * (2 * asking + answering + feed_forward) + source.sum() * answering
+    encoder = source.sum() * (asking + answering + encoder_ff) + source @ source * per_pair
+    decoder = target.sum() * (2 * asking + answering + decoder_ff) + source.sum() * answering
     decoder += target @ (target + source) * per_pair
     output = target.sum() * shape.d_model * config.tokens.target_vocab_size
     forward = shape.encoder_layers * encoder + shape.decoder_layers * decoder + output

@@ -98,12 +98,12 @@ class CrossAttention(MultiHeadAttention):
 class FeedForward(nn.Module):
     """FFN(x) = max(0, x W_1 + b_1) W_2 + b_2"""
 
-    def __init__(self, config: Architecture) -> None:
+    def __init__(self, config: Architecture, d_ff: int) -> None:
         super().__init__()
-        self.inner = nn.Linear(config.d_model, config.d_ff)
+        self.inner = nn.Linear(config.d_model, d_ff)
         self.activation = ACTIVATIONS[config.activation]
         self.dropout = Dropout(config.activation_dropout)
-        self.output = nn.Linear(config.d_ff, config.d_model)
+        self.output = nn.Linear(d_ff, config.d_model)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.output(self.dropout(self.activation(self.inner(x))))
@@ -129,7 +129,7 @@ class EncoderLayer(nn.Module):
         super().__init__()
         self.self_attention = SelfAttention(config, causal=False)
         self.around_self_attention = Residual(config)
-        self.feed_forward = FeedForward(config)
+        self.feed_forward = FeedForward(config, config.d_ff)
         self.around_feed_forward = Residual(config)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
@@ -144,7 +144,7 @@ class DecoderLayer(nn.Module):
         self.around_self_attention = Residual(config)
         self.cross_attention = CrossAttention(config)
         self.around_cross_attention = Residual(config)
-        self.feed_forward = FeedForward(config)
+        self.feed_forward = FeedForward(config, config.decoder_d_ff or config.d_ff)
         self.around_feed_forward = Residual(config)
 
     def forward(self, x: Tensor, layout: Layout, source: Memory, cache: Cache | None) -> Tensor:

@@ -67,6 +67,14 @@ class Transformer(nn.Module):
         self.output_bias = nn.Parameter(torch.zeros(sizes[2])) if shape.output_bias else None
 
     @property
+    def source_weight(self) -> Tensor:
+        return self.embeddings[self._source]
+
+    @property
+    def target_weight(self) -> Tensor:
+        return self.embeddings[self._target]
+
+    @property
     def output_weight(self) -> Tensor:
         """[target vocabulary, d_model]"""
         return self.embeddings[self._output]
@@ -92,7 +100,7 @@ class Transformer(nn.Module):
 
     def encode(self, source: Tensor, layout: Layout) -> list[Memory]:
         """Source ids [tokens] -> what each decoder layer attends to."""
-        x = self.encoder.add_positions(F.embedding(source, self.embeddings[self._source]), layout)
+        x = self.encoder.add_positions(F.embedding(source, self.source_weight), layout)
         for layer in self.encoder.layers:
             x = layer(x, layout)
         x = self.encoder.final_norm(x)
@@ -111,7 +119,7 @@ class Transformer(nn.Module):
         """
         start_id = self.config.tokens.start_id
         first = layout.positions == 0
-        x = F.embedding(previous.masked_fill(first, start_id or 0), self.embeddings[self._target])
+        x = F.embedding(previous.masked_fill(first, start_id or 0), self.target_weight)
         if start_id is None:
             x = x.masked_fill(first[:, None], 0.0)
         x = self.decoder.add_positions(x, layout)

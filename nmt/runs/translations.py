@@ -1,8 +1,7 @@
 """A run's translations of its corpus's splits, kept so that `nmt score` can find them."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nmt.corpus.prepared import Corpus
 from nmt.errors import NmtError
@@ -12,6 +11,9 @@ from nmt.runs.run import Run
 from nmt.storage import file_hash, new_file, read_record, write_record
 from nmt.text import encode_lines, read_lines
 from nmt.workspace import Workspace
+
+if TYPE_CHECKING:
+    from nmt.decoding.bulk import Job
 
 INDEX = "index.json"  # What each file was made from, the newest last.
 
@@ -25,26 +27,24 @@ def corpus_of(run: Run, workspace: Workspace) -> Corpus:
     return corpus
 
 
-def translate_split(
+def keep_translations(
     run: Run,
     corpus: Corpus,
     split: str,
-    search: Mapping[str, Any],
-    device: str | None,
-    reporter: Reporter,
+    job: "Job",
+    translations: list[str],
+    origin: dict[str, str],
 ) -> Path:
-    """Translate with the run's present model, and return the file."""
-    from nmt.decoding.translator import load_line_translator  # Late: scoring needs no torch.
+    """Store what `job` made of a split, and return the file.
 
-    model, made_from = run.model(), _made_from(run, corpus, split)
-    reporter.note(f"Translating {corpus.files(split)[0]} with {model}.")
-    translator = load_line_translator(model, device, search, reporter)
-    translations = translator.translate(list(read_lines(corpus.files(split)[0])))
+    `origin` is `made_from` as it was beforehand, since training may replace the model meanwhile.
+    """
+    model = job.models[0]
     path = _file(run, corpus, split)
     with new_file(path) as stream:
         stream.write(encode_lines(translations))
     others = {name: entry for name, entry in _read_index(run).items() if name != split}
-    entry = {"model": model.name, "search": dict(search), "made_from": made_from}
+    entry = {"model": model.name, "search": dict(job.search), "made_from": origin}
     write_record(path.with_name(INDEX), {"splits": others | {split: entry}})
     return path
 
@@ -57,18 +57,25 @@ def ensure_translated(run: Run, corpus: Corpus, split: str, reporter: Reporter) 
     """The kept translations, made first if they are missing or stale."""
     entry, path = _read_index(run).get(split), _file(run, corpus, split)
     if entry and path.exists():
-        if entry["made_from"] == _made_from(run, corpus, split):
+        if entry["made_from"] == made_from(run.model(), corpus, split):
             return path
         reporter.note(f"The model or the text changed since {path} was made.")
-    return translate_split(run, corpus, split, entry["search"] if entry else {}, None, reporter)
+
+    from nmt.decoding.bulk import Job  # Late: scoring needs no torch.
+
+    job, source = Job([run.model()], entry["search"] if entry else {}), corpus.files(split)[0]
+    reporter.note(f"Translating {source} with {job.models[0]}.")
+    origin = made_from(job.models[0], corpus, split)
+    translations = job.load(reporter).translate(list(read_lines(source)))
+    return keep_translations(run, corpus, split, job, translations, origin)
 
 
 def _file(run: Run, corpus: Corpus, split: str) -> Path:
     return run.folder / "translations" / f"{split}.{corpus.target_lang}"
 
 
-def _made_from(run: Run, corpus: Corpus, split: str) -> dict[str, str]:
-    return {"weights": file_hash(run.model() / WEIGHTS), "text": file_hash(corpus.files(split)[0])}
+def made_from(model: Path, corpus: Corpus, split: str) -> dict[str, str]:
+    return {"weights": file_hash(model / WEIGHTS), "text": file_hash(corpus.files(split)[0])}
 
 
 def _read_index(run: Run) -> dict[str, Any]:

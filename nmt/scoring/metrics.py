@@ -1,11 +1,12 @@
-"""Corpus-level metrics by name, with the checks that sacreBLEU's Python API lacks."""
+"""Metrics by name, with the checks that sacreBLEU's Python API lacks."""
 
 import dataclasses
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.metrics import BLEU, CHRF, TER
+from sacrebleu.metrics.base import Metric
 
 from nmt.config import ScoreConfig
 from nmt.errors import NmtError
@@ -20,15 +21,41 @@ def score(
     hypotheses: Text, references: Sequence[Text], config: ScoreConfig, reporter: Reporter
 ) -> dict[str, Score]:
     """Each of `references` holds one reference for every sentence."""
-    if not hypotheses.lines:
-        raise NmtError(f"{hypotheses.name} is empty. Give a file of translations, one a line.")
+    return compute(hypotheses, references, checked([hypotheses], references, config, reporter))
+
+
+def checked(
+    systems: Sequence[Text], references: Sequence[Text], config: ScoreConfig, reporter: Reporter
+) -> ScoreConfig:
+    """Refuse or warn of what is wrong with the texts. Return `config` with its tokeniser picked."""
+    for system in systems:
+        if not system.lines:
+            raise NmtError(f"{system.name} is empty. Give a file of translations, one a line.")
     if set(config.metrics) - {"brackets"}:  # Trees may take several lines each.
-        _check_lines(hypotheses, references, reporter)
-    if "bleu" in config.metrics:
-        config = dataclasses.replace(
-            config, tokenize=pick_tokeniser(config, references[0], reporter)
-        )
+        _check_lines([*systems, *references], reporter)
+    if "bleu" not in config.metrics:
+        return config
+    return dataclasses.replace(config, tokenize=pick_tokeniser(config, references[0], reporter))
+
+
+def compute(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> dict[str, Score]:
+    """For texts and settings that were `checked`."""
     return {name: _compute(name, hypotheses, references, config) for name in config.metrics}
+
+
+def sacrebleu_metric(name: str, config: ScoreConfig, for_sentences: bool = False) -> Metric:
+    if name == "bleu":
+        # `force` only silences a warning that `_warn_if_not_raw` gives in our own words.
+        return BLEU(
+            config.lowercase, force=True, tokenize=config.tokenize, effective_order=for_sentences
+        )
+    if name in ("chrf", "chrf++"):
+        return CHRF(word_order=2 * (name == "chrf++"), lowercase=config.lowercase)
+    if name == "ter":
+        return TER()
+    raise NmtError(
+        f"{name} has no scores by sentence and no significance test. Use bleu, chrf, chrf++ or ter."
+    )
 
 
 def _compute(name: str, hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> Score:
@@ -40,27 +67,27 @@ def _compute(name: str, hypotheses: Text, references: Sequence[Text], config: Sc
 
         tokenised_bleu = paper_bleu if name == "paper-bleu" else lowercased_bleu
         return tokenised_bleu(hypotheses, references, config.language)
-    metric: BLEU | CHRF = CHRF(lowercase=config.lowercase)
-    if name == "bleu":
-        # `force` only silences a warning that `_warn_if_not_raw` gives in our own words.
-        metric = BLEU(lowercase=config.lowercase, tokenize=config.tokenize, force=True)
+    metric = sacrebleu_metric(name, config)
     result = metric.corpus_score(hypotheses.lines, [text.lines for text in references])
     return Score(result.name, result.score, str(metric.get_signature()))
 
 
-def _check_lines(hypotheses: Text, references: Sequence[Text], reporter: Reporter) -> None:
-    for reference in references:
-        if len(reference.lines) != len(hypotheses.lines):
-            raise NmtError(
-                f"{hypotheses.name} has {counted(len(hypotheses.lines), 'line')} but "
-                f"{reference.name} has {len(reference.lines):,}. Line n of one must answer line "
-                "n of the other: check that they are of the same test set, and look for blank "
-                "lines at the end."
-            )
-    for text in (hypotheses, *references):
+def check_same_length(first: Text, other: Text) -> None:
+    if len(other.lines) != len(first.lines):
+        raise NmtError(
+            f"{first.name} has {counted(len(first.lines), 'line')} but {other.name} has "
+            f"{len(other.lines):,}. Line n of one must answer line n of the other: check that "
+            "they are of the same test set, and look for blank lines at the end."
+        )
+
+
+def _check_lines(texts: Sequence[Text], reporter: Reporter) -> None:
+    for text in texts[1:]:
+        check_same_length(texts[0], text)
+    for text in texts:
         _warn_if_not_raw(text, reporter)
-    decomposed = [text for text in (hypotheses, *references) if _has_decomposed_accents(text)]
-    if 0 < len(decomposed) <= len(references):
+    decomposed = list(filter(_has_decomposed_accents, texts))
+    if 0 < len(decomposed) < len(texts):
         reporter.warn(
             f"{decomposed[0].name} writes accents as separate characters (NFD), and another of "
             "the files does not. Such words cannot match: convert all files to NFC."

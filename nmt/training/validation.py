@@ -99,7 +99,7 @@ class Validator:
 
     def _translations(self, model: Transformer) -> list[str]:
         rank, size = self.cluster.rank, self.cluster.size
-        search = dataclasses.replace(self.config.search, beam=self.config.train.valid_beam)
-        translator = LineTranslator(model, self.vocabulary, search, Silent())
+        search = dataclasses.replace(self.config.search, beam=self.config.train.valid_beam, nbest=1)
+        translator = LineTranslator([model], self.vocabulary, search, Silent())
         shares = self.cluster.gather(translator.translate(self.sources[rank::size]))
         return [shares[line % size][line // size] for line in range(len(self.sources))]

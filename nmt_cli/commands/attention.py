@@ -57,9 +57,9 @@ def attention(
     from nmt.attention.maps import record_attention
     from nmt.attention.page import write_page
     from nmt.attention.pictures import draw_focus, draw_map
-    from nmt.decoding.translator import load_line_translator
+    from nmt.decoding.loading import load_line_translator
 
-    translator = load_line_translator(model, device, call.section("search"), call.display)
+    translator = load_line_translator([model], device, call.section("search"), call.display)
     everything = record_attention(translator, source, target)
     maps = [
         each.select(layers, heads) for each in everything.maps if not kinds or each.kind in kinds

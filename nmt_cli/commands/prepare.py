@@ -67,6 +67,10 @@ def _one_by_one_options(function: Callable[..., Any]) -> Callable[..., Any]:
 @shorthand(
     "--wsj", key="corpus.wsj", metavar="FOLDER", help="Your copy of the Penn Treebank's WSJ."
 )
+@shorthand(
+    "--from-fairseq", key="corpus.fairseq", metavar="DATA_BIN", help="Read fairseq's token files."
+)
+@shorthand("--moses", key="corpus.moses", is_flag=True, default=None, help="And detokenise them.")
 @reverse_option
 @mirror_option
 @command
@@ -86,7 +90,9 @@ def prepare(
     wmt14-en-fr (the last three also reversed), wsj or wsj-semi.
     """
     from nmt.config import DATA_SECTIONS
+    from nmt.corpus.formats.fairseq import find_languages
     from nmt.corpus.prepare import prepare as prepare_corpus
+    from nmt.corpus.prepared import Corpus
     from nmt_cli.settings import names_files
 
     if len(call.words) > 1 and names_files(call.given):
@@ -101,6 +107,10 @@ def prepare(
         call.given["corpus.treebank"] = True
     if names_files(call.given) and "corpus.name" not in call.given:
         raise click.UsageError("Give the corpus a name: nmt prepare NAME --train PATH ...")
+    if data_bin := call.given.get("corpus.fairseq"):
+        keys = ("corpus.source_lang", "corpus.target_lang")
+        languages = find_languages(Path(data_bin), *map(call.given.get, keys))
+        call.given |= dict(zip(keys, languages, strict=True))
     call.choose_corpus()
     call.also_given(_held_out_settings(call, valid, tests))
     _make_paths_absolute(call.given)
@@ -111,7 +121,10 @@ def prepare(
     else:
         prepare_corpus(call.workspace, config, mirror, call.display)
         call.remember_corpus()
-    call.next_command("bpe")
+    if "train" in Corpus.open(call.workspace, call.given["corpus.name"]).splits:
+        call.next_command("bpe")
+    else:
+        call.next_command("generate", "--model", "MODEL")
 
 
 def _held_out_settings(
@@ -159,6 +172,6 @@ def _make_paths_absolute(given: dict[str, Any]) -> None:
             list(map(absolute, value)) if isinstance(value, list) else str(Path(value).absolute())
         )
 
-    for name in ("train", "valid", "test", "tests", "wsj", *_ONE_BY_ONE):
+    for name in ("train", "valid", "test", "tests", "wsj", "fairseq", *_ONE_BY_ONE):
         if given.get(key := f"corpus.{name}"):
             given[key] = absolute(given[key])

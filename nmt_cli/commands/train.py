@@ -88,7 +88,7 @@ def _say_what_was_picked(call: Invocation, config: Config) -> None:
     from nmt_cli.settings import CorpusMemory
 
     corpus, train = CorpusMemory(call.workspace, config.corpus.name).corpus, config.train
-    if corpus and not train.init_from and not call.print_config:
+    if corpus and "train" in corpus.splits and not train.init_from and not call.print_config:
         limits = {"max_epochs": train.max_epochs, "max_steps": train.max_steps}
         length = " ".join(f"train.{key}={value}" for key, value in limits.items() if value)
         call.display.note(

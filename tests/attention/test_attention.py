@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from nmt.attention.maps import record_attention
-from nmt.decoding.translator import load_line_translator
+from nmt.decoding.loading import load_line_translator
 from nmt.progress import Reporter
 
 SENTENCE = "The dog sees the lamp because it is old."
@@ -20,7 +20,7 @@ AWKWARD = "</script><b id=x>$\\frac$ {{data}} 犬 &amp;"
 
 
 def test_the_weights_are_those_that_the_fused_kernel_uses(trained, monkeypatch):
-    translator = load_line_translator(trained.run("mine") / "best", "cpu", {}, Reporter())
+    translator = load_line_translator([trained.run("mine") / "best"], "cpu", {}, Reporter())
     calls, fused = [], F.scaled_dot_product_attention
 
     def spy(queries, keys, values, **options):

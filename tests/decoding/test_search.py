@@ -1,11 +1,14 @@
 import itertools
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
 from nmt.config import SearchConfig
-from nmt.decoding.search import beam_search, top_k
+from nmt.decoding.beams import Request
+from nmt.decoding.best import top_k
+from nmt.decoding.search import search as search_requests
 from nmt.decoding.state import DecoderState
 from tests.helpers import EOS, PAD, START, UNK, pack, random_model, random_sentences
 
@@ -20,7 +23,10 @@ def full_log_probs(model, source, targets):
 
 
 def search(model, sources, **settings):
-    return beam_search(model, *pack(sources), BANNED, SearchConfig(**settings))
+    requests = [Request(source[:-1]) for source in sources]
+    return [
+        found[0] for found in search_requests([model], requests, BANNED, SearchConfig(**settings))
+    ]
 
 
 @pytest.mark.parametrize("options", [{}, {"pre_norm": True, "d_k": 4, "positions": "learned"}])
@@ -28,16 +34,16 @@ def search(model, sources, **settings):
 def test_cached_decoding_equals_full_decoding_as_beams_fork_and_sentences_leave(options):
     model, sources = random_model(**options), random_sentences([4, 9, 2, 6, 5])
     state = DecoderState(model, *pack(sources), beam=3)
-    start = torch.zeros(5, 1, dtype=torch.long)
+    start = np.zeros((5, 1), np.int64)
     state.step(start, start)
     paths = [[[]] for _ in sources]
     for step in range(40):  # Long enough for the cache to grow.
         if step in (3, 35):
-            rows = state.drop(torch.arange(len(sources)) % 3 == 0).tolist()
+            rows = state.drop(np.arange(len(sources)) % 3 == 0).tolist()
             sources, paths = [sources[row] for row in rows], [paths[row] for row in rows]
         tokens = torch.randint(4, 23, (len(sources), 3))
         parents = torch.randint(len(paths[0]), (len(sources), 3))
-        log_probs = state.step(tokens, parents)
+        log_probs = state.step(tokens.numpy(), parents.numpy())
         for row, source in enumerate(sources):
             moves = zip(parents[row].tolist(), tokens[row].tolist(), strict=True)
             paths[row] = [[*paths[row][parent], token] for parent, token in moves]

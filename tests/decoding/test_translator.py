@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 import nmt
 from nmt.decoding import lines
+from nmt.decoding.beams import Hypothesis
 from nmt.decoding.parts import split_to_fit
-from nmt.decoding.search import Hypothesis
 from nmt.model.folder import read_vocabulary
 from tests.helpers import demo_lines
 
@@ -23,8 +23,13 @@ def codec(trained_original):
 
 
 def test_the_public_names():
-    assert sorted(nmt.__all__) == ["NmtError", "Translator", "__version__"]
-    assert [name for name in dir(nmt.Translator) if name[0] != "_"] == ["load", "translate"]
+    assert sorted(nmt.__all__) == ["NmtError", "Translation", "Translator", "__version__"]
+    assert [name for name in dir(nmt.Translator) if name[0] != "_"] == [
+        "alternatives",
+        "load",
+        "log_probs",
+        "translate",
+    ]
 
 
 @pytest.mark.parametrize("beam", [1, 4])
@@ -50,14 +55,14 @@ def test_a_long_line_is_translated_in_parts(translator):
 
 @given(st.text("ab .,犬", max_size=300), st.integers(6, 30))
 def test_parts_fit_and_lose_no_character(codec, line, limit):
-    parts = split_to_fit(line, codec, limit)
+    parts = [ids for _, ids in split_to_fit(line, codec, limit)]
     assert all(0 < len(part) <= limit for part in parts)
     assert "".join(map(codec.decode, parts)).replace(" ", "") == line.replace(" ", "")
 
 
 def test_no_output_holds_a_line_break(translator, codec, monkeypatch):
-    spelt = Hypothesis(codec.encode(["a\u2028b\x85c"])[0], 0.0, False)
-    monkeypatch.setattr(lines, "beam_search", lambda *_: [spelt])
+    spelt = Hypothesis(codec.encode(["a\u2028b\x85c"])[0], 0.0, False, [])
+    monkeypatch.setattr(lines, "search", lambda *_: [[spelt]])
     assert translator.translate(["x"]) == ["a b c"]
 
 
@@ -67,14 +72,14 @@ def test_lines_that_reach_the_limit_are_reported(translator):
 
 
 def test_a_batch_that_does_not_fit_in_memory_is_halved(translator, monkeypatch):
-    expected, search = translator.translate(SENTENCES), lines.beam_search
+    expected, search = translator.translate(SENTENCES), lines.search
 
-    def cramped(model, source, layout, *rest):
-        if len(layout.mask) > 6:
+    def cramped(models, requests, *rest):
+        if len(requests) > 6:
             raise MemoryError
-        return search(model, source, layout, *rest)
+        return search(models, requests, *rest)
 
-    monkeypatch.setattr(lines, "beam_search", cramped)
+    monkeypatch.setattr(lines, "search", cramped)
     assert translator.translate(SENTENCES) == expected
 
 

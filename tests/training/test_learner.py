@@ -1,4 +1,3 @@
-import collections
 import copy
 import functools
 
@@ -6,11 +5,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from nmt.training.compilation import compile_layers
 from nmt.training.processes import run_in_processes
-from tests.helpers import pack, random_model
+from tests.helpers import Operators, pack, random_model
 from tests.model.reference import reference_logits
 from tests.training.updates import (
     CPU,
@@ -86,22 +84,12 @@ def test_dropout_follows_seed_and_step_alone():
     assert loss(1, 1) == loss(1, 1) != loss(1, 2) != loss(2, 2)
 
 
-class Operators(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = collections.Counter()
-
-    def __torch_dispatch__(self, operator, _types, args=(), kwargs=None):
-        self.calls[operator.overloadpacket.__name__] += 1
-        return operator(*args, **kwargs or {})
-
-
 @pytest.mark.parametrize("optimizer", ["adam", "muon"])
 @pytest.mark.parametrize("precision", ["float32", "fp16"])
 def test_an_update_never_reads_a_value_from_the_device(optimizer, precision):
     extras = {"optim.clip_norm": 1.0, "train.ema_decay": 0.9}
     learner = a_learner({"optim.name": optimizer, "train.precision": precision} | extras)
-    reading = {"_local_scalar_dense", "nonzero", "masked_select", "is_nonzero", "equal"}
+    reading = Operators.WAITING
     with Operators() as operators:
         learner.update(an_update(), 1, 1.0)
     assert operators.calls["_fused_adamw_"] and not reading & set(operators.calls)

@@ -1,0 +1,205 @@
+"""Training on Multi30k: tokens a second, and time to the default recipe's validation BLEU."""
+
+import functools
+import json
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import sacrebleu
+import torch
+
+from benchmarks.common import Finished, Row, nmt, read_log, run, training_rate
+from benchmarks.peers import programs
+from nmt.data.bpe import open_vocabulary
+from nmt.parallel import usable_cores
+from nmt.text import encode_lines, read_lines
+
+CORPUS = "multi30k-en-de"
+ON_GPU = torch.cuda.is_available()
+SHAPES = {"tiny": (4, 128, 256, 4), "base": (6, 512, 2048, 8)}  # Layers, d_model, d_ff, heads.
+# Dropout, updates of warm-up, and updates in all.
+TRIALS = {"tiny": (0.3, 3, 12), "base": (0.1, 1, 3)}
+ADAM_EPOCHS = 6
+
+
+def vocabulary_folder(work: Path) -> Path:
+    return next((work / "data" / CORPUS).glob("*/sentencepiece.model")).parent
+
+
+def share_data(work: Path) -> None:
+    """Every system gets the same pieces."""
+    if (work / "data-bin/done").exists():
+        return
+    nmt(work, f"binarize --corpus {CORPUS}")
+    codec = open_vocabulary(vocabulary_folder(work)).source
+    for name in (
+        f"{split}.{lang}" for split in ("train", "valid", "test") for lang in ("en", "de")
+    ):
+        pieces = map(codec.pieces, codec.encode(list(read_lines(work / "data" / CORPUS / name))))
+        (work / name).write_bytes(encode_lines(map(" ".join, pieces)))
+    shutil.rmtree(work / "data-bin", ignore_errors=True)
+    options = "-s en -t de --trainpref train --validpref valid --testpref test --joined-dictionary"
+    run(work, programs("fairseq") / "fairseq-preprocess", *options.split())
+    (work / "data-bin/done").touch()
+
+
+def matrix_product_rate() -> float:
+    """FLOP/s in large float32 products: the best of several, since it is to be a ceiling."""
+    matrix, best = torch.randn(2048, 2048, device="cuda" if ON_GPU else "cpu"), 0.0
+    for _ in range(6):
+        start = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        best = max(best, 2 * 2048**3 / (time.perf_counter() - start))
+    return best
+
+
+def _fairseq_train(work: Path, model: str, options: str) -> Finished:
+    names = ("layers", "embed-dim", "ffn-embed-dim", "attention-heads")
+    sizes = list(zip(names, SHAPES[model], strict=True))
+    shape = " ".join(f"--{s}-{k} {v}" for s in ("encoder", "decoder") for k, v in sizes)
+    common = (
+        f"data-bin {'' if ON_GPU else '--cpu'} --distributed-world-size 1 --arch transformer "
+        f"{shape} "
+        "--share-all-embeddings --criterion label_smoothed_cross_entropy --label-smoothing 0.1 "
+        "--optimizer adam --adam-betas (0.9,0.98) --log-format json --disable-validation "
+        "--num-workers 0"
+    )
+    return run(work, programs("fairseq") / "fairseq-train", *f"{common} {options}".split())
+
+
+def _our_train(work: Path, options: str) -> Finished:
+    shutil.rmtree(work / "runs/timed", ignore_errors=True)
+    common = f"train --corpus {CORPUS} --run timed --devices 1 train.precision=float32"
+    return nmt(work, f"{common} {options}")
+
+
+class _Throughput:
+    """Adam, post-norm and label smoothing for all. The first updates are left out."""
+
+    def __init__(self, work: Path, model: str) -> None:
+        self.work, self.model = work, model
+        self.dropout, self.warm_up, self.steps = TRIALS[model]
+        self.steps *= 20 if ON_GPU else 1
+        self.tokens = 3500  # In an update. fairseq's 4,096 count padding and the longer side.
+
+    def ours(self) -> tuple[float, Finished]:
+        finished = _our_train(
+            self.work,
+            f"model=transformer_{self.model} recipe=paper model.dropout={self.dropout} "
+            f"train.tokens_per_update={self.tokens} train.max_steps={self.steps} train.log_every=1 "
+            "search.max_len_a=0 search.max_len_b=1",
+        )
+        return training_rate(self.work / "runs/timed", self.warm_up), finished
+
+    def fairseq(self) -> tuple[float, Finished]:
+        options = (
+            f"--dropout {self.dropout} --lr 0.0005 --max-tokens 4096 --max-update {self.steps} "
+            "--log-interval 1 --no-save"
+        )
+        finished = _fairseq_train(self.work, self.model, options)
+        lines = re.findall(r"train_inner \| (\{.*\})", finished.output)[self.warm_up :]
+        updates = [(float(u["wpb"]), float(u["wps"])) for u in map(json.loads, lines)]
+        return sum(n for n, _ in updates) / sum(n / rate for n, rate in updates), finished
+
+    def marian(self) -> tuple[float, Finished]:
+        layers, width, inner, heads = SHAPES[self.model]
+        shutil.rmtree(self.work / "marian", ignore_errors=True)
+        (self.work / "marian").mkdir()
+        options = (
+            f"--type transformer --model marian/model.npz --train-sets train.en train.de "
+            "--vocabs marian/vocab.yml marian/vocab.yml --tied-embeddings-all --enc-depth "
+            f"{layers} "
+            f"--dec-depth {layers} --dim-emb {width} --transformer-dim-ffn {inner} "
+            f"--transformer-heads {heads} --transformer-ffn-activation relu "
+            f"--transformer-dropout {self.dropout} --label-smoothing 0.1 --cost-type ce-mean-words "
+            f"--cpu-threads {usable_cores()} --sync-sgd --mini-batch-words "
+            f"{self.tokens // usable_cores()} "
+            f"--maxi-batch 1000 --after {self.steps}u --disp-freq 1 --workspace 512 --seed 1"
+        )
+        finished = run(self.work, programs("marian") / "pymarian", *options.split())
+        lines = re.findall(r"Up\. \d+ .* @ ([\d,]+) after .* Time ([\d.]+)s", finished.output)
+        updates = [(int(n.replace(",", "")), float(s)) for n, s in lines[self.warm_up :]]
+        return sum(n for n, _ in updates) / sum(seconds for _, seconds in updates), finished
+
+
+def throughput(work: Path, rounds: int) -> Iterator[Row]:
+    share_data(work)
+    for model in SHAPES:
+        trial = _Throughput(work, model)
+        systems = {"nmt": trial.ours, "fairseq": trial.fairseq}
+        systems |= {} if ON_GPU else {"Marian": trial.marian}  # Its wheel is for the CPU only.
+        row = Row(f"Training, {model}", "tokens/s").in_turns(systems, rounds)
+        log = read_log(work / "runs/timed")[-1]
+        ours, ceiling = (
+            row.median("nmt") * log["flops"] / log["target_tokens"],
+            matrix_product_rate(),
+        )
+        row.notes.append(
+            f"{ours / ceiling:.0%} of the matrix-product rate, {ceiling / 1e9:,.0f} GFLOP/s"
+        )
+        yield row
+
+
+def _validation_bleu(work: Path, model: str) -> float:
+    """One search and one scorer for all."""
+    search = (
+        "--beam 4 --lenpen 0.6 search.length_penalty=gnmt search.max_len_a=1 search.max_len_b=50"
+    )
+    nmt(
+        work,
+        f"generate --model {model} --corpus {CORPUS} --split valid -o valid.hyp {search} "
+        "search.stop=bound",
+    )
+    output, references = (
+        list(read_lines(work / p)) for p in ("valid.hyp", f"data/{CORPUS}/valid.de")
+    )
+    return sacrebleu.corpus_bleu(output, [references]).score
+
+
+def train_fairseq_model(work: Path, epochs: int = ADAM_EPOCHS) -> Finished:
+    """With the parts of our recipe that fairseq has: pre-norm, small updates, linear decay."""
+    shutil.rmtree(work / "fairseq", ignore_errors=True)
+    options = (
+        "--encoder-normalize-before --decoder-normalize-before --dropout 0.1 --max-tokens 2240 "
+        "--lr 0.005 --lr-scheduler polynomial_decay --warmup-updates 200 "
+        f"--total-num-update {250 * epochs} --max-update {250 * epochs} --save-dir fairseq "
+        "--no-epoch-checkpoints --no-save-optimizer-state"
+    )
+    return _fairseq_train(work, "tiny", options)
+
+
+def import_fairseq_model(work: Path, checkpoint: Path, data_bin: Path, subwords: Path) -> None:
+    shutil.rmtree(work / "imported", ignore_errors=True)
+    nmt(work, "import -o imported", checkpoint, "--dict-dir", data_bin, "--spm", subwords)
+
+
+def time_to_quality(work: Path, _rounds: int) -> Iterator[Row]:
+    """One round, which takes long enough. Each time is of the whole training command."""
+    share_data(work)
+    row = Row("Training to a validation BLEU", "s")
+
+    def record(system: str, finished: Finished, model: str) -> None:
+        row.add(system, finished.seconds, finished)
+        row.notes.append(f"{system} reaches {_validation_bleu(work, model):.2f}")
+
+    ours = functools.partial(_our_train, work)
+    record("nmt", ours(""), "runs/timed/last")
+    shutil.rmtree(work / "runs/default", ignore_errors=True)
+    (work / "runs/timed").rename(work / "runs/default")
+
+    finished = train_fairseq_model(work)
+    subwords = vocabulary_folder(work) / "sentencepiece.model"
+    import_fairseq_model(work, work / "fairseq/checkpoint_last.pt", work / "data-bin", subwords)
+    record(f"fairseq, {ADAM_EPOCHS} epochs", finished, "imported")
+    yield row
+
+    adam = (
+        "optim.name=adam optim.lr=0.005 optim.warmup_steps=200 optim.weight_decay=0 "
+        "optim.decay_from=0"
+    )
+    finished = ours(f"{adam} train.max_epochs={ADAM_EPOCHS} train.validate_every=9999")
+    record(f"nmt with Adam, {ADAM_EPOCHS} epochs", finished, "runs/timed/last")
+    yield row

@@ -1,0 +1,49 @@
+"""Load one model, or an ensemble, ready for search."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nmt.config import SearchConfig
+from nmt.decoding.lines import LineTranslator
+from nmt.decoding.tuning import tune_for_search
+from nmt.devices import pick_device
+from nmt.errors import NmtError
+from nmt.model.folder import load_model, read_vocabulary
+from nmt.progress import Reporter
+from nmt.schema import updated
+
+
+def changed_search(
+    config: SearchConfig, changes: Mapping[str, Any], prefix: str = ""
+) -> SearchConfig:
+    config = updated(config, changes, prefix)
+    # Like fairseq's, a command may give the beam as 1, or as the number of samples.
+    if config.draws_samples and changes.get("beam", 1) not in (1, config.nbest):
+        raise NmtError(
+            "--beam cannot go with --sampling or --mbr. For several samples, give --nbest."
+        )
+    return config
+
+
+def load_line_translator(
+    folders: Sequence[Path],
+    device: str | torch.device | None,
+    search: Mapping[str, Any],
+    reporter: Reporter,
+    precision: str = "float32",
+) -> LineTranslator:
+    """`search` holds the settings that should differ from the first model's own defaults."""
+    models = [load_model(folder) for folder in folders]
+    vocabulary, *others = map(read_vocabulary, folders)
+    for folder, other in zip(folders[1:], others, strict=True):
+        if other.hash != vocabulary.hash:
+            raise NmtError(
+                f"{folder} has another vocabulary than {folders[0]}, so they cannot be an "
+                "ensemble. Train its members on one prepared corpus, with different seeds."
+            )
+    settings = changed_search(models[0].config.search, search, "search.")
+    tuned = [tune_for_search(model, pick_device(device), precision, reporter) for model in models]
+    return LineTranslator(tuned, vocabulary, settings, reporter)

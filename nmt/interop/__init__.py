@@ -1,0 +1,1 @@
+"""Other toolkits' formats, converted at the boundary."""

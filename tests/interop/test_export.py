@@ -1,0 +1,73 @@
+import runpy
+
+import pytest
+import transformers
+
+from nmt import Translator
+from nmt.interop import to_ctranslate2
+from nmt.model.folder import load_model, read_vocabulary, write_model
+from nmt.model.positions import sinusoids
+from tests.helpers import demo_lines, random_model
+
+SENTENCES = [*demo_lines("test.en")[:30], "Bytes: 犬  ½"]
+
+
+def write_random(cli, **architecture):
+    vocabulary = read_vocabulary(cli.run("mine") / "best")
+    model = random_model(vocabulary.source.size, **architecture)
+    (cli.root / "random").mkdir()
+    write_model(cli.root / "random", model.config, vocabulary, model.state_dict(), {})
+
+
+@pytest.mark.parametrize("format", ["ctranslate2", "transformers"])
+def test_the_printed_script_translates_as_we_do(trained, format):
+    result = trained(f"export --run mine --format {format} --output out")
+    assert result.stdout == (trained.root / "out/translate.py").read_text("utf-8")
+    translate = runpy.run_path(str(trained.root / "out/translate.py"))["translate"]
+    ours = Translator.load(trained.run("mine") / "best")
+    expected = ours.translate(SENTENCES, beam=1, max_len_a=0, max_len_b=30)
+    assert translate(SENTENCES, beam=1, max_length=30) == expected
+
+
+@pytest.mark.parametrize("format", ["ctranslate2", "transformers"])
+@pytest.mark.parametrize(
+    "architecture",
+    [
+        {},
+        {"tie_embeddings": "target", "positions": "learned", "activation": "gelu"},
+        {"pre_norm": True, "tie_embeddings": "none", "output_bias": True, "attention_bias": True},
+    ],
+)
+def test_other_architectures_pass_the_check(trained, format, architecture):
+    write_random(trained, **architecture)
+    assert "6 of 6" in trained(f"export --model random --format {format} --output out").stderr
+
+
+def test_the_papers_positions_become_marians_own_so_that_saving_again_loses_nothing(trained):
+    write_random(trained)
+    trained("export --model random --format transformers --output out")
+    model = transformers.MarianMTModel.from_pretrained(trained.root / "out")
+    assert model.model.encoder.embed_positions.weight.allclose(sinusoids(1024, 16, "halves"))
+
+
+@pytest.mark.parametrize("quantization", ["int8", "float16"])
+def test_smaller_weights(trained, quantization):
+    trained(f"export --format ctranslate2 --quantization {quantization} --output out")
+    parameters = load_model(trained.run("mine") / "best").count_parameters()
+    positions = 2 * 1024 * 48 * 4
+    assert (trained.root / "out/model.bin").stat().st_size < 2.2 * parameters + positions
+
+
+@pytest.mark.parametrize(
+    ("format", "architecture", "named"),
+    [("ctranslate2", {"d_k": 4}, "d_k"), ("transformers", {"embedding_norm": True}, "a norm on")],
+)
+def test_what_the_target_cannot_represent_is_named(trained, format, architecture, named):
+    write_random(trained, **architecture)
+    assert named in trained.fails(f"export --model random --format {format} --output out")
+
+
+def test_a_wrong_export_fails_its_check_and_is_not_kept(trained, monkeypatch):
+    monkeypatch.setattr(to_ctranslate2, "_array", lambda tensor: 0.9 * tensor.detach().numpy())
+    assert "failed its check" in trained.fails("export --format ctranslate2 --output out")
+    assert not list(trained.root.glob("*out*"))
