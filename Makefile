@@ -82,5 +82,6 @@ lint: $(INSTALLED)  ## ruff, mypy and import-linter.
 	$(PYTHON) -m mypy
 	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as lint; lint()'
 
-docs: $(INSTALLED)  ## Write docs/settings.md from the code.
+docs: $(INSTALLED)  ## Write docs/settings.md and docs/commands.md from the code.
 	$(PYTHON) -m docs.make_settings
+	$(PYTHON) -m docs.make_commands

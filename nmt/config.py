@@ -47,6 +47,7 @@ class CorpusConfig:
     sheet: str | None = setting(None, "A workbook's sheet; null finds it.")
     source_column: str | None = setting(None, "A header, a JSON key or a number from 1.")
     target_column: str | None = setting(None, "The same for the target.")
+    source_tag: str | None = setting(None, "Put before each training source, such as `<bt>`.")
     treebank: bool = setting(False, "The files or folders hold Penn-bracket trees.")
     wsj: str | None = setting(None, "A Penn Treebank folder, to split by the standard sections.")
     fairseq: str | None = setting(None, "A fairseq data-bin, to read back into text.")
@@ -67,6 +68,10 @@ class CorpusConfig:
         for name in self.tests:
             if name.lower() in ("train", "valid", "test") or not re.fullmatch(r"\w[\w-]*", name):
                 raise NmtError(f"{name!r} cannot name a test set. Use a name like news-2024.")
+        if self.source_tag and self.source_tag.split() != [self.source_tag]:
+            raise NmtError(
+                f"{self.source_tag!r} cannot be a tag. Use one like <bt>, without spaces."
+            )
         if self.encoding:
             check_encoding(self.encoding)
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from nmt_cli import completion
+
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _KEYS = "nmt.settings"  # Where a click context collects the options that stand for settings.
@@ -25,9 +27,18 @@ def shorthand(*flags: str, key: str, help: str, **details: Any) -> Decorator:
 
 
 corpus_option = shorthand(
-    "--corpus", key="corpus.name", metavar="NAME", help="The corpus; by default the last one used."
+    "--corpus",
+    key="corpus.name",
+    metavar="NAME",
+    shell_complete=completion.corpora,
+    help="The corpus; by default the last one used.",
 )
-run_option = click.option("--run", metavar="NAME", help="The run; by default the last one trained.")
+run_option = click.option(
+    "--run",
+    metavar="NAME",
+    shell_complete=completion.runs,
+    help="The run; by default the last one trained.",
+)
 model_option = click.option(
     "--model", type=click.Path(path_type=Path), help="A model folder, in place of a run."
 )
@@ -80,7 +91,9 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         help="A folder with your own presets in corpus/, model/ or recipe/.",
     )
     @click.option("--print-config", is_flag=True, help="Print every setting as YAML, and stop.")
-    @click.argument("arguments", nargs=-1, metavar="[KEY=VALUE]...")
+    @click.argument(
+        "arguments", nargs=-1, metavar="[KEY=VALUE]...", shell_complete=completion.arguments
+    )
     @functools.wraps(function)
     def with_invocation(
         workdir: Path,

@@ -6,15 +6,20 @@ import shlex
 import shutil
 import subprocess
 
+import huggingface_hub
 import pytest
+import torch
 
-from docs import make_settings
+from docs import make_commands, make_settings
 from nmt.config import Config
 from nmt.corpus import prepare
 from nmt.schema import settings_of
 from reproduce.stand_ins import wmt14_files, write_treebanks
 from tests.corpus.forms import workbook
 from tests.helpers import MICRO, ROOT, demo_lines, write_demo, write_lines
+from tests.interop.common import learn_pieces, pieces_of
+from tests.interop.test_fairseq import stand_in, write_token_files
+from tests.interop.test_marian import make_marian
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHORT = "train.max_steps=2 search.max_len_b=2"
@@ -43,10 +48,22 @@ def stand_ins(cli, monkeypatch):
     monkeypatch.setattr(prepare, "check_free_space", lambda needs: None)
 
 
+def foreign_stand_ins(cli, monkeypatch):
+    """For the fairseq and OPUS-MT models that the examples name."""
+    pieces = pieces_of(learn_pieces(cli.root / "spm.model", "en", "de"))
+    _, checkpoint = stand_in(vocab_size=len(pieces) + 4)
+    torch.save(checkpoint, cli.root / "checkpoint_best.pt")
+    for lang in ("en", "de"):
+        write_lines(cli.root / f"data-bin/dict.{lang}.txt", [f"{piece} 1" for piece in pieces])
+        write_token_files(cli.root / "data-bin", f"test.en-de.{lang}", [[9, 8, 2]])
+    make_marian(cli.root / "hub")
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: cli.root / "hub")
+
+
 def run_nmt(cli, words, stdin=None):
     if words[0] == "train" and "--print-config" not in words:
         words += SHORT.split() + ([] if "--init-from" in words else MICRO.split())
-    cli(words, stdin)
+    cli(words + ["search.max_len_b=2"] * (words[0] == "generate"), stdin)
 
 
 def run_line(cli, line, public_data):
@@ -71,7 +88,11 @@ def test_the_examples_work(nmt, page, request, monkeypatch):
     write_demo(nmt.root / "corpus", train=200, valid=5, test=5)
     pairs = zip(demo_lines("train.en")[:200], demo_lines("train.de"), strict=False)
     (nmt.root / "translations.xlsx").write_bytes(workbook([("English", "German"), *pairs]))
+    write_lines(nmt.root / "terms.tsv", ["dog\tPudel"])
+    write_lines(nmt.root / "mono.de", demo_lines("test.de")[:20])
     stand_ins(nmt, monkeypatch)
+    if "nmt import" in "".join(text for _, text in blocks(page)):
+        foreign_stand_ins(nmt, monkeypatch)
     for language, text in blocks(page):
         if language == "sh":
             for line in text.replace("\\\n", "").splitlines():
@@ -99,5 +120,6 @@ def test_links_and_named_settings_exist(page):
     assert {key for key in named if not re.search(r"\.(py|json|safetensors|en|de)$", key)} <= keys
 
 
-def test_the_settings_page_is_current():
-    assert make_settings.PAGE.read_text("utf-8") == make_settings.render(), "run `make docs`"
+@pytest.mark.parametrize("maker", [make_settings, make_commands])
+def test_the_generated_pages_are_current(maker):
+    assert maker.PAGE.read_text("utf-8") == maker.render(), "run `make docs`"

@@ -138,7 +138,7 @@ def _write_corpus(
     if config.cleaning.drop_wrong_language:
         for language in check_identifiable(languages):
             reporter.warn(f"py3langid does not know {language}, so that side is not checked.")
-    writer = SplitWriter(folder, languages, config.cleaning, fingerprint)
+    writer = SplitWriter(folder, config, fingerprint)
     splits = dict.fromkeys(inputs, 0)
     for split, readers in reversed(inputs.items()):  # Training text comes last.
         splits[split] = writer.write(split, readers, reporter)

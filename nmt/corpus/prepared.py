@@ -32,6 +32,7 @@ FORMAT_1_SETTINGS: dict[str, Any] = {
     "corpus.encoding": None,
     "corpus.separator": None,
     "corpus.moses": False,
+    "corpus.source_tag": None,
     "corpus.sheet": None,
     "corpus.source_column": None,
     "corpus.target_column": None,

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from nmt.config import CleaningConfig
+from nmt.config import Config
 from nmt.corpus.cleaning import REASONS, compose, is_encodable
 from nmt.corpus.diagnosis import Glimpse, diagnose
 from nmt.corpus.formats.reader import Block, Reader
@@ -34,10 +34,13 @@ class SplitWriter:
     Held-out splits must be written before the training split, which is cleaned against them.
     """
 
-    def __init__(
-        self, folder: Path, languages: tuple[str, str], cleaning: CleaningConfig, fingerprint: str
-    ) -> None:
-        self.folder, self.languages, self.cleaning = folder, languages, cleaning
+    def __init__(self, folder: Path, config: Config, fingerprint: str) -> None:
+        self.folder, self.languages, self.cleaning = (
+            folder,
+            config.corpus.languages,
+            config.cleaning,
+        )
+        self.tag = config.corpus.source_tag
         stored = read_record(folder / _JOURNAL) if (folder / _JOURNAL).exists() else None
         self._journal: dict[str, Any]
         if stored and stored["fingerprint"] == fingerprint and "findings" in stored:
@@ -52,7 +55,7 @@ class SplitWriter:
         for path in folder.iterdir():
             if path.name != _JOURNAL:
                 os.truncate(path, self._journal["bytes"].get(path.name, 0))
-        self._repeats = Repeats(cleaning)
+        self._repeats = Repeats(self.cleaning)
         self._repeats.seen.add(self.facts()["pair"])
 
     @property
@@ -110,8 +113,11 @@ class SplitWriter:
         work = functools.partial(sift, self.cleaning, self.languages)
         for sifted in map_on_all_cores(work, reader.blocks(reporter)):
             self._repeats.drop_from(sifted)
-            for stream, lines in zip(sides, sifted.kept_sides(), strict=True):
-                stream.write(encode_lines(lines))
+            sources, targets = sifted.kept_sides()
+            sides[0].write(
+                encode_lines((f"{self.tag} {s}" for s in sources) if self.tag else sources)
+            )
+            sides[1].write(encode_lines(targets))
             facts.write(sifted.facts[sifted.kept].tobytes())
             for index, reason in sorted(sifted.dropped.items()):
                 example = _record_drop(dropped, split, reason, sifted.block, index)

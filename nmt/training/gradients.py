@@ -17,19 +17,25 @@ from nmt.progress import Reporter
 from nmt.training.batches import Batch, Selection, derive_seed
 from nmt.training.cluster import Cluster
 from nmt.training.loss import output_loss
+from nmt.training.varlen import Unpadded, stock_kernel, try_variable_length
 
 
 class Objective(nn.Module):
     """The model and its loss as one forward pass, which is what DDP has to wrap."""
 
-    def __init__(self, model: Transformer, smoothing: float, dtype: torch.dtype) -> None:
+    def __init__(
+        self, model: Transformer, smoothing: float, dtype: torch.dtype, unpadded: bool = False
+    ) -> None:
         super().__init__()
+        self.unpadded = unpadded
         self.model, self.smoothing, self.dtype = model, smoothing, dtype
 
     def forward(self, batch: Batch, scale: Tensor) -> tuple[Tensor, Tensor]:
-        model = self.model
+        model, source, target = self.model, batch.source_layout, batch.target_layout
+        if self.unpadded:
+            source, target = Unpadded.like(source), Unpadded.like(target)
         with torch.autocast(model.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            states = model(batch.source, batch.source_layout, batch.target, batch.target_layout)
+            states = model(batch.source, source, batch.target, target)
             return output_loss(
                 states, model.output_weight, model.output_bias, batch.target, self.smoothing, scale
             )
@@ -47,7 +53,11 @@ class GradientComputer:
         self.config, self.cluster, self.reporter = config, cluster, reporter
         self.max_tokens = config.train.max_tokens
         self.parameters = list(model.parameters())
-        self.objective = Objective(model, config.train.label_smoothing, dtype)
+        kernel = (
+            stock_kernel() if cluster.device.type == "cuda" and not config.train.compile else None
+        )
+        unpadded = kernel is not None and try_variable_length(model, kernel, dtype)
+        self.objective = Objective(model, config.train.label_smoothing, dtype, unpadded)
         self.ddp = None
         if cluster.size > 1:
             # The only buffers are constant tables. The option was renamed in PyTorch 2.13.

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from nmt_cli import completion
 from nmt_cli.options import command, corpus_option, mirror_option, reverse_option, shorthand
 
 if TYPE_CHECKING:
@@ -16,7 +17,13 @@ if TYPE_CHECKING:
 
 @click.command()
 @corpus_option
-@click.option("--run", "name", metavar="NAME", help="The run; by default CORPUS-MODEL.")
+@click.option(
+    "--run",
+    "name",
+    metavar="NAME",
+    shell_complete=completion.runs,
+    help="The run; by default CORPUS-MODEL.",
+)
 @shorthand("--devices", key="train.devices", type=int, help="Processes; by default every GPU.")
 @shorthand("--init-from", key="train.init_from", metavar="MODEL", help="Fine-tune this model.")
 @shorthand("--max-tokens", key="train.max_tokens", type=int, help="Size of a micro-batch.")

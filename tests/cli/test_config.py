@@ -3,6 +3,7 @@ import sys
 
 import pytest
 import yaml
+from click.shell_completion import BashComplete
 
 from nmt.config import Config
 from nmt.schema import flatten, settings_of
@@ -137,3 +138,20 @@ def test_the_workspace_can_lie_elsewhere(nmt, monkeypatch):
     monkeypatch.setenv("NMT_WORKDIR", "there")
     assert "Using the corpus demo-en-de" in nmt("bpe").stderr
     assert [path.name for path in nmt.root.iterdir()] == ["there"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("gen", ["generate"]),
+        ("train --corpus to", ["toy"]),
+        ("prepare multi30k-e", ["multi30k-en-de"]),
+        ("train optim.warm", ["optim.warmup_steps="]),
+        ("train recipe=q", ["recipe=quality"]),
+    ],
+)
+def test_the_shell_is_offered_completions(toy, monkeypatch, typed, offered):
+    monkeypatch.chdir(toy.root)
+    *words, last = typed.split()
+    completions = BashComplete(main, {}, "nmt", "_NMT_COMPLETE").get_completions(words, last)
+    assert [each.value for each in completions] == offered

@@ -82,3 +82,10 @@ def test_a_small_chinese_corpus_gets_room_for_its_characters_and_its_tokeniser(n
     nmt("prepare x -s en -t zh-CN --train x.tsv")
     assert "training pairs: model=transformer_tiny" in nmt(f"train {SHORT}").stderr
     assert "tok:zh" in nmt("score").stdout
+
+
+def test_a_tag_marks_the_training_sources_only(nmt):
+    write_pairs(nmt.root / "held", DEMO[:1])
+    prepare(nmt, DEMO[:3], "--source-tag <bt> --valid held")
+    assert pairs_of(nmt) == [(f"<bt> {source}", target) for source, target in DEMO[1:3]]
+    assert pairs_of(nmt, "valid") == DEMO[:1]

@@ -32,7 +32,7 @@ SHAPE = {
 COMMAND = "import model.pt -s en -t de --output ours"
 
 
-def stand_in(pre_norm=True):
+def stand_in(pre_norm=True, **shape):
     """A model, and a checkpoint of it."""
     settings = {"arch": "transformer", "share_all_embeddings": True}
     settings["activation_fn"] = "relu" if pre_norm else "gelu"
@@ -41,7 +41,7 @@ def stand_in(pre_norm=True):
         own = {"attention_heads": 2, "normalize_before": pre_norm, "learned_pos": not pre_norm}
         settings |= {f"{stack}_{key}": value for key, value in own.items()}
     family = "M2M100" if pre_norm else "Bart"
-    config = getattr(transformers, f"{family}Config")(**SHAPE)
+    config = getattr(transformers, f"{family}Config")(**SHAPE | shape)
     model = shake(
         getattr(transformers, f"{family}ForConditionalGeneration")(config).requires_grad_()
     )

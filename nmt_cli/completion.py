@@ -1,0 +1,37 @@
+"""What the shell offers when Tab is pressed."""
+
+from pathlib import Path
+
+import click
+
+
+def _starting(names: list[str], typed: str) -> list[str]:
+    return sorted(name for name in set(names) if name.startswith(typed))
+
+
+def _presets(group: str) -> list[str]:
+    from nmt.storage import bundled
+
+    return [path.stem for path in bundled("conf").glob(f"{group}/[!_]*.yaml")]
+
+
+def _folders(context: click.Context, pattern: str) -> list[str]:
+    return [path.parent.name for path in Path(context.params.get("workdir") or ".").glob(pattern)]
+
+
+def runs(context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
+    return _starting(_folders(context, "runs/*/config.yaml"), typed)
+
+
+def corpora(context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
+    return _starting(_folders(context, "data/*/corpus.json") + _presets("corpus"), typed)
+
+
+def arguments(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
+    from nmt.config import Config
+    from nmt.schema import settings_of
+
+    keys = [f"{key}=" for key, _, _ in settings_of(Config)]
+    chosen = [f"{group}={name}" for group in ("model", "recipe") for name in _presets(group)]
+    named = corpora(context, option, typed) if context.command.name == "prepare" else []
+    return named + _starting(keys + chosen, typed)
