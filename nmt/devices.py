@@ -1,8 +1,17 @@
-"""Choosing a device, and telling when it has run out of memory."""
+"""Choosing a device, keeping it busy, and telling when it has run out of memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import torch
 
 from nmt.errors import NmtError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_THREADS = 2  # More would mostly wait for the interpreter's lock.
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
@@ -19,6 +28,27 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
             "Use cpu, or check CUDA_VISIBLE_DEVICES."
         )
     return device
+
+
+def map_on_shared_cores(
+    function: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
+    """`map` in threads that share the cores, so that one computes while one is in Python."""
+    cores = torch.get_num_threads()
+    if cores < _MOST_THREADS or len(items) < 2 * _MOST_THREADS:
+        yield from map(function, items)
+        return
+
+    def take_share() -> None:
+        torch.get_num_threads()  # A thread's first call would otherwise undo the next line.
+        torch.set_num_threads(cores // _MOST_THREADS)
+
+    pool = ThreadPoolExecutor(_MOST_THREADS, initializer=take_share)
+    try:
+        yield from pool.map(function, items)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -18,7 +18,7 @@ from nmt.decoding.glossary import Glossary
 from nmt.decoding.parts import looks_like_paragraph, split_sentences, split_to_fit
 from nmt.decoding.result import Translation, join_parts
 from nmt.decoding.search import longest_sentence, search
-from nmt.devices import is_out_of_memory
+from nmt.devices import is_out_of_memory, map_on_shared_cores
 from nmt.errors import NmtError
 from nmt.model.transformer import Transformer
 from nmt.progress import Advance, Reporter, name_lines
@@ -41,6 +41,7 @@ class LineTranslator:
     vocabulary: Vocabulary
     search: SearchConfig
     reporter: Reporter
+    side_by_side: bool = False  # Search several batches at once, each on its share of the cores.
     glossary: Glossary | None = None
     aligning: bool = False
 
@@ -90,13 +91,17 @@ class LineTranslator:
         config, found = self.search, dict[int, list[Hypothesis]]()
         lengths = np.array([len(request.source) + 1 for request in requests])
         constrained = np.array([bool(request.terms) for request in requests], bool)
+        batches = []
         for group in (np.flatnonzero(~constrained), np.flatnonzero(constrained)):
             order = group[np.argsort(lengths[group], kind="stable")]
-            for rows in cut_sorted(lengths[order], config.max_tokens, config.batch_size):
-                batch = order[rows].tolist()
-                found.update(zip(batch, self._search([requests[i] for i in batch]), strict=True))
-                if advance:
-                    advance(len(batch))
+            cuts = cut_sorted(lengths[order], config.max_tokens, config.batch_size)
+            batches += [order[rows].tolist() for rows in reversed(cuts)]  # The slowest first.
+        work = [[requests[index] for index in batch] for batch in batches]
+        results = (map_on_shared_cores if self.side_by_side else map)(self._search, work)
+        for batch, hypotheses in zip(batches, results, strict=True):
+            found.update(zip(batch, hypotheses, strict=True))
+            if advance:
+                advance(len(batch))
         return [found[index] for index in range(len(requests))]
 
     def _search(self, batch: Sequence[Request]) -> list[list[Hypothesis]]:

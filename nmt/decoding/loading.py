@@ -46,4 +46,4 @@ def load_line_translator(
             )
     settings = changed_search(models[0].config.search, search, "search.")
     tuned = [tune_for_search(model, pick_device(device), precision, reporter) for model in models]
-    return LineTranslator(tuned, vocabulary, settings, reporter)
+    return LineTranslator(tuned, vocabulary, settings, reporter, tuned[0].device.type == "cpu")

@@ -6,12 +6,14 @@ The CPU kernels are private to PyTorch, so each is tried on a small case before 
 import functools
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nmt.errors import NmtError, suggest
+from nmt.model.dropout import Dropout
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter
 
@@ -82,12 +84,6 @@ def works(packer: Packer) -> bool:
     return found.allclose(F.linear(x, weight, weight[:, 0]), atol=1.0)
 
 
-class _Packed(nn.Module):
-    def __init__(self, product: Product) -> None:
-        super().__init__()
-        self.forward = product
-
-
 @torch.no_grad()
 def tune_for_search(
     model: Transformer, device: torch.device, precision: str, reporter: Reporter
@@ -98,16 +94,43 @@ def tune_for_search(
     if precision == "int8" and device.type != "cpu":
         raise NmtError("--precision int8 is for CPUs. On a GPU use bf16 or fp16, or --device cpu.")
     model.requires_grad_(False).to(device, _HALVES.get(precision, torch.float32))
-    if device.type != "cpu" or precision in _HALVES:
-        return model
-    if (packer := next(filter(works, PACKERS[precision]), None)) is None:
-        if precision == "int8":
-            reporter.warn("This PyTorch has no int8 kernels for this CPU, so float32 is used.")
-        return model
-    for parent in list(model.modules()):
-        for name, child in parent.named_children():
-            if isinstance(child, nn.Linear) and child.weight.numel() >= SMALLEST_PACKED:
-                setattr(parent, name, _Packed(packer(child.weight, child.bias)))
-    if model.output_weight.numel() >= SMALLEST_PACKED:
-        vars(model)["logits"] = packer(model.output_weight, model.output_bias)
+    packer = next(filter(works, PACKERS.get(precision, ())), None) if device.type == "cpu" else None
+    if precision == "int8" and not packer:
+        reporter.warn("This PyTorch has no int8 kernels for this CPU, so float32 is used.")
+    vars(model)["logits"] = _product(model.output_weight, model.output_bias, packer)
+    _shorten_calls(model, packer)
     return model
+
+
+def _product(weight: Tensor, bias: Tensor | None, packer: Packer | None) -> Product:
+    if packer and weight.numel() >= SMALLEST_PACKED:
+        return packer(weight, bias)
+    return lambda x: F.linear(x, weight, bias)
+
+
+def _shorten_calls(module: nn.Module, packer: Packer | None) -> None:
+    """Leaves become plain functions, and the other modules are called without looking for hooks.
+
+    With a small model, `nn.Module`'s own work is otherwise a quarter of a step.
+    """
+    for name, child in list(module.named_children()):
+        if function := _as_function(child, packer):
+            delattr(module, name)  # This also frees weights that were packed.
+        else:
+            _shorten_calls(child, packer)
+        vars(module)[name] = function or child
+    module.__class__ = _without_hooks(type(module))
+
+
+def _as_function(module: nn.Module, packer: Packer | None) -> Product | None:
+    if isinstance(module, nn.Linear):
+        return _product(module.weight, module.bias, packer)
+    if isinstance(module, nn.LayerNorm):
+        arguments = module.normalized_shape, module.weight, module.bias, module.eps
+        return lambda x: torch.layer_norm(x, *arguments)
+    return (lambda x: x) if isinstance(module, Dropout | nn.Identity) else None
+
+
+@functools.cache
+def _without_hooks(kind: Any) -> Any:
+    return type(kind.__name__, (kind,), {"__call__": kind.forward})

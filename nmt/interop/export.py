@@ -2,6 +2,7 @@
 
 import random
 import runpy
+import sys
 from pathlib import Path
 from types import ModuleType
 
@@ -20,8 +21,9 @@ from nmt.progress import Reporter, Silent
 from nmt.storage import new_folder
 
 _FORMATS = {"ctranslate2": to_ctranslate2, "transformers": to_transformers}
-# The mean difference of a token's log-probability, in nats, that rounding can explain.
-_TOLERANCE = {"float32": 1e-3, "float16": 0.05, "int8": 0.3}
+# Mean differences of a token's log-probability, in nats: what rounding explains at float32, and
+# what is worth a warning with smaller weights.
+_ROUNDING, _NOTABLE = 1e-3, 0.2
 _CHECK_SENTENCES, _CHECK_TOKENS = 6, 6
 
 
@@ -37,11 +39,23 @@ def export(
         raise NmtError(f"{format} needs heads of width d_model / heads, but d_k or d_v differs.")
     limit = min(20, shape.max_positions - 2)
     greedy = {"beam": 1, "max_len_a": 0, "max_len_b": limit}
+    ours = load_line_translator([model_folder], "cpu", greedy, Silent())
+    # Float32 shows whether the conversion is right, which smaller weights would blur.
     with new_folder(output) as staging:
         write_subwords(staging, vocabulary)
-        _FORMATS[format].write(staging, model, vocabulary, quantization)
-        ours = load_line_translator([model_folder], "cpu", greedy, Silent())
-        reporter.note(_check(staging, ours, _FORMATS[format], _TOLERANCE[quantization]))
+        for precision in dict.fromkeys(["float32", quantization]):
+            _FORMATS[format].write(staging, model, vocabulary, precision)
+            gap, result = _compare(staging, ours, _FORMATS[format])
+            if not gap <= (_ROUNDING if precision == "float32" else sys.float_info.max):
+                raise NmtError(
+                    f"The export failed its check at {precision}: {result}. Nothing was written. "
+                    f"Try another release of {format}."
+                )
+            reporter.note(f"Checked at {precision}: {result}.")
+            if gap > _NOTABLE:
+                reporter.warn(
+                    f"{precision} changes this model a good deal. Score it before you use it."
+                )
     if (
         format == "transformers"
         and not shape.pre_norm
@@ -54,7 +68,7 @@ def export(
     return (output / SCRIPT).read_text("utf-8")
 
 
-def _check(folder: Path, ours: LineTranslator, writer: ModuleType, tolerance: float) -> str:
+def _compare(folder: Path, ours: LineTranslator, writer: ModuleType) -> tuple[float, str]:
     """Run the export's own script. Scores decide, since a near tie can change a translation."""
     script, (source, target) = runpy.run_path(str(folder / SCRIPT)), ours.vocabulary
     sentences = _sentences(ours.vocabulary)
@@ -71,12 +85,7 @@ def _check(folder: Path, ours: LineTranslator, writer: ModuleType, tolerance: fl
         f"{same} of {len(sentences)} greedy translations are the same as nmt's, and "
         f"log-probabilities differ by {gap:.1e} a token"
     )
-    if not gap <= tolerance:
-        raise NmtError(
-            f"The export failed its check: {result}. Nothing was written. Try it without "
-            "--quantization, or with another release of the library."
-        )
-    return f"Checked: {result}."
+    return gap, result
 
 
 def _sentences(vocabulary: Vocabulary) -> list[str]:

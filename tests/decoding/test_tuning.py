@@ -79,3 +79,17 @@ def test_a_step_reads_from_the_device_once_and_calls_few_operators(monkeypatch, 
     steps, layers = 9 + 10 + 1, 2
     assert len(reads) == steps and not Operators.WAITING & set(operators.calls)
     assert operators.calls.total() / steps < 70 + 60 * layers
+
+
+def test_batches_side_by_side_give_the_same_and_leave_the_thread_count(trained_original):
+    translator, lines = (
+        Translator.load(trained_original / "runs/mine/best"),
+        demo_lines("test.en")[:30],
+    )
+    expected = translator.translate(lines, batch_size=4)
+    torch.set_num_threads(2)
+    try:
+        assert translator.translate(lines, batch_size=4) == expected
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)

@@ -27,7 +27,7 @@ VARIANTS = {  # Subwords, and the options for fairseq-preprocess and fairseq-tra
         "",
         f"--share-decoder-input-output-embed {PRE_NORM} --activation-fn gelu",
     ),
-    "untied": ("fastbpe", "--dataset-impl cached", "--decoder-ffn-embed-dim 20"),
+    "untied": ("fastbpe", "--dataset-impl lazy", "--dataset-impl lazy --decoder-ffn-embed-dim 20"),
     "old": ("words", "", "--encoder-learned-pos --decoder-learned-pos"),
     "embedding-norm": ("spm", "", f"--layernorm-embedding --no-scale-embedding {PRE_NORM}"),
 }
@@ -37,7 +37,9 @@ OPTIONS = {"spm": "--spm spm.model", "words": ""}
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     folder, python = tmp_path_factory.mktemp("fairseq"), programs("fairseq") / "python"
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "fastBPE"], check=True)
+    # fastBPE builds on Python 3.11 only if it finds Cython, and so writes its C++ afresh.
+    for packages in (["cython", "wheel"], ["--no-build-isolation", "fastBPE"]):
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
     task = json.dumps({"text": TEXT, "variants": VARIANTS})
     oracle = Path(__file__).with_name("fairseq_oracle.py")
     subprocess.run([python, oracle], input=task, text=True, cwd=folder, check=True)
