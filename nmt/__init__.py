@@ -11,7 +11,7 @@ from nmt.errors import NmtError
 if TYPE_CHECKING:
     from nmt.decoding.translator import Translator
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["NmtError", "Translation", "Translator", "__version__"]
 
 

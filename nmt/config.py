@@ -47,7 +47,7 @@ class CorpusConfig:
     sheet: str | None = setting(None, "A workbook's sheet; null finds it.")
     source_column: str | None = setting(None, "A header, a JSON key or a number from 1.")
     target_column: str | None = setting(None, "The same for the target.")
-    source_tag: str | None = setting(None, "Put before each training source, such as `<bt>`.")
+    source_tag: str | None = setting(None, "Put before every source, such as `<bt>`.")
     treebank: bool = setting(False, "The files or folders hold Penn-bracket trees.")
     wsj: str | None = setting(None, "A Penn Treebank folder, to split by the standard sections.")
     fairseq: str | None = setting(None, "A fairseq data-bin, to read back into text.")
@@ -238,8 +238,10 @@ class TrainConfig:
     tokens_per_update: int = setting(
         25_000, "Target tokens in an update, over all devices.", fixed=True, at_least=1
     )
-    max_tokens: int = setting(
-        4096, "Size of a micro-batch, padding included. It sets memory use only.", at_least=1
+    max_tokens: int | None = setting(
+        None,
+        "Size of a micro-batch, padding included; null is 4,096 on a GPU and 1,024 on a CPU.",
+        at_least=1,
     )
     max_length: int = setting(
         256, "Leave out pairs with more tokens on a side.", fixed=True, at_least=2

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from nmt.config import Config
-from nmt.corpus.prepared import Corpus, is_prepared, prepared_names
+from nmt.corpus.prepared import REVERSED, Corpus, is_prepared, prepared_names
 from nmt.errors import NmtError, suggest
 from nmt.runs.run import Run, as_yaml
 from nmt.schema import check_types, section
@@ -81,12 +81,11 @@ class Invocation:
 
     def turn_round(self, mirror: str | None) -> None:
         """Go on with the chosen corpus's reverse direction, which is a corpus of its own."""
-        if self.given["corpus.name"].endswith(settings.REVERSED):
-            return  # So the same command line continues a run, and does not turn round again.
+        # The reverse is by now the last used corpus, and the same command must not turn it again.
+        forward = self.given["corpus.name"].removesuffix(REVERSED)
+        if forward and is_prepared(self.workspace.corpus_folder(forward)):
+            self.given["corpus.name"] = forward
         corpus = self.ensure_prepared(mirror)
-        corpus.require("train")
-        if corpus.treebank:
-            raise NmtError(f"{corpus.name} is a treebank, which has no reverse direction.")
         self.remember_corpus()
         typed = {key: value for key, value in self.given.items() if not key.startswith("corpus.")}
         self.given = typed | settings.reversed_settings(self.workspace, corpus)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nmt.config import DATA_SECTIONS, Config
 from nmt.corpus.prepared import FORMAT_1_SETTINGS, Corpus, is_prepared
+from nmt.errors import NmtError
 from nmt.model.config import read_model_config
 from nmt.runs.run import Run
 from nmt.schema import as_flat, build
@@ -14,7 +15,6 @@ from nmt.workspace import Workspace
 from nmt_cli.presets import OWN_CORPUS, OWN_TREEBANK, Layer, PresetLibrary, merge
 
 REMEMBERED = "settings.json"
-REVERSED = "-reversed"
 _LANGUAGES = ("corpus.source_lang", "corpus.target_lang")
 _CHOICES = ("corpus.name", "corpus.treebank", "presets.model", "presets.recipe")
 
@@ -37,7 +37,9 @@ class CorpusMemory:
         self.corpus = None
         if workspace and name and is_prepared(workspace.corpus_folder(name)):
             self.corpus = Corpus.open(workspace, name)
-        if self.corpus and self.corpus.is_format_1:  # An upgrade must not change its text or runs.
+        if (
+            self.corpus and self.corpus.began_in_format_1
+        ):  # An upgrade must not change its text or runs.
             as_then = {key: value for key, value in FORMAT_1_SETTINGS.items() if value is not None}
             self.settings = as_then | {"presets.by_size": False} | self.settings
 
@@ -140,20 +142,11 @@ def _room_for_characters(sized: Layer, corpus: Corpus) -> Layer:
 
 
 def reversed_settings(workspace: Workspace, corpus: Corpus) -> Layer:
-    """Describe `corpus` the other way round, by its own prepared files."""
-    prefixes = {split: str(corpus.folder.absolute() / split) for split in corpus.splits}
+    """It inherits what was typed for the cleaning and subwords of `corpus`."""
     remembered = CorpusMemory(workspace, corpus.name).settings
-    return _without(remembered, ("corpus.", "presets.")) | {
-        "corpus.name": corpus.name + REVERSED,
-        "corpus.source_lang": corpus.target_lang,
-        "corpus.target_lang": corpus.source_lang,
-        "corpus.train": [prefixes.pop("train")],
-        "corpus.valid": prefixes.pop("valid", None),
-        "corpus.test": prefixes.pop("test", None),
-        "corpus.tests": prefixes,
-        "holdout.valid": 0,
-        "holdout.test": 0,
-    }
+    if remembered.get("corpus.source_tag"):
+        raise NmtError(f"Reversing {corpus.name} would put its source tag into the translations.")
+    return _without(remembered, ("corpus.", "presets.")) | corpus.described_backwards()
 
 
 def _without(layer: Layer, sections: tuple[str, ...]) -> Layer:

@@ -54,6 +54,11 @@ def test_a_format_1_corpus_keeps_its_cleaning_and_defaults(nmt):
     (folder / "corpus.json").write_text(json.dumps(manifest))
     for lang in ("en", "de"):
         shutil.copy(nmt.root / f"x.{lang}", folder / f"train.{lang}")
+    old = shutil.copytree(folder, nmt.root / "data/y")
     assert "up to date" in nmt("prepare x -s en -t de --train x").stderr
-    assert "60 train pairs" in nmt("prepare x cleaning.max_words=9").stderr
+    assert (
+        "60 train pairs"
+        in nmt(f"prepare {old.name} -s en -t de --train x cleaning.max_words=9").stderr
+    )
+    assert "up to date" in nmt("prepare y").stderr
     assert "vocab_size: 8000" in nmt("train --print-config").stdout

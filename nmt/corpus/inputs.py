@@ -3,14 +3,14 @@
 import dataclasses
 import glob
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from nmt.compression import SUFFIXES, zip_members
 from nmt.config import CorpusConfig
 from nmt.corpus.files import TextFile
 from nmt.corpus.formats.aligned import AlignedFiles
-from nmt.corpus.formats.detect import data_among, readers_for
+from nmt.corpus.formats.detect import data_among, is_paperwork, readers_for
 from nmt.corpus.formats.fairseq import data_bin_inputs
 from nmt.corpus.formats.reader import Reader
 from nmt.corpus.formats.treebank import Treebank
@@ -21,6 +21,7 @@ Inputs = dict[str, list[Reader]]  # By split.
 
 BUNDLED = "bundled:"  # Starts a prefix that lies inside the package.
 WSJ_SECTIONS = {"train": range(2, 22), "valid": range(22, 23), "test": range(23, 24)}
+_HELD_OUT_NAME = re.compile(r"(?i)(test|dev|val|valid|validation|tst)\d*(\b|_)")
 _TREE_SUFFIXES = (".mrg", ".ptb", ".tree", ".trees")
 _SIDE_ENDINGS = [kind + way for kind in ("", ".txt", ".sgm", ".xml") for way in ("", *SUFFIXES)]
 
@@ -82,17 +83,35 @@ def _existing(path: str) -> Path:
     return Path(path)
 
 
-def _files_in(path: Path, config: CorpusConfig) -> list[TextFile]:
+def _contents(path: Path, encoding: str | None) -> list[TextFile] | None:
+    """Of a folder or a zip archive."""
     if path.is_dir():
-        paths = sorted(inner for inner in path.glob("[!.]*") if inner.is_file())
-        files = [TextFile(inner, encoding=config.encoding) for inner in paths]
-    elif path.suffix.lower() == ".zip" and len(members := zip_members(path)) > 0:
-        files = [TextFile(path, member, config.encoding) for member in members]
-    else:
+        return [TextFile(inner, encoding=encoding) for inner in sorted(path.glob("[!.]*"))]
+    if path.suffix.lower() == ".zip" and path.is_file():
+        return [TextFile(path, member, encoding) for member in zip_members(path)]
+    return None
+
+
+def _files_in(path: Path, config: CorpusConfig) -> list[TextFile]:
+    if (contents := _contents(path, config.encoding)) is None:
         return [TextFile(_existing(str(path)), encoding=config.encoding)]
-    if not (data := data_among(files, config)):
+    if not (data := data_among([file for file in contents if file.path.is_file()], config)):
         raise NmtError(f"{path} holds no files of sentence pairs. Check the path.")
     return data
+
+
+def doubts_about(config: CorpusConfig, inputs: Inputs) -> Iterator[str]:
+    """What a user who named a folder or an archive may not expect."""
+    for split, places in () if config.treebank else config.places.items():
+        read = {file for reader in inputs.get(split, []) for file in reader.files}
+        for place in places:
+            contents = _contents(Path(place), config.encoding) or []
+            taken = [file.name for file in contents if file in read]
+            left = [f.name for f in contents if f not in read and not is_paperwork(f)]
+            if taken and left:
+                yield f"{place}: not reading {', '.join(left[:10])}. Name what you need one by one."
+            if split == "train" and (held := list(filter(_HELD_OUT_NAME.search, taken))):
+                yield f"{place}: training on {', '.join(held[:10])} too. See --valid and --test."
 
 
 def _side_name(prefix: str, lang: str) -> str:

@@ -9,7 +9,7 @@ from nmt.corpus import holdout
 from nmt.corpus.download import bytes_to_fetch, cache_folder, fetch_all
 from nmt.corpus.identify import check_identifiable
 from nmt.corpus.identity import deciding_settings, files_of, fingerprint_of, own_files
-from nmt.corpus.inputs import Inputs, find_inputs
+from nmt.corpus.inputs import Inputs, doubts_about, find_inputs
 from nmt.corpus.prepared import (
     DROPPED,
     INCOMING,
@@ -37,6 +37,11 @@ def prepare(workspace: Workspace, config: Config, mirror: str | None, reporter: 
     """Prepare the corpus, unless it was already made from the same text and settings."""
     name = _checked_name(config.corpus)
     folder, fingerprint = workspace.corpus_folder(name), fingerprint_of(config)
+    places = itertools.chain(*config.corpus.places.values())
+    if folder.resolve() in (Path(place).resolve() for place in places if Path(place).is_dir()):
+        raise NmtError(
+            f"The prepared files go into {folder} too. Name your files in it one by one."
+        )
     with taking_turns(folder, reporter):
         finish_moving_in(folder)
         earlier = Corpus.open(workspace, name) if is_prepared(folder) else None
@@ -138,6 +143,8 @@ def _write_corpus(
     if config.cleaning.drop_wrong_language:
         for language in check_identifiable(languages):
             reporter.warn(f"py3langid does not know {language}, so that side is not checked.")
+    for warning in doubts_about(corpus, inputs):
+        reporter.warn(warning)
     writer = SplitWriter(folder, config, fingerprint)
     splits = dict.fromkeys(inputs, 0)
     for split, readers in reversed(inputs.items()):  # Training text comes last.
@@ -166,6 +173,7 @@ def _write_corpus(
         "characters": _count_characters(
             [folder / f"{next(iter(splits))}.{lang}" for lang in languages]
         ),
+        "began_in_format_1": bool(earlier and earlier.began_in_format_1),
         "inputs": own_files(corpus),
         "cleaning": deciding_settings(config),
         "fingerprint": fingerprint,

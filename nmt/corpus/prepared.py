@@ -12,6 +12,7 @@ from nmt.workspace import Workspace
 MANIFEST = "corpus.json"
 REPORT = "report.json"
 READABLE_REPORT = "report.txt"
+REVERSED = "-reversed"  # Ends the name of a corpus's reverse direction.
 DROPPED = "dropped.jsonl"
 INCOMING = ".incoming"  # A complete new version of the files, on its way into the folder.
 
@@ -65,6 +66,7 @@ class Corpus:
     treebank: bool  # Its target side holds parse trees.
     inputs: dict[str, dict[str, str]]  # By split: the user's files that it came from, with hashes.
     characters: int | None  # About how many distinct ones it has. None in format 1.
+    began_in_format_1: bool  # Then it keeps `FORMAT_1_SETTINGS`, even if it is prepared again.
 
     @classmethod
     def open(cls, workspace: Workspace, name: str) -> "Corpus":
@@ -79,15 +81,12 @@ class Corpus:
         manifest = read_record(folder / MANIFEST)
         keys = ("source_lang", "target_lang", "splits", "treebank", "inputs")
         values = {key: manifest[key] for key in keys}
-        return cls(folder, **values, characters=manifest.get("characters"))
+        later = manifest.get("characters"), manifest.get("began_in_format_1", True)
+        return cls(folder, **values, characters=later[0], began_in_format_1=later[1])
 
     @property
     def name(self) -> str:
         return self.folder.name
-
-    @property
-    def is_format_1(self) -> bool:
-        return self.characters is None
 
     @property
     def test_sets(self) -> list[str]:
@@ -98,7 +97,7 @@ class Corpus:
         return next(iter(self.test_sets), "test")
 
     def reports(self) -> list[Path]:
-        names = [REPORT] if self.is_format_1 else [REPORT, READABLE_REPORT, DROPPED]
+        names = [REPORT] if self.characters is None else [REPORT, READABLE_REPORT, DROPPED]
         return [self.folder / name for name in names]
 
     def require(self, split: str) -> None:
@@ -139,6 +138,24 @@ class Corpus:
                 f"{changed[0]} has changed since {self.name} was prepared, and the old text is "
                 f"used. `nmt prepare {self.name}` brings it up to date."
             )
+
+    def described_backwards(self) -> dict[str, Any]:
+        """The settings for a corpus of these same splits, with the languages swapped."""
+        self.require("train")
+        if self.treebank:
+            raise NmtError(f"{self.name} is a treebank, which has no reverse direction.")
+        prefixes = {split: str(self.folder.absolute() / split) for split in self.splits}
+        return {
+            "corpus.name": self.name + REVERSED,
+            "corpus.source_lang": self.target_lang,
+            "corpus.target_lang": self.source_lang,
+            "corpus.train": [prefixes.pop("train")],
+            "corpus.valid": prefixes.pop("valid", None),
+            "corpus.test": prefixes.pop("test", None),
+            "corpus.tests": prefixes,
+            "holdout.valid": 0,
+            "holdout.test": 0,
+        }
 
     def original_files(self) -> list[Path]:
         return [Path(path) for files in self.inputs.values() for path in files]

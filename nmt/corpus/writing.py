@@ -19,11 +19,12 @@ from nmt.corpus.prepared import DROPPED
 from nmt.corpus.sieve import FACTS, Repeats, sift
 from nmt.errors import NmtError
 from nmt.parallel import map_on_all_cores
-from nmt.progress import Advance, Reporter
+from nmt.progress import Advance, Reporter, counted
 from nmt.storage import read_record, remove_leftovers, write_record
 from nmt.text import encode_lines, read_file_blocks
 
 EXAMPLES_PER_REASON = 5
+_INPUTS_LISTED = 20
 _JOURNAL = "journal.json"
 _FACTS = "facts.bin"
 
@@ -40,7 +41,7 @@ class SplitWriter:
             config.corpus.languages,
             config.cleaning,
         )
-        self.tag = config.corpus.source_tag
+        self.tag = f"{config.corpus.source_tag} " if config.corpus.source_tag else ""
         stored = read_record(folder / _JOURNAL) if (folder / _JOURNAL).exists() else None
         self._journal: dict[str, Any]
         if stored and stored["fingerprint"] == fingerprint and "findings" in stored:
@@ -80,7 +81,12 @@ class SplitWriter:
             for reader in readers[state["inputs"] :]:
                 glimpse = Glimpse()
                 with reporter.task(f"Reading {reader.files[0].name}", "pairs") as advance:
-                    state["pairs"] += append(split, reader, streams, glimpse, reporter, advance)
+                    pairs = append(split, reader, streams, glimpse, reporter, advance)
+                state["pairs"] += pairs
+                if not pairs:
+                    self.findings["warnings"].append(f"{reader.files[0]} gives no {split} pairs.")
+                elif 1 < len(readers) <= _INPUTS_LISTED:
+                    reporter.note(f"{reader.files[0]}: {counted(pairs, f'{split} pair')}.")
                 self.findings["warnings"] += diagnose(glimpse, str(reader.files[0]), self.languages)
                 for name, stream in zip(names, streams, strict=True):
                     stream.flush()
@@ -90,7 +96,7 @@ class SplitWriter:
                 write_record(self.folder / _JOURNAL, self._journal)
         if split != "train":
             for sources in read_file_blocks(self.folder / names[0]):
-                self._repeats.hold_out(sources)
+                self._repeats.hold_out([line.removeprefix(self.tag) for line in sources])
         return state["pairs"]
 
     def finish(self) -> None:
@@ -113,11 +119,7 @@ class SplitWriter:
         work = functools.partial(sift, self.cleaning, self.languages)
         for sifted in map_on_all_cores(work, reader.blocks(reporter)):
             self._repeats.drop_from(sifted)
-            sources, targets = sifted.kept_sides()
-            sides[0].write(
-                encode_lines((f"{self.tag} {s}" for s in sources) if self.tag else sources)
-            )
-            sides[1].write(encode_lines(targets))
+            self._write_pairs(sides, *sifted.kept_sides())
             facts.write(sifted.facts[sifted.kept].tobytes())
             for index, reason in sorted(sifted.dropped.items()):
                 example = _record_drop(dropped, split, reason, sifted.block, index)
@@ -142,14 +144,18 @@ class SplitWriter:
     ) -> int:
         """Every pair stays. What the file itself marks as no pair is skipped."""
         *sides, dropped, _ = streams
-        kept = 0
+        kept = blank = 0
         for block in (unparsed.parsed() for unparsed in reader.blocks(reporter)):
             _refuse_damage(block, split)
-            for stream, lines in zip(sides, (block.sources, block.targets), strict=True):
-                lines = [line for index, line in enumerate(lines) if index not in block.skipped]
-                stream.write(
-                    encode_lines(compose(lines) if self.cleaning.compose_accents else lines)
-                )
+            tidy = compose if self.cleaning.compose_accents else list
+            sources, targets = (
+                tidy([line for index, line in enumerate(lines) if index not in block.skipped])
+                for lines in (block.sources, block.targets)
+            )
+            self._write_pairs(sides, sources, targets)
+            blank += sum(
+                not (s.strip() and t.strip()) for s, t in zip(sources, targets, strict=True)
+            )
             for index, reason in block.skipped.items():
                 _record_drop(dropped, split, reason, block, index)
                 counts = self.findings["skipped"].setdefault(split, {})
@@ -157,7 +163,16 @@ class SplitWriter:
             glimpse.extend(Glimpse.of(block))
             kept += len(block.lines) - len(block.skipped)
             advance(len(block.lines))
+        if blank:
+            self.findings["warnings"].append(
+                f"{reader.files[0]}: the {split} split keeps {counted(blank, 'pair')} with a "
+                "blank side."
+            )
         return kept
+
+    def _write_pairs(self, sides: list[BinaryIO], sources: list[str], targets: list[str]) -> None:
+        sides[0].write(encode_lines((self.tag + line for line in sources) if self.tag else sources))
+        sides[1].write(encode_lines(targets))
 
 
 def _refuse_damage(block: Block, split: str) -> None:

@@ -111,8 +111,7 @@ def _write_split(
 
 def _encode(path: Path, codec: Codec, unknown: list[int], advance: Advance) -> Iterator[Sentences]:
     """Also appends each block's count of unknown tokens to `unknown`."""
-    for lines in read_file_blocks(path):
-        block = Sentences.from_lists(codec.encode(lines), codec.eos_id)
+    for block in codec.encode_blocks(read_file_blocks(path)):
         unknown.append(int(np.count_nonzero(block.ids == codec.unk_id)))
-        advance(len(lines))
+        advance(len(block))
         yield block

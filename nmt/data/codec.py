@@ -2,11 +2,12 @@
 
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, NamedTuple, Self
 
+from nmt.data.tokens import Sentences
 from nmt.storage import content_hash
 
 SPECIAL_PIECES = ("<pad>", "<unk>", "<s>", "</s>")  # The first ids of a vocabulary that nmt learns.
@@ -32,6 +33,10 @@ class Codec(ABC):
     @abstractmethod
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         """Ids for each line, without an end-of-sentence id."""
+
+    def encode_blocks(self, blocks: Iterable[Sequence[str]]) -> Iterator[Sentences]:
+        """`encode` for a whole corpus."""
+        return (Sentences.from_lists(self.encode(lines), self.eos_id) for lines in blocks)
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...

@@ -3,17 +3,20 @@
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from random import Random
 from typing import Self
 
+import numpy as np
 import sentencepiece
 
 from nmt.config import SubwordConfig
 from nmt.data.codec import SPECIAL_PIECES, Codec
 from nmt.data.sampling import draw_by_score, merge_with_dropout
+from nmt.data.tokens import Sentences
 from nmt.errors import NmtError
 from nmt.parallel import usable_cores
 from nmt.storage import DamagedFileError
@@ -21,6 +24,7 @@ from nmt.storage import DamagedFileError
 SPACE_MARK = "▁"
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 _UNIGRAM_CANDIDATES = 32
+_REMEMBERED_WORDS = 1_000_000  # About 200 MB.
 _PRIVATE_USE = range(0xF0000, 0x110000)
 
 
@@ -53,6 +57,21 @@ class SentencePieceCodec(Codec):
             if SPACE_MARK in line:
                 encoded[index] = self._encode_with_literal_mark(line)
         return encoded
+
+    def encode_blocks(self, blocks: Iterable[Sequence[str]]) -> Iterator[Sentences]:
+        """No piece spans two words, so each distinct word is encoded once, and then looked up."""
+        known: dict[str, bytes] = {}
+        for lines in blocks:
+            if not known or len(known) > _REMEMBERED_WORDS:
+                fixed = {"\n": self.eos_id, "": self._processor.piece_to_id(SPACE_MARK)}
+                known = {word: array("i", [index]).tobytes() for word, index in fixed.items()}
+            words = " ".join([f"{line} \n" if line else "\n" for line in lines]).split(" ")
+            new = list(set(words).difference(known))
+            known.update(
+                zip(new, (array("i", ids).tobytes() for ids in self.encode(new)), strict=True)
+            )
+            ids = np.frombuffer(b"".join(map(known.__getitem__, words)), np.intc)
+            yield Sentences(ids, np.concatenate([[0], np.flatnonzero(ids == self.eos_id) + 1]))
 
     def labels(self, ids: Sequence[int]) -> list[str]:
         labels: list[str] = []

@@ -102,12 +102,14 @@ class _Finished:
     def are_complete(self, beams: Beams) -> np.ndarray:
         """For each row, whether its search can stop."""
         config, best_live = self.config, beams.sums.max(1)
-        if config.stop == "first" or config.draws_samples or self.width == 1:
-            return (self.counts[beams.sentence] >= self.width) | (best_live == -math.inf)
+        enough = self.counts[beams.sentence] >= self.width
+        if config.draws_samples:
+            return best_live == -math.inf
         # A log-probability can only fall, so a live beam's score is at most its present sum over
         # the largest penalty that it could still get.
         penalties = length_penalty(beams.limit + 1, config), length_penalty(beams.step + 1, config)
-        return self.to_beat[beams.sentence] >= best_live / np.maximum(*penalties)
+        hopeless = self.to_beat[beams.sentence] >= best_live / np.maximum(*penalties)
+        return hopeless | enough if config.stop == "first" or self.width == 1 else hopeless
 
     def in_order(self) -> list[list[Hypothesis]]:
         if self.config.draws_samples:

@@ -1,5 +1,6 @@
 """Convert a fairseq Transformer checkpoint, old or new."""
 
+import contextlib
 import re
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,15 @@ from nmt.errors import NmtError
 from nmt.interop.checkpoint import as_plain, read_checkpoint
 from nmt.interop.fairseq_text import TextHandling, make_codec
 from nmt.interop.imported import Imported
-from nmt.interop.names import OUTPUT, SOURCE, TARGET, cannot_represent, to_ours, tying_of
+from nmt.interop.names import (
+    ACTIVATIONS,
+    OUTPUT,
+    SOURCE,
+    TARGET,
+    cannot_represent,
+    to_ours,
+    tying_of,
+)
 from nmt.model.config import ModelConfig, TokenConfig
 from nmt.progress import Reporter
 from nmt.schema import build
@@ -22,7 +31,6 @@ Settings = dict[str, Any]
 
 _STACKS = ("encoder", "decoder")
 _FIRST_POSITION = 2
-_ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "swish": "swish", "silu": "swish"}
 _UNSUPPORTED = (
     "adaptive_input",
     "adaptive_softmax_cutoff",
@@ -58,9 +66,11 @@ def import_fairseq(
     for name in [name for name in weights if name.endswith("embed_positions.weight")]:
         weights[name] = weights[name][: _FIRST_POSITION + architecture.max_positions]
 
-    if not any(languages):
-        languages = settings.get("source_lang"), settings.get("target_lang")
-    pair = find_languages(dictionaries, *languages)
+    stated = settings.get("source_lang"), settings.get("target_lang")
+    pair = find_languages(dictionaries, *(languages if any(languages) else stated))
+    with contextlib.suppress(NmtError):  # The files need not show a direction at all.
+        if find_languages(dictionaries, *stated) == pair[::-1]:
+            reporter.warn(f"The files say {pair[1]} to {pair[0]}. Check -s and -t.")
     codecs = []
     for side, (language, name) in enumerate(zip(pair, (SOURCE, TARGET), strict=True)):
         file = dictionary_file(dictionaries, language)
@@ -118,7 +128,7 @@ def _refuse_other_models(settings: Settings, path: Path) -> None:
             raise cannot_represent(
                 path, f"encoder_{option} {encoder} but decoder_{option} {decoder}"
             )
-    if (activation := settings.get("activation_fn", "relu")) not in _ACTIVATIONS:
+    if (activation := settings.get("activation_fn", "relu")) not in ACTIVATIONS:
         raise cannot_represent(path, f"the activation {activation}")
 
 
@@ -174,7 +184,7 @@ def _architecture(
         "activation_dropout": settings.get("activation_dropout")
         or settings.get("relu_dropout")
         or 0,
-        "activation": _ACTIVATIONS[settings.get("activation_fn", "relu")],
+        "activation": ACTIVATIONS[settings.get("activation_fn", "relu")],
         "pre_norm": pre_norm,
         "attention_bias": True,
         "tie_embeddings": tying_of(weights),

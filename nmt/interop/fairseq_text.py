@@ -1,5 +1,6 @@
 """How a fairseq model's text was prepared, which its checkpoint does not record."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,8 +32,7 @@ def make_codec(
         if text.style != "words":
             raise NmtError(f"{advice}, not {_OPTIONS[text.style]}.")
         reporter.warn(f"{advice}, or else the model reads and writes text that is already split.")
-    escapes = any(piece.startswith(("&apos;", "&quot;", "&amp;")) for piece in pieces)
-    if (escapes or "@-@" in pieces) and not text.moses:
+    if {"&apos;s", "&apos;", "&quot;", "@-@"} & set(pieces) and not text.moses:
         reporter.warn(f"{dictionary} looks tokenised by Moses. For raw text, import with --moses.")
     lowercase = text.moses and all(piece == piece.lower() for piece in pieces)
     if lowercase:
@@ -46,8 +46,8 @@ def make_codec(
         start_id=eos,
         eos_id=eos,
         moses=language if text.moses else None,
-        moses_escapes=text.moses and escapes,
-        moses_splits_hyphens=text.moses and "@-@" in pieces,
+        moses_escapes=text.moses and not any("'" in piece or '"' in piece for piece in pieces),
+        moses_splits_hyphens=text.moses and _splits_hyphens(pieces),
         lowercase=lowercase,
     )
     if not text.files:
@@ -61,6 +61,12 @@ def make_codec(
     if sum(piece in its_pieces for piece in longer) < 0.8 * len(longer):
         reporter.warn(f"{path} lacks many of the pieces of {dictionary}. Is it the right one?")
     return ImportedCodec(table, subwords)
+
+
+def _splits_hyphens(pieces: list[str]) -> bool:
+    """A small vocabulary may have Moses's @-@ only in parts, and then has no hyphen in a word."""
+    spelt = any(piece.removesuffix("@@") in ("@", "@-") for piece in pieces)
+    return "@-@" in pieces or (spelt and not any(re.search(r"\w-|-\w", piece) for piece in pieces))
 
 
 def _read_codes(path: Path) -> tuple[bytes, set[str]]:

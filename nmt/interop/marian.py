@@ -16,6 +16,7 @@ from nmt.errors import NmtError, import_extra
 from nmt.interop.checkpoint import read_checkpoint
 from nmt.interop.imported import Imported
 from nmt.interop.names import (
+    ACTIVATIONS,
     OUTPUT,
     OUTPUT_BIAS,
     SOURCE,
@@ -32,7 +33,6 @@ from nmt.schema import build
 from nmt.storage import DamagedFileError, Record
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-_ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "swish": "swish", "silu": "swish"}
 _TABLES = ("encoder.embed_positions.weight", "decoder.embed_positions.weight")
 
 
@@ -146,7 +146,7 @@ def _read_weights(folder: Path, settings: Record) -> dict[str, Tensor]:
 
 
 def _architecture(settings: Record, weights: dict[str, Tensor], folder: Path) -> Architecture:
-    if (activation := settings.get("activation_function", "gelu")) not in _ACTIVATIONS:
+    if (activation := settings.get("activation_function", "gelu")) not in ACTIVATIONS:
         raise cannot_represent(folder, f"the activation {activation}")
     if settings["encoder_attention_heads"] != settings["decoder_attention_heads"]:
         raise cannot_represent(folder, "encoder_attention_heads unlike decoder_attention_heads")
@@ -158,7 +158,7 @@ def _architecture(settings: Record, weights: dict[str, Tensor], folder: Path) ->
         "d_ff": encoder_ff,
         "decoder_d_ff": None if decoder_ff == encoder_ff else decoder_ff,
         "heads": settings["encoder_attention_heads"],
-        "activation": _ACTIVATIONS[activation],
+        "activation": ACTIVATIONS[activation],
         "attention_bias": True,
         "output_bias": True,
         "tie_embeddings": tying_of(weights),
@@ -198,4 +198,6 @@ def _codec(ids_file: Path, subwords: Path, size: int, settings: Record) -> Impor
 
 
 def looks_like_hub_name(text: str) -> bool:
-    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", text)) and not text.endswith((".pt", ".bin"))
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", text)) and not text.endswith(
+        (".pt", ".pth", ".ckpt", ".bin")
+    )

@@ -10,6 +10,7 @@ from nmt.errors import NmtError
 from nmt.model.config import ModelConfig
 from nmt.model.transformer import Transformer
 
+ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "swish": "swish", "silu": "swish"}
 # Ours, and theirs. Several of theirs are stacked by rows.
 _MODULES = {
     "self_attention.query_key_value": [f"self_attn.{part}_proj" for part in "qkv"],

@@ -64,7 +64,7 @@ def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization
         beam=search.beam,
         lenpen=search.lenpen,
         max_length=min(256, shape.max_positions - 1),
-        banned=[[target[index]] for index in vocabulary.target.banned_ids[:3]],
+        banned=[[target[index]] for index in vocabulary.target.banned_ids],
     )
     write_script(folder, ["import ctranslate2", *imports], body)
 

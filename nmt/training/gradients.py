@@ -19,6 +19,9 @@ from nmt.training.cluster import Cluster
 from nmt.training.loss import output_loss
 from nmt.training.varlen import Unpadded, stock_kernel, try_variable_length
 
+# A CPU is no faster with more tokens at once, while attention pads more and memory grows.
+_MICRO_BATCH = {"cpu": 1024, "cuda": 4096}
+
 
 class Objective(nn.Module):
     """The model and its loss as one forward pass, which is what DDP has to wrap."""
@@ -51,7 +54,7 @@ class GradientComputer:
         reporter: Reporter,
     ) -> None:
         self.config, self.cluster, self.reporter = config, cluster, reporter
-        self.max_tokens = config.train.max_tokens
+        self.max_tokens = config.train.max_tokens or _MICRO_BATCH[cluster.device.type]
         self.parameters = list(model.parameters())
         kernel = (
             stock_kernel() if cluster.device.type == "cuda" and not config.train.compile else None

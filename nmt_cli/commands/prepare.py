@@ -55,7 +55,7 @@ def _one_by_one_options(function: Callable[..., Any]) -> Callable[..., Any]:
 @shorthand("--source-column", key="corpus.source_column", metavar="NAME|N", help="In a table.")
 @shorthand("--target-column", key="corpus.target_column", metavar="NAME|N", help="In a table.")
 @shorthand("--separator", key="corpus.separator", help="Between a table's cells, such as ; or tab.")
-@shorthand("--source-tag", key="corpus.source_tag", metavar="TAG", help="Marks training sources.")
+@shorthand("--source-tag", key="corpus.source_tag", metavar="TAG", help="Put before every source.")
 @shorthand("--sheet", key="corpus.sheet", metavar="NAME", help="In a workbook.")
 @shorthand("--encoding", key="corpus.encoding", metavar="NAME", help="If not UTF-8 or UTF-16.")
 @shorthand(

@@ -228,3 +228,33 @@ def test_real_files_with_unfinished_or_ambiguous_entries(nmt, public_data):
     nmt(command + "wtforms.de.po")
     assert pairs_of(nmt)[0] == ("Invalid field name '%s'.", "Ungültiger Feldname '%s'.")
     assert (len(pairs_of(nmt)), len(dropped(nmt))) == (31, 9)
+
+
+@pytest.mark.parametrize(
+    ("above", "row", "target"),
+    [
+        ("No,Source,Target", "{n},{en},{de}", "no"),
+        ("Reference,English,Übersetzung", "R-{n},{en},{de}", "de"),
+        ("source,text,translation", "web,{en},{de}", "de"),
+        ("From:,English,To:,German\nID,Context,English,German", "{n},A hint {n},{en},{de}", "de"),
+    ],
+)
+def test_columns_about_the_pairs_are_not_taken_for_them(nmt, above, row, target):
+    pairs = [(f"The dog {word}", f"Der Hund {word}") for word in "abcde"]
+    rows = [row.format(n=n, en=en, de=de) for n, (en, de) in enumerate(pairs)]
+    write_files(nmt.root, {"x.csv": "\n".join([above, *rows])})
+    nmt(f"prepare x -s en -t {target} --train x.csv")
+    assert pairs_of(nmt, languages=("en", target)) == pairs
+
+
+def test_a_stray_comma_before_a_blank_last_column(nmt):
+    prepare(nmt, {"x.csv": "en,de,note\nNo,Nein,\nYes, please,Ja bitte,\n"}, "--train x.csv")
+    assert dropped(nmt) == [("malformed", 3)]
+
+
+def test_a_folder_says_what_it_does_with_each_file(nmt):
+    files = {f"in/{name}": "Yes\tJa\n" for name in ("a.en-de.txt", "a.de-en.txt", "test.tsv")}
+    notes = prepare(nmt, files | {"in/empty.tmx": "<tmx/>", "in/more/b.tsv": ""}, "--train in")
+    assert pairs_of(nmt) == [("Yes", "Ja")]
+    for expected in ("not reading more", "training on test.tsv", "empty.tmx gives no train pairs"):
+        assert expected in notes

@@ -53,6 +53,8 @@ def test_the_reverse_direction_has_the_same_held_out_pairs(nmt):
         forward, backward = (nmt.root / "data" / corpus / name for corpus in ("x", "x-reversed"))
         assert forward.read_bytes() == backward.read_bytes()
     assert "Nothing to do" in nmt("train --reverse").stderr
+    write_pairs(nmt.root / "x", DEMO[:200])
+    assert "data/x-reversed: 180 train" in nmt("prepare --reverse").stderr
 
 
 @pytest.mark.parametrize(
@@ -84,8 +86,9 @@ def test_a_small_chinese_corpus_gets_room_for_its_characters_and_its_tokeniser(n
     assert "tok:zh" in nmt("score").stdout
 
 
-def test_a_tag_marks_the_training_sources_only(nmt):
+def test_a_tag_marks_every_source(nmt):
     write_pairs(nmt.root / "held", DEMO[:1])
     prepare(nmt, DEMO[:3], "--source-tag <bt> --valid held")
     assert pairs_of(nmt) == [(f"<bt> {source}", target) for source, target in DEMO[1:3]]
-    assert pairs_of(nmt, "valid") == DEMO[:1]
+    assert pairs_of(nmt, "valid") == [(f"<bt> {DEMO[0][0]}", DEMO[0][1])]
+    assert "source tag" in nmt.fails("prepare x --reverse")

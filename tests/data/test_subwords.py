@@ -69,3 +69,20 @@ def test_input_takes_the_form_of_accents_that_the_vocabulary_has(form):
     text = [unicodedata.normalize(form, line) for line in demo_lines("train.de")[:300]]
     codec = learn_subwords(text, SubwordConfig(vocab_size=400))
     assert codec.in_own_form("gru\u0308n grün") == unicodedata.normalize(form, "grün grün")
+
+
+@pytest.fixture(scope="module", params=["bpe", "unigram"])
+def tagged_codec(request):
+    text = [*demo_lines("train.de")[:300], *["two  spaces   and more "] * 50]
+    return learn_subwords(text, SubwordConfig(400, request.param, ["<bt>"]))
+
+
+WORDS = st.sampled_from(
+    ["Der", "Hund", "weil", " ", " ", "  ", "\t", "▁", "犬", "<bt>", "</s>", ".", "\r"]
+)
+
+
+@given(st.lists(st.lists(WORDS, max_size=9).map("".join), min_size=1, max_size=5))
+def test_encoding_word_by_word_equals_encoding_whole_lines(tagged_codec, lines):
+    for block in tagged_codec.encode_blocks([lines, lines]):
+        assert [block[index] for index in range(len(block))] == tagged_codec.encode(lines)

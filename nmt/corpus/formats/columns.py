@@ -40,20 +40,24 @@ def language_named(label: str, languages: Sequence[str]) -> str | None:
     return None
 
 
-def candidates(labels: Sequence[str], config: CorpusConfig) -> tuple[list[int], list[int]]:
+def candidates(
+    labels: Sequence[str], config: CorpusConfig, rows: Sequence[Sequence[str]] = ()
+) -> tuple[list[int], list[int]]:
     """For each side, the columns that fit best: by option, by language, or else by role."""
     codes = [language_named(label, config.languages) for label in labels]
     folded = [label.strip().casefold() for label in labels]
+    # "No" and "Source" may head a row's number and origin, which only the cells can show.
+    textual = text_columns(rows)
+    other = set(range(len(labels))) - set(textual) if len(textual) > 1 else set()
     found = []
     for language, chosen, role in zip(config.languages, config.columns, _ROLES, strict=True):
-        if chosen:
-            ranks = [int(label == chosen.strip().casefold()) for label in folded]
-        else:
-            ranks = [2 * closeness(language, code) if code else 0 for code in codes]
-            for index, label in enumerate(labels):
-                words = set(_words(label)) - _FILLERS
-                if words and words <= role and not codes[index]:
-                    ranks[index] = 1
+        ranks = [int(label == (chosen or "\0").strip().casefold()) for label in folded]
+        for index, code in () if chosen else enumerate(codes):
+            words = set(_words(labels[index])) - _FILLERS
+            if code and not (code in _NOT_LANGUAGES and index in other):
+                ranks[index] = 2 * closeness(language, code)
+            elif not code and index not in other:
+                ranks[index] = int(bool(words) and words <= role)
         found.append([i for i, rank in enumerate(ranks) if rank and rank == max(ranks)])
     return found[0], found[1]
 
@@ -92,7 +96,7 @@ def choose_columns(
     labels: Sequence[str], rows: Sequence[Sequence[str]], config: CorpusConfig, place: str
 ) -> tuple[int, int, bool]:
     """Source and target column, and whether that is a guess. `labels` is empty without a header."""
-    found = [list(side) for side in candidates(labels, config)]
+    found = [list(side) for side in candidates(labels, config, rows)]
     listed = ", ".join(label[:30] for label in labels if label.strip())
     width = max(map(len, [labels, *rows]))
     for side, language, chosen in zip(found, config.languages, config.columns, strict=True):
@@ -105,9 +109,14 @@ def choose_columns(
             names = " and ".join(f"{labels[index]!r} (column {index + 1})" for index in side)
             raise NmtError(f"{place}: {names} could each be {language}. {CHOOSE}")
 
-    guessed = not all(found)
+    named = [
+        bool(side and labels[side[0] :] and language_named(labels[side[0]], config.languages))
+        for side in found
+    ]
+    guessed = not all(map(any, zip(named, config.columns, strict=True)))
     taken = [index for side in found for index in side]
-    foreign = [i for i, label in enumerate(labels) if language_named(label, config.languages)]
+    codes = [language_named(label, config.languages) for label in labels]
+    foreign = [index for index, code in enumerate(codes) if code and code not in _NOT_LANGUAGES]
     spare = [index for index in text_columns(rows) if index not in taken + foreign]
     for side, language in zip(found, config.languages, strict=True):
         if not side:

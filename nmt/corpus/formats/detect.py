@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from nmt.compression import without_compression
 from nmt.config import CorpusConfig
@@ -48,9 +49,7 @@ _LANGUAGE_IN_NAME = re.compile(
 
 def readers_for(files: Sequence[TextFile], config: CorpusConfig) -> list[Reader]:
     """Two files whose names differ in the language alone are aligned. Others stand alone."""
-    sides = [{_without_language(f, lang): f for f in files} for lang in config.languages]
-    pairs = [(file, sides[1][key]) for key, file in sides[0].items() if key and key in sides[1]]
-    targets = {source: target for source, target in pairs if source != target}
+    targets = _aligned(files, config.languages)
     return [
         AlignedFiles((file, targets[file]))
         if file in targets
@@ -62,29 +61,47 @@ def readers_for(files: Sequence[TextFile], config: CorpusConfig) -> list[Reader]
 
 def join_aligned(places: Sequence[str], languages: tuple[str, str]) -> list[str]:
     """Give a.en and a.de as the one pattern a.{lang}, and other places as they are."""
-    joined = list(places)
-    for place in places:
-        before, code, after = place.rpartition(languages[0]) if all(languages) else ("", "", "")
-        if code and not before[-1:].isalnum() and before + languages[1] + after in joined:
-            joined[joined.index(place)] = f"{before}{{lang}}{after}"
-            joined.remove(before + languages[1] + after)
-    return joined
+    targets = _aligned([TextFile(Path(place)) for place in places], languages)
+    patterns = {}
+    for source, target in targets.items():
+        before, _, after = str(source).rpartition(languages[0])
+        if before + languages[1] + after == str(target):
+            patterns |= {source.path: f"{before}{{lang}}{after}", target.path: ""}
+    return [joined for place in places if (joined := patterns.get(Path(place), place))]
+
+
+def is_paperwork(file: TextFile) -> bool:
+    return bool(_NOT_DATA.fullmatch(file.name))
+
+
+def _aligned(files: Sequence[TextFile], languages: tuple[str, str]) -> dict[TextFile, TextFile]:
+    """Each source file's target file."""
+    sources, targets = (
+        {_without_language(f, *way): f for f in files} for way in (languages, languages[::-1])
+    )
+    return {
+        file: targets[key]
+        for key, file in sources.items()
+        if key and targets.get(key, file) != file
+    }
 
 
 def data_among(files: Sequence[TextFile], config: CorpusConfig) -> list[TextFile]:
     """Of a folder or an archive: aligned files if it has any, and files of a known format."""
-    files = [file for file in files if not _NOT_DATA.fullmatch(file.name)]
+    files = [file for file in files if not is_paperwork(file)]
     readers = readers_for(files, config)
     aligned = {file for reader in readers if len(reader.files) == 2 for file in reader.files}
     return [f for f in files if not aligned or f in aligned or f.suffix in _BY_SUFFIX]
 
 
-def _without_language(file: TextFile, language: str) -> str | None:
+def _without_language(file: TextFile, language: str, other: str) -> str | None:
     """The same for news.en and news.de.gz, and for WMT's x-src.en.sgm and x-ref.de.sgm."""
     name = without_compression(str(file))
     for start in range(max(0, len(name) - 16), len(name)):
         if not name[start - 1 : start].isalnum():
             match = _LANGUAGE_IN_NAME.fullmatch(name, start)
+            if match and match["code"].lower() in (f"{language}-{other}", f"{other}-{language}"):
+                return None  # A direction, and no language with its region.
             if match and closeness(language, match["code"]):
                 return re.sub(r"-(src|ref)\.$", ".", name[:start]) + f"*{match['ending'] or ''}"
     return None
@@ -101,7 +118,7 @@ def _by_content(file: TextFile, config: CorpusConfig) -> Format:
     for pattern, read in _BY_BEGINNING.items():
         if re.search(pattern, beginning):
             return read
-    halves = filter(None, (_without_language(file, language) for language in config.languages))
+    halves = filter(None, (_without_language(file, *config.languages[::way]) for way in (1, -1)))
     if (half := next(halves, None)) and beginning.count("\t") * 2 <= beginning.count("\n"):
         prefix = half.replace("*", "{lang}").removesuffix(".{lang}")
         raise NmtError(

@@ -48,8 +48,8 @@ def read_dictionary(path: Path) -> list[str]:
 
 def find_languages(folder: Path, source: str | None, target: str | None) -> tuple[str, str]:
     """Those that are not given, from the names of the folder's files."""
-    if not folder.is_dir():
-        raise NmtError(f"{folder} is not a folder. Give fairseq's data-bin, with its dict.*.txt.")
+    if not any(folder.glob("dict*.txt")):
+        raise NmtError(f"{folder} has no dict.*.txt. Give fairseq's data-bin (--dict-dir).")
     names = [_INDEX_NAME.fullmatch(path.name) for path in folder.iterdir()]
     pairs = {
         (name["lang"], name["pair"].removeprefix(f"{name['lang']}-"))

@@ -12,6 +12,7 @@ from nmt.corpus.files import TextFile
 from nmt.corpus.formats.markup import with_declared_encoding
 from nmt.corpus.formats.reader import Entry, runs_backwards, translated
 from nmt.errors import NmtError
+from nmt.languages import language_of
 from nmt.progress import Reporter
 
 # polib would take an unclosed string, and lose its last character.
@@ -26,6 +27,8 @@ def read_catalogue(file: TextFile, config: CorpusConfig, reporter: Reporter) -> 
             language = catalogue.metadata.get("Language", "").partition("@")[0]
             if (backwards := runs_backwards("", language, config)) is None:
                 raise NmtError(f"{file} translates into {language}. Give that with -t or -s.")
+            if language_of(original := config.languages[backwards]) != "en":
+                reporter.warn(f"{file}: taking msgid as {original}, though it is usually English.")
         for message in catalogue:
             doubt = "obsolete" if message.obsolete else "fuzzy" if message.fuzzy else None
             for source, target in _forms(message):

@@ -15,7 +15,7 @@ Element = Any
 
 MAX_INLINE_DEPTH = 100
 _NATIVE_CODE = {"bpt", "ept", "it", "ph", "ut", "x", "bx", "ex", "sc", "ec"}  # These hold no prose.
-_BREAK = re.compile(r"^(x-|xlf:)?lb$|^<br\b", re.IGNORECASE)
+_BREAK = re.compile(r"^(x-|xlf:)?(lb|tab)$|^<br\b|^&nbsp;$|^\\[nt]$", re.IGNORECASE)
 _DECLARATION = re.compile(r"\A[\ufeff\s]*<\?xml[^>]*\?>")
 
 

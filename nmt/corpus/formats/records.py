@@ -53,6 +53,8 @@ def _parse(text: str, file: TextFile, line: int) -> Any:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         line += error.lineno - 1
+        if text.strip() == "{":
+            raise NmtError(f"{file} spreads one object over several lines. {_REMEDY}") from None
         raise NmtError(
             f"{file}, line {line}, column {error.colno}: {error.msg}. {_REMEDY}"
         ) from None

@@ -1,6 +1,7 @@
 """Rows of cells as pairs: find the header, if any, below whatever stands above it."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -33,7 +34,10 @@ def _wide_rows(sample: Sequence[Row]) -> list[int]:
 def find_header(sample: Sequence[Row], config: CorpusConfig) -> int | None:
     """The row that names both sides."""
     rows = _wide_rows(sample)[:_HEADER_WITHIN]
-    return next((index for index in rows if is_header(sample[index][1], config)), None)
+    headers = [index for index in rows if is_header(sample[index][1], config)]
+    # A line such as "From: English, To: German" may stand above the real header.
+    plain = [i for i in headers if not any(cell.strip().endswith(":") for cell in sample[i][1])]
+    return next(iter(plain or headers), None)
 
 
 def usual_width(rows: Sequence[Sequence[str]]) -> int:
@@ -80,10 +84,12 @@ def table_entries(
         reporter.note(describe_guess(place, names, (first[source], first[target]), config))
 
     ragged = ragged or all(config.columns)
+    # Blank surplus cells are harmless, unless a stray separator may have pushed one there.
+    most = max(width, usual_width(body)) if width > needed else math.inf
     for line, cells in itertools.chain(sample, rows):
         if cells == labels:  # Files that were joined repeat their header.
             continue
-        if ragged or (needed <= len(cells) and not any(map(str.strip, cells[width:]))):
+        if ragged or (needed <= len(cells) <= most and not any(map(str.strip, cells[width:]))):
             cells += [""] * (needed - len(cells))
             yield Entry(line, cells[source], cells[target])
         else:
