@@ -68,7 +68,7 @@ test-slow: $(INSTALLED)  ## The full matrices.
 test-fairseq: $(INSTALLED)  ## Check the importer against fairseq, installed into .peers.
 	$(PYTEST) -m fairseq tests/interop
 
-benchmark: $(INSTALLED)  ## Speed against the peers. Options: ONLY='decoding ...', ROUNDS=3.
+benchmark: $(INSTALLED)  ## Speed against the peers. Options: ONLY='base tiny', ROUNDS=3.
 	$(PYTHON) -m benchmarks $(ONLY) $(if $(ROUNDS),--rounds $(ROUNDS))
 
 gpu-check: $(INSTALLED)  ## The CUDA tests and a short throughput measurement.

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nmt.parallel import usable_cores
+
 ROOT = Path(__file__).parents[1]
 NMT = [sys.executable, "-m", "nmt_cli"]
 
@@ -27,6 +29,7 @@ class Finished:
 
 def run(folder: Path, *command: object) -> Finished:
     environment = os.environ | {"PYTHONPATH": str(ROOT), "NMT_WORKDIR": "."}
+    environment["OMP_NUM_THREADS"] = str(usable_cores())
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         start, peak, sampled = time.perf_counter(), 0, 0.0
         words = list(map(str, command))

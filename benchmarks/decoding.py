@@ -47,6 +47,8 @@ def _rate(
     work: Path, toolkit: str, arguments: str, each: int, *flags: str
 ) -> tuple[float, Finished]:
     result, finished = _decode(work, toolkit, arguments, *flags)
+    if each > 1 and any(len(line.split()) < each - 1 for line in result["output"]):
+        sys.exit(f"{toolkit} ended a sentence early, so the work is not the same for all.")
     return each * len(result["output"]) / result["seconds"], finished
 
 

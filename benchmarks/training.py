@@ -179,11 +179,14 @@ def import_fairseq_model(work: Path, checkpoint: Path, data_bin: Path, subwords:
 def time_to_quality(work: Path, _rounds: int) -> Iterator[Row]:
     """One round, which takes long enough. Each time is of the whole training command."""
     share_data(work)
-    row = Row("Training to a validation BLEU", "s")
+    row, reached = Row("Training to a validation BLEU", "s"), list[float]()
 
     def record(system: str, finished: Finished, model: str) -> None:
         row.add(system, finished.seconds, finished)
-        row.notes.append(f"{system} reaches {_validation_bleu(work, model):.2f}")
+        reached.append(_validation_bleu(work, model))
+        short = ", so it needs longer" if reached[-1] < reached[0] else ""
+        ample = ", so fewer epochs may do" if reached[-1] > reached[0] else ""
+        row.notes.append(f"{system} reaches {reached[-1]:.2f}{short}{ample}")
 
     ours = functools.partial(_our_train, work)
     record("nmt", ours(""), "runs/timed/last")

@@ -266,6 +266,9 @@ class TrainConfig:
         "auto", "`auto` is bf16 on GPUs that have it, fp16 on older ones, float32 on CPU."
     )
     compile: bool = setting(False, "Compile the layers with `torch.compile`.")
+    unpadded_attention: bool = setting(
+        True, "On a GPU in half precision, use the variable-length kernel if it passes a check."
+    )
     timeout_seconds: float = setting(600.0, "How long a process waits for the others.", above=0)
     max_nonfinite: int = setting(
         20, "Give up after this many non-finite gradients in a row.", at_least=1
@@ -324,17 +327,6 @@ class SearchConfig:
     @property
     def draws_samples(self) -> bool:
         return self.sampling or self.mbr is not None
-
-    def check_combination(self, with_glossary: bool) -> None:
-        drawing = "--mbr" if self.mbr else "--sampling"
-        shaping = {"temperature": self.temperature != 1, "top-k": self.top_k, "top-p": self.top_p}
-        if not self.draws_samples and (name := next(filter(shaping.get, shaping), None)):
-            raise NmtError(f"--{name} shapes random draws. Add --sampling or --mbr N.")
-        if self.draws_samples and with_glossary:
-            raise NmtError(f"--glossary needs beam search, so it cannot go with {drawing}.")
-        name, most = ("--mbr", self.mbr) if self.draws_samples else ("--beam", self.beam)
-        if most and self.nbest > most:
-            raise NmtError(f"--nbest {self.nbest} needs {name} {self.nbest} or more, not {most}.")
 
 
 @dataclass(frozen=True)

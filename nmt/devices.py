@@ -27,6 +27,11 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
             f"There is no device {name}: PyTorch sees {torch.cuda.device_count()} GPUs. "
             "Use cpu, or check CUDA_VISIBLE_DEVICES."
         )
+    if device.type not in ("cpu", "cuda"):
+        try:
+            torch.zeros(1, device=device).tolist()
+        except (RuntimeError, AssertionError, ImportError):
+            raise NmtError(f"This PyTorch cannot compute on {name}. Use cpu or cuda.") from None
     return device
 
 

@@ -11,7 +11,9 @@ import click
 from nmt.config import Config
 from nmt.corpus.prepared import REVERSED, Corpus, is_prepared, prepared_names
 from nmt.errors import NmtError, suggest
+from nmt.model.config import read_model_config
 from nmt.runs.run import Run, as_yaml
+from nmt.runs.translations import corpus_of
 from nmt.schema import check_types, section
 from nmt.workspace import Workspace
 from nmt_cli import settings
@@ -112,6 +114,20 @@ class Invocation:
         if self.print_config:
             self.stop_to_print(settings.with_search_of(model, self.config_of(run), self.given))
         return run, model
+
+    def choose_corpus_for(self, run: Run | None, model: Path) -> tuple[Run | None, Corpus]:
+        """The run comes back only if the corpus is its own."""
+        own = run.read_config().corpus.name if run else None
+        if run and self.given.get("corpus.name", own) == own:
+            return run, corpus_of(run, self.workspace)
+        self.choose_corpus()
+        corpus, trained = (
+            Corpus.open(self.workspace, self.given["corpus.name"]),
+            read_model_config(model),
+        )
+        if mismatch := corpus.mismatch(model, trained.source_lang, trained.target_lang):
+            self.display.warn(mismatch)
+        return None, corpus
 
     def has_run(self, name: str | None) -> bool:
         return bool(name or self.workspace.last_used("run"))

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from nmt.config import ScoreConfig
+from nmt.config import SearchConfig
 from nmt.decoding.chunks import Chunk
 from nmt.decoding.glossary import Glossary
 from nmt.decoding.lines import LineTranslator
@@ -17,9 +17,8 @@ from nmt.decoding.loading import load_line_translator
 from nmt.decoding.output import FORMATS
 from nmt.devices import pick_device
 from nmt.errors import NmtError
-from nmt.model.config import read_model_config
 from nmt.parallel import map_in_processes, usable_cores, worker_number
-from nmt.progress import Advance, Reporter, Silent
+from nmt.progress import Advance, Reporter
 from nmt.text import encode_lines
 
 
@@ -40,7 +39,7 @@ class Job:
     @property
     def chunk_lines(self) -> int:
         """Enough to sort into batches of similar length, and few enough to share out."""
-        batch = self.search.get("batch_size", 64)
+        batch = self.search.get("batch_size", SearchConfig.batch_size)
         return max(1024, 8 * batch) if self.devices == 1 else max(256, 4 * batch)
 
     def load(self, reporter: Reporter) -> LineTranslator:
@@ -65,6 +64,8 @@ def translate_chunks(
             for chunk in chunks:
                 yield _translate(translator, job, chunk, advance)
         return
+    if pick_device(job.device).index is not None:
+        raise NmtError(f"--devices cannot go with --device {job.device}. Set CUDA_VISIBLE_DEVICES.")
     if pick_device(job.device).type == "cuda" and job.devices > torch.cuda.device_count():
         raise NmtError(
             f"--devices is {job.devices}, but {torch.cuda.device_count()} GPUs are visible."
@@ -75,20 +76,6 @@ def translate_chunks(
                 reporter.warn(warning)
             advance(len(translated.best))
             yield translated
-
-
-def fairseq_summary(job: Job, split: str | None, best: list[str], references: Path) -> bytes:
-    """fairseq's last line, which scripts look for. Its BLEU here is sacreBLEU."""
-    from nmt.scoring.metrics import score  # Late: sacreBLEU loads slowly.
-    from nmt.scoring.result import Text
-
-    config = read_model_config(job.models[0])
-    settings = ScoreConfig(["bleu"], language=config.target_lang)
-    bleu = score(Text("output", best), [Text.read(references)], settings, Silent())["bleu"]
-    beam = job.search.get("beam", config.search.beam)
-    return encode_lines(
-        [f"Generate {split} with beam={beam}: BLEU4 = {bleu.score:.2f}, {bleu.signature}"]
-    )
 
 
 def _translate(

@@ -1,14 +1,21 @@
 """Input in pieces that can be translated apart: by another process, or after an interruption."""
 
+import collections
+import io
 import itertools
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from nmt.corpus.hashes import hash_text
 from nmt.errors import NmtError
+from nmt.text import read_blocks, read_file_blocks, read_lines
 
+_STDIN = Path("-")
 _COUNTERS = 1 << 22
 
 
@@ -19,6 +26,45 @@ class Chunk:
     repeats: Sequence[int]  # How often each line came before, so that its samples differ.
     prefixes: Sequence[str] | None = None
     references: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class Input:
+    """Text to translate, with the files that go with it line for line."""
+
+    source: Path  # - is stdin.
+    encoding: str | None = None
+    prefixes: Path | None = None
+    references: Path | None = None
+
+    @property
+    def name(self) -> str:
+        return "stdin" if self.source == _STDIN else str(self.source)
+
+    @property
+    def is_typed(self) -> bool:
+        return self.source == _STDIN and sys.stdin.isatty()
+
+    @property
+    def is_on_disk(self) -> bool:
+        """Then it can be read twice."""
+        return self.source != _STDIN and all(p.is_file() for p in (self.source, self.prefixes) if p)
+
+    def chunks(self, most_lines: int) -> Iterator[Chunk]:
+        if self.prefixes and self.is_on_disk:  # Find a wrong count now, and not after hours.
+            collections.deque(self._read(most_lines), maxlen=0)
+        return self._read(most_lines)
+
+    def _read(self, most_lines: int) -> Iterator[Chunk]:
+        blocks = read_file_blocks(self.source, self.encoding)
+        if self.source == _STDIN:
+            blocks = read_blocks(
+                cast(io.BufferedIOBase, sys.stdin.buffer), self.name, self.encoding
+            )
+        beside = (
+            read_lines(p, self.encoding) if p else None for p in (self.prefixes, self.references)
+        )
+        return cut_into_chunks(blocks, most_lines, *beside)
 
 
 def cut_into_chunks(

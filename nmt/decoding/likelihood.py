@@ -1,5 +1,6 @@
 """How probable a model finds given translations: for perplexity, and for filtering a corpus."""
 
+import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from nmt.decoding.chunks import cut_into_chunks
 from nmt.decoding.forced import token_log_probs
 from nmt.decoding.lines import LineTranslator
 from nmt.decoding.search import longest_sentence
+from nmt.errors import NmtError
 from nmt.progress import name_lines
 
 _CHUNK_LINES = 2000
@@ -48,7 +50,32 @@ class Likelihood:
         return math.exp(-self.per_token)
 
 
-def stream_likelihoods(
+def likelihood_lines(
+    translator: LineTranslator,
+    sources: Iterable[Sequence[str]],
+    targets: Iterable[str],
+    by_sentence: bool,
+    as_json: bool,
+) -> Iterator[str]:
+    """What `nmt score --log-prob` prints: a line for each pair, or one for all."""
+    total = Likelihood()
+    for line, pair in enumerate(_likelihoods(translator, sources, targets), 1):
+        total += pair
+        if by_sentence and as_json:
+            per_token = pair.per_token if pair.tokens else None
+            yield json.dumps({"line": line, "per_token": per_token, **vars(pair)})
+        elif by_sentence:
+            yield f"{pair.per_token:.4f}\t{pair.log_prob:.4f}\t{pair.tokens}"
+    if by_sentence:
+        return
+    if not total.tokens:
+        raise NmtError("There is no pair to score. Give files with one sentence a line.")
+    figures = f"log_prob {total.log_prob:.2f}, tokens {total.tokens:,}"
+    values = {"perplexity": {"score": total.perplexity, **vars(total)}}
+    yield json.dumps(values) if as_json else f"perplexity = {total.perplexity:.2f} ({figures})"
+
+
+def _likelihoods(
     translator: LineTranslator, sources: Iterable[Sequence[str]], targets: Iterable[str]
 ) -> Iterator[Likelihood]:
     """One for each pair. `sources` comes in blocks."""

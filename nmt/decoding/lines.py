@@ -13,6 +13,7 @@ from nmt.data.batching import cut_sorted
 from nmt.data.codec import Vocabulary
 from nmt.decoding.beams import Hypothesis, Request
 from nmt.decoding.chunks import Chunk, cut_into_chunks
+from nmt.decoding.combinations import check_inputs
 from nmt.decoding.forced import word_alignments
 from nmt.decoding.glossary import Glossary
 from nmt.decoding.parts import looks_like_paragraph, split_sentences, split_to_fit
@@ -45,9 +46,6 @@ class LineTranslator:
     glossary: Glossary | None = None
     aligning: bool = False
 
-    def __post_init__(self) -> None:
-        self.search.check_combination(with_glossary=self.glossary is not None)
-
     @property
     def longest_input(self) -> int:
         """In tokens, without the end-of-sentence token."""
@@ -66,6 +64,7 @@ class LineTranslator:
         self, chunk: Chunk, advance: Advance | None = None
     ) -> list[list[Translation]]:
         """For each line, up to `nbest` translations. A blank line has one, which is blank."""
+        check_inputs(self.search, self.glossary is not None, chunk.prefixes is not None)
         parts = self._parts(chunk)
         found = self.search_all([part.request for part in parts], advance)
         if advance:  # Blank lines were not counted, and divided ones several times.

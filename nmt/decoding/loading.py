@@ -6,26 +6,13 @@ from typing import Any
 
 import torch
 
-from nmt.config import SearchConfig
+from nmt.decoding.combinations import changed_search
 from nmt.decoding.lines import LineTranslator
 from nmt.decoding.tuning import tune_for_search
 from nmt.devices import pick_device
 from nmt.errors import NmtError
 from nmt.model.folder import load_model, read_vocabulary
 from nmt.progress import Reporter
-from nmt.schema import updated
-
-
-def changed_search(
-    config: SearchConfig, changes: Mapping[str, Any], prefix: str = ""
-) -> SearchConfig:
-    config = updated(config, changes, prefix)
-    # Like fairseq's, a command may give the beam as 1, or as the number of samples.
-    if config.draws_samples and changes.get("beam", 1) not in (1, config.nbest):
-        raise NmtError(
-            "--beam cannot go with --sampling or --mbr. For several samples, give --nbest."
-        )
-    return config
 
 
 def load_line_translator(

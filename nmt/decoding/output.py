@@ -2,11 +2,18 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
 
+from nmt.config import ScoreConfig
 from nmt.decoding.chunks import Chunk
 from nmt.decoding.lines import LineTranslator
 from nmt.decoding.result import Translation
+from nmt.model.config import read_model_config
+from nmt.progress import Silent
+from nmt.scoring.result import Text
+from nmt.text import encode_lines
 
 Results = list[list[Translation]]
 
@@ -54,6 +61,19 @@ def _fairseq(translator: LineTranslator, chunk: Chunk, results: Results) -> Iter
             yield f"P-{number}\t{' '.join(f'{s / math.log(2):.4f}' for s in each.token_scores)}"
             if each.alignment is not None:
                 yield f"A-{number}\t{' '.join(f'{s}-{t}' for s, t in each.alignment)}"
+
+
+def fairseq_summary(
+    model: Path, search: Mapping[str, Any], best: list[str], references: Path
+) -> bytes:
+    """fairseq's last line, which scripts look for. Its BLEU here is sacreBLEU."""
+    from nmt.scoring.metrics import score  # Late: sacreBLEU loads slowly.
+
+    config = read_model_config(model)
+    settings = ScoreConfig(["bleu"], language=config.target_lang)
+    bleu = score(Text("output", best), [Text.read(references)], settings, Silent())["bleu"]
+    task = f"{references.stem} with beam={search.get('beam', config.search.beam)}"
+    return encode_lines([f"Generate {task}: BLEU4 = {bleu.score:.2f}, {bleu.signature}"])
 
 
 FORMATS: dict[str, Callable[[LineTranslator, Chunk, Results], Iterator[str]]] = {

@@ -7,20 +7,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from nmt.decoding.bulk import Job, translate_chunks
-from nmt.decoding.chunks import Chunk
+from nmt.decoding.chunks import Chunk, Input
 from nmt.errors import NmtError
 from nmt.model.config import CONFIG, WEIGHTS, read_description
 from nmt.progress import Reporter, counted
 from nmt.storage import content_hash, file_hash, read_record, taking_turns, write_record
 
 
-def translate_to_file(
-    job: Job, chunks: Iterable[Chunk], output: Path, inputs: Sequence[object], reporter: Reporter
-) -> None:
-    """`inputs` identifies the text: its files, and how they are read."""
+def translate_to_file(job: Job, text: Input, output: Path, reporter: Reporter) -> None:
     folder = output.with_name(f".{output.name}.partial")
     partial, journal = folder / "output", folder / "journal.json"
-    fingerprint = _fingerprint(job, inputs)
+    fingerprint, chunks = _fingerprint(job, text), text.chunks(job.chunk_lines)
     with taking_turns(folder, reporter):
         lines = size = 0
         if journal.exists() and partial.exists():
@@ -56,7 +53,7 @@ def translate_to_file(
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _fingerprint(job: Job, inputs: Sequence[object]) -> str:
+def _fingerprint(job: Job, text: Input) -> str:
     """Of what decides the output. Devices and batch sizes may change when a job continues."""
     for model in job.models:
         read_description(model)
@@ -64,9 +61,11 @@ def _fingerprint(job: Job, inputs: Sequence[object]) -> str:
     search = {
         key: value for key, value in job.search.items() if key not in ("batch_size", "max_tokens")
     }
-    text = [file_hash(each) if isinstance(each, Path) else each for each in inputs]
+    files = [file_hash(path) for path in (text.source, text.prefixes) if path]
     terms = job.glossary.targets if job.glossary else None
-    return content_hash(models, search, text, terms, job.precision, job.aligning, job.format)
+    return content_hash(
+        models, search, files, text.encoding, terms, job.precision, job.aligning, job.format
+    )
 
 
 def _after(chunks: Iterable[Chunk], lines: int) -> Iterator[Chunk]:

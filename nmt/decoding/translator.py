@@ -9,10 +9,11 @@ from typing import Any, Self
 import torch
 
 from nmt.corpus.cleaning import is_encodable
+from nmt.decoding.combinations import changed_search
 from nmt.decoding.glossary import Glossary
 from nmt.decoding.likelihood import pair_log_probs
 from nmt.decoding.lines import LineTranslator
-from nmt.decoding.loading import changed_search, load_line_translator
+from nmt.decoding.loading import load_line_translator
 from nmt.decoding.result import Translation
 from nmt.errors import NmtError
 from nmt.progress import Reporter
@@ -74,12 +75,13 @@ class Translator:
         those left out keep the model's defaults.
         """
         terms = None
-        if isinstance(glossary, Mapping):
-            terms = Glossary(
-                (source, target, "The glossary") for source, target in glossary.items()
-            )
-        elif glossary is not None:
+        if isinstance(glossary, str | os.PathLike):
             terms = Glossary.read(Path(glossary))
+        elif isinstance(glossary, Mapping):
+            pairs = zip(_checked(glossary), _checked(glossary.values()), strict=True)
+            terms = Glossary((source, target, "The glossary") for source, target in pairs)
+        elif glossary is not None:
+            raise NmtError("The glossary must map source terms to target terms, or name a file.")
         settings = changed_search(self._lines.search, search)
         lines = dataclasses.replace(
             self._lines, search=settings, glossary=terms, aligning=alignments

@@ -119,7 +119,8 @@ def _shorten_calls(module: nn.Module, packer: Packer | None) -> None:
         else:
             _shorten_calls(child, packer)
         vars(module)[name] = function or child
-    module.__class__ = _without_hooks(type(module))
+    kind: Any = type(module)
+    module.__class__ = _without_hooks(kind)
 
 
 def _as_function(module: nn.Module, packer: Packer | None) -> Product | None:

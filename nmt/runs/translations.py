@@ -34,6 +34,7 @@ def keep_translations(
     job: "Job",
     translations: list[str],
     origin: dict[str, str],
+    had_prefixes: bool = False,
 ) -> Path:
     """Store what `job` made of a split, and return the file.
 
@@ -44,7 +45,9 @@ def keep_translations(
     with new_file(path) as stream:
         stream.write(encode_lines(translations))
     others = {name: entry for name, entry in _read_index(run).items() if name != split}
-    entry = {"model": model.name, "search": dict(job.search), "made_from": origin}
+    entry: dict[str, Any] = {"model": model.name, "search": dict(job.search), "made_from": origin}
+    extras = {"an ensemble": job.models[1:], "a glossary": job.glossary, "prefixes": had_prefixes}
+    entry |= {"precision": job.precision, "with": list(filter(extras.get, extras))}
     write_record(path.with_name(INDEX), {"splits": others | {split: entry}})
     return path
 
@@ -58,12 +61,23 @@ def ensure_translated(run: Run, corpus: Corpus, split: str, reporter: Reporter) 
     entry, path = _read_index(run).get(split), _file(run, corpus, split)
     if entry and path.exists():
         if entry["made_from"] == made_from(run.model(), corpus, split):
+            if how := [
+                *(f"search.{k}={v}" for k, v in entry["search"].items()),
+                *entry.get("with", []),
+            ]:
+                reporter.note(f"{path} was made with {', '.join(how)}.")
             return path
-        reporter.note(f"The model or the text changed since {path} was made.")
+        changed = f"The model or the text changed since {path} was made"
+        if extras := entry.get("with"):
+            raise NmtError(f"{changed}, with {' and '.join(extras)}. Run `nmt generate` again.")
+        reporter.note(f"{changed}.")
 
     from nmt.decoding.bulk import Job  # Late: scoring needs no torch.
 
-    job, source = Job([run.model()], entry["search"] if entry else {}), corpus.files(split)[0]
+    earlier, source = entry or {}, corpus.files(split)[0]
+    job = Job(
+        [run.model()], earlier.get("search", {}), precision=earlier.get("precision", "float32")
+    )
     reporter.note(f"Translating {source} with {job.models[0]}.")
     origin = made_from(job.models[0], corpus, split)
     translations = job.load(reporter).translate(list(read_lines(source)))

@@ -1,6 +1,7 @@
 """Systems side by side: whether a gain is real, and where it comes from."""
 
 import dataclasses
+import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,13 +10,19 @@ from sacrebleu.significance import PairedTest
 
 from nmt.config import ScoreConfig
 from nmt.corpus.cleaning import count_words
-from nmt.progress import Reporter
-from nmt.scoring.metrics import check_same_length, checked, compute, sacrebleu_metric
+from nmt.errors import NmtError
+from nmt.progress import Reporter, Silent
+from nmt.scoring.metrics import (
+    SACREBLEU_METRICS,
+    check_same_length,
+    checked,
+    compute,
+    sacrebleu_metric,
+)
 from nmt.scoring.result import Score, Text
 
 Scores = dict[str, Score]  # By metric.
 
-_SACREBLEU_METRICS = ("bleu", "chrf", "chrf++", "ter")
 _LENGTH_GROUPS = {"1-10": 10, "11-20": 20, "21-30": 30, "31-50": 50, "51+": float("inf")}
 
 
@@ -36,18 +43,25 @@ class Comparison:
         reporter: Reporter,
     ) -> "Comparison":
         config = checked(systems, references, config, reporter)
+        for first, second in itertools.combinations(systems, 2):
+            if first.name == second.name:
+                raise NmtError(f"{first.name} is given twice. Give each system once.")
+            if first.lines == second.lines:
+                reporter.warn(f"{first.name} and {second.name} are the same, so p means nothing.")
         if source:
             check_same_length(systems[0], source)
         return cls(systems, references, source, config)
 
-    def scores(self, with_statistics: bool) -> list[Scores]:
+    def scores(self, with_statistics: bool, reporter: Reporter) -> list[Scores]:
         """For each system. The statistics go into the figures of sacreBLEU's own metrics."""
         scores = [compute(system, self.references, self.config) for system in self.systems]
         for name in self.config.metrics if with_statistics else ():
-            if name in _SACREBLEU_METRICS:
+            if name in SACREBLEU_METRICS:
                 signature, figures = self._statistics(name)
                 for own, extra in zip(scores, figures, strict=True):
                     own[name] = dataclasses.replace(own[name], signature=signature, figures=extra)
+            else:
+                reporter.warn(f"{name} has no intervals or p-values: only sacreBLEU's metrics do.")
         return scores
 
     def by_sentence(self) -> list[dict[str, list[float]]]:
@@ -71,7 +85,7 @@ class Comparison:
         for index, words in enumerate(map(count_words, self.source.lines)):
             groups[next(k for k, most in _LENGTH_GROUPS.items() if words <= most)].append(index)
         return {
-            label: (len(lines), self._only(lines).scores(with_statistics=False))
+            label: (len(lines), self._only(lines).scores(False, Silent()))
             for label, lines in groups.items()
             if lines
         }

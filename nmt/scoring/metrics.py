@@ -16,6 +16,8 @@ from nmt.scoring.result import Score, Text
 from nmt.scoring.tokeniser import pick_tokeniser
 from nmt.text import looks_split, looks_tokenised
 
+SACREBLEU_METRICS = ("bleu", "chrf", "chrf++", "ter")
+
 
 def score(
     hypotheses: Text, references: Sequence[Text], config: ScoreConfig, reporter: Reporter
@@ -53,9 +55,7 @@ def sacrebleu_metric(name: str, config: ScoreConfig, for_sentences: bool = False
         return CHRF(word_order=2 * (name == "chrf++"), lowercase=config.lowercase)
     if name == "ter":
         return TER()
-    raise NmtError(
-        f"{name} has no scores by sentence and no significance test. Use bleu, chrf, chrf++ or ter."
-    )
+    raise NmtError(f"{name} has no scores by sentence. Use {', '.join(SACREBLEU_METRICS)}.")
 
 
 def _compute(name: str, hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> Score:

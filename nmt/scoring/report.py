@@ -9,7 +9,7 @@ from pathlib import Path
 from string import Template
 
 from nmt.scoring.comparison import Comparison, Scores
-from nmt.scoring.tables import Rows, length_rows, system_rows
+from nmt.scoring.tables import LEGEND, Rows, length_rows, system_rows
 
 # A word, or else one character, which is how scripts without spaces get compared.
 _TOKEN = re.compile(r"[^\W\u0e00-\u17ff\u3040-\u9fff]+|.", re.DOTALL)
@@ -28,6 +28,7 @@ def render_report(comparison: Comparison, scores: Sequence[Scores]) -> str:
     compared = list(enumerate(comparison.systems))[len(comparison.systems) > 1 :]
     return Template(Path(__file__).with_name("report.html").read_text("utf-8")).substitute(
         tables="\n".join(map(_table, tables)),
+        legend=escape(LEGEND),
         signatures="<br>".join(escape(f"{s.name}: {s.signature}") for s in scores[0].values()),
         systems="".join(
             f'<option value="{n}">{escape(text.name)}</option>' for n, text in compared

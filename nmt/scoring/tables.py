@@ -1,5 +1,6 @@
-"""A comparison's figures as rows of text, and as plain values."""
+"""A comparison's figures as tables and as JSON."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,28 +10,32 @@ from nmt.scoring.result import Score
 Rows = list[list[str]]
 
 SIGNIFICANT = 0.05
+LEGEND = f"± is a 95% confidence interval, and * marks p < {SIGNIFICANT} against the first system."
 
 
-def as_values(scores: Scores) -> dict[str, Any]:
+def _as_values(scores: Scores) -> dict[str, Any]:
     return {
         name: {"score": s.score, "signature": s.signature, **s.figures}
         for name, s in scores.items()
     }
 
 
-def _cell(score: Score) -> str:
+def _cell(score: Score, baseline: Score) -> str:
     text = f"{score.score:.2f}"
     if "ci" in score.figures:
         text += f" ± {score.figures['ci']:.2f}"
     if (p := score.figures.get("p_value")) is not None:
-        text += f" (p = {p:.4f}){' *' * (p < SIGNIFICANT)}"
+        # sacreBLEU's tests give their smallest p when there is no difference at all.
+        text += f" (p = {p:.4f}){' *' * (p < SIGNIFICANT and score.score != baseline.score)}"
     return text
 
 
 def system_rows(comparison: Comparison, scores: Sequence[Scores]) -> Rows:
     rows = [["System", *(score.name for score in scores[0].values())]]
     named = zip(comparison.systems, scores, strict=True)
-    return rows + [[system.name, *map(_cell, own.values())] for system, own in named]
+    return rows + [
+        [system.name, *map(_cell, own.values(), scores[0].values())] for system, own in named
+    ]
 
 
 def length_rows(comparison: Comparison) -> Rows:
@@ -42,7 +47,7 @@ def length_rows(comparison: Comparison) -> Rows:
     return rows
 
 
-def length_records(comparison: Comparison) -> list[dict[str, Any]]:
+def _length_records(comparison: Comparison) -> list[dict[str, Any]]:
     return [
         {"source_words": label, "sentences": count, "system": system.name}
         | {name: score.score for name, score in own.items()}
@@ -51,7 +56,7 @@ def length_records(comparison: Comparison) -> list[dict[str, Any]]:
     ]
 
 
-def sentence_records(comparison: Comparison) -> list[dict[str, Any]]:
+def _sentence_records(comparison: Comparison) -> list[dict[str, Any]]:
     scores = comparison.by_sentence()
     return [
         {"line": index + 1, "system": system.name} | {name: own[name][index] for name in own}
@@ -60,6 +65,32 @@ def sentence_records(comparison: Comparison) -> list[dict[str, Any]]:
     ]
 
 
-def aligned(rows: Rows) -> list[str]:
+def score_lines(comparison: Comparison, scores: Sequence[Scores], as_json: bool) -> list[str]:
+    if as_json:
+        named = dict(
+            zip((s.name for s in comparison.systems), map(_as_values, scores), strict=True)
+        )
+        return [json.dumps(named if len(scores) > 1 else _as_values(scores[0]))]
+    if len(scores) == 1:
+        return [f"{score}  {score.signature}" for score in scores[0].values()]
+    signatures = [f"{score.name}: {score.signature}" for score in scores[0].values()]
+    return [*_aligned(system_rows(comparison, scores)), "", LEGEND, *signatures]
+
+
+def sentence_lines(comparison: Comparison, as_json: bool) -> list[str]:
+    records = _sentence_records(comparison)
+    if as_json:
+        return list(map(json.dumps, records))
+    rows = ((f"{v:.2f}" if isinstance(v, float) else str(v) for v in r.values()) for r in records)
+    return list(map("\t".join, [records[0], *rows]))
+
+
+def length_lines(comparison: Comparison, as_json: bool) -> list[str]:
+    if as_json:
+        return list(map(json.dumps, _length_records(comparison)))
+    return _aligned(length_rows(comparison))
+
+
+def _aligned(rows: Rows) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -1,9 +1,12 @@
 """Pick sacreBLEU's tokeniser. Its default splits at spaces, which some languages do not have."""
 
+import re
+from pathlib import Path
 from typing import Any
 
 from sacrebleu.metrics import BLEU
 
+from nmt.compression import without_compression
 from nmt.config import ScoreConfig
 from nmt.corpus.cleaning import count_words
 from nmt.errors import NmtError
@@ -37,3 +40,8 @@ def pick_tokeniser(config: ScoreConfig, reference: Text, reporter: Reporter) -> 
             reporter.warn(f"BLEU is on characters. {lack}")
             return "char"
     return name
+
+
+def language_in_name(path: Path) -> str | None:
+    ending = re.search(r"\.([a-z]{2}([-_][A-Za-z]{2,4})?)(\.txt)?$", without_compression(path.name))
+    return ending[1] if ending else None

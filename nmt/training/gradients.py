@@ -56,10 +56,11 @@ class GradientComputer:
         self.config, self.cluster, self.reporter = config, cluster, reporter
         self.max_tokens = config.train.max_tokens or _MICRO_BATCH[cluster.device.type]
         self.parameters = list(model.parameters())
-        kernel = (
-            stock_kernel() if cluster.device.type == "cuda" and not config.train.compile else None
-        )
+        wanted = config.train.unpadded_attention and not config.train.compile
+        kernel = stock_kernel() if wanted and cluster.device.type == "cuda" else None
         unpadded = kernel is not None and try_variable_length(model, kernel, dtype)
+        if kernel:
+            reporter.note(f"Attention is {'variable-length' if unpadded else 'padded'}.")
         self.objective = Objective(model, config.train.label_smoothing, dtype, unpadded)
         self.ddp = None
         if cluster.size > 1:

@@ -104,7 +104,6 @@ def _new(
     data = TrainingData(folders, list(corpus_weights(config).values()), vocabulary, config)
     _check_lengths(data, folders, corpora, config, reporter)
     _check_validation(folders[0], config, reporter)
-    config.search.check_combination(with_glossary=False)  # Now, and not at the first validation.
     model_config = ModelConfig(config.model, tokens, config.search, *config.corpus.languages)
     paths = [each.folder for each in folders]
     job = Job(run, config, model_config, paths, data.count_updates(), None, began)

@@ -17,7 +17,7 @@ from nmt.model.layers import DecoderLayer, Memory, MultiHeadAttention
 from nmt.model.layout import Layout
 from nmt.model.transformer import Transformer
 
-Kernel = Callable[..., Tensor]
+Kernel = Callable[..., Any]
 
 _CAUSAL, _WHOLE = (-1, 0), (-1, -1)  # How far a query sees to its left and right. -1 is no limit.
 

@@ -1,12 +1,7 @@
 from __future__ import annotations
 
-import contextlib
-import io
-import sys
-from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import click
 
@@ -22,13 +17,12 @@ from nmt_cli.options import (
 )
 
 if TYPE_CHECKING:
-    from nmt.corpus.prepared import Corpus
     from nmt.decoding.bulk import Job
-    from nmt.decoding.chunks import Chunk
-    from nmt.runs.run import Run
+    from nmt.decoding.chunks import Input
     from nmt_cli.invocation import Invocation
 
 FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
+NAMED_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
@@ -66,10 +60,12 @@ FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 @shorthand("--seed", key="search.seed", type=int, help="For the draws.")
 @shorthand("--mbr", key="search.mbr", type=int, metavar="N", help="Choose among N samples by chrF.")
 @click.option(
-    "--glossary", type=FILE, help="Lines of source term, tab, and the target term to use."
+    "--glossary", type=NAMED_FILE, help="Lines of source term, tab, and the target term to use."
 )
 @shorthand("--prefix", key="search.prefix", help="Start every translation with this.")
-@click.option("--prefix-file", type=FILE, help="The start of each translation, line for line.")
+@click.option(
+    "--prefix-file", type=NAMED_FILE, help="The start of each translation, line for line."
+)
 @shorthand(
     "--no-repeat-ngram",
     "--no-repeat-ngram-size",
@@ -116,6 +112,7 @@ def generate(
     `nmt score`. Search settings default to those stored with the model. From a file to a file,
     the same command continues a job that was interrupted.
     """
+    from nmt.compression import SUFFIXES
     from nmt_cli.allocator import keep_freed_memory
     from nmt_cli.destination import protect
 
@@ -124,13 +121,14 @@ def generate(
         raise click.UsageError("Give --input, or --split and --corpus, not both.")
     if alignments and format == "text":
         raise click.UsageError("--alignments needs --format jsonl or --format fairseq.")
-    if prefix_file and "search.prefix" in call.given:
-        raise click.UsageError("Give --prefix or --prefix-file, not both.")
     chosen, model = call.choose_model(run, models[0] if models else None)
     protect(output, [source, glossary, prefix_file])
+    if output.suffix.lower() in SUFFIXES:
+        call.display.warn(f"{output} will hold plain text. To compress it, pipe the output.")
     keep_freed_memory()
 
     from nmt.decoding.bulk import Job
+    from nmt.decoding.chunks import Input
     from nmt.decoding.glossary import Glossary
     from nmt.runs.translations import keep_translations, made_from
 
@@ -146,93 +144,49 @@ def generate(
         keep_freed_memory,
     )
     if source:
-        _translate(call, job, _Text(source, encoding, prefix_file), output)
-    else:
-        chosen, corpus = _choose_corpus(call, chosen, model)
-        split = split or corpus.first_test_set
-        corpus.warn_if_stale(split, call.display)
-        protect(output, [*corpus.all_files(), *corpus.original_files()])
-        source, reference = corpus.files(split)
-        text = _Text(source, encoding, prefix_file, reference, split)
-        origin = made_from(model, corpus, split) if chosen else {}
-        best = _translate(call, job, text, output, keep=bool(chosen))
-        if chosen:
-            call.display.note(
-                f"Wrote {keep_translations(chosen, corpus, split, job, best, origin)}."
-            )
-            call.next_command("score", "--run", chosen.name)
-        elif format == "text":
-            call.next_command("score", "--hyp", output, "--ref", reference)
-
-
-def _choose_corpus(call: Invocation, run: Run | None, model: Path) -> tuple[Run | None, Corpus]:
-    """The run comes back only if the corpus is its own."""
-    from nmt.corpus.prepared import Corpus
-    from nmt.model.config import read_model_config
-    from nmt.runs.translations import corpus_of
-
-    own = run.read_config().corpus.name if run else None
-    if run and call.given.get("corpus.name", own) == own:
-        return run, corpus_of(run, call.workspace)
-    call.choose_corpus()
-    corpus, trained = (
-        Corpus.open(call.workspace, call.given["corpus.name"]),
-        read_model_config(model),
+        _translate(call, job, Input(source, encoding, prefix_file), output)
+        return
+    chosen, corpus = call.choose_corpus_for(chosen, model)
+    split = split or corpus.first_test_set
+    corpus.warn_if_stale(split, call.display)
+    protect(output, [*corpus.all_files(), *corpus.original_files()])
+    source, reference = corpus.files(split)
+    origin = made_from(model, corpus, split) if chosen else {}
+    best = _translate(
+        call, job, Input(source, encoding, prefix_file, reference), output, bool(chosen)
     )
-    if mismatch := corpus.mismatch(model, trained.source_lang, trained.target_lang):
-        call.display.warn(mismatch)
-    return None, corpus
-
-
-@dataclass(frozen=True)
-class _Text:
-    source: Path
-    encoding: str | None
-    prefixes: Path | None
-    references: Path | None = None
-    split: str | None = None
-
-    def chunks(self, stream: io.BufferedIOBase, name: str, most_lines: int) -> Iterable[Chunk]:
-        from nmt.decoding.chunks import cut_into_chunks
-        from nmt.text import read_blocks, read_lines
-
-        beside = (
-            read_lines(p, self.encoding) if p else None for p in (self.prefixes, self.references)
-        )
-        return cut_into_chunks(read_blocks(stream, name, self.encoding), most_lines, *beside)
+    if chosen:
+        kept = keep_translations(chosen, corpus, split, job, best, origin, bool(prefix_file))
+        call.display.note(f"Wrote {kept}.")
+        call.next_command("score", "--run", chosen.name)
+    elif format == "text" and job.search.get("nbest", 1) == 1:
+        call.next_command("score", "--hyp", output, "--ref", reference)
 
 
 def _translate(
-    call: Invocation, job: Job, text: _Text, output: Path, keep: bool = False
+    call: Invocation, job: Job, text: Input, output: Path, keep: bool = False
 ) -> list[str]:
     """If `keep`, return each line's best translation."""
-    from nmt.compression import open_bytes
-    from nmt.decoding.bulk import fairseq_summary, translate_chunks
+    from nmt.decoding.bulk import translate_chunks
+    from nmt.decoding.output import fairseq_summary
     from nmt.decoding.resumable import translate_to_file
-    from nmt_cli.destination import STANDARD_STREAM, is_ordinary_file, writer
+    from nmt_cli.destination import is_ordinary_file, writer
     from nmt_cli.display import QuietDisplay
 
-    from_stdin = text.source == STANDARD_STREAM
-    name = "stdin" if from_stdin else str(text.source)
+    if text.is_typed and job.devices > 1:
+        raise click.UsageError("--devices is for large jobs, and cannot answer line by line.")
+    models, best = " and ".join(map(str, job.models)), list[str]()
+    call.display.note(f"Translating {text.name} with {models}.{' Ctrl-D ends.' * text.is_typed}")
     summarised = text.references if job.format == "fairseq" else None
-    files = [text.source, text.prefixes]
-    stdin = contextlib.nullcontext(cast(io.BufferedIOBase, sys.stdin.buffer))
-    best: list[str] = []
-    with stdin if from_stdin else open_bytes(text.source) as stream:
-        typed, chunks = stream.isatty(), text.chunks(stream, name, job.chunk_lines)
-        models = " and ".join(map(str, job.models))
-        call.display.note(f"Translating {name} with {models}.{' Ctrl-D ends.' * typed}")
-        rereadable = not from_stdin and all(path.is_file() for path in files if path)
-        if rereadable and is_ordinary_file(output) and not (keep or summarised):
-            translate_to_file(job, chunks, output.resolve(), [*files, text.encoding], call.display)
-            call.display.note(f"Wrote {output}.")
-            return best
-        with writer(output, call.display) as write:
-            for translated in translate_chunks(
-                job, chunks, QuietDisplay() if typed else call.display
-            ):
-                write(translated.formatted)
-                best += translated.best if keep or summarised else []
-            if summarised:
-                write(fairseq_summary(job, text.split, best, summarised))
+    if text.is_on_disk and is_ordinary_file(output) and not (keep or summarised):
+        translate_to_file(job, text, output.resolve(), call.display)
+        call.display.note(f"Wrote {output}.")
+        return best
+    display = QuietDisplay() if text.is_typed else call.display
+    with writer(output, call.display) as write:
+        for translated in translate_chunks(job, text.chunks(job.chunk_lines), display):
+            write(translated.formatted)
+            best += translated.best if keep or summarised else []
+        if summarised:
+            write(fairseq_summary(job.models[0], job.search, best, summarised))
     return best

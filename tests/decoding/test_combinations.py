@@ -124,8 +124,10 @@ def test_fairseqs_lines(trained):
         ("--top-p 0.9", "--top-p shapes random draws"),
         ("--sampling --beam 4", "--beam cannot go with --sampling"),
         ("--mbr 4 --glossary terms", "--glossary needs beam search, so it cannot go with --mbr"),
+        ("--seed 4", "--seed shapes random draws"),
+        ("--device meta", "cannot compute on meta"),
         ("--alignments", "--alignments needs --format"),
-        ("--prefix a --prefix-file terms", "--prefix or --prefix-file"),
+        ("--prefix a --prefix-file raw/test.de", "--prefix or --prefix-file"),
         ("--prefix-file terms", "fewer prefixes than lines"),
         ("--glossary raw/test.en", "test.en, line 1: expected a source term, a tab"),
     ],
@@ -174,3 +176,11 @@ def test_several_processes_keep_the_order(trained, monkeypatch):
     monkeypatch.setattr(bulk.Job, "chunk_lines", 6)
     result = trained("generate -i in --devices 2")
     assert result.stdout == expected and "Line 41: several sentences" in result.stderr
+
+
+def test_score_says_how_kept_translations_were_made_and_never_drops_a_glossary(trained):
+    write_lines(trained.root / "terms", ["dog\tPudel"])
+    trained("generate --glossary terms --beam 2")
+    assert "made with search.beam=2, a glossary" in trained("score").stderr
+    trained("average")
+    assert "with a glossary. Run `nmt generate` again" in trained.fails("score")

@@ -94,3 +94,10 @@ def test_the_report_marks_differences_and_users_text_stays_text(files):
     assert markup in "".join(text) and not {"img", "b", "link"} & set(tags)
     assert (tags.count("script"), tags.count("section")) == (1, 60)
     assert "<del>sind</del>" in page and "<ins>ist</ins>" in page
+
+
+def test_no_difference_is_never_marked_as_significant(files):
+    write_lines(files.root / "b", A)
+    result = files(f"{BOTH} --metric bleu --metric paper-bleu -t de")
+    assert ") *" not in result.stdout and "are the same" in result.stderr
+    assert "paper-bleu has no intervals" in result.stderr

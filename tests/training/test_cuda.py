@@ -5,7 +5,8 @@ import torch
 
 from nmt import Translator
 from nmt.training.cluster import Cluster
-from tests.helpers import MICRO, demo_lines
+from nmt.training.varlen import stock_kernel, try_variable_length
+from tests.helpers import MICRO, demo_lines, random_model
 from tests.training.updates import CPU, a_learner, an_update, first_gradients
 
 pytestmark = pytest.mark.cuda
@@ -66,3 +67,16 @@ def test_compiling_or_a_second_gpu_keeps_the_loss_curve(toy, variant):
     toy(f"{command} --run plain")
     toy(f"{command} --run other {variant}")
     assert toy.log("other")[-1]["loss"] == pytest.approx(toy.log("plain")[-1]["loss"], abs=5e-3)
+
+
+def test_the_variable_length_kernel_passes_its_check():
+    model = random_model(d_model=64).to(GPU.device)
+    assert try_variable_length(model, stock_kernel(), torch.float16)
+
+
+@pytest.mark.parametrize("options", ["--precision fp16", "--precision bf16", "--devices 2"])
+def test_half_precision_or_a_second_gpu_translates_nearly_alike(trained, options):
+    if "devices" in options and torch.cuda.device_count() < 2:
+        pytest.skip("there is only one GPU")
+    plain, other = (trained(f"generate {extra}").stdout.splitlines() for extra in ("", options))
+    assert sum(map(str.__eq__, plain, other)) >= 24

@@ -62,7 +62,7 @@ def readers_for(files: Sequence[TextFile], config: CorpusConfig) -> list[Reader]
 def join_aligned(places: Sequence[str], languages: tuple[str, str]) -> list[str]:
     """Give a.en and a.de as the one pattern a.{lang}, and other places as they are."""
     targets = _aligned([TextFile(Path(place)) for place in places], languages)
-    patterns = {}
+    patterns: dict[Path, str] = {}
     for source, target in targets.items():
         before, _, after = str(source).rpartition(languages[0])
         if before + languages[1] + after == str(target):
