@@ -114,9 +114,9 @@ class _Throughput:
             f"{layers} "
             f"--dec-depth {layers} --dim-emb {width} --transformer-dim-ffn {inner} "
             f"--transformer-heads {heads} --transformer-ffn-activation relu "
-            f"--transformer-dropout {self.dropout} --label-smoothing 0.1 --cost-type ce-mean-words "
+            f"--transformer-dropout {self.dropout} --label-smoothing 0.1 --cost-type ce-sum "
             f"--cpu-threads {usable_cores()} --sync-sgd --mini-batch-words "
-            f"{self.tokens // usable_cores()} "
+            f"{self.tokens} "
             f"--maxi-batch 1000 --after {self.steps}u --disp-freq 1 --workspace 512 --seed 1"
         )
         finished = run(self.work, programs("marian") / "pymarian", *options.split())
