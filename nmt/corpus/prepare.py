@@ -152,6 +152,15 @@ def _write_corpus(
         if not splits[split]:
             why = explain_emptiness(writer.findings, split)
             raise NmtError(f"{readers[0].files[0]} gives no {split} pairs. {why}")
+        if split == "train":
+            continue
+        # Nobody names the same files by mistake: it is a check that a model can learn them.
+        if "train" in inputs and files_of(inputs, split) == files_of(inputs, "train"):
+            reporter.warn(
+                f"The {split} split is the training text, so its scores will be too high."
+            )
+        else:
+            writer.keep_out_of_training(split)
     facts = writer.facts()
     writer.finish()
 

@@ -94,10 +94,11 @@ class SplitWriter:
                     self._journal["bytes"][name] = (self.folder / name).stat().st_size
                 state["inputs"] += 1
                 write_record(self.folder / _JOURNAL, self._journal)
-        if split != "train":
-            for sources in read_file_blocks(self.folder / names[0]):
-                self._repeats.hold_out([line.removeprefix(self.tag) for line in sources])
         return state["pairs"]
+
+    def keep_out_of_training(self, split: str) -> None:
+        for sources in read_file_blocks(self.folder / f"{split}.{self.languages[0]}"):
+            self._repeats.hold_out([line.removeprefix(self.tag) for line in sources])
 
     def finish(self) -> None:
         """From here on, an interruption means starting again."""

@@ -110,8 +110,7 @@ def _worker(
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     try:
         with (
-            # One Ctrl-C comes twice: from the terminal, and from the parent.
-            stop_requests(second_interrupt_aborts=False),
+            stop_requests(in_worker=True),
             joined(rank, count, rank, timeout_seconds, store) as cluster,
         ):
             result = work(cluster)

@@ -27,11 +27,15 @@ class StopRequest:
 
 
 @contextlib.contextmanager
-def stop_requests(second_interrupt_aborts: bool = True) -> Iterator[StopRequest]:
-    """Nested uses share the outermost request. A signal that was being ignored stays ignored."""
+def stop_requests(in_worker: bool = False) -> Iterator[StopRequest]:
+    """Nested uses share the outermost request. A signal that was being ignored stays ignored.
+
+    A worker gets one Ctrl-C twice, from the terminal and from its parent. The second may come at
+    any time until it exits, so it keeps the handler.
+    """
     previous = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     outer = (handler for handler in previous.values() if isinstance(handler, StopRequest))
-    request = next(outer, StopRequest(second_interrupt_aborts))
+    request = next(outer, StopRequest(second_interrupt_aborts=not in_worker))
     allowed = threading.current_thread() is threading.main_thread()
     handled = [n for n in STOP_SIGNALS if allowed and previous[n] != signal.SIG_IGN]
     for number in handled:
@@ -39,5 +43,5 @@ def stop_requests(second_interrupt_aborts: bool = True) -> Iterator[StopRequest]
     try:
         yield request
     finally:
-        for number in handled:
+        for number in [] if in_worker else handled:
             signal.signal(number, previous[number])

@@ -18,7 +18,8 @@ def printed(cli, command):
 
 @pytest.mark.parametrize("command", main.commands)
 def test_every_command_prints_every_setting_and_writes_nothing(nmt, command):
-    config = printed(nmt, f"{command} seed=7")
+    required = {"import": "model.pt -o out", "export": "--format transformers -o out"}
+    config = printed(nmt, f"{command} {required.get(command, '')} seed=7")
     assert set(config) == {key for key, _, _ in settings_of(Config)}
     assert config["seed"] == 7
     assert not list(nmt.root.iterdir())

@@ -42,11 +42,10 @@ def test_line_n_answers_line_n_in_an_output_file(trained):
 
 
 def test_a_line_is_answered_before_the_next_is_sent_in_any_locale(trained):
-    expected = Translator.load(trained.run("mine") / "best").translate(SENTENCES[:4])
-    assert not "".join(expected).isascii()
+    expected = Translator.load(trained.run("mine") / "best").translate(SENTENCES[:4], prefix="Für")
     ascii_only = {"LC_ALL": "C", "PYTHONIOENCODING": "ascii", "PYTHONUTF8": "0"}
     process = trained.start(
-        "generate -i -", env=ascii_only, stdin=subprocess.PIPE, encoding="utf-8"
+        "generate -i - --prefix Für", env=ascii_only, stdin=subprocess.PIPE, encoding="utf-8"
     )
     for sentence, translation in zip(SENTENCES, expected, strict=False):
         print(sentence, file=process.stdin, flush=True)

@@ -163,7 +163,7 @@ def forms(pairs):
         "x.xliff": xliff_2(pairs),
         "x.po": catalogue(pairs),
         "x.tsv.zip": zipped({"x.tsv": tsv, "__MACOSX/._x.tsv": "\0"}),
-        "opus.zip": zipped({"README": "hello", "x.xml": "<ids/>"} | plain),
+        "opus.zip": zipped({"README": "hello", "x.ids": "1 1"} | plain),
     }
     several = {
         "prefix": (plain, "--train x"),

@@ -25,9 +25,7 @@ def write_pairs(prefix, pairs):
 
 def test_training_pairs_are_cleaned_and_held_out_ones_never(nmt):
     write_pairs(nmt.root / "x", PAIRS)
-    result = nmt(
-        "prepare mine -s en -t de --train x --valid x --test x cleaning.drop_overlap=false"
-    )
+    result = nmt("prepare mine -s en -t de --train x --valid x --test x")
     folder = nmt.root / "data/mine"
     assert (folder / "train.en").read_bytes() == b"A dog.\none line only\nA cat.\n"
     assert (folder / "train.de").read_bytes().count(b"\n") == 3
@@ -38,7 +36,7 @@ def test_training_pairs_are_cleaned_and_held_out_ones_never(nmt):
     expected = {"empty": [2, 6], "not_utf8": [], "too_long": [4], "length_ratio": [5]}
     assert lines == {reason: [] for reason in lines} | expected
     assert "Dropped 2 training pairs: a side is empty" in result.stderr
-    assert result.stdout == ""
+    assert "The test split is the training text" in result.stderr and result.stdout == ""
 
 
 def test_unequal_line_counts_are_refused_and_the_earlier_corpus_stays(toy):

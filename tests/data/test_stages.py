@@ -53,7 +53,7 @@ def test_unchanged_stages_do_nothing_and_say_so(toy):
 def test_a_size_holds_until_it_is_changed(toy):
     assert "400 pieces" in toy("binarize").stderr
     toy("bpe --vocab-size 350")
-    toy("prepare toy -s en -t de --train raw/train")
+    toy("prepare toy -s en -t de --train raw/train --valid raw/test --test raw/valid")
     assert "350 pieces" in toy("binarize").stderr
     assert "up to date: 400 pieces" in toy("bpe subwords.vocab_size=400").stderr
 

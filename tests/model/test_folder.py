@@ -50,7 +50,7 @@ def test_a_cut_empty_or_missing_file_is_named(folder, name):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda config: config.update(format_version=2), "format_version 2"),
+        (lambda config: config.update(format_version=99), "format_version 99"),
         (lambda config: config["model"]["architecture"].update(d_ff=8), "does not fit"),
         (lambda config: config["model"].pop("tokens"), "is missing"),
         (lambda config: config["vocabulary"]["source"].update(kind="new"), "Upgrade nmt"),

@@ -70,7 +70,7 @@ def test_checkpoints_by_minutes(toy):
 
 
 def test_a_corpus_without_validation_trains_and_translates(toy):
-    toy("prepare bare -s en -t de --train raw/train")
+    toy("prepare bare -s en -t de --train raw/train holdout.valid=0 holdout.test=0")
     assert "no validation set" in toy.fails(f"train {MICRO} train.patience=2")
     assert "no `best`" in toy(f"train {MICRO} train.max_steps=1").stderr
     assert "/last" in toy("generate -i -", "A dog.").stderr
@@ -80,7 +80,7 @@ def test_a_corpus_without_validation_trains_and_translates(toy):
 def test_corpora_are_mixed_by_weight_and_share_a_vocabulary(toy):
     write_lines(toy.root / "extra.en", ["<bt> xylophone"] * 40)
     write_lines(toy.root / "extra.de", ["Xylophon"] * 40)
-    toy("prepare extra -s en -t de --train extra")
+    toy("prepare extra -s en -t de --train extra cleaning.drop_duplicates=false")
     toy(f"train --corpus toy --run a {MICRO} train.max_epochs=1 'train.mix={{extra:2.5}}'")
     main, extra = (
         json.loads((toy.root / folder / "tokens.json").read_text())["splits"]["train"]["target"]
