@@ -26,6 +26,11 @@ def shorthand(*flags: str, key: str, help: str, **details: Any) -> Decorator:
     )
 
 
+def prose(value: str) -> str:
+    """An option's type. In an ASCII locale, Python passes UTF-8 on as lone surrogates."""
+    return value.encode(errors="surrogateescape").decode(errors="replace")
+
+
 corpus_option = shorthand(
     "--corpus",
     key="corpus.name",

@@ -12,6 +12,7 @@ from nmt_cli.options import (
     encoding_option,
     models_option,
     precision_option,
+    prose,
     run_option,
     shorthand,
 )
@@ -62,7 +63,13 @@ NAMED_FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option(
     "--glossary", type=NAMED_FILE, help="Lines of source term, tab, and the target term to use."
 )
-@shorthand("--prefix", key="search.prefix", help="Start every translation with this.")
+@shorthand(
+    "--prefix",
+    key="search.prefix",
+    type=prose,
+    metavar="TEXT",
+    help="Start every translation with this.",
+)
 @click.option(
     "--prefix-file", type=NAMED_FILE, help="The start of each translation, line for line."
 )

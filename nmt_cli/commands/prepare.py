@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nmt_cli.options import command, mirror_option, reverse_option, shorthand
+from nmt_cli.options import command, mirror_option, prose, reverse_option, shorthand
 
 if TYPE_CHECKING:
     from nmt_cli.invocation import Invocation
@@ -52,11 +52,21 @@ def _one_by_one_options(function: Callable[..., Any]) -> Callable[..., Any]:
     help="The same for testing. Repeat it for several named sets. [corpus.test, corpus.tests]",
 )
 @_one_by_one_options
-@shorthand("--source-column", key="corpus.source_column", metavar="NAME|N", help="In a table.")
-@shorthand("--target-column", key="corpus.target_column", metavar="NAME|N", help="In a table.")
+@shorthand(
+    "--source-column", key="corpus.source_column", type=prose, metavar="NAME|N", help="In a table."
+)
+@shorthand(
+    "--target-column", key="corpus.target_column", type=prose, metavar="NAME|N", help="In a table."
+)
 @shorthand("--separator", key="corpus.separator", help="Between a table's cells, such as ; or tab.")
-@shorthand("--source-tag", key="corpus.source_tag", metavar="TAG", help="Put before every source.")
-@shorthand("--sheet", key="corpus.sheet", metavar="NAME", help="In a workbook.")
+@shorthand(
+    "--source-tag",
+    key="corpus.source_tag",
+    type=prose,
+    metavar="TAG",
+    help="Put before every source.",
+)
+@shorthand("--sheet", key="corpus.sheet", type=prose, metavar="NAME", help="In a workbook.")
 @shorthand("--encoding", key="corpus.encoding", metavar="NAME", help="If not UTF-8 or UTF-16.")
 @shorthand(
     "--treebank",
