@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from nmt.corpus.cleaning import is_unspaced
+from nmt.corpus.formats.delimited import tsv_rows
 from nmt.errors import NmtError
 from nmt.text import read_lines
 
@@ -27,7 +28,7 @@ class Glossary:
 
     @classmethod
     def read(cls, path: Path, encoding: str | None = None) -> Self:
-        rows = ((n, line.split("\t")) for n, line in enumerate(read_lines(path, encoding), 1))
+        rows = tsv_rows(enumerate(read_lines(path, encoding), 1), "\t", width=2)
         return cls(
             (row[0], "".join(row[1:2]), f"{path}, line {number}")
             for number, row in rows

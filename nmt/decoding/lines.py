@@ -25,6 +25,8 @@ from nmt.model.transformer import Transformer
 from nmt.progress import Advance, Reporter, name_lines
 from nmt.scoring.consensus import rank_by_consensus
 
+_LINES_WITHOUT_TERMS = 20  # With so many, a glossary that matches nothing is worth a warning.
+
 
 @dataclass(frozen=True)
 class _Part:
@@ -140,6 +142,11 @@ class LineTranslator:
             paragraphs,
             "several sentences, of which some may be left out. Try --split-sentences",
         )
+        is_telling = chunk.first_line == 1 and len(lines) >= _LINES_WITHOUT_TERMS
+        if self.glossary and is_telling and not any(part.terms for part in parts):
+            self.reporter.warn(
+                f"No glossary term is in the first {len(lines):,} lines. Is the source term first?"
+            )
         if tags := source.tags:
             untagged = [i for i, line in enumerate(lines) if line and not source.split_tag(line)[0]]
             self._warn(

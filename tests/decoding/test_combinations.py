@@ -184,3 +184,10 @@ def test_score_says_how_kept_translations_were_made_and_never_drops_a_glossary(t
     assert "made with search.beam=2, a glossary" in trained("score").stderr
     trained("average")
     assert "with a glossary. Run `nmt generate` again" in trained.fails("score")
+
+
+def test_a_glossary_may_be_quoted_and_one_that_never_matches_gets_a_warning(trained):
+    write_lines(trained.root / "terms", ['"dog"\t"Pudel"'])
+    assert "Pudel" in trained("generate -i - --glossary terms", "The dog sleeps.").stdout
+    write_lines(trained.root / "terms", ["Pudel\tdog"])
+    assert "No glossary term" in trained("generate --glossary terms").stderr

@@ -67,7 +67,7 @@ def _split(
 ) -> Iterator[Row]:
     if separator != "\t" and len(separator) == 1:
         return _csv_rows(lines, separator, file, strict)
-    return _tsv_rows(lines, separator, usual_width([text.split(separator) for _, text in sample]))
+    return tsv_rows(lines, separator, usual_width([text.split(separator) for _, text in sample]))
 
 
 def _csv_rows(lines: Lines, separator: str, file: TextFile, strict: bool) -> Iterator[Row]:
@@ -90,7 +90,7 @@ def _csv_rows(lines: Lines, separator: str, file: TextFile, strict: bool) -> Ite
         ) from None
 
 
-def _tsv_rows(lines: Lines, separator: str, width: int) -> Iterator[Row]:
+def tsv_rows(lines: Lines, separator: str, width: int) -> Iterator[Row]:
     """A row is a line. Only a wholly quoted cell that completes a short row may span several."""
     remaining = iter(lines)
     ahead: collections.deque[tuple[int, str]] = collections.deque()
