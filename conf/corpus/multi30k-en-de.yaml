@@ -37,6 +37,9 @@ for_recipe:
   quality:
     subwords:
       vocab_size: 5000
+    search:
+      beam: 5
+      lenpen: 1.5
   paper:
     optim:
       lr: 0.002
