@@ -14,13 +14,13 @@ def ours(options: argparse.Namespace) -> Translate:
     import warnings
 
     from nmt import Translator
-    from nmt.decoding import tuning
-    from nmt_cli.allocator import keep_freed_memory
+    from nmt.model import quantisation
+    from nmt.parallel import keep_freed_memory
 
     keep_freed_memory()  # As `nmt generate` does.
     warnings.simplefilter("ignore")
     if options.pack_everything:
-        tuning.SMALLEST_PACKED = 0
+        quantisation.SMALLEST_PACKED = 0
     translator = Translator.load(options.model, precision=options.precision)
     search = {"beam": 4, "lenpen": 0.6, "batch_size": options.batch, "max_len_a": 0}
     return lambda lines: translator.translate(lines, max_len_b=options.length - 1, **search)

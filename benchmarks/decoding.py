@@ -23,14 +23,14 @@ from benchmarks.training import (
     train_fairseq_model,
     vocabulary_folder,
 )
-from nmt.config import Architecture, SearchConfig
-from nmt.data.codec import SPECIAL_PIECES, Vocabulary
-from nmt.data.imported import ImportedCodec, PieceTable
-from nmt.interop.imported import Imported
+from nmt.config.settings import Architecture, SearchConfig
+from nmt.interop.names import Imported
 from nmt.model.config import ModelConfig, TokenConfig
 from nmt.model.transformer import Transformer
 from nmt.parallel import usable_cores
-from nmt.text import encode_lines, read_lines
+from nmt.text.lines import encode_lines, read_lines
+from nmt.tokenizers.base import SPECIAL_PIECES, Vocabulary
+from nmt.tokenizers.imported import ImportedTokenizer, PieceTable
 
 BASE_PIECES, BASE_OUTPUT = 32_768, 28
 TEST = f"data/{CORPUS}/test"
@@ -57,8 +57,8 @@ def _make_base(work: Path) -> None:
     if (work / "base-int8").exists():
         return
     words = [f"w{n}" for n in range(BASE_PIECES - len(SPECIAL_PIECES))]
-    codec = ImportedCodec(PieceTable([*SPECIAL_PIECES, *words], "words", 0, 1, 2, 3), None)
-    vocabulary = Vocabulary(codec, codec)
+    tokenizer = ImportedTokenizer(PieceTable([*SPECIAL_PIECES, *words], "words", 0, 1, 2, 3), None)
+    vocabulary = Vocabulary(tokenizer, tokenizer)
     config = ModelConfig(Architecture(), TokenConfig.of(vocabulary), SearchConfig())
     torch.manual_seed(0)
     Imported(config, vocabulary, Transformer(config).initialise().state_dict()).write(

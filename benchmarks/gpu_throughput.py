@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import nmt, training_rate
-from nmt.text import encode_lines
+from nmt.text.lines import encode_lines
 
 
 def write_corpus(prefix: Path, pairs: int) -> None:

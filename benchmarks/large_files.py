@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import nmt
-from nmt.storage import bundled
-from nmt.text import read_lines
+from nmt.storage.files import bundled
+from nmt.text.lines import read_lines
 
 FORMS = {
     "tsv": ("en\tde\n", "{}\t{}\n", ""),

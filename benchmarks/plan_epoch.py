@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from nmt.config import Config, SubwordConfig
+from nmt.config.settings import Config, SubwordConfig
 from nmt.data.binarize import SIDES, TokenFolder
-from nmt.data.codec import Vocabulary
-from nmt.data.subwords import learn_subwords
+from nmt.tokenizers.base import Vocabulary
+from nmt.tokenizers.subwords import learn_subwords
 from nmt.training.batches import TrainingData
 
 PAIRS = 36_000_000
@@ -36,11 +36,11 @@ def main() -> None:
         writer.start()
         writer.join()
         entry = {"pairs": PAIRS} | {side: {"dtype": "<u2"} for side in SIDES}
-        codec = learn_subwords(["unused"], SubwordConfig())
+        tokenizer = learn_subwords(["unused"], SubwordConfig())
 
         start = time.perf_counter()
         folder = TokenFolder(Path(name), {"train": entry})
-        data = TrainingData([folder], [1.0], Vocabulary(codec, codec), Config())
+        data = TrainingData([folder], [1.0], Vocabulary(tokenizer, tokenizer), Config())
         updates = data.count_updates()
         tokens = data.update(1, updates).target_tokens
         seconds = time.perf_counter() - start

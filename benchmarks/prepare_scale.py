@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import nmt
-from nmt.text import encode_lines
+from nmt.text.lines import encode_lines
 
 WORDS = {"en": 700_000, "de": 1_600_000}  # Distinct words; German has compounds.
 SYLLABLES = {

@@ -7,12 +7,12 @@ from pathlib import Path
 from benchmarks.common import Finished, Row, nmt, run
 from benchmarks.peers import programs
 from benchmarks.prepare_scale import write_text
-from nmt.config import SubwordConfig
+from nmt.config.settings import SubwordConfig
 from nmt.corpus.prepared import Corpus
 from nmt.data.bpe import sample_lines
 from nmt.parallel import usable_cores
-from nmt.text import encode_lines
-from nmt.workspace import Workspace
+from nmt.storage.workspace import Workspace
+from nmt.text.lines import encode_lines
 
 PAIRS, WORDS, SAMPLE, PIECES = 1_000_000, 12, 200_000, 16_000
 _SENTENCEPIECE = f"""

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 from nmt import Translator
-from nmt.text import read_lines
-from nmt_cli.allocator import keep_freed_memory
+from nmt.parallel import keep_freed_memory
+from nmt.text.lines import read_lines
 
 KINDS = {
     "matrix products": ("mm", "linear"),

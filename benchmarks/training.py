@@ -15,7 +15,7 @@ from benchmarks.common import Finished, Row, nmt, read_log, run, training_rate
 from benchmarks.peers import programs
 from nmt.data.bpe import open_vocabulary
 from nmt.parallel import usable_cores
-from nmt.text import encode_lines, read_lines
+from nmt.text.lines import encode_lines, read_lines
 
 CORPUS = "multi30k-en-de"
 ON_GPU = torch.cuda.is_available()
@@ -34,11 +34,13 @@ def share_data(work: Path) -> None:
     if (work / "data-bin/done").exists():
         return
     nmt(work, f"binarize --corpus {CORPUS}")
-    codec = open_vocabulary(vocabulary_folder(work)).source
+    tokenizer = open_vocabulary(vocabulary_folder(work)).source
     for name in (
         f"{split}.{lang}" for split in ("train", "valid", "test") for lang in ("en", "de")
     ):
-        pieces = map(codec.pieces, codec.encode(list(read_lines(work / "data" / CORPUS / name))))
+        pieces = map(
+            tokenizer.pieces, tokenizer.encode(list(read_lines(work / "data" / CORPUS / name)))
+        )
         (work / name).write_bytes(encode_lines(map(" ".join, pieces)))
     shutil.rmtree(work / "data-bin", ignore_errors=True)
     options = "-s en -t de --trainpref train --validpref valid --testpref test --joined-dictionary"

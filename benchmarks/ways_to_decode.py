@@ -10,9 +10,9 @@ from pathlib import Path
 import sacrebleu
 
 from nmt import Translator
-from nmt.decoding.glossary import Glossary
-from nmt.text import read_lines
-from nmt_cli.allocator import keep_freed_memory
+from nmt.inference.glossary import Glossary
+from nmt.parallel import keep_freed_memory
+from nmt.text.lines import read_lines
 
 
 def learn_glossary(corpus: Path) -> dict[str, str]:

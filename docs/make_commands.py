@@ -7,7 +7,7 @@ import click
 from nmt_cli.main import main
 
 PAGE = Path(__file__).with_name("commands.md")
-_COMMON = ("--workdir", "--config-dir", "--print-config")
+_COMMON = ("--workdir", "--config-dir", "--user-dir", "--print-config", "--show-origin")
 
 
 def _table(records: list[tuple[str, str]]) -> list[str]:

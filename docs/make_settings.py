@@ -1,38 +1,48 @@
-"""Write docs/settings.md from nmt/config.py: `make docs`."""
+"""Write docs/settings.md from nmt/config/settings.py: `make docs`."""
 
+import dataclasses
 import itertools
 import json
 import typing
 from pathlib import Path
 
-from nmt.config import Config
-from nmt.schema import as_flat, settings_of
-from nmt.training.changes import FIXED_KEYS
+from nmt import registry
+from nmt.config.settings import Config, is_fixed
+from nmt.config.validation import as_flat, settings_of
 
 PAGE = Path(__file__).with_name("settings.md")
 INTRODUCTION = """# Settings
 
-Generated from `nmt/config.py` by `make docs`. These defaults are the paper's base model; presets
-change them, and `--print-config` shows the result. A fixed setting cannot change during a run.
+This page is generated from `nmt/config/settings.py` by `make docs`. The defaults are the paper's
+base model. Presets change them, and `--print-config` shows the result. A fixed setting cannot
+change during a run.
 """
 
 
-def choices(kind: object) -> list[str]:
-    if typing.get_origin(kind) is typing.Literal:
-        return list(typing.get_args(kind))
-    return [choice for inner in typing.get_args(kind) for choice in choices(inner)]
+def choices(field: dataclasses.Field) -> list[str]:
+    if kind := field.metadata["part"]:
+        parts = [registry.find(kind, name) for name in registry.names(kind)]
+        built_in = [f"`{part.name}`" for part in parts if part.is_built_in]
+        return [*built_in, "or a [plug-in](extending.md)"] if built_in else []
+    if typing.get_origin(field.type) is typing.Literal:
+        return [f"`{option}`" for option in typing.get_args(field.type)]
+    return []
 
 
 def render() -> str:
     defaults, lines = as_flat(Config()), [INTRODUCTION]
-    for section, rows in itertools.groupby(settings_of(Config), lambda row: row[0].split(".")[0]):
+    for section, rows in itertools.groupby(
+        settings_of(Config).items(), lambda row: row[0].split(".")[0]
+    ):
         lines += [f"## {section}", "", "| Key | Default | Fixed | Meaning |", "|---|---|---|---|"]
-        for key, field, kind in rows:
+        for key, field in rows:
             meaning = field.metadata["doc"]
-            if options := choices(kind):
-                meaning += f" Choices: {', '.join(f'`{option}`' for option in options)}."
-            fixed = "yes" if key in FIXED_KEYS else ""
-            lines.append(f"| `{key}` | `{json.dumps(defaults[key])}` | {fixed} | {meaning} |")
+            if options := choices(field):
+                meaning += f" Choices: {', '.join(options)}."
+            fixed = "yes" if is_fixed(key) else ""
+            lines.append(
+                f"| `{key}` | `{json.dumps(defaults.get(key, {}))}` | {fixed} | {meaning} |"
+            )
         lines.append("")
     return "\n".join(lines)
 

@@ -1,24 +1,79 @@
 """Train, run and score Transformer translation models.
 
-The names in `__all__` are the public Python interface. Every submodule is internal.
+The names in `__all__` and those of `nmt.parts` are the public interface. All else is internal.
 """
 
+import importlib
 from typing import TYPE_CHECKING
 
-from nmt.decoding.result import Translation
-from nmt.errors import NmtError
+from nmt.errors import Interrupted, NmtError
+
+__version__ = "0.3.0"
+__all__ = [
+    "Corpus",
+    "Interrupted",
+    "NmtError",
+    "Reporter",
+    "Run",
+    "Score",
+    "Translation",
+    "Translator",
+    "__version__",
+    "attention",
+    "average",
+    "binarize",
+    "bpe",
+    "compare",
+    "export_model",
+    "generate",
+    "import_model",
+    "log_probs",
+    "prepare",
+    "register",
+    "resolve_config",
+    "score",
+    "train",
+]
+
+# Importing torch takes seconds, and much of nmt never needs it. So each name is imported from
+# its module when it is first used.
+_MODULES = {
+    "nmt.api.data": ["prepare", "bpe", "binarize"],
+    "nmt.api.training": ["train", "resolve_config", "average"],
+    "nmt.api.translating": ["generate", "attention"],
+    "nmt.api.scoring": ["score", "compare", "log_probs"],
+    "nmt.api.exchange": ["import_model", "export_model"],
+    "nmt.corpus.prepared": ["Corpus"],
+    "nmt.inference.segments": ["Translation"],
+    "nmt.inference.translator": ["Translator"],
+    "nmt.progress": ["Reporter"],
+    "nmt.registry": ["register"],
+    "nmt.scoring.metrics": ["Score"],
+    "nmt.training.run": ["Run"],
+}
 
 if TYPE_CHECKING:
-    from nmt.decoding.translator import Translator
+    from nmt.api.data import binarize, bpe, prepare
+    from nmt.api.exchange import export_model, import_model
+    from nmt.api.scoring import compare, log_probs, score
+    from nmt.api.training import average, resolve_config, train
+    from nmt.api.translating import attention, generate
+    from nmt.corpus.prepared import Corpus
+    from nmt.inference.segments import Translation
+    from nmt.inference.translator import Translator
+    from nmt.progress import Reporter
+    from nmt.registry import register
+    from nmt.scoring.metrics import Score
+    from nmt.training.run import Run
+else:
 
-__version__ = "0.2.0"
-__all__ = ["NmtError", "Translation", "Translator", "__version__"]
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(importlib.import_module(module), name)
+        if name == "parts":
+            return importlib.import_module("nmt.parts")
+        raise AttributeError(f"module 'nmt' has no attribute {name!r}")
 
-
-def __getattr__(name: str) -> object:
-    # Importing torch takes seconds, and most commands never need it.
-    if name == "Translator":
-        from nmt.decoding.translator import Translator
-
-        return Translator
-    raise AttributeError(f"module 'nmt' has no attribute {name!r}")
+    def __dir__() -> list[str]:
+        return __all__

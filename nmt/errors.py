@@ -8,7 +8,22 @@ from typing import Any
 
 
 class NmtError(Exception):
-    """Bad input or a failed operation. The message names the place and the remedy."""
+    """Bad input or a failed operation. The message names the place and the remedy.
+
+    A name in backticks is a setting's key or a function's argument. The command line shows its
+    own option for it.
+    """
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped training. The run was saved first, and the same call continues it."""
+
+    def __init__(self, signal: int, run: str) -> None:
+        super().__init__(signal, run)
+        self.signal, self.run = signal, run
+
+    def __str__(self) -> str:
+        return f"The run {self.run} received signal {self.signal}."
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

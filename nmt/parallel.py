@@ -1,22 +1,31 @@
 """Work in other processes, which never outlive the one that started them."""
 
 import collections
+import contextlib
+import ctypes
+import functools
 import itertools
 import multiprocessing
 import os
+import platform
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, TypeVar
 
+from nmt import registry
 from nmt.errors import NmtError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 INLINE_ITEMS = 8  # Starting processes takes longer than a small job does.
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
 _worker: dict[str, Any] = {}  # Filled in a worker process only.
 
@@ -28,29 +37,51 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def exit_with_parent() -> None:
-    """Call this in a child. An orphan could go on writing after its parent's lock was freed."""
-    parent = multiprocessing.parent_process()
-    assert parent
-
-    def watch() -> None:
-        parent.join()
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 def worker_number() -> int:
     """In a worker, which one it is, from 0."""
     return _worker["number"]
 
 
-def _start_worker(function: Callable[[Any], Any], started: Any) -> None:
+def keep_freed_memory() -> None:
+    """Tune glibc's allocator for tensor work, for the rest of this process.
+
+    By default it hands large blocks back at once, and each step faults the same pages in again.
+    """
+    if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+@contextlib.contextmanager
+def worker_context() -> Iterator[tuple[Any, Callable[[], None]]]:
+    """A multiprocessing context, and a function for each of its processes to call first.
+
+    It is loky's, which does not run the caller's script again in each process. So a script needs
+    no `if __name__ == "__main__"`, and a notebook works too.
+    """
+    from loky.backend import get_context
+
+    context = get_context("loky")
+    lifeline, held_by_parent = context.Pipe(duplex=False)
+    with lifeline, held_by_parent:
+        yield context, functools.partial(_join_parent, lifeline, registry.for_worker())
+
+
+def _join_parent(lifeline: Connection, plugins: tuple[list[Path], bytes]) -> None:
+    def exit_with_parent() -> None:
+        # An orphan could go on writing after its parent's lock was freed.
+        lifeline.poll(None)  # Nothing is ever sent, so this returns when the parent is gone.
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    registry.load_in_worker(*plugins)
+
+
+def _start_worker(join: Callable[[], None], function: Callable[[Any], Any], numbers: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
-    exit_with_parent()
-    with started.get_lock():
-        _worker.update(function=function, number=started.value)
-        started.value += 1
+    join()
+    _worker.update(function=function, number=numbers.get())
 
 
 def _work(item: object) -> Any:
@@ -61,12 +92,16 @@ def map_in_processes(
     function: Callable[[Item], Result], items: Iterable[Item], processes: int
 ) -> Iterator[Result]:
     """`map`, in order, holding only a few items at a time. Each process keeps one `function`."""
-    context = multiprocessing.get_context("spawn")
     pending: collections.deque[Future[Result]] = collections.deque()
     others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(
-        processes, context, _start_worker, (function, context.Value("i"))
-    ) as pool:
+    with contextlib.ExitStack() as stack:
+        context, join = stack.enter_context(worker_context())
+        numbers = context.SimpleQueue()  # Each worker takes one.
+        for number in range(processes):
+            numbers.put(number)
+        pool = stack.enter_context(
+            ProcessPoolExecutor(processes, context, _start_worker, (join, function, numbers))
+        )
         try:
             for item in items:
                 pending.append(pool.submit(_work, item))

@@ -1,9 +1,15 @@
 """How the library tells its caller what is going on."""
 
+import datetime
+import sys
+import time
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, Protocol
+
+SECONDS_BETWEEN_LINES = 20
 
 
 class Advance(Protocol):
@@ -11,11 +17,51 @@ class Advance(Protocol):
         """Count `amount` more units as done, and optionally replace the task's status text."""
 
 
+@dataclass
+class Meter:
+    """A task's progress, which prints as in "12/40 steps, 3.1 steps/s, 0:00:09 left"."""
+
+    unit: str
+    total: int | None
+    done: int
+    status: str | None = None
+    began: float = field(default_factory=time.monotonic)
+    advanced: int = 0
+
+    def advance(self, amount: int, status: str | None) -> None:
+        self.done += amount
+        self.advanced += amount
+        self.status = status or self.status
+
+    def __str__(self) -> str:
+        rate = self.advanced / max(time.monotonic() - self.began, 1e-6)
+        divisor, unit = (1e6, "MB") if self.unit == "bytes" else (1, self.unit)
+        of_total = f"/{self.total / divisor:,.0f}" if self.total else ""
+        parts = [f"{self.done / divisor:,.0f}{of_total} {unit}"]
+        parts.append(self.status or f"{rate / divisor:,.1f} {unit}/s")
+        if self.total and rate:
+            left = datetime.timedelta(seconds=round(max(0, self.total - self.done) / rate))
+            parts.append(f"{left} left")
+        return ", ".join(parts)
+
+
 class Reporter:
-    """Callbacks for notes and progress. This base class keeps quiet about all but warnings."""
+    """Prints notes and progress to stderr, unless `quiet`, and gives warnings to `warnings`.
+
+    Subclass it to send them elsewhere.
+    """
+
+    # If this is set, a function passes it its settings in place of doing any work.
+    show_settings: Callable[[Any], NoReturn] | None = None
+
+    def __init__(self, quiet: bool = False) -> None:
+        self.quiet = quiet
 
     def note(self, message: str) -> None:
-        pass
+        if not self.quiet:
+            # A closed terminal or a full log must not end a week of training.
+            with suppress(OSError):
+                print(message, file=sys.stderr, flush=True)
 
     def warn(self, message: str) -> None:
         warnings.warn(message, stacklevel=2)
@@ -24,11 +70,24 @@ class Reporter:
     def task(
         self, name: str, unit: str, total: int | None = None, done: int = 0
     ) -> Iterator[Advance]:
-        yield lambda amount, status=None: None
+        """Follow a long piece of work, with a note now and then."""
+        meter, printed = Meter(unit, total, done), time.monotonic()
+
+        def advance(amount: int, status: str | None = None) -> None:
+            nonlocal printed
+            meter.advance(amount, status)
+            if time.monotonic() - printed >= SECONDS_BETWEEN_LINES:
+                printed = time.monotonic()
+                self.note(f"{name}: {meter}")
+
+        yield advance
 
 
 class Silent(Reporter):
     """For work whose warnings were, or will be, given by someone else."""
+
+    def note(self, message: str) -> None:
+        pass
 
     def warn(self, message: str) -> None:
         pass

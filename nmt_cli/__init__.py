@@ -1,1 +1,1 @@
-"""The `nmt` command: options, configuration and display. The work is done by `nmt`."""
+"""The `nmt` command: options and display. Every decision is made by the library, `nmt`."""

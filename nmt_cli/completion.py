@@ -10,7 +10,7 @@ def _starting(names: list[str], typed: str) -> list[str]:
 
 
 def _presets(group: str) -> list[str]:
-    from nmt.storage import bundled
+    from nmt.storage.files import bundled
 
     return [path.stem for path in bundled("conf").glob(f"{group}/[!_]*.yaml")]
 
@@ -28,10 +28,10 @@ def corpora(context: click.Context, _option: click.Parameter, typed: str) -> lis
 
 
 def arguments(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
-    from nmt.config import Config
-    from nmt.schema import settings_of
+    from nmt.config.settings import Config
+    from nmt.config.validation import settings_of
 
-    keys = [f"{key}=" for key, _, _ in settings_of(Config)]
+    keys = [f"{key}=" for key in settings_of(Config)]
     chosen = [f"{group}={name}" for group in ("model", "recipe") for name in _presets(group)]
     named = corpora(context, option, typed) if context.command.name == "prepare" else []
     return named + _starting(keys + chosen, typed)

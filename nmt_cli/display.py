@@ -1,78 +1,58 @@
 """Notes and progress on stderr, results on stdout."""
 
 import contextlib
-import datetime
 import os
+import re
 import sys
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from nmt.progress import Advance, Reporter
+from nmt.progress import Advance, Meter, Reporter
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-SECONDS_BETWEEN_LINES = 20
+
+# A name in backticks, with or without a value. Quoted text matches too, so that it is skipped.
+_NAME = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|`(?P<name>[a-z_.]+)(=(?P<value>[^`]*))?`""")
 
 
-@dataclass
-class _Meter:
-    unit: str
-    total: int | None
-    done: int
-    status: str | None = None
-    began: float = field(default_factory=time.monotonic)
-    advanced: int = 0
+@dataclass(frozen=True)
+class OptionNames:
+    """The library's messages name settings and arguments. This puts options in their place."""
 
-    def advance(self, amount: int, status: str | None) -> None:
-        self.done += amount
-        self.advanced += amount
-        self.status = status or self.status
+    flags: dict[str, str]
 
-    def __str__(self) -> str:
-        rate = self.advanced / max(time.monotonic() - self.began, 1e-6)
-        divisor, unit = (1e6, "MB") if self.unit == "bytes" else (1, self.unit)
-        of_total = f"/{self.total / divisor:,.0f}" if self.total else ""
-        parts = [f"{self.done / divisor:,.0f}{of_total} {unit}"]
-        parts.append(self.status or f"{rate / divisor:,.1f} {unit}/s")
-        if self.total and rate:
-            left = datetime.timedelta(seconds=round(max(0, self.total - self.done) / rate))
-            parts.append(f"{left} left")
-        return ", ".join(parts)
+    def rewrite(self, message: str) -> str:
+        def as_option(match: re.Match[str]) -> str:
+            name, value = match["name"], match["value"]
+            if flag := self.flags.get(name):
+                return flag if value is None else f"{flag} {value}"
+            return match[0].strip("`") if name and "." in name else match[0]
+
+        return _NAME.sub(as_option, message)
 
 
 class PlainDisplay(Reporter):
     """For a log file or a pipe: whole lines, and progress now and then."""
 
-    def note(self, message: str) -> None:
-        # A closed terminal or a full log must not end a week of training.
-        with contextlib.suppress(OSError):
-            print(message, file=sys.stderr, flush=True)
+    def __init__(self, option_names: OptionNames, quiet: bool) -> None:
+        super().__init__(quiet)
+        self.option_names = option_names
 
     def warn(self, message: str) -> None:
-        self.note(f"Warning: {message}")
+        tell = Reporter().note if self.quiet else self.note
+        tell(f"Warning: {self.option_names.rewrite(message)}")
 
-    def result(self, data: bytes) -> None:
-        """Bytes, so that the output is UTF-8 with LF in any locale."""
+    def write(self, data: bytes) -> None:
+        """A result. It is bytes, so that the output is UTF-8 with LF in any locale."""
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
-    @contextlib.contextmanager
-    def task(
-        self, name: str, unit: str, total: int | None = None, done: int = 0
-    ) -> Iterator[Advance]:
-        meter, printed = _Meter(unit, total, done), time.monotonic()
-
-        def advance(amount: int, status: str | None = None) -> None:
-            nonlocal printed
-            meter.advance(amount, status)
-            if time.monotonic() - printed >= SECONDS_BETWEEN_LINES:
-                printed = time.monotonic()
-                self.note(f"{name}: {meter}")
-
-        yield advance
+    def write_lines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.write(f"{line}\n".encode(errors="replace"))
 
 
 class TerminalDisplay(PlainDisplay):
@@ -84,9 +64,9 @@ class TerminalDisplay(PlainDisplay):
         with self._bar_hidden():
             super().note(message)
 
-    def result(self, data: bytes) -> None:
+    def write(self, data: bytes) -> None:
         with self._bar_hidden():
-            super().result(data)
+            super().write(data)
 
     @contextlib.contextmanager
     def task(
@@ -95,7 +75,7 @@ class TerminalDisplay(PlainDisplay):
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TextColumn
 
-        meter = _Meter(unit, total, done)
+        meter = Meter(unit, total, done)
         bar = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=None),
@@ -127,21 +107,12 @@ class TerminalDisplay(PlainDisplay):
 
     def _show_bar(self, visible: bool) -> None:
         if self._bar:
-            with contextlib.suppress(OSError):  # The terminal may be gone: see `note`.
+            with contextlib.suppress(OSError):  # The terminal may be gone.
                 (self._bar.start if visible else self._bar.stop)()
 
 
-class QuietDisplay(PlainDisplay):
-    """For a process that should only speak of trouble."""
-
-    def note(self, message: str) -> None:
-        pass
-
-    def warn(self, message: str) -> None:
-        super().note(f"Warning: {message}")
-
-
-def make_display() -> PlainDisplay:
-    if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK") != "0":
-        return QuietDisplay()
-    return TerminalDisplay() if sys.stderr.isatty() else PlainDisplay()
+def make_display(option_names: OptionNames) -> PlainDisplay:
+    """Under torchrun, only rank 0 gives notes."""
+    is_other_rank = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK") != "0"
+    kind = TerminalDisplay if sys.stderr.isatty() and not is_other_rank else PlainDisplay
+    return kind(option_names, quiet=is_other_rank)

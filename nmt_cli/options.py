@@ -1,34 +1,51 @@
 """What every command accepts, and options that are shorthand for a setting."""
 
 import functools
+import shlex
+import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
+from nmt import NmtError
 from nmt_cli import completion
+from nmt_cli.display import OptionNames, PlainDisplay, make_display
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-_KEYS = "nmt.settings"  # Where a click context collects the options that stand for settings.
+PATH = click.Path(path_type=Path)
+_GIVEN = "nmt.settings"  # Where a click context collects the options that stand for settings.
+
+
+class _Shorthand(click.Option):
+    def __init__(self, *arguments: Any, key: str, **details: Any) -> None:
+        super().__init__(*arguments, callback=self._collect, expose_value=False, **details)
+        self.key = key
+
+    def _collect(self, context: click.Context, _option: click.Parameter, value: Any) -> None:
+        if value not in (None, ()):
+            context.meta.setdefault(_GIVEN, {})[self.key] = value
 
 
 def shorthand(*flags: str, key: str, help: str, **details: Any) -> Decorator:
     """An option that sets `key`. It has no default of its own, and skips Hydra's grammar."""
+    return click.option(*flags, cls=_Shorthand, key=key, help=f"{help} [{key}]", **details)
 
-    def collect(context: click.Context, _option: click.Parameter, value: Any) -> None:
-        if value not in (None, ()):
-            context.meta.setdefault(_KEYS, {})[key] = value
 
-    return click.option(
-        *flags, callback=collect, expose_value=False, help=f"{help} [{key}]", **details
-    )
+def switch(*flags: str, key: str, help: str) -> Decorator:
+    return shorthand(*flags, key=key, help=help, is_flag=True, default=None)
 
 
 def prose(value: str) -> str:
     """An option's type. In an ASCII locale, Python passes UTF-8 on as lone surrogates."""
     return value.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def or_stdin(path: Path | None) -> Any:
+    return sys.stdin.buffer if path == Path("-") else path
 
 
 corpus_option = shorthand(
@@ -44,27 +61,18 @@ run_option = click.option(
     shell_complete=completion.runs,
     help="The run; by default the last one trained.",
 )
-model_option = click.option(
-    "--model", type=click.Path(path_type=Path), help="A model folder, in place of a run."
-)
+model_option = click.option("--model", type=PATH, help="A model folder to use in place of a run.")
 models_option = click.option(
     "--model",
-    "models",
-    type=click.Path(path_type=Path),
+    type=PATH,
     multiple=True,
-    help="A model folder, in place of a run. Repeat it for an ensemble.",
-)
-precision_option = click.option(
-    "--precision",
-    type=click.Choice(["float32", "int8", "bf16", "fp16"]),
-    default="float32",
-    help="int8 is faster on a CPU, and bf16 or fp16 on a GPU.",
+    help="A model folder to use in place of a run. Repeat it for an ensemble.",
 )
 device_option = click.option(
-    "--device", metavar="NAME", help="cpu, cuda or cuda:N; by default CUDA if present."
+    "--device", metavar="NAME", help="Run on cpu, cuda or cuda:N; by default CUDA if present."
 )
 encoding_option = click.option(
-    "--encoding", metavar="NAME", help="Of input that is neither UTF-8 nor UTF-16, such as cp1252."
+    "--encoding", metavar="NAME", help="The encoding of input that is not Unicode, such as cp1252."
 )
 reverse_option = click.option(
     "--reverse", is_flag=True, help="Swap the corpus's languages, as the corpus NAME-reversed."
@@ -78,38 +86,95 @@ mirror_option = click.option(
 )
 
 
-def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Add the common options. `function` gets them as an `Invocation`, before its own."""
+@dataclass(frozen=True)
+class Invocation:
+    words: list[str]  # The arguments that are not KEY=VALUE.
+    display: PlainDisplay
+    common: dict[str, Any]  # The keywords that each function of `nmt` takes.
 
-    @click.option(
-        "--workdir",
-        envvar="NMT_WORKDIR",
-        show_envvar=True,
-        default=".",
-        type=click.Path(file_okay=False, path_type=Path),
-        help="The folder that holds data/ and runs/; by default the current one.",
-    )
-    @click.option(
-        "--config-dir",
-        multiple=True,
-        type=click.Path(exists=True, file_okay=False, path_type=Path),
-        help="A folder with your own presets in corpus/, model/ or recipe/.",
-    )
-    @click.option("--print-config", is_flag=True, help="Print every setting as YAML, and stop.")
-    @click.argument(
-        "arguments", nargs=-1, metavar="[KEY=VALUE]...", shell_complete=completion.arguments
-    )
-    @functools.wraps(function)
-    def with_invocation(
-        workdir: Path,
-        config_dir: tuple[Path, ...],
-        print_config: bool,
-        arguments: tuple[str, ...],
-        **own: Any,
-    ) -> None:
-        from nmt_cli.invocation import Invocation
+    def next_command(self, *words: object) -> None:
+        if (workdir := self.common["workdir"]) != Path():
+            words += ("--workdir", workdir)
+        for folder in self.common["user_dir"]:
+            words += ("--user-dir", folder)
+        self.display.note(f"Next: {shlex.join(map(str, ['nmt', *words]))}")
 
-        options = click.get_current_context().meta.get(_KEYS, {})
-        function(Invocation(workdir, config_dir, print_config, arguments, options), **own)
 
-    return with_invocation
+def command(most_words: int | None = 0) -> Decorator:
+    """Add the common options. The function gets them as an `Invocation`, before its own."""
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        @click.option(
+            "--workdir",
+            envvar="NMT_WORKDIR",
+            show_envvar=True,
+            default=".",
+            type=click.Path(file_okay=False, path_type=Path),
+            help="The folder that holds data/ and runs/; by default the current one.",
+        )
+        @click.option(
+            "--config-dir",
+            "config_dirs",
+            multiple=True,
+            type=click.Path(exists=True, file_okay=False, path_type=Path),
+            help="A folder with your own presets in corpus/, model/ or recipe/.",
+        )
+        @click.option(
+            "--user-dir",
+            envvar="NMT_USER_DIR",
+            show_envvar=True,
+            multiple=True,
+            type=click.Path(exists=True, file_okay=False, path_type=Path),
+            help="A folder of Python files that register plug-ins. May be repeated.",
+        )
+        @click.option("--print-config", is_flag=True, help="Print every setting as YAML, and stop.")
+        @click.option(
+            "--show-origin", is_flag=True, help="Print every setting with its origin, and stop."
+        )
+        @click.argument(
+            "arguments", nargs=-1, metavar="[KEY=VALUE]...", shell_complete=completion.arguments
+        )
+        @functools.wraps(function)
+        def run(
+            print_config: bool, show_origin: bool, arguments: tuple[str, ...], **options: Any
+        ) -> None:
+            # Late, so that --help stays quick.
+            from nmt.config.overrides import combine, is_override, parse_overrides
+
+            context = click.get_current_context()
+            display = make_display(_option_names(context))
+            words = [argument for argument in arguments if not is_override(argument)]
+            if most_words is not None and (extra := words[most_words:]):
+                raise click.UsageError(f"Unexpected argument {extra[0]}. Settings are KEY=VALUE.")
+
+            def show_settings(settings: Any) -> NoReturn:
+                display.write(settings.as_yaml(with_origins=show_origin).encode())
+                context.exit()
+
+            if print_config or show_origin:
+                display.show_settings = show_settings
+            common = {key: options.pop(key) for key in ("workdir", "config_dirs", "user_dir")}
+            try:
+                typed = parse_overrides(filter(is_override, arguments))
+                overrides = combine(context.meta.get(_GIVEN, {}), typed)
+                common |= {"overrides": overrides, "reporter": display}
+                function(Invocation(words, display, common), **options)
+            except NmtError as error:
+                raise click.ClickException(display.option_names.rewrite(str(error))) from None
+
+        return run
+
+    return decorate
+
+
+def _option_names(context: click.Context) -> OptionNames:
+    """Advice may name another command's argument, but a setting's key works in any command."""
+    others = getattr(context.find_root().command, "commands", {}).values()
+    flags: dict[str, str] = {}
+    for each in [*others, context.command]:
+        for option in each.params:
+            if flag := next((flag for flag in option.opts if flag.startswith("--")), None):
+                flags |= dict.fromkeys([str(option.name), flag[2:].replace("-", "_")], flag)
+                if isinstance(option, _Shorthand) and each is context.command:
+                    flags[option.key] = flag
+    return OptionNames(flags)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 from pathlib import Path
 
 import click
@@ -9,9 +10,9 @@ import torch
 
 from nmt.corpus.download import cache_folder
 from nmt.corpus.prepared import is_prepared
-from nmt.corpus.space import check_free_space
-from nmt.errors import NmtError, suggest
-from nmt.workspace import Workspace
+from nmt.errors import Interrupted, NmtError, suggest
+from nmt.storage.files import check_free_space
+from nmt.storage.workspace import Workspace
 from reproduce import output, stand_ins, tables
 from reproduce.estimate import estimate
 from reproduce.experiment import Experiment, Lab, StoppedError
@@ -42,8 +43,8 @@ def main(
         wsj, parsed = map(str, stand_ins.write_all(folder))
         lab, os.environ["NMT_MIRROR"] = Lab(Workspace(folder.parent), [folder]), str(folder)
     trees = {
-        "wsj": ["--wsj", wsj] if wsj else [],
-        "wsj-semi": ["--wsj", wsj, "--train", parsed] if wsj and parsed else [],
+        "wsj": {"wsj": wsj} if wsj else {},
+        "wsj-semi": {"wsj": wsj, "train": parsed} if wsj and parsed else {},
     }
     everything = tables.experiments(table, scale, trees)
     try:
@@ -61,6 +62,9 @@ def main(
             _show(lab, table, scale, everything, stem)
     except NmtError as error:
         raise click.ClickException(str(error)) from None
+    except Interrupted as interrupted:
+        click.echo("Run the same command to continue.", err=True)
+        sys.exit(128 + interrupted.signal)
 
 
 def _carry_out(lab: Lab, experiments: list[Experiment]) -> None:
@@ -73,7 +77,8 @@ def _carry_out(lab: Lab, experiments: list[Experiment]) -> None:
             lab.carry_out(experiment)
         except StoppedError:
             raise
-        except NmtError:
+        except (NmtError, OSError) as error:
+            click.echo(f"Error: {error}", err=True)
             failed.append(experiment.run)
     if failed:
         raise NmtError(f"These runs failed, for the reasons given above: {', '.join(failed)}.")

@@ -9,15 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from nmt.config import Config
+from nmt.config.settings import Config
 from nmt.corpus.download import bytes_to_fetch
 from nmt.corpus.prepared import is_prepared
-from nmt.devices import pick_device
-from nmt.model.config import ModelConfig, TokenConfig
-from nmt.model.cost import training_flops
+from nmt.model.config import ModelConfig, TokenConfig, training_flops
+from nmt.model.devices import DTYPES, pick_device
 from nmt.model.transformer import Transformer
-from nmt.runs.checkpoints import RESUMABLE
-from nmt.training.precision import DTYPES, pick_precision
+from nmt.training.checkpoints import RESUMABLE
+from nmt.training.precision import pick_precision
 from reproduce.experiment import Experiment, Lab
 
 # Guesses, not measurements: the share of the matrix-product rate that training reaches, the time

@@ -7,8 +7,9 @@ import rich.box
 import rich.console
 import rich.table
 
-from nmt.storage import new_file, write_record
-from nmt.text import encode_lines
+from nmt.storage.files import new_file
+from nmt.storage.records import write_record
+from nmt.text.lines import encode_lines
 from reproduce.tables import Results, Table
 
 

@@ -16,8 +16,8 @@ from typing import Any
 
 import yaml
 
-from nmt.storage import bundled
-from nmt.text import encode_lines, read_lines
+from nmt.storage.files import bundled
+from nmt.text.lines import encode_lines, read_lines
 
 Members = dict[str, bytes]
 

@@ -27,8 +27,10 @@ class Table:
     notes: list[str]
 
 
-def experiments(table: str, scale: str, trees: Mapping[str, list[str]]) -> dict[str, Experiment]:
-    """By cell. `trees` holds the options of `nmt prepare` for each treebank."""
+def experiments(
+    table: str, scale: str, trees: Mapping[str, dict[str, Any]]
+) -> dict[str, Experiment]:
+    """By cell. `trees` holds the keywords of `nmt.prepare` for each treebank."""
     # A stand-in corpus has a preset that extends the real one's, and shrinks each model.
     prefix = "smoke-" if scale == "smoke" else ""
     found = {}
@@ -43,7 +45,7 @@ def experiments(table: str, scale: str, trees: Mapping[str, list[str]]) -> dict[
         else:
             corpus = prefix + name
             found[name] = Experiment(
-                corpus, corpus, [], ["brackets"], "test", ["--best", "5"], trees[name]
+                corpus, corpus, [], ["brackets"], "test", {"best": 5}, trees[name]
             )
     return found
 

@@ -1,25 +1,44 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 # Before torch loads. Tests run side by side, and idle threads that spin would starve the others.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["HF_HUB_OFFLINE"] = "1"
-for name in ("NMT_WORKDIR", "NMT_MIRROR"):
+for name in ("NMT_WORKDIR", "NMT_MIRROR", "NMT_USER_DIR"):
     os.environ.pop(name, None)
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+from nmt import registry  # noqa: E402
 from tests.helpers import MICRO, Cli, write_demo  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
-def pytest_configure(config):
-    if config.option.markexpr != "cuda":
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The other tests expect a CPU, so the GPU shows only if all selected tests are for it."""
+    on_gpu = [item for item in items if item.get_closest_marker("cuda")]
+    if len(on_gpu) < len(items):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        for item in on_gpu:
+            item.add_marker(pytest.mark.skip("run the CUDA tests by themselves: make gpu-check"))
+
+
+@pytest.fixture(autouse=True)
+def private_registry():
+    """A test's plug-ins are forgotten after it."""
+    yield
+    for parts in registry._PARTS.values():
+        for name in [name for name, part in parts.items() if not part.is_built_in]:
+            del parts[name]
+    registry._USER_DIRS.clear()
+    for name in [name for name in sys.modules if name.startswith("nmt_user_")]:
+        del sys.modules[name]
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -15,7 +16,7 @@ import torch
 from click.testing import CliRunner
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from nmt.config import Architecture, SearchConfig
+from nmt.config.settings import Architecture, SearchConfig
 from nmt.model.config import ModelConfig, TokenConfig
 from nmt.model.layout import Layout
 from nmt.model.transformer import Transformer
@@ -47,10 +48,12 @@ class Cli:
         return result
 
     def fails(self, command, stdin=None):
-        """The message of a command that must be refused."""
+        """The message of a command that must be refused. Any other exception fails the test."""
         result = self.invoke(command, stdin)
         assert result.exit_code != 0, result.stderr
-        assert "Traceback" not in result.stderr
+        assert re.search(r"(?m)^(Error: \S|Interrupted\.)", result.stderr), result.stderr
+        # A worker's crash comes back as text, and so does a name that was not made an option.
+        assert not re.search(r"Rank \d+ failed|`[a-z_.]+(=[^`]*)?`", result.stderr), result.stderr
         return result.stderr
 
     def start(self, command, module="nmt_cli", env=(), **options):

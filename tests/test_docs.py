@@ -11,15 +11,14 @@ import pytest
 import torch
 
 from docs import make_commands, make_settings
-from nmt.config import Config
+from nmt.config.settings import Config
+from nmt.config.validation import settings_of
 from nmt.corpus import prepare
-from nmt.schema import settings_of
 from reproduce.stand_ins import wmt14_files, write_treebanks
 from tests.corpus.forms import workbook
 from tests.helpers import MICRO, ROOT, demo_lines, write_demo, write_lines
 from tests.interop.common import learn_pieces, pieces_of
-from tests.interop.test_fairseq import stand_in, write_token_files
-from tests.interop.test_marian import make_marian
+from tests.interop.stand_ins import make_marian, stand_in, write_token_files
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHORT = "train.max_steps=2 search.max_len_b=2"
@@ -114,7 +113,7 @@ def test_links_and_named_settings_exist(page):
     text = page.read_text("utf-8")
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists()
-    keys = {key for key, _, _ in settings_of(Config)}
+    keys = set(settings_of(Config))
     sections = "|".join({key.split(".")[0] for key in keys})
     named = re.findall(rf"`((?:{sections})\.[a-z_0-9]+)[`=]", text)
     assert {key for key in named if not re.search(r"\.(py|json|safetensors|en|de)$", key)} <= keys

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from nmt import Translator
-from nmt.storage import content_hash, file_hash
+from nmt.storage.files import content_hash, file_hash
 from tests.helpers import ROOT, Cli, write_lines
 
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("format-*"))

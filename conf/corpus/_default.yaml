@@ -1,8 +1,10 @@
-# For a corpus that has no preset, or whose preset names no model or recipe.
+# What nmt picks. A model, recipe or corpus preset that the user names lies above all of it.
 presets:
   model: transformer_tiny
   recipe: fast
-# By the number of training pairs. Less text needs fewer pieces, more dropout and more passes.
+for_recipe: {fast: {train: {max_epochs: 10}}}
+# For a corpus without a preset, by its number of training pairs. Less text needs fewer pieces,
+# more dropout and more passes.
 for_size:
   0:
     presets: {model: transformer_tiny}

@@ -9,6 +9,7 @@ cleaning:
   control_characters: keep
   normalise_punctuation: false
   compose_accents: false
+  filters: []
 holdout:
   valid: 0
   test: 0

@@ -1,4 +1,5 @@
 # More quality for the same work: pre-norm, small updates, a rate that falls to zero.
+# Its number of epochs comes from the corpus: see conf/corpus/_default.yaml.
 model:
   pre_norm: true
 optim:
@@ -7,7 +8,6 @@ optim:
   warmup_steps: 1000
   decay_from: 0.37
 train:
-  max_epochs: 10
   tokens_per_update: 8000
   log_every: 20
   validate_every: 500

@@ -5,9 +5,10 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 
-from nmt.config import CleaningConfig
-from nmt.corpus.identify import is_other_language
-from nmt.languages import are_distinct_languages, language_of
+from nmt.config.settings import CleaningConfig
+from nmt.registry import bind
+from nmt.text.languages import are_distinct_languages, is_other_language, language_of
+from nmt.text.words import is_encodable
 
 REASONS = {
     "untranslated": "the file has no translation for it",
@@ -31,28 +32,14 @@ CHANGES = {
     "punctuation": "had their punctuation normalised",
 }
 
-# Scripts without spaces between words, and the characters that one of their words has, roughly.
-_UNSPACED_SCRIPTS = [
-    (re.compile("[\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff]"), 2),  # Chinese, Japanese
-    (re.compile("[\u0e00-\u109f\u1780-\u17ff]"), 4),  # Thai, Lao, Tibetan, Burmese, Khmer
-]
-_ANY_UNSPACED = re.compile("[\u0e00-\u17ff\u3040-\ufaff]")
 # A terminal's colour codes too. Not ZWJ, ZWNJ, the zero-width space or direction marks:
 # many scripts spell with those.
 _CONTROLS = re.compile("\x1b\\[[0-9;]*m|[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff]")
 _SPACING_CONTROLS = re.compile(" ?[\t-\r\x85\u2028\u2029]+ ?")
 
 
-def is_unspaced(character: str) -> bool:
-    return any(script.match(character) for script, _ in _UNSPACED_SCRIPTS)
-
-
-def count_words(text: str) -> float:
-    words: float = len(text.split())
-    if not text.isascii() and _ANY_UNSPACED.search(text):
-        estimate = sum(len(script.findall(text)) / size for script, size in _UNSPACED_SCRIPTS)
-        return max(words, estimate)
-    return words
+def explain(reason: str) -> str:
+    return REASONS.get(reason, "a filter rejected it")
 
 
 def compose(lines: Sequence[str]) -> list[str]:
@@ -92,9 +79,10 @@ class PairFilter:
         self.drop_copies = config.drop_copies
         if self.drop_copies is None:
             self.drop_copies = are_distinct_languages(*languages)
+        self.filters = {name: bind("filter", name, config.parts) for name in config.filters}
 
     def reason_to_drop(self, source: str, target: str, words: tuple[float, float]) -> str | None:
-        """A key of `REASONS`, or None for a pair to keep."""
+        """A key of `REASONS` or a filter's name, or None for a pair to keep."""
         config, shorter, longer = self.config, min(words), max(words)
         if not shorter and config.drop_empty:
             return "empty"
@@ -112,12 +100,7 @@ class PairFilter:
             map(is_other_language, (source, target), self.languages)
         ):
             return "wrong_language"
+        for name, keeps in self.filters.items():
+            if not keeps(source, target):
+                return f"filter:{name}"
         return None
-
-
-def is_encodable(text: str) -> bool:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return False
-    return True

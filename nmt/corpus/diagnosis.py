@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nmt.corpus.formats.reader import Block
-from nmt.corpus.identify import identify, is_identifiable, is_language
 from nmt.errors import NmtError
-from nmt.languages import are_distinct_languages
-from nmt.text import looks_split, looks_tokenised
+from nmt.text.languages import are_distinct_languages, identify, is_identifiable, is_language
+from nmt.text.words import looks_split, looks_tokenised
 
 WINDOW = 25  # Pairs. The lengths of translations correlate at about 0.9, and others' at about 0.1.
 _UNRELATED = 0.4
@@ -20,37 +19,37 @@ _MOJIBAKE = re.compile("[ÃÐÑ][\xa0-\xbfŸ‚„…€œ]|â€")
 
 
 @dataclass
-class Glimpse:
-    """The little that the checks need of some pairs."""
+class Sample:
+    """As much of an input as the checks need: some pairs, and how its lengths correlate."""
 
     windows: list[tuple[int, int, float]] = field(default_factory=list)  # Lines, and correlation.
-    sample: list[tuple[str, str]] = field(default_factory=list)
+    pairs: list[tuple[str, str]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, block: Block) -> "Glimpse":
+    def of(cls, block: Block) -> "Sample":
         sizes = np.array([list(map(len, block.sources)), list(map(len, block.targets))])
         usable = sizes.min(0) > 0
         usable[list(block.skipped)] = False
         rows = np.flatnonzero(usable)
-        sample = [(block.sources[i], block.targets[i]) for i in rows[:: len(rows) // _SAMPLE + 1]]
+        pairs = [(block.sources[i], block.targets[i]) for i in rows[:: len(rows) // _SAMPLE + 1]]
         windows = rows[: len(rows) // WINDOW * WINDOW].reshape(-1, WINDOW)
         logs = np.log(sizes[:, windows])  # [2, windows, WINDOW]
         spread, centred = logs.std(2), logs - logs.mean(2, keepdims=True)
         correlations = centred.prod(0).mean(1) / np.maximum(spread.prod(0), 1e-9)
-        # Word lists, and texts sorted by length, say nothing either way.
+        # In word lists and in texts sorted by length, lengths vary too little to correlate.
         telling = (spread.min(0) > 0.12) & (logs.mean(2).max(0) > np.log(20))
         found = zip(windows[telling], correlations[telling].tolist(), strict=True)
-        return cls([(block.lines[w[0]], block.lines[w[-1]], r) for w, r in found], sample)
+        return cls([(block.lines[w[0]], block.lines[w[-1]], r) for w, r in found], pairs)
 
-    def extend(self, other: "Glimpse") -> None:
+    def extend(self, other: "Sample") -> None:
         self.windows += other.windows
-        if len(self.sample) < 5 * _SAMPLE:
-            self.sample += other.sample
+        if len(self.pairs) < 5 * _SAMPLE:
+            self.pairs += other.pairs
 
 
-def diagnose(glimpse: Glimpse, place: str, languages: tuple[str, str]) -> list[str]:
-    sides = [[pair[side] for pair in glimpse.sample] for side in (0, 1)]
-    findings = [_lost_alignment(glimpse.windows), _wrong_languages(sides, languages)]
+def diagnose(sample: Sample, place: str, languages: tuple[str, str]) -> list[str]:
+    sides = [[pair[side] for pair in sample.pairs] for side in (0, 1)]
+    findings = [_lost_alignment(sample.windows), _wrong_languages(sides, languages)]
     findings += map(_not_raw, sides, languages)
     return [f"{place}: {finding}" for finding in findings if finding]
 
@@ -89,7 +88,7 @@ def _wrong_languages(sides: list[list[str]], languages: tuple[str, str]) -> str 
         return (
             f"the languages look swapped: the side given as {languages[0]} begins "
             f"{sides[0][0][:50]!r}. Check the files' names, or choose the columns with "
-            "--source-column and --target-column."
+            "`corpus.source_column` and `corpus.target_column`."
         )
     for language, seen, is_known, is_right in zip(languages, found, known, right, strict=True):
         if is_known and not is_right:

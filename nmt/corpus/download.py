@@ -2,25 +2,33 @@
 
 import hashlib
 import os
-import time
 from pathlib import Path
 
 import httpx
+import tenacity
 
-from nmt.config import Download
+from nmt.config.settings import Download
 from nmt.errors import NmtError
 from nmt.progress import Reporter
-from nmt.storage import taking_turns
+from nmt.storage.files import taking_turns
 
-RETRY_DELAYS_SECONDS = (1, 3, 10, 30)
 TIMEOUT_SECONDS = 30
+RETRY_WAIT = tenacity.wait_exponential(exp_base=3, max=30)  # 1, 3, 9 and 27 seconds.
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 
 Downloads = dict[str, Download]  # By file name.
 
 
 class _FetchError(Exception):
-    """One try failed, and another at the same URL might not."""
+    """A file cannot be had from one place."""
+
+
+class _PassingError(_FetchError):
+    """The server is busy or the line dropped, so another try may work."""
+
+
+class _WrongBytesError(_FetchError):
+    pass
 
 
 def cache_folder() -> Path:
@@ -45,7 +53,7 @@ def fetch_all(downloads: Downloads, mirror: str | None, reporter: Reporter) -> d
             listed = [_url(downloads[name].urls[0], name) for name in _forms(downloads)]
             raise NmtError(
                 f"Could not get {wanted}:{''.join(failures)}\nRun the command again to continue, "
-                "or put these files in one folder and name it with --mirror (or NMT_MIRROR):\n  "
+                "or put these files in one folder and name it with `mirror` (or NMT_MIRROR):\n  "
                 + "\n  ".join(listed)
             )
     return paths
@@ -56,7 +64,9 @@ def bytes_to_fetch(downloads: Downloads, mirror: str | None) -> int:
     for wanted, forms in _forms(downloads).items():
         if not _is_folder(mirror) and not any(_is_at_hand(*form, mirror) for form in forms.items()):
             partial = _partial(_cached(wanted, forms[wanted]))
-            total += max(0, forms[wanted].bytes - (partial.exists() and partial.stat().st_size))
+            total += max(
+                0, forms[wanted].bytes - (partial.stat().st_size if partial.exists() else 0)
+            )
     return total
 
 
@@ -119,65 +129,73 @@ def _fetch(name: str, download: Download, mirror: str | None, reporter: Reporter
         for folder in [mirror] if mirror else download.urls:
             url = _url(folder, name)
             try:
-                _download_with_retries(url, cached, download, reporter)
+                _download(url, cached, download, reporter)
                 return cached
             except (_FetchError, httpx.HTTPError, httpx.InvalidURL) as error:
                 failures.append(f"\n  {url}: {str(error).partition(' for url')[0]}")
     raise _FetchError("".join(failures))
 
 
-def _download_with_retries(url: str, path: Path, download: Download, reporter: Reporter) -> None:
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_type(_WrongBytesError),
+    stop=tenacity.stop_after_attempt(2),
+    reraise=True,
+)
+def _download(url: str, path: Path, download: Download, reporter: Reporter) -> None:
     partial = _partial(path)
-    for _ in range(2):  # Wrong bytes may be an accident, once.
-        partial.touch()
-        _download_persistently(url, partial, download.bytes, reporter)
-        if _matches(partial, download.checksum):
-            partial.replace(path)
-            return
+    partial.touch()
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(_PassingError),
+        stop=tenacity.stop_after_attempt(5),
+        wait=RETRY_WAIT,
+        reraise=True,
+    )
+    # A line that keeps dropping is still worth using while each try gets further.
+    while not retrying(_get_further, url, partial, partial.stat().st_size, download, reporter):
+        pass
+    if not _matches(partial, download.checksum):
         partial.unlink()
-    raise _FetchError("the checksum is wrong")
+        raise _WrongBytesError("the checksum is wrong")
+    partial.replace(path)
 
 
-def _download_persistently(url: str, partial: Path, size: int, reporter: Reporter) -> None:
-    """A line that keeps dropping is still worth using while tries get further."""
-    furthest, failures = partial.stat().st_size, 0
-    while True:
-        try:
-            _download_rest(url, partial, size, reporter)
-            return
-        except (_FetchError, httpx.TransportError) as error:
-            if partial.stat().st_size > furthest:
-                furthest, failures = partial.stat().st_size, 0
-                continue
-            # Without any network, the list of files to fetch should not take minutes to come.
-            unreachable = not furthest and not isinstance(error, _FetchError)
-            if failures >= (1 if unreachable else len(RETRY_DELAYS_SECONDS)):
-                raise
-            time.sleep(RETRY_DELAYS_SECONDS[failures])
-            failures += 1
-
-
-def _download_rest(url: str, partial: Path, size: int, reporter: Reporter) -> None:
+def _get_further(
+    url: str, partial: Path, best: int, download: Download, reporter: Reporter
+) -> bool:
+    """True once `partial` is complete, and False if it only grew beyond `best` bytes."""
     have = partial.stat().st_size
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
-    with httpx.stream(
-        "GET", url, headers=headers, follow_redirects=True, timeout=TIMEOUT_SECONDS
-    ) as response:
-        if response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
-            return  # Nothing is left to fetch. The checksum says whether that is true.
-        if response.status_code in _WORTH_RETRYING:
-            raise _FetchError(f"the server answered {response.status_code}")
-        response.raise_for_status()
-        if response.status_code != httpx.codes.PARTIAL_CONTENT:
-            have = 0  # The server ignored Range and starts over.
-        length = response.headers.get("Content-Length")
-        total = have + int(length) if length else None
-        if size and total not in (size, None):  # Such as a maintenance page: keep what we have.
-            raise _FetchError(f"the server offers {total:,} bytes in place of {size:,}")
-        with (
-            partial.open("ab" if have else "wb") as stream,
-            reporter.task(f"Downloading {partial.stem}", "bytes", total, have) as advance,
-        ):
-            for block in response.iter_raw():
-                stream.write(block)
-                advance(len(block))
+    try:
+        with httpx.stream(
+            "GET", url, headers=headers, follow_redirects=True, timeout=TIMEOUT_SECONDS
+        ) as response:
+            _append_body(response, partial, download.bytes, reporter)
+    except httpx.TransportError as error:
+        if partial.stat().st_size > best:
+            return False
+        # Without any network, the list of files to fetch should not take minutes to come.
+        if not best and isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+            raise
+        raise _PassingError(str(error)) from None
+    return True
+
+
+def _append_body(response: httpx.Response, partial: Path, size: int, reporter: Reporter) -> None:
+    if response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
+        return  # Nothing is left to fetch. The checksum says whether that is true.
+    if response.status_code in _WORTH_RETRYING:
+        raise _PassingError(f"the server answered {response.status_code}")
+    response.raise_for_status()
+    # A server that ignores Range starts over.
+    have = partial.stat().st_size if response.status_code == httpx.codes.PARTIAL_CONTENT else 0
+    length = response.headers.get("Content-Length")
+    total = have + int(length) if length else None
+    if size and total not in (size, None):  # Such as a maintenance page: keep what we have.
+        raise _PassingError(f"the server offers {total:,} bytes in place of {size:,}")
+    with (
+        partial.open("ab" if have else "wb") as stream,
+        reporter.task(f"Downloading {partial.stem}", "bytes", total, have) as advance,
+    ):
+        for block in response.iter_raw():
+            stream.write(block)
+            advance(len(block))

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from nmt.config import HoldoutConfig
-from nmt.corpus.hashes import Hashes, hash_text
+from nmt.config.settings import HoldoutConfig
+from nmt.corpus.filtering import Hashes
 from nmt.errors import NmtError
+from nmt.storage.files import hash_text
 
 SPLITS = ("train", "valid", "test")
 FEWEST_PAIRS = 40

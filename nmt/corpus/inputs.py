@@ -6,16 +6,15 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from nmt.compression import SUFFIXES, zip_members
-from nmt.config import CorpusConfig
-from nmt.corpus.files import TextFile
+from nmt.config.settings import CorpusConfig
 from nmt.corpus.formats.aligned import AlignedFiles
 from nmt.corpus.formats.detect import data_among, is_paperwork, readers_for
 from nmt.corpus.formats.fairseq import data_bin_inputs
-from nmt.corpus.formats.reader import Reader
+from nmt.corpus.formats.reader import Reader, TextFile
 from nmt.corpus.formats.treebank import Treebank
 from nmt.errors import NmtError
-from nmt.storage import bundled
+from nmt.storage.files import bundled
+from nmt.text.compression import SUFFIXES, zip_members
 
 Inputs = dict[str, list[Reader]]  # By split.
 
@@ -30,7 +29,7 @@ def find_inputs(config: CorpusConfig, downloaded: Mapping[str, Path]) -> Inputs:
     if config.fairseq:
         if any(config.places.values()) or config.train_source:
             raise NmtError(
-                "--from-fairseq takes every split from the data-bin. Give no other files."
+                "`corpus.fairseq` takes every split from the data-bin. Give no other files."
             )
         return data_bin_inputs(Path(config.fairseq), config.languages, config.moses)
     wsj = _wsj_files(Path(config.wsj)) if config.wsj else {}
@@ -66,7 +65,7 @@ def _readers(
             found += _files_in(Path(place), config)
         elif source or target:
             missing = _side_name(place, config.languages[bool(source)])
-            raise NmtError(f"{missing} does not exist. Check the languages given with -s and -t.")
+            raise NmtError(f"{missing} does not exist. Check `source_lang` and `target_lang`.")
         else:
             names = " and ".join(_side_name(place, lang) for lang in config.languages)
             raise NmtError(f"{place} does not exist, nor do {names}. Check the path.")
@@ -102,7 +101,9 @@ def _files_in(path: Path, config: CorpusConfig) -> list[TextFile]:
 
 def doubts_about(config: CorpusConfig, inputs: Inputs) -> Iterator[str]:
     """What a user who named a folder or an archive may not expect."""
-    for split, places in () if config.treebank else config.places.items():
+    if config.treebank:
+        return
+    for split, places in config.places.items():
         read = {file for reader in inputs.get(split, []) for file in reader.files}
         for place in places:
             contents = _contents(Path(place), config.encoding) or []
@@ -111,7 +112,7 @@ def doubts_about(config: CorpusConfig, inputs: Inputs) -> Iterator[str]:
             if taken and left:
                 yield f"{place}: not reading {', '.join(left[:10])}. Name what you need one by one."
             if split == "train" and (held := list(filter(_HELD_OUT_NAME.search, taken))):
-                yield f"{place}: training on {', '.join(held[:10])} too. See --valid and --test."
+                yield f"{place}: training on {', '.join(held[:10])} too. See `valid` and `test`."
 
 
 def _side_name(prefix: str, lang: str) -> str:
@@ -157,7 +158,7 @@ def _wsj_files(folder: Path) -> dict[str, list[TextFile]]:
     if missing := [f"{number:02d}" for number in wanted if number not in by_section]:
         raise NmtError(
             f"{folder} has no wsj_NNNN.mrg files of section {', '.join(missing)}. Give the "
-            "parsed/mrg/wsj folder of the Penn Treebank, or use --treebank --train for other trees."
+            "parsed/mrg/wsj folder of the Penn Treebank, or `treebank` and `train` for others."
         )
     return {
         split: [TextFile(path) for number in sections for path in by_section[number].values()]

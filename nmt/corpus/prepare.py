@@ -3,12 +3,13 @@
 import itertools
 import shutil
 from pathlib import Path
+from typing import Any
 
-from nmt.config import Config, CorpusConfig
+from nmt.config.settings import Config, CorpusConfig
+from nmt.config.validation import as_flat
 from nmt.corpus import holdout
 from nmt.corpus.download import bytes_to_fetch, cache_folder, fetch_all
-from nmt.corpus.identify import check_identifiable
-from nmt.corpus.identity import deciding_settings, files_of, fingerprint_of, own_files
+from nmt.corpus.formats.reader import TextFile
 from nmt.corpus.inputs import Inputs, doubts_about, find_inputs
 from nmt.corpus.prepared import (
     DROPPED,
@@ -21,13 +22,22 @@ from nmt.corpus.prepared import (
     is_prepared,
 )
 from nmt.corpus.report import Report, as_text, explain_emptiness, make_report, summary
-from nmt.corpus.space import check_free_space
 from nmt.corpus.writing import SplitWriter
 from nmt.errors import NmtError
 from nmt.progress import Reporter
-from nmt.storage import new_file, read_record, taking_turns, write_record
-from nmt.text import read_lines
-from nmt.workspace import Workspace
+from nmt.registry import chosen_in
+from nmt.storage.files import (
+    check_free_space,
+    content_hash,
+    file_hash,
+    taking_turns,
+    write_file,
+)
+from nmt.storage.migrations import FORMAT_1_SETTINGS
+from nmt.storage.records import read_record, write_record
+from nmt.storage.workspace import Workspace
+from nmt.text.languages import check_identifiable
+from nmt.text.lines import read_lines
 
 PARTIAL = ".partial"  # The files being written. They stay after an interruption, to be continued.
 _ALPHABET_LINES = 20_000
@@ -88,10 +98,11 @@ def ensure_prepared(
 
 def _checked_name(config: CorpusConfig) -> str:
     if config.treebank and not config.names_files:
-        raise NmtError(f"To prepare {config.name}, name its trees: --wsj FOLDER, or --train PATH.")
+        raise NmtError(f"To prepare {config.name}, name its trees with `wsj` or `train`.")
     if not (config.name and config.names_files and config.source_lang and config.target_lang):
         raise NmtError(
-            f"To prepare {config.name} from your own files, give -s LANG, -t LANG and --train PATH."
+            f"To prepare {config.name} from your own files, give `source_lang`, `target_lang` "
+            "and `train`."
         )
     return config.name
 
@@ -104,7 +115,8 @@ def _as_prepared(corpus: Corpus, config: Config, missing: NmtError, reporter: Re
         raise NmtError(
             f"{changed[0]} has changed, but {corpus.name} cannot be prepared again: {missing}"
         )
-    reporter.note(f"Original files of {corpus.name} are gone: using it as prepared.")
+    lacking = "files or filters" if config.cleaning.filters else "files"
+    reporter.note(f"Original {lacking} of {corpus.name} are gone: using it as prepared.")
     return corpus
 
 
@@ -119,7 +131,7 @@ def _refuse_to_overwrite(
     folder: Path, splits: list[str], inputs: Inputs, config: CorpusConfig, earlier: Corpus | None
 ) -> None:
     read = {file.path.resolve() for file in files_of(inputs)}
-    ours = [*earlier.all_files(), *earlier.reports()] if earlier else []
+    ours = [*earlier.all_files(), *(folder / n for n in earlier.reports)] if earlier else []
     names = [f"{split}.{lang}" for split in splits for lang in config.languages]
     for path in [*(folder / name for name in [*names, REPORT, READABLE_REPORT, DROPPED]), *ours]:
         if path.exists() and (path not in ours or path.resolve() in read):
@@ -145,16 +157,16 @@ def _write_corpus(
             reporter.warn(f"py3langid does not know {language}, so that side is not checked.")
     for warning in doubts_about(corpus, inputs):
         reporter.warn(warning)
-    writer = SplitWriter(folder, config, fingerprint)
+    writer = SplitWriter(folder, config, fingerprint, reporter)
     splits = dict.fromkeys(inputs, 0)
     for split, readers in reversed(inputs.items()):  # Training text comes last.
-        splits[split] = writer.write(split, readers, reporter)
+        splits[split] = writer.write(split, readers)
         if not splits[split]:
             why = explain_emptiness(writer.findings, split)
             raise NmtError(f"{readers[0].files[0]} gives no {split} pairs. {why}")
         if split == "train":
             continue
-        # Nobody names the same files by mistake: it is a check that a model can learn them.
+        # Testing on the training files is a deliberate check that a model can learn them.
         if "train" in inputs and files_of(inputs, split) == files_of(inputs, "train"):
             reporter.warn(
                 f"The {split} split is the training text, so its scores will be too high."
@@ -170,8 +182,9 @@ def _write_corpus(
         held_out, facts = holdout.count(assigned), facts[assigned == 0]
         splits["train"] = len(facts)
         _refuse_to_overwrite(folder.parent, list(held_out), inputs, corpus, earlier)
-        for language in languages if held_out else ():
-            holdout.deal_out(folder, language, assigned)
+        if held_out:
+            for language in languages:
+                holdout.deal_out(folder, language, assigned)
 
     manifest = {
         "description": corpus.description,
@@ -182,7 +195,8 @@ def _write_corpus(
         "characters": _count_characters(
             [folder / f"{next(iter(splits))}.{lang}" for lang in languages]
         ),
-        "began_in_format_1": bool(earlier and earlier.began_in_format_1),
+        "kept_settings": earlier.kept_settings if earlier else {},
+        "reports": [REPORT, READABLE_REPORT, DROPPED],
         "inputs": own_files(corpus),
         "cleaning": deciding_settings(config),
         "fingerprint": fingerprint,
@@ -190,18 +204,14 @@ def _write_corpus(
     report = make_report(writer.findings, facts["words"], languages, held_out)
     write_record(folder / MANIFEST, manifest)
     write_record(folder / REPORT, report)
-    with new_file(folder / READABLE_REPORT) as stream:
-        stream.write("\n".join([*as_text(report), ""]).encode(errors="replace"))
+    write_file(folder / READABLE_REPORT, "\n".join([*as_text(report), ""]).encode(errors="replace"))
     return report
 
 
 def _count_characters(paths: list[Path]) -> int:
     """Distinct ones, in the first lines. A vocabulary must have room for them."""
-    return len(
-        set().union(
-            *(set("".join(itertools.islice(read_lines(p), _ALPHABET_LINES))) for p in paths)
-        )
-    )
+    lines = [line for path in paths for line in itertools.islice(read_lines(path), _ALPHABET_LINES)]
+    return len(set("".join(lines)))
 
 
 def _describe(corpus: Corpus, config: Config, report: Report, reporter: Reporter) -> None:
@@ -215,3 +225,46 @@ def _describe(corpus: Corpus, config: Config, report: Report, reporter: Reporter
         reporter.warn(warning)
     sizes = ", ".join(f"{pairs:,} {split}" for split, pairs in corpus.splits.items())
     reporter.note(f"Wrote {corpus.folder}: {sizes} pairs, with {READABLE_REPORT} and {DROPPED}.")
+
+
+def deciding_settings(config: Config) -> dict[str, Any]:
+    """Those that decide, with the files, what the splits hold."""
+    flat, cleaning = as_flat(config), config.cleaning
+    settings: dict[str, Any] = {"max_words": cleaning.max_words, "max_ratio": cleaning.max_ratio}
+    settings |= {key: flat[key] for key, old in FORMAT_1_SETTINGS.items() if flat[key] != old}
+    return settings | ({"cleaning.filters": cleaning.filters} if cleaning.filters else {})
+
+
+def files_of(inputs: Inputs, *splits: str) -> list[TextFile]:
+    return [file for split in splits or inputs for reader in inputs[split] for file in reader.files]
+
+
+def _unfetched(config: CorpusConfig) -> tuple[Inputs, dict[Path, str]]:
+    """The inputs with a made-up path for each download, and the checksum behind each such path."""
+    paths = {name: Path("<download>", name) for name in config.downloads}
+    return find_inputs(config, paths), {paths[n]: d.checksum for n, d in config.downloads.items()}
+
+
+def fingerprint_of(config: Config) -> str:
+    """A corpus is made again only when this changes. Downloads count by checksum, unfetched."""
+    corpus = config.corpus
+    inputs, checksums = _unfetched(corpus)
+    files = {
+        split: [
+            (checksums.get(f.path) or file_hash(f.path), f.member) for f in files_of(inputs, split)
+        ]
+        for split in inputs
+    }
+    filters = [
+        (part.source_code(), part.settings(config.cleaning.parts))
+        for part in chosen_in(config.cleaning)
+    ]
+    settings = deciding_settings(config)
+    return content_hash(corpus.languages, corpus.treebank, files, settings, *filters)
+
+
+def own_files(config: CorpusConfig) -> dict[str, dict[str, str]]:
+    """By split, the hash of each file that is not a download."""
+    inputs, checksums = _unfetched(config)
+    own = {s: [f.path for f in files_of(inputs, s) if f.path not in checksums] for s in inputs}
+    return {split: {str(p.absolute()): file_hash(p) for p in paths} for split, paths in own.items()}

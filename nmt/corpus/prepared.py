@@ -1,43 +1,26 @@
 """A prepared corpus: `data/<name>/`, with its splits as plain text and a manifest."""
 
+import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nmt.config.settings import DATA_SECTIONS
+from nmt.config.validation import Flat
 from nmt.errors import NmtError, suggest
 from nmt.progress import Reporter
-from nmt.storage import content_hash, file_hash, read_record
-from nmt.workspace import Workspace
+from nmt.storage.files import content_hash, file_hash
+from nmt.storage.records import read_record, write_record
+from nmt.storage.workspace import Workspace
 
 MANIFEST = "corpus.json"
 REPORT = "report.json"
 READABLE_REPORT = "report.txt"
 REVERSED = "-reversed"  # Ends the name of a corpus's reverse direction.
 DROPPED = "dropped.jsonl"
+REMEMBERED = "settings.json"
 INCOMING = ".incoming"  # A complete new version of the files, on its way into the folder.
-
-# How format 1 behaved, in settings that it did not have. Its corpora keep these, and settings at
-# these values stay out of a fingerprint, so that an upgrade never prepares a corpus again.
-FORMAT_1_SETTINGS: dict[str, Any] = {
-    "cleaning.drop_empty": True,
-    "cleaning.drop_duplicates": False,
-    "cleaning.drop_copies": False,
-    "cleaning.drop_overlap": False,
-    "cleaning.drop_wrong_language": False,
-    "cleaning.control_characters": "keep",
-    "cleaning.compose_accents": False,
-    "cleaning.normalise_punctuation": False,
-    "holdout.valid": 0,
-    "holdout.test": 0,
-    "holdout.seed": 1,
-    "corpus.encoding": None,
-    "corpus.separator": None,
-    "corpus.moses": False,
-    "corpus.source_tag": None,
-    "corpus.sheet": None,
-    "corpus.source_column": None,
-    "corpus.target_column": None,
-}
 
 
 def is_prepared(folder: Path) -> bool:
@@ -65,8 +48,9 @@ class Corpus:
     splits: dict[str, int]  # Name -> pairs.
     treebank: bool  # Its target side holds parse trees.
     inputs: dict[str, dict[str, str]]  # By split: the user's files that it came from, with hashes.
-    characters: int | None  # About how many distinct ones it has. None in format 1.
-    began_in_format_1: bool  # Then it keeps `FORMAT_1_SETTINGS`, even if it is prepared again.
+    characters: int  # About how many distinct ones it has.
+    kept_settings: Flat  # The behaviour of the release that first prepared it, where that differs.
+    reports: list[str]  # The names of the report files that nmt wrote here.
 
     @classmethod
     def open(cls, workspace: Workspace, name: str) -> "Corpus":
@@ -79,10 +63,8 @@ class Corpus:
                 f"{suggest(name, known) if known else 'Make it with `nmt prepare`.'}"
             )
         manifest = read_record(folder / MANIFEST)
-        keys = ("source_lang", "target_lang", "splits", "treebank", "inputs")
-        values = {key: manifest[key] for key in keys}
-        later = manifest.get("characters"), manifest.get("began_in_format_1", True)
-        return cls(folder, **values, characters=later[0], began_in_format_1=later[1])
+        stored = dataclasses.fields(cls)[1:]
+        return cls(folder, **{field.name: manifest[field.name] for field in stored})
 
     @property
     def name(self) -> str:
@@ -96,15 +78,11 @@ class Corpus:
     def first_test_set(self) -> str:
         return next(iter(self.test_sets), "test")
 
-    def reports(self) -> list[Path]:
-        names = [REPORT] if self.characters is None else [REPORT, READABLE_REPORT, DROPPED]
-        return [self.folder / name for name in names]
-
     def require(self, split: str) -> None:
         if split not in self.splits:
             raise NmtError(
                 f"The corpus {self.name} has no {split} split, only {', '.join(self.splits)}. "
-                "`nmt prepare` adds splits with --train, --valid and --test."
+                "Prepare it with `train`, `valid` or `test` to add one."
             )
 
     def files(self, split: str) -> tuple[Path, Path]:
@@ -166,3 +144,42 @@ class Corpus:
             return None
         ours = f"{self.source_lang}-{self.target_lang}"
         return f"{place} is {source_lang}-{target_lang}, but the corpus {self.name} is {ours}."
+
+
+class CorpusMemory:
+    """What was given for a corpus earlier: its files, cleaning, subwords and preset folders."""
+
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        folder = workspace.corpus_folder(name)
+        self.path = folder / REMEMBERED
+        self.corpus = Corpus.open(workspace, name) if is_prepared(folder) else None
+        record = read_record(self.path) if self.path.exists() else None
+        self.config_dirs = list(map(Path, record["config_dirs"])) if record else []
+        self.settings: Flat = self.corpus.kept_settings if self.corpus else {}
+        if record:
+            self.settings = self.settings | record["settings"]
+
+    def with_folders(self, given: Sequence[Path]) -> list[Path]:
+        return list(dict.fromkeys([*(folder.resolve() for folder in given), *self.config_dirs]))
+
+    def still_valid(self, given: Flat) -> Flat:
+        """New training files describe the corpus afresh: an earlier test set must not linger."""
+        if not names_files(given):
+            return self.settings
+        lasting = (
+            [] if given.get("corpus.treebank") else ["corpus.source_lang", "corpus.target_lang"]
+        )
+        return {
+            k: v for k, v in self.settings.items() if k in lasting or not k.startswith("corpus.")
+        }
+
+    def store(self, given: Flat, folders: Sequence[Path]) -> None:
+        added = {key: value for key, value in given.items() if key.startswith(DATA_SECTIONS)}
+        settings, config_dirs = self.still_valid(given) | added, self.with_folders(folders)
+        if (settings, config_dirs) != (self.settings, self.config_dirs):
+            record = {"settings": settings, "config_dirs": list(map(str, config_dirs))}
+            write_record(self.path, record)
+
+
+def names_files(given: Flat) -> bool:
+    return any(f"corpus.{key}" in given for key in ("train", "train_source", "wsj", "fairseq"))

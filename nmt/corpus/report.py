@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nmt.corpus.cleaning import CHANGES, REASONS
+from nmt.corpus.cleaning import CHANGES, explain
 from nmt.progress import counted
 
 Report = dict[str, Any]
@@ -50,14 +50,15 @@ def _drop_warnings(findings: dict[str, Any], kept: int) -> list[str]:
     if (dropped := sum(counts.values())) > kept:
         warnings.append(
             f"Most pairs were dropped: {dropped:,} of {dropped + kept:,}, "
-            f"mainly because {REASONS[max(counts, key=counts.__getitem__)]}."
+            f"mainly because {explain(max(counts, key=counts.__getitem__))}."
         )
     if counts["malformed"]:
         first = findings["dropped"]["malformed"]["examples"][0]
         warnings.append(
             f"{first['file']}, line {first['line']}: too few or too many cells, as in "
             f"{counted(counts['malformed'], 'row')} in all. Quote a text that holds the separator. "
-            "If the extra cells are no part of the pair, give --source-column and --target-column."
+            "If the extra cells are no part of the pair, give `corpus.source_column` and "
+            "`corpus.target_column`."
         )
     return warnings
 
@@ -74,12 +75,12 @@ def explain_emptiness(findings: dict[str, Any], split: str) -> str:
 
 
 def _dropped_line(reason: str, count: int) -> str:
-    return f"Dropped {counted(count, 'training pair')}: {REASONS[reason]} ({reason})."
+    return f"Dropped {counted(count, 'training pair')}: {explain(reason)} ({reason})."
 
 
 def _skipped_lines(findings: dict[str, Any]) -> list[str]:
     return [
-        f"Skipped {counted(count, f'{split} pair')}: {REASONS[reason]} ({reason})."
+        f"Skipped {counted(count, f'{split} pair')}: {explain(reason)} ({reason})."
         for split, counts in findings["skipped"].items()
         for reason, count in counts.items()
     ]

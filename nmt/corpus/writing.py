@@ -1,32 +1,32 @@
 """Write a corpus's splits, in a way that can continue after an interruption."""
 
-import contextlib
 import functools
 import json
-import os
-import shutil
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nmt.config import Config
-from nmt.corpus.cleaning import REASONS, compose, is_encodable
-from nmt.corpus.diagnosis import Glimpse, diagnose
+from nmt.config.settings import Config
+from nmt.corpus.cleaning import REASONS, compose
+from nmt.corpus.diagnosis import Sample, diagnose
+from nmt.corpus.filtering import FACTS, Repeats, filter_block
 from nmt.corpus.formats.reader import Block, Reader
 from nmt.corpus.prepared import DROPPED
-from nmt.corpus.sieve import FACTS, Repeats, sift
 from nmt.errors import NmtError
 from nmt.parallel import map_on_all_cores
-from nmt.progress import Advance, Reporter, counted
-from nmt.storage import read_record, remove_leftovers, write_record
-from nmt.text import encode_lines, read_file_blocks
+from nmt.progress import Reporter, counted
+from nmt.storage.records import Journal
+from nmt.text.lines import encode_lines, read_file_blocks
+from nmt.text.words import is_encodable
 
 EXAMPLES_PER_REASON = 5
 _INPUTS_LISTED = 20
-_JOURNAL = "journal.json"
 _FACTS = "facts.bin"
+
+_Kept = tuple[list[str], list[str], Sample]  # A block's sources and targets.
 
 
 class SplitWriter:
@@ -35,66 +35,48 @@ class SplitWriter:
     Held-out splits must be written before the training split, which is cleaned against them.
     """
 
-    def __init__(self, folder: Path, config: Config, fingerprint: str) -> None:
-        self.folder, self.languages, self.cleaning = (
-            folder,
-            config.corpus.languages,
-            config.cleaning,
-        )
+    def __init__(self, folder: Path, config: Config, fingerprint: str, reporter: Reporter) -> None:
+        self.folder, self.reporter = folder, reporter
+        self.languages, self.cleaning = config.corpus.languages, config.cleaning
         self.tag = f"{config.corpus.source_tag} " if config.corpus.source_tag else ""
-        stored = read_record(folder / _JOURNAL) if (folder / _JOURNAL).exists() else None
-        self._journal: dict[str, Any]
-        if stored and stored["fingerprint"] == fingerprint and "findings" in stored:
-            self._journal = dict(stored)
-        else:
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            dropped = {reason: {"count": 0, "examples": []} for reason in REASONS}
-            findings = {"dropped": dropped, "skipped": {}, "changed": {}, "warnings": []}
-            self._journal = {"fingerprint": fingerprint, "splits": {}, "bytes": {}}
-            self._journal["findings"] = findings
-        for path in folder.iterdir():
-            if path.name != _JOURNAL:
-                os.truncate(path, self._journal["bytes"].get(path.name, 0))
+        self._journal = Journal(folder, fingerprint)
+        self._journal.append({DROPPED: b"", _FACTS: b""})
+        dropped = {reason: {"count": 0, "examples": []} for reason in REASONS}
+        # What was dropped from training, skipped in other splits, changed, and found suspect.
+        self.findings: dict[str, Any] = self._journal.state.setdefault(
+            "findings", {"dropped": dropped, "skipped": {}, "changed": {}, "warnings": []}
+        )
         self._repeats = Repeats(self.cleaning)
         self._repeats.seen.add(self.facts()["pair"])
 
-    @property
-    def findings(self) -> dict[str, Any]:
-        """What was dropped from training, skipped in other splits, changed, and found suspect."""
-        return self._journal["findings"]
-
     def facts(self) -> NDArray[np.void]:
         """About each training pair written so far."""
-        path = self.folder / _FACTS
-        return np.fromfile(path, FACTS) if path.exists() else np.zeros(0, FACTS)
+        return np.fromfile(self.folder / _FACTS, FACTS)
 
-    def write(self, split: str, readers: list[Reader], reporter: Reporter) -> int:
+    def write(self, split: str, readers: list[Reader]) -> int:
         """Return the number of pairs in the split."""
-        state = self._journal["splits"].setdefault(split, {"inputs": 0, "pairs": 0})
-        if split == "train" and state["inputs"]:
-            reporter.note(f"Continuing after {state['inputs']} of {len(readers)} inputs.")
-        names = [*(f"{split}.{lang}" for lang in self.languages), DROPPED, _FACTS]
-        append = self._append_cleaned if split == "train" else self._append_held_out
-        with contextlib.ExitStack() as stack:
-            streams: list[Any] = [stack.enter_context((self.folder / n).open("ab")) for n in names]
-            for reader in readers[state["inputs"] :]:
-                glimpse = Glimpse()
-                with reporter.task(f"Reading {reader.files[0].name}", "pairs") as advance:
-                    pairs = append(split, reader, streams, glimpse, reporter, advance)
-                state["pairs"] += pairs
-                if not pairs:
-                    self.findings["warnings"].append(f"{reader.files[0]} gives no {split} pairs.")
-                elif 1 < len(readers) <= _INPUTS_LISTED:
-                    reporter.note(f"{reader.files[0]}: {counted(pairs, f'{split} pair')}.")
-                self.findings["warnings"] += diagnose(glimpse, str(reader.files[0]), self.languages)
-                for name, stream in zip(names, streams, strict=True):
-                    stream.flush()
-                    os.fsync(stream.fileno())
-                    self._journal["bytes"][name] = (self.folder / name).stat().st_size
-                state["inputs"] += 1
-                write_record(self.folder / _JOURNAL, self._journal)
-        return state["pairs"]
+        splits = self._journal.state.setdefault("splits", {})
+        done = splits.setdefault(split, {"inputs": 0, "pairs": 0})
+        if split == "train" and done["inputs"]:
+            self.reporter.note(f"Continuing after {done['inputs']} of {len(readers)} inputs.")
+        for reader in readers[done["inputs"] :]:
+            file, sample, pairs = reader.files[0], Sample(), 0
+            blocks = self._cleaned(reader) if split == "train" else self._held_out(split, reader)
+            with self.reporter.task(f"Reading {file.name}", "pairs") as advance:
+                for sources, targets, block_sample in blocks:
+                    self._append_pairs(split, sources, targets)
+                    sample.extend(block_sample)
+                    pairs += len(sources)
+                    advance(len(sources))
+            if not pairs:
+                self.findings["warnings"].append(f"{file} gives no {split} pairs.")
+            elif 1 < len(readers) <= _INPUTS_LISTED:
+                self.reporter.note(f"{file}: {counted(pairs, f'{split} pair')}.")
+            self.findings["warnings"] += diagnose(sample, str(file), self.languages)
+            done["inputs"] += 1
+            done["pairs"] += pairs
+            self._journal.commit()
+        return done["pairs"]
 
     def keep_out_of_training(self, split: str) -> None:
         for sources in read_file_blocks(self.folder / f"{split}.{self.languages[0]}"):
@@ -102,78 +84,65 @@ class SplitWriter:
 
     def finish(self) -> None:
         """From here on, an interruption means starting again."""
-        (self.folder / _JOURNAL).unlink()
+        (self.folder / Journal.NAME).unlink()
         (self.folder / _FACTS).unlink()
-        remove_leftovers(self.folder)
 
-    def _append_cleaned(
-        self,
-        split: str,
-        reader: Reader,
-        streams: list[BinaryIO],
-        glimpse: Glimpse,
-        reporter: Reporter,
-        advance: Advance,
-    ) -> int:
-        *sides, dropped, facts = streams
-        kept, changed = 0, self.findings["changed"]
-        work = functools.partial(sift, self.cleaning, self.languages)
-        for sifted in map_on_all_cores(work, reader.blocks(reporter)):
-            self._repeats.drop_from(sifted)
-            self._write_pairs(sides, *sifted.kept_sides())
-            facts.write(sifted.facts[sifted.kept].tobytes())
-            for index, reason in sorted(sifted.dropped.items()):
-                example = _record_drop(dropped, split, reason, sifted.block, index)
-                entry = self.findings["dropped"][reason]
+    def _cleaned(self, reader: Reader) -> Iterator[_Kept]:
+        changed = self.findings["changed"]
+        work = functools.partial(filter_block, self.cleaning, self.languages)
+        for filtered in map_on_all_cores(work, reader.blocks(self.reporter)):
+            self._repeats.drop_from(filtered)
+            self._journal.append({_FACTS: filtered.facts[filtered.kept].tobytes()})
+            for drop in self._record_drops("train", filtered.block, filtered.dropped):
+                blank = {"count": 0, "examples": []}
+                entry = self.findings["dropped"].setdefault(drop["reason"], blank)
                 entry["count"] += 1
                 if len(entry["examples"]) < EXAMPLES_PER_REASON:
-                    entry["examples"].append(example)
-            changed |= {name: changed.get(name, 0) + n for name, n in sifted.changes.items()}
-            glimpse.extend(sifted.glimpse)
-            kept += len(sifted.facts) - len(sifted.dropped)
-            advance(len(sifted.facts))
-        return kept
+                    entry["examples"].append(_as_example(drop))
+            changed |= {name: changed.get(name, 0) + n for name, n in filtered.changes.items()}
+            sources, targets = filtered.kept_sides()
+            yield sources, targets, filtered.sample
 
-    def _append_held_out(
-        self,
-        split: str,
-        reader: Reader,
-        streams: list[BinaryIO],
-        glimpse: Glimpse,
-        reporter: Reporter,
-        advance: Advance,
-    ) -> int:
+    def _held_out(self, split: str, reader: Reader) -> Iterator[_Kept]:
         """Every pair stays. What the file itself marks as no pair is skipped."""
-        *sides, dropped, _ = streams
-        kept = blank = 0
-        for block in (unparsed.parsed() for unparsed in reader.blocks(reporter)):
+        tidy = compose if self.cleaning.compose_accents else list
+        blank = 0
+        for unparsed in reader.blocks(self.reporter):
+            block = unparsed.parsed()
             _refuse_damage(block, split)
-            tidy = compose if self.cleaning.compose_accents else list
             sources, targets = (
                 tidy([line for index, line in enumerate(lines) if index not in block.skipped])
                 for lines in (block.sources, block.targets)
             )
-            self._write_pairs(sides, sources, targets)
-            blank += sum(
-                not (s.strip() and t.strip()) for s, t in zip(sources, targets, strict=True)
-            )
-            for index, reason in block.skipped.items():
-                _record_drop(dropped, split, reason, block, index)
+            blank += sum(not all(map(str.strip, p)) for p in zip(sources, targets, strict=True))
+            for drop in self._record_drops(split, block, block.skipped):
                 counts = self.findings["skipped"].setdefault(split, {})
-                counts[reason] = counts.get(reason, 0) + 1
-            glimpse.extend(Glimpse.of(block))
-            kept += len(block.lines) - len(block.skipped)
-            advance(len(block.lines))
+                counts[drop["reason"]] = counts.get(drop["reason"], 0) + 1
+            yield sources, targets, Sample.of(block)
         if blank:
             self.findings["warnings"].append(
                 f"{reader.files[0]}: the {split} split keeps {counted(blank, 'pair')} with a "
                 "blank side."
             )
-        return kept
 
-    def _write_pairs(self, sides: list[BinaryIO], sources: list[str], targets: list[str]) -> None:
-        sides[0].write(encode_lines((self.tag + line for line in sources) if self.tag else sources))
-        sides[1].write(encode_lines(targets))
+    def _append_pairs(self, split: str, sources: list[str], targets: list[str]) -> None:
+        if self.tag:
+            sources = [self.tag + line for line in sources]
+        sides = zip(self.languages, (sources, targets), strict=True)
+        self._journal.append({f"{split}.{lang}": encode_lines(lines) for lang, lines in sides})
+
+    def _record_drops(
+        self, split: str, block: Block, reasons: Mapping[int, str]
+    ) -> list[dict[str, Any]]:
+        """Add the pairs at these indices to the file of dropped pairs, and return its entries."""
+        drops = [
+            {"split": split, "reason": reason, "file": block.file, "line": block.lines[index]}
+            | {"source": block.sources[index], "target": block.targets[index]}
+            for index, reason in sorted(reasons.items())
+        ]
+        lines = "".join(f"{json.dumps(drop, ensure_ascii=False)}\n" for drop in drops)
+        self._journal.append({DROPPED: lines.encode(errors="replace")})
+        return drops
 
 
 def _refuse_damage(block: Block, split: str) -> None:
@@ -186,14 +155,6 @@ def _refuse_damage(block: Block, split: str) -> None:
             )
 
 
-def _record_drop(
-    stream: BinaryIO, split: str, reason: str, block: Block, index: int
-) -> dict[str, Any]:
-    """Write the whole pair, and return a short example."""
-    origin = {"file": block.file, "line": block.lines[index]}
-    texts = {"source": block.sources[index], "target": block.targets[index]}
-    entry = json.dumps({"split": split, "reason": reason, **origin, **texts}, ensure_ascii=False)
-    stream.write(f"{entry}\n".encode(errors="replace"))
-    return origin | {
-        key: text[:200].encode(errors="replace").decode() for key, text in texts.items()
-    }
+def _as_example(drop: dict[str, Any]) -> dict[str, Any]:
+    texts = {key: drop[key][:200].encode(errors="replace").decode() for key in ("source", "target")}
+    return {"file": drop["file"], "line": drop["line"], **texts}

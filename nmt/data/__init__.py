@@ -1,1 +1,1 @@
-"""From text to tensors: subwords, token files and batches."""
+"""Token files and batches, and the `bpe` and `binarize` stages that make them."""

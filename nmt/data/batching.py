@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nmt.data.tokens import Ints
+from nmt.data.token_files import Ints
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ import numpy as np
 
 from nmt.corpus.prepared import Corpus
 from nmt.data.bpe import store_vocabulary, vocabulary_folder
-from nmt.data.codec import Codec, Vocabulary
-from nmt.data.tokens import Sentences, id_type, write_sentences
+from nmt.data.token_files import Sentences, id_type, write_sentences
 from nmt.errors import NmtError
 from nmt.progress import Advance, Reporter
-from nmt.storage import new_folder, read_record, remove_leftovers, taking_turns, write_record
-from nmt.text import read_file_blocks, read_lines
+from nmt.storage.files import new_folder, remove_leftovers, taking_turns
+from nmt.storage.records import read_record, write_record
+from nmt.text.lines import read_file_blocks, read_lines
+from nmt.tokenizers.base import Tokenizer, Vocabulary
 
 DESCRIPTION = "tokens.json"
 SPLITS = ("train", "valid")
@@ -82,11 +83,11 @@ def _write_split(
 ) -> dict[str, Any]:
     entry: dict[str, Any] = {}
     counts = []
-    for side, path, codec in zip(SIDES, corpus.files(split), vocabulary, strict=True):
+    for side, path, tokenizer in zip(SIDES, corpus.files(split), vocabulary, strict=True):
         unknown: list[int] = []
-        dtype = id_type(codec.size)
+        dtype = id_type(tokenizer.size)
         with reporter.task(f"Binarizing {path.name}", "lines", corpus.splits[split]) as advance:
-            blocks = _encode(path, codec, unknown, advance)
+            blocks = _encode(path, tokenizer, unknown, advance)
             count, tokens = write_sentences(folder / f"{split}.{side}", blocks, dtype)
         rate = sum(unknown) / max(1, tokens - count)
         reporter.note(f"{path.name}: {count:,} lines, {tokens:,} tokens, {rate:.2%} unknown.")
@@ -109,9 +110,12 @@ def _write_split(
     return {"pairs": counts[0], **entry}
 
 
-def _encode(path: Path, codec: Codec, unknown: list[int], advance: Advance) -> Iterator[Sentences]:
+def _encode(
+    path: Path, tokenizer: Tokenizer, unknown: list[int], advance: Advance
+) -> Iterator[Sentences]:
     """Also appends each block's count of unknown tokens to `unknown`."""
-    for block in codec.encode_blocks(read_file_blocks(path)):
-        unknown.append(int(np.count_nonzero(block.ids == codec.unk_id)))
+    for ids, ends in tokenizer.encode_blocks(read_file_blocks(path)):
+        block = Sentences(ids, np.concatenate([[0], ends]))
+        unknown.append(int(np.count_nonzero(block.ids == tokenizer.unk_id)))
         advance(len(block))
         yield block

@@ -6,15 +6,16 @@ import random
 from collections.abc import Sequence
 from pathlib import Path
 
-from nmt.config import SubwordConfig
+from nmt.config.settings import SubwordConfig
 from nmt.corpus.prepared import Corpus
-from nmt.data.codec import Vocabulary
-from nmt.data.linearised import TreeCodec
-from nmt.data.subwords import learn_subwords
-from nmt.data.vocabulary import load_vocabulary, write_vocabulary
 from nmt.progress import Reporter
-from nmt.storage import content_hash, new_folder, read_record, taking_turns, write_record
-from nmt.text import read_lines
+from nmt.storage.files import content_hash, new_folder, taking_turns
+from nmt.storage.records import read_record, write_record
+from nmt.text.lines import read_lines
+from nmt.tokenizers.base import Vocabulary
+from nmt.tokenizers.subwords import learn_subwords
+from nmt.tokenizers.trees import TreeTokenizer
+from nmt.tokenizers.vocabulary import load_vocabulary, write_vocabulary
 
 DESCRIPTION = "vocabulary.json"
 INDEX = "vocabularies.json"  # Which text and settings gave which vocabulary.
@@ -55,28 +56,31 @@ def ensure_vocabulary(
 
         lines = sample_lines(corpora, config)
         reporter.note(f"Learning {config.algorithm} subwords from {len(lines):,} lines.")
-        codec = learn_subwords(lines, config)
-        vocabulary = Vocabulary(codec, _tree_codec(corpora, config) if home.treebank else codec)
+        tokenizer = learn_subwords(lines, config)
+        vocabulary = Vocabulary(
+            tokenizer, _tree_tokenizer(corpora, config) if home.treebank else tokenizer
+        )
         store_vocabulary(home, vocabulary)
         write_record(index_file, {"learned": index | {key: vocabulary.hash}})
 
-    if codec.size < config.vocab_size:
+    if tokenizer.size < config.vocab_size:
         reporter.note(
-            f"The corpus is too small for {config.vocab_size:,} pieces, so it gets {codec.size:,}."
+            f"The corpus is too small for {config.vocab_size:,} pieces, so it gets "
+            f"{tokenizer.size:,}."
         )
     checked = lines[:: max(1, len(lines) // _ROUND_TRIP_LINES)]
-    decoded = map(codec.decode, codec.encode(checked))
+    decoded = map(tokenizer.decode, tokenizer.encode(checked))
     intact = sum(line == back for line, back in zip(checked, decoded, strict=True))
     reporter.note(
-        f"Wrote {vocabulary_folder(home, vocabulary)}: {codec.size:,} pieces. "
+        f"Wrote {vocabulary_folder(home, vocabulary)}: {tokenizer.size:,} pieces. "
         f"{intact:,} of {len(checked):,} sampled lines round-trip exactly."
     )
     return vocabulary
 
 
-def _tree_codec(corpora: Sequence[Corpus], config: SubwordConfig) -> TreeCodec:
+def _tree_tokenizer(corpora: Sequence[Corpus], config: SubwordConfig) -> TreeTokenizer:
     trees = (tree for corpus in corpora for tree in read_lines(corpus.files("train")[1]))
-    return TreeCodec.learn(trees, config.parts_of_speech)
+    return TreeTokenizer.learn(trees, config.parts_of_speech)
 
 
 def sample_lines(corpora: Sequence[Corpus], config: SubwordConfig) -> list[str]:

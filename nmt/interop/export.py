@@ -8,19 +8,19 @@ from types import ModuleType
 
 import numpy as np
 
-from nmt.data.codec import Vocabulary
-from nmt.decoding.forced import token_log_probs
-from nmt.decoding.lines import LineTranslator
-from nmt.decoding.loading import load_line_translator
-from nmt.errors import NmtError
-from nmt.interop import to_ctranslate2, to_transformers
-from nmt.interop.imported import check_unused
-from nmt.interop.script import SCRIPT, as_imported, write_subwords
+from nmt.errors import NmtError, import_extra
+from nmt.inference.forced import token_log_probs
+from nmt.inference.translator import Translator
+from nmt.interop import ctranslate2
+from nmt.interop.huggingface import export as huggingface
+from nmt.interop.scripts import SCRIPT, splitter_of
 from nmt.model.folder import load_model, read_vocabulary
 from nmt.progress import Reporter, Silent
-from nmt.storage import new_folder
+from nmt.registry import plugins_in
+from nmt.storage.files import new_folder
+from nmt.tokenizers.base import Vocabulary
 
-_FORMATS = {"ctranslate2": to_ctranslate2, "transformers": to_transformers}
+_FORMATS = {"ctranslate2": ctranslate2, "transformers": huggingface}
 # Mean differences of a token's log-probability, in nats: what rounding explains at float32, and
 # what is worth a warning with smaller weights.
 _ROUNDING, _NOTABLE = 1e-3, 0.2
@@ -29,20 +29,19 @@ _CHECK_SENTENCES, _CHECK_TOKENS = 6, 6
 
 def export(
     model_folder: Path, output: Path, format: str, quantization: str, reporter: Reporter
-) -> str:
-    """Return the script that runs the export, which also lies in `output`."""
-    check_unused(output)
+) -> None:
     model, vocabulary = load_model(model_folder), read_vocabulary(model_folder)
     shape = model.config.architecture
-    as_imported(vocabulary.target)
+    splitter_of(vocabulary.target)  # This refuses a parser.
+    if plugins := plugins_in(shape):
+        names = ", ".join(f"model.{part.kind}={part.name}" for part in plugins)
+        raise NmtError(f"{format} cannot run a plug-in's code, and this model has {names}.")
     if not shape.key_width == shape.value_width == shape.d_model / shape.heads:
         raise NmtError(f"{format} needs heads of width d_model / heads, but d_k or d_v differs.")
-    limit = min(20, shape.max_positions - 2)
-    greedy = {"beam": 1, "max_len_a": 0, "max_len_b": limit}
-    ours = load_line_translator([model_folder], "cpu", greedy, Silent())
+    import_extra(format, "This export")
+    ours = Translator.load(model_folder, device="cpu", reporter=Silent())
     # Float32 shows whether the conversion is right, which smaller weights would blur.
     with new_folder(output) as staging:
-        write_subwords(staging, vocabulary)
         for precision in dict.fromkeys(["float32", quantization]):
             _FORMATS[format].write(staging, model, vocabulary, precision)
             gap, result = _compare(staging, ours, _FORMATS[format])
@@ -65,17 +64,17 @@ def export(
             "This model's position table is not Marian's own, and save_pretrained leaves the table "
             "out. Use the export as it is, and do not save it again from transformers."
         )
-    return (output / SCRIPT).read_text("utf-8")
 
 
-def _compare(folder: Path, ours: LineTranslator, writer: ModuleType) -> tuple[float, str]:
+def _compare(folder: Path, ours: Translator, writer: ModuleType) -> tuple[float, str]:
     """Run the export's own script. Scores decide, since a near tie can change a translation."""
     script, (source, target) = runpy.run_path(str(folder / SCRIPT)), ours.vocabulary
     sentences = _sentences(ours.vocabulary)
-    expected = ours.translate(sentences)
-    found = script["translate"](sentences, beam=1, max_length=ours.search.max_len_b)
-    targets = [ids[: ours.search.max_len_b] for ids in target.encode(expected)]
-    our_scores = token_log_probs(ours.models, source.encode(sentences), targets, ours.vocabulary)
+    limit = min(20, ours.models[0].config.architecture.max_positions - 2)
+    expected = ours.translate(sentences, beam=1, max_len_a=0, max_len_b=limit)
+    found = script["translate"](sentences, beam=1, max_length=limit)
+    targets = [ids[:limit] for ids in target.encode(expected)]
+    our_scores = token_log_probs(ours.models, source.encode(sentences), targets)
     gaps = [
         np.abs(np.subtract(writer.log_probs(script, text, ours.vocabulary, ids), scores))
         for text, ids, scores in zip(sentences, targets, our_scores, strict=True)

@@ -1,6 +1,7 @@
 """Our weights under fairseq's names, which the Marian and Pegasus classes of transformers share."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -8,7 +9,10 @@ from torch import Tensor
 
 from nmt.errors import NmtError
 from nmt.model.config import ModelConfig
+from nmt.model.folder import write_model
 from nmt.model.transformer import Transformer
+from nmt.storage.files import new_folder
+from nmt.tokenizers.base import Vocabulary
 
 ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "swish": "swish", "silu": "swish"}
 # Ours, and theirs. Several of theirs are stacked by rows.
@@ -82,3 +86,16 @@ def cannot_represent(path: Path, what: str) -> NmtError:
     return NmtError(
         f"{path} has {what}. nmt's Transformer cannot represent that, so nothing was imported."
     )
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A converted model, on its way into a model folder."""
+
+    config: ModelConfig
+    vocabulary: Vocabulary
+    weights: dict[str, Tensor]
+
+    def write(self, folder: Path, origin: str) -> None:
+        with new_folder(folder) as staging:
+            write_model(staging, self.config, self.vocabulary, self.weights, {"imported": origin})

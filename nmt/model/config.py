@@ -1,14 +1,17 @@
 """All that defines a model besides its weights: `config.json` in a model folder."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
-from nmt.config import Architecture, SearchConfig
-from nmt.data.codec import Vocabulary
+import numpy as np
+
+from nmt.config.settings import Architecture, Config, SearchConfig
+from nmt.config.validation import Flat, build, flatten
+from nmt.data.token_files import Ints
 from nmt.errors import NmtError
-from nmt.schema import build
-from nmt.storage import DamagedFileError, Record, read_record
+from nmt.storage.records import DamagedFileError, Record, read_record
+from nmt.tokenizers.base import Vocabulary
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -44,6 +47,11 @@ class ModelConfig:
         if tied and self.tokens.source_vocab_size != self.tokens.target_vocab_size:
             raise NmtError("model.tie_embeddings=all needs a joint vocabulary. Use target or none.")
 
+    def inherited_settings(self) -> Flat:
+        """What a run or a translation that starts from this model takes over."""
+        values = {"model": asdict(self.architecture), "search": asdict(self.search)}
+        return flatten(Config, values)
+
 
 def read_description(folder: Path) -> Record:
     if not folder.is_dir():
@@ -63,3 +71,25 @@ def read_model_config(folder: Path) -> ModelConfig:
     except NmtError as error:
         remedy = "Restore it, or upgrade nmt if a newer release wrote it."
         raise DamagedFileError(folder / CONFIG, str(error).rstrip("."), remedy) from None
+
+
+def training_flops(config: ModelConfig, source_lengths: Ints, target_lengths: Ints) -> float:
+    """Of the matrix products for these pairs, forward and backward, without padding.
+
+    It counts one pass, and takes a plug-in for the standard part.
+    """
+    shape = config.architecture
+    source, target = source_lengths.astype(np.float64), target_lengths.astype(np.float64)
+    # Multiply-adds: for a pair of positions in attention, and for a token in the linear layers.
+    per_pair = shape.heads * (shape.key_width + shape.value_width)
+    query_output = key_value = shape.d_model * per_pair
+    matrices = 3 if shape.feed_forward in ("gated", "swiglu", "geglu") else 2
+    encoder_ff = matrices * shape.d_model * shape.d_ff
+    decoder_ff = matrices * shape.d_model * (shape.decoder_d_ff or shape.d_ff)
+
+    encoder = source.sum() * (query_output + key_value + encoder_ff) + source @ source * per_pair
+    decoder = target.sum() * (2 * query_output + key_value + decoder_ff) + source.sum() * key_value
+    decoder += target @ (target + source) * per_pair
+    output = target.sum() * shape.d_model * config.tokens.target_vocab_size
+    forward = shape.encoder_layers * encoder + shape.decoder_layers * decoder + output
+    return float(3 * 2 * forward)  # The backward pass costs twice the forward pass.

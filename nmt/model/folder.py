@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nmt.data.codec import Vocabulary
-from nmt.data.vocabulary import load_vocabulary, write_vocabulary
 from nmt.errors import NmtError
 from nmt.model.config import CONFIG, WEIGHTS, ModelConfig, read_description, read_model_config
-from nmt.model.tensors import read_notes, read_tensors, write_tensors
 from nmt.model.transformer import Transformer
-from nmt.storage import write_record
+from nmt.registry import plugins_in
+from nmt.storage.records import write_record
+from nmt.storage.tensors import read_notes, read_tensors, write_tensors
+from nmt.tokenizers.base import Vocabulary
+from nmt.tokenizers.vocabulary import load_vocabulary, write_vocabulary
 
 
 def write_model(
@@ -48,7 +49,13 @@ def read_vocabulary(folder: Path) -> Vocabulary:
 def load_model(folder: Path) -> Transformer:
     """On CPU, ready to translate."""
     config = read_model_config(folder)
-    with torch.device("meta"):  # Skips drawing random weights that would be overwritten.
+    try:
+        has_plugins = bool(plugins_in(config.architecture))
+    except NmtError as error:
+        raise NmtError(f"{folder} needs a plug-in. {error}") from None
+    # The meta device skips drawing weights that would be overwritten. It would also leave a
+    # plug-in without the constants that it computes.
+    with torch.random.fork_rng([]), torch.device("cpu" if has_plugins else "meta"):
         model = Transformer(config)
     weights = read_tensors(folder / WEIGHTS)
     expected = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
@@ -58,7 +65,8 @@ def load_model(folder: Path) -> Transformer:
             raise NmtError(
                 f"{folder / WEIGHTS} does not fit {CONFIG}: {name} is "
                 f"{found.get(name, 'missing')} but should be {expected.get(name, 'absent')}. "
-                "Copy all files of a model folder together."
+                "Copy all files of a model folder together, and use its plug-ins as they were."
             )
-    model.load_state_dict({name: tensor.float() for name, tensor in weights.items()}, assign=True)
+    weights = {name: t.float() if t.is_floating_point() else t for name, t in weights.items()}
+    model.load_state_dict(weights, assign=not has_plugins)  # Assigning would untie shared weights.
     return model.eval()

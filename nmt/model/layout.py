@@ -4,14 +4,18 @@ The model keeps tokens in one flat [tokens, d] matrix, so its linear layers do n
 padding. Only attention needs sentences in rows, and a `Layout` converts to and from them.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nmt.data.tokens import Ints, positions_within
+from nmt.data.token_files import Ints, Sentences, positions_within
+from nmt.model.attention_backends import FusedAttention
+
+_FUSED = FusedAttention()
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -25,15 +29,21 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
 @dataclass(frozen=True)
 class Layout:
     positions: Tensor  # [tokens]: each token's place in its sentence.
-    slots: Tensor | None  # [tokens]: its place in the flattened rows. None: all rows are full.
+    slots: Tensor | None  # [tokens]: its place in the flattened rows. None: no padding is needed.
     mask: Tensor  # [rows, 1, 1, width]: True where there is a token.
+    backend: FusedAttention = _FUSED
+    # With rotary positions: (queries or keys [tokens, heads, d_k], positions) -> the same, turned.
+    rotate: Callable[[Tensor, Tensor], Tensor] | None = None
 
     @classmethod
     def of(cls, lengths: Ints, device: torch.device) -> Self:
         width = int(lengths.max())
         mask = np.arange(width) < lengths[:, None]
-        arrays = positions_within(lengths), np.flatnonzero(mask), mask[:, None, None, :]
-        return cls(*(to_device(array, device) for array in arrays))
+        return cls(
+            to_device(positions_within(lengths), device),
+            to_device(np.flatnonzero(mask), device),
+            to_device(mask[:, None, None, :], device),
+        )
 
     @classmethod
     def side_by_side(cls, rows: int, width: int, position: int, device: torch.device) -> Self:
@@ -41,19 +51,33 @@ class Layout:
         positions = torch.full((rows * width,), position, device=device)
         return cls(positions, None, torch.ones(rows, 1, 1, width, dtype=torch.bool, device=device))
 
+    def with_backend(self, backend: FusedAttention) -> Self:
+        return replace(self, backend=backend, slots=self.slots if backend.is_padded else None)
+
     def pad(self, flat: Tensor) -> Tensor:
         """[tokens, d] -> [rows, width, d]"""
+        if not self.backend.is_padded:
+            return flat[None]
         rows, _, _, width = self.mask.shape
         if self.slots is not None:
             flat = flat.new_zeros(rows * width, flat.size(1)).index_copy_(0, self.slots, flat)
         return flat.view(rows, width, -1)
 
     def unpad(self, padded: Tensor) -> Tensor:
-        """[rows, width, d] -> [tokens, d]"""
-        flat = padded.flatten(0, 1)
+        """[rows, width, ...] -> [tokens, d], where d takes in all further dimensions."""
+        rows, width, *_ = padded.shape
+        flat = padded.reshape(rows * width, -1)
         return flat if self.slots is None else flat.index_select(0, self.slots)
 
 
 def pack(ids: Ints, lengths: Ints, device: torch.device) -> tuple[Tensor, Layout]:
     """Sentences that lie end to end in `ids`, as the model takes them."""
     return to_device(ids, device), Layout.of(lengths, device)
+
+
+def pack_sentences(
+    sentences: Sequence[Sequence[int]], eos_id: int, device: torch.device
+) -> tuple[Tensor, Layout]:
+    """The same from lists of ids, each of which gets `eos_id` added."""
+    flat = Sentences.from_lists(sentences, eos_id)
+    return pack(flat.ids.astype(np.int64), flat.lengths(), device)

@@ -1,23 +1,42 @@
-"""Positional encodings (section 3.5)."""
+"""Positional encodings (section 3.5).
+
+A part of this kind maps positions [tokens] to what is added to the embeddings [tokens, d_model],
+or to None. If it has a method `rotate`, self-attention applies that to its queries and keys.
+"""
+
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nmt.config import Architecture
+from nmt.config.settings import Architecture
+from nmt.errors import NmtError
+from nmt.registry import register
+
+
+def _angles(rows: int, pairs: int, steps: int, base: float = 10000.0) -> Tensor:
+    """[rows, pairs]: position / base^(i / steps) for each pair of dimensions i."""
+    i = torch.arange(pairs, dtype=torch.float64, device="cpu")
+    return torch.arange(rows, dtype=torch.float64, device="cpu")[:, None] * base ** (-i / steps)
 
 
 def sinusoids(rows: int, d_model: int, kind: str) -> Tensor:
     """[rows, d_model]. The paper's table is sin(pos / 10000^(2i/d)) at 2i, and cos at 2i + 1."""
+    if d_model % 2:
+        raise NmtError(f"model.d_model must be even for sinusoids, not {d_model}.")
     half = d_model // 2
-    i = torch.arange(half, dtype=torch.float64, device="cpu")
-    frequencies = 10000.0 ** (-i / (half - 1 if kind == "halves_inclusive" else half))
-    angles = torch.arange(rows, dtype=torch.float64, device="cpu")[:, None] * frequencies
+    angles = _angles(rows, half, half - 1 if kind == "halves_inclusive" else half)
     interleaved = kind == "sinusoidal"
     return torch.stack([angles.sin(), angles.cos()], dim=2 if interleaved else 1).flatten(1).float()
 
 
-class Positions(nn.Module):
+@register("positions", "learned")
+@register("positions", "halves_inclusive")
+@register("positions", "halves")
+@register("positions", "sinusoidal")
+class PositionTable(nn.Module):
     table: Tensor  # [position_offset + max_positions, d_model]
 
     def __init__(self, config: Architecture) -> None:
@@ -32,3 +51,34 @@ class Positions(nn.Module):
 
     def forward(self, positions: Tensor) -> Tensor:
         return F.embedding(positions, self.table[self.offset :])
+
+
+@register("positions", "rotary")
+class RotaryPositions(nn.Module):
+    """Queries and keys turn by an angle that grows with their position (Su et al., 2021).
+
+    Their product then depends on their distance alone. Dimension i is paired with i + d_k / 2.
+    """
+
+    cos: Tensor  # [max_positions, 1, d_k / 2]
+    sin: Tensor
+
+    def __init__(self, config: Architecture, base: Annotated[float, Field(gt=1)] = 10000.0) -> None:
+        super().__init__()
+        if config.key_width % 2:
+            raise NmtError(
+                f"Rotary positions need keys of even width, not {config.key_width}. Set model.d_k."
+            )
+        half = config.key_width // 2
+        angles = _angles(config.max_positions, half, half, base)[:, None]
+        self.register_buffer("cos", angles.cos().float(), persistent=False)
+        self.register_buffer("sin", angles.sin().float(), persistent=False)
+
+    def forward(self, positions: Tensor) -> None:
+        return None
+
+    def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
+        """[tokens, heads, d_k] -> the same"""
+        cos, sin = self.cos[positions], self.sin[positions]
+        first, second = x.chunk(2, dim=-1)
+        return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)

@@ -1,21 +1,25 @@
-"""The Transformer: embeddings, the encoder and decoder stacks, and the output layer."""
+"""The Transformer: its two stacks (section 3.1), embeddings and output layer (section 3.4)."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Generic, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nmt.config import Architecture
+from nmt.config.settings import Architecture
+from nmt.model.attention import KVCache
+from nmt.model.attention_backends import KeysValues
 from nmt.model.config import ModelConfig
-from nmt.model.dropout import Dropout
-from nmt.model.layers import Cache, DecoderLayer, EncoderLayer, Memory
+from nmt.model.layers import Dropout, make_norm
 from nmt.model.layout import Layout
-from nmt.model.positions import Positions
+from nmt.model.positions import PositionTable
+from nmt.registry import bind
 
-Layer = TypeVar("Layer", EncoderLayer, DecoderLayer)
+# Changes the token embeddings [tokens, d_model] of either side, before positions are added.
+EditEmbeddings = Callable[[Tensor], Tensor]
 
 # For each kind of tying, the stored matrix that serves as source, target and output embedding.
 _EMBEDDING_NAMES = {
@@ -25,25 +29,36 @@ _EMBEDDING_NAMES = {
 }
 
 
-class Stack(nn.Module, Generic[Layer]):
+class Stack(nn.Module):
     """N identical layers, and what lies below and above them."""
 
-    def __init__(self, config: Architecture, layers: list[Layer]) -> None:
+    def __init__(self, config: Architecture, layers: list[nn.Module]) -> None:
         super().__init__()
-
-        def norm_if(wanted: bool) -> nn.Module:
-            return nn.LayerNorm(config.d_model, config.norm_eps) if wanted else nn.Identity()
-
         self.scale = math.sqrt(config.d_model) if config.scale_embeddings else 1.0
-        self.positions = Positions(config)
-        self.embedding_norm = norm_if(config.embedding_norm)
+        self.positions = bind("positions", config.positions, config.parts)(config)
+        self.has_rotation = hasattr(self.positions, "rotate")
+        self.embedding_norm = make_norm(config) if config.embedding_norm else nn.Identity()
         self.dropout = Dropout(config.dropout)
-        self.layers: Sequence[Layer] = cast(Sequence[Layer], nn.ModuleList(layers))
-        self.final_norm = norm_if(config.pre_norm)
+        self.layers: Any = nn.ModuleList(layers)
+        self.final_norm = make_norm(config) if config.pre_norm else nn.Identity()
 
-    def add_positions(self, embedded: Tensor, layout: Layout) -> Tensor:
-        x = torch.add(self.positions(layout.positions), embedded, alpha=self.scale)
-        return self.dropout(self.embedding_norm(x))
+    def add_positions(self, embedded: Tensor, layout: Layout) -> tuple[Tensor, Layout]:
+        """The first layer's input, and the layout for all layers."""
+        encodings = self.positions(layout.positions)
+        if encodings is None:
+            x = embedded * self.scale
+        else:
+            x = torch.add(encodings, embedded, alpha=self.scale)
+        if self.has_rotation:
+            layout = dataclasses.replace(layout, rotate=self.positions.rotate)
+        return self.dropout(self.embedding_norm(x)), layout
+
+
+class OutputLayer(nn.Module):
+    """It has no weights of its own, since they are usually an embedding's."""
+
+    def forward(self, states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return F.linear(states, weight, bias)
 
 
 class Transformer(nn.Module):
@@ -62,9 +77,81 @@ class Transformer(nn.Module):
                 for name, size in zip(names, sizes, strict=True)
             }
         )
-        self.encoder = Stack(shape, [EncoderLayer(shape) for _ in range(shape.encoder_layers)])
-        self.decoder = Stack(shape, [DecoderLayer(shape) for _ in range(shape.decoder_layers)])
+        encoder_layer = bind("encoder_layer", shape.encoder_layer, shape.parts)
+        decoder_layer = bind("decoder_layer", shape.decoder_layer, shape.parts)
+        self.encoder = Stack(shape, [encoder_layer(shape) for _ in range(shape.encoder_layers)])
+        self.decoder = Stack(shape, [decoder_layer(shape) for _ in range(shape.decoder_layers)])
+        self.output_layer: nn.Module = OutputLayer()
         self.output_bias = nn.Parameter(torch.zeros(sizes[2])) if shape.output_bias else None
+
+    def forward(
+        self,
+        source: Tensor,
+        source_layout: Layout,
+        target: Tensor,
+        target_layout: Layout,
+        edit_embeddings: EditEmbeddings | None = None,
+    ) -> Tensor:
+        """The states [target tokens, d] that predict `target`, each from the tokens before it."""
+        encoded = self.encode(source, source_layout, edit_embeddings)
+        return self.decode(target.roll(1), target_layout, encoded, None, edit_embeddings)
+
+    def encode(
+        self, source: Tensor, layout: Layout, edit_embeddings: EditEmbeddings | None = None
+    ) -> list[KeysValues]:
+        """Source ids [tokens] -> what each decoder layer attends to."""
+        x = F.embedding(source, self.source_weight)
+        if edit_embeddings:
+            x = edit_embeddings(x)
+        x, layout = self.encoder.add_positions(x, layout)
+        for layer in self.encoder.layers:
+            x = layer(x, layout)
+        x = self.encoder.final_norm(x)
+        return [layer.project_source(x, layout) for layer in self.decoder.layers]
+
+    def decode(
+        self,
+        previous: Tensor,
+        layout: Layout,
+        source: Sequence[KeysValues],
+        caches: Sequence[KVCache] | None = None,
+        edit_embeddings: EditEmbeddings | None = None,
+    ) -> Tensor:
+        """The id before each target token [tokens] -> the state that predicts it [tokens, d].
+
+        A sentence's first token has none before it, so `previous` is ignored there.
+        """
+        decoder, start_id = self.decoder, self.config.tokens.start_id
+        first = layout.positions == 0
+        x = F.embedding(previous.masked_fill(first, start_id or 0), self.target_weight)
+        if start_id is None:
+            x = x.masked_fill(first[:, None], 0.0)
+        if edit_embeddings:
+            x = edit_embeddings(x)
+        x, layout = decoder.add_positions(x, layout)
+        for index, layer in enumerate(decoder.layers):
+            x = layer(x, layout, source[index], caches[index] if caches else None)
+        return decoder.final_norm(x)
+
+    def logits(self, states: Tensor) -> Tensor:
+        """[tokens, d] -> [tokens, target vocabulary]"""
+        return self.output_layer(states, self.output_weight, self.output_bias)
+
+    def initialise(self) -> "Transformer":
+        """Call each module's own `initialise`, the inner ones first. Then draw the embeddings."""
+
+        def visit(module: Any) -> None:
+            if module is not self and hasattr(module, "initialise"):
+                module.initialise()
+
+        self.apply(visit)
+        tables = list(self.embeddings.values())
+        for stack in (self.encoder, self.decoder):
+            if isinstance(stack.positions, PositionTable):
+                tables += stack.positions.parameters()
+        for table in tables:  # Once they are scaled, embeddings have unit variance.
+            nn.init.normal_(table, std=self.config.architecture.d_model**-0.5)
+        return self
 
     @property
     def source_weight(self) -> Tensor:
@@ -85,54 +172,3 @@ class Transformer(nn.Module):
 
     def count_parameters(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
-
-    def initialise(self) -> "Transformer":
-        """The paper gives no rule. Scaled embeddings get unit variance, and matrices Glorot's."""
-        for module in self.modules():
-            if isinstance(module, nn.Linear):
-                nn.init.xavier_uniform_(module.weight)
-                if module.bias is not None:
-                    nn.init.zeros_(module.bias)
-        tables = [*self.encoder.positions.parameters(), *self.decoder.positions.parameters()]
-        for table in [*self.embeddings.values(), *tables]:
-            nn.init.normal_(table, std=self.config.architecture.d_model**-0.5)
-        return self
-
-    def encode(self, source: Tensor, layout: Layout) -> list[Memory]:
-        """Source ids [tokens] -> what each decoder layer attends to."""
-        x = self.encoder.add_positions(F.embedding(source, self.source_weight), layout)
-        for layer in self.encoder.layers:
-            x = layer(x, layout)
-        x = self.encoder.final_norm(x)
-        return [layer.cross_attention.memorise(x, layout) for layer in self.decoder.layers]
-
-    def decode(
-        self,
-        previous: Tensor,
-        layout: Layout,
-        source: Sequence[Memory],
-        caches: Sequence[Cache] | None = None,
-    ) -> Tensor:
-        """The id before each target token [tokens] -> the state that predicts it [tokens, d].
-
-        A sentence's first token has none before it, so `previous` is ignored there.
-        """
-        start_id = self.config.tokens.start_id
-        first = layout.positions == 0
-        x = F.embedding(previous.masked_fill(first, start_id or 0), self.target_weight)
-        if start_id is None:
-            x = x.masked_fill(first[:, None], 0.0)
-        x = self.decoder.add_positions(x, layout)
-        for index, layer in enumerate(self.decoder.layers):
-            x = layer(x, layout, source[index], caches[index] if caches else None)
-        return self.decoder.final_norm(x)
-
-    def forward(
-        self, source: Tensor, source_layout: Layout, target: Tensor, target_layout: Layout
-    ) -> Tensor:
-        """The states [target tokens, d] that predict `target`, each from the tokens before it."""
-        return self.decode(target.roll(1), target_layout, self.encode(source, source_layout))
-
-    def logits(self, states: Tensor) -> Tensor:
-        """[tokens, d] -> [tokens, target vocabulary]"""
-        return F.linear(states, self.output_weight, self.output_bias)

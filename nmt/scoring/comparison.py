@@ -1,101 +1,102 @@
 """Systems side by side: whether a gain is real, and where it comes from."""
 
 import dataclasses
+import functools
 import itertools
-import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from sacrebleu.significance import PairedTest
 
-from nmt.config import ScoreConfig
-from nmt.corpus.cleaning import count_words
+from nmt.config.settings import ScoreConfig
 from nmt.errors import NmtError
 from nmt.progress import Reporter, Silent
-from nmt.scoring.metrics import (
-    SACREBLEU_METRICS,
-    check_same_length,
-    checked,
-    compute,
-    sacrebleu_metric,
-)
-from nmt.scoring.result import Score, Text
+from nmt.registry import find
+from nmt.scoring.checks import check_same_length, check_texts
+from nmt.scoring.metrics import SACREBLEU_METRICS, Score, compute, sacrebleu_metric
+from nmt.text.lines import Text
+from nmt.text.words import count_words
 
 Scores = dict[str, Score]  # By metric.
 
 _LENGTH_GROUPS = {"1-10": 10, "11-20": 20, "21-30": 30, "31-50": 50, "51+": float("inf")}
 
 
-@dataclass(frozen=True)
 class Comparison:
-    systems: Sequence[Text]  # The first is the baseline.
-    references: Sequence[Text]
-    source: Text | None
-    config: ScoreConfig
+    """The translations of one text by one system or several. The first is the baseline."""
 
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         systems: Sequence[Text],
         references: Sequence[Text],
         source: Text | None,
         config: ScoreConfig,
         reporter: Reporter,
-    ) -> "Comparison":
-        config = checked(systems, references, config, reporter)
+        confidence: bool = False,
+    ) -> None:
+        self.systems, self.references, self.source = systems, references, source
+        self.config = check_texts(systems, references, config, reporter)
+        self._reporter, self._with_statistics = reporter, confidence or len(systems) > 1
         for first, second in itertools.combinations(systems, 2):
             if first.name == second.name:
                 raise NmtError(f"{first.name} is given twice. Give each system once.")
-            if first.lines == second.lines:
+            if first == second:
                 reporter.warn(f"{first.name} and {second.name} are the same, so p means nothing.")
-        if source:
+        if source is not None:
             check_same_length(systems[0], source)
-        return cls(systems, references, source, config)
 
-    def scores(self, with_statistics: bool, reporter: Reporter) -> list[Scores]:
-        """For each system. The statistics go into the figures of sacreBLEU's own metrics."""
+    @functools.cached_property
+    def scores(self) -> list[Scores]:
+        """For each system. Intervals and p-values go into the figures of sacreBLEU's metrics."""
         scores = [compute(system, self.references, self.config) for system in self.systems]
-        for name in self.config.metrics if with_statistics else ():
-            if name in SACREBLEU_METRICS:
-                signature, figures = self._statistics(name)
-                for own, extra in zip(scores, figures, strict=True):
-                    own[name] = dataclasses.replace(own[name], signature=signature, figures=extra)
-            else:
-                reporter.warn(f"{name} has no intervals or p-values: only sacreBLEU's metrics do.")
+        if not self._with_statistics:
+            return scores
+        for name in self.config.metrics:
+            if name not in SACREBLEU_METRICS:
+                self._reporter.warn(
+                    f"{name} has no intervals or p-values: only sacreBLEU's metrics do."
+                )
+                continue
+            signature, figures = self._statistics(name)
+            for own, extra in zip(scores, figures, strict=True):
+                own[name] = dataclasses.replace(own[name], signature=signature, figures=extra)
         return scores
 
-    def by_sentence(self) -> list[dict[str, list[float]]]:
-        """For each system and metric."""
-        references = list(zip(*(text.lines for text in self.references), strict=True))
-        metrics = {name: sacrebleu_metric(name, self.config, True) for name in self.config.metrics}
+    def by_sentence(self, metrics: Sequence[str] = ()) -> list[dict[str, list[float]]]:
+        """For each system and metric, the score of each sentence."""
         return [
-            {
-                name: [
-                    found.score for found in map(metric.sentence_score, system.lines, references)
-                ]
-                for name, metric in metrics.items()
-            }
+            {name: self._sentence_scores(system, name) for name in metrics or self.config.metrics}
             for system in self.systems
         ]
 
     def by_length(self) -> dict[str, tuple[int, list[Scores]]]:
         """By range of source words: the number of sentences, and each system's scores."""
-        assert self.source
+        if self.source is None:
+            raise NmtError("Scores by length need `source`, the text that was translated.")
         groups: dict[str, list[int]] = {label: [] for label in _LENGTH_GROUPS}
-        for index, words in enumerate(map(count_words, self.source.lines)):
+        for index, words in enumerate(map(count_words, self.source)):
             groups[next(k for k, most in _LENGTH_GROUPS.items() if words <= most)].append(index)
         return {
-            label: (len(lines), self._only(lines).scores(False, Silent()))
+            label: (len(lines), [self._of_lines(each, lines, self.config) for each in self.systems])
             for label, lines in groups.items()
             if lines
         }
 
-    def _only(self, lines: list[int]) -> "Comparison":
-        systems, references = (
-            [Text(text.name, [text.lines[index] for index in lines]) for text in texts]
-            for texts in (self.systems, self.references)
+    def _sentence_scores(self, system: Text, name: str) -> list[float]:
+        if name in SACREBLEU_METRICS:
+            metric = sacrebleu_metric(name, self.config, for_sentences=True)
+            rows = zip(system, *self.references, strict=True)
+            return [metric.sentence_score(text, references).score for text, *references in rows]
+        if find("metric", name).is_built_in:
+            raise NmtError(f"{name} has no scores by sentence. Use {', '.join(SACREBLEU_METRICS)}.")
+        config = dataclasses.replace(self.config, metrics=[name])
+        return [self._of_lines(system, [n], config)[name].score for n in range(len(system))]
+
+    def _of_lines(self, system: Text, indices: list[int], config: ScoreConfig) -> Scores:
+        hypotheses, *references = (
+            Text(text.name, [text[index] for index in indices])
+            for text in (system, *self.references)
         )
-        return Comparison(systems, references, None, self.config)
+        return compute(hypotheses, references, config)
 
     def _statistics(self, name: str) -> tuple[str, list[dict[str, float]]]:
         """Intervals come from the bootstrap, and p-values from the test that was chosen."""
@@ -108,10 +109,16 @@ class Comparison:
         return signature, figures
 
     def _paired_test(self, name: str, kind: str) -> tuple[str, list]:
-        logging.getLogger("sacrebleu").setLevel(logging.WARNING)
-        systems = [(system.name, system.lines) for system in self.systems]
+        systems: list[tuple[str, Sequence[str]]] = [
+            (system.name, system) for system in self.systems
+        ]
         metrics = {name: sacrebleu_metric(name, self.config)}
-        references = [text.lines for text in self.references]
-        signatures, results = PairedTest(systems, metrics, references, test_type=kind)()
+        signatures, results = PairedTest(systems, metrics, self.references, test_type=kind)()
         ((label, signature),) = signatures.items()
         return str(signature), results[label]
+
+
+def score_quietly(hypotheses: list[str], references: list[str], config: ScoreConfig) -> Score:
+    """By the first metric of `config`, for nmt's own output, whose faults need no warning."""
+    texts = [Text("output", hypotheses)], [Text("references", references)]
+    return Comparison(*texts, None, config, Silent()).scores[0][config.metrics[0]]

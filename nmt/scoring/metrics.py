@@ -1,48 +1,59 @@
-"""Metrics by name, with the checks that sacreBLEU's Python API lacks."""
+"""The built-in metrics, and the computation of any metric by its name."""
 
-import dataclasses
-import unicodedata
-from collections.abc import Sequence
+import importlib.metadata
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from sacrebleu.metrics import BLEU, CHRF, TER
 from sacrebleu.metrics.base import Metric
 
-from nmt.config import ScoreConfig
+from nmt.config.settings import ScoreConfig
 from nmt.errors import NmtError
-from nmt.progress import Reporter, counted
-from nmt.scoring.brackets import Rules, bracket_score
-from nmt.scoring.result import Score, Text
-from nmt.scoring.tokeniser import pick_tokeniser
-from nmt.text import looks_split, looks_tokenised
+from nmt.parsing.evalb import EvalbParameters, bracket_score
+from nmt.registry import bind, register
+from nmt.text.languages import language_of
+from nmt.text.lines import Text
 
 SACREBLEU_METRICS = ("bleu", "chrf", "chrf++", "ter")
+_QUOTES = str.maketrans("„“”‟«»‚‘’", '""""""\'\'\'')
+# One pass that consumes both neighbours, as in the original script: a-b-c is split only once.
+_COMPOUND = re.compile(r"(\S)-(\S)")
 
 
-def score(
-    hypotheses: Text, references: Sequence[Text], config: ScoreConfig, reporter: Reporter
-) -> dict[str, Score]:
-    """Each of `references` holds one reference for every sentence."""
-    return compute(hypotheses, references, checked([hypotheses], references, config, reporter))
+@dataclass(frozen=True)
+class Score:
+    name: str
+    score: float
+    signature: str
+    figures: dict[str, float] = field(default_factory=dict)  # What should be read beside it.
+
+    def __str__(self) -> str:
+        beside = ", ".join(f"{key} {round(value, 2):,}" for key, value in self.figures.items())
+        return f"{self.name} = {self.score:.2f}{f' ({beside})' if beside else ''}"
 
 
-def checked(
-    systems: Sequence[Text], references: Sequence[Text], config: ScoreConfig, reporter: Reporter
-) -> ScoreConfig:
-    """Refuse or warn of what is wrong with the texts. Return `config` with its tokeniser picked."""
-    for system in systems:
-        if not system.lines:
-            raise NmtError(f"{system.name} is empty. Give a file of translations, one a line.")
-    if set(config.metrics) - {"brackets"}:  # Trees may take several lines each.
-        _check_lines([*systems, *references], reporter)
-    if "bleu" not in config.metrics:
-        return config
-    return dataclasses.replace(config, tokenize=pick_tokeniser(config, references[0], reporter))
+@dataclass(frozen=True)
+class Likelihood:
+    """How probable a model finds a given translation. Add them up for a whole text."""
 
+    log_prob: float = 0.0  # In nats.
+    tokens: int = 0  # End-of-sentence tokens included.
 
-def compute(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> dict[str, Score]:
-    """For texts and settings that were `checked`."""
-    return {name: _compute(name, hypotheses, references, config) for name in config.metrics}
+    def __add__(self, other: "Likelihood") -> "Likelihood":
+        return Likelihood(self.log_prob + other.log_prob, self.tokens + other.tokens)
+
+    @property
+    def per_token(self) -> float:
+        """-inf without tokens, so that a filter drops a pair that could not be scored."""
+        return self.log_prob / self.tokens if self.tokens else -math.inf
+
+    @property
+    def perplexity(self) -> float:
+        return math.exp(-self.per_token)
 
 
 def sacrebleu_metric(name: str, config: ScoreConfig, for_sentences: bool = False) -> Metric:
@@ -51,63 +62,92 @@ def sacrebleu_metric(name: str, config: ScoreConfig, for_sentences: bool = False
         return BLEU(
             config.lowercase, force=True, tokenize=config.tokenize, effective_order=for_sentences
         )
-    if name in ("chrf", "chrf++"):
-        return CHRF(word_order=2 * (name == "chrf++"), lowercase=config.lowercase)
     if name == "ter":
         return TER()
-    raise NmtError(f"{name} has no scores by sentence. Use {', '.join(SACREBLEU_METRICS)}.")
+    return CHRF(word_order=2 if name == "chrf++" else 0, lowercase=config.lowercase)
 
 
-def _compute(name: str, hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> Score:
-    if name == "brackets":
-        rules = Rules.read(Path(config.evalb_params)) if config.evalb_params else Rules.collins()
-        return bracket_score(hypotheses, references, rules)
-    if name in ("paper-bleu", "lc-tok-bleu"):
-        from nmt.scoring.tokenised import lowercased_bleu, paper_bleu  # sacremoses loads slowly.
+def _by_sacrebleu(name: str) -> Callable[[Text, Sequence[Text], ScoreConfig], Score]:
+    def corpus_score(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> Score:
+        metric = sacrebleu_metric(name, config)
+        result = metric.corpus_score(hypotheses, references)
+        return Score(result.name, result.score, str(metric.get_signature()))
 
-        tokenised_bleu = paper_bleu if name == "paper-bleu" else lowercased_bleu
-        return tokenised_bleu(hypotheses, references, config.language)
-    metric = sacrebleu_metric(name, config)
-    result = metric.corpus_score(hypotheses.lines, [text.lines for text in references])
-    return Score(result.name, result.score, str(metric.get_signature()))
+    return corpus_score
 
 
-def check_same_length(first: Text, other: Text) -> None:
-    if len(other.lines) != len(first.lines):
-        raise NmtError(
-            f"{first.name} has {counted(len(first.lines), 'line')} but {other.name} has "
-            f"{len(other.lines):,}. Line n of one must answer line n of the other: check that "
-            "they are of the same test set, and look for blank lines at the end."
-        )
+for _name in SACREBLEU_METRICS:
+    register("metric", _name)(_by_sacrebleu(_name))
 
 
-def _check_lines(texts: Sequence[Text], reporter: Reporter) -> None:
-    for text in texts[1:]:
-        check_same_length(texts[0], text)
-    for text in texts:
-        _warn_if_not_raw(text, reporter)
-    decomposed = list(filter(_has_decomposed_accents, texts))
-    if 0 < len(decomposed) < len(texts):
-        reporter.warn(
-            f"{decomposed[0].name} writes accents as separate characters (NFD), and another of "
-            "the files does not. Such words cannot match: convert all files to NFC."
-        )
+@register("metric", "paper-bleu")
+def paper_bleu(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> Score:
+    """Cased, with Unicode punctuation and quotes made plain, and German compounds split."""
+    language, normaliser, tokeniser = _moses_tools(config)
+
+    def tokenise(line: str) -> str:
+        plain = normaliser.replace_unicode_punct(line).translate(_QUOTES)
+        tokens = tokeniser.tokenize(plain, return_str=True)
+        return _COMPOUND.sub(r"\1 ##AT##-##AT## \2", tokens) if language == "de" else tokens
+
+    compounds = "split" if language == "de" else "whole"
+    method = f"case:mixed|tok:moses-{language}|punct:unicode+quotes|compounds:{compounds}"
+    return _tokenised_bleu("paper-bleu", method, tokenise, [hypotheses, *references])
 
 
-def _has_decomposed_accents(text: Text) -> bool:
-    return any(len(unicodedata.normalize("NFC", line)) < len(line) for line in text.lines)
+@register("metric", "lc-tok-bleu")
+def lowercased_bleu(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> Score:
+    """As Multi30k papers have it: lower-cased, then normalised and tokenised by Moses."""
+    language, normaliser, tokeniser = _moses_tools(config)
+
+    def tokenise(line: str) -> str:
+        return tokeniser.tokenize(normaliser.normalize(line.lower()), return_str=True)
+
+    method = f"case:lc|tok:moses-{language}|punct:moses"
+    return _tokenised_bleu("lc-tok-bleu", method, tokenise, [hypotheses, *references])
 
 
-def _warn_if_not_raw(text: Text, reporter: Reporter) -> None:
-    if looks_split(text.lines):
-        reporter.warn(
-            f"{text.name} still looks split into subwords (▁ or @@). "
-            "That inflates BLEU. Score plain text against the untouched reference."
-        )
-    elif sum(line.endswith("))") for line in text.lines) > len(text.lines) / 2:
-        reporter.warn(f"{text.name} looks like parse trees. For those, use --metric brackets.")
-    elif looks_tokenised(text.lines):
-        reporter.warn(
-            f"{text.name} looks tokenised: most lines end in a space and a full stop. "
-            "Scores are comparable only on detokenised text."
-        )
+def _moses_tools(config: ScoreConfig) -> tuple[str, Any, Any]:
+    from sacremoses import MosesPunctNormalizer, MosesTokenizer  # It loads slowly.
+
+    if not config.language:
+        raise NmtError("Moses tokenisation needs the language, as in `score.language=de`.")
+    language = language_of(config.language)
+    return language, MosesPunctNormalizer(language), MosesTokenizer(language)
+
+
+def _tokenised_bleu(
+    name: str, method: str, tokenise: Callable[[str], str], texts: Sequence[Text]
+) -> Score:
+    """As older papers report it. It runs higher than sacreBLEU."""
+    hypotheses, *references = (list(map(tokenise, text)) for text in texts)
+    bleu = BLEU(tokenize="none", smooth_method="none", force=True)
+    result = bleu.corpus_score(hypotheses, references)
+    version = importlib.metadata.version("sacremoses")
+    signature = f"not-sacreBLEU|nrefs:{len(references)}|{method}|smooth:none|sacremoses:{version}"
+    lengths: dict[str, float] = {"hyp_len": result.sys_len, "ref_len": result.ref_len}
+    return Score(name, result.score, signature, lengths)
+
+
+@register("metric", "brackets")
+def brackets(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> Score:
+    if len(references) != 1:
+        raise NmtError(f"The brackets metric takes one reference, not {len(references)}.")
+    path = config.evalb_params
+    rules = EvalbParameters.read(Path(path)) if path else EvalbParameters.collins()
+    f1, figures = bracket_score(hypotheses, references[0], rules)
+    signature = f"evalb|params:{rules.name}|labelled:{'yes' if rules.labelled else 'no'}|length:all"
+    return Score("F1", f1, signature, figures)
+
+
+def compute(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> dict[str, Score]:
+    """By metric. Each of `references` holds one reference for every sentence."""
+    scores = {}
+    for name in config.metrics:
+        result = bind("metric", name, config.parts)(hypotheses, references, config)
+        if not isinstance(result, Score):
+            own = [f"{key}:{value}" for key, value in config.parts.get(name, {}).items()]
+            signature = "|".join(["plug-in", f"nrefs:{len(references)}", *own])
+            result = Score(name, float(result), signature)
+        scores[name] = result
+    return scores

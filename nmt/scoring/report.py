@@ -1,31 +1,26 @@
 """One self-contained page that compares systems sentence by sentence."""
 
-import dataclasses
 import difflib
 import re
-from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 from string import Template
 
-from nmt.scoring.comparison import Comparison, Scores
+from nmt.scoring.comparison import Comparison
 from nmt.scoring.tables import LEGEND, Rows, length_rows, system_rows
 
 # A word, or else one character, which is how scripts without spaces get compared.
 _TOKEN = re.compile(r"[^\W\u0e00-\u17ff\u3040-\u9fff]+|.", re.DOTALL)
 
 
-def render_report(comparison: Comparison, scores: Sequence[Scores]) -> str:
+def render_report(comparison: Comparison) -> str:
     """Every text passes through `escape`, and the page's script never writes any."""
-    by_chrf = dataclasses.replace(
-        comparison, config=dataclasses.replace(comparison.config, metrics=["chrf"])
-    )
-    chrf = [own["chrf"] for own in by_chrf.by_sentence()]
-    tables = [
-        system_rows(comparison, scores),
-        *([length_rows(comparison)] if comparison.source else []),
-    ]
-    compared = list(enumerate(comparison.systems))[len(comparison.systems) > 1 :]
+    scores, chrf = comparison.scores, [own["chrf"] for own in comparison.by_sentence(["chrf"])]
+    tables = [system_rows(comparison, scores)]
+    if comparison.source:
+        tables.append(length_rows(comparison))
+    numbered = list(enumerate(comparison.systems))
+    compared = numbered[1:] or numbered
     return Template(Path(__file__).with_name("report.html").read_text("utf-8")).substitute(
         tables="\n".join(map(_table, tables)),
         legend=escape(LEGEND),
@@ -51,9 +46,9 @@ def _sentence(comparison: Comparison, index: int, chrf: list[float]) -> str:
     """A lone system is marked against the reference, and ranked by its own score."""
     given = [("Source", comparison.source)] if comparison.source else []
     given += [("Reference", text) for text in comparison.references]
-    rows = [(label, escape(text.lines[index]), "") for label, text in given]
-    baseline, *others = (system.lines[index] for system in comparison.systems)
-    marked = [_marked(baseline, others or [comparison.references[0].lines[index]], "del")]
+    rows = [(label, escape(text[index]), "") for label, text in given]
+    baseline, *others = (system[index] for system in comparison.systems)
+    marked = [_marked(baseline, others or [comparison.references[0][index]], "del")]
     marked += [_marked(other, [baseline], "ins") for other in others]
     gains = [score - (chrf[0] if others else 0) for score in chrf]
     for number, system in enumerate(comparison.systems):

@@ -1,11 +1,12 @@
 """A comparison's figures as tables and as JSON."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from nmt.errors import NmtError
 from nmt.scoring.comparison import Comparison, Scores
-from nmt.scoring.result import Score
+from nmt.scoring.metrics import Likelihood, Score
 
 Rows = list[list[str]]
 
@@ -26,7 +27,8 @@ def _cell(score: Score, baseline: Score) -> str:
         text += f" ± {score.figures['ci']:.2f}"
     if (p := score.figures.get("p_value")) is not None:
         # sacreBLEU's tests give their smallest p when there is no difference at all.
-        text += f" (p = {p:.4f}){' *' * (p < SIGNIFICANT and score.score != baseline.score)}"
+        is_significant = p < SIGNIFICANT and score.score != baseline.score
+        text += f" (p = {p:.4f}) *" if is_significant else f" (p = {p:.4f})"
     return text
 
 
@@ -60,12 +62,13 @@ def _sentence_records(comparison: Comparison) -> list[dict[str, Any]]:
     scores = comparison.by_sentence()
     return [
         {"line": index + 1, "system": system.name} | {name: own[name][index] for name in own}
-        for index in range(len(comparison.systems[0].lines))
+        for index in range(len(comparison.systems[0]))
         for system, own in zip(comparison.systems, scores, strict=True)
     ]
 
 
-def score_lines(comparison: Comparison, scores: Sequence[Scores], as_json: bool) -> list[str]:
+def score_lines(comparison: Comparison, as_json: bool) -> list[str]:
+    scores = comparison.scores
     if as_json:
         named = dict(
             zip((s.name for s in comparison.systems), map(_as_values, scores), strict=True)
@@ -94,3 +97,24 @@ def length_lines(comparison: Comparison, as_json: bool) -> list[str]:
 def _aligned(rows: Rows) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def likelihood_lines(
+    pairs: Iterable[Likelihood], by_sentence: bool, as_json: bool
+) -> Iterator[str]:
+    """What `nmt score --log-prob` prints: a line for each pair, or one for all."""
+    total = Likelihood()
+    for line, pair in enumerate(pairs, 1):
+        total += pair
+        if by_sentence and as_json:
+            per_token = pair.per_token if pair.tokens else None
+            yield json.dumps({"line": line, "per_token": per_token, **vars(pair)})
+        elif by_sentence:
+            yield f"{pair.per_token:.4f}\t{pair.log_prob:.4f}\t{pair.tokens}"
+    if by_sentence:
+        return
+    if not total.tokens:
+        raise NmtError("There is no pair to score. Give files with one sentence a line.")
+    figures = f"log_prob {total.log_prob:.2f}, tokens {total.tokens:,}"
+    values = {"perplexity": {"score": total.perplexity, **vars(total)}}
+    yield json.dumps(values) if as_json else f"perplexity = {total.perplexity:.2f} ({figures})"

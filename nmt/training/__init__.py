@@ -1,1 +1,1 @@
-"""Training, on one device or many."""
+"""Training on one device or many, and the run folder that it fills."""

@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nmt.config import Config
+from nmt.config.settings import Config
 from nmt.data.batching import EpochPlan, Pool, count_updates, cut_micro_batches, plan_epoch
 from nmt.data.binarize import TokenFolder
-from nmt.data.codec import Vocabulary
-from nmt.data.pairs import Pairs
-from nmt.data.tokens import Ints
+from nmt.data.token_files import Ints, Pairs
+from nmt.model.attention_backends import FusedAttention
 from nmt.model.layout import Layout, pack
-from nmt.storage import content_hash
-from nmt.training.cluster import Cluster
+from nmt.storage.files import content_hash
+from nmt.tokenizers.base import Vocabulary
+from nmt.training.distributed import DistributedContext
 
 
 def derive_seed(*parts: object) -> int:
@@ -28,8 +28,9 @@ def length_limit(config: Config) -> int:
     return min(config.train.max_length, config.model.max_positions)
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
+    """A micro-batch, in the order of the model's arguments."""
+
     source: Tensor  # [source tokens]
     source_layout: Layout
     target: Tensor  # [target tokens]
@@ -42,20 +43,24 @@ class Batch:
         )
         return cls(*source, *target)
 
+    def with_backend(self, backend: FusedAttention) -> Self:
+        return self._replace(
+            source_layout=self.source_layout.with_backend(backend),
+            target_layout=self.target_layout.with_backend(backend),
+        )
+
     @classmethod
     def blank(cls, rows: int, width: int, device: torch.device) -> Self:
         """For passes whose result does not count."""
-        ids, lengths = (
-            torch.zeros(rows * width, dtype=torch.long, device=device),
-            np.full(rows, width),
-        )
+        ids = torch.zeros(rows * width, dtype=torch.long, device=device)
+        lengths = np.full(rows, width)
         # Two layouts, or a compiler would conclude that the sides always have the same shape.
         return cls(ids, Layout.of(lengths, device), ids, Layout.of(lengths, device))
 
 
 @dataclass(frozen=True)
-class Selection:
-    """Some of `pairs`: an update, or a validation set. It is the same on every process."""
+class GlobalBatch:
+    """The pairs of an update, or of a validation set. It is the same on every process."""
 
     pairs: Pairs
     numbers: Ints
@@ -68,11 +73,13 @@ class Selection:
     def target_tokens(self) -> int:
         return int(self.lengths[1].sum())
 
-    def share(self, cluster: Cluster, max_tokens: int) -> list[Batch]:
-        """This process's part, as micro-batches."""
+    def micro_batches(self, distributed: DistributedContext, max_tokens: int) -> list[Batch]:
+        """This process's share."""
         lengths = self.pairs.source.lengths, self.pairs.target.lengths
-        cut = cut_micro_batches(self.numbers, *lengths, max_tokens, cluster.rank, cluster.size)
-        return [Batch.of(self.pairs, numbers, cluster.device) for numbers in cut]
+        cut = cut_micro_batches(
+            self.numbers, *lengths, max_tokens, distributed.rank, distributed.size
+        )
+        return [Batch.of(self.pairs, numbers, distributed.device) for numbers in cut]
 
 
 class TrainingData:
@@ -95,7 +102,7 @@ class TrainingData:
         lengths = self._segmented(0).target.lengths
         return count_updates(self.pools, lengths, self.config.train.tokens_per_update)
 
-    def update(self, step: int, updates_per_epoch: int) -> Selection:
+    def update(self, step: int, updates_per_epoch: int) -> GlobalBatch:
         """The pairs of update `step`, counting from 1."""
         epoch, index = divmod(step - 1, updates_per_epoch)
         if self._epoch is None or self._epoch[0] != epoch:
@@ -104,7 +111,7 @@ class TrainingData:
             plan = plan_epoch(self.pools, pairs.target.lengths, updates_per_epoch, seed, epoch)
             self._epoch = epoch, pairs, plan
         _, pairs, plan = self._epoch
-        return Selection(pairs, plan[index])
+        return GlobalBatch(pairs, plan[index])
 
     def longest(self) -> int:
         """The most tokens that a side of a pair can have."""
@@ -119,8 +126,11 @@ class TrainingData:
         sides = zip((self.stored.source, self.stored.target), self.vocabulary, strict=True)
         source, target = (
             side.resegmented(
-                codec, strength, derive_seed(self.config.seed, epoch, n), length_limit(self.config)
+                tokenizer,
+                strength,
+                derive_seed(self.config.seed, epoch, n),
+                length_limit(self.config),
             )
-            for n, (side, codec) in enumerate(sides)
+            for n, (side, tokenizer) in enumerate(sides)
         )
         return Pairs(source, target)

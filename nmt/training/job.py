@@ -4,29 +4,32 @@ One process does this, while it holds the run's lock. The others are sent the re
 """
 
 import dataclasses
+import functools
+import json
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from nmt.config import Config
+from nmt.config.settings import Architecture, Config, is_fixed
+from nmt.config.validation import as_flat
 from nmt.corpus.prepare import ensure_prepared
 from nmt.corpus.prepared import Corpus, is_prepared
 from nmt.data.binarize import TokenFolder, ensure_tokens, token_folder
 from nmt.data.bpe import ensure_vocabulary, open_vocabulary
-from nmt.data.codec import Vocabulary
 from nmt.errors import NmtError
 from nmt.model.config import ModelConfig, TokenConfig, read_model_config
 from nmt.model.folder import read_vocabulary
 from nmt.progress import Reporter, Silent, counted
-from nmt.runs.checkpoints import Checkpoint, newest_sound_checkpoint, prune, publish
-from nmt.runs.progress import Progress
-from nmt.runs.run import Run
-from nmt.storage import remove_leftovers
+from nmt.registry import with_part_settings
+from nmt.storage.files import remove_leftovers
+from nmt.storage.workspace import Workspace
+from nmt.tokenizers.base import Vocabulary
 from nmt.training.batches import TrainingData, length_limit
-from nmt.training.changes import accepted_changes, check_same_structure
-from nmt.training.schedule import total_steps
+from nmt.training.checkpoints import Checkpoint, Progress, newest_sound_checkpoint, prune, publish
+from nmt.training.run import Run
+from nmt.training.schedules import total_steps
 from nmt.training.validation import validation_pairs
-from nmt.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ def set_up(
     workspace: Workspace, run: Run, config: Config, mirror: str | None, reporter: Reporter
 ) -> Job | None:
     """None if the run is already finished."""
-    for folder in (run.folder, run.checkpoints, run.last, run.best):
+    for folder in (run.checkpoints, run.last, run.best):
         remove_leftovers(folder)
     if run.has_weights:
         job = _continued(workspace, run, config, reporter)
@@ -92,7 +95,7 @@ def _new(
 
     if config.train.init_from:
         trained = read_model_config(folder := Path(config.train.init_from))
-        check_same_structure(folder, trained.architecture, config.model)
+        _check_same_structure(folder, trained.architecture, config.model)
         _warn_of_other_languages(folder, trained, corpus, reporter)
         vocabulary, tokens = read_vocabulary(folder), trained.tokens
         reporter.note(f"Starting from the weights and subwords of {folder}.")
@@ -121,7 +124,7 @@ def _new(
 
 def _continued(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> Job | None:
     began = time.time()
-    changes = accepted_changes(run, config)
+    changes = _accepted_changes(run, config)
     checkpoint = newest_sound_checkpoint(run, reporter)
     record = run.read_record()
     model_config = dataclasses.replace(read_model_config(checkpoint.folder), search=config.search)
@@ -132,11 +135,11 @@ def _continued(workspace: Workspace, run: Run, config: Config, reporter: Reporte
         # A kill just after the last checkpoint may have left these undone.
         publish(run, run.read_config().train)
         prune(run, run.read_config().train)
-        if not record.get("finished"):
-            run.write_record(record | {"finished": True, "stopped": reason})
+        if not run.finished:
+            run.update_record(finished=True, stopped=reason)
         reporter.note(
             f"{run.folder} is finished at step {checkpoint.step:,}: {reason}. Nothing to do. "
-            "Raise that limit to train on, or start another run with --run NAME."
+            "Raise that limit to train on, or give the run another name to start afresh."
         )
         return None
 
@@ -166,7 +169,7 @@ def _find_tokens_again(
     else:
         raise NmtError(
             f"The run's token files, {path}, are gone. Prepare {name} again from the same text "
-            "and settings, or start another run with --run NAME --init-from this run's last model."
+            "and settings, or start another `run` with this run's last model as `init_from`."
         )
 
 
@@ -196,8 +199,10 @@ def _check_validation(tokens: TokenFolder, config: Config, reporter: Reporter) -
     if "valid" not in tokens.splits:
         lack = f"{config.corpus.name} has no validation set"
         if config.train.patience:
-            raise NmtError(f"{lack}, which train.patience needs. Prepare it with --valid.")
-        reporter.warn(f"{lack}, so the run will have no `best`. Prepare it with --valid for one.")
+            raise NmtError(f"{lack}, which train.patience needs. Prepare it with `valid`.")
+        reporter.warn(
+            f"{lack}, so the run will have no best model. Prepare it with `valid` for one."
+        )
         return
     usable, limit = validation_pairs(tokens, config), length_limit(config)
     if not len(usable.numbers):
@@ -206,4 +211,37 @@ def _check_validation(tokens: TokenFolder, config: Config, reporter: Reporter) -
         reporter.warn(
             f"The validation loss leaves out {counted(left_out, 'pair')} over {limit} tokens. "
             "The score counts every line."
+        )
+
+
+def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, str]:
+    shown = functools.partial(json.dumps, ensure_ascii=False)
+    return {
+        key: f"{key}: {shown(old.get(key))} -> {shown(new.get(key))}"
+        for key in {**old, **new}
+        if old.get(key) != new.get(key)
+    }
+
+
+def _accepted_changes(run: Run, config: Config) -> list[str]:
+    """Describe how `config` differs from the run's, or refuse it."""
+    stored = run.read_config()
+    # A plug-in may have gained a setting since, and its default is no change.
+    stored = dataclasses.replace(stored, model=with_part_settings(stored.model))
+    changes = _differences(as_flat(stored), as_flat(config))
+    if refused := [change for key, change in changes.items() if is_fixed(key)]:
+        raise NmtError(
+            f"{run.folder} cannot continue with these changes:\n  " + "\n  ".join(refused) + "\n"
+            "Leave them out to continue it, or name another run with `run`. "
+            f"Add `init_from={run.last}` to keep its weights."
+        )
+    return list(changes.values())
+
+
+def _check_same_structure(folder: Path, trained: Architecture, wanted: Architecture) -> None:
+    if changes := _differences(with_part_settings(trained).structure(), wanted.structure()):
+        raise NmtError(
+            f"The architecture comes from {folder}, and only its dropout rates may change:\n  "
+            + "\n  ".join(changes.values())
+            + "\nLeave these settings out, or train without `init_from`."
         )

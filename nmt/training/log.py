@@ -1,14 +1,18 @@
-"""`log.jsonl` and TensorBoard: one entry for each logged step, never two."""
+"""`log.jsonl` and TensorBoard, with never two entries for a step, and the clock behind them."""
 
+import contextlib
 import json
 import math
 import os
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
 
-from nmt.runs.run import Run
-from nmt.storage import FORMAT_VERSION
+from nmt.config.settings import TrainConfig
+from nmt.storage.migrations import FORMAT_VERSION
+from nmt.training.run import LOG, Run
 
 Entry = dict[str, float | None]
 
@@ -16,7 +20,7 @@ Entry = dict[str, float | None]
 class TrainingLog:
     def __init__(self, run: Run, resumed_step: int) -> None:
         """Entries after `resumed_step` are of work that was lost, and will be made again."""
-        self.path = run.folder / "log.jsonl"
+        self.path = run.folder / LOG
         _truncate(self.path, resumed_step)
         self.board = SummaryWriter(str(run.folder / "tensorboard"), purge_step=resumed_step + 1)
 
@@ -47,6 +51,43 @@ def _truncate(path: Path, last_step: int) -> None:
                 if not line.endswith(b"\n") or json.loads(line)["step"] > last_step:
                     break
             except (ValueError, KeyError, TypeError):
-                pass  # Not ours to judge, and the lines after it may be sound.
+                pass  # An unreadable line stays, since the lines after it may be sound.
             size += len(line)
     os.truncate(path, size)
+
+
+class Clock:
+    """Keeps time for the throughput, for timed checkpoints and for the time limit."""
+
+    def __init__(self, config: TrainConfig, began: float) -> None:
+        self.config, self.began = config, began
+        self._saved = self._lap = time.monotonic()
+        self._paused = 0.0
+        self._longest: dict[str, float] = {}
+
+    @contextlib.contextmanager
+    def timing(self, activity: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        end = time.monotonic()
+        self._longest[activity] = max(self._longest.get(activity, 0.0), end - start)
+        if activity != "update":
+            self._paused += end - start
+        if activity == "save":
+            self._saved = end
+
+    def lap(self) -> float:
+        """Seconds of training since the last call, without validation and saving."""
+        now = time.monotonic()
+        seconds = now - self._lap - self._paused
+        self._lap, self._paused = now, 0.0
+        return seconds
+
+    def save_is_due(self) -> bool:
+        minutes = self.config.save_minutes
+        return minutes is not None and time.monotonic() - self._saved >= 60 * minutes
+
+    def is_running_out(self) -> bool:
+        """Whether one more update, with a validation and a save, might pass `train.max_hours`."""
+        hours, needed = self.config.max_hours, sum(self._longest.values())
+        return hours is not None and time.time() - self.began + needed >= 3600 * hours

@@ -1,43 +1,91 @@
-"""Adam and Muon, built so that the device decides whether an update happens.
+"""Adam, Muon, and the adapter for a plug-in's `torch.optim.Optimizer`.
 
-`step` takes `finite` as a tensor. Where it is false nothing changes, and the host never waits to
-find out. All state exists from the start, so the memory check before step 1 sees it.
+In Adam and Muon, `step` takes `finite` as a tensor. Where it is false nothing changes, and the host
+never waits to find out. Their state exists from the start, so the check of memory sees it.
 """
 
+import dataclasses
+import json
 import math
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from typing import Protocol
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from nmt.config import OptimConfig
+from nmt.config.settings import OptimConfig
+from nmt.errors import NmtError
 from nmt.model.transformer import Transformer
-from nmt.training.schedule import peak_rate
+from nmt.registry import bind, register
+from nmt.training.schedules import peak_rate
 
 Parameters = dict[str, Tensor]
 
 
-class Optimizer(Protocol):
-    def step(self, rate_factor: float, finite: Tensor) -> None: ...
+class Optimizer(ABC):
+    @abstractmethod
+    def step(self, rate_factor: float, finite: Tensor) -> None:
+        """Update at `rate_factor` times the peak learning rate, unless `finite` is false."""
 
+    @abstractmethod
     def state(self) -> dict[str, Tensor]:
-        """The live tensors, to save or to copy into."""
+        """What a checkpoint must hold."""
+
+    def load(self, stored: dict[str, Tensor]) -> None:
+        for name, tensor in self.state().items():
+            tensor.copy_(stored[name])
 
 
-def gradients_of(parameters: list[Tensor]) -> list[Tensor]:
-    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-    assert len(gradients) == len(parameters)
-    return gradients
+def make_optimizers(model: Transformer, config: OptimConfig) -> list[Optimizer]:
+    """Between them they update every parameter that is not frozen."""
+    config = dataclasses.replace(config, lr=peak_rate(config, model.config.architecture.d_model))
+    made = bind("optimizer", config.name, config.parts)(model, config)
+    optimizers = made if isinstance(made, list) else [made]
+    if not all(isinstance(each, Optimizer | torch.optim.Optimizer) for each in optimizers):
+        raise NmtError(f"The optimizer {config.name} must return a torch.optim.Optimizer.")
+    return [
+        each if isinstance(each, Optimizer) else TorchOptimizer(each, f"optimizer.{index}")
+        for index, each in enumerate(optimizers)
+    ]
 
 
-class Adam:
+@register("optimizer", "adam")
+def adam(model: Transformer, config: OptimConfig) -> list[Optimizer]:
+    matrices, others = _split_parameters(model)
+    return [Adam(others, config, decay=0.0), Adam(matrices, config, config.weight_decay)]
+
+
+@register("optimizer", "muon")
+def muon(model: Transformer, config: OptimConfig) -> list[Optimizer]:
+    matrices, others = _split_parameters(model)
+    by_shape: dict[torch.Size, Parameters] = defaultdict(dict)
+    for name, matrix in matrices.items():
+        by_shape[matrix.shape][name] = matrix
+    return [Adam(others, config, decay=0.0), *(Muon(each, config) for each in by_shape.values())]
+
+
+def _split_parameters(model: Transformer) -> tuple[Parameters, Parameters]:
+    """Of those that are trained: the linear layers' matrices, and all others."""
+    linear = {f"{n}.weight" for n, module in model.named_modules() if isinstance(module, nn.Linear)}
+    trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    return (
+        {name: p for name, p in trained.items() if name in linear},
+        {name: p for name, p in trained.items() if name not in linear},
+    )
+
+
+def _gradients(parameters: list[Tensor]) -> list[Tensor]:
+    return [cast(Tensor, parameter.grad) for parameter in parameters]
+
+
+class Adam(Optimizer):
     """PyTorch's fused kernel, with decoupled weight decay."""
 
-    def __init__(self, named: Parameters, config: OptimConfig, rate: float, decay: float) -> None:
+    def __init__(self, named: Parameters, config: OptimConfig, decay: float) -> None:
         self.names, self.parameters = list(named), list(named.values())
-        self.config, self.rate, self.decay = config, rate, decay
+        self.config, self.rate, self.decay = config, cast(float, config.lr), decay
         self.means = [torch.zeros_like(p) for p in self.parameters]
         self.squares = [torch.zeros_like(p) for p in self.parameters]
         self.steps = [p.new_zeros((), dtype=torch.float32) for p in self.parameters]
@@ -45,7 +93,7 @@ class Adam:
     def step(self, rate_factor: float, finite: Tensor) -> None:
         adamw(
             self.parameters,
-            gradients_of(self.parameters),
+            _gradients(self.parameters),
             self.means,
             self.squares,
             [],
@@ -82,7 +130,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return x.mT if tall else x
 
 
-class Muon:
+class Muon(Optimizer):
     """Nesterov momentum, orthogonalised, for matrices of one shape at once.
 
     `torch.optim.Muon` iterates in bfloat16, which most CPUs emulate slowly, one matrix at a time.
@@ -90,11 +138,11 @@ class Muon:
 
     def __init__(self, named: Parameters, config: OptimConfig) -> None:
         self.names, self.parameters, self.config = list(named), list(named.values()), config
-        self.momentum = torch.zeros_like(torch.stack(self.parameters))  # [n, rows, columns]
+        self.momentum = self.parameters[0].new_zeros(len(named), *self.parameters[0].shape)
 
     def step(self, rate_factor: float, finite: Tensor) -> None:
         config, (_, rows, columns) = self.config, self.momentum.shape
-        gradients = torch.stack(gradients_of(self.parameters)).where(finite, self.momentum)
+        gradients = torch.stack(_gradients(self.parameters)).where(finite, self.momentum)
         self.momentum.lerp_(gradients, 1 - config.muon_momentum)
         direction = orthogonalise(gradients.lerp_(self.momentum, config.muon_momentum))
         direction = direction * math.sqrt(max(1, rows / columns))
@@ -105,20 +153,53 @@ class Muon:
         return {f"muon.momentum.{name}": self.momentum[i] for i, name in enumerate(self.names)}
 
 
-@torch.no_grad()
-def make_optimizers(model: Transformer, config: OptimConfig) -> list[Optimizer]:
-    """Between them they update every parameter once."""
-    matrices: Parameters = {
-        f"{name}.weight": module.weight
-        for name, module in model.named_modules()
-        if isinstance(module, nn.Linear)
-    }
-    others: Parameters = {name: p for name, p in model.named_parameters() if name not in matrices}
-    rate = peak_rate(config, model.config.architecture.d_model)
-    for_others = Adam(others, config, rate, decay=0.0)
-    if config.name == "adam":
-        return [for_others, Adam(matrices, config, rate, config.weight_decay)]
-    by_shape: dict[torch.Size, Parameters] = defaultdict(dict)
-    for name, matrix in matrices.items():
-        by_shape[matrix.shape][name] = matrix
-    return [for_others, *(Muon(alike, config) for alike in by_shape.values())]
+class TorchOptimizer(Optimizer):
+    """Any `torch.optim.Optimizer`. Each step waits for the device, to learn whether to skip."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, name: str) -> None:
+        self.optimizer, self.name = optimizer, name
+        self.as_made = [dict(group) for group in optimizer.param_groups]
+
+    def step(self, rate_factor: float, finite: Tensor) -> None:
+        for group, as_made in zip(self.optimizer.param_groups, self.as_made, strict=True):
+            group["lr"] = as_made["lr"] * rate_factor
+        if finite:
+            self.optimizer.step()
+
+    def state(self) -> dict[str, Tensor]:
+        """Its tensors, and as bytes the JSON of all else, with each tensor's name in its place."""
+        tensors: dict[str, Tensor] = {}
+
+        def store(value: object) -> dict[str, str]:
+            if not isinstance(value, Tensor):
+                raise NmtError(
+                    f"The optimizer's state holds a {type(value).__name__}, which cannot be saved. "
+                    "Keep it in tensors, numbers, lists and dictionaries."
+                )
+            tensors[name := f"{self.name}.{len(tensors)}"] = value
+            return {"tensor": name}
+
+        # Some optimizers keep state in their groups. What is still as it was made is left out, so
+        # that a run may continue with other settings.
+        groups = [
+            {
+                k: v
+                for k, v in group.items()
+                if k != "lr" and (v is not made.get(k) or torch.is_tensor(v))
+            }
+            for group, made in zip(self.optimizer.param_groups, self.as_made, strict=True)
+        ]
+        state = {"state": self.optimizer.state_dict()["state"], "groups": groups}
+        text = json.dumps(state, default=store, sort_keys=True)
+        return tensors | {self.name: torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)}
+
+    def load(self, stored: dict[str, Tensor]) -> None:
+        def fetch(entry: dict[str, Any]) -> Any:
+            return stored[entry["tensor"]].clone() if list(entry) == ["tensor"] else entry
+
+        saved = json.loads(stored[self.name].numpy().tobytes(), object_hook=fetch)
+        state = {int(index): own for index, own in saved["state"].items()}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+        self.as_made = [dict(group) for group in self.optimizer.param_groups]
+        for group, changed in zip(self.optimizer.param_groups, saved["groups"], strict=True):
+            group.update(changed)

@@ -1,13 +1,14 @@
-"""Start one process a device on this machine, and see to it that they end together."""
+"""Start one process a device on this machine, pass signals on to them, and end them together."""
 
-import multiprocessing
+import contextlib
 import os
 import signal
 import sys
 import tempfile
+import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -17,13 +18,53 @@ from typing import Any, TypeVar
 import torch
 
 from nmt.errors import NmtError, explain_os_error
-from nmt.parallel import exit_with_parent
-from nmt.training.cluster import Cluster, PeerLostError, joined
-from nmt.training.signals import StopRequest, stop_requests
+from nmt.parallel import keep_freed_memory, worker_context
+from nmt.training.distributed import DistributedContext, PeerLostError, joined, using_device
 
 T = TypeVar("T")
 
 GRACE_SECONDS = 5  # After one process fails, the others get this long before they are killed.
+
+STOP_SIGNALS = [
+    getattr(signal, name)
+    for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP")
+    if hasattr(signal, name)
+]
+
+
+@dataclass
+class StopRequest:
+    """A signal handler that only takes note, so that the trainer can save first."""
+
+    second_interrupt_aborts: bool
+    signal: int = 0  # The first signal's number, once there is one.
+
+    def __call__(self, number: int, _frame: object) -> None:
+        if self.second_interrupt_aborts and number == self.signal == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.signal = self.signal or number
+
+
+@contextlib.contextmanager
+def stop_requests(in_worker: bool = False) -> Iterator[StopRequest]:
+    """Nested uses share the outermost request. A signal that was being ignored stays ignored.
+
+    A worker gets one Ctrl-C twice, from the terminal and from its parent. The second may come at
+    any time until it exits, so it keeps the handler.
+    """
+    previous = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    outer = (handler for handler in previous.values() if isinstance(handler, StopRequest))
+    request = next(outer, StopRequest(second_interrupt_aborts=not in_worker))
+    allowed = threading.current_thread() is threading.main_thread()
+    handled = [n for n in STOP_SIGNALS if allowed and previous[n] != signal.SIG_IGN]
+    for number in handled:
+        signal.signal(number, request)
+    try:
+        yield request
+    finally:
+        if not in_worker:
+            for number in handled:
+                signal.signal(number, previous[number])
 
 
 @dataclass(frozen=True)
@@ -32,18 +73,26 @@ class _Failure:
     is_cause: bool = True  # False where the process only noticed that another had failed.
 
 
-def run_in_processes(work: Callable[[Cluster], T], count: int, timeout_seconds: float) -> T:
-    """Call `work`, which must pickle, in each of `count` processes. Return rank 0's result."""
-    context = multiprocessing.get_context("spawn")
+def run_in_processes(
+    work: Callable[[DistributedContext], T], count: int, timeout_seconds: float
+) -> T | None:
+    """Call `work`, which must pickle, in each of `count` processes. Return rank 0's result.
+
+    That is None if a signal came while they were starting, before they could handle it.
+    """
     threads = max(1, torch.get_num_threads() // count)
     processes: list[BaseProcess] = []
     inboxes = []
-    with stop_requests() as request, tempfile.TemporaryDirectory(prefix="nmt-") as meeting_place:
+    with (
+        stop_requests() as request,
+        worker_context() as (context, join),
+        tempfile.TemporaryDirectory(prefix="nmt-") as meeting_place,
+    ):
         store = str(Path(meeting_place) / "store")
         try:
             for rank in range(count):
                 inbox, outbox = context.Pipe(duplex=False)
-                arguments = (work, rank, count, threads, timeout_seconds, store, outbox)
+                arguments = (join, work, rank, count, threads, timeout_seconds, store, outbox)
                 processes.append(context.Process(target=_worker, args=arguments))
                 processes[-1].start()
                 inboxes.append(inbox)
@@ -51,10 +100,11 @@ def run_in_processes(work: Callable[[Cluster], T], count: int, timeout_seconds: 
             results = _supervise(processes, inboxes, request)
         finally:
             for process in processes:
-                process.kill()
+                if process.pid and process.is_alive():
+                    os.kill(process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
                 process.join()
     if any(process.exitcode == -request.signal for process in processes if request.signal):
-        sys.exit(128 + request.signal)  # It came before they could handle it: nothing was trained.
+        return None
     if failures := [result for result in results.values() if isinstance(result, _Failure)]:
         raise NmtError(max(failures, key=lambda failure: failure.is_cause).message)
     return results[0]
@@ -96,7 +146,8 @@ def _receive(inbox: Connection, process: BaseProcess, rank: int) -> object:
 
 
 def _worker(
-    work: Callable[[Cluster], object],
+    join: Callable[[], None],
+    work: Callable[[DistributedContext], object],
     rank: int,
     count: int,
     threads: int,
@@ -104,16 +155,18 @@ def _worker(
     store: str,
     outbox: Connection,
 ) -> None:
-    exit_with_parent()
     torch.set_num_threads(threads)
     if sys.platform == "linux":  # All are on this machine, whose name may not even resolve.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    keep_freed_memory()
     try:
+        join()
         with (
             stop_requests(in_worker=True),
-            joined(rank, count, rank, timeout_seconds, store) as cluster,
+            using_device(rank) as device,
+            joined(rank, count, device, timeout_seconds, store) as distributed,
         ):
-            result = work(cluster)
+            result = work(distributed)
     except NmtError as error:
         result = _Failure(str(error), is_cause=not isinstance(error, PeerLostError))
     except OSError as error:

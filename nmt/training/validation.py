@@ -2,37 +2,38 @@
 
 import contextlib
 import dataclasses
-from typing import Literal
 
 import torch
 
-from nmt.config import Config
+from nmt.config.settings import Config, TrainConfig
 from nmt.data.binarize import TokenFolder
-from nmt.data.codec import Vocabulary
-from nmt.data.pairs import Pairs
-from nmt.decoding.lines import LineTranslator
-from nmt.devices import is_out_of_memory
+from nmt.data.token_files import Pairs
+from nmt.inference.chunks import cut_into_chunks
+from nmt.inference.options import Options
+from nmt.inference.translator import Translator
+from nmt.model.devices import with_halving
 from nmt.model.transformer import Transformer
 from nmt.progress import Silent
-from nmt.runs.progress import Validation
-from nmt.scoring.metrics import score
-from nmt.scoring.result import Score, Text
-from nmt.training.batches import Selection, length_limit
-from nmt.training.cluster import Cluster
-from nmt.training.gradients import Objective
+from nmt.scoring.comparison import score_quietly
+from nmt.scoring.metrics import Score
+from nmt.tokenizers.base import Vocabulary
+from nmt.training.batches import GlobalBatch, length_limit
+from nmt.training.checkpoints import Validation
+from nmt.training.criteria import ModelWithLoss
+from nmt.training.distributed import DistributedContext
 
 SAMPLES = 3
 
 
-def validation_pairs(tokens: TokenFolder, config: Config) -> Selection:
+def validation_pairs(tokens: TokenFolder, config: Config) -> GlobalBatch:
     """The pairs that count for the loss. The score has all lines, the over-long ones in parts."""
     pairs = Pairs.joining([tokens.sentences("valid")])
     (fitting,) = pairs.no_longer_than(length_limit(config))
-    return Selection(pairs, fitting.astype("int64"))
+    return GlobalBatch(pairs, fitting.astype("int64"))
 
 
 @dataclasses.dataclass(frozen=True)
-class Report:
+class ValidationReport:
     result: Validation
     metric: str
     score: Score
@@ -50,14 +51,18 @@ class Report:
 
 class Validator:
     def __init__(
-        self, tokens: TokenFolder, vocabulary: Vocabulary, config: Config, cluster: Cluster
+        self,
+        tokens: TokenFolder,
+        vocabulary: Vocabulary,
+        config: Config,
+        distributed: DistributedContext,
     ) -> None:
-        self.vocabulary, self.config, self.cluster = vocabulary, config, cluster
+        self.vocabulary, self.config, self.distributed = vocabulary, config, distributed
         self.pairs = validation_pairs(tokens, config)
         self.sources, self.references = tokens.validation_text()
-        self.metric: Literal["bleu", "brackets"] = "brackets" if config.corpus.treebank else "bleu"
+        self.metric = "brackets" if config.corpus.treebank else "bleu"
 
-    def validate(self, model: Transformer, step: int, max_tokens: int) -> Report:
+    def validate(self, model: Transformer, step: int, max_tokens: int) -> ValidationReport:
         """Always in float32."""
         # Search has shapes of its own, which are not worth compiling for.
         compiled = self.config.train.compile
@@ -67,39 +72,36 @@ class Validator:
             model.train()
         language = self.config.score.language or self.config.corpus.target_lang
         settings = dataclasses.replace(self.config.score, metrics=[self.metric], language=language)
-        texts = Text("translations", translations), [Text("references", self.references)]
-        scored = score(*texts, settings, Silent())[self.metric]
+        scored = score_quietly(translations, self.references, settings)
         rows = list(zip(self.sources, self.references, translations, strict=True))[:SAMPLES]
         samples = [
             f"  {label:9}  {text[:200]}"
             for row in rows
             for label, text in zip(("source", "reference", "output"), row, strict=True)
         ]
-        return Report(Validation(step, loss, scored.score), self.metric, scored, "\n".join(samples))
-
-    def _loss(self, model: Transformer, max_tokens: int) -> float:
-        # In float32, batches that fitted in half precision may not.
-        while (total := self._own_loss(model, max_tokens)) is None:
-            max_tokens //= 2
-        return self.cluster.sum(total)[0] / self.pairs.target_tokens
+        return ValidationReport(
+            Validation(step, loss, scored.score), self.metric, scored, "\n".join(samples)
+        )
 
     @torch.no_grad()
-    def _own_loss(self, model: Transformer, max_tokens: int) -> torch.Tensor | None:
-        """None if memory ran out, and smaller batches are possible."""
-        objective = Objective(model, smoothing=0.0, dtype=torch.float32)
-        one, total = torch.ones((), device=model.device), torch.zeros(1, device=model.device)
-        try:
-            for batch in self.pairs.share(self.cluster, max_tokens):
-                total += objective(batch, one)[0]
-        except (RuntimeError, MemoryError) as error:
-            if max_tokens > 1 and is_out_of_memory(error):
-                return None
-            raise
-        return total
+    def _loss(self, model: Transformer, max_tokens: int) -> float:
+        """The negative log-likelihood a token, whatever the criterion."""
+        plain = ModelWithLoss(model, TrainConfig(), torch.float32)
+        one = torch.ones((), device=model.device)
+
+        def own_sum(max_tokens: int) -> torch.Tensor:
+            batches = self.pairs.micro_batches(self.distributed, max_tokens)
+            return sum((plain(batch, one, 0)[1]["nll"] for batch in batches), start=0 * one)
+
+        # In float32, batches that fitted in half precision may not.
+        nll, _ = with_halving(own_sum, max_tokens)
+        return self.distributed.all_reduce_sums({"nll": nll})["nll"] / self.pairs.target_tokens
 
     def _translations(self, model: Transformer) -> list[str]:
-        rank, size = self.cluster.rank, self.cluster.size
+        rank, size = self.distributed.rank, self.distributed.size
         search = dataclasses.replace(self.config.search, beam=self.config.train.valid_beam, nbest=1)
-        translator = LineTranslator([model], self.vocabulary, search, Silent())
-        shares = self.cluster.gather(translator.translate(self.sources[rank::size]))
+        translator, own = Translator([model], self.vocabulary, Silent()), list[str]()
+        for chunk in cut_into_chunks([self.sources[rank::size]], len(self.sources)):
+            own += [best.text for best, *_ in translator.translate_chunk(chunk, Options(search))]
+        shares = self.distributed.gather(own)
         return [shares[line % size][line // size] for line in range(len(self.sources))]

@@ -1,1 +1,1 @@
-"""One module a command. Each imports the library late, so that `--help` stays quick."""
+"""The commands, grouped as the functions of `nmt.api` that they call."""

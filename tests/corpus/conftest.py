@@ -1,4 +1,5 @@
 import pytest
+import tenacity
 
 from nmt.corpus import download
 
@@ -6,4 +7,4 @@ from nmt.corpus import download
 @pytest.fixture(autouse=True)
 def direct_and_impatient(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(download, "RETRY_DELAYS_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(download, "RETRY_WAIT", tenacity.wait_none())

@@ -7,14 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nmt.corpus import identify
-from nmt.corpus.hashes import HashSet
-from nmt.text import read_lines
-from tests.corpus.test_formats import dropped, pairs_of
-from tests.corpus.test_prepare import write_pairs
-from tests.helpers import demo_lines
+from nmt.corpus.filtering import HashSet
+from nmt.text import languages
+from nmt.text.lines import read_lines
+from tests.corpus.common import DEMO, dropped, pairs_of, prepare, write_pairs
 
-DEMO = list(zip(demo_lines("train.en"), demo_lines("train.de"), strict=True))
 NOISY = [
     ("A dog.", "Ein Hund."),
     ("A dog. ", "Ein Hund."),
@@ -29,11 +26,6 @@ NOISY = [
         "Das ist ein Satz, der auf Deutsch steht.",
     ),
 ]
-
-
-def prepare(nmt, pairs, options=""):
-    write_pairs(nmt.root / "x", pairs)
-    return nmt(f"prepare x -s en -t de --train x {options}").stderr
 
 
 @pytest.mark.parametrize(
@@ -127,7 +119,7 @@ def test_what_looks_wrong_gets_a_warning(nmt, change, warning):
 
 
 def test_swapped_english_is_noticed_without_the_identifier(nmt, monkeypatch):
-    identify._identifier.cache_clear()
+    languages._identifier.cache_clear()
     monkeypatch.setitem(sys.modules, "py3langid.langid", None)
     assert "swapped" in warnings_for(nmt, [pair[::-1] for pair in natural(99)])
     assert warnings_for(nmt, natural(400)) == ""

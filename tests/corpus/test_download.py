@@ -4,7 +4,7 @@ import random
 import pytest
 
 from nmt import NmtError
-from nmt.config import Download
+from nmt.config.settings import Download
 from nmt.corpus.download import fetch_all
 from nmt.progress import Reporter
 from tests.corpus.server import serving
@@ -36,7 +36,7 @@ def test_a_download_resumes_or_starts_over_and_is_then_cached(faults, offsets):
 
 
 def test_a_later_command_continues_a_failed_download():
-    with serving({"a.gz": DATA}, ["drop", *["busy"] * 4]) as server:
+    with serving({"a.gz": DATA}, ["drop", *["busy"] * 5]) as server:
         with pytest.raises(NmtError, match="503"):
             fetch(server.url)
         assert fetch(server.url) == DATA
@@ -53,7 +53,7 @@ def test_the_next_source_is_tried_and_a_mirror_replaces_all():
 def test_failure_lists_the_files_and_the_mirror_option():
     with serving({"a.gz": DATA[::-1]}) as server, pytest.raises(NmtError) as failure:
         fetch(server.url)
-    for part in ("checksum is wrong", "--mirror", f"  {server.url}/a.gz"):
+    for part in ("checksum is wrong", "`mirror`", f"  {server.url}/a.gz"):
         assert part in str(failure.value)
 
 

@@ -1,15 +1,13 @@
-import json
-
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from nmt import NmtError
-from nmt.config import CorpusConfig
+from nmt.config.settings import CorpusConfig
 from nmt.corpus.formats import gettext
 from nmt.corpus.inputs import find_inputs
 from nmt.progress import Silent
-from nmt.text import read_lines
+from tests.corpus.common import dropped, pairs_of
 from tests.corpus.forms import (
     PAIRS,
     catalogue,
@@ -26,19 +24,9 @@ FORMS = forms(PAIRS)
 SPLIT_FILES = [f"{split}.{lang}" for split in ("train", "valid", "test") for lang in ("en", "de")]
 
 
-def pairs_of(cli, split="train", languages=("en", "de")):
-    sides = (read_lines(cli.root / f"data/x/{split}.{lang}") for lang in languages)
-    return list(zip(*sides, strict=True))
-
-
 def prepare(cli, files, options):
     write_files(cli.root, files)
     return cli(f"prepare x -s en -t de {options}").stderr
-
-
-def dropped(cli):
-    entries = map(json.loads, read_lines(cli.root / "data/x/dropped.jsonl"))
-    return [(entry["reason"], entry["line"]) for entry in entries]
 
 
 @pytest.fixture(scope="module")

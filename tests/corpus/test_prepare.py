@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.corpus.common import write_pairs
 from tests.helpers import DEMO, ROOT, demo_lines, snapshot, write_demo, write_lines
 
 PAIRS = [
@@ -16,11 +17,6 @@ PAIRS = [
     ("Alone.", "  "),
     ("A cat.", "Eine Katze."),
 ]
-
-
-def write_pairs(prefix, pairs):
-    for lang, lines in zip(("en", "de"), zip(*pairs, strict=True), strict=True):
-        write_lines(prefix.with_name(f"{prefix.name}.{lang}"), lines)
 
 
 def test_training_pairs_are_cleaned_and_held_out_ones_never(nmt):

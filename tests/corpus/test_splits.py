@@ -5,9 +5,7 @@ import json
 import pytest
 import yaml
 
-from tests.corpus.test_cleaning import DEMO, prepare
-from tests.corpus.test_formats import pairs_of
-from tests.corpus.test_prepare import write_pairs
+from tests.corpus.common import DEMO, pairs_of, prepare, write_pairs
 from tests.helpers import MICRO, write_lines
 
 SHORT = f"{MICRO} train.max_steps=2 search.max_len_b=2"

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nmt.corpus.trees import parse_tree
-from nmt.data.linearised import TreeCodec, build_tree, linearise
+from nmt.parsing.linearise import build_tree, linearise
+from nmt.parsing.trees import parse_tree
+from nmt.tokenizers.trees import TreeTokenizer
 from reproduce.stand_ins import write_treebanks
 from tests.helpers import MICRO, write_lines
 
@@ -72,9 +73,9 @@ def test_wsj_is_split_by_its_sections_and_parsed_trees_are_added(nmt):
     ],
 )
 def test_a_tree_survives_linearisation(with_tags, expected):
-    codec, original = TreeCodec.learn([PLAIN], with_tags), parse_tree(PLAIN)
-    assert codec.decode(codec.encode([PLAIN])[0]) == expected
-    assert parse_tree(codec.finish(expected, " ".join(original.words))).spans == original.spans
+    tokenizer, original = TreeTokenizer.learn([PLAIN], with_tags), parse_tree(PLAIN)
+    assert tokenizer.decode(tokenizer.encode([PLAIN])[0]) == expected
+    assert parse_tree(tokenizer.finish(expected, " ".join(original.words))).spans == original.spans
 
 
 @given(

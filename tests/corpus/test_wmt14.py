@@ -6,12 +6,12 @@ import shutil
 import pytest
 
 from nmt import parallel
-from nmt.config import CleaningConfig, SubwordConfig
-from nmt.corpus.files import TextFile
+from nmt.config.presets import PresetLibrary
+from nmt.config.settings import CleaningConfig, SubwordConfig
+from nmt.config.validation import settings_of
 from nmt.corpus.formats import aligned
+from nmt.corpus.formats.reader import TextFile
 from nmt.errors import NmtError
-from nmt.schema import settings_of
-from nmt_cli.presets import PresetLibrary
 from reproduce.stand_ins import pack, wmt14_files, write_wmt14_preset
 from tests.corpus.server import serving
 from tests.helpers import demo_lines, snapshot, write_demo

@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nmt.data.batching import Pool, count_updates, cut_micro_batches, plan_epoch
-from nmt.data.pairs import Pairs
-from nmt.data.tokens import Sentences
+from nmt.data.token_files import Pairs, Sentences
 from tests.helpers import EOS
 
 LENGTHS = st.lists(st.tuples(st.integers(1, 60), st.integers(1, 60)), min_size=1, max_size=200)

@@ -7,13 +7,13 @@ import pytest
 import sentencepiece
 
 from nmt import NmtError
-from nmt.config import SubwordConfig
+from nmt.config.settings import SubwordConfig
 from nmt.corpus.prepared import Corpus
 from nmt.data.binarize import TokenFolder, ensure_tokens
 from nmt.data.bpe import open_vocabulary, sample_lines
-from nmt.data.tokens import Sentences, id_type, write_sentences
+from nmt.data.token_files import Sentences, id_type, write_sentences
 from nmt.progress import Reporter
-from nmt.workspace import Workspace
+from nmt.storage.workspace import Workspace
 from tests.helpers import EOS, demo_lines, snapshot
 
 

@@ -4,7 +4,7 @@ import pytest
 import transformers
 
 from nmt import Translator
-from nmt.interop import to_ctranslate2
+from nmt.interop import ctranslate2
 from nmt.model.folder import load_model, read_vocabulary, write_model
 from nmt.model.positions import sinusoids
 from tests.helpers import demo_lines, random_model
@@ -68,6 +68,6 @@ def test_what_the_target_cannot_represent_is_named(trained, format, architecture
 
 
 def test_a_wrong_export_fails_its_check_and_is_not_kept(trained, monkeypatch):
-    monkeypatch.setattr(to_ctranslate2, "_array", lambda tensor: 0.9 * tensor.detach().numpy())
+    monkeypatch.setattr(ctranslate2, "_array", lambda tensor: 0.9 * tensor.detach().numpy())
     assert "failed its check" in trained.fails("export --format ctranslate2 --output out")
     assert not list(trained.root.glob("*out*"))

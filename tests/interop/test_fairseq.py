@@ -1,6 +1,5 @@
 """Without fairseq: transformers' ports of its models stand in. See also test_real_fairseq.py."""
 
-import argparse
 import json
 import math
 import os
@@ -12,43 +11,18 @@ import numpy as np
 import pytest
 import sacrebleu
 import torch
-import transformers
 from omegaconf import OmegaConf
 from torch.testing import assert_close
 
 from nmt import Translator
 from nmt.model.folder import read_vocabulary
-from nmt.text import read_lines
+from nmt.text.lines import read_lines
 from tests.helpers import write_lines
-from tests.interop.common import our_logits, shake
+from tests.interop.common import our_logits
+from tests.interop.stand_ins import stand_in, write_token_files
 
 WORDS = [f"w{n}" for n in range(16)]
-SHAPE = {
-    "vocab_size": 20, "d_model": 16, "encoder_layers": 2, "decoder_layers": 1,
-    "encoder_ffn_dim": 24,
-    "decoder_ffn_dim": 20, "encoder_attention_heads": 2, "decoder_attention_heads": 2,
-    "max_position_embeddings": 30,
-}  # fmt: skip
 COMMAND = "import model.pt -s en -t de --output ours"
-
-
-def stand_in(pre_norm=True, **shape):
-    """A model, and a checkpoint of it."""
-    settings = {"arch": "transformer", "share_all_embeddings": True}
-    settings["activation_fn"] = "relu" if pre_norm else "gelu"
-    settings["no_scale_embedding"] = not pre_norm
-    for stack in ("encoder", "decoder"):
-        own = {"attention_heads": 2, "normalize_before": pre_norm, "learned_pos": not pre_norm}
-        settings |= {f"{stack}_{key}": value for key, value in own.items()}
-    family = "M2M100" if pre_norm else "Bart"
-    config = getattr(transformers, f"{family}Config")(**SHAPE | shape)
-    model = shake(
-        getattr(transformers, f"{family}ForConditionalGeneration")(config).requires_grad_()
-    )
-    vars(model).get("_buffers", {}).get("final_logits_bias", torch.zeros(1)).zero_()
-    weights = {k: v for k, v in model.model.state_dict().items() if k != "shared.weight"}
-    weights |= {f"{stack}.version": torch.tensor([3.0]) for stack in ("encoder", "decoder")}
-    return model, {"cfg": {"model": argparse.Namespace(**settings)}, "model": weights}
 
 
 def save(cli, checkpoint, words=WORDS, **options):
@@ -114,10 +88,10 @@ def test_bpe_codes_with_moses(nmt, codes):
     save(nmt, stand_in()[1], words + WORDS[len(words) :])
     write_lines(nmt.root / "codes", codes)
     nmt(f"{COMMAND} --bpe-codes codes --moses")
-    codec = read_vocabulary(nmt.root / "ours").source
-    (ids,) = codec.encode(["A dot-dog."])
-    assert codec.pieces(ids) == ["A", "do@@", "t", "@@@", "-@@", "@", "dog", "."]
-    assert codec.decode(ids) == "A dot-dog."
+    tokenizer = read_vocabulary(nmt.root / "ours").source
+    (ids,) = tokenizer.encode(["A dot-dog."])
+    assert tokenizer.pieces(ids) == ["A", "do@@", "t", "@@@", "-@@", "@", "dog", "."]
+    assert tokenizer.decode(ids) == "A dot-dog."
     for format in ("ctranslate2", "transformers"):
         assert "Checked" in nmt(f"export --model ours --format {format} -o {format}").stderr
 
@@ -158,17 +132,6 @@ def test_a_pickle_cannot_run_code_and_damage_is_named(nmt, zipped):
     for size in (0, 100, len(whole) // 2, len(whole) - 9):
         (nmt.root / "model.pt").write_bytes(whole[:size])
         assert "cut short" in nmt.fails(COMMAND)
-
-
-def write_token_files(folder, name, sentences):
-    ids = np.array([token for sentence in sentences for token in sentence], "<u2")
-    lengths = np.array(list(map(len, sentences)), "<i4")
-    header = (
-        b"MMIDIDX\0\0" + (1).to_bytes(8, "little") + b"\x08" + len(lengths).to_bytes(8, "little")
-    )
-    starts = 2 * (lengths.cumsum(dtype="<i8") - lengths)
-    (folder / f"{name}.idx").write_bytes(header + lengths.tobytes() + starts.tobytes())
-    (folder / f"{name}.bin").write_bytes(ids.tobytes())
 
 
 def test_a_data_bin_becomes_text(nmt):

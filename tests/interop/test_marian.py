@@ -1,47 +1,12 @@
-import json
-
 import huggingface_hub
 import pytest
 import torch
-import transformers
 from torch.testing import assert_close
 
 from nmt import Translator
 from tests.helpers import write_demo
-from tests.interop.common import SENTENCES, learn_pieces, our_logits, pieces_of, shake
-
-
-def make_marian(folder, separate=False, tags=(), **changes):
-    folder.mkdir()
-    sides = [
-        pieces_of(learn_pieces(folder / f"{side}.spm", lang))
-        for side, lang in (("source", "en"), ("target", "de"))
-    ]
-    if not separate:
-        sides = [sorted({*sides[0], *sides[1]})] * 2
-    else:  # The special ids are the same on both sides.
-        sides = [[*side[:60], "<pad>", *side[60:]] for side in sides]
-    source, target = (dict.fromkeys(["</s>", "<unk>", *tags, *side, "<pad>"]) for side in sides)
-    for name, pieces in (("vocab", source), ("target_vocab", target)):
-        (folder / f"{name}.json").write_text(json.dumps({p: i for i, p in enumerate(pieces)}))
-    files = [
-        str(folder / name)
-        for name in ("source.spm", "target.spm", "vocab.json", "target_vocab.json")
-    ]
-    tokenizer = transformers.MarianTokenizer(*files, "en", "de", separate_vocabs=separate)
-    pad = list(source).index("<pad>")
-    settings = {
-        "vocab_size": len(source), "decoder_vocab_size": len(target), "d_model": 16,
-        "encoder_layers": 2, "decoder_layers": 1, "encoder_ffn_dim": 24, "decoder_ffn_dim": 20,
-        "encoder_attention_heads": 2, "decoder_attention_heads": 2, "max_position_embeddings": 128,
-        "activation_function": "swish", "scale_embedding": True, "pad_token_id": pad,
-        "decoder_start_token_id": pad, "share_encoder_decoder_embeddings": not separate,
-    }  # fmt: skip
-    shake(
-        transformers.MarianMTModel(transformers.MarianConfig(**settings | changes))
-    ).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return transformers.MarianMTModel.from_pretrained(folder), tokenizer
+from tests.interop.common import SENTENCES, our_logits
+from tests.interop.stand_ins import make_marian
 
 
 @pytest.mark.parametrize(

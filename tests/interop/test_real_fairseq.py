@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from benchmarks.peers import programs
 from nmt import Translator
 from nmt.model.folder import read_vocabulary
-from nmt.text import read_lines
+from nmt.text.lines import read_lines
 from tests.helpers import Cli, demo_lines
 from tests.interop.common import our_logits
 

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from nmt import NmtError, Translator
-from nmt.config import SubwordConfig
-from nmt.data.subwords import learn_subwords
+from nmt.config.settings import SubwordConfig
+from nmt.tokenizers.subwords import learn_subwords
 from tests.helpers import demo_lines
 
 

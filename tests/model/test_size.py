@@ -4,11 +4,9 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from nmt.model.config import ModelConfig, TokenConfig
-from nmt.model.cost import training_flops
+from nmt import resolve_config
+from nmt.model.config import ModelConfig, TokenConfig, training_flops
 from nmt.model.transformer import Transformer
-from nmt.workspace import Workspace
-from nmt_cli.settings import fresh_config
 from tests.helpers import pack, random_model, random_sentences
 
 
@@ -18,7 +16,7 @@ from tests.helpers import pack, random_model, random_sentences
 )
 def test_parameter_counts_follow_the_closed_formula(tmp_path, name, d, d_ff, count):
     given = {"corpus.name": "wmt14-en-de", "presets.model": f"transformer_{name}"}
-    config = fresh_config(Workspace(tmp_path), given, [])
+    config = resolve_config(overrides=given, workdir=tmp_path).config
     size = config.subwords.vocab_size
     with torch.device("meta"):
         model = Transformer(
@@ -29,8 +27,9 @@ def test_parameter_counts_follow_the_closed_formula(tmp_path, name, d, d_ff, cou
     assert sum(parameter.numel() for parameter in model.parameters()) == formula == count
 
 
-def test_counted_flops_equal_pytorchs_count():
-    model = random_model(encoder_layers=3, d_k=4, d_v=6)
+@pytest.mark.parametrize("feed_forward", ["standard", "swiglu"])
+def test_counted_flops_equal_pytorchs_count(feed_forward):
+    model = random_model(encoder_layers=3, d_k=4, d_v=6, feed_forward=feed_forward)
     lengths = np.array([[5, 9], [7, 3]])
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         for source, target in lengths.T:  # One pair at a time, so that nothing is padded.

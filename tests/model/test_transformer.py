@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from nmt.model.dropout import Dropout
+from nmt.model.layers import Dropout
 from nmt.model.positions import sinusoids
 from tests.helpers import START, pack, random_model, random_sentences
 from tests.model.reference import reference_logits
@@ -61,7 +61,7 @@ def test_offset_scale_and_norm_of_the_embedding():
     embedded, norm = torch.randn(5, 16), stack.embedding_norm
     summed = embedded + sinusoids(7, 16, "sinusoidal")[2:]
     expected = F.layer_norm(summed, [16], norm.weight, norm.bias)
-    assert_close(stack.add_positions(embedded, pack(SOURCES[:1])[1]), expected)
+    assert_close(stack.add_positions(embedded, pack(SOURCES[:1])[1])[0], expected)
 
 
 def test_no_start_token_is_a_zero_vector():

@@ -4,13 +4,15 @@ import pytest
 import torch
 
 from nmt import Translator
-from nmt.training.cluster import Cluster
-from nmt.training.varlen import stock_kernel, try_variable_length
+from nmt.config.settings import TrainConfig
+from nmt.progress import Silent
+from nmt.training.distributed import DistributedContext
+from nmt.training.precision import pick_attention
 from tests.helpers import MICRO, demo_lines, random_model
-from tests.training.updates import CPU, a_learner, an_update, first_gradients
+from tests.training.updates import CPU, an_update, an_updater, first_gradients
 
 pytestmark = pytest.mark.cuda
-GPU = Cluster(torch.device("cuda", 0))
+GPU = DistributedContext(torch.device("cuda", 0))
 
 
 @pytest.fixture(autouse=True)
@@ -24,8 +26,8 @@ def needs_a_gpu():
 )
 def test_gradients_equal_the_cpus(precision, tolerance):
     on_gpu, on_cpu = (
-        torch.cat([torch.tensor(g).flatten() for g in first_gradients(20, settings, cluster)])
-        for settings, cluster in (({"train.precision": precision}, GPU), ({}, CPU))
+        torch.cat([torch.tensor(g).flatten() for g in first_gradients(20, settings, distributed)])
+        for settings, distributed in (({"train.precision": precision}, GPU), ({}, CPU))
     )
     assert (on_gpu - on_cpu).norm() / on_cpu.norm() < tolerance
 
@@ -34,14 +36,14 @@ def test_gradients_equal_the_cpus(precision, tolerance):
 @pytest.mark.parametrize("precision", ["auto", "fp16"])
 def test_an_update_never_waits_for_the_gpu(optimizer, precision):
     settings = {"optim.name": optimizer, "train.precision": precision, "optim.clip_norm": 1.0}
-    learner = a_learner(settings, GPU, dropout=0.1)
-    learner.update(an_update(), 1, 1.0)
+    updater = an_updater(settings, GPU, dropout=0.1)
+    updater.update(an_update(), 1, 1.0)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        learner.update(an_update(seed=1), 2, 1.0)
+        updater.update(an_update(seed=1), 2, 1.0)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert learner.take_statistics()["loss"] > 0
+    assert updater.take_statistics()["loss"] > 0
 
 
 def test_a_model_trained_on_the_gpu_resumes_and_translates_alike_on_the_cpu(trained):
@@ -71,7 +73,7 @@ def test_compiling_or_a_second_gpu_keeps_the_loss_curve(toy, variant):
 
 def test_the_variable_length_kernel_passes_its_check():
     model = random_model(d_model=64).to(GPU.device)
-    assert try_variable_length(model, stock_kernel(), torch.float16)
+    assert not pick_attention(model, TrainConfig(), torch.float16, Silent()).is_padded
 
 
 @pytest.mark.parametrize("options", ["--precision fp16", "--precision bf16", "--devices 2"])

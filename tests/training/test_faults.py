@@ -9,9 +9,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from nmt.training.gradients import GradientComputer, Objective
-from tests.helpers import MICRO, Cli, finish, snapshot, wait_until
-from tests.training.faulty import with_fault
+from nmt.training.criteria import ModelWithLoss
+from nmt.training.update import Updater
+from tests.helpers import MICRO, ROOT, Cli, finish, snapshot, wait_until
+from tests.training.faults.faulty import with_fault
 
 slow = pytest.mark.slow
 # The paper's schedule does not depend on the run's length, so runs of any length can be compared.
@@ -144,14 +145,14 @@ def test_without_a_sound_checkpoint_nothing_is_overwritten(trained):
 
 def test_the_worst_batch_is_tried_before_step_one(toy, monkeypatch):
     toy(f"{COMMAND} roomy train.max_steps=5 model.dropout=0")
-    forward, room = Objective.forward, 150
+    forward, room = ModelWithLoss.forward, 150
 
-    def cramped(self, batch, scale):
+    def cramped(self, batch, *rest):
         if batch.target_layout.mask.numel() > room:
             torch.empty(1 << 60, dtype=torch.uint8)
-        return forward(self, batch, scale)
+        return forward(self, batch, *rest)
 
-    monkeypatch.setattr(Objective, "forward", cramped)
+    monkeypatch.setattr(ModelWithLoss, "forward", cramped)
     errors = toy(f"{COMMAND} cramped train.max_steps=5 model.dropout=0").stderr
     assert errors.rindex("Out of memory") < errors.index("Training ")
     assert losses(toy, "cramped") == pytest.approx(losses(toy, "roomy"), abs=1e-4)
@@ -162,13 +163,15 @@ def test_the_worst_batch_is_tried_before_step_one(toy, monkeypatch):
 
 def test_running_out_of_memory_later_splits_the_update_and_skips_nothing(toy, monkeypatch):
     toy(f"{COMMAND} roomy train.max_steps=5 model.dropout=0")
-    monkeypatch.setattr(GradientComputer, "_accumulate", with_fault("memory", 0, 3, 5))
+    monkeypatch.setattr(Updater, "_accumulate", with_fault("memory", 0, 3, 5))
     assert "shrink" in toy(f"{COMMAND} cramped train.max_steps=5 model.dropout=0").stderr
     assert losses(toy, "cramped") == pytest.approx(losses(toy, "roomy"), abs=1e-4)
 
 
 def train_with_fault(cli: Cli, command, fault):
-    return finish(cli.start(command, module="tests.training.faulty", env={"FAULT": fault}))
+    return finish(
+        cli.start(f"{command} --user-dir {ROOT}/tests/training/faults", env={"FAULT": fault})
+    )
 
 
 @slow
@@ -196,7 +199,7 @@ def test_a_non_finite_gradient_on_one_rank_skips_the_update_on_all(toy):
 def test_repeated_non_finite_gradients_stop_the_run_with_advice(toy, monkeypatch, precision):
     command = f"{COMMAND} a train.max_steps=40 train.save_every=5 train.precision={precision}"
     with monkeypatch.context() as patch:
-        patch.setattr(GradientComputer, "_accumulate", with_fault("nan", 0, 11, 99))
+        patch.setattr(Updater, "_accumulate", with_fault("nan", 0, 11, 99))
         message = toy.fails(command)
     assert "20 gradients in a row" in message and "lower optim.lr" in message
     assert toy.checkpoints("a") == [5, 10] and "diverged" in toy.record("a")["stopped"]
@@ -213,21 +216,21 @@ def test_a_rate_that_destroys_the_weights_never_reaches_a_checkpoint(toy):
     ("precision", "steps", "saved"), [("fp16", 4, [2, 4]), ("float32", 6, [2, 5, 6])]
 )
 def test_a_short_streak_costs_no_checkpoint(toy, monkeypatch, precision, steps, saved):
-    monkeypatch.setattr(GradientComputer, "_accumulate", with_fault("nan", 0, 3, 4))
+    monkeypatch.setattr(Updater, "_accumulate", with_fault("nan", 0, 3, 4))
     toy(f"{COMMAND} a train.max_steps={steps} train.save_every=2 train.precision={precision}")
     assert toy.checkpoints("a") == saved
 
 
 def test_validation_that_runs_out_of_memory_uses_smaller_batches(toy, monkeypatch):
     toy(f"{COMMAND} roomy train.max_steps=1")
-    forward = Objective.forward
+    forward = ModelWithLoss.forward
 
-    def cramped(self, batch, scale):
+    def cramped(self, batch, *rest):
         if not self.model.training and len(batch.target_layout.mask) > 2:
             raise MemoryError
-        return forward(self, batch, scale)
+        return forward(self, batch, *rest)
 
-    monkeypatch.setattr(Objective, "forward", cramped)
+    monkeypatch.setattr(ModelWithLoss, "forward", cramped)
     toy(f"{COMMAND} cramped train.max_steps=1")
     assert toy.log("cramped")[0]["valid_loss"] == pytest.approx(toy.log("roomy")[0]["valid_loss"])
 

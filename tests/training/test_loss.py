@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from nmt.training.loss import output_loss
+from nmt.training.fused_loss import fused_cross_entropy
 
 
 def inputs(with_bias=True):
@@ -22,7 +22,9 @@ def test_the_chunked_loss_equals_cross_entropy(rows, smoothing, with_bias):
     expected = F.cross_entropy(logits, targets, label_smoothing=smoothing, reduction="sum")
     nll = F.cross_entropy(logits, targets, reduction="sum")
 
-    loss, sums = output_loss(states, weight, bias, targets, smoothing, torch.tensor(0.25), rows)
+    loss, sums = fused_cross_entropy(
+        states, weight, bias, targets, smoothing, torch.tensor(0.25), rows
+    )
     assert_close(loss, 0.25 * expected)
     assert_close(sums, torch.stack([expected, nll]))
     assert_close(torch.autograd.grad(2 * loss, leaves), torch.autograd.grad(expected / 2, leaves))
@@ -34,7 +36,7 @@ def test_under_mixed_precision_the_loss_and_gradients_stay_float32(dtype):
     results = []
     for enabled in (True, False):
         with torch.autocast("cpu", dtype, enabled=enabled):
-            loss, _ = output_loss(states, weight, bias, targets, 0.1, torch.tensor(1.0), 10)
+            loss, _ = fused_cross_entropy(states, weight, bias, targets, 0.1, torch.tensor(1.0), 10)
         results.append((loss, *torch.autograd.grad(loss, [states, weight, bias])))
     assert_close(*results, atol=0.08, rtol=0.02)
     assert not torch.equal(results[0][1], results[1][1])

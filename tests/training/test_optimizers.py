@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from nmt.config import OptimConfig, TrainConfig
+from nmt.config.settings import OptimConfig, TrainConfig
 from nmt.training.optimizers import make_optimizers
-from nmt.training.precision import FIRST_SCALE, GROWTH_INTERVAL, GradientGuard
-from nmt.training.schedule import peak_rate, rate_factor, total_steps
+from nmt.training.precision import FIRST_SCALE, GROWTH_INTERVAL, LossScaler
+from nmt.training.schedules import cosine, inverse_sqrt, linear, peak_rate, total_steps
 from tests.helpers import random_model
 
 YES, NO = torch.tensor(True), torch.tensor(False)
@@ -16,15 +16,28 @@ YES, NO = torch.tensor(True), torch.tensor(False)
 @pytest.mark.parametrize("d_model", [512, 1024])
 @pytest.mark.parametrize("step", [1, 2, 3999, 4000, 4001, 100_000])
 def test_the_schedule_is_the_papers_formula(d_model, step):
-    rate = peak_rate(OptimConfig(), d_model) * rate_factor(OptimConfig(), step, 100_000)
+    rate = peak_rate(OptimConfig(), d_model) * inverse_sqrt(step, 100_000, OptimConfig())
     assert rate == pytest.approx(d_model**-0.5 * min(step**-0.5, step * 4000**-1.5), rel=1e-12)
 
 
 def test_the_linear_schedule_rises_holds_and_falls():
     config = OptimConfig(schedule="linear", warmup_steps=2, decay_from=0.6)
-    factors = [rate_factor(config, step, 10) for step in range(1, 11)]
+    factors = [linear(step, 10, config) for step in range(1, 11)]
     assert factors == pytest.approx([0.5, 1, 1, 1, 1, 1, 0.8, 0.6, 0.4, 0.2])
-    assert rate_factor(config, 1, 1) == 1
+    assert linear(1, 1, config) == 1
+
+
+@pytest.mark.parametrize("floor", [0.0, 0.1])
+def test_the_cosine_schedule_equals_torchs(floor):
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=1.0)
+    peer = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=41 - 5, eta_min=floor)
+    expected = [step / 5 for step in range(1, 6)]
+    for _ in range(35):
+        optimizer.step()
+        peer.step()
+        expected += peer.get_last_lr()
+    factors = [cosine(step, 40, OptimConfig(warmup_steps=5), floor) for step in range(1, 41)]
+    assert factors == pytest.approx(expected)
 
 
 def test_the_nearer_limit_ends_a_run():
@@ -81,7 +94,7 @@ def test_a_skipped_update_changes_nothing(name):
 
 
 def test_the_loss_scale_moves_like_torchs():
-    guard = GradientGuard(scaling=True, device=torch.device("cpu"))
+    scaler = LossScaler(scaling=True, device=torch.device("cpu"))
     peer = torch.amp.GradScaler("cpu", FIRST_SCALE, growth_interval=GROWTH_INTERVAL)
     weight = torch.zeros(1, requires_grad=True)
     optimizer = torch.optim.SGD([weight], lr=0)
@@ -89,6 +102,6 @@ def test_the_loss_scale_moves_like_torchs():
         weight.grad = peer.scale(torch.tensor([1.0 if finite else torch.inf]))
         peer.step(optimizer)
         peer.update()
-        guard.record(torch.tensor(finite))
-        assert guard.scale == peer.get_scale()
-    assert (guard.skipped, guard.streak, guard.longest_streak) == (3, 1, 2)
+        scaler.record(torch.tensor(finite))
+        assert scaler.scale == peer.get_scale()
+    assert (scaler.skipped, scaler.streak, scaler.longest_streak) == (3, 1, 2)

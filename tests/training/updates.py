@@ -1,19 +1,18 @@
-"""Single updates on made-up pairs, for tests of the learner on any device."""
+"""Single updates on made-up pairs, for tests of the updater on any device."""
 
 import numpy as np
 import torch
 
-from nmt.config import Config
-from nmt.data.pairs import Pairs
-from nmt.data.tokens import Sentences
+from nmt.config.settings import Config
+from nmt.config.validation import build
+from nmt.data.token_files import Pairs, Sentences
 from nmt.progress import Silent
-from nmt.schema import build
-from nmt.training.batches import Selection
-from nmt.training.cluster import Cluster
-from nmt.training.learner import Learner
+from nmt.training.batches import GlobalBatch
+from nmt.training.distributed import DistributedContext
+from nmt.training.update import Updater
 from tests.helpers import EOS, random_model, random_sentences
 
-CPU = Cluster(torch.device("cpu"))
+CPU = DistributedContext(torch.device("cpu"))
 
 
 def sentence_pairs(count, seed=0):
@@ -24,20 +23,20 @@ def sentence_pairs(count, seed=0):
 def an_update(count=20, seed=0):
     sides = [[s[:-1] for s in side] for side in sentence_pairs(count, seed)]
     pairs = Pairs.joining([tuple(Sentences.from_lists(side, EOS) for side in sides)])
-    return Selection(pairs, np.arange(count))
+    return GlobalBatch(pairs, np.arange(count))
 
 
-def a_learner(settings=(), cluster=CPU, **architecture):
+def an_updater(settings=(), distributed=CPU, **architecture):
     config = build(Config, {"optim.lr": 0.01, "train.max_tokens": 60} | dict(settings))
-    return Learner(random_model(**architecture), config, cluster, Silent())
+    return Updater(random_model(**architecture), config, distributed, Silent())
 
 
-def first_gradients(count, settings, cluster):
-    learner = a_learner(settings, cluster)
-    learner.gradients.warm_up(14)
-    learner.update(an_update(count), step=1, rate_factor=1.0)
-    return [parameter.grad.cpu().numpy().copy() for parameter in learner.parameters]
+def first_gradients(count, settings, distributed):
+    updater = an_updater(settings, distributed)
+    updater.warm_up(14)
+    updater.update(an_update(count), step=1, rate_factor=1.0)
+    return [parameter.grad.cpu().numpy().copy() for parameter in updater.parameters]
 
 
-def gradients_of_several_updates(counts, cluster):
-    return [first_gradients(count, {}, cluster) for count in counts]
+def gradients_of_several_updates(counts, distributed):
+    return [first_gradients(count, {}, distributed) for count in counts]

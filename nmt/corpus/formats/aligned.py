@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nmt.corpus.files import TextFile
-from nmt.corpus.formats.reader import BLOCK_PAIRS, Block, one_line
+from nmt.corpus.formats.reader import BLOCK_PAIRS, Block, TextFile, one_line
 from nmt.errors import NmtError
 from nmt.progress import Reporter, counted
-from nmt.text import MAX_LINE
+from nmt.text.lines import MAX_LINE
 
 _SEGMENT_TAG = re.compile(r"<(/?)seg\b([^<>]*)>", re.IGNORECASE)
 _XML_MARKUP = re.compile(r"<!\[CDATA\[(.{0,10000}?)\]\]>|(&#?\w{1,10};)|</?[A-Za-z][^<>]*>")
@@ -39,7 +38,7 @@ class AlignedFiles:
             done += len(sources)
 
     def _check_surplus(self, done: int, blocks: list[list[str]], rest: list[Iterator[str]]) -> None:
-        """Blank lines at the very end are an editor's doing. Any other surplus is an error."""
+        """Editors often add blank lines at the very end. Any other surplus is an error."""
         shared = min(map(len, blocks))
         # A blank line on one side of the last pair shows that the two have already parted.
         harmless = not shared or len({bool(block[shared - 1].strip()) for block in blocks}) == 1

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from nmt.config import CorpusConfig
+from nmt.config.settings import CorpusConfig
 from nmt.errors import NmtError
-from nmt.languages import PLACEHOLDERS, closeness, language_of, names_in
+from nmt.text.languages import PLACEHOLDERS, closeness, language_of, names_in
 
 _ROLES = (
     {"source", "src", "original", "input", "msgid"},
@@ -15,7 +15,7 @@ _FILLERS = {"text", "texts", "sentence", "sentences", "segment", "string", "phra
 _CODE = re.compile(r"[a-z]{2,3}( [a-z]{4})?( [a-z]{2}| \d{3})?")
 _NOT_LANGUAGES = {"id", "no", "nr", "to", "ref", "key", "doc", "tag", "len", "sum", "cat", "num"}
 _NOT_PROSE = re.compile(r"\S*(\d|://|\w_\w)\S*|[\W\d_TZAPM]*|true|false", re.IGNORECASE)
-CHOOSE = "Choose with --source-column and --target-column."
+CHOOSE = "Choose with `corpus.source_column` and `corpus.target_column`."
 
 
 def _words(label: str) -> list[str]:
@@ -51,8 +51,12 @@ def candidates(
     other = set(range(len(labels))) - set(textual) if len(textual) > 1 else set()
     found = []
     for language, chosen, role in zip(config.languages, config.columns, _ROLES, strict=True):
-        ranks = [int(label == (chosen or "\0").strip().casefold()) for label in folded]
-        for index, code in () if chosen else enumerate(codes):
+        if chosen:
+            wanted = chosen.strip().casefold()
+            found.append([index for index, label in enumerate(folded) if label == wanted])
+            continue
+        ranks = [0] * len(labels)
+        for index, code in enumerate(codes):
             words = set(_words(labels[index])) - _FILLERS
             if code and not (code in _NOT_LANGUAGES and index in other):
                 ranks[index] = 2 * closeness(language, code)

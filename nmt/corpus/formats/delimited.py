@@ -1,25 +1,20 @@
 """TSV and CSV: find the separator, and split lines into cells."""
 
-import collections
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from nmt.config import CorpusConfig
-from nmt.corpus.files import TextFile
-from nmt.corpus.formats.reader import Entry
-from nmt.corpus.formats.table import SAMPLE_ROWS, Row, find_header, table_entries, usual_width
+from nmt.config.settings import CorpusConfig
+from nmt.corpus.formats.reader import Entry, TextFile
+from nmt.corpus.formats.table import SAMPLE_ROWS, find_header, table_entries, usual_width
 from nmt.errors import NmtError
 from nmt.progress import Reporter
-from nmt.text import MAX_LINE
+from nmt.text.lines import MAX_LINE
+from nmt.text.tsv import Lines, Row, tsv_rows
 
 _LINE_BASED = ("\t", " ||| ")
 _SEPARATORS = (*_LINE_BASED, ";", "|", ",")  # In a tie, the one that is rarest in prose wins.
-_QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
-_LINES_IN_A_CELL = 20
-
-Lines = Iterable[tuple[int, str]]
 
 
 def read_delimited(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
@@ -56,8 +51,8 @@ def _find_separator(file: TextFile, sample: Sequence[tuple[int, str]], config: C
     if best < 0.5:
         raise NmtError(
             f"{file} does not look like a table: most lines have no tab, and no other separator "
-            "splits them evenly. Name one with --separator. If the file holds one language, give "
-            "both files, as in --train-source A --train-target B."
+            "splits them evenly. Name one with `corpus.separator`. If the file holds one "
+            "language, give both files, as `corpus.train_source` and `corpus.train_target`."
         )
     return next(separator for separator, share in regularity.items() if share >= 0.9 * best)
 
@@ -78,7 +73,7 @@ def _csv_rows(lines: Lines, separator: str, file: TextFile, strict: bool) -> Ite
             numbers.append(number)
             yield text.replace("\r", " ") + "\n"
 
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+    usual_limit = csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     try:
         for cells in csv.reader(texts(), delimiter=separator, strict=strict, skipinitialspace=True):
             yield numbers[0], cells
@@ -88,43 +83,5 @@ def _csv_rows(lines: Lines, separator: str, file: TextFile, strict: bool) -> Ite
             f"{file}, line {numbers[0] if numbers else 1}: {error}. In CSV, a cell that starts "
             'with a quotation mark must end with one, and double those inside it ("").'
         ) from None
-
-
-def tsv_rows(lines: Lines, separator: str, width: int) -> Iterator[Row]:
-    """A row is a line. Only a wholly quoted cell that completes a short row may span several."""
-    remaining = iter(lines)
-    ahead: collections.deque[tuple[int, str]] = collections.deque()
-    while line := (ahead.popleft() if ahead else next(remaining, None)):
-        number, text = line
-        cells = text.split(separator)
-        if '"' not in text:
-            yield number, cells
-            continue
-        if len(cells) > width and len(merged := _quoted_cells(text, separator)) == width:
-            cells = merged
-        elif cells[-1].startswith('"') and cells[-1].count('"') % 2:
-            ahead += itertools.islice(remaining, _LINES_IN_A_CELL - len(ahead))
-            for count, (_, more) in enumerate(ahead, 1):
-                text += f"\n{more}"
-                if text.count(separator) >= width:
-                    break
-                joined = text.split(separator)
-                if len(joined) == width and all(_QUOTED.fullmatch(c) for c in joined if "\n" in c):
-                    cells = joined
-                    for _ in range(count):
-                        ahead.popleft()
-                    break
-        yield number, [c[1:-1].replace('""', '"') if _QUOTED.fullmatch(c) else c for c in cells]
-
-
-def _quoted_cells(text: str, separator: str) -> list[str]:
-    """Split, but not inside a wholly quoted cell."""
-    cells, start = [], 0
-    while start <= len(text):
-        quoted = _QUOTED.match(text, start)
-        end = quoted.end() if quoted else -1
-        if end != len(text) and not (quoted and text.startswith(separator, end)):
-            end = found if (found := text.find(separator, start)) >= 0 else len(text)
-        cells.append(text[start:end])
-        start = end + len(separator)
-    return cells
+    finally:
+        csv.field_size_limit(usual_limit)

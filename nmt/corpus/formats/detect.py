@@ -4,20 +4,19 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from nmt.compression import without_compression
-from nmt.config import CorpusConfig
-from nmt.corpus.files import TextFile
+from nmt.config.settings import CorpusConfig
 from nmt.corpus.formats.aligned import AlignedFiles
 from nmt.corpus.formats.delimited import read_delimited
 from nmt.corpus.formats.gettext import read_catalogue
-from nmt.corpus.formats.reader import BilingualFile, Entry, Format, Reader
+from nmt.corpus.formats.reader import BilingualFile, Entry, Format, Reader, TextFile
 from nmt.corpus.formats.records import read_records
 from nmt.corpus.formats.tmx import read_tmx
 from nmt.corpus.formats.workbook import read_workbook
 from nmt.corpus.formats.xliff import read_xliff
 from nmt.errors import NmtError
-from nmt.languages import closeness
 from nmt.progress import Reporter
+from nmt.text.compression import without_compression
+from nmt.text.languages import closeness
 
 _BY_SUFFIX: dict[str, Format] = {
     **dict.fromkeys([".tsv", ".csv", ".tab", ".psv"], read_delimited),
@@ -128,6 +127,6 @@ def _by_content(file: TextFile, config: CorpusConfig) -> Format:
     if file.suffix in (".xml", ".sgm", ".sgml"):
         raise NmtError(
             f"{file} is neither TMX nor XLIFF. If it holds one language in <seg> elements, give "
-            "both files, as in --train-source A --train-target B."
+            "both files, as `corpus.train_source` and `corpus.train_target`."
         )
     return read_delimited

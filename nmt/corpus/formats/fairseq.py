@@ -2,20 +2,20 @@
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nmt.corpus.files import TextFile
-from nmt.corpus.formats.reader import BLOCK_PAIRS, Block, Reader, Unparsed, one_line
-from nmt.corpus.pieces import join_pieces, moses_detokenise, style_of
+from nmt.corpus.formats.reader import BLOCK_PAIRS, Block, Reader, TextFile, Unparsed, one_line
 from nmt.errors import NmtError
 from nmt.progress import Reporter
-from nmt.storage import DamagedFileError
-from nmt.text import read_lines
+from nmt.storage.records import DamagedFileError
+from nmt.text.languages import language_of
+from nmt.text.lines import read_lines
+from nmt.text.pieces import Splitter, Style
 
 SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")  # The first ids. A dictionary does not list them.
 _INDEX_NAME = re.compile(r"(?P<split>[\w-]+)\.(?P<pair>[\w-]+)\.(?P<lang>[\w-]+)\.idx")
@@ -28,7 +28,7 @@ def dictionary_file(folder: Path, language: str) -> Path:
         if (folder / name).is_file():
             return folder / name
     raise NmtError(
-        f"{folder} has no dict.{language}.txt. Give fairseq's data-bin, and check -s and -t."
+        f"{folder} has no dict.{language}.txt. Give fairseq's data-bin, and check the languages."
     )
 
 
@@ -46,10 +46,16 @@ def read_dictionary(path: Path) -> list[str]:
     return symbols
 
 
+def style_of(vocabulary: Sequence[str]) -> Style:
+    if sum(piece.startswith("▁") for piece in vocabulary) > len(vocabulary) / 50:
+        return "sentencepiece"
+    return "bpe" if sum(p.endswith("@@") for p in vocabulary) > len(vocabulary) / 50 else "words"
+
+
 def find_languages(folder: Path, source: str | None, target: str | None) -> tuple[str, str]:
     """Those that are not given, from the names of the folder's files."""
     if not any(folder.glob("dict*.txt")):
-        raise NmtError(f"{folder} has no dict.*.txt. Give fairseq's data-bin (--dict-dir).")
+        raise NmtError(f"{folder} has no dict.*.txt. Give fairseq's data-bin (`dict_dir`).")
     names = [_INDEX_NAME.fullmatch(path.name) for path in folder.iterdir()]
     pairs = {
         (name["lang"], name["pair"].removeprefix(f"{name['lang']}-"))
@@ -64,7 +70,7 @@ def find_languages(folder: Path, source: str | None, target: str | None) -> tupl
         return source, target
     if len(fitting) != 1:
         raise NmtError(
-            f"The files in {folder} do not show the direction. Give -s LANG and -t LANG."
+            f"{folder} does not show the direction. Give `source_lang` and `target_lang`."
         )
     return fitting[0]
 
@@ -101,7 +107,7 @@ class _Tokenised:
 
     def parsed(self) -> Block:
         sources, targets = (
-            [moses_detokenise(line, language) for line in lines]
+            [Splitter("words", moses=language_of(language)).join([line]) for line in lines]
             for lines, language in zip(self.block[2:4], self.languages, strict=True)
         )
         return self.block._replace(sources=sources, targets=targets)
@@ -129,7 +135,7 @@ class TokenFiles:
 class _Side:
     def __init__(self, data: Path, index: Path, dictionary: Path) -> None:
         self.data, self.dictionary, self.symbols = data, dictionary, read_dictionary(dictionary)
-        self.style = style_of(self.symbols)
+        self.splitter = Splitter(style_of(self.symbols))
         try:
             dtype, self.first_id, self.starts, self.lengths = _read_index(index)
         except (struct.error, ValueError, KeyError, OverflowError):
@@ -156,7 +162,7 @@ class _Side:
                     f"has {len(self.symbols):,} symbols. Use the dictionary that it was made with."
                 )
             pieces = [self.symbols[i - self.first_id] for i in ids if i - self.first_id > 2]
-            texts.append(one_line(join_pieces(pieces, self.style)))
+            texts.append(one_line(self.splitter.join(pieces)))
         return texts
 
 

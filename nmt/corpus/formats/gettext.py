@@ -7,13 +7,12 @@ from pathlib import Path
 
 import polib
 
-from nmt.config import CorpusConfig
-from nmt.corpus.files import TextFile
+from nmt.config.settings import CorpusConfig
 from nmt.corpus.formats.markup import with_declared_encoding
-from nmt.corpus.formats.reader import Entry, runs_backwards, translated
+from nmt.corpus.formats.reader import Entry, TextFile, runs_backwards, translated
 from nmt.errors import NmtError
-from nmt.languages import language_of
 from nmt.progress import Reporter
+from nmt.text.languages import language_of
 
 # polib would take an unclosed string, and lose its last character.
 _SOUND_LINE = re.compile(r'(#.*|(msg\w+(\[\d\])?\s+)?"(?:[^"\\]++|\\.)*+")?')
@@ -26,7 +25,7 @@ def read_catalogue(file: TextFile, config: CorpusConfig, reporter: Reporter) -> 
         if not before:
             language = catalogue.metadata.get("Language", "").partition("@")[0]
             if (backwards := runs_backwards("", language, config)) is None:
-                raise NmtError(f"{file} translates into {language}. Give that with -t or -s.")
+                raise NmtError(f"{file} translates into {language}. Give that as a language.")
             if language_of(original := config.languages[backwards]) != "en":
                 reporter.warn(f"{file}: taking msgid as {original}, though it is usually English.")
         for message in catalogue:

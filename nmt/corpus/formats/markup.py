@@ -7,9 +7,9 @@ from typing import Any
 
 from lxml import etree
 
-from nmt.corpus.files import TextFile
+from nmt.corpus.formats.reader import TextFile
 from nmt.errors import NmtError
-from nmt.text import decode_blocks
+from nmt.text.lines import decode_blocks
 
 Element = Any
 

@@ -1,21 +1,63 @@
-"""What every format yields: blocks of pairs, each with the line where it was found."""
+"""What every format reads, a `TextFile`, and what it yields: blocks of pairs with their lines."""
 
+import io
 import itertools
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from nmt.config import CorpusConfig
-from nmt.corpus.files import TextFile
+from nmt.config.settings import CorpusConfig
 from nmt.errors import NmtError
-from nmt.languages import closeness
 from nmt.progress import Reporter
-from nmt.text import MAX_LINE
+from nmt.text.compression import open_bytes, without_compression
+from nmt.text.languages import closeness
+from nmt.text.lines import MAX_LINE, decode_blocks, read_blocks
 
 BLOCK_PAIRS = 5000
 _BLOCK_CHARACTERS = 1 << 21  # Ends a block early, so that long texts do not fill the memory.
 _LINE_BREAK = re.compile(r"[\r\n]")
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """A file on its own or inside an archive. Archives are streamed, and never unpacked."""
+
+    path: Path
+    member: str | None = None  # Its path in the archive `path`.
+    encoding: str | None = None
+    strict: bool = True  # False turns undecodable bytes into lone surrogates.
+
+    def __str__(self) -> str:
+        return f"{self.path}/{self.member}" if self.member else str(self.path)
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.member) if self.member else self.path.name
+
+    @property
+    def suffix(self) -> str:
+        """Of what it holds: `.tsv` for A.TSV.gz."""
+        return posixpath.splitext(without_compression(self.name))[1].lower()
+
+    def open(self) -> AbstractContextManager[io.BufferedIOBase]:
+        return open_bytes(self.path, self.member)
+
+    def beginning(self) -> str:
+        """Enough to tell its format by. Only the ASCII in it is sure to be right."""
+        with self.open() as stream:
+            start = io.BytesIO(stream.read(1 << 16))
+        return next(decode_blocks(start, str(self), strict=False)).lstrip("\ufeff \t\r\n")
+
+    def lines(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(self._blocks())
+
+    def _blocks(self) -> Iterator[list[str]]:
+        with self.open() as stream:
+            yield from read_blocks(stream, str(self), self.encoding, self.strict)
 
 
 class Block(NamedTuple):
@@ -72,8 +114,13 @@ class BilingualFile:
             while taken := _take_block(of_part, origin):
                 lines, sources, targets, reasons, _ = zip(*taken, strict=True)
                 skipped = {index: reason for index, reason in enumerate(reasons) if reason}
-                sides = (list(map(one_line, side)) for side in (sources, targets))
-                yield Block(origin, lines, next(sides), next(sides), skipped)
+                yield Block(
+                    origin,
+                    lines,
+                    list(map(one_line, sources)),
+                    list(map(one_line, targets)),
+                    skipped,
+                )
 
 
 def _take_block(entries: Iterator[Entry], origin: str) -> list[Entry]:

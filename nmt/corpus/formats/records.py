@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from nmt.config import CorpusConfig
-from nmt.corpus.files import TextFile
+from nmt.config.settings import CorpusConfig
 from nmt.corpus.formats.columns import choose_columns, describe_guess
-from nmt.corpus.formats.reader import Entry
+from nmt.corpus.formats.reader import Entry, TextFile
 from nmt.corpus.formats.table import SAMPLE_ROWS
 from nmt.errors import NmtError
 from nmt.progress import Reporter

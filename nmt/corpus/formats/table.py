@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from nmt.config import CorpusConfig
+from nmt.config.settings import CorpusConfig
 from nmt.corpus.formats.columns import (
     choose_columns,
     describe_guess,
@@ -16,8 +16,7 @@ from nmt.corpus.formats.columns import (
 )
 from nmt.corpus.formats.reader import Entry
 from nmt.progress import Reporter, counted
-
-Row = tuple[int, list[str]]  # Its line, and its cells.
+from nmt.text.tsv import Row
 
 SAMPLE_ROWS = 200
 _HEADER_WITHIN = 6  # Rows with several cells. Further down, "English, Deutsch" is a pair.

@@ -3,13 +3,12 @@
 import functools
 from collections.abc import Iterator
 
-from nmt.config import CorpusConfig
-from nmt.corpus.files import TextFile
+from nmt.config.settings import CorpusConfig
 from nmt.corpus.formats.markup import plain_text, stream_elements
-from nmt.corpus.formats.reader import Entry, translated
+from nmt.corpus.formats.reader import Entry, TextFile, translated
 from nmt.errors import NmtError
-from nmt.languages import closeness, closest
 from nmt.progress import Reporter
+from nmt.text.languages import closeness, closest
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 
@@ -47,7 +46,7 @@ def read_tmx(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterat
     for wanted, taken in zip(config.languages, used, strict=True):
         if seen and not taken:
             raise NmtError(
-                f"{file} has no {wanted} text. Choose -s and -t from: {', '.join(sorted(seen))}."
+                f"{file} has no {wanted} text. Its languages are: {', '.join(sorted(seen))}."
             )
         if len(taken) > 1:
             reporter.warn(

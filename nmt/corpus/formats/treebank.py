@@ -4,9 +4,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from nmt.corpus.files import TextFile
-from nmt.corpus.formats.reader import BLOCK_PAIRS, Block, Unparsed
-from nmt.corpus.trees import parse_all, split_trees
+from nmt.corpus.formats.reader import BLOCK_PAIRS, Block, TextFile, Unparsed
+from nmt.parsing.trees import parse_all, split_trees
 from nmt.progress import Reporter
 
 

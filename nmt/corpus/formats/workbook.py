@@ -10,12 +10,12 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from nmt.config import CorpusConfig
-from nmt.corpus.files import TextFile
-from nmt.corpus.formats.reader import Entry
-from nmt.corpus.formats.table import SAMPLE_ROWS, Row, find_header, table_entries
+from nmt.config.settings import CorpusConfig
+from nmt.corpus.formats.reader import Entry, TextFile
+from nmt.corpus.formats.table import SAMPLE_ROWS, find_header, table_entries
 from nmt.errors import NmtError, import_extra, suggest
 from nmt.progress import Reporter
+from nmt.text.tsv import Row
 
 _ESCAPED = re.compile(r"_x(00[01][0-9A-F])_")  # How Excel stores control characters.
 _MAX_ROWS = 1 << 20  # Excel's own limit.
@@ -55,7 +55,7 @@ def _choose_sheets(
     ]
     if others := [title for title in used if title not in chosen]:
         reporter.note(
-            f"{file}: reading {', '.join(chosen)} but not {', '.join(others)}. See --sheet."
+            f"{file}: reading {', '.join(chosen)} but not {', '.join(others)}. See `corpus.sheet`."
         )
     return chosen
 

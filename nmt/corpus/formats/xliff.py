@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from nmt.config import CorpusConfig
-from nmt.corpus.files import TextFile
+from nmt.config.settings import CorpusConfig
 from nmt.corpus.formats.markup import Element, local_name, plain_text, stream_elements
-from nmt.corpus.formats.reader import Entry, runs_backwards, translated
+from nmt.corpus.formats.reader import Entry, TextFile, runs_backwards, translated
 from nmt.errors import NmtError
 from nmt.progress import Reporter
 
@@ -34,7 +33,7 @@ def read_xliff(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iter
             yield entry.swapped() if backwards else entry
     if directions and set(directions.values()) == {None}:
         pairs = ", ".join(f"{source or '?'} to {target or '?'}" for source, target in directions)
-        raise NmtError(f"{file} translates {pairs}. Give those languages with -s and -t.")
+        raise NmtError(f"{file} translates {pairs}. Give those as the languages.")
 
 
 def _version_1(unit: Element, file: TextFile) -> Iterator[Entry]:

@@ -1,0 +1,1 @@
+"""The public functions. Each command of `nmt_cli` calls one, and only shows its result."""

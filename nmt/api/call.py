@@ -1,0 +1,172 @@
+"""One call of a public function: its workspace, what was given, and what fills the gaps."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from nmt.config.overrides import combine
+from nmt.config.presets import PresetLibrary
+from nmt.config.resolve import (
+    GIVEN,
+    CorpusSize,
+    Layer,
+    Settings,
+    for_new_run,
+    for_stored_run,
+    merge,
+)
+from nmt.config.settings import Config
+from nmt.config.validation import section, settings_of
+from nmt.corpus.prepared import Corpus, CorpusMemory, is_prepared, names_files, prepared_names
+from nmt.errors import NmtError, suggest
+from nmt.model.config import read_model_config
+from nmt.progress import Reporter
+from nmt.registry import load_user_dir, with_part_settings
+from nmt.storage.files import Location, Paths, as_paths
+from nmt.storage.workspace import Workspace
+from nmt.training.run import Run
+
+Overrides = Mapping[str, Any]
+
+
+class Call:
+    def __init__(
+        self,
+        overrides: Overrides | None,
+        workdir: Location | None,
+        config_dirs: Paths,
+        user_dir: Paths,
+        reporter: Reporter | None,
+    ) -> None:
+        self.workspace = Workspace(Path(workdir or os.environ.get("NMT_WORKDIR") or "."))
+        self.config_dirs = as_paths(config_dirs)
+        for folder in self.config_dirs:
+            if not folder.is_dir():
+                raise NmtError(f"{folder} is not a folder. Check `config_dirs`.")
+        self.reporter = reporter or Reporter()
+        self.is_preview = self.reporter.show_settings is not None  # Then nothing need exist yet.
+        for folder in as_paths(user_dir):
+            load_user_dir(folder)
+        self.given = combine(overrides or {})
+
+    def also_given(self, name: str, /, **keywords: Any) -> None:
+        """Keywords that stand for settings of the section `name`. None means not given."""
+        given = {f"{name}.{key}": value for key, value in keywords.items() if value is not None}
+        self.given = combine(self.given, given)
+
+    def uses(self, *prefixes: str) -> None:
+        """Say which settings the function reads."""
+        unused = [key for key in self.given if not key.startswith(prefixes)]
+        if unused and not self.is_preview:
+            self.reporter.warn(f"This command makes no use of {', '.join(unused)}.")
+
+    def preview(self, settings: Callable[[], Settings]) -> None:
+        if self.reporter.show_settings:
+            self.reporter.show_settings(settings())
+
+    def new_settings(self, *parts_of: str) -> Settings:
+        """Those of a new run. The sections `parts_of` get every setting of the parts they name."""
+        remembered, folders, size, start = {}, self.config_dirs, None, None
+        if name := self.given.get("corpus.name"):
+            memory = CorpusMemory(self.workspace, name)
+            remembered, folders = memory.still_valid(self.given), memory.with_folders(folders)
+            if corpus := memory.corpus:
+                size = CorpusSize(corpus.splits.get("train", 0), corpus.characters)
+        if init_from := self.given.get("train.init_from"):
+            start = _layer_of(Path(init_from))
+        return self._with_parts(for_new_run(self.given, folders, remembered, size, start), parts_of)
+
+    def settings_of(self, run: Run | None, *parts_of: str, reread: bool = False) -> Settings:
+        """The run's, under those that were given. With `reread`, the user's presets count too."""
+        if run is None:
+            return self.new_settings(*parts_of)
+        folders = self.config_dirs if reread else []
+        as_then = bool(folders) and run.read_record().get("inherited_cases_win", False)
+        settings = for_stored_run(run.read_config(), self.given, folders, as_then)
+        return self._with_parts(settings, parts_of)
+
+    def _with_parts(self, settings: Settings, parts_of: Sequence[str]) -> Settings:
+        # Looking up a model's parts imports torch, so only the sections that matter are checked.
+        config, fields = settings.config, settings_of(Config)
+        choices = [key for key in self.given if key not in fields or fields[key].metadata["part"]]
+        for name in dict.fromkeys([*parts_of, *(key.partition(".")[0] for key in choices)]):
+            complete = with_part_settings(
+                getattr(config, name), section(self.given, f"{name}.parts")
+            )
+            if name in parts_of:
+                config = dataclasses.replace(config, **{name: complete})
+        return dataclasses.replace(settings, config=config)
+
+    def choose_corpus(self) -> None:
+        """Settle `corpus.name`: the one given, or else the one last used."""
+        name = self.given.get("corpus.name")
+        if name is None and (name := self.workspace.last_used("corpus")):
+            self.given["corpus.name"] = name
+            self.reporter.note(f"Using the corpus {name}.")
+        known = {*prepared_names(self.workspace), *PresetLibrary(self.config_dirs).names("corpus")}
+        if name is None:
+            if self.is_preview:
+                return
+            raise NmtError(
+                "No corpus was used here yet. Prepare one, or name one with `corpus`. "
+                f"Known names: {', '.join(sorted(known))}."
+            )
+        is_there = name in known or is_prepared(self.workspace.corpus_folder(name))
+        if not (is_there or names_files(self.given)):
+            raise NmtError(
+                f"There is no corpus {name}. {suggest(name, known)} For your own files, prepare "
+                "it with `source_lang`, `target_lang` and `train`."
+            )
+
+    def remember_corpus(self) -> None:
+        """Make the corpus the default one, and let the settings given for it hold."""
+        name = self.given["corpus.name"]
+        CorpusMemory(self.workspace, name).store(self.given, self.config_dirs)
+        self.workspace.mark_used("corpus", name)
+
+    def choose_run(self, name: str | None) -> Run | None:
+        """The one named, or else the one last trained. None only in a preview."""
+        if name is None:
+            if not (name := self.workspace.last_used("run")):
+                if self.is_preview:
+                    return None
+                raise NmtError("No run was trained here yet. Train one, or name one with `run`.")
+            self.reporter.note(f"Using the run {name}.")
+        return Run.open(self.workspace, name)
+
+    def choose_models(self, name: str | None, model: Paths) -> tuple[Run | None, list[Path]]:
+        """The folders given, or else a run's model."""
+        run, folders = None, as_paths(model)
+        if name and folders:
+            raise NmtError("Give `run` or `model`, not both.")
+        if not folders and (run := self.choose_run(name)):
+            folders = [run.model()]
+        own = [*map(_layer_of, folders[:1]), Layer(GIVEN, self.given)]
+        self.preview(lambda: merge([*self.settings_of(run).layers, *own]))
+        return run, folders
+
+    def corpus_of(self, run: Run) -> Corpus:
+        config = run.read_config().corpus
+        assert config.name
+        corpus = Corpus.open(self.workspace, config.name)
+        if mismatch := corpus.mismatch(run.folder, config.source_lang, config.target_lang):
+            raise NmtError(f"{mismatch} Name the files to translate or to score.")
+        return corpus
+
+    def choose_corpus_for(self, run: Run | None, model: Path) -> tuple[Run | None, Corpus]:
+        """The run comes back only if the corpus is its own."""
+        own = run.read_config().corpus.name if run else None
+        if run and self.given.get("corpus.name", own) == own:
+            return run, self.corpus_of(run)
+        self.choose_corpus()
+        corpus = Corpus.open(self.workspace, self.given["corpus.name"])
+        trained = read_model_config(model)
+        if mismatch := corpus.mismatch(model, trained.source_lang, trained.target_lang):
+            self.reporter.warn(mismatch)
+        return None, corpus
+
+
+def _layer_of(model: Path) -> Layer:
+    return Layer(f"stored with {model}", read_model_config(model).inherited_settings())

@@ -1,0 +1,194 @@
+"""`prepare`, `bpe` and `binarize`: from files of text to token files."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from nmt.api.call import Call, Overrides
+from nmt.config.settings import DATA_SECTIONS
+from nmt.corpus import prepare as preparing
+from nmt.corpus.formats.detect import join_aligned
+from nmt.corpus.formats.fairseq import find_languages
+from nmt.corpus.prepared import REVERSED, Corpus, CorpusMemory, is_prepared, names_files
+from nmt.data.binarize import ensure_tokens
+from nmt.data.bpe import ensure_vocabulary, vocabulary_folder
+from nmt.errors import NmtError
+from nmt.progress import Reporter
+from nmt.storage.files import Location, Paths, as_paths
+from nmt.tokenizers.base import Vocabulary
+
+_SPLITS = ("train", "valid", "test")
+_PATH_KEYS = (
+    *("corpus.wsj", "corpus.fairseq", "corpus.tests"),
+    *(f"corpus.{split}{side}" for split in _SPLITS for side in ("", "_source", "_target")),
+)
+
+
+def prepare(
+    name: str | None = None,
+    *,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
+    train: Paths | None = None,
+    valid: Paths = (),
+    test: Paths | Mapping[str, Location] = (),
+    source_column: str | int | None = None,
+    target_column: str | int | None = None,
+    encoding: str | None = None,
+    treebank: bool | None = None,
+    wsj: Location | None = None,
+    reverse: bool = False,
+    mirror: Location | None = None,
+    overrides: Overrides | None = None,
+    workdir: Location | None = None,
+    config_dirs: Paths = (),
+    user_dir: Paths = (),
+    reporter: Reporter | None = None,
+) -> Corpus:
+    """Download or read a corpus, clean it, and store it in data/NAME with a report.
+
+    `train`, `valid` and `test` are files, folders or prefixes, and `test` may map names to them.
+    A validation or test set that is not given is held out from the training pairs.
+    """
+    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
+    call.also_given("corpus", name=name, source_lang=source_lang, target_lang=target_lang)
+    call.also_given("corpus", train=train, encoding=encoding, treebank=treebank, wsj=wsj)
+    call.also_given("corpus", source_column=source_column, target_column=target_column)
+    call.uses(*DATA_SECTIONS)
+    if call.given.get("corpus.wsj"):
+        call.given["corpus.treebank"] = True
+    if names_files(call.given) and "corpus.name" not in call.given:
+        raise NmtError("Give the corpus a name, as the first argument.")
+    if data_bin := call.given.get("corpus.fairseq"):
+        keys = ("corpus.source_lang", "corpus.target_lang")
+        languages = find_languages(Path(data_bin), *map(call.given.get, keys))
+        call.given |= dict(zip(keys, languages, strict=True))
+    call.choose_corpus()
+    _add_held_out_sets(call, valid, test)
+    # Paths are remembered, and later calls may come from another folder.
+    call.given |= {key: _absolute(call.given[key]) for key in _PATH_KEYS if call.given.get(key)}
+    call.preview(call.new_settings)
+    if reverse:
+        return turn_round(call, mirror)
+    config = call.new_settings().config
+    corpus = preparing.prepare(call.workspace, config, mirror_of(mirror), call.reporter)
+    call.remember_corpus()
+    return corpus
+
+
+def bpe(
+    corpus: str | None = None,
+    *,
+    vocab_size: int | None = None,
+    algorithm: Literal["bpe", "unigram"] | None = None,
+    mirror: Location | None = None,
+    overrides: Overrides | None = None,
+    workdir: Location | None = None,
+    config_dirs: Paths = (),
+    user_dir: Paths = (),
+    reporter: Reporter | None = None,
+) -> Path:
+    """Learn one subword vocabulary for both languages, and return its folder."""
+    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
+    call.also_given("subwords", vocab_size=vocab_size, algorithm=algorithm)
+    return vocabulary_folder(*_up_to_subwords(call, corpus, mirror))
+
+
+def binarize(
+    corpus: str | None = None,
+    *,
+    mirror: Location | None = None,
+    overrides: Overrides | None = None,
+    workdir: Location | None = None,
+    config_dirs: Paths = (),
+    user_dir: Paths = (),
+    reporter: Reporter | None = None,
+) -> Path:
+    """Turn the training and validation text into token files, and return their folder."""
+    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
+    return ensure_tokens(*_up_to_subwords(call, corpus, mirror), call.reporter).folder
+
+
+def mirror_of(mirror: Location | None) -> str | None:
+    return os.fspath(mirror) if mirror else os.environ.get("NMT_MIRROR")
+
+
+def ensure_prepared(call: Call, mirror: Location | None) -> Corpus:
+    config = call.new_settings().config
+    return preparing.ensure_prepared(call.workspace, config, mirror_of(mirror), call.reporter)
+
+
+def turn_round(call: Call, mirror: Location | None) -> Corpus:
+    """Go on with the chosen corpus's reverse direction, which is a corpus of its own."""
+    # The reverse is by now the last used corpus, and the same call must not turn it again.
+    forward = call.given["corpus.name"].removesuffix(REVERSED)
+    if forward and is_prepared(call.workspace.corpus_folder(forward)):
+        call.given["corpus.name"] = forward
+    corpus = ensure_prepared(call, mirror)
+    call.remember_corpus()
+    remembered = CorpusMemory(call.workspace, corpus.name).settings
+    if remembered.get("corpus.source_tag"):
+        raise NmtError(f"Reversing {corpus.name} would put its source tag into the translations.")
+    # It inherits what was given for the cleaning and the subwords.
+    inherited = {k: v for k, v in remembered.items() if not k.startswith(("corpus.", "presets."))}
+    given = {key: value for key, value in call.given.items() if not key.startswith("corpus.")}
+    call.given = given | inherited | corpus.described_backwards()
+    call.reporter.note(f"Using the corpus {call.given['corpus.name']}.")
+    backwards = ensure_prepared(call, mirror)
+    call.remember_corpus()
+    return backwards
+
+
+def _up_to_subwords(
+    call: Call, name: str | None, mirror: Location | None
+) -> tuple[Corpus, Vocabulary]:
+    call.also_given("corpus", name=name)
+    call.uses(*DATA_SECTIONS)
+    call.choose_corpus()
+    call.preview(call.new_settings)
+    corpus = ensure_prepared(call, mirror)
+    # The settings are read again, since the vocabulary's size follows from the prepared corpus's.
+    vocabulary = ensure_vocabulary([corpus], call.new_settings().config.subwords, call.reporter)
+    call.remember_corpus()
+    return corpus, vocabulary
+
+
+def _add_held_out_sets(call: Call, valid: Paths, test: Paths | Mapping[str, Location]) -> None:
+    corpus = call.new_settings().config.corpus
+    languages = (corpus.source_lang or "", corpus.target_lang or "")
+    if valid:
+        *ignored, last = join_aligned(list(map(str, as_paths(valid))), languages)
+        call.also_given("corpus", valid=last)
+        if ignored:
+            call.reporter.warn(f"A corpus has one validation set, so {ignored[0]} is not used.")
+    if isinstance(test, Mapping):
+        named = {name: os.fspath(path) for name, path in test.items()}
+    else:
+        named = _name_test_sets(join_aligned(list(map(str, as_paths(test))), languages))
+    call.also_given("corpus", test=named.pop("test", None))
+    if named:  # Those of an earlier call stay.
+        call.also_given("corpus", tests=corpus.tests | named)
+
+
+def _name_test_sets(places: list[str]) -> dict[str, str]:
+    """The first is `test` and later ones are named after their files, unless given as NAME=PATH."""
+    named: dict[str, str] = {}
+    for place in places:
+        name = re.sub(r"\W+", "-", Path(place).name.partition(".")[0]) if named else "test"
+        if given := re.fullmatch(r"(\w[\w-]*)=(.+)", place):
+            # A path may hold = itself, so what is on disk decides.
+            start = Path(place).parts[0].partition("{lang}")[0]
+            if not any(entry.name.startswith(start) for entry in Path().iterdir()):
+                name, place = given.groups()
+        if name in named:
+            raise NmtError(f"Two test sets are named {name}. Give each as NAME=PATH.")
+        named[name] = place
+    return named
+
+
+def _absolute(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _absolute(path) for name, path in value.items()}
+    return list(map(_absolute, value)) if isinstance(value, list) else str(Path(value).absolute())

@@ -1,0 +1,211 @@
+"""`score`, `compare` and `log_probs`: how good translations are."""
+
+import dataclasses
+import io
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from nmt.api.call import Call, Overrides
+from nmt.api.kept_translations import KeptTranslations, read_index
+from nmt.errors import NmtError
+from nmt.progress import Reporter
+from nmt.scoring.checks import language_in_name
+from nmt.scoring.comparison import Comparison
+from nmt.scoring.metrics import Likelihood, Score
+from nmt.scoring.report import render_report
+from nmt.storage.files import Location, Paths, check_not_an_input, output_file
+from nmt.text.lines import Text, checked_lines, read_file_blocks, read_lines
+
+# A file, a binary stream, or a list of sentences.
+Lines = Location | BinaryIO | Sequence[str]
+
+_CHUNK_PAIRS = 2000
+
+
+def score(
+    hypotheses: Lines | None = None,
+    references: Lines | Sequence[Lines] = (),
+    *,
+    run: str | None = None,
+    split: str | None = None,
+    metrics: Sequence[str] | None = None,
+    target_lang: str | None = None,
+    confidence: bool = False,
+    encoding: str | None = None,
+    overrides: Overrides | None = None,
+    workdir: Location | None = None,
+    config_dirs: Paths = (),
+    user_dir: Paths = (),
+    reporter: Reporter | None = None,
+) -> dict[str, Score]:
+    """Score translations by each metric. Without `hypotheses`, score a run's.
+
+    A text is a list of sentences or the path of a file. `references` is one text, or a list of
+    lists or of `Path`s for several. `target_lang` picks BLEU's tokeniser.
+    """
+    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
+    call.also_given("score", metrics=metrics, language=target_lang)
+    systems = [] if hypotheses is None else [hypotheses]
+    return _compare(call, systems, references, None, run, split, confidence, encoding).scores[0]
+
+
+def compare(
+    systems: Sequence[Lines] = (),
+    references: Lines | Sequence[Lines] = (),
+    *,
+    source: Lines | None = None,
+    run: str | None = None,
+    split: str | None = None,
+    metrics: Sequence[str] | None = None,
+    target_lang: str | None = None,
+    confidence: bool = False,
+    report: Location | None = None,
+    encoding: str | None = None,
+    overrides: Overrides | None = None,
+    workdir: Location | None = None,
+    config_dirs: Paths = (),
+    user_dir: Paths = (),
+    reporter: Reporter | None = None,
+) -> Comparison:
+    """As `score`, for several systems: against the first, by sentence and by length.
+
+    `report` names an HTML page to write, which shows them sentence by sentence.
+    """
+    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
+    call.also_given("score", metrics=metrics, language=target_lang)
+    if isinstance(systems, str | os.PathLike):
+        raise NmtError("This takes a list of systems. For one, pass [system].")
+    comparison = _compare(call, systems, references, source, run, split, confidence, encoding)
+    if report:
+        texts = [*comparison.systems, *comparison.references, comparison.source]
+        check_not_an_input(Path(report), [Path(text.name) for text in texts if text is not None])
+        page = render_report(comparison)
+        with output_file(Path(report)) as stream:
+            stream.write(page.encode())
+        call.reporter.note(f"Wrote {report}.")
+    return comparison
+
+
+def log_probs(
+    source: Location | None = None,
+    target: Location | None = None,
+    *,
+    run: str | None = None,
+    model: Paths = (),
+    corpus: str | None = None,
+    split: str | None = None,
+    encoding: str | None = None,
+    device: str | None = None,
+    overrides: Overrides | None = None,
+    workdir: Location | None = None,
+    config_dirs: Paths = (),
+    user_dir: Paths = (),
+    reporter: Reporter | None = None,
+) -> Iterator[Likelihood]:
+    """How probable a model finds each pair of two files, or else of a split of the corpus."""
+    from nmt.inference.chunks import cut_into_chunks  # Late: the other metrics need no torch.
+    from nmt.inference.translator import Translator
+
+    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
+    call.also_given("corpus", name=corpus)
+    call.uses("corpus.name")
+    chosen, models = call.choose_models(run, model)
+    if source is None and target is None:
+        _, prepared = call.choose_corpus_for(chosen, models[0])
+        source, target = prepared.files(split or prepared.first_test_set)
+    elif split or source is None or target is None:
+        raise NmtError("Give a `split`, or two files: a source and its translation.")
+    call.reporter.note(f"Scoring {target} as the translation of {source} with {models[0]}.")
+    translator = Translator.load(models, device=device, reporter=call.reporter)
+    sources, targets = read_file_blocks(Path(source), encoding), read_lines(Path(target), encoding)
+
+    def each_pair() -> Iterator[Likelihood]:
+        with call.reporter.task("Scoring", "pairs") as advance:
+            for chunk in cut_into_chunks(sources, _CHUNK_PAIRS, references=targets):
+                yield from (Likelihood(sum(own), len(own)) for own in translator.score_chunk(chunk))
+                advance(len(chunk.lines))
+
+    return each_pair()
+
+
+def _compare(
+    call: Call,
+    systems: Sequence[Lines],
+    references: Any,
+    source: Lines | None,
+    run: str | None,
+    split: str | None,
+    confidence: bool,
+    encoding: str | None,
+) -> Comparison:
+    call.uses("score.")
+    references = _several(references)
+    if systems and (run or split or not references):
+        raise NmtError("`hypotheses` needs `references`, and takes no `run` or `split`.")
+    chosen = None if systems else call.choose_run(run)
+    settings = call.settings_of(chosen, "score")
+    call.preview(lambda: settings)
+    config, language = settings.config.score, None
+    if chosen:
+        corpus = call.corpus_of(chosen)
+        split = split or next(reversed(read_index(chosen)), corpus.first_test_set)
+        corpus.warn_if_stale(split, call.reporter)
+        own_source, own_reference = corpus.files(split)
+        source, references = source or own_source, references or [own_reference]
+        systems = [_ensure_translated(call, KeptTranslations(chosen, corpus, split))]
+        language = corpus.target_lang
+    elif isinstance(references[0], str | os.PathLike):
+        language = language_in_name(Path(references[0]))
+
+    outputs = [_read(each, f"system {n}", encoding) for n, each in enumerate(systems, 1)]
+    wanted = [_read(each, f"reference {n}", encoding) for n, each in enumerate(references, 1)]
+    if chosen:
+        call.reporter.note(f"Scoring {systems[0]} against {', '.join(t.name for t in wanted)}.")
+    original = None if source is None else _read(source, "the source", encoding)
+    config = dataclasses.replace(config, language=config.language or language)
+    return Comparison(outputs, wanted, original, config, call.reporter, confidence)
+
+
+def _several(references: Any) -> list[Any]:
+    """A list of strings is the sentences of one reference. Any other list holds several."""
+    if isinstance(references, str | os.PathLike | io.IOBase):
+        return [references]
+    items = list(references)
+    return [items] if items and isinstance(items[0], str) else items
+
+
+def _read(lines: Any, name: str, encoding: str | None) -> Text:
+    if isinstance(lines, str | os.PathLike):
+        return Text.read(Path(lines), encoding)
+    return (
+        Text.read(lines, encoding) if hasattr(lines, "read1") else Text(name, checked_lines(lines))
+    )
+
+
+def _ensure_translated(call: Call, kept: KeptTranslations) -> Path:
+    """The kept translations, made first if they are missing or stale."""
+    entry = read_index(kept.run).get(kept.split, {})
+    search, extras = entry.get("search", {}), entry.get("with", [])
+    if entry and kept.path.exists():
+        if entry["made_from"] == kept.made_from(kept.run.model()):
+            if how := [*(f"search.{key}={value}" for key, value in search.items()), *extras]:
+                call.reporter.note(f"{kept.path} was made with {', '.join(how)}.")
+            return kept.path
+        changed = f"The model or the text changed since {kept.path} was made"
+        if extras:
+            raise NmtError(f"{changed}, with {' and '.join(extras)}. Run `nmt generate` again.")
+        call.reporter.note(f"{changed}.")
+
+    from nmt.api.translating import generate  # Late: scoring needs no torch.
+
+    generate(
+        run=kept.run.name,
+        split=kept.split,
+        precision=entry.get("precision", "float32"),
+        workdir=call.workspace.root,
+        reporter=call.reporter,
+        **search,
+    )
+    return kept.path

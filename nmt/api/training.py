@@ -1,0 +1,146 @@
+"""`train` and `average`: from a corpus to model folders."""
+
+from pathlib import Path
+
+from nmt.api.call import Call, Overrides
+from nmt.api.data import ensure_prepared, mirror_of, turn_round
+from nmt.config.resolve import Settings
+from nmt.config.settings import Config
+from nmt.config.validation import as_flat, checked
+from nmt.corpus.prepared import CorpusMemory, names_files
+from nmt.errors import NmtError
+from nmt.progress import Reporter, Silent
+from nmt.storage.files import Location, Paths, as_paths
+from nmt.training.run import Run
+
+_SECTIONS_WITH_PARTS = ("model", "optim", "train")
+
+
+def train(
+    corpus: str | None = None,
+    *,
+    run: str | None = None,
+    init_from: Location | None = None,
+    devices: int | None = None,
+    reverse: bool = False,
+    mirror: Location | None = None,
+    tune_allocator: bool = False,
+    overrides: Overrides | None = None,
+    workdir: Location | None = None,
+    config_dirs: Paths = (),
+    user_dir: Paths = (),
+    reporter: Reporter | None = None,
+) -> Run:
+    """Train a model, or continue a run from its last checkpoint. Missing stages run first.
+
+    `overrides` holds settings and presets, as in {"model": "transformer_big", "seed": 2}.
+    A signal saves the run and raises `Interrupted`. `tune_allocator` is faster on a CPU, but
+    makes this process keep the memory that it frees.
+    """
+    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
+    call.also_given("corpus", name=corpus)
+    call.also_given("train", init_from=init_from, devices=devices)
+    chosen, settings = _choose_run(call, run, reverse, mirror)
+    call.preview(lambda: settings)
+    assert chosen
+    _say_what_was_picked(call, chosen, settings.config)
+
+    from nmt.training.launch import launch  # Late, as everything that imports torch.
+
+    launch(
+        call.workspace, chosen, settings.config, mirror_of(mirror), call.reporter, tune_allocator
+    )
+    return chosen
+
+
+def resolve_config(
+    corpus: str | None = None,
+    *,
+    run: str | None = None,
+    overrides: Overrides | None = None,
+    workdir: Location | None = None,
+    config_dirs: Paths = (),
+    user_dir: Paths = (),
+) -> Settings:
+    """The settings that `train` would use, and where each comes from. Nothing is written."""
+    call = Call(overrides, workdir, config_dirs, user_dir, Silent())
+    call.is_preview = True
+    call.also_given("corpus", name=corpus)
+    return _choose_run(call, run, False, None)[1]
+
+
+def average(
+    models: Paths = (),
+    *,
+    run: str | None = None,
+    last: int | None = None,
+    best: int | None = None,
+    output: Location | None = None,
+    overrides: Overrides | None = None,
+    workdir: Location | None = None,
+    config_dirs: Paths = (),
+    user_dir: Paths = (),
+    reporter: Reporter | None = None,
+) -> Path:
+    """Average a run's `last` or `best` checkpoints, or the listed `models`, into one folder."""
+    call, folders = Call(overrides, workdir, config_dirs, user_dir, reporter), as_paths(models)
+    call.uses("train.keep_last")
+    if last is not None and best is not None:
+        raise NmtError("Give `last` or `best`, not both.")
+    if folders and (run or last or best or not output):
+        raise NmtError("Listed folders need `output`, and take no `run`, `last` or `best`.")
+    chosen = None if folders else call.choose_run(run)
+    call.preview(lambda: call.settings_of(chosen))
+
+    from nmt.training.average import average_models, average_run
+
+    if not chosen:
+        assert output
+        average_models(folders, Path(output), {}, call.reporter)
+        return Path(output)
+    count = last if best is None else best
+    if count is None:
+        count = call.settings_of(chosen).config.train.keep_last
+    count = checked("`last` or `best`", count, int, ge=1)
+    folder = Path(output or chosen.average)
+    average_run(chosen, count, best is not None, folder, call.reporter)
+    return folder
+
+
+def _choose_run(
+    call: Call, name: str | None, reverse: bool, mirror: Location | None
+) -> tuple[Run | None, Settings]:
+    """The run is None only in a preview without any corpus."""
+    if init_from := call.given.get("train.init_from"):
+        call.given["train.init_from"] = str(Path(init_from).absolute())
+    run = Run(call.workspace.run_folder(name)) if name is not None else None
+    if not (run and run.has_weights):  # Otherwise it knows its corpus.
+        call.choose_corpus()
+        if reverse and "corpus.name" in call.given:
+            turn_round(call, mirror)
+        elif names_files(call.given) and not call.is_preview:
+            ensure_prepared(call, mirror)  # Its size picks the model, and so the run's name.
+    if not run and (corpus := call.given.get("corpus.name")):
+        model = call.given.get("presets.model") or call.new_settings().config.presets.model
+        run = Run(call.workspace.run_folder(f"{corpus}-{'finetuned' if init_from else model}"))
+        call.reporter.note(f"Using the run {run.name}.")
+    stored = run if run and run.has_weights else None
+    return run, call.settings_of(stored, *_SECTIONS_WITH_PARTS, reread=True)
+
+
+def _say_what_was_picked(call: Call, run: Run, config: Config) -> None:
+    assert config.corpus.name
+    memory, values = CorpusMemory(call.workspace, config.corpus.name), as_flat(config)
+    if config.train.init_from:
+        return
+    if run.has_weights:
+        if any(k.startswith("subwords.") and values[k] != v for k, v in memory.settings.items()):
+            call.reporter.note("The run keeps its vocabulary. A new run would get the corpus's.")
+    elif memory.corpus and "train" in memory.corpus.splits:
+        keys = ("subwords.vocab_size", "model.dropout", "train.max_epochs", "train.max_steps")
+        shown = " ".join(f"{key}={values[key]}" for key in keys if values[key] is not None)
+        call.reporter.note(
+            f"Settings for {memory.corpus.splits['train']:,} training pairs: "
+            f"model={config.presets.model} recipe={config.presets.recipe} {shown}. "
+            "Give any of them to change it."
+        )

@@ -1,0 +1,204 @@
+"""`generate` and `attention`: a trained model at work."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Literal, Protocol, Unpack, cast
+
+from typing_extensions import TypeIs
+
+from nmt.api.call import Call, Overrides
+from nmt.api.kept_translations import KeptTranslations
+from nmt.config.overrides import combine
+from nmt.config.validation import checked, section
+from nmt.errors import NmtError
+from nmt.inference.attention.maps import SentenceAttention, record_attention
+from nmt.inference.attention.pictures import write_all
+from nmt.inference.bulk import BulkJob, translate_chunks, translate_to_file
+from nmt.inference.chunks import Input
+from nmt.inference.glossary import Glossary
+from nmt.inference.options import Options, Precision, SearchOptions
+from nmt.inference.output import fairseq_summary
+from nmt.inference.translator import Translator
+from nmt.model.config import read_model_config
+from nmt.parallel import keep_freed_memory
+from nmt.progress import Reporter
+from nmt.storage.files import Location, Paths, check_not_an_input, is_ordinary_file, output_file
+from nmt.text.compression import SUFFIXES
+
+Format = Literal["text", "jsonl", "fairseq"]
+AttentionKind = Literal["encoder", "decoder", "cross"]
+
+
+class Writable(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+
+
+@dataclass(frozen=True)
+class Generated:
+    # Each line's best translation. They are not collected where a source of any length goes to
+    # an output, and then this is None.
+    translations: list[str] | None
+    reference: Path | None = None  # The split's other side.
+    kept: Path | None = None  # The copy in the run, which `score` finds.
+
+
+def generate(
+    source: Location | BinaryIO | None = None,
+    *,
+    output: Location | Writable | None = None,
+    run: str | None = None,
+    model: Paths = (),
+    corpus: str | None = None,
+    split: str | None = None,
+    format: Format = "text",
+    alignments: bool = False,
+    glossary: Mapping[str, str] | Location | None = None,
+    prefix_file: Location | None = None,
+    encoding: str | None = None,
+    precision: Precision = "float32",
+    device: str | None = None,
+    devices: int = 1,
+    tune_allocator: bool = False,
+    overrides: Overrides | None = None,
+    workdir: Location | None = None,
+    config_dirs: Paths = (),
+    user_dir: Paths = (),
+    reporter: Reporter | None = None,
+    **search: Unpack[SearchOptions],
+) -> Generated:
+    """Translate a file or a binary stream line for line, or else a split of the corpus.
+
+    From a file to a file, the same call continues a job that was interrupted. Several folders as
+    `model` are an ensemble. The other keywords are the `search.*` settings.
+    """
+    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
+    call.also_given("corpus", name=corpus)
+    call.given = combine(call.given, {"search": search})
+    call.uses("search.", "corpus.name")
+    format, devices = checked("`format`", format, Format), checked("`devices`", devices, int, ge=1)
+    if source is not None and (split or "corpus.name" in call.given):
+        raise NmtError("Give `source`, or `split` and `corpus`, not both.")
+    if alignments and format == "text":
+        raise NmtError("`alignments` needs `format=jsonl` or `format=fairseq`.")
+    if output is None and format != "text":
+        raise NmtError(f"`format={format}` needs an `output` to write to.")
+    chosen, models = call.choose_models(run, model)
+    changes, prefixes = section(call.given, "search"), Path(prefix_file) if prefix_file else None
+    terms = None if glossary is None else Glossary.of(glossary, encoding)
+    defaults = read_model_config(models[0]).search
+    options = Options.checked(defaults, changes, terms, alignments, prefixes is not None)
+    job = BulkJob(models, options, device, devices, precision, format)
+    inputs = [Path(each) for each in (source, glossary, prefixes) if _is_path(each)]
+    if tune_allocator:
+        keep_freed_memory()
+
+    if source is not None:
+        text = Input(Path(source) if _is_path(source) else source, encoding, prefixes)
+        return Generated(_translate(call, job, text, output, inputs, collect=output is None))
+    chosen, prepared = call.choose_corpus_for(chosen, models[0])
+    split = split or prepared.first_test_set
+    prepared.warn_if_stale(split, call.reporter)
+    source_file, reference = prepared.files(split)
+    kept = KeptTranslations(chosen, prepared, split) if chosen else None
+    origin = kept.made_from(models[0]) if kept else {}  # Now, since training may replace the model.
+    text = Input(source_file, encoding, prefixes, reference)
+    inputs += [*prepared.all_files(), *prepared.original_files()]
+    collect = bool(kept) or output is None or format == "fairseq"
+    best = _translate(call, job, text, output, inputs, collect, prepared.splits[split])
+    if not kept or best is None:
+        return Generated(best, reference)
+    extras = {"a glossary": terms, "prefixes": prefixes}
+    how = {"model": models[0].name, "search": changes, "made_from": origin, "precision": precision}
+    kept.store(best, how | {"with": [name for name, extra in extras.items() if extra]})
+    call.reporter.note(f"Wrote {kept.path}.")
+    return Generated(best, reference, kept.path)
+
+
+def attention(
+    source: str,
+    *,
+    target: str | None = None,
+    run: str | None = None,
+    model: Location | None = None,
+    kinds: Sequence[AttentionKind] = (),
+    layers: Sequence[int] = (),
+    heads: Sequence[int] = (),
+    focus: str | None = None,
+    output: Location | None = None,
+    device: str | None = None,
+    overrides: Overrides | None = None,
+    workdir: Location | None = None,
+    config_dirs: Paths = (),
+    user_dir: Paths = (),
+    reporter: Reporter | None = None,
+) -> SentenceAttention:
+    """Draw a sentence's attention into the folder `output`, and return the weights.
+
+    `kinds`, `layers` and `heads` narrow it. Layers and heads count from 1.
+    """
+    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
+    call.uses("search.")
+    kinds = checked("`kinds`", kinds, list[AttentionKind])
+    chosen, models = call.choose_models(run, model or ())
+    translator = Translator.load(models, device=device, reporter=call.reporter)
+    options = Options.checked(translator.search, section(call.given, "search"), None, False, False)
+    everything = record_attention(translator, options.search, source, target)
+    maps = [
+        each.select(layers, heads) for each in everything.maps if not kinds or each.kind in kinds
+    ]
+    wanted = dataclasses.replace(everything, maps=maps)
+    folder = Path(output or (chosen.folder if chosen else Path()) / "attention")
+    for path in write_all(wanted, focus, folder):
+        call.reporter.note(f"Wrote {path}.")
+    return wanted
+
+
+def _is_path(value: object) -> TypeIs[Location]:
+    return isinstance(value, str | os.PathLike)
+
+
+def _translate(
+    call: Call,
+    job: BulkJob,
+    text: Input,
+    output: Location | Writable | None,
+    inputs: list[Path],
+    collect: bool,
+    total: int | None = None,
+) -> list[str] | None:
+    """If `collect`, return each line's best translation."""
+    reporter, path = call.reporter, Path(output) if _is_path(output) else None
+    if path:
+        check_not_an_input(path, inputs)
+        if path.suffix.lower() in SUFFIXES:
+            reporter.warn(f"{path} will hold plain text. To compress it, pipe the output.")
+    if text.is_typed and job.devices > 1:
+        raise NmtError("`devices` is for large jobs, and cannot answer line by line.")
+    ending = " Ctrl-D ends." if text.is_typed else ""
+    reporter.note(f"Translating {text.name} with {' and '.join(map(str, job.models))}.{ending}")
+
+    best: list[str] = []
+    if path and is_ordinary_file(path) and text.is_on_disk and not collect:
+        translate_to_file(job, text, path.resolve(), reporter)
+    else:
+        with output_file(path) if path else contextlib.nullcontext(output) as opened:
+            stream = cast(Writable | None, opened)
+            chunks = text.chunks(job.chunk_lines)
+            for translated in translate_chunks(job, chunks, reporter, total, quiet=text.is_typed):
+                if stream:
+                    stream.write(translated.formatted)
+                if collect:
+                    best += translated.best
+            if stream and text.references and job.format == "fairseq":
+                language, beam = (
+                    read_model_config(job.models[0]).target_lang,
+                    job.options.search.beam,
+                )
+                stream.write(fairseq_summary(best, text.references, language, beam))
+    if path and is_ordinary_file(path):
+        reporter.note(f"Wrote {path}.")
+    return best if collect else None

@@ -1,0 +1,1 @@
+"""Settings: their definitions, presets, and the order in which they override each other."""

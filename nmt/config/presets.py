@@ -1,0 +1,154 @@
+"""Load presets from conf/ and from the user's folders, with Hydra."""
+
+import contextlib
+import functools
+import json
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from nmt.config.settings import Config
+from nmt.config.validation import Flat, check_each
+from nmt.errors import NmtError, suggest
+from nmt.storage.files import bundled
+
+_HYDRA_LOCK = threading.Lock()
+
+
+@dataclass(frozen=True)
+class PresetFile:
+    """What one file sets: always, and for certain models, recipes or sizes of corpus."""
+
+    name: str
+    origin: str  # How to name the file to the user.
+    is_built_in: bool
+    values: Flat
+    for_model: dict[str, Flat] = field(default_factory=dict)
+    for_recipe: dict[str, Flat] = field(default_factory=dict)
+    for_size: dict[int, "PresetFile"] = field(default_factory=dict)  # By least training pairs.
+    family: str | None = None  # The built-in model that this one is, or extends.
+
+
+@dataclass(frozen=True)
+class Preset:
+    composed: PresetFile  # All that it and its ancestors set, as Hydra merges them.
+    files: list[PresetFile]  # The same by file, the most distant ancestor first.
+
+
+class PresetLibrary:
+    def __init__(self, user_folders: Sequence[Path]) -> None:
+        """A user's preset hides a built-in one of the same name."""
+        self.folders = tuple(folder.resolve() for folder in [*user_folders, bundled("conf")])
+
+    def files(self, group: str) -> dict[str, Path]:
+        return {p.stem: p for f in reversed(self.folders) for p in (f / group).glob("*.yaml")}
+
+    def names(self, group: str) -> list[str]:
+        return sorted(name for name in self.files(group) if not name.startswith("_"))
+
+    def load(self, group: str, name: str) -> Preset:
+        from hydra.errors import HydraException  # Late, since translating needs no presets.
+        from omegaconf.errors import OmegaConfBaseException
+
+        if name not in (files := self.files(group)):
+            raise NmtError(
+                f"There is no {group} preset {name}. {suggest(name, self.names(group))} "
+                f"Your own go in DIR/{group}/NAME.yaml, with `config_dirs=DIR`."
+            )
+        compose = _compose if len(self.folders) > 1 else _compose_built_in
+        try:
+            merged = compose(files[name], self.folders)
+            by_file = [
+                _as_preset_file(path, _restricted(merged, own))
+                for path, own in _ancestry(files[name], files)
+            ]
+            return Preset(_as_preset_file(files[name], merged), by_file)
+        except (NmtError, HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as e:
+            detail = " ".join(str(e).partition("Config search path")[0].split())
+            raise NmtError(f"{files[name]}: {detail}") from None
+
+
+def _compose(file: Path, folders: tuple[Path, ...]) -> dict[str, Any]:
+    from hydra import compose
+    from omegaconf import OmegaConf
+
+    # Hydra finds the preset in the primary folder only, and what it extends in any.
+    group, home = file.parent.name, file.parents[1]
+    others = [f"file://{folder}" for folder in folders if folder != home]
+    search_path = f"hydra.searchpath={json.dumps(others, ensure_ascii=False)}"
+    with _own_hydra(home):
+        try:
+            composed = compose(f"{group}/{file.stem}", [search_path])
+        except RecursionError:
+            raise NmtError("It extends itself. Give it a name of its own.") from None
+    values: Any = OmegaConf.to_container(composed, resolve=True)
+    if set(values) - {group}:
+        raise NmtError("Presets take no `# @package` line. Remove it.")
+    return values.get(group) or {}
+
+
+_compose_built_in = functools.cache(_compose)  # Composing is slow, and these files never change.
+
+
+@contextlib.contextmanager
+def _own_hydra(folder: Path) -> Iterator[None]:
+    """Hydra's state is global, and the program that calls nmt may be a Hydra application too."""
+    from hydra import initialize_config_dir
+    from hydra.core.global_hydra import GlobalHydra
+    from hydra.version import VersionBase
+
+    with _HYDRA_LOCK:
+        callers_hydra, callers_version = GlobalHydra().hydra, VersionBase().version_base
+        GlobalHydra().clear()
+        try:
+            with initialize_config_dir(str(folder), version_base="1.3"):
+                yield
+        finally:
+            GlobalHydra().hydra, VersionBase().version_base = callers_hydra, callers_version
+
+
+def _ancestry(path: Path, files: Mapping[str, Path]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Each file of the group that `path` extends, and `path` itself, with their raw contents."""
+    own = yaml.safe_load(path.read_bytes()) or {}
+    extended = list(own.pop("defaults", None) or [])
+    for entry in extended if "_self_" in extended else [*extended, "_self_"]:
+        if entry == "_self_":
+            yield path, own
+        elif (name := str(entry).removesuffix(".yaml")) in files:
+            yield from _ancestry(files[name], files)
+
+
+def _restricted(merged: Any, own: Any, key: str = "") -> Any:
+    """The part of `merged` whose keys `own` sets. Its values are merged and interpolated."""
+    # The settings that are mappings are merged as wholes.
+    is_whole = key in ("downloads", "tests", "mix")
+    if is_whole or not (isinstance(merged, dict) and isinstance(own, dict | None)):
+        return merged
+    return {k: _restricted(merged[k], v, k) for k, v in (own or {}).items() if k in merged}
+
+
+def _as_preset_file(path: Path, values: Mapping[str, Any]) -> PresetFile:
+    is_built_in = path.is_relative_to(bundled("conf").resolve())
+    origin = f"conf/{path.parent.name}/{path.name}" if is_built_in else str(path)
+    make = functools.partial(PresetFile, path.stem, origin, is_built_in)
+    plain = dict(values)
+    if path.parent.name == "model":
+        family = plain.pop("family", None)
+        return make(check_each(Config, {"model": plain}), family=family)
+
+    def cases(key: str) -> dict[str, Flat]:
+        named = plain.pop(key, None) or {}
+        if not isinstance(named, dict):
+            raise NmtError(f"{key} must map preset names to settings.")
+        return {name: check_each(Config, settings or {}) for name, settings in named.items()}
+
+    for_model, for_recipe = cases("for_model"), cases("for_recipe")
+    sizes = plain.pop("for_size", None) or {}
+    if not isinstance(sizes, dict) or not all(isinstance(v, dict) for v in sizes.values()):
+        raise NmtError("for_size must map numbers of training pairs to settings.")
+    for_size = {int(least): _as_preset_file(path, row) for least, row in sizes.items()}
+    return make(check_each(Config, plain), for_model, for_recipe, for_size)

@@ -1,0 +1,204 @@
+"""Decide every setting, by one rule: what the user chose beats what nmt picked.
+
+From the bottom, the layers are: the defaults of settings.py; the model and recipe that nmt picked;
+its defaults for a corpus of this size; a named model; a named recipe; a named corpus's preset; the
+model being fine-tuned; what the corpus remembers; and the overrides of this call. Within a preset,
+its own values beat all that it inherits.
+"""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from nmt.config.presets import Preset, PresetFile, PresetLibrary
+from nmt.config.settings import DATA_SECTIONS, Config
+from nmt.config.validation import Flat, as_flat, build
+
+GIVEN = "given"
+_DEFAULT, _PICKED = "default", "picked by nmt"
+_CHOICES = ("presets.model", "presets.recipe")
+_ANY_CORPUS, _ANY_TREEBANK = "_default", "_treebank"  # The presets of corpora that have none.
+_LIMITS = ("train.max_steps", "train.max_epochs")
+_OF_A_MODEL = ("model.", "search.")  # The sections that a model folder stores.
+
+
+class Layer(NamedTuple):
+    origin: str
+    values: Flat
+    is_users_preset: bool = False
+
+    def without(self, sections: tuple[str, ...]) -> "Layer":
+        kept = {key: value for key, value in self.values.items() if not key.startswith(sections)}
+        return self._replace(values=kept)
+
+
+class CorpusSize(NamedTuple):
+    pairs: int  # In the training split.
+    characters: int  # Distinct ones.
+
+
+@dataclass(frozen=True, repr=False)
+class Settings:
+    """Every setting's value, and where it came from."""
+
+    config: Config
+    layers: Sequence[Layer]
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return as_flat(self.config)
+
+    @property
+    def origins(self) -> dict[str, str]:
+        found = {key: layer.origin for key, layer in _last_words(self.layers)[1].items()}
+        return {key: found.get(key, _DEFAULT) for key in self.values}
+
+    def __repr__(self) -> str:
+        return self.as_yaml(with_origins=True)
+
+    def as_yaml(self, with_origins: bool = False) -> str:
+        if not with_origins:
+            return as_yaml(dataclasses.asdict(self.config))
+        origins = self.origins
+        return "".join(
+            f"{f'{key}: {json.dumps(value, ensure_ascii=False)}':46}  # {origins[key]}\n"
+            for key, value in self.values.items()
+        )
+
+
+def as_yaml(values: dict[str, Any]) -> str:
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=100)
+
+
+def merge(layers: Sequence[Layer]) -> Settings:
+    return Settings(build(Config, _last_words(layers)[0]), layers)
+
+
+def _last_words(layers: Iterable[Layer]) -> tuple[Flat, dict[str, Layer]]:
+    """Each key's value, and the layer that decided it. Later layers win.
+
+    One that sets a limit on training replaces earlier limits of both kinds. Otherwise
+    `train.max_steps=50000` would still stop at a preset's four epochs.
+    """
+    values: Flat = {}
+    winners: dict[str, Layer] = {}
+    for layer in layers:
+        sets_limit = any(layer.values.get(key) is not None for key in _LIMITS)
+        own = dict.fromkeys(_LIMITS) | layer.values if sets_limit else layer.values
+        values |= own
+        winners |= dict.fromkeys(own, layer)
+    return values, winners
+
+
+def for_new_run(
+    given: Flat,
+    config_dirs: Sequence[Path],
+    remembered: Flat | None = None,
+    size: CorpusSize | None = None,
+    start: Layer | None = None,
+) -> Settings:
+    """`start` holds the architecture and search settings of the model to fine-tune."""
+    chosen = (remembered or {}) | given
+    if start or not chosen.get("presets.by_size", True):
+        size = None
+    layers = _preset_layers(PresetLibrary(config_dirs), chosen, size, fine_tuning=bool(start))
+    if start:
+        layers = [*(layer.without(_OF_A_MODEL) for layer in layers), start]
+    return merge([*layers, Layer("kept with the corpus", remembered or {}), Layer(GIVEN, given)])
+
+
+def for_stored_run(
+    stored: Config, given: Flat, config_dirs: Sequence[Path], inherited_cases_win: bool = False
+) -> Settings:
+    """A run goes on with its stored settings, whatever the built-in presets have become.
+
+    With `config_dirs`, the user's own presets are read again, since they may have been edited.
+    """
+    values = as_flat(stored) | {"train.devices": None}  # The next machine may have others.
+    layers = [Layer("stored with the run", values)]
+    if config_dirs:
+        chosen = {key: values[key] for key in ("corpus.name", "corpus.treebank", *_CHOICES)}
+        library = PresetLibrary(config_dirs)
+        presets = _preset_layers(library, chosen, None, by_file=not inherited_cases_win)
+        settled = (*DATA_SECTIONS, "presets.", *(_OF_A_MODEL if stored.train.init_from else ()))
+        edited, winners = _last_words(layer.without(settled) for layer in presets)
+        for origin in {layer.origin for layer in winners.values() if layer.is_users_preset}:
+            own = {key: edited[key] for key in edited if winners[key].origin == origin}
+            layers.append(Layer(origin, own))
+    return merge([*layers, Layer(GIVEN, given)])
+
+
+def _preset_layers(
+    library: PresetLibrary,
+    chosen: Flat,
+    size: CorpusSize | None,
+    fine_tuning: bool = False,
+    by_file: bool = True,
+) -> list[Layer]:
+    def files_of(preset: Preset) -> list[PresetFile]:
+        return [preset.composed, *preset.files] if by_file else [preset.composed]
+
+    def with_size_rows(files: list[PresetFile]) -> list[PresetFile]:
+        return [each for file in files for each in (file, *_size_row(file, size))]
+
+    # What nmt picks for any corpus, and what this corpus's own preset says.
+    defaults = library.load("corpus", _ANY_CORPUS).files
+    corpus: list[PresetFile] = []
+    if (name := chosen.get("corpus.name")) in library.files("corpus"):
+        corpus = files_of(library.load("corpus", name))
+        if any(file.name == _ANY_CORPUS for file in corpus):  # Then it asks for the sizes.
+            defaults = with_size_rows(defaults)
+            corpus = [file for file in corpus[1:] if file.name != _ANY_CORPUS]
+        corpus = with_size_rows(corpus)
+    elif chosen.get("corpus.treebank"):
+        defaults += library.load("corpus", _ANY_TREEBANK).files
+    else:
+        defaults = with_size_rows(defaults)
+
+    picking = [Layer(_PICKED, file.values) for file in defaults]
+    naming = [Layer(file.origin, file.values) for file in corpus]
+    if fine_tuning:
+        naming.append(Layer(_PICKED, {"presets.model": None, "presets.recipe": "finetune"}))
+    names, deciders = _last_words([*picking, *naming, Layer(GIVEN, chosen)])
+    model_name, recipe_name = names["presets.model"], names["presets.recipe"]
+    model = library.load("model", model_name) if model_name else None
+    recipe = library.load("recipe", recipe_name)
+    models = [model.composed.family, model_name] if model else []
+
+    def layers_of(files: list[PresetFile], recipes: list[str]) -> list[Layer]:
+        layers = []
+        for file in files:
+            cases = [file.values]
+            cases += [file.for_recipe.get(each, {}) for each in recipes]
+            cases += [file.for_model.get(each or "", {}) for each in models]
+            layers += [Layer(file.origin, case, not file.is_built_in) for case in cases]
+        return layers
+
+    picked: list[Layer] = []
+    named: list[Layer] = []
+    for key, preset in zip(_CHOICES, (model, recipe), strict=True):
+        if preset:
+            place = picked if deciders[key].origin == _PICKED else named
+            place += layers_of(files_of(preset), [recipe_name])
+    # The defaults for a recipe also serve those that extend it, which lie above them.
+    by_size = layers_of(defaults, [file.name for file in recipe.files])
+    choices = [Layer(deciders[key].origin, {key: names[key]}) for key in _CHOICES]
+    return [*picked, *by_size, *named, *layers_of(corpus, [recipe_name]), *choices]
+
+
+def _size_row(file: PresetFile, size: CorpusSize | None) -> list[PresetFile]:
+    """The file's row for a corpus of this size, if it has one."""
+    if not size or not (reached := [least for least in file.for_size if least <= size.pairs]):
+        return []
+    row = file.for_size[max(reached)]
+    values = dict(row.values)
+    if pieces := values.get("subwords.vocab_size"):
+        # Chinese has more characters than a small corpus would otherwise get pieces.
+        values["subwords.vocab_size"] = max(pieces, 500 + 2 * size.characters)
+    origin = f"{row.origin}, for {max(reached):,} pairs or more"
+    return [dataclasses.replace(row, origin=origin, values=values)]

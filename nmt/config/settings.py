@@ -1,0 +1,410 @@
+"""Every setting, with its default and meaning. docs/settings.md is generated from this file.
+
+The defaults are the paper's base model and recipe. The presets in conf/ hold what differs.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from nmt.config.validation import as_flat, setting, settings_of
+from nmt.errors import NmtError
+from nmt.text.lines import check_encoding
+
+# These decide what the token files hold.
+DATA_SECTIONS = ("corpus.", "cleaning.", "holdout.", "subwords.")
+
+# The settings of the parts that a section names: {"rdrop": {"alpha": 5.0}}.
+PartSettings = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Download:
+    """A file on the internet."""
+
+    checksum: str  # SHA-256, or MD5 where nothing better was published.
+    urls: list[str]  # Folders that hold it, tried in order.
+    bytes: int = 0  # Its exact size, if that is known.
+    in_place_of: str | None = None  # It holds the same as that archive, packed in another way.
+
+
+@dataclass(frozen=True)
+class CorpusConfig:
+    name: str | None = setting(None, "The corpus's folder under `data/`.")
+    source_lang: str | None = setting(None, "Language code of the input side.")
+    target_lang: str | None = setting(None, "Language code of the output side.")
+    train: list[str] = setting(
+        [], "Training files, folders or prefixes (`PREFIX.en`, `PREFIX.de`)."
+    )
+    valid: str | None = setting(None, "The validation set: a file, a folder or a prefix.")
+    test: str | None = setting(None, "The test set: a file, a folder or a prefix.")
+    tests: dict[str, str] = setting({}, "More test sets, by name.")
+    train_source: list[str] = setting([], "Source sides of aligned training files.")
+    train_target: list[str] = setting([], "Target sides of aligned training files.")
+    valid_source: list[str] = setting([], "Source sides of aligned validation files.")
+    valid_target: list[str] = setting([], "Target sides of aligned validation files.")
+    test_source: list[str] = setting([], "Source sides of aligned test files.")
+    test_target: list[str] = setting([], "Target sides of aligned test files.")
+    encoding: str | None = setting(None, "The encoding of input files that are not Unicode.")
+    separator: str | None = setting(None, "What separates a table's cells; null finds it.")
+    sheet: str | None = setting(None, "The sheet to read in a workbook; null finds it.")
+    source_column: str | None = setting(None, "The source's header, JSON key or column number.")
+    target_column: str | None = setting(None, "The target's header, JSON key or column number.")
+    source_tag: str | None = setting(None, "A tag to put before every source, such as `<bt>`.")
+    treebank: bool = setting(False, "The files or folders hold Penn-bracket trees.")
+    wsj: str | None = setting(None, "A Penn Treebank folder, to split by the standard sections.")
+    fairseq: str | None = setting(None, "A fairseq data-bin, to read back into text.")
+    moses: bool = setting(False, "Undo the Moses tokenisation of a data-bin's text.")
+    downloads: dict[str, Download] = setting({}, "Files to fetch, each with `checksum` and `urls`.")
+    text_gb: float = setting(0.0, "Size of the downloads' text, for the disk check.", ge=0)
+    description: str = setting("", "What the corpus is and whom to credit.")
+
+    def __post_init__(self) -> None:
+        for code in (self.source_lang, self.target_lang):
+            if code is not None and not re.fullmatch(r"\w[\w-]*", code):
+                raise NmtError(f"{code!r} is no language code. Use one like en or pt-BR.")
+        if self.source_lang and self.source_lang.lower() == (self.target_lang or "").lower():
+            raise NmtError(
+                f"Source and target are both {self.source_lang!r}. The codes name the files, so "
+                "they must differ. For one language, use codes such as src and tgt."
+            )
+        for name in self.tests:
+            if name.lower() in ("train", "valid", "test") or not re.fullmatch(r"\w[\w-]*", name):
+                raise NmtError(f"{name!r} cannot name a test set. Use a name like news-2024.")
+        if self.source_tag and self.source_tag.split() != [self.source_tag]:
+            raise NmtError(
+                f"{self.source_tag!r} cannot be a tag. Use one like <bt>, without spaces."
+            )
+        if self.encoding:
+            check_encoding(self.encoding)
+
+    @property
+    def languages(self) -> tuple[str, str]:
+        assert self.source_lang and self.target_lang
+        return self.source_lang, self.target_lang
+
+    @property
+    def columns(self) -> tuple[str | None, str | None]:
+        return self.source_column, self.target_column
+
+    @property
+    def names_files(self) -> bool:
+        return bool(self.train or self.train_source or self.wsj or self.fairseq)
+
+    @property
+    def places(self) -> dict[str, list[str]]:
+        """By split, its files, folders and prefixes."""
+        single = {"valid": self.valid, "test": self.test} | self.tests
+        return {"train": self.train} | {name: [p] if p else [] for name, p in single.items()}
+
+    def file_pairs(self, split: str) -> list[tuple[str, str]]:
+        """The aligned files that were named one by one."""
+        sources, targets = (getattr(self, f"{split}_{side}", []) for side in ("source", "target"))
+        if len(sources) != len(targets):
+            raise NmtError(f"Give one `corpus.{split}_target` for each `corpus.{split}_source`.")
+        return list(zip(sources, targets, strict=True))
+
+
+@dataclass(frozen=True)
+class CleaningConfig:
+    max_words: int | None = setting(250, "Drop training pairs with a longer side.", ge=1)
+    max_ratio: float | None = setting(
+        5.0, "Drop training pairs where one side is over this many times the other.", ge=1
+    )
+    drop_empty: bool = setting(True, "Drop training pairs with a blank side.")
+    drop_duplicates: bool = setting(True, "Keep only the first of equal training pairs.")
+    drop_copies: bool | None = setting(
+        None, "Drop pairs whose target is their source; null does so for two distinct languages."
+    )
+    drop_overlap: bool = setting(True, "Drop pairs whose source is in a validation or test set.")
+    drop_wrong_language: bool = setting(False, "Drop pairs that py3langid puts in other languages.")
+    control_characters: Literal["remove", "drop", "keep"] = setting(
+        "remove", "In training pairs: remove the characters, drop the pair, or leave both."
+    )
+    normalise_punctuation: bool = setting(False, "Apply Moses's rules to the training pairs.")
+    compose_accents: bool = setting(True, "Bring every split into Unicode's composed form, NFC.")
+    filters: list[str] = setting(
+        [], "Plug-ins that each training pair must pass, in this order.", part="filter"
+    )
+    parts: PartSettings = setting({}, "A filter's own settings, as `cleaning.parts.NAME.KEY`.")
+
+
+@dataclass(frozen=True)
+class HoldoutConfig:
+    valid: int | None = setting(
+        None,
+        "Pairs held out where no validation set is given; null is 5%, up to 2,000.",
+        ge=0,
+    )
+    test: int | None = setting(
+        None, "Pairs held out where no test set is given; null is 5%, up to 2,000.", ge=0
+    )
+    seed: int = setting(1, "The seed that chooses the held-out pairs.", ge=0)
+
+
+@dataclass(frozen=True)
+class SubwordConfig:
+    vocab_size: int = setting(8000, "Pieces in the joint vocabulary.", ge=1, le=10**6)
+    algorithm: Literal["bpe", "unigram"] = setting("bpe", "How the pieces are learned.")
+    tags: list[str] = setting([], "Strings that stay one piece, such as `<2de>`.")
+    character_coverage: float = setting(
+        0.9999, "Share of the text whose characters get pieces. The rest is spelt in bytes.",
+        ge=0.98, le=1,
+    )  # fmt: skip
+    sample_lines: int = setting(2_000_000, "Learn from at most this many lines.", ge=2)
+    seed: int = setting(1, "The seed that chooses the lines to learn from.", ge=0)
+    parts_of_speech: bool = setting(False, "A parser predicts each word's tag, in place of XX.")
+
+
+@dataclass(frozen=True)
+class Architecture:
+    encoder_layers: int = setting(6, "Layers of the encoder, the paper's N.", ge=1)
+    decoder_layers: int = setting(6, "Layers of the decoder, the paper's N.", ge=1)
+    d_model: int = setting(512, "Width of embeddings and layer outputs.", ge=4)
+    d_ff: int = setting(2048, "Inner width of the feed-forward networks.", ge=1)
+    decoder_d_ff: int | None = setting(
+        None, "The decoder's feed-forward width; null is d_ff.", ge=1
+    )
+    heads: int = setting(8, "Attention heads.", ge=1)
+    d_k: int | None = setting(None, "A head's key width; null is d_model / heads.", ge=1)
+    d_v: int | None = setting(None, "A head's value width; null is d_model / heads.", ge=1)
+    dropout: float = setting(0.1, "Dropout on sub-layer outputs and embeddings.", ge=0, lt=1)
+    attention_dropout: float = setting(0.0, "Dropout on attention weights.", ge=0, lt=1)
+    activation_dropout: float = setting(
+        0.0, "Dropout inside the feed-forward networks.", ge=0, lt=1
+    )
+    activation: str = setting("relu", "The feed-forward networks' activation.", part="activation")
+    feed_forward: str = setting("standard", "The feed-forward block.", part="feed_forward")
+    encoder_layer: str = setting("standard", "The kind of encoder layer.", part="encoder_layer")
+    decoder_layer: str = setting("standard", "The kind of decoder layer.", part="decoder_layer")
+    norm: str = setting("layer_norm", "The kind of normalisation.", part="norm")
+    pre_norm: bool = setting(False, "Normalise before each sub-layer, and at the top of a stack.")
+    norm_eps: float = setting(1e-5, "The epsilon of normalisation.", gt=0)
+    attention_bias: bool = setting(False, "Give the attention projections biases.")
+    output_bias: bool = setting(False, "Give the output layer a bias.")
+    tie_embeddings: Literal["all", "target", "none"] = setting(
+        "all", "Which embeddings share the output layer's matrix."
+    )
+    scale_embeddings: bool = setting(True, "Multiply embeddings by sqrt(d_model).")
+    embedding_norm: bool = setting(False, "Normalise the sum of embedding and position.")
+    positions: str = setting(
+        "sinusoidal",
+        "How positions are encoded. `sinusoidal` is the paper's table. "
+        "`halves` puts all sines before the cosines; "
+        "`halves_inclusive` also ends at frequency 1/10000, as fairseq does.",
+        part="positions",
+    )
+    position_offset: int = setting(0, "The table row of a sentence's first token.", ge=0)
+    max_positions: int = setting(1024, "Tokens that one sentence may have.", ge=8)
+    parts: PartSettings = setting({}, "A model part's own settings, as `model.parts.NAME.KEY`.")
+
+    def __post_init__(self) -> None:
+        if self.d_model % self.heads and not (self.d_k and self.d_v):
+            raise NmtError(
+                f"model.d_model ({self.d_model}) does not divide by model.heads ({self.heads}). "
+                "Change one of them, or set model.d_k and model.d_v."
+            )
+
+    @property
+    def key_width(self) -> int:
+        return self.d_k or self.d_model // self.heads
+
+    @property
+    def value_width(self) -> int:
+        return self.d_v or self.d_model // self.heads
+
+    def structure(self) -> dict[str, object]:
+        """The settings that give trained weights their meaning: all but the dropout rates."""
+        widths = {"d_k": self.key_width, "d_v": self.value_width}
+        values = as_flat(self) | widths
+        return {f"model.{key}": value for key, value in values.items() if "dropout" not in key}
+
+
+@dataclass(frozen=True)
+class OptimConfig:
+    name: str = setting(
+        "adam",
+        "The optimizer. `muon` updates the layers' matrices and leaves the rest to Adam.",
+        fixed=True,
+        part="optimizer",
+    )
+    lr: float | None = setting(
+        None, "The peak learning rate; null is the paper's (d_model * warmup_steps)^-0.5.", gt=0
+    )
+    schedule: str = setting(
+        "inverse_sqrt", "How the learning rate changes during the run.", part="schedule"
+    )
+    warmup_steps: int = setting(4000, "Updates over which the rate rises.", ge=1)
+    decay_from: float = setting(
+        0.0, "Share of the run after which `linear` and `cosine` start to fall.", ge=0, lt=1
+    )
+    beta1: float = setting(0.9, "Adam's first-moment decay.", ge=0, lt=1)
+    beta2: float = setting(0.98, "Adam's second-moment decay.", ge=0, lt=1)
+    eps: float = setting(1e-9, "Adam's epsilon.", gt=0)
+    weight_decay: float = setting(0.0, "Decoupled weight decay of the layers' matrices.", ge=0)
+    muon_lr: float = setting(0.02, "Muon's peak rate.", gt=0)
+    muon_momentum: float = setting(0.95, "Muon's Nesterov momentum.", ge=0, lt=1)
+    clip_norm: float | None = setting(None, "Scale longer gradients down to this norm.", gt=0)
+    parts: PartSettings = setting(
+        {}, "An optimizer's or a schedule's own settings, as `optim.parts.NAME.KEY`."
+    )
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    max_steps: int | None = setting(100_000, "Stop after this many updates.", ge=1)
+    max_epochs: int | None = setting(None, "Stop after this many passes over the data.", ge=1)
+    max_hours: float | None = setting(
+        None, "Save and exit before one invocation has run this long.", gt=0
+    )
+    patience: int | None = setting(
+        None, "Stop after this many validations in a row without a new best.", ge=1
+    )
+    tokens_per_update: int = setting(
+        25_000, "Target tokens in an update, over all devices.", fixed=True, ge=1
+    )
+    max_tokens: int | None = setting(
+        None,
+        "Size of a micro-batch, padding included; null is 4,096 on a GPU and 1,024 on a CPU.",
+        ge=1,
+    )
+    max_length: int = setting(256, "Leave out pairs with more tokens on a side.", fixed=True, ge=2)
+    criterion: str = setting("cross_entropy", "The loss to minimise.", part="criterion")
+    parts: PartSettings = setting({}, "A criterion's own settings, as `train.parts.NAME.KEY`.")
+    label_smoothing: float = setting(
+        0.1, "The share of a target's probability that is spread over the vocabulary.", ge=0, lt=1
+    )
+    freeze: list[str] = setting(
+        [], "Patterns of parameters to leave untrained, such as `encoder.*`.", fixed=True
+    )
+    mix: dict[str, Annotated[float, Field(gt=0)]] = setting(
+        {},
+        "More corpora to train on, each with the times that an epoch sees its pairs.",
+        fixed=True,
+    )
+    subword_sampling: float | None = setting(
+        None, "Segment anew each epoch: BPE's chance to skip a merge, or unigram's alpha.",
+        fixed=True, gt=0, lt=1,
+    )  # fmt: skip
+    init_from: str | None = setting(None, "A model folder to start from.", fixed=True)
+    ema_decay: float | None = setting(
+        None, "Validate and save a moving average of the weights.", fixed=True, gt=0, lt=1
+    )
+    devices: int | None = setting(
+        None, "Processes to start; null is every visible GPU, or one on CPU.", ge=1
+    )
+    precision: Literal["auto", "float32", "bf16", "fp16"] = setting(
+        "auto",
+        "`auto` trains in bf16 on GPUs that have it, fp16 on older ones, float32 on a CPU.",
+    )
+    compile: bool = setting(False, "Compile the layers with `torch.compile`.")
+    unpadded_attention: bool = setting(
+        True, "On a GPU in half precision, use the variable-length kernel if it passes a check."
+    )
+    timeout_seconds: float = setting(600.0, "How long a process waits for the others.", gt=0)
+    max_nonfinite: int = setting(20, "Give up after this many non-finite gradients in a row.", ge=1)
+    log_every: int = setting(100, "Updates between lines of `log.jsonl`.", ge=1)
+    validate_every: int = setting(1500, "Updates between validations.", ge=1)
+    valid_beam: int = setting(1, "Beam size for the validation score.", ge=1)
+    best_metric: Literal["score", "loss"] = setting(
+        "score", "What decides `best` and `patience`. The score is BLEU, or a parser's F1."
+    )
+    save_every: int | None = setting(1500, "Updates between checkpoints.", ge=1)
+    save_minutes: float | None = setting(None, "Minutes between checkpoints.", gt=0)
+    keep_last: int = setting(5, "Newest checkpoints to keep, and to average.", ge=1)
+    keep_best: int = setting(1, "Best checkpoints to keep as well.", ge=1)
+
+    def __post_init__(self) -> None:
+        if self.max_steps is None and self.max_epochs is None:
+            raise NmtError("Training needs an end. Set train.max_steps or train.max_epochs.")
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    beam: int = setting(4, "Hypotheses kept for each sentence. 1 is greedy search.", ge=1)
+    lenpen: float = setting(
+        0.6, "The length penalty's alpha. Larger gives longer output.", ge=-10, le=10
+    )
+    length_penalty: Literal["gnmt", "power"] = setting(
+        "gnmt", "Divide scores by ((5 + n) / 6)^alpha, as the paper does, or by n^alpha."
+    )
+    stop: Literal["bound", "first"] = setting(
+        "bound", "Stop when no live beam can win, or once `beam` hypotheses have finished."
+    )
+    max_len_a: float = setting(1.0, "The a of the limit on output, a * input + b tokens.", ge=0)
+    max_len_b: int = setting(50, "The b of the limit on output, a * input + b tokens.", ge=1)
+    max_input_tokens: int = setting(250, "Translate longer lines in parts.", ge=6)
+    batch_size: int = setting(64, "Sentences searched together.", ge=1)
+    max_tokens: int = setting(4096, "Source tokens searched together, with padding.", ge=1)
+    nbest: int = setting(1, "Translations, or samples, to give for each line.", ge=1)
+    sampling: bool = setting(False, "Draw translations at random, in place of beam search.")
+    temperature: float = setting(1.0, "Divides the log-probabilities before a draw.", gt=0)
+    top_k: int | None = setting(None, "Draw among this many of the likeliest tokens.", ge=1)
+    top_p: float | None = setting(
+        None, "Draw among the fewest tokens that have this much probability.", gt=0, le=1
+    )
+    seed: int = setting(1, "The seed for sampling.", ge=0)
+    mbr: int | None = setting(
+        None, "Draw this many samples, and give the one most like the others by chrF.", ge=2
+    )
+    prefix: str | None = setting(None, "Text that every translation starts with.")
+    no_repeat_ngram: int | None = setting(None, "No run of this many tokens comes twice.", ge=1)
+    glossary_beam: int = setting(10, "The least beam for a line with a glossary term.", ge=1)
+    split_sentences: bool = setting(False, "Translate each line sentence by sentence.")
+
+    @property
+    def draws_samples(self) -> bool:
+        return self.sampling or self.mbr is not None
+
+
+@dataclass(frozen=True)
+class ScoreConfig:
+    metrics: list[str] = setting(["bleu", "chrf"], "The metrics to report.", part="metric")
+    parts: PartSettings = setting({}, "A metric's own settings, as `score.parts.NAME.KEY`.")
+    tokenize: Literal["auto", "13a", "intl", "zh", "ja-mecab", "ko-mecab", "char", "none"] = (
+        setting("auto", "sacreBLEU's tokeniser. `auto` picks it from the target language.")
+    )
+    lowercase: bool = setting(False, "Ignore case in `bleu` and `chrf`.")
+    language: str | None = setting(
+        None, "The target language; null is the run's target, or the reference's file ending."
+    )
+    test: Literal["bootstrap", "randomisation"] = setting(
+        "bootstrap", "Which of sacreBLEU's paired tests gives the p-values."
+    )
+    evalb_params: str | None = setting(None, "An EVALB .prm file; null is Collins's settings.")
+
+
+@dataclass(frozen=True)
+class Presets:
+    """Which presets the other values came from."""
+
+    model: str | None = setting(None, "The model preset, chosen with `model=NAME`.", fixed=True)
+    recipe: str | None = setting(None, "The recipe preset, chosen with `recipe=NAME`.", fixed=True)
+    by_size: bool = setting(True, "Choose defaults by the size of the corpus.", fixed=True)
+
+
+@dataclass(frozen=True)
+class Config:
+    presets: Presets = field(default_factory=Presets)
+    seed: int = setting(
+        1, "The seed for the first weights, the data order and dropout.", fixed=True, ge=0
+    )
+    corpus: CorpusConfig = field(default_factory=CorpusConfig)
+    cleaning: CleaningConfig = field(default_factory=CleaningConfig)
+    holdout: HoldoutConfig = field(default_factory=HoldoutConfig)
+    subwords: SubwordConfig = field(default_factory=SubwordConfig)
+    model: Architecture = field(default_factory=Architecture)
+    optim: OptimConfig = field(default_factory=OptimConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    search: SearchConfig = field(default_factory=SearchConfig)
+    score: ScoreConfig = field(default_factory=ScoreConfig)
+
+
+def is_fixed(key: str) -> bool:
+    """Whether a setting must stay as it is when a run continues."""
+    declared = settings_of(Config).get(key)
+    return key.startswith((*DATA_SECTIONS, "model.")) or bool(
+        declared and declared.metadata["fixed"]
+    )

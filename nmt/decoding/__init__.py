@@ -1,1 +1,0 @@
-"""Search, and translation of raw text."""

@@ -1,0 +1,1 @@
+"""Translation of raw text: `Translator`, bulk jobs and output formats."""

@@ -1,0 +1,146 @@
+"""Translate a stream of any length, in input order, in this process or on several devices."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from nmt.errors import NmtError
+from nmt.inference.chunks import Chunk, Input
+from nmt.inference.options import Options, Precision
+from nmt.inference.output import FORMATS
+from nmt.inference.translator import Translator, summarise_warnings
+from nmt.model.config import CONFIG, WEIGHTS, read_description
+from nmt.model.devices import pick_device
+from nmt.parallel import keep_freed_memory, map_in_processes, usable_cores, worker_number
+from nmt.progress import Advance, Reporter, Silent, counted
+from nmt.storage.files import content_hash, file_hash, taking_turns
+from nmt.storage.records import Journal
+from nmt.text.lines import encode_lines
+
+
+@dataclass(frozen=True)
+class BulkJob:
+    """How to translate. It holds nothing that is loaded, so it can be sent to another process."""
+
+    models: list[Path]
+    options: Options
+    device: str | None = None
+    devices: int = 1
+    precision: Precision = "float32"
+    format: str = "text"
+
+    @property
+    def chunk_lines(self) -> int:
+        """Enough to sort into batches of similar length, and few enough to share out."""
+        batch = self.options.search.batch_size
+        return max(1024, 8 * batch) if self.devices == 1 else max(256, 4 * batch)
+
+
+@dataclass(frozen=True)
+class Translated:
+    best: list[str]  # One for each line of a chunk.
+    formatted: bytes
+    warnings: list[str]
+
+
+class _Worker(Reporter):
+    """Loads the models once, in the process that calls it, and collects the warnings."""
+
+    def __init__(self, job: BulkJob) -> None:
+        self.job, self.warnings = job, list[str]()
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+
+    @functools.cached_property
+    def translator(self) -> Translator:
+        job, device = self.job, self.job.device
+        if job.devices > 1:  # Then this process is nmt's own.
+            keep_freed_memory()
+            torch.set_num_threads(max(1, usable_cores() // job.devices))
+            if pick_device(device).type == "cuda":
+                device = f"cuda:{worker_number()}"
+        return Translator.load(job.models, device=device, precision=job.precision, reporter=self)
+
+    def __call__(self, chunk: Chunk, advance: Advance | None = None) -> Translated:
+        options = self.job.options
+        results = self.translator.translate_chunk(chunk, options, advance)
+        lines = FORMATS[self.job.format](chunk, results, options, self.translator.vocabulary)
+        warnings, self.warnings = self.warnings + summarise_warnings(chunk, options, results), []
+        return Translated([each[0].text for each in results], encode_lines(lines), warnings)
+
+
+def translate_chunks(
+    job: BulkJob,
+    chunks: Iterable[Chunk],
+    reporter: Reporter,
+    total: int | None = None,
+    done: int = 0,
+    quiet: bool = False,
+) -> Iterator[Translated]:
+    """`quiet` shows no progress, which would disturb someone who is typing."""
+    worker, device = _Worker(job), pick_device(job.device)
+    if job.devices == 1:
+        _ = worker.translator  # Now, so that a first line is answered without the wait.
+    elif device.index is not None:
+        raise NmtError(f"`devices` cannot go with `device={job.device}`. Set CUDA_VISIBLE_DEVICES.")
+    elif device.type == "cuda" and job.devices > torch.cuda.device_count():
+        raise NmtError(
+            f"`devices` is {job.devices}, but {torch.cuda.device_count()} GPUs are visible."
+        )
+    with (Silent() if quiet else reporter).task("Translating", "lines", total, done) as advance:
+        results: Iterator[Translated] = (worker(chunk, advance) for chunk in chunks)
+        if job.devices > 1:
+            results = map_in_processes(worker, chunks, job.devices)
+        for translated in results:
+            if job.devices > 1:
+                advance(len(translated.best))
+            for warning in translated.warnings:
+                reporter.warn(warning)
+            yield translated
+
+
+def translate_to_file(job: BulkJob, text: Input, output: Path, reporter: Reporter) -> None:
+    """After an interruption, the same call continues where this one stopped."""
+    folder = output.with_name(f".{output.name}.partial")
+    fingerprint, chunks = _fingerprint(job, text), text.chunks(job.chunk_lines)
+    with taking_turns(folder, reporter):
+        journal = Journal(folder, fingerprint)
+        if lines := journal.state.get("lines", 0):
+            reporter.note(f"Continuing {output} after {counted(lines, 'line')}.")
+        elif journal.exists():
+            reporter.note(f"The unfinished {output} had other text or settings: starting again.")
+        try:
+            for translated in translate_chunks(job, _after(chunks, lines), reporter, done=lines):
+                journal.append({"output": translated.formatted})
+                journal.state["lines"] = lines = lines + len(translated.best)
+                journal.commit()
+        except NmtError:
+            if not journal.exists():
+                journal.discard()
+            raise
+        journal.append({"output": b""})  # The input may have had no lines.
+        (folder / "output").replace(output)
+    journal.discard()
+
+
+def _fingerprint(job: BulkJob, text: Input) -> str:
+    """Of what decides the output. Devices and batch sizes may change when a job continues."""
+    for model in job.models:
+        read_description(model)
+    files = [model / name for model in job.models for name in (CONFIG, WEIGHTS)] + text.files
+    options = job.options
+    search = vars(dataclasses.replace(options.search, batch_size=1, max_tokens=1))
+    terms = options.glossary.targets if options.glossary else None
+    how = [search, terms, options.alignments, text.encoding, job.precision, job.format]
+    return content_hash(list(map(file_hash, files)), how)
+
+
+def _after(chunks: Iterable[Chunk], lines: int) -> Iterator[Chunk]:
+    for chunk in chunks:
+        if (skip := max(0, lines + 1 - chunk.first_line)) < len(chunk.lines):
+            yield chunk.without_first(skip)

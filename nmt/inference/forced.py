@@ -1,0 +1,88 @@
+"""What models make of given translations: log-probabilities, and word alignments."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nmt.data.batching import cut_sorted
+from nmt.errors import NmtError
+from nmt.model.attention import CrossAttention, MultiHeadAttention
+from nmt.model.attention_backends import RecordedAttention
+from nmt.model.layout import Layout, pack_sentences
+from nmt.model.transformer import Transformer
+from nmt.search.decoder_state import mean_probability
+from nmt.tokenizers.base import Tokenizer, Vocabulary
+
+Ids = Sequence[Sequence[int]]  # Sentences, without their end-of-sentence ids.
+Packed = tuple[Tensor, Layout]
+
+_BATCH_TOKENS = 1024  # The logits of a batch all exist at once.
+
+
+@torch.inference_mode()
+def token_log_probs(models: Sequence[Transformer], sources: Ids, targets: Ids) -> list[list[float]]:
+    """For each pair, of each target token and of the end after them."""
+    found: dict[int, list[float]] = {}
+    for batch, source, target in _batches(models[0], sources, targets):
+        logits = (model.logits(model(*source, *target)) for model in models)
+        gold = [x.log_softmax(1, dtype=torch.float32).gather(1, target[0][:, None]) for x in logits]
+        scores = mean_probability(gold).flatten().cpu().split([len(targets[i]) + 1 for i in batch])
+        found |= {index: each.tolist() for index, each in zip(batch, scores, strict=True)}
+    return [found[index] for index in range(len(sources))]
+
+
+@torch.inference_mode()
+def word_alignments(
+    model: Transformer, sources: Ids, targets: Ids, vocabulary: Vocabulary
+) -> list[list[tuple[int, int]]]:
+    """For each target word, the source word that the last layer but one attends to most.
+
+    That layer, averaged over its heads, aligned best in Garg et al. (2019).
+    """
+    found: dict[int, list[tuple[int, int]]] = {}
+    modules = attention_modules(model.decoder, CrossAttention)
+    module = modules[max(0, len(modules) - 2)]
+    for batch, source, (target, layout) in _batches(model, sources, targets):
+        recorded = RecordedAttention([module])
+        model(*source, target, layout.with_backend(recorded))
+        mean_of_heads = recorded.weights[module].float().mean(1).cpu().numpy()
+        for index, weights in zip(batch, mean_of_heads, strict=True):
+            keys, queries = map(_words_of_tokens, vocabulary, (sources[index], targets[index]))
+            by_word = queries.T @ weights[: len(queries), : len(keys)] @ keys
+            found[index] = [(int(row.argmax()), word) for word, row in enumerate(by_word)]
+    return [found[index] for index in range(len(sources))]
+
+
+def attention_modules(stack: nn.Module, kind: type[MultiHeadAttention]) -> list[nn.Module]:
+    """From the lowest layer up."""
+    if not (modules := [module for module in stack.modules() if isinstance(module, kind)]):
+        raise NmtError(
+            f"This model's plug-in layers have no {kind.__name__} whose weights to show."
+        )
+    return list(modules)
+
+
+def _words_of_tokens(tokenizer: Tokenizer, ids: Sequence[int]) -> np.ndarray:
+    """[tokens, words]: 1 where a token is part of a word. Words are what spaces separate."""
+    total = max(1, len(tokenizer.decode(ids).split()))
+    counts = [len(tokenizer.decode(ids[: end + 1]).split()) for end in range(len(ids))]
+    return np.eye(total)[np.clip(np.array(counts, np.int64) - 1, 0, total - 1)]
+
+
+def _batches(
+    model: Transformer, sources: Ids, targets: Ids
+) -> Iterator[tuple[list[int], Packed, Packed]]:
+    """The indices of pairs of similar length, with their two sides."""
+    widths = np.array([max(map(len, pair)) + 1 for pair in zip(sources, targets, strict=True)])
+    order = np.argsort(widths, kind="stable")
+    for rows in cut_sorted(widths[order], _BATCH_TOKENS):
+        batch = order[rows].tolist()
+        source, target = (
+            pack_sentences(
+                [side[index] for index in batch], model.config.tokens.eos_id, model.device
+            )
+            for side in (sources, targets)
+        )
+        yield batch, source, target

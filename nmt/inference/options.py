@@ -1,0 +1,80 @@
+"""The options of a translation, and which of them cannot go together."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypedDict
+
+from nmt.config.settings import SearchConfig
+from nmt.config.validation import as_flat, build
+from nmt.errors import NmtError
+from nmt.inference.glossary import Glossary
+
+Precision = Literal["float32", "int8", "bf16", "fp16"]
+
+
+class SearchOptions(TypedDict, total=False):
+    """The `search.*` settings as keywords. Those left out keep the model's own values."""
+
+    beam: int
+    lenpen: float
+    length_penalty: Literal["gnmt", "power"]
+    stop: Literal["bound", "first"]
+    max_len_a: float
+    max_len_b: int
+    max_input_tokens: int
+    batch_size: int
+    max_tokens: int
+    nbest: int
+    sampling: bool
+    temperature: float
+    top_k: int | None
+    top_p: float | None
+    seed: int
+    mbr: int | None
+    prefix: str | None
+    no_repeat_ngram: int | None
+    glossary_beam: int
+    split_sentences: bool
+
+
+@dataclass(frozen=True)
+class Options:
+    search: SearchConfig
+    glossary: Glossary | None = None
+    alignments: bool = False
+
+    @classmethod
+    def checked(
+        cls,
+        defaults: SearchConfig,
+        changes: Mapping[str, Any],
+        glossary: Glossary | None,
+        alignments: bool,
+        has_prefixes: bool,
+    ) -> Self:
+        search = build(SearchConfig, {**as_flat(defaults), **changes}, "search.")
+        if search.draws_samples:
+            drawing = "`search.mbr`" if search.mbr else "`search.sampling`"
+            # As with fairseq, the beam may be given as 1, or as the number of samples.
+            if changes.get("beam", 1) not in (1, search.nbest):
+                raise NmtError(
+                    f"`search.beam` cannot go with {drawing}. For several samples, give "
+                    "`search.nbest`."
+                )
+            if glossary:
+                raise NmtError(f"`glossary` needs beam search, so it cannot go with {drawing}.")
+        else:
+            for key in ("temperature", "top_k", "top_p", "seed"):
+                if key in changes and getattr(search, key) != getattr(SearchConfig, key):
+                    raise NmtError(
+                        f"`search.{key}` shapes sampling. Add `search.sampling` or `search.mbr`."
+                    )
+        name, most = ("mbr", search.mbr) if search.draws_samples else ("beam", search.beam)
+        if most and search.nbest > most:
+            raise NmtError(
+                f"`search.nbest={search.nbest}` needs `search.{name}={search.nbest}` or more, "
+                f"not {most}."
+            )
+        if has_prefixes and search.prefix:
+            raise NmtError("Give `search.prefix` or a prefix for each line, not both.")
+        return cls(search, glossary, alignments)

@@ -1,0 +1,324 @@
+"""`nmt.Translator`: raw text in, raw text out, line n for line n."""
+
+import dataclasses
+import itertools
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Self, Unpack
+
+import numpy as np
+import torch
+
+from nmt.config.settings import SearchConfig
+from nmt.data.batching import cut_sorted
+from nmt.errors import NmtError
+from nmt.inference.chunks import Chunk, cut_into_chunks
+from nmt.inference.forced import token_log_probs, word_alignments
+from nmt.inference.glossary import Glossary
+from nmt.inference.mbr import rank_by_consensus
+from nmt.inference.options import Options, Precision, SearchOptions
+from nmt.inference.segments import Segment, Translation, cut_line, join_segments
+from nmt.model.devices import (
+    explaining_out_of_memory,
+    map_on_shared_cores,
+    pick_device,
+    with_halving,
+)
+from nmt.model.folder import load_model, read_vocabulary
+from nmt.model.quantisation import optimise_for_search
+from nmt.model.transformer import Transformer
+from nmt.progress import Advance, Reporter, name_lines
+from nmt.registry import load_user_dir
+from nmt.search.beam_search import longest_sentence, search
+from nmt.search.beams import Hypothesis, Request
+from nmt.storage.files import Location, Paths, as_paths, hash_text
+from nmt.text.lines import checked_lines
+from nmt.tokenizers.base import Vocabulary
+
+_LINES_WITHOUT_TERMS = 20  # With so many, a glossary that matches nothing is worth a warning.
+
+
+class _Task(NamedTuple):
+    """One segment to translate."""
+
+    line: int  # Its line's index in the chunk.
+    text: str
+    terms: list[str]
+    request: Request
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Translator:
+    """A trained model that turns raw sentences into raw sentences. Make one with `load`.
+
+    It never changes, so several threads may use it at once.
+    """
+
+    models: Sequence[Transformer]  # Several are an ensemble.
+    vocabulary: Vocabulary
+    reporter: Reporter
+
+    @classmethod
+    def load(
+        cls,
+        folder: Paths,
+        *,
+        device: str | torch.device | None = None,
+        precision: Precision = "float32",
+        user_dir: Paths = (),
+        reporter: Reporter | None = None,
+    ) -> Self:
+        """Open a model folder, or a list of them as an ensemble.
+
+        It runs on CUDA where that is present, unless `device` says otherwise. `precision` may be
+        int8 on a CPU, and bf16 or fp16 on a GPU. `user_dir` holds the plug-ins that it needs.
+        """
+        folders = as_paths(folder)
+        if not folders:
+            raise NmtError("Give at least one model folder.")
+        for plugins in as_paths(user_dir):
+            load_user_dir(plugins)
+        reporter, place = reporter or Reporter(), pick_device(device)
+        models = [load_model(each) for each in folders]
+        vocabulary = read_vocabulary(folders[0])
+        for other in folders[1:]:
+            if read_vocabulary(other).hash != vocabulary.hash:
+                raise NmtError(
+                    f"{other} has another vocabulary than {folders[0]}, so they cannot be an "
+                    "ensemble. Train its members on one prepared corpus, with different seeds."
+                )
+        fast = [optimise_for_search(model, place, precision, reporter) for model in models]
+        return cls(fast, vocabulary, reporter)
+
+    def translate(
+        self,
+        sentences: Iterable[str],
+        *,
+        glossary: Mapping[str, str] | Location | None = None,
+        prefixes: Iterable[str] | None = None,
+        alignments: bool = False,
+        **search: Unpack[SearchOptions],
+    ) -> list[str]:
+        """One translation for each sentence, in order. A blank sentence gives an empty string.
+
+        The keywords are those of `alternatives`, such as `beam=4` and `lenpen=0.6`.
+        """
+        if search.get("nbest", 1) != 1 or alignments:
+            raise NmtError(
+                "translate() gives one text each. For nbest or alignments, call alternatives()."
+            )
+        found = self.alternatives(sentences, glossary=glossary, prefixes=prefixes, **search)
+        return [alternatives[0].text for alternatives in found]
+
+    def alternatives(
+        self,
+        sentences: Iterable[str],
+        *,
+        glossary: Mapping[str, str] | Location | None = None,
+        prefixes: Iterable[str] | None = None,
+        alignments: bool = False,
+        **search: Unpack[SearchOptions],
+    ) -> list[list[Translation]]:
+        """For each sentence, up to `nbest` translations, each with its scores and warnings.
+
+        `glossary` maps source terms to target terms, or names a file of them. `prefixes` holds the
+        start of each sentence's translation. The other keywords are the `search.*` settings, and
+        those left out keep the model's defaults.
+        """
+        terms = None if glossary is None else Glossary.of(glossary)
+        starts = None if prefixes is None else checked_lines(prefixes)
+        options = Options.checked(self.search, search, terms, alignments, starts is not None)
+        chunks = list(cut_into_chunks([checked_lines(sentences)], sys.maxsize, starts))
+        if not chunks:
+            return []
+        results = self.translate_chunk(chunks[0], options)
+        for warning in summarise_warnings(chunks[0], options, results):
+            self.reporter.warn(warning)
+        return results
+
+    def log_probs(self, sources: Iterable[str], targets: Iterable[str]) -> list[list[float]]:
+        """For each pair, the natural log-probability of each target token and of the end.
+
+        A pair that is too long for the model gets an empty list.
+        """
+        sources, targets = checked_lines(sources), checked_lines(targets)
+        if len(sources) != len(targets):
+            raise NmtError(f"There are {len(sources)} sources but {len(targets)} targets.")
+        return self.score_chunk(Chunk(1, sources, [], references=targets))
+
+    # What follows is for nmt's own use.
+
+    @property
+    def search(self) -> SearchConfig:
+        """The first model's defaults."""
+        return self.models[0].config.search
+
+    def longest_input(self, search: SearchConfig) -> int:
+        """In tokens, without the end-of-sentence token."""
+        return min(search.max_input_tokens, longest_sentence(self.models))
+
+    def translate_chunk(
+        self, chunk: Chunk, options: Options, advance: Advance | None = None
+    ) -> list[list[Translation]]:
+        """For each line, up to `nbest` translations. A blank line has one, which is blank."""
+        config, (source, target) = options.search, self.vocabulary
+        language = (self.models[0].config.source_lang or "en") if config.split_sentences else None
+        lines = [source.in_own_form(line.strip()) for line in chunk.lines]
+        longest, tasks, warnings = self.longest_input(config), [], []
+        for index, whole in enumerate(map(Segment, lines, source.encode(lines))):
+            segments, about_input = cut_line(whole, source, longest, language)
+            warnings.append(about_input)
+            tasks += [self._task(chunk, index, n, each, options) for n, each in enumerate(segments)]
+
+        found = self.search_all([task.request for task in tasks], config, advance)
+        if advance:  # Blank lines were not counted, and divided ones several times.
+            advance(len(lines) - len(tasks))
+        by_line: list[list[tuple[list[Translation], int]]] = [[] for _ in lines]
+        for task, translations in zip(tasks, self._describe(tasks, found, options), strict=True):
+            by_line[task.line].append((translations, len(task.text.split())))
+
+        results, blank = [], Translation("", 0.0, [], [], [] if options.alignments else None)
+        for line, own, about_input in zip(chunk.lines, by_line, warnings, strict=True):
+            parts, words = zip(*own, strict=True) if own else ([[blank]], [0])
+            joined = join_segments(parts, words, config.nbest, by_score=not config.draws_samples)
+            results.append(
+                [
+                    dataclasses.replace(
+                        each,
+                        text=target.finish(each.text, line),
+                        warnings=about_input + each.warnings,
+                    )
+                    for each in joined
+                ]
+            )
+        return results
+
+    def score_chunk(self, chunk: Chunk) -> list[list[float]]:
+        """`log_probs` of the chunk's references."""
+        longest = longest_sentence(self.models)
+        sides = zip(self.vocabulary, (chunk.lines, chunk.references or []), strict=True)
+        sources, targets = (t.encode([t.in_own_form(x.strip()) for x in text]) for t, text in sides)
+        fits = [max(map(len, pair)) <= longest for pair in zip(sources, targets, strict=True)]
+        if too_long := [number for number, fit in enumerate(fits, chunk.first_line) if not fit]:
+            self.reporter.warn(f"{name_lines(too_long)}: over {longest} tokens, so not scored.")
+        sources, targets = (list(itertools.compress(side, fits)) for side in (sources, targets))
+        found = iter(token_log_probs(self.models, sources, targets))
+        return [next(found) if fit else [] for fit in fits]
+
+    def search_all(
+        self, requests: Sequence[Request], config: SearchConfig, advance: Advance | None = None
+    ) -> list[list[Hypothesis]]:
+        """Search in batches of similar length, and return the results in the given order."""
+        lengths = np.array([len(request.source) + 1 for request in requests])
+        constrained = np.array([bool(request.terms) for request in requests], bool)
+        batches = []
+        for group in (np.flatnonzero(~constrained), np.flatnonzero(constrained)):
+            order = group[np.argsort(lengths[group], kind="stable")]
+            cuts = cut_sorted(lengths[order], config.max_tokens, config.batch_size)
+            batches += [order[rows].tolist() for rows in reversed(cuts)]  # The slowest first.
+
+        def search_batch(batch: list[int]) -> list[list[Hypothesis]]:
+            return self._search_within_memory([requests[index] for index in batch], config)
+
+        is_on_cpu = self.models[0].device.type == "cpu"
+        results = (map_on_shared_cores if is_on_cpu else map)(search_batch, batches)
+        found: dict[int, list[Hypothesis]] = {}
+        for batch, hypotheses in zip(batches, results, strict=True):
+            found.update(zip(batch, hypotheses, strict=True))
+            if advance:
+                advance(len(batch))
+        return [found[index] for index in range(len(requests))]
+
+    def _search_within_memory(
+        self, batch: Sequence[Request], config: SearchConfig
+    ) -> list[list[Hypothesis]]:
+        def in_slices_of(size: int) -> list[list[Hypothesis]]:
+            slices = [batch[start : start + size] for start in range(0, len(batch), size)]
+            banned = self.vocabulary.target.banned_ids
+            return [each for part in slices for each in search(self.models, part, banned, config)]
+
+        advice = f"Out of memory on one sentence at beam {config.beam}. Use a smaller beam."
+        with explaining_out_of_memory(advice):
+            return with_halving(in_slices_of, len(batch))[0]
+
+    def _task(
+        self, chunk: Chunk, line: int, number: int, segment: Segment, options: Options
+    ) -> _Task:
+        """For segment `number` of a line. Only the first gets the prefix."""
+        target, prefix = self.vocabulary.target, ""
+        if number == 0:
+            prefix = chunk.prefixes[line] if chunk.prefixes else options.search.prefix or ""
+        terms = options.glossary.terms_for(segment.text) if options.glossary else []
+        imposed = [target.in_own_form(each.strip()) for each in (prefix, *terms)]
+        prefix_ids, *term_ids = target.encode(imposed) if any(imposed) else [[]]
+        if len(prefix_ids) + sum(map(len, term_ids)) > longest_sentence(self.models):
+            raise NmtError(
+                f"Line {chunk.first_line + line}: its prefix and terms have more tokens than the "
+                "model can write. Shorten them."
+            )
+        seed = hash_text(f"{options.search.seed} {chunk.repeats[line]} {number} {segment.text}")
+        request = Request(segment.ids, prefix_ids, [tuple(ids) for ids in term_ids if ids], seed)
+        return _Task(line, segment.text, imposed[1:], request)
+
+    def _describe(
+        self, tasks: list[_Task], found: list[list[Hypothesis]], options: Options
+    ) -> list[list[Translation]]:
+        """For each task, the translations to report."""
+        target = self.vocabulary.target
+        chosen = [self._choose(hypotheses, options.search) for hypotheses in found]
+        alignments: Iterator[list[tuple[int, int]]] = iter([])
+        if options.alignments:
+            sources = [t.request.source for t, own in zip(tasks, chosen, strict=True) for _ in own]
+            targets = [hypothesis.ids for own in chosen for _, hypothesis in own]
+            alignments = iter(word_alignments(self.models[0], sources, targets, self.vocabulary))
+
+        def describe(task: _Task, text: str, hypothesis: Hypothesis) -> Translation:
+            warnings = []
+            if hypothesis.hit_limit:
+                warnings.append("the output reached its length limit (search.max_len_b)")
+            if any(term not in text for term in task.terms):
+                warnings.append("the model cannot write a glossary term as it is given")
+            tokens = target.pieces([*hypothesis.ids, target.eos_id])
+            scores, alignment = hypothesis.token_scores, next(alignments, None)
+            return Translation(text, hypothesis.score, tokens, scores, alignment, warnings)
+
+        return [[describe(t, *each) for each in own] for t, own in zip(tasks, chosen, strict=True)]
+
+    def _choose(
+        self, hypotheses: list[Hypothesis], config: SearchConfig
+    ) -> list[tuple[str, Hypothesis]]:
+        """Those to report, each with its text."""
+        if not hypotheses:
+            raise NmtError(
+                "The model gives no translation a finite score: its weights are damaged, "
+                "or the precision is too low."
+            )
+        if config.nbest == 1 and not config.mbr:
+            hypotheses = hypotheses[:1]
+        # Search emits no line break as such, but byte pieces can still spell U+2028.
+        decode = self.vocabulary.target.decode
+        texts = [" ".join(decode(each.ids).strip().splitlines()) for each in hypotheses]
+        if config.sampling and not config.mbr:
+            return list(zip(texts, hypotheses, strict=True))
+        distinct: dict[str, Hypothesis] = {}  # Two ways to cut one text are one translation.
+        for index in rank_by_consensus(texts) if config.mbr else range(len(texts)):
+            distinct.setdefault(texts[index], hypotheses[index])
+        return list(distinct.items())[: config.nbest]
+
+
+def summarise_warnings(
+    chunk: Chunk, options: Options, results: list[list[Translation]]
+) -> list[str]:
+    """One message for each kind of warning, which names the lines whose best translation has it."""
+    lines: dict[str, list[int]] = {}
+    for number, alternatives in enumerate(results, chunk.first_line):
+        for warning in alternatives[0].warnings:
+            lines.setdefault(warning, []).append(number)
+    messages = [f"{name_lines(numbers)}: {warning}." for warning, numbers in lines.items()]
+    is_telling = chunk.first_line == 1 and len(chunk.lines) >= _LINES_WITHOUT_TERMS
+    if options.glossary and is_telling and not any(map(options.glossary.terms_for, chunk.lines)):
+        messages.append(
+            f"No glossary term is in the first {len(chunk.lines):,} lines. "
+            "Is the source term first?"
+        )
+    return messages

@@ -1,0 +1,112 @@
+"""Write a model in CTranslate2's format."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from nmt.errors import import_extra
+from nmt.interop.scripts import distinct_pieces, write_script
+from nmt.model.layers import GatedFeedForward
+from nmt.model.transformer import Transformer
+from nmt.registry import with_part_settings
+from nmt.tokenizers.base import Vocabulary
+
+
+def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization: str) -> None:
+    specs = import_extra("ctranslate2", "This export").specs
+    shape, tokens, search = model.config.architecture, model.config.tokens, model.config.search
+    feed_forward = model.encoder.layers[0].feed_forward
+    options = {
+        "num_heads": shape.heads,
+        "pre_norm": shape.pre_norm,
+        "activation": getattr(specs.Activation, feed_forward.activation.__name__.upper()),
+        "layernorm_embedding": shape.embedding_norm,
+        "ffn_glu": isinstance(feed_forward, GatedFeedForward),
+        "rms_norm": shape.norm == "rms_norm",
+    }
+    if shape.positions == "rotary":
+        base = with_part_settings(shape).parts["rotary"]["base"]
+        options |= {"rotary_dim": 0, "rotary_interleave": False, "rotary_base": base}  # 0 is all.
+    spec = specs.TransformerSpec(
+        specs.TransformerEncoderSpec(shape.encoder_layers, **options),
+        specs.TransformerDecoderSpec(shape.decoder_layers, **options),
+    )
+    _fill_stack(spec.encoder, model.encoder)
+    _fill_stack(spec.decoder, model.decoder)
+    spec.encoder.embeddings[0].weight = _array(model.source_weight)
+    spec.decoder.embeddings.weight = _array(model.target_weight)
+    _fill_linear(spec.decoder.projection, model.output_weight, model.output_bias)
+    spec.decoder.start_from_zero_embedding = tokens.start_id is None
+
+    source, target = map(distinct_pieces, vocabulary)
+    spec.register_source_vocabulary(source)
+    spec.register_target_vocabulary(target)
+    spec.config.add_source_eos = True
+    spec.config.unk_token, spec.config.eos_token = target[tokens.unk_id], target[tokens.eos_id]
+    spec.config.decoder_start_token = target[tokens.start_id or 0]
+    spec.config.layer_norm_epsilon = shape.norm_eps
+    spec.validate()
+    spec.optimize(quantization=quantization)
+    spec.save(str(folder))
+
+    write_script(
+        folder,
+        "for_ctranslate2",
+        vocabulary,
+        beam=search.beam,
+        lenpen=search.lenpen,
+        max_length=min(256, shape.max_positions - 1),
+        banned=[target[index] for index in vocabulary.target.banned_ids],
+    )
+
+
+def log_probs(
+    script: dict[str, Any], text: str, vocabulary: Vocabulary, ids: Sequence[int]
+) -> list[float]:
+    """Of the target `ids` and the end after them, by the export."""
+    target = vocabulary.target.pieces(ids)
+    return script["translator"].score_batch([script["split"](text)], [target])[0].log_probs
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().numpy()
+
+
+def _fill_linear(spec: Any, weight: Tensor, bias: Tensor | None) -> None:
+    spec.weight = _array(weight)
+    if bias is not None:
+        spec.bias = _array(bias)
+
+
+def _fill_norm(spec: Any, norm: Any) -> None:
+    spec.gamma = _array(norm.weight)
+    if hasattr(spec, "beta"):
+        spec.beta = _array(norm.bias)
+
+
+def _fill_stack(spec: Any, stack: Any) -> None:
+    spec.scale_embeddings = stack.scale != 1.0
+    if not stack.has_rotation:  # Always our table: the built-in one starts at position 1.
+        spec.position_encodings.encodings = _array(stack.positions.table[stack.positions.offset :])
+    if hasattr(spec, "layer_norm"):
+        _fill_norm(spec.layer_norm, stack.final_norm)
+    if hasattr(spec, "layernorm_embedding"):
+        _fill_norm(spec.layernorm_embedding, stack.embedding_norm)
+    for theirs, ours in zip(spec.layer, stack.layers, strict=True):
+        _fill_norm(theirs.self_attention.layer_norm, ours.around_self_attention.norm)
+        _fill_norm(theirs.ffn.layer_norm, ours.around_feed_forward.norm)
+        specs = [*theirs.self_attention.linear, theirs.ffn.linear_0, theirs.ffn.linear_1]
+        linears = [ours.self_attention.query_key_value, ours.self_attention.output]
+        linears += [ours.feed_forward.inner, ours.feed_forward.output]
+        if isinstance(ours.feed_forward, GatedFeedForward):
+            specs.append(theirs.ffn.linear_0_noact)
+            linears.append(ours.feed_forward.gated)
+        if cross := getattr(ours, "cross_attention", None):
+            _fill_norm(theirs.attention.layer_norm, ours.around_cross_attention.norm)
+            specs += theirs.attention.linear
+            linears += [cross.query, cross.key_value, cross.output]
+        for linear_spec, linear in zip(specs, linears, strict=True):
+            _fill_linear(linear_spec, linear.weight, linear.bias)

@@ -1,0 +1,86 @@
+"""How a fairseq model's text was prepared, which its checkpoint does not record."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nmt.corpus.formats.fairseq import SPECIALS, read_dictionary, style_of
+from nmt.errors import NmtError
+from nmt.progress import Reporter
+from nmt.text.lines import encode_lines, read_lines
+from nmt.text.pieces import Style
+from nmt.tokenizers.imported import ImportedTokenizer, PieceTable
+from nmt.tokenizers.subwords import read_foreign_model
+
+_OPTIONS = {"sentencepiece": "`spm`", "bpe": "`bpe_codes`"}
+
+
+@dataclass(frozen=True)
+class TextHandling:
+    style: Style
+    files: Sequence[Path]  # One for both sides, or the source's and the target's, or none.
+    moses: bool
+
+
+def make_tokenizer(
+    dictionary: Path, language: str, side: int, text: TextHandling, reporter: Reporter
+) -> ImportedTokenizer:
+    pieces = read_dictionary(dictionary)
+    if (evident := style_of(pieces)) not in (text.style, "words"):
+        advice = f"{dictionary} holds {evident} pieces. Give their model with {_OPTIONS[evident]}"
+        if text.style != "words":
+            raise NmtError(f"{advice}, not {_OPTIONS[text.style]}.")
+        reporter.warn(f"{advice}, or else the model reads and writes text that is already split.")
+    if {"&apos;s", "&apos;", "&quot;", "@-@"} & set(pieces) and not text.moses:
+        reporter.warn(f"{dictionary} looks tokenised by Moses. For raw text, import with `moses`.")
+    lowercase = text.moses and all(piece == piece.lower() for piece in pieces)
+    if lowercase:
+        reporter.note(f"{dictionary} has no capitals, so {language} text will be lower-cased.")
+    pad, eos, unk = map(SPECIALS.index, ("<pad>", "</s>", "<unk>"))
+    table = PieceTable(
+        pieces,
+        text.style,
+        pad_id=pad,
+        unk_id=unk,
+        start_id=eos,
+        eos_id=eos,
+        moses=language if text.moses else None,
+        moses_escapes=text.moses and not any("'" in piece or '"' in piece for piece in pieces),
+        moses_splits_hyphens=text.moses and _splits_hyphens(pieces),
+        lowercase=lowercase,
+    )
+    if not text.files:
+        return ImportedTokenizer(table, None)
+    path = text.files[min(side, len(text.files) - 1)]
+    subwords, its_pieces = (
+        read_foreign_model(path) if text.style == "sentencepiece" else _read_codes(path)
+    )
+    common = [piece.removesuffix("@@") for piece in pieces[len(SPECIALS) :][:500]]
+    longer = [piece for piece in common if len(piece) > 1 and not piece.startswith("madeupword")]
+    if sum(piece in its_pieces for piece in longer) < 0.8 * len(longer):
+        reporter.warn(f"{path} lacks many of the pieces of {dictionary}. Is it the right one?")
+    return ImportedTokenizer(table, subwords)
+
+
+def _splits_hyphens(pieces: list[str]) -> bool:
+    """A small vocabulary may have Moses's @-@ only in parts, and then has no hyphen in a word."""
+    spelt = any(piece.removesuffix("@@") in ("@", "@-") for piece in pieces)
+    return "@-@" in pieces or (spelt and not any(re.search(r"\w-|-\w", piece) for piece in pieces))
+
+
+def _read_codes(path: Path) -> tuple[bytes, set[str]]:
+    """In subword-nmt's format, and the pieces that they make. fastBPE's have a count as well."""
+    lines = [line.strip(" ") for line in read_lines(path)]
+    header = lines[:1] if lines[:1] in (["#version: 0.1"], ["#version: 0.2"]) else []
+    merges = [line.split(" ") for line in lines[len(header) :] if line]
+    is_fastbpe = not header and bool(merges) and len(merges[0]) == 3
+    for number, merge in enumerate(merges or [[]], 1 + len(header)):
+        if len(merge) != 2 + is_fastbpe:
+            raise NmtError(
+                f"{path}, line {number}: expected two pieces to merge. Give the codes that "
+                "subword-nmt or fastBPE learned."
+            )
+    header = ["#version: 0.2"] if is_fastbpe else header
+    made = {"".join(merge[:2]).removesuffix("</w>") for merge in merges}
+    return encode_lines([*header, *(" ".join(merge[:2]) for merge in merges)]), made

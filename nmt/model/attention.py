@@ -1,0 +1,125 @@
+"""Multi-head attention (section 3.2 of "Attention Is All You Need"), and its KV cache.
+
+Activations are [tokens, d_model] throughout: see `Layout`.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from nmt.config.settings import Architecture
+from nmt.model.attention_backends import KeysValues
+from nmt.model.layout import Layout
+
+
+def initialise_linear_layers(block: nn.Module) -> None:
+    """The paper gives no rule. Matrices get Glorot's, and biases zero."""
+    for child in block.children():
+        if type(child) is nn.Linear:
+            nn.init.xavier_uniform_(child.weight)
+            if child.bias is not None:
+                nn.init.zeros_(child.bias)
+
+
+class MultiHeadAttention(nn.Module):
+    """Concat(head_1, ..., head_h) W^O, where head_i = softmax(Q_i K_i^T / sqrt(d_k)) V_i."""
+
+    def __init__(self, config: Architecture) -> None:
+        super().__init__()
+        self.heads = config.heads
+        self.dropout = config.attention_dropout
+        self.keys_width = config.heads * config.key_width
+        self.values_width = config.heads * config.value_width
+        self.output = nn.Linear(self.values_width, config.d_model, config.attention_bias)
+
+    def initialise(self) -> None:
+        initialise_linear_layers(self)
+
+    def split_heads(self, padded: Tensor, *widths: int) -> list[Tensor]:
+        """[rows, length, sum(widths)] -> a [rows, heads, length, width / heads] for each width."""
+        rows, length, _ = padded.shape
+        parts = padded.split_with_sizes(widths, dim=-1) if len(widths) > 1 else [padded]
+        return [part.view(rows, length, self.heads, -1).transpose(1, 2) for part in parts]
+
+    def attend(self, queries: Tensor, seen: KeysValues, layout: Layout) -> Tensor:
+        """Queries [rows, heads, length, d_k] -> [tokens, d_model]"""
+        dropout = self.dropout if self.training else 0.0
+        heads = layout.backend.attend(self, queries, layout.mask, seen, dropout)
+        return self.output(layout.unpad(heads.transpose(1, 2)))
+
+
+class SelfAttention(MultiHeadAttention):
+    def __init__(self, config: Architecture, causal: bool) -> None:
+        super().__init__(config)
+        self.causal = causal
+        self.widths = (self.keys_width, self.keys_width, self.values_width)
+        self.query_key_value = nn.Linear(config.d_model, sum(self.widths), config.attention_bias)
+
+    def forward(self, x: Tensor, layout: Layout, cache: "KVCache | None" = None) -> Tensor:
+        projected = self.query_key_value(x)
+        if layout.rotate:
+            queries_keys, values = projected.split([2 * self.keys_width, self.values_width], dim=1)
+            turned = layout.rotate(
+                queries_keys.unflatten(1, (2 * self.heads, -1)), layout.positions
+            )
+            projected = torch.cat([turned.flatten(1), values], dim=1)
+        queries, keys, values = self.split_heads(layout.pad(projected), *self.widths)
+        if cache is not None:
+            return self.attend(queries, cache.extend(keys, values), layout)
+        # Padding comes last in a row, so the causal mask hides it too.
+        mask = None if self.causal else layout.mask
+        return self.attend(queries, KeysValues(keys, values, mask), layout)
+
+
+class CrossAttention(MultiHeadAttention):
+    """The decoder's queries over the encoder's output."""
+
+    def __init__(self, config: Architecture) -> None:
+        super().__init__(config)
+        self.widths = (self.keys_width, self.values_width)
+        self.query = nn.Linear(config.d_model, self.keys_width, config.attention_bias)
+        self.key_value = nn.Linear(config.d_model, sum(self.widths), config.attention_bias)
+
+    def project_source(self, encoded: Tensor, layout: Layout) -> KeysValues:
+        """This is apart from `forward`, so that search does it once and not at every step."""
+        keys, values = self.split_heads(layout.pad(self.key_value(encoded)), *self.widths)
+        return KeysValues(keys, values, layout.mask)
+
+    def forward(self, x: Tensor, layout: Layout, source: KeysValues) -> Tensor:
+        (queries,) = self.split_heads(layout.pad(self.query(x)), self.keys_width)
+        return self.attend(queries, source, layout)
+
+
+class KVCache:
+    """The keys and values that one layer's self-attention made in the earlier steps of a search."""
+
+    keys: Tensor  # [sentences, heads, capacity, d_k]
+    values: Tensor  # [sentences, heads, capacity, d_v]
+    # [sentences, 1, beams, entries]: which entries each beam sees. Search sets it before each
+    # step, and it already counts that step's entries.
+    mask: Tensor
+
+    def __init__(self, capacity: int) -> None:
+        self.first_capacity = capacity
+        self.is_empty = True
+
+    def extend(self, keys: Tensor, values: Tensor) -> KeysValues:
+        """Store one step's keys and values, and return those of all steps so far."""
+        end, new = self.mask.size(-1), keys.size(2)
+        start = end - new
+        if self.is_empty:
+            self.keys = _with_capacity(keys[:, :, :0], self.first_capacity)
+            self.values = _with_capacity(values[:, :, :0], self.first_capacity)
+            self.is_empty = False
+        elif end > self.keys.size(2):
+            self.keys = _with_capacity(self.keys[:, :, :start], 2 * end)
+            self.values = _with_capacity(self.values[:, :, :start], 2 * end)
+        self.keys.narrow(2, start, new).copy_(keys)
+        self.values.narrow(2, start, new).copy_(values)
+        return KeysValues(self.keys.narrow(2, 0, end), self.values.narrow(2, 0, end), self.mask)
+
+
+def _with_capacity(entries: Tensor, capacity: int) -> Tensor:
+    sentences, heads, used, width = entries.shape
+    larger = entries.new_empty(sentences, heads, capacity, width)
+    larger[:, :, :used] = entries
+    return larger

@@ -1,0 +1,201 @@
+"""Make a loaded model fast for search, with packed, 8-bit or half-precision weights.
+
+Modules are replaced from outside the model, and only if their type matches exactly, so a subclass
+keeps its `forward`. The CPU kernels are private to PyTorch, so each is checked before it is used.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nmt.errors import NmtError, suggest
+from nmt.model.devices import DTYPES
+from nmt.model.layers import Dropout
+from nmt.model.transformer import Transformer
+from nmt.progress import Reporter
+from nmt.registry import plugins_in
+
+Product = Callable[[Tensor], Tensor]  # x -> x W^T + b
+Packer = Callable[[Tensor, Tensor | None], Product]
+
+PRECISIONS = (*DTYPES, "int8")
+SMALLEST_PACKED = 1 << 18  # Weights. A smaller matrix gains less than these kernels' calls cost.
+
+
+def pack_float32(weight: Tensor, bias: Tensor | None) -> Product:
+    """`F.linear` rearranges the weights on every call, which is most of its time on a few rows."""
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
+    kernel = torch.ops.mkldnn._linear_pointwise.default
+    return lambda x: kernel(x, packed, bias, "none", [], "")
+
+
+def pack_int8_fbgemm(weight: Tensor, bias: Tensor | None) -> Product:
+    """The fastest route, through tensor types that PyTorch means to remove."""
+    zeros = torch.zeros(len(weight), dtype=torch.long)
+    with warnings.catch_warnings(action="ignore"):
+        rounded = torch.quantize_per_channel(
+            weight, _row_scales(weight, 127), zeros, 0, torch.qint8
+        )
+    packed = torch.ops.quantized.linear_prepack(rounded, bias)
+    kernel = torch.ops.quantized.linear_dynamic.default
+    return lambda x: kernel(x, packed, True)  # True: 7-bit inputs, or AVX2's sums would saturate.
+
+
+def pack_int8_onednn(weight: Tensor, bias: Tensor | None) -> Product:
+    """The route on plain tensors, for when the other is gone."""
+    scales, zeros = _row_scales(weight, 127), torch.zeros(len(weight), dtype=torch.long)
+    packed = torch.ops.onednn.qlinear_prepack(
+        (weight / scales[:, None]).round().to(torch.int8), None
+    )
+
+    def product(x: Tensor) -> Tensor:
+        x_scales = _row_scales(x, 63)[..., None]
+        shifted = (x / x_scales).add_(64.5).to(torch.uint8)
+        sums = torch.ops.onednn.qlinear_pointwise(
+            shifted, 1.0, 64, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        ).mul_(x_scales)
+        return sums if bias is None else sums.add_(bias)
+
+    return product
+
+
+def _row_scales(matrix: Tensor, largest: int) -> Tensor:
+    return matrix.abs().amax(-1).clamp_(min=1e-8).div_(largest)
+
+
+PACKERS: dict[str, Sequence[Packer]] = {
+    "float32": [pack_float32],
+    "int8": [pack_int8_fbgemm, pack_int8_onednn],
+}
+# The relative error that rounding explains. 7-bit inputs and 8-bit weights give about 1%.
+TOLERANCES = {"float32": 1e-6, "int8": 0.015}
+
+
+@functools.cache
+def kernel_error(packer: Packer) -> float | None:
+    """The relative error on a small case, or None if this PyTorch lacks the kernel."""
+    random = torch.Generator().manual_seed(0)
+    x, weight = 2 * torch.rand(2, 32, 32, generator=random) - 1
+    bias = 2 * torch.randn(32, generator=random)
+    try:
+        found = packer(weight, bias)(x)
+    except (AttributeError, RuntimeError, TypeError):
+        return None
+    product = F.linear(x, weight)
+    return float((found - bias - product).norm() / product.norm())
+
+
+def _pick_packer(precision: str, reporter: Reporter) -> Packer | None:
+    for packer in PACKERS.get(precision, ()):
+        if (error := kernel_error(packer)) is None:
+            continue
+        if error <= TOLERANCES[precision]:
+            return packer
+        reporter.warn(
+            f"A {precision} kernel of this PyTorch is wrong by {error:.2%}: not using it."
+        )
+    if precision == "int8":
+        reporter.warn("This PyTorch has no int8 kernels for this CPU, so float32 is used.")
+    return None
+
+
+@torch.no_grad()
+def optimise_for_search(
+    model: Transformer, device: torch.device, precision: str, reporter: Reporter
+) -> Transformer:
+    """Afterwards the model can only be run: not trained, saved or moved."""
+    if precision not in PRECISIONS:
+        raise NmtError(f"The precision cannot be {precision!r}. {suggest(precision, PRECISIONS)}")
+    if precision == "int8" and device.type != "cpu":
+        raise NmtError("`precision=int8` is for CPUs. On a GPU use bf16 or fp16, or `device=cpu`.")
+    model.requires_grad_(False).to(device, DTYPES.get(precision, torch.float32))
+    packer = _pick_packer(precision, reporter) if device.type == "cpu" else None
+    # A plug-in may read a layer's weight itself. Otherwise packing frees the plain copy.
+    keep_weights = bool(plugins_in(model.config.architecture))
+
+    def packed(weight: Tensor, bias: Tensor | None) -> Product | None:
+        return packer(weight, bias) if packer and weight.numel() >= SMALLEST_PACKED else None
+
+    def replacement(module: Any) -> nn.Module | None:
+        if module._forward_hooks or module._forward_pre_hooks:
+            return None
+        if type(module) is nn.Linear:
+            product = packed(module.weight, module.bias)
+            return PackedLinear(module, product, keep_weights) if product else PlainLinear(module)
+        if type(module) is nn.LayerNorm:
+            return PlainLayerNorm(module)
+        return Skipped() if type(module) in (Dropout, nn.Identity) else None
+
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if (replaced := replacement(child)) is not None:
+                parent.register_module(name, replaced)
+    if product := packed(model.output_weight, model.output_bias):
+        model.output_layer = PackedOutputLayer(product)
+    return model
+
+
+# The replacements hold plain tensors and are called directly, without a search for hooks. With a
+# small model, `nn.Module`'s own work would otherwise be a good part of a step.
+
+
+class PlainLinear(nn.Module):
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.in_features, self.out_features = linear.in_features, linear.out_features
+        self.weight, self.bias = linear.weight.data, _plain(linear.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight, self.bias)
+
+    __call__ = forward
+
+
+class PackedLinear(PlainLinear):
+    def __init__(self, linear: nn.Linear, product: Product, keep_weight: bool) -> None:
+        super().__init__(linear)
+        self.product = product
+        if not keep_weight:
+            del self.weight
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.product(x) if x.dim() > 1 else self.product(x[None])[0]
+
+    __call__ = forward
+
+
+class PackedOutputLayer(nn.Module):
+    def __init__(self, product: Product) -> None:
+        super().__init__()
+        self.product = product
+
+    def forward(self, states: Tensor, _weight: Tensor, _bias: Tensor | None) -> Tensor:
+        return self.product(states)
+
+
+class PlainLayerNorm(nn.Module):
+    def __init__(self, norm: nn.LayerNorm) -> None:
+        super().__init__()
+        self.normalized_shape, self.eps = norm.normalized_shape, norm.eps
+        self.weight, self.bias = _plain(norm.weight), _plain(norm.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    __call__ = forward
+
+
+class Skipped(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+    __call__ = forward
+
+
+def _plain(parameter: Tensor | None) -> Tensor | None:
+    return None if parameter is None else parameter.data

@@ -1,0 +1,1 @@
+"""Constituency trees, their linearisation and their score."""

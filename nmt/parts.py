@@ -1,0 +1,36 @@
+"""What plug-ins build on. These names are public, and docs/extending.md describes them."""
+
+from nmt.config.settings import Architecture, OptimConfig, ScoreConfig
+from nmt.model.attention import CrossAttention, KVCache, SelfAttention
+from nmt.model.attention_backends import KeysValues
+from nmt.model.layers import (
+    DecoderLayer,
+    EncoderLayer,
+    FeedForward,
+    Residual,
+    make_activation,
+    make_feed_forward,
+    make_norm,
+)
+from nmt.model.layout import Layout
+from nmt.training.criteria import Forward, cross_entropy
+
+__all__ = [
+    "Architecture",
+    "CrossAttention",
+    "DecoderLayer",
+    "EncoderLayer",
+    "FeedForward",
+    "Forward",
+    "KVCache",
+    "KeysValues",
+    "Layout",
+    "OptimConfig",
+    "Residual",
+    "ScoreConfig",
+    "SelfAttention",
+    "cross_entropy",
+    "make_activation",
+    "make_feed_forward",
+    "make_norm",
+]

@@ -1,0 +1,90 @@
+"""Lexically constrained search, by the dynamic beam allocation of Post and Vilar (2018).
+
+Ranked by probability alone, hypotheses that put off an improbable term would push out those that
+have it. So they are grouped into banks by how many tokens of the terms they still lack, and the
+banks take turns to fill the beam.
+"""
+
+import collections
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nmt.model.layout import to_device
+from nmt.search.beams import Beams, Moves, Request, to_host, top_k
+
+Tokens = tuple[int, ...]
+Move = tuple[float, int, int]  # Log-probability, parent, token.
+
+
+class ConstrainedStrategy:
+    def __init__(self, requests: Sequence[Request], width: int, eos: int) -> None:
+        self.requests, self.width, self.eos = requests, width, eos
+        # [requests, n]: tokens that are always worth a look, though they may be improbable.
+        wanted = [[eos, *set(itertools.chain(*request.terms))] for request in requests]
+        longest = max(map(len, wanted))
+        self.wanted = np.array([tokens + [eos] * (longest - len(tokens)) for tokens in wanted])
+
+    def choose(self, log_probs: Tensor, beams: Beams) -> Moves:
+        rows, old_width, _ = log_probs.shape
+        likely = top_k(log_probs.flatten(0, 1), self.width + 1)[1].view(rows, old_width, -1)
+        wanted = to_device(self.wanted[beams.sentence], log_probs.device)
+        looked_at = torch.cat([likely, wanted[:, None].expand(-1, old_width, -1)], dim=2)
+        gains, tokens = to_host(log_probs.gather(2, looked_at), looked_at)
+        totals = beams.sums[..., None] + gains  # [rows, beams, tokens looked at]
+
+        sums = np.full((rows, self.width), -math.inf, np.float32)
+        parents, next_tokens = np.zeros((2, rows, self.width), np.int64)
+        moves = Moves(sums, parents, next_tokens, np.full_like(beams.sums, -math.inf))
+        for row in range(rows):
+            banks = self._banks(beams, row, totals[row].tolist(), tokens[row].tolist())
+            for total, parent, token in banks.get(0, [])[: self.width]:
+                if token == self.eos:
+                    moves.endings[row, parent] = total
+            live = (
+                [move for move in banks[lacking] if move[2] != self.eos]
+                for lacking in sorted(banks)
+            )
+            in_turns = filter(None, itertools.chain(*itertools.zip_longest(*live)))
+            for slot, move in zip(range(self.width), in_turns, strict=False):
+                sums[row, slot], parents[row, slot], next_tokens[row, slot] = move
+        return moves
+
+    def _banks(
+        self, beams: Beams, row: int, totals: list[list[float]], tokens: list[list[int]]
+    ) -> dict[int, list[Move]]:
+        """The possible moves, best first, by the tokens of the terms that they would still lack."""
+        terms = self.requests[beams.sentence[row]].terms
+        paths = [tuple(ids) for ids in beams.paths[row, :, 1:].tolist()]
+        unmet_terms = [[term for term in terms if not _contains(path, term)] for path in paths]
+        # The bank that lacks least always gets a slot, and gains a token each step. So only a
+        # logits processor can leave every beam short at the limit. Then they end as they are.
+        any_complete = any(
+            not unmet and total > -math.inf
+            for unmet, total in zip(unmet_terms, beams.sums[row], strict=True)
+        )
+        must_end = beams.limit[row] == beams.step and not any_complete
+        banks: dict[int, list[Move]] = collections.defaultdict(list)
+        for parent, (path, unmet) in enumerate(zip(paths, unmet_terms, strict=True)):
+            relevant, everything = set(itertools.chain(*unmet)), sum(map(len, unmet))
+            for token, total in dict(zip(tokens[parent], totals[parent], strict=True)).items():
+                if total == -math.inf or (token == self.eos and unmet and not must_end):
+                    continue
+                lacking = _lacking((*path, token), unmet) if token in relevant else everything
+                banks[0 if token == self.eos else lacking].append((total, parent, token))
+        return {lacking: sorted(bank, reverse=True) for lacking, bank in banks.items()}
+
+
+def _contains(path: Tokens, term: Tokens) -> bool:
+    return term[0] in path and any(path[i : i + len(term)] == term for i in range(len(path)))
+
+
+def _lacking(path: Tokens, unmet: list[Tokens]) -> int:
+    """Tokens that would complete the terms which were unmet before the path's last token."""
+    unmet = [term for term in unmet if path[-len(term) :] != term]
+    begun = [n for term in unmet for n in range(1, len(term)) if path[-n:] == term[:n]]
+    return sum(map(len, unmet)) - max(begun, default=0)

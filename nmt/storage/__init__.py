@@ -1,0 +1,1 @@
+"""What lies on disk: safe writes, tensors, the workspace, and older formats."""

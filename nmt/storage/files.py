@@ -1,0 +1,220 @@
+"""Write files so that a crash or a full disk never leaves half of one; lock and hash them."""
+
+import contextlib
+import functools
+import json
+import os
+import re
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import xxhash
+from filelock import FileLock, Timeout
+
+from nmt.errors import NmtError
+from nmt.progress import Reporter
+
+Location = str | os.PathLike[str]  # A path, as a Python caller may give it.
+Paths = Location | Iterable[Location]  # One path, or several.
+
+_TEMPORARY = re.compile(r"\..*\.[0-9a-f]{8}\.tmp")
+
+
+def as_paths(paths: Paths | None) -> list[Path]:
+    return list(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths or []))
+
+
+def bundled(relative: str) -> Path:
+    """A folder that ships with nmt: inside the package once installed, beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    installed = package / "bundled"
+    return (installed if installed.is_dir() else package.parent) / relative
+
+
+def _temporary_name(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+
+
+def _sync(path: Path) -> None:
+    # Windows opens no folders, and syncs only what is open for writing.
+    if os.name == "posix" or path.is_file():
+        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _staged(path: Path) -> Iterator[Path]:
+    """A temporary name beside `path`. It is cleaned up, and never shows in an error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = _temporary_name(path)
+    try:
+        yield temporary
+        _sync(path.parent)
+    except OSError as error:
+        if error.errno and (not error.filename or temporary.name in str(error.filename)):
+            error.filename = str(path)
+        raise
+    finally:
+        _delete(temporary)
+
+
+@contextlib.contextmanager
+def new_file(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that appears under `path` only once it is complete."""
+    with _staged(path) as temporary:
+        with temporary.open("wb") as stream:
+            yield stream
+        _sync(temporary)
+        temporary.replace(path)
+
+
+@contextlib.contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Fill a folder that appears under `path`, in place of any other, only once it is complete."""
+    with _staged(path) as temporary, _staged(path) as replaced:
+        temporary.mkdir()
+        yield temporary
+        for written in [*temporary.iterdir(), temporary]:
+            _sync(written)
+        if path.exists():
+            path.rename(replaced)
+        temporary.rename(path)
+
+
+def write_file(path: Path, data: bytes) -> None:
+    with new_file(path) as stream:
+        stream.write(data)
+
+
+def is_ordinary_file(path: Path) -> bool:
+    """True also if nothing is there yet. False for a pipe or a device, which cannot be replaced."""
+    return not path.exists() or (path.is_file() and path.parent != Path("/dev"))
+
+
+@contextlib.contextmanager
+def output_file(path: Path) -> Iterator[BinaryIO]:
+    """Write to a path that the user chose, which may be a link, a pipe or a device."""
+    with new_file(path.resolve()) if is_ordinary_file(path) else path.open("ab", 0) as stream:
+        yield stream
+
+
+def check_not_an_input(output: Path, inputs: Iterable[Path]) -> None:
+    if is_ordinary_file(output) and output.resolve() in [path.resolve() for path in inputs]:
+        raise NmtError(f"{output} would overwrite the text itself. Choose another name.")
+
+
+def is_unused(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+
+
+def link_file(source: Path, path: Path) -> None:
+    """Give `path` the contents of `source` in one step, sharing disk space where links exist."""
+    if path.exists() and file_hash(path) == file_hash(source):
+        return
+    with _staged(path) as temporary:
+        try:
+            temporary.hardlink_to(source)
+        except OSError:
+            shutil.copyfile(source, temporary)
+            _sync(temporary)
+        temporary.replace(path)
+
+
+def remove_folder(path: Path) -> None:
+    """Rename first, so that an interruption leaves no partial folder under the real name."""
+    with _staged(path) as doomed:
+        path.rename(doomed)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Delete what killed writers left in `folder`. Call it only while holding the folder's lock."""
+    for path in folder.glob(".*.tmp"):
+        if _TEMPORARY.fullmatch(path.name):
+            _delete(path)
+
+
+@contextlib.contextmanager
+def locked(folder: Path, when_busy: Callable[[], None]) -> Iterator[None]:
+    """Be the only process that writes to `folder`. The system frees the lock however it ends.
+
+    If another process has the lock, `when_busy` is called. Unless it raises, this one then waits.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        when_busy()
+        lock.acquire()
+    try:
+        remove_leftovers(folder)
+        yield
+    finally:
+        lock.release()
+
+
+def taking_turns(folder: Path, reporter: Reporter) -> contextlib.AbstractContextManager[None]:
+    waiting = f"Waiting for another nmt process that is writing to {folder}."
+    return locked(folder, lambda: reporter.note(waiting))
+
+
+def content_hash(*parts: object) -> str:
+    """A short name for bytes and plain values."""
+    digest = xxhash.xxh3_64()
+    for part in parts:
+        digest.update(
+            part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode()
+        )
+    return digest.hexdigest()
+
+
+def hash_text(text: str) -> int:
+    """64 bits."""
+    return xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass"))
+
+
+def file_hash(path: Path) -> str:
+    status = path.stat()
+    # Timestamps are coarse: a file that changed a moment ago could change again unseen.
+    if time.time() - status.st_ctime < 2:
+        return _hash_file.__wrapped__(path)
+    return _hash_file(path, status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+@functools.lru_cache(maxsize=4096)
+def _hash_file(path: Path, *_identity: int) -> str:
+    digest = xxhash.xxh3_64()
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def check_free_space(needs: Sequence[tuple[Path, float]]) -> None:
+    """`needs` pairs folders, which need not exist yet, with bytes. Those on one disk add up."""
+    by_disk: dict[int, list[tuple[Path, Path, float]]] = {}
+    for folder, size in needs:
+        existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        by_disk.setdefault(existing.stat().st_dev, []).append((folder, existing, size))
+    for users in by_disk.values():
+        needed, free = sum(size for *_, size in users), shutil.disk_usage(users[0][1]).free
+        if needed > free:
+            places = " and ".join(str(folder) for folder, _, size in users if size)
+            raise NmtError(
+                f"This needs about {needed / 1e9:,.1f} GB in {places}, but {free / 1e9:,.1f} GB is "
+                "free. Make room, or choose other disks with `workdir` and NMT_CACHE."
+            )

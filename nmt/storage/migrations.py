@@ -1,0 +1,45 @@
+"""All that nmt knows about older formats. The rest of the code sees only the current one."""
+
+from typing import Any
+
+FORMAT_VERSION = 3
+
+# How format 1 behaved, in settings that it did not have. Its corpora keep these, and settings at
+# these values stay out of a fingerprint, so that an upgrade never prepares a corpus again.
+FORMAT_1_SETTINGS: dict[str, Any] = {
+    "cleaning.drop_empty": True,
+    "cleaning.drop_duplicates": False,
+    "cleaning.drop_copies": False,
+    "cleaning.drop_overlap": False,
+    "cleaning.drop_wrong_language": False,
+    "cleaning.control_characters": "keep",
+    "cleaning.compose_accents": False,
+    "cleaning.normalise_punctuation": False,
+    "holdout.valid": 0,
+    "holdout.test": 0,
+    "holdout.seed": 1,
+    "corpus.encoding": None,
+    "corpus.separator": None,
+    "corpus.moses": False,
+    "corpus.source_tag": None,
+    "corpus.sheet": None,
+    "corpus.source_column": None,
+    "corpus.target_column": None,
+}
+
+
+def upgrade(record: dict[str, Any], file_name: str, version: int) -> None:
+    """Change a record of format `version` in place. Settings that it lacks keep their defaults."""
+    if file_name == "corpus.json" and version < 3:
+        # Format 2 marked the corpora that it had prepared again for format 1.
+        began_in_format_1 = record.pop("began_in_format_1", True)
+        as_then = {key: value for key, value in FORMAT_1_SETTINGS.items() if value is not None}
+        record["kept_settings"] = as_then | {"presets.by_size": False} if began_in_format_1 else {}
+        record["reports"] = ["report.json"]
+        if "characters" in record:
+            record["reports"] += ["report.txt", "dropped.jsonl"]
+        record.setdefault("characters", 0)
+    if file_name == "run.json" and version < 3:
+        # Then, an inherited `for_model` or `for_recipe` entry beat a preset's own plain value.
+        # Reading such a run's presets in today's order could change its settings.
+        record["inherited_cases_win"] = True

@@ -1,0 +1,173 @@
+"""The one way that nmt reads and writes lines of text.
+
+A line ends at LF, or at CR in a file that has no LF. Python's own text files break at every CR,
+and `splitlines` at U+2028 and more, which silently shifts one side of a parallel corpus.
+"""
+
+import codecs
+import contextlib
+import io
+import itertools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO, Self, cast
+
+import chardet
+
+from nmt.errors import NmtError
+from nmt.text.compression import open_bytes
+from nmt.text.words import is_encodable
+
+BLOCK_BYTES = 1 << 18
+MAX_LINE = 10_000_000  # Characters.
+_BOM = "\ufeff"
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+
+
+def check_encoding(name: str) -> None:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise NmtError(f"{name!r} is no text encoding. Give one like cp1252 or gb18030.") from None
+
+
+def decode_blocks(
+    stream: io.BufferedIOBase, name: str, encoding: str | None = None, strict: bool = True
+) -> Iterator[str]:
+    """Yield text as it arrives. Unless `strict`, bad bytes become lone surrogates.
+
+    `encoding` is for a stream that is not Unicode, so that one setting serves a mix of files.
+    """
+    errors = "strict" if strict else "surrogateescape"
+    codec = encoding or "utf-8"
+    check_encoding(codec)
+    decoder = codecs.getincrementaldecoder(codec)(errors)
+    line, is_settled = 1, False
+    while True:
+        block = stream.read1(BLOCK_BYTES)
+        if block and not is_settled:
+            if form := _unicode_form(block):
+                codec, decoder = form, codecs.getincrementaldecoder(form)(errors)
+            # ASCII reads the same in UTF-8 and in `encoding`, so it leaves the choice open.
+            is_settled = bool(form) or not encoding or not block.isascii()
+        try:
+            text = decoder.decode(block, final=not block)
+        except UnicodeError as error:
+            raise NmtError(_explain_bad_bytes(error, name, line, codec)) from None
+        line += text.count("\n")
+        yield text
+        if not block:
+            return
+
+
+def _unicode_form(block: bytes) -> str | None:
+    """None for ASCII, and for bytes that are not Unicode."""
+    found = chardet.detect(
+        block,
+        max_bytes=BLOCK_BYTES,
+        include_encodings=("ascii", *_UNICODE),
+        no_match_encoding="ascii",
+        compat_names=False,
+    )["encoding"]
+    if found in ("utf-16-le", "utf-16-be"):
+        # Without a byte order mark, chardet takes Hindi or Thai for Chinese with swapped bytes.
+        return max(("utf-16-le", "utf-16-be"), key=lambda order: _spaces_in(block, order))
+    return found if found in _UNICODE else None
+
+
+def _spaces_in(block: bytes, encoding: str) -> int:
+    return sum(map(block.decode(encoding, "ignore").count, " \r\n"))
+
+
+def _explain_bad_bytes(error: UnicodeError, name: str, line: int, encoding: str) -> str:
+    if not isinstance(error, UnicodeDecodeError):
+        return f"{name} is not {encoding} ({error}). Name the right one with `encoding`."
+    data = bytes(error.object)
+    before = data[: error.start].decode(encoding, errors="replace")
+    line += before.count("\n" if b"\n" in data or line > 1 else "\r")
+    problem = (
+        f"{name}, line {line}: byte 0x{data[error.start]:02x} is not valid {encoding.upper()}."
+    )
+    if error.end == len(data) and "end of data" in error.reason and len(data) - error.start > 1:
+        return f"{problem} The file ends within a character: fetch it again."
+    guess = chardet.detect(data, prefer_superset=True, compat_names=False)["encoding"]
+    if not guess or not before.isascii() or encoding != "utf-8":
+        return f"{problem} Mend that line, or name the file's encoding with `encoding`."
+    return f"{problem} It is probably {guess}: give `encoding={guess}`, or save it as UTF-8."
+
+
+def read_blocks(
+    stream: io.BufferedIOBase, name: str, encoding: str | None = None, strict: bool = True
+) -> Iterator[list[str]]:
+    """Yield lines in lists, as they arrive: thousands from a file, one from a keyboard."""
+    unfinished, line_end, lines_read = "", "\n", 0
+    for text in decode_blocks(stream, name, encoding, strict):
+        if line_end == "\r" and "\n" in text:
+            raise _too_long(name, 1)
+        if not lines_read and len(unfinished) + len(text) > MAX_LINE and "\n" not in text:
+            line_end, unfinished, text = "\r", "", unfinished + text
+        if len(unfinished) + len(text.partition(line_end)[0]) > MAX_LINE:
+            raise _too_long(name, lines_read + 1)
+        complete, found, rest = text.rpartition(line_end)
+        if found:
+            lines, unfinished = _split(unfinished + complete, line_end), ""
+            lines_read += len(lines)
+            yield lines
+        unfinished += rest
+    if unfinished.lstrip(_BOM):
+        yield _split(unfinished.removesuffix("\r"), line_end if lines_read else "\r")
+
+
+def _too_long(name: str, line: int) -> NmtError:
+    return NmtError(
+        f"{name}, line {line}: over {MAX_LINE:,} characters. Put each sentence on its own line."
+    )
+
+
+def _split(text: str, line_end: str) -> list[str]:
+    lines = text.split(line_end)
+    # Files that were joined with `cat` have a BOM at the start of inner lines too.
+    if "\r" in text or _BOM in text:
+        return [line.rstrip("\r").lstrip(_BOM) for line in lines]
+    return lines
+
+
+def name_of(file: Path | BinaryIO) -> str:
+    """For a message. Python calls standard input <stdin>."""
+    return str(file) if isinstance(file, Path) else str(getattr(file, "name", "input")).strip("<>")
+
+
+def read_file_blocks(file: Path | BinaryIO, encoding: str | None = None) -> Iterator[list[str]]:
+    with open_bytes(file) if isinstance(file, Path) else contextlib.nullcontext(file) as stream:
+        yield from read_blocks(cast(io.BufferedIOBase, stream), name_of(file), encoding)
+
+
+def read_lines(file: Path | BinaryIO, encoding: str | None = None) -> Iterator[str]:
+    return itertools.chain.from_iterable(read_file_blocks(file, encoding))
+
+
+def encode_lines(lines: Iterable[str]) -> bytes:
+    return "\n".join([*lines, ""]).encode()
+
+
+class Text(list[str]):
+    """Lines, with a name to call them by in a message."""
+
+    def __init__(self, name: str, lines: Iterable[str]) -> None:
+        super().__init__(lines)
+        self.name = name
+
+    @classmethod
+    def read(cls, file: Path | BinaryIO, encoding: str | None = None) -> Self:
+        return cls(name_of(file), read_lines(file, encoding))
+
+
+def checked_lines(sentences: Iterable[str]) -> list[str]:
+    """Sentences that a Python caller gave."""
+    if isinstance(sentences, str):
+        raise NmtError("This takes a list of sentences. For one, pass [sentence].")
+    lines = list(sentences)
+    for index, line in enumerate(lines):
+        if not isinstance(line, str) or not is_encodable(line):
+            raise NmtError(f"Sentence {index + 1} is not valid text: {line!r}. Pass a str.")
+    return lines

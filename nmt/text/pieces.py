@@ -1,0 +1,86 @@
+"""Text as other toolkits keep it: cut into pieces, and perhaps tokenised by Moses before that.
+
+The script of an export holds a copy of this code, so it must not import nmt.
+"""
+
+import functools
+import io
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+Style = Literal["sentencepiece", "bpe", "words"]
+
+LANGUAGE_TAG = re.compile(r">>.*?<<")
+_BYTE_PIECES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
+_NEVER_SEEN = "\U0010fffd"  # A character that SentencePiece can only take for an unknown piece.
+
+
+@dataclass(frozen=True)
+class Splitter:
+    style: Style
+    subwords: bytes | None = None  # A SentencePiece model, or BPE codes in subword-nmt's format.
+    moses: str | None = None  # The language whose tokenisation comes before the subwords.
+    moses_escapes: bool = False
+    moses_splits_hyphens: bool = False
+    lowercase: bool = False
+    language_tags: bool = False  # A leading >>xx<< is one piece.
+    # Text that came back from token files has <unk> where a character was lost.
+    reads_unk: bool = True
+
+    @classmethod
+    def load(cls, folder: Path, settings: dict[str, Any]) -> "Splitter":
+        """`settings` holds the fields, with a file's name as `subwords`."""
+        file = settings["subwords"]
+        settings = settings | {"subwords": (folder / file).read_bytes() if file else None}
+        return cls(**settings)
+
+    def split(self, line: str) -> list[str]:
+        if self.language_tags and (tag := LANGUAGE_TAG.match(line)):
+            return [tag[0], *self._cut(line[tag.end() :])]
+        return self._cut(self.tokenise(line))
+
+    def join(self, pieces: Sequence[str]) -> str:
+        text = self.join_subwords(pieces)
+        return _moses(self.moses)[1].detokenize(text.split()) if self.moses else text
+
+    def tokenise(self, line: str) -> str:
+        if self.moses:
+            line = _moses(self.moses)[0].tokenize(
+                line, self.moses_splits_hyphens, return_str=True, escape=self.moses_escapes
+            )
+        return line.lower() if self.lowercase else line
+
+    def join_subwords(self, pieces: Sequence[str]) -> str:
+        if self.style == "sentencepiece":
+            return _BYTE_PIECES.sub(_spelt_out, "".join(pieces).replace("▁", " ")).strip()
+        text = " ".join(pieces)
+        return f"{text} ".replace("@@ ", "").rstrip() if self.style == "bpe" else text
+
+    @functools.cached_property
+    def _cut(self) -> Callable[[str], list[str]]:
+        if not self.subwords:
+            return str.split
+        if self.style == "sentencepiece":
+            from sentencepiece import SentencePieceProcessor
+
+            model = SentencePieceProcessor(model_proto=self.subwords)
+            unk = _NEVER_SEEN if self.reads_unk else "<unk>"
+            return lambda line: model.encode(line.replace("<unk>", unk), out_type=str)
+        from subword_nmt.apply_bpe import BPE
+
+        codes = BPE(io.StringIO(self.subwords.decode()))
+        return lambda line: codes.segment_tokens(line.split())
+
+
+def _spelt_out(run: re.Match[str]) -> str:
+    return bytes.fromhex(run[0].replace("<0x", "").replace(">", "")).decode(errors="replace")
+
+
+@functools.cache
+def _moses(language: str) -> tuple[Any, Any]:
+    from sacremoses import MosesDetokenizer, MosesTokenizer  # It loads slowly.
+
+    return MosesTokenizer(language), MosesDetokenizer(language)

@@ -1,0 +1,114 @@
+"""A tokenizer turns one side's text into token ids and back."""
+
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from nmt.storage.files import content_hash
+
+SPECIAL_PIECES = ("<pad>", "<unk>", "<s>", "</s>")  # The first ids of a vocabulary that nmt learns.
+
+Encoded = tuple[np.ndarray, np.ndarray]  # Ids end to end, and the offset where each line ends.
+
+
+class Tokenizer(ABC):
+    kind: ClassVar[str]  # Its name in stored files.
+    size: int
+    pad_id: int
+    unk_id: int
+    start_id: int
+    eos_id: int
+
+    @classmethod
+    @abstractmethod
+    def load(cls, paths: Sequence[Path]) -> Self:
+        """From copies of its `files`, in their order."""
+
+    @abstractmethod
+    def files(self) -> dict[str, bytes]:
+        """All that defines the tokenizer, by file name."""
+
+    @abstractmethod
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        """Ids for each line, without an end-of-sentence id."""
+
+    def encode_blocks(self, blocks: Iterable[Sequence[str]]) -> Iterator[Encoded]:
+        """`encode` for a whole corpus, with an end-of-sentence id after each line."""
+        for lines in blocks:
+            sentences = [[*ids, self.eos_id] for ids in self.encode(lines)]
+            yield np.concatenate(sentences), np.cumsum(list(map(len, sentences)))
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+    def tokenised(self, line: str) -> str:
+        """`line` just before it is cut into subwords, such as after Moses's tokenisation."""
+        return line
+
+    def joined(self, pieces: Sequence[str]) -> str | None:
+        """Output in the form that `tokenised` gives, or None if `decode` gives that."""
+        return None
+
+    @property
+    def tags(self) -> list[str]:
+        """A multilingual model needs one of these at the start of each line, as its target."""
+        return []
+
+    def split_tag(self, line: str) -> tuple[str, str]:
+        tag = next(filter(line.startswith, self.tags), "")
+        return tag, line[len(tag) :]
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """The vocabulary's own name for each id."""
+        return self.labels(ids)
+
+    @abstractmethod
+    def labels(self, ids: Sequence[int]) -> list[str]:
+        """A label for each id, for people to read."""
+
+    def resegment(self, sentences: list[list[int]], strength: float, seed: int) -> list[list[int]]:
+        """Other ids for the same text, drawn at random where there is a choice."""
+        return sentences
+
+    def in_own_form(self, line: str) -> str:
+        """With accents composed, unless the vocabulary was learned from decomposed text."""
+        if line.isascii():
+            return line
+        return unicodedata.normalize("NFD" if self._is_decomposed else "NFC", line)
+
+    @cached_property
+    def _is_decomposed(self) -> bool:
+        text = " ".join(self.labels(range(self.size)))
+        composed, decomposed = (unicodedata.normalize(form, text) for form in ("NFC", "NFD"))
+        return len(decomposed) - len(text) < len(text) - len(composed)
+
+    def finish(self, output: str, source: str) -> str:
+        """What the user gets for the decoded `output` of the line `source`."""
+        return output
+
+    @property
+    @abstractmethod
+    def banned_ids(self) -> list[int]:
+        """What search must never emit: special tokens and line breaks."""
+
+    @cached_property
+    def hash(self) -> str:
+        return content_hash(self.kind, *self.files().values())
+
+
+class Vocabulary(NamedTuple):
+    """The tokenizers of both sides. With a joint vocabulary they are the same object."""
+
+    source: Tokenizer
+    target: Tokenizer
+
+    @property
+    def hash(self) -> str:
+        if self.source.hash == self.target.hash:
+            return self.source.hash
+        return content_hash(self.source.hash, self.target.hash)

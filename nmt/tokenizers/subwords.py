@@ -1,0 +1,230 @@
+"""SentencePiece, set up to lose nothing: any text comes back exactly as it went in."""
+
+import io
+import itertools
+import math
+import re
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from random import Random
+from typing import Self
+
+import numpy as np
+import sentencepiece
+
+from nmt.config.settings import SubwordConfig
+from nmt.errors import NmtError
+from nmt.parallel import usable_cores
+from nmt.storage.records import DamagedFileError
+from nmt.tokenizers.base import SPECIAL_PIECES, Encoded, Tokenizer
+
+SPACE_MARK = "▁"
+_BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+_UNIGRAM_CANDIDATES = 32
+_REMEMBERED_WORDS = 1_000_000  # About 200 MB.
+_PRIVATE_USE = range(0xF0000, 0x110000)
+
+
+class SentencePieceTokenizer(Tokenizer):
+    kind = "sentencepiece"
+
+    def __init__(self, model: bytes) -> None:
+        self._model = model
+        self._processor = sentencepiece.SentencePieceProcessor()
+        self._processor.load_from_serialized_proto(model)
+        self.size = self._processor.get_piece_size()
+        self.pad_id = self._processor.pad_id()
+        self.unk_id = self._processor.unk_id()
+        self.start_id = self._processor.bos_id()
+        self.eos_id = self._processor.eos_id()
+
+    @classmethod
+    def load(cls, paths: Sequence[Path]) -> Self:
+        try:
+            return cls(paths[0].read_bytes())
+        except (RuntimeError, ValueError):
+            raise DamagedFileError(paths[0], "SentencePiece cannot read it") from None
+
+    def files(self) -> dict[str, bytes]:
+        return {"sentencepiece.model": self._model}
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        encoded = self._processor.encode(list(lines), num_threads=usable_cores()) if lines else []
+        for index, line in enumerate(lines):
+            if SPACE_MARK in line:
+                encoded[index] = self._encode_with_literal_mark(line)
+        return encoded
+
+    def encode_blocks(self, blocks: Iterable[Sequence[str]]) -> Iterator[Encoded]:
+        """No piece spans two words, so each distinct word is encoded once, and then looked up."""
+        known: dict[str, bytes] = {}
+        for lines in blocks:
+            if not known or len(known) > _REMEMBERED_WORDS:
+                fixed = {"\n": self.eos_id, "": self._processor.piece_to_id(SPACE_MARK)}
+                known = {word: array("i", [index]).tobytes() for word, index in fixed.items()}
+            words = " ".join([f"{line} \n" if line else "\n" for line in lines]).split(" ")
+            new = list(set(words).difference(known))
+            known.update(
+                zip(new, (array("i", ids).tobytes() for ids in self.encode(new)), strict=True)
+            )
+            ids = np.frombuffer(b"".join(map(known.__getitem__, words)), np.intc)
+            yield ids, np.flatnonzero(ids == self.eos_id) + 1
+
+    def labels(self, ids: Sequence[int]) -> list[str]:
+        labels: list[str] = []
+        for are_bytes, run in itertools.groupby(ids, self._processor.is_byte):
+            if not are_bytes:
+                labels += [piece.lstrip(SPACE_MARK) or piece for piece in self.pieces(list(run))]
+                continue
+            data = bytes(int(piece[3:5], 16) for piece in self.pieces(list(run)))
+            # Each byte is labelled with the character that it is part of.
+            for character in data.decode(errors="surrogateescape"):
+                size = len(character.encode(errors="surrogateescape"))
+                labels += [character.encode(errors="replace").decode()] * size
+        return labels
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return self._processor.id_to_piece(list(ids))
+
+    def resegment(self, sentences: list[list[int]], strength: float, seed: int) -> list[list[int]]:
+        """Not by SentencePiece's own sampling, whose seed holds within one process only.
+
+        Ranks would disagree on an epoch's lengths, and a resumed run differ from an unbroken one.
+        """
+        draw = self._draw_unigram if self._is_unigram() else self._draw_bpe
+        random = Random(seed)
+        return [draw(ids, strength, random) for ids in sentences]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._processor.decode(list(ids)) if len(ids) else ""
+
+    @cached_property
+    def banned_ids(self) -> list[int]:
+        pieces = self.pieces(range(self.size))
+        breaks = [index for index, piece in enumerate(pieces) if breaks_lines(piece)]
+        return [self.pad_id, self.unk_id, self.start_id, *breaks]
+
+    @cached_property
+    def _scores(self) -> dict[str, float]:
+        """Of the learned pieces, which come after the special ones, the tags and the bytes."""
+        learned = range(self._processor.piece_to_id("<0xFF>") + 1, self.size)
+        return dict(zip(self.pieces(learned), map(self._processor.get_score, learned), strict=True))
+
+    def _is_unigram(self) -> bool:
+        try:
+            return bool(self._processor.nbest_encode("a", nbest_size=2))
+        except RuntimeError:  # SentencePiece has no call that names a model's algorithm.
+            return False
+
+    def _draw_bpe(self, ids: list[int], rate: float, random: Random) -> list[int]:
+        pieces: list[str] = []
+        for mergeable, run in itertools.groupby(self.pieces(ids), self._scores.__contains__):
+            if not mergeable:  # Tags and bytes stay as they are.
+                pieces += run
+                continue
+            for word in re.split(f"(?={SPACE_MARK})", "".join(run)):
+                pieces += merge_with_dropout(word, self._scores, rate, random)
+        return self._processor.piece_to_id(pieces)
+
+    def _draw_unigram(self, ids: list[int], alpha: float, random: Random) -> list[int]:
+        if not ids or SPACE_MARK in (line := self.decode(ids)):
+            return ids
+        candidates = self._processor.nbest_encode(line, nbest_size=_UNIGRAM_CANDIDATES)
+        scores = [sum(self._processor.get_score(candidate)) for candidate in candidates]
+        return candidates[draw_by_score(scores, alpha, random)]
+
+    def _encode_with_literal_mark(self, line: str) -> list[int]:
+        """SentencePiece would read "▁" as a space. Spelt in bytes, it survives."""
+        stand_in = next(
+            character
+            for character in map(chr, _PRIVATE_USE)
+            if character not in line and self._processor.piece_to_id(character) == self.unk_id
+        )
+        # Ids as characters, so that `str.replace` can swap one run of them for another.
+        ids = "".join(map(chr, self._processor.encode(line.replace(SPACE_MARK, stand_in))))
+        return list(map(ord, ids.replace(self._spelt(stand_in), self._spelt(SPACE_MARK))))
+
+    def _spelt(self, character: str) -> str:
+        pieces = [f"<0x{byte:02X}>" for byte in character.encode()]
+        return "".join(map(chr, self._processor.piece_to_id(pieces)))
+
+
+def breaks_lines(piece: str) -> bool:
+    if byte := _BYTE_PIECE.fullmatch(piece):
+        piece = bytes.fromhex(byte[1]).decode(errors="replace")
+    return piece.splitlines() != [piece]
+
+
+def read_foreign_model(path: Path) -> tuple[bytes, set[str]]:
+    """A model that another toolkit learned, and its pieces."""
+    tokenizer = SentencePieceTokenizer.load([path])
+    if tokenizer.size < 1:
+        raise DamagedFileError(path, "it has no pieces")
+    return path.read_bytes(), set(tokenizer.pieces(range(tokenizer.size)))
+
+
+def learn_subwords(lines: Iterable[str], config: SubwordConfig) -> SentencePieceTokenizer:
+    """The vocabulary is smaller than asked when the text cannot fill it."""
+    for tag in config.tags:
+        reserved = tag in SPECIAL_PIECES or _BYTE_PIECE.fullmatch(tag)
+        if reserved or tag.split() != [tag] or SPACE_MARK in tag:
+            raise NmtError(
+                f"{tag!r} cannot be a tag. Use one like <2de>: no spaces, and none of "
+                f"{' '.join(SPECIAL_PIECES)}."
+            )
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(lines),
+            model_writer=model,
+            model_type=config.algorithm,
+            vocab_size=config.vocab_size,
+            hard_vocab_limit=False,
+            user_defined_symbols=list(dict.fromkeys(config.tags)),
+            character_coverage=config.character_coverage,
+            byte_fallback=True,
+            normalization_rule_name="identity",
+            remove_extra_whitespaces=False,
+            max_sentence_length=1 << 15,
+            pad_id=0,
+            unk_id=1,
+            bos_id=2,
+            eos_id=3,
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError) as error:
+        if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            raise NmtError(
+                f"A vocabulary of {config.vocab_size} is too small: this text's characters, the "
+                f"256 bytes and the special pieces need {needed[1]}. Raise `subwords.vocab_size`."
+            ) from None
+        raise NmtError(
+            f"SentencePiece could not learn {config.vocab_size} pieces from this text. Check the "
+            f"training files, or try another `subwords.vocab_size`. It said: {error}"
+        ) from None
+    return SentencePieceTokenizer(model.getvalue())
+
+
+def merge_with_dropout(
+    word: str, scores: Mapping[str, float], rate: float, random: Random
+) -> list[str]:
+    """BPE-dropout (Provilkov et al., 2020): in each round, a merge is overlooked at `rate`."""
+    parts = list(word)
+    while True:
+        best, place = -math.inf, None
+        for index, (left, right) in enumerate(itertools.pairwise(parts)):
+            score = scores.get(left + right, -math.inf)
+            if score > best and random.random() >= rate:
+                best, place = score, index
+        if place is None:
+            return parts
+        parts[place : place + 2] = [parts[place] + parts[place + 1]]
+
+
+def draw_by_score(scores: Sequence[float], alpha: float, random: Random) -> int:
+    """Subword regularisation (Kudo, 2018): an index, with probability P^alpha of its log P."""
+    top = max(scores)
+    weights = [math.exp(alpha * (score - top)) for score in scores]
+    return random.choices(range(len(scores)), weights)[0]

@@ -1,0 +1,183 @@
+"""A run's checkpoints: sealing, finding a sound one, publishing `last` and `best`, pruning.
+
+A checkpoint is a model folder with two more files: the trainer's tensors, and a record of the
+run's progress and of every file's checksum.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nmt.config.settings import TrainConfig
+from nmt.config.validation import build
+from nmt.errors import NmtError
+from nmt.progress import Reporter
+from nmt.storage.files import file_hash, link_file, new_folder, remove_folder
+from nmt.storage.records import DamagedFileError, read_record, write_record
+from nmt.training.run import Run
+
+RECORD = "checkpoint.json"
+TRAINER_STATE = "trainer.safetensors"
+RESUMABLE = 2  # The newest, and one to fall back on. The trainer's state is twice the model's size.
+
+
+@dataclass(frozen=True)
+class Validation:
+    step: int
+    loss: float  # Nats a token, without label smoothing.
+    score: float  # BLEU, or a parser's F1.
+
+    @property
+    def perplexity(self) -> float:
+        return math.exp(min(self.loss, 100))
+
+
+@dataclass
+class Progress:
+    """How far a run has come.
+
+    The step alone locates the data and seeds dropout, so no random state is stored.
+    """
+
+    step: int = 0
+    target_tokens: int = 0
+    flops: float = 0.0
+    seconds: float = 0.0
+    validations: list[Validation] = field(default_factory=list)
+
+    def ranking(self, metric: str) -> list[Validation]:
+        """Best first. Loss breaks ties in the score, and the earlier step those in both."""
+        return sorted(
+            self.validations, key=lambda v: (-v.score if metric == "score" else 0, v.loss)
+        )
+
+    def validations_since_best(self, metric: str) -> int:
+        ranking = self.ranking(metric)
+        return sum(validation.step > ranking[0].step for validation in ranking)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+
+    @property
+    def step(self) -> int:
+        return int(self.folder.name.removeprefix("step-"))
+
+    def progress(self) -> Progress:
+        return build(Progress, read_record(self.folder / RECORD)["progress"])
+
+    def is_scheduled(self) -> bool:
+        """False if it exists only for an interruption or a good score. Averages skip those."""
+        return read_record(self.folder / RECORD)["scheduled"]
+
+    def model_files(self) -> list[Path]:
+        names = read_record(self.folder / RECORD)["checksums"]
+        return [self.folder / name for name in names if name != TRAINER_STATE]
+
+    def damage(self, resumable: bool) -> str | None:
+        """What is wrong with its model, and with its trainer state if it should be `resumable`."""
+        try:
+            checksums = read_record(self.folder / RECORD)["checksums"]
+            for name, checksum in checksums.items():
+                needed = resumable or name != TRAINER_STATE
+                if needed and file_hash(self.folder / name) != checksum:
+                    return f"{name} does not match its checksum"
+        except FileNotFoundError as error:
+            return f"{Path(error.filename).name} is missing"
+        except DamagedFileError:
+            return f"{RECORD} is unreadable"
+        return None
+
+
+def list_checkpoints(run: Run) -> list[Checkpoint]:
+    """Oldest first."""
+    folders = (p for p in run.checkpoints.glob("step-*") if re.fullmatch(r"step-\d+", p.name))
+    return sorted(map(Checkpoint, folders), key=lambda checkpoint: checkpoint.step)
+
+
+def scheduled_checkpoints(run: Run) -> list[Checkpoint]:
+    def is_scheduled(checkpoint: Checkpoint) -> bool:
+        try:
+            return checkpoint.is_scheduled()
+        except (FileNotFoundError, DamagedFileError):
+            return True  # It is pruned in its turn. Whoever uses it reports the damage.
+
+    return list(filter(is_scheduled, list_checkpoints(run)))
+
+
+def best_first(checkpoints: list[Checkpoint], metric: str) -> list[Checkpoint]:
+    """Those that were validated, by the scores that the newest of `checkpoints` records."""
+    by_step = {checkpoint.step: checkpoint for checkpoint in checkpoints}
+    ranking = checkpoints[-1].progress().ranking(metric)
+    return [by_step[validation.step] for validation in ranking if validation.step in by_step]
+
+
+@contextlib.contextmanager
+def new_checkpoint(run: Run, progress: Progress, scheduled: bool) -> Iterator[Path]:
+    """Fill the folder that this yields. It is then sealed, and gets its real name."""
+    with new_folder(run.checkpoints / f"step-{progress.step:07d}") as folder:
+        yield folder
+        checksums = {path.name: file_hash(path) for path in sorted(folder.iterdir())}
+        record = {"scheduled": scheduled, "progress": dataclasses.asdict(progress)}
+        write_record(folder / RECORD, record | {"checksums": checksums})
+
+
+def newest_sound_checkpoint(run: Run, reporter: Reporter) -> Checkpoint:
+    """The checkpoint to continue from. Damaged ones after it are set aside, not deleted."""
+    damaged: list[tuple[Path, str]] = []
+    for checkpoint in reversed(list_checkpoints(run)):
+        if problem := checkpoint.damage(resumable=True):
+            damaged.append((checkpoint.folder, problem))
+            continue
+        for folder, problem in damaged:
+            names = (folder.with_name(f"damaged-{folder.name}-{n}") for n in itertools.count(1))
+            aside = folder.rename(next(name for name in names if not name.exists()))
+            reporter.warn(
+                f"{folder} is damaged: {problem}. It is now {aside.name}, and the run "
+                f"continues from {checkpoint.folder.name}."
+            )
+        return checkpoint
+    found = "".join(f" {folder.name}: {problem}." for folder, problem in damaged[:RESUMABLE])
+    raise NmtError(
+        f"{run.checkpoints} has no checkpoint to continue from.{found} Restore one from a copy, "
+        "or start another `run` with weights that are left, as in `init_from=FOLDER`."
+    )
+
+
+def publish(run: Run, config: TrainConfig) -> None:
+    """Make `last` and `best` agree with the checkpoints. It is safe to repeat."""
+    checkpoints = list_checkpoints(run)
+    ranked = best_first(checkpoints, config.best_metric)
+    if best := next((c for c in ranked if not c.damage(resumable=False)), None):
+        _mirror(best, run.best)
+    _mirror(checkpoints[-1], run.last)
+
+
+def _mirror(checkpoint: Checkpoint, folder: Path) -> None:
+    # Real files and not a symbolic link, so that `cp -r runs/x/best` copies a model. Only the
+    # weights differ between steps, so an existing folder changes in a single rename.
+    with contextlib.nullcontext(folder) if folder.exists() else new_folder(folder) as target:
+        for path in checkpoint.model_files():
+            link_file(path, target / path.name)
+
+
+def prune(run: Run, config: TrainConfig) -> None:
+    checkpoints = list_checkpoints(run)
+    resumable = checkpoints[-RESUMABLE:]
+    keep = {checkpoint.step for checkpoint in resumable}
+    keep |= {checkpoint.step for checkpoint in scheduled_checkpoints(run)[-config.keep_last :]}
+    # Also what was best as of the fallback, since a run that falls back needs its `best`.
+    ranked = [checkpoint.step for checkpoint in best_first(checkpoints, config.best_metric)]
+    for checkpoint in resumable:
+        keep.update([step for step in ranked if step <= checkpoint.step][: config.keep_best])
+    for checkpoint in checkpoints[:-RESUMABLE]:
+        if checkpoint.step in keep:
+            (checkpoint.folder / TRAINER_STATE).unlink(missing_ok=True)
+        else:
+            remove_folder(checkpoint.folder)

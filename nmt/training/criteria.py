@@ -1,0 +1,140 @@
+"""Criteria: what training minimises.
+
+A criterion takes the float32 logits [tokens, vocabulary] of a micro-batch, the target ids
+[tokens] and a `Forward`. It returns its loss, summed over the tokens, and named sums to log.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nmt.config.settings import TrainConfig
+from nmt.errors import NmtError
+from nmt.model.transformer import EditEmbeddings, Transformer
+from nmt.registry import bind, register
+from nmt.training.batches import Batch
+from nmt.training.fused_loss import fused_cross_entropy
+
+Sums = dict[str, Tensor]
+Weight = Annotated[float, Field(ge=0)]
+
+# The log's own columns, which a criterion's sums may not replace.
+_RESERVED = (
+    *("step", "epoch", "loss", "lr", "gradient_norm", "loss_scale", "skipped_updates"),
+    *("target_tokens", "tokens_per_second", "flops", "seconds", "format_version"),
+)
+
+
+@dataclass(frozen=True)
+class Forward:
+    """The model's pass over one micro-batch, which a criterion may repeat."""
+
+    model: Transformer
+    batch: Batch
+    step: int  # The update, counting from 1. It is 0 for the trial pass before training.
+    label_smoothing: float
+    dtype: torch.dtype
+
+    def logits(self, edit_embeddings: EditEmbeddings | None = None) -> Tensor:
+        """[tokens, vocabulary], with new dropout masks at each call."""
+        with self.autocast():
+            return self.model.logits(self.model(*self.batch, edit_embeddings)).float()
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.model.device.type, self.dtype, self.dtype != torch.float32)
+
+
+@register("criterion", "cross_entropy")
+def cross_entropy(logits: Tensor, target: Tensor, forward: Forward) -> tuple[Tensor, Sums]:
+    """With label smoothing (section 5.4). Training computes the same in fused_loss.py."""
+    smoothing = forward.label_smoothing
+    return F.cross_entropy(logits, target, reduction="sum", label_smoothing=smoothing), {}
+
+
+@register("criterion", "rdrop")
+def rdrop(
+    logits: Tensor, target: Tensor, forward: Forward, alpha: Weight = 5.0
+) -> tuple[Tensor, Sums]:
+    """Two passes with different dropout should agree (Liang et al., 2021)."""
+    second = forward.logits()
+    losses = cross_entropy(logits, target, forward)[0] + cross_entropy(second, target, forward)[0]
+    kl = (_kl_divergence(logits, second) + _kl_divergence(second, logits)) / 2
+    return losses + alpha * kl, {"kl": kl}
+
+
+@register("criterion", "simcut")
+def simcut(
+    logits: Tensor,
+    target: Tensor,
+    forward: Forward,
+    alpha: Weight = 3.0,
+    rate: Annotated[float, Field(ge=0, lt=1)] = 0.05,
+) -> tuple[Tensor, Sums]:
+    """A pass with some tokens' embeddings zeroed should agree with the first (Gao et al., 2022)."""
+
+    def cut(embeddings: Tensor) -> Tensor:
+        return embeddings * (torch.rand(len(embeddings), 1, device=embeddings.device) >= rate)
+
+    kl = _kl_divergence(logits, forward.logits(cut))
+    return cross_entropy(logits, target, forward)[0] + alpha * kl, {"kl": kl}
+
+
+def _kl_divergence(p_logits: Tensor, q_logits: Tensor) -> Tensor:
+    """KL(p || q), summed over the tokens. Gradients flow into both."""
+    log_p, log_q = p_logits.log_softmax(1), q_logits.log_softmax(1)
+    return (log_p.exp() * (log_p - log_q)).sum()
+
+
+class ModelWithLoss(nn.Module):
+    """The model and its criterion as one forward pass, which is what DDP has to wrap."""
+
+    def __init__(self, model: Transformer, config: TrainConfig, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.model, self.config, self.dtype = model, config, dtype
+        self.criterion = bind("criterion", config.criterion, config.parts)
+        if isinstance(self.criterion, nn.Module) and list(
+            self.criterion.to(model.device).parameters()
+        ):
+            raise NmtError(
+                f"The criterion {config.criterion} has parameters, which would be neither trained "
+                "nor saved. Put them into a layer."
+            )
+
+    def forward(self, batch: Batch, scale: Tensor, step: int) -> tuple[Tensor, Sums]:
+        """`scale` times the summed loss, to differentiate, and the sums to log."""
+        model, smoothing = self.model, self.config.label_smoothing
+        forward = Forward(model, batch, step, smoothing, self.dtype)
+        if self.criterion is cross_entropy:
+            with forward.autocast():
+                weight, bias = model.output_weight, model.output_bias
+                scaled, (loss, nll) = fused_cross_entropy(
+                    model(*batch), weight, bias, batch.target, smoothing, scale
+                )
+            return scaled, {"loss": loss, "nll": nll}
+
+        logits = forward.logits()
+        nll = F.cross_entropy(logits.detach(), batch.target, reduction="sum")
+        loss, own = self._checked(self.criterion(logits, batch.target, forward))
+        sums = {"loss": loss, "nll": nll, **own}
+        return loss * scale, {
+            name: torch.as_tensor(value, device=loss.device).detach().float()
+            for name, value in sums.items()
+        }
+
+    def _checked(self, result: object) -> tuple[Tensor, Sums]:
+        name = self.config.criterion
+        match result:
+            case (Tensor() as loss, dict(sums)) if all(
+                torch.as_tensor(value).ndim == 0 for value in (loss, *sums.values())
+            ):
+                if taken := [key for key in sums if key in _RESERVED or key.startswith("valid_")]:
+                    raise NmtError(f"The log has its own {taken[0]}. Rename that sum of {name}.")
+                return loss, sums
+        raise NmtError(
+            f"The criterion {name} must return its summed loss and a dictionary of sums, each a "
+            'single number, as in: return loss.sum(), {"penalty": penalty.sum()}'
+        )

@@ -1,0 +1,139 @@
+"""A run's folder, `runs/<name>/`."""
+
+import contextlib
+import dataclasses
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from nmt.config.resolve import as_yaml
+from nmt.config.settings import Config
+from nmt.config.validation import build
+from nmt.errors import NmtError, suggest
+from nmt.model.config import WEIGHTS
+from nmt.storage.files import file_hash, locked, write_file
+from nmt.storage.migrations import FORMAT_VERSION
+from nmt.storage.records import DamagedFileError, Record, as_record, read_record, write_record
+from nmt.storage.tensors import read_notes
+from nmt.storage.workspace import Workspace
+
+CONFIG = "config.yaml"
+RECORD = "run.json"
+LOG = "log.jsonl"
+
+
+@dataclass(frozen=True)
+class Run:
+    """`last`, `best` and `average` are the paths of its model folders."""
+
+    folder: Path
+
+    @classmethod
+    def open(cls, workspace: Workspace, name: str) -> Self:
+        run = cls(workspace.run_folder(name))
+        if not (run.folder / CONFIG).exists():
+            known = [path.parent.name for path in workspace.runs.glob(f"*/{CONFIG}")]
+            remedy = suggest(name, known) if known else "Make one with `nmt train`."
+            raise NmtError(f"There is no run {name} in {workspace.runs}. {remedy}")
+        return run
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.folder / "checkpoints"
+
+    @property
+    def last(self) -> Path:
+        return self.folder / "last"
+
+    @property
+    def best(self) -> Path:
+        return self.folder / "best"
+
+    @property
+    def average(self) -> Path:
+        return self.folder / "average"
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """The log's records so far, oldest first."""
+        path, records = self.folder / LOG, []
+        for line in path.read_bytes().splitlines() if path.exists() else []:
+            with contextlib.suppress(ValueError):  # The last line may be half written.
+                records.append(json.loads(line))
+        return records
+
+    @property
+    def finished(self) -> bool:
+        """False if it stopped before its end, and would train on."""
+        return bool(self.read_record().get("finished"))
+
+    @property
+    def has_weights(self) -> bool:
+        """Until it has, there is nothing to lose, and the run may start over with any settings."""
+        return any(self.checkpoints.glob("step-*")) or self.last.exists() or self.best.exists()
+
+    def read_config(self) -> Config:
+        path = self.folder / CONFIG
+        try:
+            values = yaml.safe_load(path.read_bytes())
+        except yaml.YAMLError as error:
+            raise DamagedFileError(path, " ".join(str(error).split())) from None
+        record = as_record(values, path)
+        try:
+            return build(Config, record)
+        except NmtError as error:
+            raise NmtError(f"{path}: {error}") from None
+
+    def write_config(self, config: Config) -> None:
+        values = {"format_version": FORMAT_VERSION, **dataclasses.asdict(config)}
+        write_file(self.folder / CONFIG, as_yaml(values).encode())
+
+    def read_record(self) -> Record:
+        """What the run trains on, each of its starts, and why it last stopped."""
+        return read_record(self.folder / RECORD)
+
+    def write_record(self, record: dict[str, Any]) -> None:
+        write_record(self.folder / RECORD, record)
+
+    def update_record(self, **changes: Any) -> None:
+        self.write_record(self.read_record() | changes)
+
+    def last_step(self) -> int:
+        return read_notes(self._last_weights())["step"]
+
+    def weights_hash(self) -> str:
+        """Changes whenever the run trains on."""
+        return file_hash(self._last_weights())
+
+    def model(self) -> Path:
+        """The average if nothing was trained since, or else the best model, or else the last."""
+        made_at = read_notes(self.average / WEIGHTS).get("as_of") if self.average.exists() else None
+        if made_at and made_at == self.weights_hash():
+            return self.average
+        return self.best if self.best.exists() else self._last_weights().parent
+
+    def _last_weights(self) -> Path:
+        if not self.last.exists():
+            raise NmtError(
+                f"The run {self.name} has no checkpoint yet. "
+                f"Wait for one, or train again with `run={self.name}`."
+            )
+        return self.last / WEIGHTS
+
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        """Be the run's only trainer."""
+
+        def refuse() -> None:
+            raise NmtError(
+                f"Another process is training {self.folder} right now. "
+                "Stop it first, or choose another name with `run`."
+            )
+
+        return locked(self.folder, refuse)

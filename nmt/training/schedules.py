@@ -1,0 +1,51 @@
+"""The length of a run, and its learning rate.
+
+A schedule gives the share of the peak rate that update `step` uses, counting from 1.
+"""
+
+import math
+from typing import Annotated
+
+from pydantic import Field
+
+from nmt.config.settings import OptimConfig, TrainConfig
+from nmt.registry import register
+
+
+def total_steps(config: TrainConfig, updates_per_epoch: int) -> int:
+    by_epochs = config.max_epochs and config.max_epochs * updates_per_epoch
+    return min(limit for limit in (config.max_steps, by_epochs) if limit)
+
+
+def peak_rate(config: OptimConfig, d_model: int) -> float:
+    return config.lr or (d_model * config.warmup_steps) ** -0.5
+
+
+@register("schedule", "inverse_sqrt")
+def inverse_sqrt(step: int, last_step: int, config: OptimConfig) -> float:
+    """With the default peak rate, this is the paper's equation 3."""
+    return min(step / config.warmup_steps, math.sqrt(config.warmup_steps / step))
+
+
+@register("schedule", "linear")
+def linear(step: int, last_step: int, config: OptimConfig) -> float:
+    """Up, flat until `decay_from`, and then straight down to reach zero after the last step."""
+    warmup = _warmup_steps(config, last_step)
+    decay_start = max(warmup, config.decay_from * last_step)
+    return min(step / warmup, 1.0, (last_step + 1 - step) / (last_step + 1 - decay_start))
+
+
+@register("schedule", "cosine")
+def cosine(
+    step: int, last_step: int, config: OptimConfig, floor: Annotated[float, Field(ge=0, le=1)] = 0.0
+) -> float:
+    """As `linear`, but it falls along half a cosine, to `floor` times the peak."""
+    straight = linear(step, last_step, config)
+    if step <= _warmup_steps(config, last_step):
+        return straight
+    return floor + (1 - floor) * (1 - math.cos(math.pi * straight)) / 2
+
+
+def _warmup_steps(config: OptimConfig, last_step: int) -> int:
+    # A short run would otherwise spend all its steps warming up.
+    return min(config.warmup_steps, math.ceil(last_step / 4))

@@ -1,0 +1,251 @@
+"""The training loop: update, then validate, log and save when they are due."""
+
+import contextlib
+import datetime
+import importlib.metadata
+import math
+import platform
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import torch
+
+from nmt import __version__
+from nmt.errors import NmtError
+from nmt.model.config import WEIGHTS, training_flops
+from nmt.model.folder import write_model
+from nmt.model.transformer import Transformer
+from nmt.progress import Reporter, counted
+from nmt.registry import bind, plugins_in
+from nmt.search.decoder_state import stepwise_error
+from nmt.storage.tensors import read_tensors
+from nmt.training.batches import TrainingData
+from nmt.training.checkpoints import Progress, new_checkpoint, prune, publish
+from nmt.training.distributed import DistributedContext
+from nmt.training.job import Job, corpus_weights
+from nmt.training.log import Clock, Entry, TrainingLog
+from nmt.training.processes import StopRequest
+from nmt.training.schedules import peak_rate
+from nmt.training.update import Updater
+from nmt.training.validation import ValidationReport, Validator
+
+_LIBRARIES = ("torch", "numpy", "sentencepiece", "sacrebleu", "safetensors")
+_STEPWISE_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    reason: str
+    finished: bool
+    signal: int = 0
+
+
+class Trainer:
+    """Every process runs this in step. Only rank 0 writes."""
+
+    def __init__(self, job: Job, distributed: DistributedContext, reporter: Reporter) -> None:
+        self.job, self.distributed, self.reporter = job, distributed, reporter
+        config = self.config = job.config
+        self.vocabulary, folders = job.open_data()
+        weights = list(corpus_weights(config).values())
+        self.data = TrainingData(folders, weights, self.vocabulary, config)
+        self.validator = None
+        if "valid" in folders[0].splits:
+            self.validator = Validator(folders[0], self.vocabulary, config, distributed)
+
+        torch.default_generator.manual_seed(config.seed)
+        model = Transformer(job.model_config).initialise()
+        _check_plugins_can_decode(model)
+        if config.train.init_from and not job.checkpoint:
+            model.load_state_dict(read_tensors(Path(config.train.init_from) / WEIGHTS))
+        self.updater = Updater(model, config, distributed, reporter)
+        self.progress = Progress()
+        if job.checkpoint:
+            self.updater.restore(job.checkpoint.folder)
+            self.progress = job.checkpoint.progress()
+        self.updater.warm_up(self.data.longest())
+
+        self.schedule = bind("schedule", config.optim.schedule, config.optim.parts)
+        self.clock = Clock(config.train, job.began)
+        self.log = TrainingLog(job.run, self.progress.step) if distributed.is_main else None
+        self._logged_tokens = self.progress.target_tokens
+        self._skipped = int(self.updater.scaler.skipped)
+        self._rate_factor = 0.0
+        self._save_is_owed = False  # A scheduled checkpoint was put off, and is still to be made.
+
+    def train(self, request: StopRequest) -> Outcome:
+        settings, progress = self.config.train, self.progress
+        self.distributed.from_main(self._announce)
+        with self.reporter.task("Training", "steps", self.job.last_step, progress.step) as advance:
+            outcome = None
+            while not outcome:
+                self._update()
+                step, is_last = progress.step, progress.step >= self.job.last_step
+                stop_signal, out_of_time, save_is_due = self.distributed.all_reduce_max(
+                    request.signal, self.clock.is_running_out(), self.clock.save_is_due()
+                )
+                validating = self.validator and (is_last or step % settings.validate_every == 0)
+                report = self._validate() if validating else None
+
+                outcome = self._outcome(stop_signal, out_of_time)
+                on_step = settings.save_every and step % settings.save_every == 0
+                finished = outcome and outcome.finished
+                scheduled = bool(on_step or save_is_due or self._save_is_owed or finished)
+                saving = scheduled or outcome or (validating and self._is_among_best())
+                logging = saving or validating or step % settings.log_every == 0 or step == 1
+                advance(1, self._log(report) if logging else None)
+                if saving:
+                    self._save(scheduled, stopping=outcome is not None)
+        return outcome
+
+    def close(self) -> None:
+        if self.log:
+            with contextlib.suppress(OSError):  # A full disk was reported by whatever met it first.
+                self.log.close()
+
+    def _update(self) -> None:
+        step = self.progress.step + 1
+        with self.clock.timing("update"):
+            batch = self.data.update(step, self.job.updates_per_epoch)
+            self._rate_factor = self.schedule(step, self.job.last_step, self.config.optim)
+            self.updater.update(batch, step, self._rate_factor)
+        self.progress.step = step
+        self.progress.target_tokens += batch.target_tokens
+        self.progress.flops += training_flops(self.job.model_config, *batch.lengths)
+
+    def _outcome(self, stop_signal: int, out_of_time: int) -> Outcome | None:
+        if reason := self.job.why_finished(self.progress):
+            return Outcome(reason, finished=True)
+        if stop_signal:
+            return Outcome(f"it received {signal.Signals(stop_signal).name}", False, stop_signal)
+        if out_of_time:
+            return Outcome(f"it neared train.max_hours={self.config.train.max_hours:g}", False)
+        return None
+
+    def _validate(self) -> ValidationReport:
+        assert self.validator
+        step, max_tokens = self.progress.step, self.updater.max_tokens
+        with self.clock.timing("validation"):
+            report = self.validator.validate(self.updater.model_to_save, step, max_tokens)
+        if not math.isfinite(report.result.loss):
+            self._diverged("the validation loss is not finite")
+        self.progress.validations.append(report.result)
+        is_best = self.progress.ranking(self.config.train.best_metric)[0] is report.result
+        remark = ", the best so far" if is_best else ""
+        self.reporter.note(f"Validation at step {step:,}: {report}{remark}")
+        self.reporter.note(report.samples)
+        return report
+
+    def _is_among_best(self) -> bool:
+        ranking = self.progress.ranking(self.config.train.best_metric)
+        return self.progress.validations[-1] in ranking[: self.config.train.keep_best]
+
+    def _log(self, report: ValidationReport | None) -> str:
+        """Reads the device's counters, and so waits for it. Returns a status for the display."""
+        progress, scaler = self.progress, self.updater.scaler
+        statistics = self.updater.take_statistics()
+        seconds = self.clock.lap()
+        progress.seconds += seconds
+        speed = (progress.target_tokens - self._logged_tokens) / max(seconds, 1e-9)
+        newly_skipped = int(scaler.skipped) - self._skipped
+        self._logged_tokens, self._skipped = progress.target_tokens, int(scaler.skipped)
+        peak = peak_rate(self.config.optim, self.config.model.d_model)
+        epoch = progress.step / self.job.updates_per_epoch
+        entry: Entry = {
+            **statistics,
+            "target_tokens": progress.target_tokens,
+            "flops": progress.flops,
+            "epoch": epoch,
+            "lr": peak * self._rate_factor,
+            "tokens_per_second": speed,
+            "seconds": progress.seconds,
+            "skipped_updates": self._skipped,
+        }
+        if scaler.scaling:
+            entry["loss_scale"] = float(scaler.scale)
+        if report:
+            entry |= report.for_log()
+        if self.log:
+            self.log.write(progress.step, entry, report.samples if report else None)
+
+        if (streak := int(scaler.longest_streak)) >= self.config.train.max_nonfinite:
+            self._diverged(f"{streak} gradients in a row were not finite")
+        if newly_skipped and not scaler.scaling:  # fp16 skips a few to find its scale.
+            self.reporter.warn(
+                f"Skipped {counted(newly_skipped, 'update')} by step {progress.step:,}: "
+                "the gradient was not finite."
+            )
+        loss = "-" if statistics["loss"] is None else f"{statistics['loss']:.3f}"
+        return f"epoch {epoch:.2f}, loss {loss}, {speed:,.0f} tokens/s"
+
+    def _save(self, scheduled: bool, stopping: bool) -> None:
+        if not self.updater.weights_are_finite():
+            self._diverged("the weights are not finite")
+        # Weights that give one bad gradient after another must not displace a sound checkpoint.
+        streak = int(self.updater.scaler.streak)
+        if streak > self.updater.scaler.harmless_streak:
+            if stopping:
+                self._diverged(f"its last {streak} gradients were not finite")
+            self._save_is_owed = scheduled
+            return
+        self._save_is_owed = False
+        with self.clock.timing("save"):
+            self.distributed.from_main(lambda: self._write_checkpoint(scheduled))
+
+    def _write_checkpoint(self, scheduled: bool) -> None:
+        run, weights = self.job.run, self.updater.model_to_save.state_dict()
+        with new_checkpoint(run, self.progress, scheduled) as folder:
+            origin = {"step": self.progress.step}
+            write_model(folder, self.job.model_config, self.vocabulary, weights, origin)
+            self.updater.write_state(folder)
+        publish(run, self.config.train)
+        prune(run, self.config.train)
+
+    def _diverged(self, problem: str) -> NoReturn:
+        raise NmtError(
+            f"Training diverged by step {self.progress.step:,}: {problem}. None of this was saved. "
+            "Run again, from the last checkpoint, with a lower optim.lr (and optim.muon_lr), with "
+            "optim.clip_norm=1, or with train.precision=bf16 or float32 in place of fp16."
+        )
+
+    def _announce(self) -> None:
+        device, size = self.distributed.device, self.distributed.size
+        hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+        parameters = sum(parameter.numel() for parameter in self.updater.parameters)
+        total = self.updater.model.count_parameters()
+        of_total = f" of {total:,}" if parameters < total else ""
+        start = {
+            "time": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
+            "step": self.progress.step,
+            "processes": size,
+            "device": hardware,
+            "precision": self.updater.precision,
+            "max_tokens": self.updater.max_tokens,
+            "versions": {"nmt": __version__, "python": platform.python_version()}
+            | {name: importlib.metadata.version(name) for name in _LIBRARIES},
+        }
+        starts = [*self.job.run.read_record()["starts"], start]
+        self.job.run.update_record(starts=starts, finished=False, stopped=None)
+        tokens = self.data.update(self.progress.step + 1, self.job.updates_per_epoch).target_tokens
+        self.reporter.note(
+            f"Training {parameters:,}{of_total} parameters with {self.config.optim.name} on {size} "
+            f"x {hardware} in {self.updater.precision}: {counted(self.job.last_step, 'update')} of "
+            f"about {tokens:,} target tokens, {self.job.updates_per_epoch:,} to an epoch."
+        )
+
+
+def _check_plugins_can_decode(model: Transformer) -> None:
+    """Now, and not after a week of training a layer that only works on whole sentences."""
+    if not (plugins := plugins_in(model.config.architecture)):
+        return
+    error = stepwise_error(model.eval())
+    if not error < _STEPWISE_TOLERANCE:
+        names = ", ".join(f"{part.kind} {part.name}" for part in plugins)
+        raise NmtError(
+            f"With the plug-ins {names}, decoding token by token differs from decoding a whole "
+            f"sentence, by {error:.2g} in a log-probability. Only attention may mix tokens, the "
+            "decoder's self-attention must be causal and get `cache`, and nothing may be random "
+            "in eval mode."
+        )

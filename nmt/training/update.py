@@ -1,0 +1,266 @@
+"""One update of the model: gradients over micro-batches and processes, then the optimizer."""
+
+import contextlib
+import copy
+import fnmatch
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from nmt.config.settings import Config
+from nmt.config.validation import section
+from nmt.errors import NmtError
+from nmt.model.config import WEIGHTS
+from nmt.model.devices import DTYPES, explaining_out_of_memory, with_halving
+from nmt.model.transformer import Transformer
+from nmt.progress import Reporter
+from nmt.registry import plugins_in
+from nmt.storage.tensors import read_tensors, write_tensors
+from nmt.training.batches import Batch, GlobalBatch, derive_seed
+from nmt.training.checkpoints import TRAINER_STATE
+from nmt.training.criteria import ModelWithLoss, Sums
+from nmt.training.distributed import DistributedContext
+from nmt.training.optimizers import make_optimizers
+from nmt.training.precision import LossScaler, pick_attention, pick_precision
+
+# A CPU is no faster with more tokens at once, while attention pads more and memory grows.
+_MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 4096}
+
+
+class Updater:
+    """Holds the model and all that changes with it."""
+
+    def __init__(
+        self,
+        model: Transformer,
+        config: Config,
+        distributed: DistributedContext,
+        reporter: Reporter,
+    ) -> None:
+        self.config, self.distributed, self.reporter = config, distributed, reporter
+        self.device = distributed.device
+        self.model = model.to(self.device).train()
+        freeze(model, config.train.freeze)
+        self.parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
+        self.ema_model = copy.deepcopy(model) if config.train.ema_decay else None
+        if config.train.compile:
+            compile_layers(model)
+        self.precision = pick_precision(config.train.precision, self.device)
+        self.attention = pick_attention(model, config.train, DTYPES[self.precision], reporter)
+        self.model_with_loss = ModelWithLoss(model, config.train, DTYPES[self.precision])
+        self.ddp = _wrap_in_ddp(self.model_with_loss) if distributed.size > 1 else None
+        self.optimizers = make_optimizers(model, config.optim)
+        self.scaler = LossScaler(self.precision == "fp16", self.device)
+        self.max_tokens = config.train.max_tokens or _MICRO_BATCH_TOKENS[self.device.type]
+        self._zero = torch.zeros((), device=self.device)
+        # Since the last `take_statistics`: the criterion's sums, and the update's own.
+        self._sums: Sums = {}
+        self._totals: Sums = {}
+
+    @property
+    def model_to_save(self) -> Transformer:
+        """It is also the one that is validated."""
+        return self.ema_model or self.model
+
+    def update(self, batch: GlobalBatch, step: int, rate_factor: float) -> None:
+        """Nothing here reads a value from the device, so the host can run ahead of it."""
+        sums = self._compute_gradients(batch, step)
+        with torch.no_grad():
+            gradients = [_gradient_of(parameter) for parameter in self.parameters]
+            # The gradients are already reduced, so every process comes to the same verdict.
+            norm = torch.nn.utils.get_total_norm(gradients) / self.scaler.scale
+            finite = norm.isfinite()
+            clip = self.config.optim.clip_norm
+            if clip or self.scaler.scaling:
+                shrink = (clip / norm).clamp(max=1.0) if clip else 1.0
+                torch._foreach_mul_(gradients, shrink / self.scaler.scale)
+            for optimizer in self.optimizers:
+                optimizer.step(rate_factor, finite)
+            self.scaler.record(finite)
+            self._update_ema(step)
+
+            totals = {"updates": torch.ones_like(norm), "gradient_norm": norm}
+            totals["tokens"] = torch.full_like(norm, batch.target_tokens)
+            for kept, new in ((self._sums, sums), (self._totals, totals)):
+                _add_to(
+                    kept, {name: value.double().where(finite, 0.0) for name, value in new.items()}
+                )
+
+    def _compute_gradients(self, batch: GlobalBatch, step: int) -> Sums:
+        """Leave the loss scale times the gradient of the mean loss in each `.grad`."""
+        # DDP divides by the number of processes.
+        scale = self.scaler.scale * (self.distributed.size / batch.target_tokens)
+
+        def attempt(max_tokens: int) -> Sums:
+            return self._accumulate(batch.micro_batches(self.distributed, max_tokens), scale, step)
+
+        if not self.ddp:
+            return self._within_memory(attempt, int(max(side.max() for side in batch.lengths)))
+        # The other processes may be half-way through a reduction, so this one cannot start again.
+        with explaining_out_of_memory(
+            f"Rank {self.distributed.rank} ran out of memory. Continue from the last checkpoint "
+            f"with `train.max_tokens={self.max_tokens // 2}`; the updates stay the same."
+        ):
+            return attempt(self.max_tokens)
+
+    def _accumulate(self, micro_batches: list[Batch], scale: Tensor, step: int) -> Sums:
+        self.model.zero_grad()
+        if not micro_batches:  # Every process must join the reduction, even with nothing to add.
+            self._backward(Batch.blank(2, 2, self.device), self._zero, step, reduce=True)
+        sums: Sums = {}
+        for index, batch in enumerate(micro_batches):
+            _seed(derive_seed(self.config.seed, step, self.distributed.rank, index), self.device)
+            is_last = index == len(micro_batches) - 1
+            _add_to(sums, self._backward(batch, scale, step, reduce=is_last))
+        return sums
+
+    def _backward(self, batch: Batch, scale: Tensor, step: int, reduce: bool) -> Sums:
+        with self.ddp.no_sync() if self.ddp and not reduce else contextlib.nullcontext():
+            batch = batch.with_backend(self.attention)
+            loss, sums = (self.ddp or self.model_with_loss)(batch, scale, step)
+            loss.backward()
+        return sums
+
+    def _update_ema(self, step: int) -> None:
+        if self.ema_model and (decay := self.config.train.ema_decay):
+            # Decay less at first, or a short run would be mostly its random start.
+            weight = 1 - min(decay, (1 + step) / (10 + step))
+            averages: list[Tensor] = [p for p in self.ema_model.parameters() if p.requires_grad]
+            torch._foreach_lerp_(averages, self.parameters, weight)
+            for own, current in zip(self.ema_model.buffers(), self.model.buffers(), strict=True):
+                own.copy_(current)
+
+    def warm_up(self, longest: int) -> None:
+        """Find a micro-batch size that fits, by trying the worst batch that could come."""
+
+        def attempt(max_tokens: int) -> None:
+            for parameter in self.parameters:  # As when an earlier micro-batch left them.
+                parameter.grad = torch.zeros_like(parameter)
+            # A micro-batch is part of an update, so it never gets much larger than one.
+            rows = max(1, min(max_tokens, 2 * self.config.train.tokens_per_update) // longest)
+            worst = Batch.blank(rows, longest, self.device).with_backend(self.attention)
+            self.model_with_loss(worst, self._zero, 0)[0].backward()
+
+        buffers = [buffer.clone() for buffer in self.model.buffers()]
+        self._within_memory(attempt, longest)
+        self.max_tokens = -self.distributed.all_reduce_max(-self.max_tokens)[0]
+        if self.ddp:
+            # DDP regroups its buckets after its first pass, which changes the order of its sums.
+            # With that pass out of the way, a resumed run rounds like an unbroken one.
+            self._accumulate([], self._zero, step=0)
+        # A plug-in may keep running statistics, in which these passes must not count.
+        for buffer, before in zip(self.model.buffers(), buffers, strict=True):
+            buffer.copy_(before)
+
+    def _within_memory(self, attempt: Callable[[int], Any], longest: int) -> Any:
+        """Call `attempt` with the size of a micro-batch, which is halved until it fits."""
+        with explaining_out_of_memory(
+            f"Out of memory on a single pair of {longest} tokens. Start a run with a smaller "
+            "model or a lower train.max_length, or free the device."
+        ):
+            result, size = with_halving(attempt, self.max_tokens, least=longest)
+        if size < self.max_tokens:
+            self.max_tokens = size
+            self.reporter.warn(
+                f"Out of memory: micro-batches shrink to {size:,} tokens. Updates stay the same."
+            )
+        return result
+
+    def take_statistics(self) -> dict[str, float | None]:
+        """Means over the updates made since the last call. None if all were skipped."""
+        sums = self.distributed.all_reduce_sums(self._sums)
+        totals = {name: float(value) for name, value in self._totals.items()}
+        self._sums, self._totals = {}, {}
+        if not totals["updates"]:
+            return dict.fromkeys([*sums, "gradient_norm"])
+        means: dict[str, float | None] = {name: sums[name] / totals["tokens"] for name in sums}
+        return means | {"gradient_norm": totals["gradient_norm"] / totals["updates"]}
+
+    def weights_are_finite(self) -> bool:
+        return math.isfinite(torch.nn.utils.get_total_norm(self.parameters, math.inf).item())
+
+    def write_state(self, folder: Path) -> None:
+        """Add to a model folder what resuming needs beyond its weights."""
+        state = self.scaler.state()
+        for optimizer in self.optimizers:
+            state |= optimizer.state()
+        if self.ema_model:
+            state |= {f"weights.{name}": t for name, t in self.model.state_dict().items()}
+        write_tensors(folder / TRAINER_STATE, state, {})
+
+    @torch.no_grad()
+    def restore(self, folder: Path) -> None:
+        self.model_to_save.load_state_dict(read_tensors(folder / WEIGHTS))
+        stored = read_tensors(folder / TRAINER_STATE)
+        if self.ema_model:
+            self.model.load_state_dict(section(stored, "weights"))
+        for optimizer in self.optimizers:
+            optimizer.load(stored)
+        for name, tensor in self.scaler.state().items():
+            if name in stored:  # A run that only now turns to fp16 has no loss scale stored.
+                tensor.copy_(stored[name])
+
+
+def freeze(model: Transformer, patterns: Sequence[str]) -> None:
+    """A pattern matches a parameter's name, or the name of a module that holds it."""
+    parameters = dict(model.named_parameters())
+    for pattern in patterns:
+        names = fnmatch.filter(parameters, pattern) + fnmatch.filter(parameters, f"{pattern}.*")
+        if not names:
+            examples = [name for name in parameters if ".layers." not in name or ".0." in name]
+            raise NmtError(
+                f"train.freeze has the pattern {pattern}, which matches no parameter. Their names "
+                f"are like these: {', '.join(examples)}."
+            )
+        for name in names:
+            parameters[name].requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in parameters.values()):
+        raise NmtError("train.freeze leaves no parameter to train. Narrow its patterns.")
+
+
+def compile_layers(model: Transformer, backend: object = "inductor") -> None:
+    """Compile once for all shapes. The layers of a stack share one graph, so depth is free."""
+    for layer in [*model.encoder.layers, *model.decoder.layers]:
+        layer.compile(dynamic=True, backend=backend)
+
+
+def independent_sizes() -> contextlib.AbstractContextManager[None]:
+    """Otherwise the compiler assumes that sizes which are equal in the first batch stay equal."""
+    from torch.fx.experimental import _config
+
+    return _config.patch(use_duck_shape=False)  # type: ignore[attr-defined]
+
+
+def _wrap_in_ddp(module: ModelWithLoss) -> DistributedDataParallel:
+    # Buffers need no broadcast before each pass. The option was renamed in PyTorch 2.13.
+    known = inspect.signature(DistributedDataParallel).parameters
+    option = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
+    options: dict[str, Any] = {option: False, "gradient_as_bucket_view": True}
+    # A plug-in may leave some of its parameters out of a pass, as a mixture of experts does.
+    has_plugins = bool(plugins_in(module.model.config.architecture))
+    return DistributedDataParallel(module, find_unused_parameters=has_plugins, **options)
+
+
+def _gradient_of(parameter: Tensor) -> Tensor:
+    if parameter.grad is None:  # No micro-batch used it.
+        parameter.grad = torch.zeros_like(parameter)
+    return parameter.grad
+
+
+def _add_to(sums: Sums, more: Sums) -> None:
+    for name, value in more.items():
+        sums[name] = sums[name] + value if name in sums else value
+
+
+def _seed(seed: int, device: torch.device) -> None:
+    # Not `torch.manual_seed`, which also visits every other kind of device.
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)

@@ -1,0 +1,95 @@
+"""import and export."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+import nmt
+from nmt_cli.options import (
+    PATH,
+    Invocation,
+    command,
+    model_option,
+    run_option,
+)
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+output_option = click.option(
+    "-o", "--output", type=PATH, required=True, help="The new folder to write."
+)
+
+
+@click.command("import")
+@click.argument("origin", metavar="CHECKPOINT|FOLDER|HUB_NAME")
+@output_option
+@click.option(
+    "--dict-dir",
+    type=PATH,
+    help="fairseq's data-bin, with dict.LANG.txt; by default the checkpoint's folder.",
+)
+@click.option(
+    "--spm",
+    type=FILE,
+    multiple=True,
+    help="A fairseq model's SentencePiece file; twice if each side has its own.",
+)
+@click.option(
+    "--bpe-codes",
+    type=FILE,
+    multiple=True,
+    help="A fairseq model's subword-nmt or fastBPE codes; twice if each side has its own.",
+)
+@click.option("--moses", is_flag=True, help="The fairseq model's text was tokenised by Moses.")
+@click.option(
+    "-s",
+    "--source-lang",
+    metavar="LANG",
+    help="The language that the model reads, if its files do not say.",
+)
+@click.option(
+    "-t",
+    "--target-lang",
+    metavar="LANG",
+    help="The language that the model writes, if its files do not say.",
+)
+@command()
+def import_(call: Invocation, **options: Any) -> None:
+    """Make a model folder of a fairseq checkpoint or an OPUS-MT model.
+
+    \b
+      nmt import checkpoint_best.pt --dict-dir data-bin --spm spm.model --output mine
+      nmt import Helsinki-NLP/opus-mt-en-de --output opus
+    """
+    folder = nmt.import_model(**options, **call.common)
+    call.next_command("generate", "--model", folder, "--input", "-")
+
+
+@click.command()
+@run_option
+@model_option
+@click.option(
+    "--format",
+    type=click.Choice(["ctranslate2", "transformers"]),
+    required=True,
+    help="The library to convert the model for.",
+)
+@output_option
+@click.option(
+    "--quantization",
+    "--precision",
+    type=click.Choice(["float32", "float16", "int8"]),
+    default="float32",
+    help="The precision in which CTranslate2 stores the weights.",
+)
+@command()
+def export(call: Invocation, **options: Any) -> None:
+    """Convert a model for CTranslate2 or transformers, and check the result.
+
+    It prints a script that runs the export, and leaves a copy in the folder.
+    """
+    script = nmt.export_model(**options, **call.common) / "translate.py"
+    call.display.write(script.read_bytes())
+    call.display.note(f"Next: python {shlex.quote(str(script))} < sentences.txt")

@@ -1,0 +1,85 @@
+"""train and average."""
+
+import sys
+from typing import Any
+
+import click
+
+import nmt
+from nmt_cli import completion
+from nmt_cli.options import (
+    PATH,
+    Invocation,
+    command,
+    corpus_option,
+    mirror_option,
+    reverse_option,
+    run_option,
+    shorthand,
+)
+
+COUNT = click.IntRange(min=1)
+
+
+@click.command()
+@corpus_option
+@click.option(
+    "--run",
+    metavar="NAME",
+    shell_complete=completion.runs,
+    help="The run to start or continue; by default CORPUS-MODEL.",
+)
+@shorthand(
+    "--devices",
+    key="train.devices",
+    type=int,
+    help="Processes to train in; by default one for each GPU.",
+)
+@shorthand(
+    "--init-from", key="train.init_from", metavar="MODEL", help="A model folder to fine-tune."
+)
+@shorthand(
+    "--max-tokens",
+    key="train.max_tokens",
+    type=int,
+    help="Tokens in a micro-batch. Lower it to save memory.",
+)
+@reverse_option
+@mirror_option
+@command()
+def train(call: Invocation, **options: Any) -> None:
+    """Train a model, or continue a run from its last checkpoint.
+
+    Stages that are missing run first. Choose presets with model=NAME and recipe=NAME.
+
+    \b
+      nmt train +model=transformer_big train.max_steps=50000
+    """
+    try:
+        run = nmt.train(tune_allocator=True, **options, **call.common)
+    except nmt.Interrupted as interrupted:
+        call.next_command("train", "--run", interrupted.run)
+        sys.exit(128 + interrupted.signal)
+    if run.finished:
+        models = [str(folder) for folder in (run.last, run.best) if folder.exists()]
+        call.display.note(f"Models: {', '.join(models)}.")
+    call.next_command("average" if run.finished else "train", "--run", run.name)
+
+
+@click.command(options_metavar="[OPTIONS] [MODEL]...")
+@run_option
+@click.option(
+    "--last", type=COUNT, help="Average the newest N checkpoints; by default N is train.keep_last."
+)
+@click.option("--best", type=COUNT, help="Average the N checkpoints that validated best.")
+@click.option(
+    "-o", "--output", type=PATH, help="The model folder to write; by default the run's average."
+)
+@command(most_words=None)
+def average(call: Invocation, **options: Any) -> None:
+    """Average a run's checkpoints, or the listed model folders, into one model."""
+    folder = nmt.average(call.words, **options, **call.common)
+    if options["output"]:
+        call.next_command("generate", "--model", folder)
+    else:
+        call.next_command("generate", "--run", folder.parent.name)

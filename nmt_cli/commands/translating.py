@@ -1,0 +1,188 @@
+"""generate and attention."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import nmt
+from nmt_cli.options import (
+    Invocation,
+    command,
+    corpus_option,
+    device_option,
+    encoding_option,
+    model_option,
+    models_option,
+    or_stdin,
+    prose,
+    run_option,
+    shorthand,
+    switch,
+)
+
+FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
+NAMED_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@run_option
+@models_option
+@click.option("-i", "--input", "source", type=FILE, help="Text to translate, or - for stdin.")
+@click.option("--split", metavar="NAME", help="The corpus's split to translate; by default test.")
+@corpus_option
+@click.option("-o", "--output", type=FILE, default="-", help="A file to write in place of stdout.")
+@click.option(
+    "--format",
+    type=click.Choice(["text", "jsonl", "fairseq"]),
+    default="text",
+    help="Plain text, JSON Lines with scores and warnings, or fairseq's S-, T- and H- lines.",
+)
+@click.option(
+    "--alignments",
+    "--print-alignment",
+    is_flag=True,
+    help="Add word alignments to jsonl or fairseq output.",
+)
+@shorthand("--beam", key="search.beam", type=int, help="The beam size; 1 is greedy search.")
+@shorthand(
+    "--lenpen",
+    key="search.lenpen",
+    type=float,
+    help="The length penalty. A larger one gives longer output.",
+)
+@shorthand("--nbest", key="search.nbest", type=int, help="Translations to give for each line.")
+@switch("--sampling", "--sample", key="search.sampling", help="Draw translations at random.")
+@shorthand(
+    "--temperature",
+    key="search.temperature",
+    type=float,
+    help="The sampling temperature. A lower one favours likely tokens.",
+)
+@shorthand(
+    "--top-k",
+    "--sampling-topk",
+    key="search.top_k",
+    type=int,
+    help="Sample among this many of the likeliest tokens.",
+)
+@shorthand(
+    "--top-p",
+    "--sampling-topp",
+    key="search.top_p",
+    type=float,
+    help="Sample among the fewest tokens that have this much probability.",
+)
+@shorthand("--seed", key="search.seed", type=int, help="The seed for sampling.")
+@shorthand(
+    "--mbr",
+    key="search.mbr",
+    type=int,
+    metavar="N",
+    help="Draw N samples, and give the one most like the others by chrF.",
+)
+@click.option(
+    "--glossary",
+    type=NAMED_FILE,
+    help="Terms to use: on each line a source term, a tab and its translation.",
+)
+@shorthand(
+    "--prefix",
+    key="search.prefix",
+    type=prose,
+    metavar="TEXT",
+    help="Text that every translation starts with.",
+)
+@click.option(
+    "--prefix-file",
+    type=NAMED_FILE,
+    help="A file with the start of each translation, line for line.",
+)
+@shorthand(
+    "--no-repeat-ngram",
+    "--no-repeat-ngram-size",
+    key="search.no_repeat_ngram",
+    type=int,
+    metavar="N",
+    help="Let no run of N tokens come twice in a translation.",
+)
+@switch(
+    "--split-sentences",
+    key="search.split_sentences",
+    help="Translate each line sentence by sentence.",
+)
+@shorthand("--batch-size", key="search.batch_size", type=int, help="Sentences in a batch.")
+@shorthand("--max-tokens", key="search.max_tokens", type=int, help="Source tokens in a batch.")
+@encoding_option
+@click.option(
+    "--precision",
+    type=click.Choice(["float32", "int8", "bf16", "fp16"]),
+    default="float32",
+    help="The weights' precision. int8 is faster on a CPU, and bf16 or fp16 on a GPU.",
+)
+@device_option
+@click.option(
+    "--devices", type=click.IntRange(1), default=1, help="How many GPUs, or CPU processes, to use."
+)
+@command()
+def generate(call: Invocation, source: Path | None, output: Path, **options: Any) -> None:
+    """Translate raw text, line for line.
+
+    Without --input, it translates the corpus's test split and keeps a copy in the run for
+    `nmt score`. Search settings default to those stored with the model. From a file to a file,
+    the same command continues a job that was interrupted.
+    """
+    destination = call.display if output == Path("-") else output
+    result = nmt.generate(
+        or_stdin(source), output=destination, tune_allocator=True, **options, **call.common
+    )
+    is_plain = options["format"] == "text" and call.common["overrides"].get("search.nbest", 1) == 1
+    if result.kept:
+        call.next_command("score", "--run", result.kept.parents[1].name)
+    elif result.reference and is_plain:
+        call.next_command("score", "--hyp", output, "--ref", result.reference)
+
+
+@click.command(options_metavar="[OPTIONS] SENTENCE")
+@run_option
+@model_option
+@click.option("--source", metavar="TEXT", help="The sentence, if it could be taken for KEY=VALUE.")
+@click.option("--target", metavar="TEXT", help="A translation to use in place of the model's.")
+@click.option(
+    "--kind",
+    "kinds",
+    type=click.Choice(["encoder", "decoder", "cross"]),
+    multiple=True,
+    help="Draw only this kind of attention. May be repeated.",
+)
+@click.option(
+    "--layer",
+    "layers",
+    type=int,
+    multiple=True,
+    help="Draw only this layer, counting from 1. May be repeated.",
+)
+@click.option(
+    "--head",
+    "heads",
+    type=int,
+    multiple=True,
+    help="Draw only this head, counting from 1. May be repeated.",
+)
+@click.option("--focus", metavar="TOKEN", help="Also draw what this one token attends to.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to write to; by default attention/ in the run, or here.",
+)
+@device_option
+@command(most_words=1)
+def attention(call: Invocation, source: str | None, **options: Any) -> None:
+    """Draw a sentence's attention by layer and head, as PNG and as one HTML page."""
+    if source and call.words:
+        raise click.UsageError(f"Unexpected argument {call.words[0]}. --source is the sentence.")
+    sentence = source or "".join(call.words)
+    if not sentence and not call.display.show_settings:
+        raise click.UsageError('Give a sentence: nmt attention "The dog sees a ball."')
+    call.display.write_lines([nmt.attention(sentence, **options, **call.common).target])

@@ -1,0 +1,96 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import matplotlib.image
+import pytest
+import torch
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+from nmt import Translator
+from nmt.inference.attention.maps import record_attention
+
+SENTENCE = "The dog sees the lamp because it is old."
+AWKWARD = "</script><b id=x>$\\frac$ {{data}} 犬 &amp;"
+
+
+def test_the_weights_are_those_that_the_fused_kernel_uses(trained, monkeypatch):
+    translator, target = Translator.load(trained.run("mine") / "best"), "Der Hund sieht sie."
+    attention = record_attention(translator, translator.search, SENTENCE, target)
+    calls, fused = [], F.scaled_dot_product_attention
+
+    def spy(queries, keys, values, *rest, **options):
+        calls.append((values, fused(queries, keys, values, *rest, **options)))
+        return calls[-1][1]
+
+    monkeypatch.setattr(F, "scaled_dot_product_attention", spy)
+    translator.log_probs([SENTENCE], [target])
+    assert [each.kind for each in attention.maps] == ["encoder", "decoder", "cross"]
+    for each, (values, output) in zip(attention.maps, calls, strict=True):  # One layer each.
+        assert each.weights.shape == (1, 2, len(each.queries), len(each.keys))
+        assert_close(torch.tensor(each.weights) @ values, output, atol=1e-5, rtol=0)
+
+
+def test_it_prints_the_translation_and_writes_pictures_and_a_page(trained):
+    result = trained(["attention", SENTENCE, "--focus", "it"])
+    assert result.stdout == trained("generate -i -", SENTENCE).stdout
+    folder = trained.run("mine") / "attention"
+    for name in ("encoder", "decoder", "cross", "focus"):
+        assert matplotlib.image.imread(folder / f"{name}.png").std() > 0.02
+    assert not re.search(r"https?:|src=|href=", (folder / "attention.html").read_text("utf-8"))
+    trained(["attention", "A dog.", "--kind", "cross"])
+    assert sorted(path.name for path in folder.iterdir()) == ["attention.html", "cross.png"]
+
+
+def awkward_page(cli):
+    options = ["--source", AWKWARD, "--target", AWKWARD, "--kind", "cross", "--head", "2"]
+    cli(["attention", *options, "-o", "out"])
+    return cli.root / "out/attention.html"
+
+
+def test_users_text_is_only_data_in_the_page(trained):
+    page = awkward_page(trained).read_text("utf-8")
+    assert page.count("</script>") == 2 and "<b " not in page
+    data = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
+    assert data["source"] == AWKWARD
+    assert data["maps"][0]["keys"].count("犬") == 3  # Once for each of its bytes.
+    assert [(each["kind"], each["heads"]) for each in data["maps"]] == [("cross", [2])]
+
+
+@pytest.mark.slow
+def test_a_browser_shows_it_as_text(trained, tmp_path):
+    if not (browser := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    flags = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        "--disable-component-update --disable-sync --dump-dom"
+    )
+    command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}"]
+    command += ["--no-sandbox"] * (os.geteuid() == 0)
+    shown = subprocess.check_output([*command, awkward_page(trained).as_uri()], text=True)
+    assert "&lt;/script&gt;&lt;b id=x&gt;" in shown and "<b " not in shown
+    assert shown.count("<canvas") == 1 and shown.count("<td ") > 100
+
+
+def test_without_matplotlib_the_page_is_written_and_the_remedy_named(trained, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    assert "pip install matplotlib" in trained.fails(["attention", SENTENCE, "-o", "out"])
+    assert (trained.root / "out/attention.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "Give a sentence"),
+        ([" "], "has 0 tokens"),
+        ([SENTENCE * 40], "Give one with 1 to 250"),
+        ([SENTENCE, "--layer", "2"], "no layer 2"),
+        ([SENTENCE, "--focus", "lamb"], "Did you mean lamp?"),
+    ],
+)
+def test_mistakes_get_a_remedy(trained, arguments, message):
+    assert message in trained.fails(["attention", *arguments])

@@ -1,0 +1,117 @@
+import copy
+import functools
+
+import pytest
+import torch
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+from nmt.training.processes import run_in_processes
+from nmt.training.update import compile_layers, independent_sizes
+from tests.helpers import Operators, pack, random_model
+from tests.model.reference import reference_logits
+from tests.training.updates import (
+    CPU,
+    an_update,
+    an_updater,
+    first_gradients,
+    gradients_of_several_updates,
+    sentence_pairs,
+)
+
+
+def reference_gradients(count):
+    model, (sources, targets) = random_model(), sentence_pairs(count)
+    logits = reference_logits(model, sources, targets)
+    loss = F.cross_entropy(logits, pack(targets)[0], label_smoothing=0.1)
+    return [gradient.numpy() for gradient in torch.autograd.grad(loss, list(model.parameters()))]
+
+
+@pytest.mark.parametrize("max_tokens", [1, 60, 4096])
+def test_micro_batches_do_not_change_the_gradient(max_tokens):
+    gradients = first_gradients(20, {"train.max_tokens": max_tokens}, CPU)
+    assert_close(gradients, reference_gradients(20), atol=2e-6, rtol=1e-4)
+
+
+@pytest.mark.parametrize("processes", [2, 3])
+def test_processes_do_not_change_the_gradient_even_when_some_have_nothing_to_do(processes):
+    counts = [1, 2, 23]
+    results = run_in_processes(
+        functools.partial(gradients_of_several_updates, counts), processes, 60
+    )
+    assert_close(results, list(map(reference_gradients, counts)), atol=2e-6, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 0.15), ("fp16", 0.05)])
+def test_mixed_precision_gives_nearly_the_same_gradient(precision, tolerance):
+    mixed, exact = (
+        torch.cat([torch.tensor(gradient).flatten() for gradient in gradients])
+        for gradients in (
+            first_gradients(20, {"train.precision": precision}, CPU),
+            reference_gradients(20),
+        )
+    )
+    assert mixed.dtype == torch.float32
+    assert 1e-5 < (mixed - exact).norm() / exact.norm() < tolerance
+
+
+def test_clipping_equals_torchs():
+    parameters = list(random_model().parameters())
+    for parameter, gradient in zip(parameters, reference_gradients(20), strict=True):
+        parameter.grad = torch.tensor(gradient)
+    assert torch.nn.utils.clip_grad_norm_(parameters, 0.1) > 0.2
+    expected = [parameter.grad.numpy() for parameter in parameters]
+    assert_close(first_gradients(20, {"optim.clip_norm": 0.1}, CPU), expected, atol=1e-6, rtol=1e-4)
+
+
+def test_the_moving_average():
+    updater = an_updater({"train.ema_decay": 0.3})
+    expected = copy.deepcopy(updater.model.state_dict())
+    for step, decay in enumerate([2 / 11, 3 / 12, 0.3, 0.3], start=1):
+        updater.update(an_update(), step, 1.0)
+        for name, weights in updater.model.state_dict().items():
+            expected[name] = decay * expected[name] + (1 - decay) * weights
+    assert_close(updater.ema_model.state_dict(), expected)
+
+
+def test_dropout_follows_seed_and_step_alone():
+    def loss(seed, step):
+        updater = an_updater({"seed": seed}, dropout=0.3)
+        torch.seed()
+        updater.update(an_update(), step, 1.0)
+        return updater.take_statistics()["loss"]
+
+    assert loss(1, 1) == loss(1, 1) != loss(1, 2) != loss(2, 2)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+@pytest.mark.parametrize("precision", ["float32", "fp16"])
+def test_an_update_never_reads_a_value_from_the_device(optimizer, precision):
+    extras = {"optim.clip_norm": 1.0, "train.ema_decay": 0.9}
+    updater = an_updater({"optim.name": optimizer, "train.precision": precision} | extras)
+    reading = Operators.WAITING
+    with Operators() as operators:
+        updater.update(an_update(), 1, 1.0)
+    assert operators.calls["_fused_adamw_"] and not reading & set(operators.calls)
+    with Operators() as operators:
+        updater.weights_are_finite()
+    assert reading & set(operators.calls)
+
+
+def test_compilation_does_not_repeat_for_each_shape():
+    graphs = []
+
+    def backend(graph, _inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    torch.compiler.reset()
+    compiled, plain = (an_updater({"train.max_tokens": 4096}) for _ in range(2))
+    compile_layers(compiled.model, backend)
+    for updater in (compiled, plain):
+        with independent_sizes():
+            updater.warm_up(14)
+            for step in range(1, 9):
+                updater.update(an_update(5 + step, seed=step), step, 1.0)
+    assert len(graphs) == 2  # One for the encoder's layers and one for the decoder's.
+    assert compiled.take_statistics() == pytest.approx(plain.take_statistics())
