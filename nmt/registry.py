@@ -161,7 +161,7 @@ def register(kind: Kind, name: str) -> Callable[[Target], Target]:
         # The same file may register a name again, as when a notebook's cell is run twice.
         if (taken := _PARTS[kind].get(name)) and taken.file != part.file:
             owner = "nmt" if taken.is_built_in else taken.file
-            raise NmtError(f"{owner} has a {kind} named {name} already. Choose another name.")
+            raise NmtError(f"The {kind} {name} is taken by {owner}. Choose another name.")
         _PARTS[kind][name] = part
         return target
 

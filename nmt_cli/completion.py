@@ -4,14 +4,16 @@ from pathlib import Path
 
 import click
 
+from nmt.config.settings import Config
+from nmt.config.validation import settings_of
+from nmt.storage.files import bundled
+
 
 def _starting(names: list[str], typed: str) -> list[str]:
     return sorted(name for name in set(names) if name.startswith(typed))
 
 
 def _presets(group: str) -> list[str]:
-    from nmt.storage.files import bundled
-
     return [path.stem for path in bundled("conf").glob(f"{group}/[!_]*.yaml")]
 
 
@@ -28,9 +30,6 @@ def corpora(context: click.Context, _option: click.Parameter, typed: str) -> lis
 
 
 def arguments(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
-    from nmt.config.settings import Config
-    from nmt.config.validation import settings_of
-
     keys = [f"{key}=" for key in settings_of(Config)]
     chosen = [f"{group}={name}" for group in ("model", "recipe") for name in _presets(group)]
     named = corpora(context, option, typed) if context.command.name == "prepare" else []

@@ -6,11 +6,14 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import click
 
 from nmt import NmtError
+from nmt.config.overrides import combine, is_override, parse_overrides
+from nmt.config.settings import Config
+from nmt.config.validation import settings_of
 from nmt_cli import completion
 from nmt_cli.display import OptionNames, PlainDisplay, make_display
 
@@ -30,13 +33,20 @@ class _Shorthand(click.Option):
             context.meta.setdefault(_GIVEN, {})[self.key] = value
 
 
-def shorthand(*flags: str, key: str, help: str, **details: Any) -> Decorator:
-    """An option that sets `key`. It has no default of its own, and skips Hydra's grammar."""
-    return click.option(*flags, cls=_Shorthand, key=key, help=f"{help} [{key}]", **details)
-
-
-def switch(*flags: str, key: str, help: str) -> Decorator:
-    return shorthand(*flags, key=key, help=help, is_flag=True, default=None)
+def shorthand(*flags: str, key: str, **details: Any) -> Decorator:
+    """An option that sets `key`, whose meaning and type it takes. It skips Hydra's grammar."""
+    field = settings_of(Config)[key]
+    text, kinds = details.pop("help", field.metadata["doc"]), {field.type, *get_args(field.type)}
+    if get_origin(field.type) is list:
+        details["multiple"], text = True, f"{text} May be repeated."
+    elif get_origin(field.type) is Literal:
+        details["metavar"] = "|".join(get_args(field.type))
+    elif bool in kinds:
+        details |= {"is_flag": True, "default": None}
+    elif numbers := kinds & {int, float}:
+        details["type"] = numbers.pop()
+    help_text = f"{text.replace('`', '')} [{key}]"
+    return click.option(*flags, cls=_Shorthand, key=key, help=help_text, **details)
 
 
 def prose(value: str) -> str:
@@ -49,11 +59,7 @@ def or_stdin(path: Path | None) -> Any:
 
 
 corpus_option = shorthand(
-    "--corpus",
-    key="corpus.name",
-    metavar="NAME",
-    shell_complete=completion.corpora,
-    help="The corpus; by default the last one used.",
+    "--corpus", key="corpus.name", metavar="NAME", shell_complete=completion.corpora
 )
 run_option = click.option(
     "--run",
@@ -138,9 +144,6 @@ def command(most_words: int | None = 0) -> Decorator:
         def run(
             print_config: bool, show_origin: bool, arguments: tuple[str, ...], **options: Any
         ) -> None:
-            # Late, so that --help stays quick.
-            from nmt.config.overrides import combine, is_override, parse_overrides
-
             context = click.get_current_context()
             display = make_display(_option_names(context))
             words = [argument for argument in arguments if not is_override(argument)]

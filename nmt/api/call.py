@@ -110,7 +110,7 @@ class Call:
             if self.is_preview:
                 return
             raise NmtError(
-                "No corpus was used here yet. Prepare one, or name one with `corpus`. "
+                "No corpus was used here yet. Run `nmt prepare NAME`, or give `corpus`. "
                 f"Known names: {', '.join(sorted(known))}."
             )
         is_there = name in known or is_prepared(self.workspace.corpus_folder(name))

@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from nmt.api.call import Call, Overrides
-from nmt.api.kept_translations import KeptTranslations, read_index
 from nmt.errors import NmtError
 from nmt.progress import Reporter
-from nmt.scoring.checks import language_in_name
-from nmt.scoring.comparison import Comparison
+from nmt.scoring.comparison import Comparison, language_in_name
 from nmt.scoring.metrics import Likelihood, Score
 from nmt.scoring.report import render_report
 from nmt.storage.files import Location, Paths, check_not_an_input, output_file
 from nmt.text.lines import Text, checked_lines, read_file_blocks, read_lines
+from nmt.training.run import KeptTranslations, read_index
 
 # A file, a binary stream, or a list of sentences.
 Lines = Location | BinaryIO | Sequence[str]
@@ -105,7 +104,7 @@ def log_probs(
     reporter: Reporter | None = None,
 ) -> Iterator[Likelihood]:
     """How probable a model finds each pair of two files, or else of a split of the corpus."""
-    from nmt.inference.chunks import cut_into_chunks  # Late: the other metrics need no torch.
+    from nmt.inference.segments import cut_into_chunks  # Late: the other metrics need no torch.
     from nmt.inference.translator import Translator
 
     call = Call(overrides, workdir, config_dirs, user_dir, reporter)

@@ -121,8 +121,9 @@ def _choose_run(
         elif names_files(call.given) and not call.is_preview:
             ensure_prepared(call, mirror)  # Its size picks the model, and so the run's name.
     if not run and (corpus := call.given.get("corpus.name")):
-        model = call.given.get("presets.model") or call.new_settings().config.presets.model
-        run = Run(call.workspace.run_folder(f"{corpus}-{'finetuned' if init_from else model}"))
+        ending = "finetuned" if init_from else call.given.get("presets.model")
+        ending = ending or call.new_settings().config.presets.model
+        run = Run(call.workspace.run_folder(f"{corpus}-{ending}"))
         call.reporter.note(f"Using the run {run.name}.")
     stored = run if run and run.has_weights else None
     return run, call.settings_of(stored, *_SECTIONS_WITH_PARTS, reread=True)

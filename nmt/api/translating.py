@@ -11,23 +11,22 @@ from typing import BinaryIO, Literal, Protocol, Unpack, cast
 from typing_extensions import TypeIs
 
 from nmt.api.call import Call, Overrides
-from nmt.api.kept_translations import KeptTranslations
 from nmt.config.overrides import combine
 from nmt.config.validation import checked, section
 from nmt.errors import NmtError
-from nmt.inference.attention.maps import SentenceAttention, record_attention
-from nmt.inference.attention.pictures import write_all
+from nmt.inference.attention import SentenceAttention, record_attention, write_all
 from nmt.inference.bulk import BulkJob, translate_chunks, translate_to_file
-from nmt.inference.chunks import Input
 from nmt.inference.glossary import Glossary
 from nmt.inference.options import Options, Precision, SearchOptions
 from nmt.inference.output import fairseq_summary
+from nmt.inference.segments import Input
 from nmt.inference.translator import Translator
 from nmt.model.config import read_model_config
 from nmt.parallel import keep_freed_memory
 from nmt.progress import Reporter
 from nmt.storage.files import Location, Paths, check_not_an_input, is_ordinary_file, output_file
 from nmt.text.compression import SUFFIXES
+from nmt.training.run import KeptTranslations
 
 Format = Literal["text", "jsonl", "fairseq"]
 AttentionKind = Literal["encoder", "decoder", "cross"]
@@ -90,7 +89,9 @@ def generate(
     changes, prefixes = section(call.given, "search"), Path(prefix_file) if prefix_file else None
     terms = None if glossary is None else Glossary.of(glossary, encoding)
     defaults = read_model_config(models[0]).search
-    options = Options.checked(defaults, changes, terms, alignments, prefixes is not None)
+    options = Options.checked(
+        defaults, changes, terms, alignments, "prefix_file" if prefixes else None
+    )
     job = BulkJob(models, options, device, devices, precision, format)
     inputs = [Path(each) for each in (source, glossary, prefixes) if _is_path(each)]
     if tune_allocator:
@@ -145,7 +146,7 @@ def attention(
     kinds = checked("`kinds`", kinds, list[AttentionKind])
     chosen, models = call.choose_models(run, model or ())
     translator = Translator.load(models, device=device, reporter=call.reporter)
-    options = Options.checked(translator.search, section(call.given, "search"), None, False, False)
+    options = Options.checked(translator.search, section(call.given, "search"), None, False, None)
     everything = record_attention(translator, options.search, source, target)
     maps = [
         each.select(layers, heads) for each in everything.maps if not kinds or each.kind in kinds

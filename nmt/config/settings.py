@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from annotated_types import Gt
 
 from nmt.config.validation import as_flat, setting, settings_of
 from nmt.errors import NmtError
@@ -32,12 +32,10 @@ class Download:
 
 @dataclass(frozen=True)
 class CorpusConfig:
-    name: str | None = setting(None, "The corpus's folder under `data/`.")
-    source_lang: str | None = setting(None, "Language code of the input side.")
-    target_lang: str | None = setting(None, "Language code of the output side.")
-    train: list[str] = setting(
-        [], "Training files, folders or prefixes (`PREFIX.en`, `PREFIX.de`)."
-    )
+    name: str | None = setting(None, "The corpus; by default the last one used.")
+    source_lang: str | None = setting(None, "The language to translate from, such as en.")
+    target_lang: str | None = setting(None, "The language to translate into, such as de.")
+    train: list[str] = setting([], "Training pairs: a file, a folder, or X for X.en and X.de.")
     valid: str | None = setting(None, "The validation set: a file, a folder or a prefix.")
     test: str | None = setting(None, "The test set: a file, a folder or a prefix.")
     tests: dict[str, str] = setting({}, "More test sets, by name.")
@@ -47,15 +45,17 @@ class CorpusConfig:
     valid_target: list[str] = setting([], "Target sides of aligned validation files.")
     test_source: list[str] = setting([], "Source sides of aligned test files.")
     test_target: list[str] = setting([], "Target sides of aligned test files.")
-    encoding: str | None = setting(None, "The encoding of input files that are not Unicode.")
-    separator: str | None = setting(None, "What separates a table's cells; null finds it.")
-    sheet: str | None = setting(None, "The sheet to read in a workbook; null finds it.")
+    encoding: str | None = setting(
+        None, "The encoding of files that are not Unicode, such as cp1252."
+    )
+    separator: str | None = setting(None, "What separates a table's cells, such as ; or tab.")
+    sheet: str | None = setting(None, "The sheet to read in a workbook.")
     source_column: str | None = setting(None, "The source's header, JSON key or column number.")
     target_column: str | None = setting(None, "The target's header, JSON key or column number.")
     source_tag: str | None = setting(None, "A tag to put before every source, such as `<bt>`.")
     treebank: bool = setting(False, "The files or folders hold Penn-bracket trees.")
     wsj: str | None = setting(None, "A Penn Treebank folder, to split by the standard sections.")
-    fairseq: str | None = setting(None, "A fairseq data-bin, to read back into text.")
+    fairseq: str | None = setting(None, "A fairseq data-bin, whose token files become text.")
     moses: bool = setting(False, "Undo the Moses tokenisation of a data-bin's text.")
     downloads: dict[str, Download] = setting({}, "Files to fetch, each with `checksum` and `urls`.")
     text_gb: float = setting(0.0, "Size of the downloads' text, for the disk check.", ge=0)
@@ -147,8 +147,8 @@ class HoldoutConfig:
 @dataclass(frozen=True)
 class SubwordConfig:
     vocab_size: int = setting(8000, "Pieces in the joint vocabulary.", ge=1, le=10**6)
-    algorithm: Literal["bpe", "unigram"] = setting("bpe", "How the pieces are learned.")
-    tags: list[str] = setting([], "Strings that stay one piece, such as `<2de>`.")
+    algorithm: Literal["bpe", "unigram"] = setting("bpe", "How the subwords are learned.")
+    tags: list[str] = setting([], "Strings to keep as one piece, such as `<2de>`.")
     character_coverage: float = setting(
         0.9999, "Share of the text whose characters get pieces. The rest is spelt in bytes.",
         ge=0.98, le=1,
@@ -267,7 +267,7 @@ class TrainConfig:
     )
     max_tokens: int | None = setting(
         None,
-        "Size of a micro-batch, padding included; null is 4,096 on a GPU and 1,024 on a CPU.",
+        "Tokens in a micro-batch, with padding; by default 4,096 on a GPU and 1,024 on a CPU.",
         ge=1,
     )
     max_length: int = setting(256, "Leave out pairs with more tokens on a side.", fixed=True, ge=2)
@@ -279,7 +279,7 @@ class TrainConfig:
     freeze: list[str] = setting(
         [], "Patterns of parameters to leave untrained, such as `encoder.*`.", fixed=True
     )
-    mix: dict[str, Annotated[float, Field(gt=0)]] = setting(
+    mix: dict[str, Annotated[float, Gt(0)]] = setting(
         {},
         "More corpora to train on, each with the times that an epoch sees its pairs.",
         fixed=True,
@@ -288,12 +288,12 @@ class TrainConfig:
         None, "Segment anew each epoch: BPE's chance to skip a merge, or unigram's alpha.",
         fixed=True, gt=0, lt=1,
     )  # fmt: skip
-    init_from: str | None = setting(None, "A model folder to start from.", fixed=True)
+    init_from: str | None = setting(None, "A model folder to fine-tune.", fixed=True)
     ema_decay: float | None = setting(
         None, "Validate and save a moving average of the weights.", fixed=True, gt=0, lt=1
     )
     devices: int | None = setting(
-        None, "Processes to start; null is every visible GPU, or one on CPU.", ge=1
+        None, "Processes to train in; by default one for each GPU, or one on a CPU.", ge=1
     )
     precision: Literal["auto", "float32", "bf16", "fp16"] = setting(
         "auto",
@@ -325,10 +325,10 @@ class TrainConfig:
 class SearchConfig:
     beam: int = setting(4, "Hypotheses kept for each sentence. 1 is greedy search.", ge=1)
     lenpen: float = setting(
-        0.6, "The length penalty's alpha. Larger gives longer output.", ge=-10, le=10
+        0.6, "The length penalty. A larger one gives longer output.", ge=-10, le=10
     )
     length_penalty: Literal["gnmt", "power"] = setting(
-        "gnmt", "Divide scores by ((5 + n) / 6)^alpha, as the paper does, or by n^alpha."
+        "gnmt", "Divide scores by ((5 + n) / 6)^lenpen, as the paper does, or by n^lenpen."
     )
     stop: Literal["bound", "first"] = setting(
         "bound", "Stop when no live beam can win, or once `beam` hypotheses have finished."
@@ -340,17 +340,21 @@ class SearchConfig:
     max_tokens: int = setting(4096, "Source tokens searched together, with padding.", ge=1)
     nbest: int = setting(1, "Translations, or samples, to give for each line.", ge=1)
     sampling: bool = setting(False, "Draw translations at random, in place of beam search.")
-    temperature: float = setting(1.0, "Divides the log-probabilities before a draw.", gt=0)
-    top_k: int | None = setting(None, "Draw among this many of the likeliest tokens.", ge=1)
+    temperature: float = setting(
+        1.0, "In sampling, a lower temperature favours likely tokens.", gt=0
+    )
+    top_k: int | None = setting(None, "Sample among this many of the likeliest tokens.", ge=1)
     top_p: float | None = setting(
-        None, "Draw among the fewest tokens that have this much probability.", gt=0, le=1
+        None, "Sample among the fewest tokens that have this much probability.", gt=0, le=1
     )
     seed: int = setting(1, "The seed for sampling.", ge=0)
     mbr: int | None = setting(
         None, "Draw this many samples, and give the one most like the others by chrF.", ge=2
     )
     prefix: str | None = setting(None, "Text that every translation starts with.")
-    no_repeat_ngram: int | None = setting(None, "No run of this many tokens comes twice.", ge=1)
+    no_repeat_ngram: int | None = setting(
+        None, "Let no run of this many tokens come twice in a translation.", ge=1
+    )
     glossary_beam: int = setting(10, "The least beam for a line with a glossary term.", ge=1)
     split_sentences: bool = setting(False, "Translate each line sentence by sentence.")
 
@@ -368,10 +372,10 @@ class ScoreConfig:
     )
     lowercase: bool = setting(False, "Ignore case in `bleu` and `chrf`.")
     language: str | None = setting(
-        None, "The target language; null is the run's target, or the reference's file ending."
+        None, "The translations' language; by default the run's, or the reference's file ending."
     )
     test: Literal["bootstrap", "randomisation"] = setting(
-        "bootstrap", "Which of sacreBLEU's paired tests gives the p-values."
+        "bootstrap", "Which of sacreBLEU's paired tests compares systems."
     )
     evalb_params: str | None = setting(None, "An EVALB .prm file; null is Collins's settings.")
 

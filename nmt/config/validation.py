@@ -12,14 +12,11 @@ import typing
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-import pydantic
-
 from nmt.errors import NmtError, suggest
 
 T = TypeVar("T")
 Flat = dict[str, Any]
 
-_RULES = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 # What a value must be, by the start of pydantic's name for the error.
 _REQUIREMENTS = {
     "greater_than_equal": "at least {ge:.10g}",
@@ -140,6 +137,8 @@ def as_flat(instance: Any) -> Flat:
 
 def checked(key: str, value: Any, kind: Any, **bounds: float) -> Any:
     """`value` as a `kind`. A path counts as text, and a single item as a list of one."""
+    from pydantic import ValidationError  # Late, so that --help stays quick.
+
     if typing.get_origin(kind) is list:
         items = value if isinstance(value, list | tuple) else [value]
         return [checked(key, item, *typing.get_args(kind)) for item in items]
@@ -152,7 +151,7 @@ def checked(key: str, value: Any, kind: Any, **bounds: float) -> Any:
         raise NmtError(f"{key} must be a number, not {value}.")
     try:
         return _adapter(kind, **bounds).validate_python([value])[0]
-    except pydantic.ValidationError as failure:
+    except ValidationError as failure:
         error = failure.errors()[0]
     key, value = ".".join([key, *map(str, error["loc"][1:])]), error["input"]
     if typing.get_origin(kind) is Literal:
@@ -165,6 +164,9 @@ def checked(key: str, value: Any, kind: Any, **bounds: float) -> Any:
 
 
 @functools.cache
-def _adapter(kind: Any, **bounds: Any) -> pydantic.TypeAdapter[Any]:
+def _adapter(kind: Any, **bounds: Any) -> Any:
     """For a list of such values, since pydantic applies no `config` to a dataclass at the top."""
-    return pydantic.TypeAdapter(list[Annotated[kind, pydantic.Field(**bounds)]], config=_RULES)
+    from pydantic import ConfigDict, Field, TypeAdapter
+
+    rules = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    return TypeAdapter(list[Annotated[kind, Field(**bounds)]], config=rules)

@@ -8,7 +8,7 @@ import numpy as np
 from nmt.corpus.formats.reader import Block
 from nmt.errors import NmtError
 from nmt.text.languages import are_distinct_languages, identify, is_identifiable, is_language
-from nmt.text.words import looks_split, looks_tokenised
+from nmt.text.sentences import looks_split, looks_tokenised
 
 WINDOW = 25  # Pairs. The lengths of translations correlate at about 0.9, and others' at about 0.1.
 _UNRELATED = 0.4

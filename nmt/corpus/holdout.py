@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nmt.config.settings import HoldoutConfig
-from nmt.corpus.filtering import Hashes
+from nmt.corpus.cleaning import Hashes
 from nmt.errors import NmtError
 from nmt.storage.files import hash_text
 

@@ -98,7 +98,7 @@ def ensure_prepared(
 
 def _checked_name(config: CorpusConfig) -> str:
     if config.treebank and not config.names_files:
-        raise NmtError(f"To prepare {config.name}, name its trees with `wsj` or `train`.")
+        raise NmtError(f"To prepare {config.name}, name its trees: `wsj=FOLDER` or `train=PATH`.")
     if not (config.name and config.names_files and config.source_lang and config.target_lang):
         raise NmtError(
             f"To prepare {config.name} from your own files, give `source_lang`, `target_lang` "

@@ -71,12 +71,8 @@ class Corpus:
         return self.folder.name
 
     @property
-    def test_sets(self) -> list[str]:
-        return [split for split in self.splits if split not in ("train", "valid")]
-
-    @property
     def first_test_set(self) -> str:
-        return next(iter(self.test_sets), "test")
+        return next((split for split in self.splits if split not in ("train", "valid")), "test")
 
     def require(self, split: str) -> None:
         if split not in self.splits:

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nmt.config.settings import Config
-from nmt.corpus.cleaning import REASONS, compose
+from nmt.corpus.cleaning import FACTS, REASONS, Repeats, compose, filter_block
 from nmt.corpus.diagnosis import Sample, diagnose
-from nmt.corpus.filtering import FACTS, Repeats, filter_block
 from nmt.corpus.formats.reader import Block, Reader
 from nmt.corpus.prepared import DROPPED
 from nmt.errors import NmtError
@@ -20,7 +19,7 @@ from nmt.parallel import map_on_all_cores
 from nmt.progress import Reporter, counted
 from nmt.storage.records import Journal
 from nmt.text.lines import encode_lines, read_file_blocks
-from nmt.text.words import is_encodable
+from nmt.text.sentences import is_encodable
 
 EXAMPLES_PER_REASON = 5
 _INPUTS_LISTED = 20

@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 
 from nmt.errors import NmtError
-from nmt.inference.chunks import Chunk, Input
 from nmt.inference.options import Options, Precision
 from nmt.inference.output import FORMATS
+from nmt.inference.segments import Chunk, Input
 from nmt.inference.translator import Translator, summarise_warnings
 from nmt.model.config import CONFIG, WEIGHTS, read_description
 from nmt.model.devices import pick_device

@@ -9,8 +9,8 @@ from typing import Self
 from nmt.errors import NmtError
 from nmt.storage.files import Location
 from nmt.text.lines import checked_lines, read_lines
+from nmt.text.sentences import is_unspaced
 from nmt.text.tsv import tsv_rows
-from nmt.text.words import is_unspaced
 
 
 class Glossary:

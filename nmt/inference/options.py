@@ -50,8 +50,9 @@ class Options:
         changes: Mapping[str, Any],
         glossary: Glossary | None,
         alignments: bool,
-        has_prefixes: bool,
+        prefixes_as: str | None,
     ) -> Self:
+        """`prefixes_as` names the argument that gave a prefix for each line, if one did."""
         search = build(SearchConfig, {**as_flat(defaults), **changes}, "search.")
         if search.draws_samples:
             drawing = "`search.mbr`" if search.mbr else "`search.sampling`"
@@ -67,7 +68,8 @@ class Options:
             for key in ("temperature", "top_k", "top_p", "seed"):
                 if key in changes and getattr(search, key) != getattr(SearchConfig, key):
                     raise NmtError(
-                        f"`search.{key}` shapes sampling. Add `search.sampling` or `search.mbr`."
+                        f"`search.{key}` shapes random draws. Add `search.sampling` or "
+                        "`search.mbr`."
                     )
         name, most = ("mbr", search.mbr) if search.draws_samples else ("beam", search.beam)
         if most and search.nbest > most:
@@ -75,6 +77,6 @@ class Options:
                 f"`search.nbest={search.nbest}` needs `search.{name}={search.nbest}` or more, "
                 f"not {most}."
             )
-        if has_prefixes and search.prefix:
-            raise NmtError("Give `search.prefix` or a prefix for each line, not both.")
+        if prefixes_as and search.prefix:
+            raise NmtError(f"Give `search.prefix` or `{prefixes_as}`, not both.")
         return cls(search, glossary, alignments)

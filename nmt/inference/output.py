@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nmt.config.settings import ScoreConfig
-from nmt.inference.chunks import Chunk
 from nmt.inference.options import Options
-from nmt.inference.segments import Translation
+from nmt.inference.segments import Chunk, Translation
 from nmt.text.lines import Text, encode_lines
 from nmt.tokenizers.base import Vocabulary
 

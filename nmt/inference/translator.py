@@ -12,12 +12,18 @@ import torch
 from nmt.config.settings import SearchConfig
 from nmt.data.batching import cut_sorted
 from nmt.errors import NmtError
-from nmt.inference.chunks import Chunk, cut_into_chunks
 from nmt.inference.forced import token_log_probs, word_alignments
 from nmt.inference.glossary import Glossary
 from nmt.inference.mbr import rank_by_consensus
 from nmt.inference.options import Options, Precision, SearchOptions
-from nmt.inference.segments import Segment, Translation, cut_line, join_segments
+from nmt.inference.segments import (
+    Chunk,
+    Segment,
+    Translation,
+    cut_into_chunks,
+    cut_line,
+    join_segments,
+)
 from nmt.model.devices import (
     explaining_out_of_memory,
     map_on_shared_cores,
@@ -127,8 +133,11 @@ class Translator:
         """
         terms = None if glossary is None else Glossary.of(glossary)
         starts = None if prefixes is None else checked_lines(prefixes)
-        options = Options.checked(self.search, search, terms, alignments, starts is not None)
-        chunks = list(cut_into_chunks([checked_lines(sentences)], sys.maxsize, starts))
+        options = Options.checked(
+            self.search, search, terms, alignments, "prefixes" if starts else None
+        )
+        lines, is_sampling = checked_lines(sentences), options.search.draws_samples
+        chunks = list(cut_into_chunks([lines], sys.maxsize, starts, is_sampling=is_sampling))
         if not chunks:
             return []
         results = self.translate_chunk(chunks[0], options)

@@ -1,13 +1,13 @@
 """Choosing a device, keeping it busy, and coping when it runs out of memory."""
 
 import contextlib
+import ctypes
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
-from threadpoolctl import ThreadpoolController
 
 from nmt.errors import NmtError
 
@@ -44,14 +44,14 @@ def map_on_shared_cores(
 ) -> Iterator[Result]:
     """`map` in threads that share the cores, so that one computes while one is in Python."""
     cores = torch.get_num_threads()
-    if cores < _MOST_THREADS or len(items) < 2 * _MOST_THREADS or not len(_openmp()):
+    if cores < _MOST_THREADS or len(items) < 2 * _MOST_THREADS or not _thread_count_setters():
         yield from map(function, items)
         return
 
     def take_share() -> None:
-        torch.get_num_threads()  # A thread's first call would otherwise undo the next line.
-        # OpenMP's limit holds for this thread alone, unlike that of `torch.set_num_threads`.
-        _openmp().limit(limits=cores // _MOST_THREADS)
+        torch.get_num_threads()  # A thread's first call would otherwise undo the next lines.
+        for set_count in _thread_count_setters():
+            set_count(cores // _MOST_THREADS)
 
     pool = ThreadPoolExecutor(_MOST_THREADS, initializer=take_share)
     try:
@@ -61,8 +61,19 @@ def map_on_shared_cores(
 
 
 @functools.cache
-def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")
+def _thread_count_setters() -> list[Callable[[int], object]]:
+    """Those of OpenMP and MKL, which hold for the calling thread alone. Empty if one is missing.
+
+    `torch.set_num_threads` calls them too, but also changes the count for every new thread.
+    """
+    names = ["omp_set_num_threads"]
+    if torch.backends.mkl.is_available():
+        names.append("MKL_Set_Num_Threads_Local")
+    try:
+        libraries = ctypes.CDLL(torch._C.__file__)
+        return [getattr(libraries, name) for name in names]
+    except (OSError, AttributeError):
+        return []
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -7,7 +7,7 @@ or to None. If it has a method `rotate`, self-attention applies that to its quer
 from typing import Annotated
 
 import torch
-from pydantic import Field
+from annotated_types import Gt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -63,7 +63,7 @@ class RotaryPositions(nn.Module):
     cos: Tensor  # [max_positions, 1, d_k / 2]
     sin: Tensor
 
-    def __init__(self, config: Architecture, base: Annotated[float, Field(gt=1)] = 10000.0) -> None:
+    def __init__(self, config: Architecture, base: Annotated[float, Gt(1)] = 10000.0) -> None:
         super().__init__()
         if config.key_width % 2:
             raise NmtError(

@@ -14,9 +14,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nmt.errors import NmtError, suggest
+from nmt.model.attention import CrossAttention, SelfAttention
 from nmt.model.devices import DTYPES
-from nmt.model.layers import Dropout
-from nmt.model.transformer import Transformer
+from nmt.model.layers import DecoderLayer, Dropout, EncoderLayer, FeedForward, Residual
+from nmt.model.transformer import Stack, Transformer
 from nmt.progress import Reporter
 from nmt.registry import plugins_in
 
@@ -24,6 +25,7 @@ Product = Callable[[Tensor], Tensor]  # x -> x W^T + b
 Packer = Callable[[Tensor, Tensor | None], Product]
 
 PRECISIONS = (*DTYPES, "int8")
+_BLOCKS = (EncoderLayer, DecoderLayer, Residual, SelfAttention, CrossAttention, FeedForward, Stack)
 SMALLEST_PACKED = 1 << 18  # Weights. A smaller matrix gains less than these kernels' calls cost.
 
 
@@ -116,25 +118,27 @@ def optimise_for_search(
     model.requires_grad_(False).to(device, DTYPES.get(precision, torch.float32))
     packer = _pick_packer(precision, reporter) if device.type == "cpu" else None
     # A plug-in may read a layer's weight itself. Otherwise packing frees the plain copy.
-    keep_weights = bool(plugins_in(model.config.architecture))
+    has_plugins = bool(plugins_in(model.config.architecture))
 
     def packed(weight: Tensor, bias: Tensor | None) -> Product | None:
         return packer(weight, bias) if packer and weight.numel() >= SMALLEST_PACKED else None
 
-    def replacement(module: Any) -> nn.Module | None:
+    def replaced(module: Any) -> nn.Module:
+        for name, child in list(module._modules.items()):
+            module.register_module(name, None if child is None else replaced(child))
         if module._forward_hooks or module._forward_pre_hooks:
-            return None
+            return module
         if type(module) is nn.Linear:
             product = packed(module.weight, module.bias)
-            return PackedLinear(module, product, keep_weights) if product else PlainLinear(module)
-        if type(module) is nn.LayerNorm:
+            return PackedLinear(module, product, has_plugins) if product else PlainLinear(module)
+        if type(module) is nn.LayerNorm and module.bias is not None:
             return PlainLayerNorm(module)
-        return Skipped() if type(module) in (Dropout, nn.Identity) else None
+        if type(module) in (Dropout, nn.Identity):
+            return Skipped()
+        kind: Any = type(module)
+        return _direct_version(kind)(module) if kind in _BLOCKS else module
 
-    for parent in list(model.modules()):
-        for name, child in parent.named_children():
-            if (replaced := replacement(child)) is not None:
-                parent.register_module(name, replaced)
+    replaced(model)
     if product := packed(model.output_weight, model.output_bias):
         model.output_layer = PackedOutputLayer(product)
     return model
@@ -148,7 +152,8 @@ class PlainLinear(nn.Module):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         self.in_features, self.out_features = linear.in_features, linear.out_features
-        self.weight, self.bias = linear.weight.data, _plain(linear.bias)
+        self.weight = linear.weight.data
+        self.bias = None if linear.bias is None else linear.bias.data
 
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, self.weight, self.bias)
@@ -182,7 +187,7 @@ class PlainLayerNorm(nn.Module):
     def __init__(self, norm: nn.LayerNorm) -> None:
         super().__init__()
         self.normalized_shape, self.eps = norm.normalized_shape, norm.eps
-        self.weight, self.bias = _plain(norm.weight), _plain(norm.bias)
+        self.weight, self.bias = norm.weight.data, norm.bias.data
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -197,5 +202,15 @@ class Skipped(nn.Module):
     __call__ = forward
 
 
-def _plain(parameter: Tensor | None) -> Tensor | None:
-    return None if parameter is None else parameter.data
+@functools.cache
+def _direct_version(block: type[nn.Module]) -> Callable[[nn.Module], nn.Module]:
+    """A subclass with the same `forward`. It is made from a finished block, and shares its parts."""
+
+    class Direct(block):  # type: ignore[valid-type, misc]
+        def __init__(self, original: nn.Module) -> None:
+            # `nn.Module` finds a submodule only after an ordinary look-up has failed.
+            self.__setstate__(original.__getstate__() | dict(original._modules))
+
+        __call__ = block.forward
+
+    return Direct

@@ -1,24 +1,35 @@
-"""Systems side by side: whether a gain is real, and where it comes from."""
+"""Check texts, and score systems side by side: whether a gain is real, and where it lies."""
 
 import dataclasses
 import functools
 import itertools
+import re
+import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
+from sacrebleu.metrics import BLEU
 from sacrebleu.significance import PairedTest
 
 from nmt.config.settings import ScoreConfig
 from nmt.errors import NmtError
-from nmt.progress import Reporter, Silent
+from nmt.progress import Reporter, Silent, counted
 from nmt.registry import find
-from nmt.scoring.checks import check_same_length, check_texts
 from nmt.scoring.metrics import SACREBLEU_METRICS, Score, compute, sacrebleu_metric
+from nmt.text.compression import without_compression
+from nmt.text.languages import language_of
 from nmt.text.lines import Text
-from nmt.text.words import count_words
+from nmt.text.sentences import count_words, looks_split, looks_tokenised
 
 Scores = dict[str, Score]  # By metric.
 
 _LENGTH_GROUPS = {"1-10": 10, "11-20": 20, "21-30": 30, "31-50": 50, "51+": float("inf")}
+# sacreBLEU's default tokeniser splits at spaces, which these languages do not have.
+# The first three are sacreBLEU's own choices.
+_TOKENISERS = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab", "yue": "zh"} | dict.fromkeys(
+    ["th", "lo", "km", "my", "bo", "dz"], "char"
+)
 
 
 class Comparison:
@@ -71,7 +82,7 @@ class Comparison:
     def by_length(self) -> dict[str, tuple[int, list[Scores]]]:
         """By range of source words: the number of sentences, and each system's scores."""
         if self.source is None:
-            raise NmtError("Scores by length need `source`, the text that was translated.")
+            raise NmtError("A table by length needs `source`, the text that was translated.")
         groups: dict[str, list[int]] = {label: [] for label in _LENGTH_GROUPS}
         for index, words in enumerate(map(count_words, self.source)):
             groups[next(k for k, most in _LENGTH_GROUPS.items() if words <= most)].append(index)
@@ -122,3 +133,87 @@ def score_quietly(hypotheses: list[str], references: list[str], config: ScoreCon
     """By the first metric of `config`, for nmt's own output, whose faults need no warning."""
     texts = [Text("output", hypotheses)], [Text("references", references)]
     return Comparison(*texts, None, config, Silent()).scores[0][config.metrics[0]]
+
+
+def check_texts(
+    systems: Sequence[Text], references: Sequence[Text], config: ScoreConfig, reporter: Reporter
+) -> ScoreConfig:
+    """Refuse or warn of what is wrong with the texts. Return `config` with its tokeniser picked."""
+    for system in systems:
+        if not system:
+            raise NmtError(f"{system.name} is empty. Give a file of translations, one a line.")
+    if set(config.metrics) - {"brackets"}:  # Trees may take several lines each.
+        _check_lines([*systems, *references], reporter)
+    if "bleu" not in config.metrics:
+        return config
+    return dataclasses.replace(config, tokenize=pick_tokeniser(config, references[0], reporter))
+
+
+def check_same_length(first: Text, other: Text) -> None:
+    if len(other) != len(first):
+        raise NmtError(
+            f"{first.name} has {counted(len(first), 'line')} but {other.name} has "
+            f"{len(other):,}. Line n of one must answer line n of the other: check that "
+            "they are of the same test set, and look for blank lines at the end."
+        )
+
+
+def _check_lines(texts: Sequence[Text], reporter: Reporter) -> None:
+    for text in texts[1:]:
+        check_same_length(texts[0], text)
+    for text in texts:
+        _warn_if_not_raw(text, reporter)
+    decomposed = list(filter(_has_decomposed_accents, texts))
+    if 0 < len(decomposed) < len(texts):
+        reporter.warn(
+            f"{decomposed[0].name} writes accents as separate characters (NFD), and another of "
+            "the files does not. Such words cannot match: convert all files to NFC."
+        )
+
+
+def _has_decomposed_accents(text: Text) -> bool:
+    return any(len(unicodedata.normalize("NFC", line)) < len(line) for line in text)
+
+
+def _warn_if_not_raw(text: Text, reporter: Reporter) -> None:
+    if looks_split(text):
+        reporter.warn(
+            f"{text.name} still looks split into subwords (▁ or @@). "
+            "That inflates BLEU. Score plain text against the untouched reference."
+        )
+    elif sum(line.endswith("))") for line in text) > len(text) / 2:
+        reporter.warn(
+            f"{text.name} looks like parse trees. For those, use `score.metrics=brackets`."
+        )
+    elif looks_tokenised(text):
+        reporter.warn(
+            f"{text.name} looks tokenised: most lines end in a space and a full stop. "
+            "Scores are comparable only on detokenised text."
+        )
+
+
+def pick_tokeniser(config: ScoreConfig, reference: Text, reporter: Reporter) -> Any:
+    name: str = config.tokenize
+    if name == "auto":
+        name = _TOKENISERS.get(language_of(config.language or ""), "13a")
+    sample = " ".join(reference[:100])
+    if name == "13a" and count_words(sample) > 2 * len(sample.split()):
+        reporter.warn(
+            f"{reference.name} has few spaces, so BLEU on its words means little. Name the "
+            "language with `score.language`, and leave score.tokenize at auto."
+        )
+    if name.endswith("mecab"):
+        try:
+            BLEU(tokenize=name)
+        except RuntimeError:
+            lack = f"The tokeniser {name} needs: pip install 'sacrebleu[{name[:2]}]'"
+            if config.tokenize != "auto":
+                raise NmtError(lack) from None
+            reporter.warn(f"BLEU is on characters. {lack}")
+            return "char"
+    return name
+
+
+def language_in_name(path: Path) -> str | None:
+    ending = re.search(r"\.([a-z]{2}([-_][A-Za-z]{2,4})?)(\.txt)?$", without_compression(path.name))
+    return ending[1] if ending else None

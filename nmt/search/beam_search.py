@@ -107,14 +107,14 @@ class _Finished:
         self.to_beat = np.full(sentences, -math.inf)  # The score of the last of the n best.
 
     def add(self, beams: Beams, endings: Floats) -> None:
-        penalty = length_penalty(beams.step + 1, self.config)
         for row, slot in zip(*np.nonzero(endings > -math.inf), strict=True):
             sentence, total = beams.sentence[row], endings[row, slot]
             ids = beams.paths[row, slot, 1:].tolist()
             token_scores = np.diff(beams.history[row, slot], append=total).tolist()
             hit_limit = bool(beams.limit[row] == beams.step)
+            score = float(total / length_penalty(beams.step + 1, self.config))
             found = self.hypotheses[sentence]
-            found.append(Hypothesis(ids, float(total / penalty), hit_limit, token_scores, slot))
+            found.append(Hypothesis(ids, score, hit_limit, token_scores, slot))
             found.sort(key=lambda hypothesis: -hypothesis.score)
             if len(found) >= self.config.nbest:
                 self.to_beat[sentence] = found[self.config.nbest - 1].score

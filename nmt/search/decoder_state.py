@@ -41,7 +41,7 @@ class DecoderState:
         """Extend beam `parents[s, b]` by `tokens[s, b]`; give log P(next) [sentences, beams, V]."""
         sentences, beams = tokens.shape
         inherited = self.ancestry[np.arange(sentences)[:, None], parents]
-        itself = np.broadcast_to(np.eye(beams, dtype=bool), (sentences, beams, beams))
+        itself = np.eye(beams, dtype=bool)[None].repeat(sentences, axis=0)
         self.ancestry = np.concatenate([inherited, itself], axis=2)
         ancestry = _as_bias(to_device(self.ancestry[:, None], self.device), self.source_mask)
         for cache in self.caches:

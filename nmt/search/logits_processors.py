@@ -34,8 +34,8 @@ class LogitsProcessors:
 
     def __call__(self, log_probs: Tensor, beams: Beams) -> None:
         """Set entries of `log_probs` [rows, beams, vocabulary] to -inf."""
-        forced = self._forced_tokens(beams)
-        if is_forcing := bool((forced >= 0).any()):
+        if is_forcing := beams.step < self.prefixes.shape[1] or beams.step in beams.limit.tolist():
+            forced = self._forced_tokens(beams)
             rows = to_device(np.flatnonzero(forced >= 0), self.device)
             tokens = to_device(forced[forced >= 0], self.device)
             forced_log_probs = log_probs[rows, :, tokens]  # Kept, since no ban applies to these.

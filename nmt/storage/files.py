@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import json
 import os
 import re
@@ -10,7 +11,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, cast
 
 import xxhash
 from filelock import FileLock, Timeout
@@ -197,11 +198,8 @@ def file_hash(path: Path) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _hash_file(path: Path, *_identity: int) -> str:
-    digest = xxhash.xxh3_64()
     with path.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(stream, cast(Any, xxhash.xxh3_64)).hexdigest()
 
 
 def check_free_space(needs: Sequence[tuple[Path, float]]) -> None:

@@ -1,6 +1,5 @@
 """The folder that holds a user's corpora and runs, and its memory of what was used last."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -10,17 +9,9 @@ from nmt.storage.records import read_record, write_record
 Kind = Literal["corpus", "run"]
 
 
-@dataclass(frozen=True)
 class Workspace:
-    root: Path
-
-    @property
-    def data(self) -> Path:
-        return self.root / "data"
-
-    @property
-    def runs(self) -> Path:
-        return self.root / "runs"
+    def __init__(self, root: Path) -> None:
+        self.root, self.data, self.runs = root, root / "data", root / "runs"
 
     def corpus_folder(self, name: str) -> Path:
         return self.data / _checked(name, "corpus")

@@ -8,6 +8,10 @@ from typing import Any
 from nmt.errors import NmtError, import_extra
 
 PLACEHOLDERS = {"src", "tgt", "trg", "source", "target"}  # Used as codes, but name no language.
+# py3langid has other codes for these.
+_IDENTIFIER_CODES = {"nb": "no", "nn": "no", "fil": "tl", "iw": "he"}
+_FEWEST_LETTERS = 20  # A shorter text could be anything.
+_UNLIKELY = 0.001
 
 
 def _subtags(code: str) -> list[str]:
@@ -57,12 +61,6 @@ def are_distinct_languages(first: str, second: str) -> bool:
     """False for two varieties of one language, and for placeholders such as src and tgt."""
     languages = {language_of(first), language_of(second)}
     return len(languages) == 2 and not languages & PLACEHOLDERS
-
-
-# py3langid has other codes for these.
-_IDENTIFIER_CODES = {"nb": "no", "nn": "no", "fil": "tl", "iw": "he"}
-_FEWEST_LETTERS = 20  # A shorter text could be anything.
-_UNLIKELY = 0.001
 
 
 @functools.cache

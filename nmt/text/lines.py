@@ -12,11 +12,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Self, cast
 
-import chardet
-
 from nmt.errors import NmtError
 from nmt.text.compression import open_bytes
-from nmt.text.words import is_encodable
+from nmt.text.sentences import is_encodable
 
 BLOCK_BYTES = 1 << 18
 MAX_LINE = 10_000_000  # Characters.
@@ -42,9 +40,10 @@ def decode_blocks(
     codec = encoding or "utf-8"
     check_encoding(codec)
     decoder = codecs.getincrementaldecoder(codec)(errors)
+    read = stream.read if stream.seekable() else stream.read1  # A pipe's line is answered at once.
     line, is_settled = 1, False
     while True:
-        block = stream.read1(BLOCK_BYTES)
+        block = read(BLOCK_BYTES)
         if block and not is_settled:
             if form := _unicode_form(block):
                 codec, decoder = form, codecs.getincrementaldecoder(form)(errors)
@@ -62,6 +61,8 @@ def decode_blocks(
 
 def _unicode_form(block: bytes) -> str | None:
     """None for ASCII, and for bytes that are not Unicode."""
+    import chardet  # Late, so that --help stays quick.
+
     found = chardet.detect(
         block,
         max_bytes=BLOCK_BYTES,
@@ -80,6 +81,8 @@ def _spaces_in(block: bytes, encoding: str) -> int:
 
 
 def _explain_bad_bytes(error: UnicodeError, name: str, line: int, encoding: str) -> str:
+    import chardet
+
     if not isinstance(error, UnicodeDecodeError):
         return f"{name} is not {encoding} ({error}). Name the right one with `encoding`."
     data = bytes(error.object)
@@ -134,7 +137,7 @@ def _split(text: str, line_end: str) -> list[str]:
 
 def name_of(file: Path | BinaryIO) -> str:
     """For a message. Python calls standard input <stdin>."""
-    return str(file) if isinstance(file, Path) else str(getattr(file, "name", "input")).strip("<>")
+    return str(file) if isinstance(file, Path) else str(getattr(file, "name", "stdin")).strip("<>")
 
 
 def read_file_blocks(file: Path | BinaryIO, encoding: str | None = None) -> Iterator[list[str]]:

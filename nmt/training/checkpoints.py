@@ -74,7 +74,10 @@ class Checkpoint:
 
     def is_scheduled(self) -> bool:
         """False if it exists only for an interruption or a good score. Averages skip those."""
-        return read_record(self.folder / RECORD)["scheduled"]
+        try:
+            return read_record(self.folder / RECORD)["scheduled"]
+        except (FileNotFoundError, DamagedFileError):
+            return True  # It is pruned in its turn. Whoever uses it reports the damage.
 
     def model_files(self) -> list[Path]:
         names = read_record(self.folder / RECORD)["checksums"]
@@ -102,13 +105,7 @@ def list_checkpoints(run: Run) -> list[Checkpoint]:
 
 
 def scheduled_checkpoints(run: Run) -> list[Checkpoint]:
-    def is_scheduled(checkpoint: Checkpoint) -> bool:
-        try:
-            return checkpoint.is_scheduled()
-        except (FileNotFoundError, DamagedFileError):
-            return True  # It is pruned in its turn. Whoever uses it reports the damage.
-
-    return list(filter(is_scheduled, list_checkpoints(run)))
+    return [checkpoint for checkpoint in list_checkpoints(run) if checkpoint.is_scheduled()]
 
 
 def best_first(checkpoints: list[Checkpoint], metric: str) -> list[Checkpoint]:

@@ -1,10 +1,19 @@
-"""The processes that train one model together. A single process is a group of one."""
+"""The processes that train one model together: how they talk, start and stop."""
 
 import contextlib
 import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -12,11 +21,17 @@ import torch.distributed as dist
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from nmt.errors import NmtError, explain_os_error
-
-T = TypeVar("T")
+from nmt.parallel import keep_freed_memory, worker_context
 
 # Preparing a large corpus takes hours. A process that dies meanwhile is noticed at once anyway.
 _SETUP_TIMEOUT = timedelta(days=2)
+T = TypeVar("T")
+GRACE_SECONDS = 5  # After one process fails, the others get this long before they are killed.
+STOP_SIGNALS = [
+    getattr(signal, name)
+    for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP")
+    if hasattr(signal, name)
+]
 
 
 class PeerLostError(NmtError):
@@ -127,3 +142,147 @@ def joined(
             f"train.timeout_seconds ({timeout_seconds:g}). Its own output has the cause. Run the "
             f"same command again to continue from the last checkpoint.\n{error}".strip()
         ) from None
+
+
+@dataclass
+class StopRequest:
+    """A signal handler that only takes note, so that the trainer can save first."""
+
+    second_interrupt_aborts: bool
+    signal: int = 0  # The first signal's number, once there is one.
+
+    def __call__(self, number: int, _frame: object) -> None:
+        if self.second_interrupt_aborts and number == self.signal == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.signal = self.signal or number
+
+
+@contextlib.contextmanager
+def stop_requests(in_worker: bool = False) -> Iterator[StopRequest]:
+    """Nested uses share the outermost request. A signal that was being ignored stays ignored.
+
+    A worker gets one Ctrl-C twice, from the terminal and from its parent. The second may come at
+    any time until it exits, so it keeps the handler.
+    """
+    previous = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    outer = (handler for handler in previous.values() if isinstance(handler, StopRequest))
+    request = next(outer, StopRequest(second_interrupt_aborts=not in_worker))
+    allowed = threading.current_thread() is threading.main_thread()
+    handled = [n for n in STOP_SIGNALS if allowed and previous[n] != signal.SIG_IGN]
+    for number in handled:
+        signal.signal(number, request)
+    try:
+        yield request
+    finally:
+        if not in_worker:
+            for number in handled:
+                signal.signal(number, previous[number])
+
+
+@dataclass(frozen=True)
+class _Failure:
+    message: str
+    is_cause: bool = True  # False where the process only noticed that another had failed.
+
+
+def run_in_processes(
+    work: Callable[[DistributedContext], T], count: int, timeout_seconds: float
+) -> T | None:
+    """Call `work`, which must pickle, in each of `count` processes. Return rank 0's result.
+
+    That is None if a signal came while they were starting, before they could handle it.
+    """
+    threads = max(1, torch.get_num_threads() // count)
+    processes: list[BaseProcess] = []
+    inboxes = []
+    with (
+        stop_requests() as request,
+        worker_context() as (context, join),
+        tempfile.TemporaryDirectory(prefix="nmt-") as meeting_place,
+    ):
+        store = str(Path(meeting_place) / "store")
+        try:
+            for rank in range(count):
+                inbox, outbox = context.Pipe(duplex=False)
+                arguments = (join, work, rank, count, threads, timeout_seconds, store, outbox)
+                processes.append(context.Process(target=_worker, args=arguments))
+                processes[-1].start()
+                inboxes.append(inbox)
+                outbox.close()
+            results = _supervise(processes, inboxes, request)
+        finally:
+            for process in processes:
+                if process.pid and process.is_alive():
+                    os.kill(process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+                process.join()
+    if any(process.exitcode == -request.signal for process in processes if request.signal):
+        return None
+    if failures := [result for result in results.values() if isinstance(result, _Failure)]:
+        raise NmtError(max(failures, key=lambda failure: failure.is_cause).message)
+    return results[0]
+
+
+def _supervise(
+    processes: list[BaseProcess], inboxes: list[Any], request: StopRequest
+) -> dict[int, Any]:
+    """Each process's result or failure, in order of arrival. Signals are passed on meanwhile."""
+    results: dict[int, Any] = {}
+    deadline, passed_on = float("inf"), False
+    while len(results) < len(processes) and time.monotonic() < deadline:
+        if request.signal and not passed_on:
+            passed_on = True
+            for process in processes:
+                if process.pid and process.is_alive():
+                    os.kill(process.pid, request.signal)
+        pending = [inbox for rank, inbox in enumerate(inboxes) if rank not in results]
+        for inbox in wait(pending, timeout=0.1):
+            rank = inboxes.index(inbox)
+            results[rank] = _receive(inboxes[rank], processes[rank], rank)
+            if isinstance(results[rank], _Failure):
+                deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
+    return results
+
+
+def _receive(inbox: Connection, process: BaseProcess, rank: int) -> object:
+    try:
+        return inbox.recv()
+    except EOFError:
+        process.join()
+    code = process.exitcode or 0
+    how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+    if how.endswith("SIGKILL"):
+        how += ", which is often the system running out of memory"
+    return _Failure(
+        f"Rank {rank} {how}. Run the same command again to continue from the last checkpoint."
+    )
+
+
+def _worker(
+    join: Callable[[], None],
+    work: Callable[[DistributedContext], object],
+    rank: int,
+    count: int,
+    threads: int,
+    timeout_seconds: float,
+    store: str,
+    outbox: Connection,
+) -> None:
+    torch.set_num_threads(threads)
+    if sys.platform == "linux":  # All are on this machine, whose name may not even resolve.
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    keep_freed_memory()
+    try:
+        join()
+        with (
+            stop_requests(in_worker=True),
+            using_device(rank) as device,
+            joined(rank, count, device, timeout_seconds, store) as distributed,
+        ):
+            result = work(distributed)
+    except NmtError as error:
+        result = _Failure(str(error), is_cause=not isinstance(error, PeerLostError))
+    except OSError as error:
+        result = _Failure(explain_os_error(error))
+    except Exception:
+        result = _Failure(f"Rank {rank} failed:\n{traceback.format_exc()}")
+    outbox.send(result)

@@ -13,9 +13,15 @@ from nmt.model.devices import explaining_out_of_memory
 from nmt.parallel import keep_freed_memory
 from nmt.progress import Reporter, Silent
 from nmt.storage.workspace import Workspace
-from nmt.training.distributed import DistributedContext, joined, started_by_torchrun, using_device
+from nmt.training.distributed import (
+    DistributedContext,
+    joined,
+    run_in_processes,
+    started_by_torchrun,
+    stop_requests,
+    using_device,
+)
 from nmt.training.job import Job, set_up
-from nmt.training.processes import run_in_processes, stop_requests
 from nmt.training.run import Run
 from nmt.training.trainer import Outcome, Trainer
 from nmt.training.update import independent_sizes

@@ -1,4 +1,4 @@
-"""A run's folder, `runs/<name>/`."""
+"""A run's folder, `runs/<name>/`, and the translations that are kept in it."""
 
 import contextlib
 import dataclasses
@@ -12,6 +12,7 @@ import yaml
 from nmt.config.resolve import as_yaml
 from nmt.config.settings import Config
 from nmt.config.validation import build
+from nmt.corpus.prepared import Corpus
 from nmt.errors import NmtError, suggest
 from nmt.model.config import WEIGHTS
 from nmt.storage.files import file_hash, locked, write_file
@@ -19,17 +20,24 @@ from nmt.storage.migrations import FORMAT_VERSION
 from nmt.storage.records import DamagedFileError, Record, as_record, read_record, write_record
 from nmt.storage.tensors import read_notes
 from nmt.storage.workspace import Workspace
+from nmt.text.lines import encode_lines
 
 CONFIG = "config.yaml"
 RECORD = "run.json"
 LOG = "log.jsonl"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Run:
     """`last`, `best` and `average` are the paths of its model folders."""
 
     folder: Path
+
+    def __post_init__(self) -> None:
+        self.name = self.folder.name
+        self.checkpoints = self.folder / "checkpoints"
+        self.last, self.best = self.folder / "last", self.folder / "best"
+        self.average = self.folder / "average"
 
     @classmethod
     def open(cls, workspace: Workspace, name: str) -> Self:
@@ -39,26 +47,6 @@ class Run:
             remedy = suggest(name, known) if known else "Make one with `nmt train`."
             raise NmtError(f"There is no run {name} in {workspace.runs}. {remedy}")
         return run
-
-    @property
-    def name(self) -> str:
-        return self.folder.name
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.folder / "checkpoints"
-
-    @property
-    def last(self) -> Path:
-        return self.folder / "last"
-
-    @property
-    def best(self) -> Path:
-        return self.folder / "best"
-
-    @property
-    def average(self) -> Path:
-        return self.folder / "average"
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -137,3 +125,29 @@ class Run:
             )
 
         return locked(self.folder, refuse)
+
+
+def read_index(run: Run) -> dict[str, Any]:
+    """By split, how its translation was made. The newest comes last."""
+    path = run.folder / "translations" / "index.json"
+    return read_record(path)["splits"] if path.exists() else {}
+
+
+@dataclass(frozen=True)
+class KeptTranslations:
+    run: Run
+    corpus: Corpus
+    split: str
+
+    @property
+    def path(self) -> Path:
+        return self.run.folder / "translations" / f"{self.split}.{self.corpus.target_lang}"
+
+    def made_from(self, model: Path) -> dict[str, str]:
+        source = self.corpus.files(self.split)[0]
+        return {"weights": file_hash(model / WEIGHTS), "text": file_hash(source)}
+
+    def store(self, translations: list[str], entry: dict[str, Any]) -> None:
+        write_file(self.path, encode_lines(translations))
+        others = {name: own for name, own in read_index(self.run).items() if name != self.split}
+        write_record(self.path.with_name("index.json"), {"splits": others | {self.split: entry}})

@@ -6,7 +6,7 @@ A schedule gives the share of the peak rate that update `step` uses, counting fr
 import math
 from typing import Annotated
 
-from pydantic import Field
+from annotated_types import Ge, Le
 
 from nmt.config.settings import OptimConfig, TrainConfig
 from nmt.registry import register
@@ -37,7 +37,7 @@ def linear(step: int, last_step: int, config: OptimConfig) -> float:
 
 @register("schedule", "cosine")
 def cosine(
-    step: int, last_step: int, config: OptimConfig, floor: Annotated[float, Field(ge=0, le=1)] = 0.0
+    step: int, last_step: int, config: OptimConfig, floor: Annotated[float, Ge(0), Le(1)] = 0.0
 ) -> float:
     """As `linear`, but it falls along half a cosine, to `floor` times the peak."""
     straight = linear(step, last_step, config)

@@ -23,10 +23,9 @@ from nmt.search.decoder_state import stepwise_error
 from nmt.storage.tensors import read_tensors
 from nmt.training.batches import TrainingData
 from nmt.training.checkpoints import Progress, new_checkpoint, prune, publish
-from nmt.training.distributed import DistributedContext
+from nmt.training.distributed import DistributedContext, StopRequest
 from nmt.training.job import Job, corpus_weights
 from nmt.training.log import Clock, Entry, TrainingLog
-from nmt.training.processes import StopRequest
 from nmt.training.schedules import peak_rate
 from nmt.training.update import Updater
 from nmt.training.validation import ValidationReport, Validator

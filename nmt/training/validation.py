@@ -8,8 +8,8 @@ import torch
 from nmt.config.settings import Config, TrainConfig
 from nmt.data.binarize import TokenFolder
 from nmt.data.token_files import Pairs
-from nmt.inference.chunks import cut_into_chunks
 from nmt.inference.options import Options
+from nmt.inference.segments import cut_into_chunks
 from nmt.inference.translator import Translator
 from nmt.model.devices import with_halving
 from nmt.model.transformer import Transformer

@@ -14,45 +14,21 @@ from nmt_cli.options import (
     prose,
     reverse_option,
     shorthand,
-    switch,
 )
 
 
 def _aligned_file_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    for split, name in (("test", "test"), ("valid", "validation"), ("train", "training")):
+    for split in ("test", "valid", "train"):
         for side in ("target", "source"):
-            text = f"The {side} side of two aligned {name} files. May be repeated."
-            key = f"corpus.{split}_{side}"
-            option = shorthand(
-                f"--{split}-{side}", key=key, metavar="FILE", multiple=True, help=text
-            )
+            option = shorthand(f"--{split}-{side}", key=f"corpus.{split}_{side}", metavar="FILE")
             function = option(function)
     return function
 
 
 @click.command(options_metavar="[OPTIONS] NAME")
-@shorthand(
-    "-s",
-    "--source-lang",
-    key="corpus.source_lang",
-    metavar="LANG",
-    help="The language to translate from, such as en.",
-)
-@shorthand(
-    "-t",
-    "--target-lang",
-    key="corpus.target_lang",
-    metavar="LANG",
-    help="The language to translate into, such as de.",
-)
-@shorthand(
-    "--train",
-    "--trainpref",
-    key="corpus.train",
-    metavar="PATH",
-    multiple=True,
-    help="Training pairs: a file, a folder, or X for X.en and X.de. May be repeated.",
-)
+@shorthand("-s", "--source-lang", key="corpus.source_lang", metavar="LANG")
+@shorthand("-t", "--target-lang", key="corpus.target_lang", metavar="LANG")
+@shorthand("--train", "--trainpref", key="corpus.train", metavar="PATH")
 @click.option(
     "--valid",
     "--validpref",
@@ -69,45 +45,16 @@ def _aligned_file_options(function: Callable[..., Any]) -> Callable[..., Any]:
     "several named sets. [corpus.test, corpus.tests]",
 )
 @_aligned_file_options
-@shorthand(
-    "--source-column",
-    key="corpus.source_column",
-    type=prose,
-    metavar="NAME|N",
-    help="The header or number of a table's source column.",
-)
-@shorthand(
-    "--target-column",
-    key="corpus.target_column",
-    type=prose,
-    metavar="NAME|N",
-    help="The header or number of a table's target column.",
-)
-@shorthand("--separator", key="corpus.separator", help="What separates cells, such as ; or tab.")
-@shorthand(
-    "--source-tag",
-    key="corpus.source_tag",
-    type=prose,
-    metavar="TAG",
-    help="A tag to put before every source sentence, such as <bt>.",
-)
-@shorthand(
-    "--sheet", key="corpus.sheet", type=prose, metavar="NAME", help="The workbook's sheet to read."
-)
-@shorthand(
-    "--encoding",
-    key="corpus.encoding",
-    metavar="NAME",
-    help="The encoding of files that are not Unicode, such as cp1252.",
-)
-@switch("--treebank", key="corpus.treebank", help="The files or folders hold Penn-bracket trees.")
-@shorthand(
-    "--wsj", key="corpus.wsj", metavar="FOLDER", help="Read your copy of the Penn Treebank's WSJ."
-)
-@shorthand(
-    "--from-fairseq", key="corpus.fairseq", metavar="DATA_BIN", help="Read fairseq's token files."
-)
-@switch("--moses", key="corpus.moses", help="Undo the Moses tokenisation of fairseq's token files.")
+@shorthand("--source-column", key="corpus.source_column", type=prose, metavar="NAME|N")
+@shorthand("--target-column", key="corpus.target_column", type=prose, metavar="NAME|N")
+@shorthand("--separator", key="corpus.separator")
+@shorthand("--source-tag", key="corpus.source_tag", type=prose, metavar="TAG")
+@shorthand("--sheet", key="corpus.sheet", type=prose, metavar="NAME")
+@shorthand("--encoding", key="corpus.encoding", metavar="NAME")
+@shorthand("--treebank", key="corpus.treebank")
+@shorthand("--wsj", key="corpus.wsj", metavar="FOLDER")
+@shorthand("--from-fairseq", key="corpus.fairseq", metavar="DATA_BIN")
+@shorthand("--moses", key="corpus.moses")
 @reverse_option
 @mirror_option
 @command(most_words=None)
@@ -134,19 +81,9 @@ def prepare(call: Invocation, **options: Any) -> None:
 
 @click.command()
 @corpus_option
-@shorthand("--vocab-size", key="subwords.vocab_size", type=int, help="Pieces in the vocabulary.")
-@shorthand(
-    "--algorithm",
-    key="subwords.algorithm",
-    metavar="bpe|unigram",
-    help="How the subwords are learned.",
-)
-@shorthand(
-    "--tag",
-    key="subwords.tags",
-    multiple=True,
-    help="A string to keep as one piece, such as <2de>. May be repeated.",
-)
+@shorthand("--vocab-size", key="subwords.vocab_size")
+@shorthand("--algorithm", key="subwords.algorithm")
+@shorthand("--tag", key="subwords.tags")
 @mirror_option
 @command()
 def bpe(call: Invocation, mirror: str | None) -> None:

@@ -7,13 +7,7 @@ from typing import Any
 import click
 
 import nmt
-from nmt_cli.options import (
-    PATH,
-    Invocation,
-    command,
-    model_option,
-    run_option,
-)
+from nmt_cli.options import PATH, Invocation, command, model_option, run_option
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 

@@ -44,25 +44,12 @@ FILE = click.Path(allow_dash=True, path_type=Path)
 @shorthand(
     "--metric",
     key="score.metrics",
-    multiple=True,
     metavar="NAME",
-    help="A metric: bleu, chrf, chrf++, ter, paper-bleu, lc-tok-bleu, brackets or a plug-in. "
-    "May be repeated.",
+    help="bleu, chrf, chrf++, ter, paper-bleu, lc-tok-bleu, brackets or a plug-in metric.",
 )
-@shorthand(
-    "-t",
-    "--target-lang",
-    key="score.language",
-    metavar="LANG",
-    help="The translations' language, which picks BLEU's tokeniser.",
-)
+@shorthand("-t", "--target-lang", key="score.language", metavar="LANG")
 @click.option("--confidence", is_flag=True, help="Give confidence intervals for a single system.")
-@shorthand(
-    "--test",
-    key="score.test",
-    metavar="bootstrap|randomisation",
-    help="The significance test that compares systems.",
-)
+@shorthand("--test", key="score.test")
 @click.option("--by-sentence", is_flag=True, help="Print a score for each sentence.")
 @click.option("--by-length", is_flag=True, help="Print a score for each range of source lengths.")
 @click.option(
@@ -111,7 +98,7 @@ def _refuse_clashes(given: list[str], by_model: bool, options: dict[str, Any]) -
 
 
 def _score_by_metrics(call: Invocation, as_json: bool, options: dict[str, Any]) -> None:
-    from nmt.scoring.tables import length_lines, score_lines, sentence_lines
+    from nmt.scoring.report import length_lines, score_lines, sentence_lines
 
     systems, references = (
         [or_stdin(path) for path in options[key]] for key in ("hypotheses", "references")
@@ -127,7 +114,7 @@ def _score_by_metrics(call: Invocation, as_json: bool, options: dict[str, Any]) 
 
 
 def _score_by_model(call: Invocation, as_json: bool, options: dict[str, Any]) -> None:
-    from nmt.scoring.tables import likelihood_lines
+    from nmt.scoring.report import likelihood_lines
 
     source, targets = options["source"], [*options["hypotheses"], *options["references"]]
     if len(targets) != (1 if source else 0) or Path("-") in [source, *targets]:

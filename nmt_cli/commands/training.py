@@ -29,21 +29,9 @@ COUNT = click.IntRange(min=1)
     shell_complete=completion.runs,
     help="The run to start or continue; by default CORPUS-MODEL.",
 )
-@shorthand(
-    "--devices",
-    key="train.devices",
-    type=int,
-    help="Processes to train in; by default one for each GPU.",
-)
-@shorthand(
-    "--init-from", key="train.init_from", metavar="MODEL", help="A model folder to fine-tune."
-)
-@shorthand(
-    "--max-tokens",
-    key="train.max_tokens",
-    type=int,
-    help="Tokens in a micro-batch. Lower it to save memory.",
-)
+@shorthand("--devices", key="train.devices")
+@shorthand("--init-from", key="train.init_from", metavar="MODEL")
+@shorthand("--max-tokens", key="train.max_tokens")
 @reverse_option
 @mirror_option
 @command()

@@ -18,7 +18,6 @@ from nmt_cli.options import (
     prose,
     run_option,
     shorthand,
-    switch,
 )
 
 FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
@@ -44,75 +43,30 @@ NAMED_FILE = click.Path(dir_okay=False, path_type=Path)
     is_flag=True,
     help="Add word alignments to jsonl or fairseq output.",
 )
-@shorthand("--beam", key="search.beam", type=int, help="The beam size; 1 is greedy search.")
-@shorthand(
-    "--lenpen",
-    key="search.lenpen",
-    type=float,
-    help="The length penalty. A larger one gives longer output.",
-)
-@shorthand("--nbest", key="search.nbest", type=int, help="Translations to give for each line.")
-@switch("--sampling", "--sample", key="search.sampling", help="Draw translations at random.")
-@shorthand(
-    "--temperature",
-    key="search.temperature",
-    type=float,
-    help="The sampling temperature. A lower one favours likely tokens.",
-)
-@shorthand(
-    "--top-k",
-    "--sampling-topk",
-    key="search.top_k",
-    type=int,
-    help="Sample among this many of the likeliest tokens.",
-)
-@shorthand(
-    "--top-p",
-    "--sampling-topp",
-    key="search.top_p",
-    type=float,
-    help="Sample among the fewest tokens that have this much probability.",
-)
-@shorthand("--seed", key="search.seed", type=int, help="The seed for sampling.")
-@shorthand(
-    "--mbr",
-    key="search.mbr",
-    type=int,
-    metavar="N",
-    help="Draw N samples, and give the one most like the others by chrF.",
-)
+@shorthand("--beam", key="search.beam")
+@shorthand("--lenpen", key="search.lenpen")
+@shorthand("--nbest", key="search.nbest")
+@shorthand("--sampling", "--sample", key="search.sampling")
+@shorthand("--temperature", key="search.temperature")
+@shorthand("--top-k", "--sampling-topk", key="search.top_k")
+@shorthand("--top-p", "--sampling-topp", key="search.top_p")
+@shorthand("--seed", key="search.seed")
+@shorthand("--mbr", key="search.mbr", metavar="N")
 @click.option(
     "--glossary",
     type=NAMED_FILE,
     help="Terms to use: on each line a source term, a tab and its translation.",
 )
-@shorthand(
-    "--prefix",
-    key="search.prefix",
-    type=prose,
-    metavar="TEXT",
-    help="Text that every translation starts with.",
-)
+@shorthand("--prefix", key="search.prefix", type=prose, metavar="TEXT")
 @click.option(
     "--prefix-file",
     type=NAMED_FILE,
     help="A file with the start of each translation, line for line.",
 )
-@shorthand(
-    "--no-repeat-ngram",
-    "--no-repeat-ngram-size",
-    key="search.no_repeat_ngram",
-    type=int,
-    metavar="N",
-    help="Let no run of N tokens come twice in a translation.",
-)
-@switch(
-    "--split-sentences",
-    key="search.split_sentences",
-    help="Translate each line sentence by sentence.",
-)
-@shorthand("--batch-size", key="search.batch_size", type=int, help="Sentences in a batch.")
-@shorthand("--max-tokens", key="search.max_tokens", type=int, help="Source tokens in a batch.")
+@shorthand("--no-repeat-ngram", "--no-repeat-ngram-size", key="search.no_repeat_ngram", metavar="N")
+@shorthand("--split-sentences", key="search.split_sentences")
+@shorthand("--batch-size", key="search.batch_size")
+@shorthand("--max-tokens", key="search.max_tokens")
 @encoding_option
 @click.option(
     "--precision",

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nmt.corpus.filtering import HashSet
+from nmt.corpus.cleaning import HashSet
 from nmt.text import languages
 from nmt.text.lines import read_lines
 from tests.corpus.common import DEMO, dropped, pairs_of, prepare, write_pairs
@@ -88,7 +88,9 @@ def natural(count):
 def warnings_for(nmt, pairs):
     notes = prepare(nmt, pairs)
     warnings = json.loads((nmt.root / "data/x/report.json").read_text("utf-8"))["warnings"]
-    assert all(w in notes and w in (nmt.root / "data/x/report.txt").read_text() for w in warnings)
+    for warning in warnings:  # On the screen, options take the place of the names in backticks.
+        assert warning.partition("`")[0] in notes
+        assert warning in (nmt.root / "data/x/report.txt").read_text()
     return " ".join(warnings)
 
 

@@ -118,7 +118,7 @@ LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(12))
         (
             "x.tmx",
             tmx(PAIRS).replace('"DE"', '"fr"'),
-            "no de text. Choose -s and -t from: en-US, fr",
+            "no de text. Choose from: en-US, fr",
         ),
         ("x.tmx", tmx(PAIRS)[:-20], "x.tmx, line 67"),
         ("x.tmx", in_tmx("&e12;", f'<!DOCTYPE tmx [<!ENTITY e0 "ha">{LAUGHS}]>'), "amplification"),

@@ -93,7 +93,7 @@ def test_a_kill_while_the_files_move_in_is_made_good(toy):
     ("command", "message"),
     [
         ("prepare multi30k-en-d", "Did you mean multi30k-en-de?"),
-        ("prepare mine --train x", "give -s LANG, -t LANG"),
+        ("prepare mine --train x", "give --source-lang, --target-lang"),
         ("prepare mine -s en -t de --train x.en", "Did you mean"),
         ("prepare mine -s en -t fr --train x", "x.fr does not exist"),
         ("prepare mine -s en -t en --train x", "must differ"),

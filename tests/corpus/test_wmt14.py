@@ -7,7 +7,7 @@ import pytest
 
 from nmt import parallel
 from nmt.config.presets import PresetLibrary
-from nmt.config.settings import CleaningConfig, SubwordConfig
+from nmt.config.settings import Config
 from nmt.config.validation import settings_of
 from nmt.corpus.formats import aligned
 from nmt.corpus.formats.reader import TextFile
@@ -128,6 +128,6 @@ def test_members_are_read_in_place_and_faults_named(tmp_path, name):
 
 @pytest.mark.parametrize("pair", ["en-de", "de-en", "en-fr", "fr-en"])
 def test_every_cleaning_and_subword_setting_is_pinned(pair):
-    preset = PresetLibrary([]).load("corpus", f"wmt14-{pair}").values
-    pinned = [*settings_of(CleaningConfig, "cleaning."), *settings_of(SubwordConfig, "subwords.")]
-    assert {key for key, _, _ in pinned} <= set(preset)
+    preset = PresetLibrary([]).load("corpus", f"wmt14-{pair}").composed.values
+    pinned = {key for key in settings_of(Config) if key.startswith(("cleaning.", "subwords."))}
+    assert pinned - set(preset) == {"cleaning.parts"}  # With no filters, that has no keys.

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from nmt import Translator
-from nmt.inference.attention.maps import record_attention
+from nmt.inference.attention import record_attention
 
 SENTENCE = "The dog sees the lamp because it is old."
 AWKWARD = "</script><b id=x>$\\frac$ {{data}} 犬 &amp;"

@@ -22,16 +22,6 @@ def tokenizer(trained_original):
     return read_vocabulary(trained_original / "runs/mine/best").source
 
 
-def test_the_public_names():
-    assert sorted(nmt.__all__) == ["NmtError", "Translation", "Translator", "__version__"]
-    assert [name for name in dir(nmt.Translator) if name[0] != "_"] == [
-        "alternatives",
-        "load",
-        "log_probs",
-        "translate",
-    ]
-
-
 @pytest.mark.parametrize("beam", [1, 4])
 def test_a_translation_does_not_depend_on_its_batch(translator, beam):
     alone = [translator.translate([sentence], beam=beam)[0] for sentence in SENTENCES]

@@ -1,4 +1,6 @@
 import runpy
+import subprocess
+import sys
 
 import pytest
 import transformers
@@ -41,6 +43,34 @@ def test_the_printed_script_translates_as_we_do(trained, format):
 def test_other_architectures_pass_the_check(trained, format, architecture):
     write_random(trained, **architecture)
     assert "6 of 6" in trained(f"export --model random --format {format} --output out").stderr
+
+
+@pytest.mark.parametrize(
+    "architecture",
+    [
+        {"norm": "rms_norm", "feed_forward": "swiglu", "positions": "rotary", "pre_norm": True},
+        {"feed_forward": "geglu", "positions": "rotary", "parts": {"rotary": {"base": 50}}},
+        {"norm": "rms_norm", "feed_forward": "gated", "embedding_norm": True},
+    ],
+)
+def test_ctranslate2_holds_the_other_built_in_parts_and_transformers_names_them(
+    trained, architecture
+):
+    write_random(trained, **architecture)
+    assert "6 of 6" in trained("export --model random --format ctranslate2 --output out").stderr
+    refusal = trained.fails("export --model random --format transformers --output other")
+    for key in {"norm", "feed_forward", "positions"} & set(architecture):
+        assert f"model.{key}={architecture[key]}" in refusal
+
+
+def test_the_script_runs_without_nmt(trained):
+    trained("export --format ctranslate2 --output out")
+    code = (
+        "import runpy, sys; sys.modules['nmt'] = None; runpy.run_path(sys.argv[1], {}, '__main__')"
+    )
+    command = [sys.executable, "-c", code, trained.root / "out/translate.py"]
+    output = subprocess.check_output(command, input="The dog sleeps.\n\n", text=True)
+    assert [bool(line) for line in output.splitlines()] == [True, False]
 
 
 def test_the_papers_positions_become_marians_own_so_that_saving_again_loses_nothing(trained):

@@ -120,6 +120,7 @@ def test_a_step_reads_from_the_device_once_and_calls_few_operators(monkeypatch, 
 
 def test_batches_side_by_side_each_get_a_share_of_the_cores_and_other_threads_keep_all():
     def count_here_and_in_a_new_thread(_item):
+        assert "mkl_get_max_threads() : 4" not in torch.__config__.parallel_info()
         with ThreadPoolExecutor(1) as other:
             return torch.get_num_threads(), other.submit(torch.get_num_threads).result()
 

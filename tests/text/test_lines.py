@@ -7,15 +7,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nmt import NmtError
-from nmt import text as text_module
+from nmt.text import lines as text_module
 from nmt.text.lines import read_blocks, read_lines
 
 
 class Trickle(io.BytesIO):
     """Like a slow pipe, it gives a few bytes at a time."""
 
+    size = 7
+
+    def seekable(self):
+        return False
+
     def read1(self, _size):
-        return super().read1(7)
+        return super().read1(self.size)
+
+
+class WideTrickle(Trickle):
+    """chardet needs ten bytes to tell UTF-16 without a mark, and whole characters of UTF-32."""
+
+    size = 12
 
 
 def lines_of(data, stream=io.BytesIO, encoding=None):
@@ -48,7 +59,7 @@ def test_invalid_utf8_is_placed():
         lines_of("first\nsecond\nthird\nfür\n".encode("latin-1"), Trickle)
 
 
-@pytest.mark.parametrize("stream", [io.BytesIO, Trickle])
+@pytest.mark.parametrize("stream", [io.BytesIO, WideTrickle])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_unicode_forms_and_line_ends_need_no_option(encoding, end, stream):
@@ -67,10 +78,30 @@ def test_unicode_forms_and_line_ends_need_no_option(encoding, end, stream):
 )
 def test_the_encoding_that_the_error_names_reads_the_file(encoding, text):
     data = f"first\n{text}\n{text}\n".encode(encoding)
-    with pytest.raises(NmtError, match=r"line 2: .*--encoding") as refusal:
+    with pytest.raises(NmtError, match=r"line 2: .*`encoding=") as refusal:
         lines_of(data)
-    guess = re.search(r"--encoding (\w+)", str(refusal.value))[1]
+    guess = re.search(r"`encoding=([\w-]+)`", str(refusal.value))[1]
     assert lines_of(data, encoding=guess) == ["first", text, text]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "line",
+    ["यह एक छोटा वाक्य है और वह भी।", "Это короткая фраза, и вот ещё одна.", "ສະບາຍດີ ຂອບໃຈ ຫຼາຍໆ ເດີ"],
+)
+def test_utf16_without_a_mark_is_read_in_any_script(line, encoding):
+    assert lines_of(f"{line}\n{line}\n".encode(encoding)) == [line, line]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_long_ascii_start_does_not_settle_the_encoding(encoding):
+    lines = ["plain"] * 100_000 + ["für „sie“"]
+    assert lines_of("\n".join(lines).encode(encoding), encoding="cp1252") == lines
+
+
+@pytest.mark.parametrize("encoding", ["euc_jp", "iso2022_jp", "shift_jis", "gb18030"])
+def test_any_named_encoding_of_pythons_works(encoding):
+    assert lines_of("犬\n猫\n".encode(encoding), encoding=encoding) == ["犬", "猫"]
 
 
 def test_a_named_encoding_leaves_utf8_files_alone():

@@ -7,6 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from nmt.config.settings import SubwordConfig
+from nmt.data.token_files import Sentences
 from nmt.tokenizers.subwords import learn_subwords
 from tests.helpers import ROOT, demo_lines
 
@@ -63,7 +64,7 @@ def test_sampling_is_the_same_in_another_process(tokenizer, tmp_path):
     (tmp_path / "model").write_bytes(tokenizer.files()["sentencepiece.model"])
     plain = tokenizer.encode(demo_lines("test.de")[:20])
     code = (
-        "from nmt.data.subwords import SentencePieceTokenizer\n"
+        "from nmt.tokenizers.subwords import SentencePieceTokenizer\n"
         f"tokenizer = SentencePieceTokenizer(open({str(tmp_path / 'model')!r}, 'rb').read())\n"
         f"print(tokenizer.resegment({plain}, 0.2, 5))"
     )
@@ -91,5 +92,6 @@ WORDS = st.sampled_from(
 
 @given(st.lists(st.lists(WORDS, max_size=9).map("".join), min_size=1, max_size=5))
 def test_encoding_word_by_word_equals_encoding_whole_lines(tagged_tokenizer, lines):
-    for block in tagged_tokenizer.encode_blocks([lines, lines]):
+    for ids, ends in tagged_tokenizer.encode_blocks([lines, lines]):
+        block = Sentences(ids, [0, *ends])
         assert [block[index] for index in range(len(block))] == tagged_tokenizer.encode(lines)

@@ -72,7 +72,7 @@ def test_two_torchrun_agents_train_one_model(toy, port):
     assert_same_curve(toy, "one", "nodes")
 
 
-def workers_of(process, sign="spawn_main"):
+def workers_of(process, sign="LokyProcess"):
     children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
     return [int(c) for c in children if sign in Path(f"/proc/{c}/cmdline").read_text()]
 

@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from nmt.training.fused_loss import fused_cross_entropy
+from nmt.training.criteria import fused_cross_entropy
 
 
 def inputs(with_bias=True):

@@ -72,7 +72,7 @@ def test_checkpoints_by_minutes(toy):
 def test_a_corpus_without_validation_trains_and_translates(toy):
     toy("prepare bare -s en -t de --train raw/train holdout.valid=0 holdout.test=0")
     assert "no validation set" in toy.fails(f"train {MICRO} train.patience=2")
-    assert "no `best`" in toy(f"train {MICRO} train.max_steps=1").stderr
+    assert "no best model" in toy(f"train {MICRO} train.max_steps=1").stderr
     assert "/last" in toy("generate -i -", "A dog.").stderr
     assert "no test split" in toy.fails("generate")
 

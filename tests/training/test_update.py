@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from nmt.training.processes import run_in_processes
+from nmt.training.distributed import run_in_processes
 from nmt.training.update import compile_layers, independent_sizes
 from tests.helpers import Operators, pack, random_model
 from tests.model.reference import reference_logits

@@ -6,13 +6,11 @@ from pathlib import Path
 
 from nmt.config.settings import CorpusConfig
 from nmt.corpus.formats.aligned import AlignedFiles
-from nmt.corpus.formats.delimited import read_delimited
 from nmt.corpus.formats.gettext import read_catalogue
+from nmt.corpus.formats.markup import read_tmx, read_xliff
 from nmt.corpus.formats.reader import BilingualFile, Entry, Format, Reader, TextFile
 from nmt.corpus.formats.records import read_records
-from nmt.corpus.formats.tmx import read_tmx
-from nmt.corpus.formats.workbook import read_workbook
-from nmt.corpus.formats.xliff import read_xliff
+from nmt.corpus.formats.table import read_delimited, read_workbook
 from nmt.errors import NmtError
 from nmt.progress import Reporter
 from nmt.text.compression import without_compression

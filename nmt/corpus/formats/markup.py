@@ -1,14 +1,18 @@
-"""What TMX and XLIFF share: streaming XML safely, and the text inside inline markup."""
+"""TMX and XLIFF: streaming XML safely, and the text inside inline markup."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from lxml import etree
 
-from nmt.corpus.formats.reader import TextFile
+from nmt.config.settings import CorpusConfig
+from nmt.corpus.formats.reader import Entry, TextFile, runs_backwards, translated
 from nmt.errors import NmtError
+from nmt.progress import Reporter
+from nmt.text.languages import closeness, closest
 from nmt.text.lines import decode_blocks
 
 Element = Any
@@ -17,6 +21,10 @@ MAX_INLINE_DEPTH = 100
 _NATIVE_CODE = {"bpt", "ept", "it", "ph", "ut", "x", "bx", "ex", "sc", "ec"}  # These hold no prose.
 _BREAK = re.compile(r"^(x-|xlf:)?(lb|tab)$|^<br\b|^&nbsp;$|^\\[nt]$", re.IGNORECASE)
 _DECLARATION = re.compile(r"\A[\ufeff\s]*<\?xml[^>]*\?>")
+_XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+_UNTRANSLATED = {"new", "needs-translation"}
+_DONE = {"translated", "reviewed", "signed-off", "final"}
+_TRADOS_DRAFTS = {"Draft", "RejectedTranslation", "RejectedSignOff"}
 
 
 def with_declared_encoding(file: TextFile, pattern: str) -> TextFile:
@@ -102,3 +110,106 @@ def plain_text(element: Element | None, file: TextFile, depth: int = 0) -> str:
             text += plain_text(child, file, depth + 1)
         text += tail
     return text
+
+
+def read_tmx(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
+    seen: set[str] = set()
+    used: tuple[set[str], set[str]] = set(), set()
+
+    @functools.lru_cache(maxsize=256)
+    def choose(codes: tuple[str, ...]) -> list[int | None]:
+        """Which of a unit's variants is the source, and which the target."""
+        seen.update(codes)
+        chosen: list[int | None] = []
+        for side, wanted in enumerate(config.languages):
+            other, argument = config.languages[1 - side], ("source_lang", "target_lang")[side]
+            own = [code for code in codes if closeness(wanted, code) > closeness(other, code)]
+            if len(matches := closest(wanted, own)) > 1:
+                raise NmtError(
+                    f"{file} has {' and '.join(matches)}, which could each be {wanted}. "
+                    f"Name one in full, as in `{argument}={matches[0]}`."
+                )
+            used[side].update(matches)
+            chosen.append(codes.index(matches[0]) if matches else None)
+        return chosen
+
+    for unit in stream_elements(file, "tu"):
+        variants = list(unit.iterchildren("{*}tuv"))
+        codes = tuple(_standard(v.get(_XML_LANG) or v.get("lang") or "?") for v in variants)
+        source, target = (
+            "" if i is None else plain_text(next(variants[i].iterchildren("{*}seg"), None), file)
+            for i in choose(codes)
+        )
+        yield translated(unit.sourceline, source, target)
+
+    for wanted, taken in zip(config.languages, used, strict=True):
+        if seen and not taken:
+            raise NmtError(f"{file} has no {wanted} text. Choose from: {', '.join(sorted(seen))}.")
+        if len(taken) > 1:
+            reporter.warn(
+                f"{file} has {' and '.join(sorted(taken))} in different units, and each was taken "
+                f"as {wanted}. For one alone, name it in full."
+            )
+
+
+@functools.lru_cache(maxsize=256)
+def _standard(code: str) -> str:
+    language, *rest = code.replace("_", "-").lower().split("-")
+    return "-".join([language, *(tag.title() if len(tag) == 4 else tag.upper() for tag in rest)])
+
+
+def read_xliff(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
+    directions: dict[tuple[str, str], bool | None] = {}
+    for unit in stream_elements(file, "trans-unit", "unit"):
+        inherited = {
+            key: value for e in reversed([*unit.iterancestors()]) for key, value in e.items()
+        }
+        if unit.get("translate", inherited.get("translate")) == "no":
+            continue
+        stated = (
+            inherited.get("source-language") or inherited.get("srcLang", ""),
+            inherited.get("target-language") or inherited.get("trgLang", ""),
+        )
+        backwards = directions.setdefault(stated, runs_backwards(*stated, config))
+        segments = _version_2 if local_name(unit) == "unit" else _version_1
+        for entry in segments(unit, file):
+            if backwards is None:
+                entry = entry._replace(skipped="other_languages")
+            yield entry.swapped() if backwards else entry
+    if directions and set(directions.values()) == {None}:
+        pairs = ", ".join(f"{source or '?'} to {target or '?'}" for source, target in directions)
+        raise NmtError(f"{file} translates {pairs}. Give those as the languages.")
+
+
+def _version_1(unit: Element, file: TextFile) -> Iterator[Entry]:
+    target = unit.find("{*}target")
+    doubt = None if target is None or unit.get("approved") == "yes" else _doubt(target)
+    sources, targets = _marked_segments(unit.find("{*}seg-source")), _marked_segments(target)
+    status = {seg.get("id"): seg.get("conf") for seg in unit.iterfind("{*}seg-defs/{*}seg")}
+    if sources and (targets or not plain_text(target, file).strip()):
+        for name, source in sources.items():
+            texts = plain_text(source, file), plain_text(targets.get(name), file)
+            is_draft = status.get(name.replace("_x0020_", " ")) in _TRADOS_DRAFTS
+            yield translated(source.sourceline, *texts, "fuzzy" if is_draft else doubt)
+    elif (whole := plain_text(unit.find("{*}source"), file)).strip():
+        yield translated(unit.sourceline, whole, plain_text(target, file), doubt)
+
+
+def _doubt(target: Element) -> str | None:
+    state = target.get("state", "")
+    if state in _UNTRANSLATED:
+        return "untranslated"
+    is_match = target.get("state-qualifier") == "fuzzy-match" and state not in _DONE
+    return "fuzzy" if is_match or state.startswith("needs-") else None
+
+
+def _marked_segments(element: Element | None) -> dict[str, Element]:
+    marks = [] if element is None else element.iter("{*}mrk")
+    return {mark.get("mid", ""): mark for mark in marks if mark.get("mtype") == "seg"}
+
+
+def _version_2(unit: Element, file: TextFile) -> Iterator[Entry]:
+    for segment in unit.iterchildren("{*}segment"):
+        source, target = (plain_text(segment.find(f"{{*}}{n}"), file) for n in ("source", "target"))
+        doubt = "fuzzy" if segment.get("state") == "initial" else None
+        yield translated(segment.sourceline, source, target, doubt)

@@ -1,9 +1,17 @@
-"""Rows of cells as pairs: find the header, if any, below whatever stands above it."""
+"""Tables: find the header and the pairs in rows, of TSV, CSV or a workbook."""
 
+import contextlib
+import csv
+import datetime
 import itertools
 import math
+import re
+import shutil
+import tempfile
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from nmt.config.settings import CorpusConfig
 from nmt.corpus.formats.columns import (
@@ -14,12 +22,18 @@ from nmt.corpus.formats.columns import (
     names_any_side,
     text_columns,
 )
-from nmt.corpus.formats.reader import Entry
+from nmt.corpus.formats.reader import Entry, TextFile
+from nmt.errors import NmtError, import_extra, suggest
 from nmt.progress import Reporter, counted
-from nmt.text.tsv import Row
+from nmt.text.lines import MAX_LINE
+from nmt.text.tsv import Lines, Row, tsv_rows
 
 SAMPLE_ROWS = 200
 _HEADER_WITHIN = 6  # Rows with several cells. Further down, "English, Deutsch" is a pair.
+_LINE_BASED = ("\t", " ||| ")
+_SEPARATORS = (*_LINE_BASED, ";", "|", ",")  # In a tie, the one that is rarest in prose wins.
+_ESCAPED = re.compile(r"_x(00[01][0-9A-F])_")  # How Excel stores control characters.
+_MAX_ROWS = 1 << 20  # Excel's own limit.
 
 
 def _filled(cells: Sequence[str]) -> int:
@@ -93,3 +107,143 @@ def table_entries(
             yield Entry(line, cells[source], cells[target])
         else:
             yield Entry(line, cells[0], " | ".join(cells[1:]), "malformed")
+
+
+def read_delimited(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
+    lines = enumerate(file.lines(), 1)
+    sample = list(itertools.islice(lines, SAMPLE_ROWS))
+    separator = {"tab": "\t", "\\t": "\t"}.get(config.separator or "", config.separator)
+    if sample and (declared := re.fullmatch(r'"?sep=(.)"?', sample[0][1])):  # Excel's convention.
+        separator, sample = separator or declared[1], sample[1:]
+    if not any(text.strip() for _, text in sample):
+        sample += itertools.islice((line for line in lines if line[1].strip()), SAMPLE_ROWS)
+        if not any(text.strip() for _, text in sample):
+            return
+    separator = separator or _find_separator(file, sample, config)
+    rows = _split(itertools.chain(sample, lines), sample, separator, file)
+    yield from table_entries(rows, str(file), config, reporter)
+
+
+def _find_separator(file: TextFile, sample: Sequence[tuple[int, str]], config: CorpusConfig) -> str:
+    regularity = {}
+    for separator in _SEPARATORS:
+        try:
+            rows = list(_split(sample, sample, separator, file, strict=False))
+        except NmtError:
+            continue
+        if find_header(rows, config) is not None:
+            return separator
+        # Commas alone do not make a table of a file that does not claim to be one.
+        if separator in _LINE_BASED or file.suffix in (".csv", ".tsv", ".psv"):
+            widths = [len(cells) for _, cells in rows if any(map(str.strip, cells))]
+            width = usual_width([cells for _, cells in rows])
+            share = sum(n >= width if separator in _LINE_BASED else n == width for n in widths)
+            regularity[separator] = share / max(1, len(widths))
+    best = max(regularity.values(), default=0)
+    if best < 0.5:
+        raise NmtError(
+            f"{file} does not look like a table: most lines have no tab, and no other separator "
+            "splits them evenly. Name one with `corpus.separator`. If the file holds one "
+            "language, give both files, as `corpus.train_source` and `corpus.train_target`."
+        )
+    return next(separator for separator, share in regularity.items() if share >= 0.9 * best)
+
+
+def _split(
+    lines: Lines, sample: Lines, separator: str, file: TextFile, strict: bool = True
+) -> Iterator[Row]:
+    if separator != "\t" and len(separator) == 1:
+        return _csv_rows(lines, separator, file, strict)
+    return tsv_rows(lines, separator, usual_width([text.split(separator) for _, text in sample]))
+
+
+def _csv_rows(lines: Lines, separator: str, file: TextFile, strict: bool) -> Iterator[Row]:
+    numbers: list[int] = []  # The lines of the row being read.
+
+    def texts() -> Iterator[str]:
+        for number, text in lines:
+            numbers.append(number)
+            yield text.replace("\r", " ") + "\n"
+
+    usual_limit = csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+    try:
+        for cells in csv.reader(texts(), delimiter=separator, strict=strict, skipinitialspace=True):
+            yield numbers[0], cells
+            numbers.clear()
+    except (csv.Error, ValueError) as error:
+        raise NmtError(
+            f"{file}, line {numbers[0] if numbers else 1}: {error}. In CSV, a cell that starts "
+            'with a quotation mark must end with one, and double those inside it ("").'
+        ) from None
+    finally:
+        csv.field_size_limit(usual_limit)
+
+
+def read_workbook(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
+    openpyxl = import_extra("openpyxl", f"Reading {file}")
+    with tempfile.TemporaryFile() as copy:  # A workbook needs seeking, and may be compressed.
+        with file.open() as stream:
+            shutil.copyfileobj(stream, copy)
+        with _explaining_damage(file):
+            book = openpyxl.load_workbook(copy, read_only=True, data_only=True)
+            sheets = {sheet.title: sheet for sheet in book.worksheets}
+        for title in _choose_sheets(sheets, file, config, reporter):
+            rows = _rows(sheets[title], file)
+            entries = table_entries(rows, f"{file}[{title}]", config, reporter, ragged=True)
+            yield from (entry._replace(part=title) for entry in entries)
+
+
+def _choose_sheets(
+    sheets: dict[str, Any], file: TextFile, config: CorpusConfig, reporter: Reporter
+) -> list[str]:
+    """The one asked for, or all whose header names both sides, or else the first with a table."""
+    if config.sheet:
+        if config.sheet not in sheets:
+            raise NmtError(f"{file} has no sheet {config.sheet}. {suggest(config.sheet, sheets)}")
+        return [config.sheet]
+    samples = {
+        title: list(itertools.islice(_rows(sheet, file), SAMPLE_ROWS))
+        for title, sheet in sheets.items()
+        if sheet.sheet_state == "visible"
+    }
+    used = [title for title, rows in samples.items() if rows]
+    tables = [t for t in used if any(sum(map(bool, cells)) > 1 for _, cells in samples[t])]
+    with_header = [title for title in used if find_header(samples[title], config) is not None]
+    chosen = with_header or tables[:1] or used[:1]
+    if others := [title for title in used if title not in chosen]:
+        reporter.note(
+            f"{file}: reading {', '.join(chosen)} but not {', '.join(others)}. See `corpus.sheet`."
+        )
+    return chosen
+
+
+def _rows(sheet: Any, file: TextFile) -> Iterator[Row]:
+    sheet.reset_dimensions()  # Some programs state a size that is too small.
+    rows = enumerate(itertools.islice(sheet.iter_rows(), _MAX_ROWS), 1)
+    while True:
+        with _explaining_damage(file):
+            block = [(n, list(map(_text, row))) for n, row in itertools.islice(rows, SAMPLE_ROWS)]
+        if not block:
+            return
+        yield from (row for row in block if any(row[1]))
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if value is None or cell.data_type == "e":  # An error, such as #NAME?
+        return ""
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), str(value))
+
+
+@contextlib.contextmanager
+def _explaining_damage(file: TextFile) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # About styles, which are not read.
+            yield
+    except Exception as error:  # openpyxl lets every kind through from a damaged file.
+        reason = str(error).partition("\n")[0] or type(error).__name__
+        raise NmtError(
+            f"{file} is not a whole xlsx workbook ({reason}). Save it again, without a password."
+        ) from None

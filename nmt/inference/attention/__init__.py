@@ -1,1 +1,0 @@
-"""What a model attends to while it translates a sentence, as numbers and pictures."""

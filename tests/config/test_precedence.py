@@ -1,0 +1,122 @@
+"""What the user chose beats what nmt picked. The expected values are read off conf/ by hand."""
+
+import json
+
+import pytest
+import yaml
+
+import nmt as library
+from nmt.config.resolve import CorpusSize, for_new_run
+from tests.helpers import MICRO, write_lines
+
+KEYS = ("optim.name", "optim.lr", "model.dropout", "train.max_epochs", "train.tokens_per_update")
+MINE = """
+defaults: [fast, _self_]
+model: {dropout: 0.15}
+optim: {name: adam, lr: 0.0007}
+train: {tokens_per_update: 500}
+"""
+
+
+def resolved(given, pairs=None, folders=(), keys=KEYS):
+    settings = for_new_run(given, folders, size=pairs and CorpusSize(pairs, 80))
+    return [settings.values[key] for key in keys]
+
+
+@pytest.mark.parametrize(
+    ("given", "pairs", "expected"),
+    [
+        ({}, 500, ["muon", 0.01, 0.3, 40, 2000]),
+        ({}, 30_000, ["muon", 0.01, 0.1, 8, 2000]),
+        ({}, 300_000, ["adam", 0.002, 0.1, 10, 4000]),
+        ({}, 5_000_000, ["adam", 0.001, 0.1, 5, 8000]),
+        ({"presets.by_size": False}, 500, ["muon", 0.01, 0.1, 10, 2000]),
+        ({"presets.recipe": "fast"}, 500, ["muon", 0.01, 0.3, 40, 2000]),
+        ({"presets.recipe": "quality"}, 30_000, ["muon", 0.008, 0.25, 31, 3000]),
+        ({"presets.recipe": "paper"}, 30_000, ["adam", None, 0.1, None, 25_000]),
+        ({"presets.recipe": "finetune"}, 30_000, ["adam", 0.0002, 0.1, 3, 2000]),
+        ({"presets.model": "transformer_big"}, 500, ["adam", 0.0005, 0.3, 40, 8000]),
+        ({"corpus.treebank": True}, 500, ["muon", 0.01, 0.1, 15, 2000]),
+        ({"corpus.name": "multi30k-en-de"}, 29_000, ["muon", 0.01, 0.1, 4, 2000]),
+        (
+            {"corpus.name": "multi30k-de-en", "presets.recipe": "quality"},
+            29_000,
+            ["muon", 0.008, 0.25, 31, 3000],
+        ),
+        (
+            {"corpus.name": "multi30k-en-de", "presets.recipe": "paper"},
+            29_000,
+            ["adam", 0.002, 0.1, 40, 4000],
+        ),
+        ({"corpus.name": "multi30k-en-de", "optim.lr": 0.5}, 29_000, ["muon", 0.5, 0.1, 4, 2000]),
+    ],
+    ids=str,
+)
+def test_the_built_in_presets(given, pairs, expected):
+    assert resolved(given, pairs) == expected
+
+
+def test_a_presets_own_values_beat_all_that_it_inherits_and_the_defaults_by_size(tmp_path):
+    write_lines(tmp_path / "recipe/mine.yaml", [MINE])
+    write_lines(tmp_path / "recipe/short.yaml", ["{defaults: [quality], train: {max_steps: 7}}"])
+    assert resolved({"presets.recipe": "mine"}, 500, [tmp_path]) == ["adam", 0.0007, 0.15, 40, 500]
+    limits = ("train.max_steps", "train.max_epochs")
+    assert resolved({"presets.recipe": "short"}, 500, [tmp_path], limits) == [7, None]
+
+
+def test_a_named_model_beats_a_picked_recipe_but_not_a_named_one(tmp_path):
+    model = "{defaults: [transformer_tiny], pre_norm: false, dropout: 0.2}"
+    write_lines(tmp_path / "model/post.yaml", [model])
+    given, keys = {"presets.model": "post"}, ("model.pre_norm", "model.dropout")
+    assert resolved(given, 500, [tmp_path], keys) == [False, 0.2]
+    assert resolved(given | {"presets.recipe": "quality"}, 500, [tmp_path], keys) == [True, 0.25]
+
+
+def test_a_corpus_preset_may_ask_for_the_sizes_or_bring_its_own(tmp_path):
+    asks = "{defaults: [_default], subwords: {vocab_size: 1234}}"
+    write_lines(tmp_path / "corpus/asks.yaml", [asks])
+    write_lines(tmp_path / "corpus/own.yaml", ["for_size: {0: {optim: {lr: 0.3}}, 900: {seed: 2}}"])
+    keys = ("subwords.vocab_size", "train.max_epochs", "optim.lr", "seed")
+    assert resolved({"corpus.name": "asks"}, 500, [tmp_path], keys) == [1234, 40, 0.01, 1]
+    assert resolved({"corpus.name": "own"}, 500, [tmp_path], keys) == [8000, 10, 0.3, 1]
+
+
+def test_each_value_shows_where_it_came_from(toy):
+    write_lines(toy.root / "mine/recipe/mine.yaml", [MINE])
+    command = "train --config-dir mine recipe=mine seed=3"
+    shown = toy(f"{command} --print-config --show-origin").stdout
+    origins = {line.partition(":")[0]: line.rpartition("# ")[2] for line in shown.splitlines()}
+    expected = {
+        "seed": "given",
+        "optim.beta1": "default",
+        "presets.model": "picked by nmt",
+        "optim.lr": str(toy.root / "mine/recipe/mine.yaml"),
+        "optim.schedule": "conf/recipe/fast.yaml",
+        "model.d_model": "conf/model/transformer_tiny.yaml",
+        "train.max_epochs": "conf/corpus/_default.yaml, for 0 pairs or more",
+        "subwords.vocab_size": "kept with the corpus",
+    }
+    assert {key: origins[key] for key in expected} == expected
+    place = {"workdir": toy.root, "config_dirs": toy.root / "mine"}
+    settings = library.resolve_config(overrides={"recipe": "mine", "seed": 3}, **place)
+    assert yaml.safe_load(shown) == settings.values
+
+
+def test_a_stored_run_keeps_what_its_size_gave_it_when_presets_are_read_again(toy):
+    write_lines(toy.root / "mine/recipe/mine.yaml", ["{defaults: [fast], optim: {lr: 0.004}}"])
+    toy(f"train --run a --config-dir mine recipe=mine {MICRO} train.max_hours=1e-9")
+    stored = yaml.safe_load((toy.run("a") / "config.yaml").read_text())
+    assert (stored["optim"]["lr"], stored["train"]["max_epochs"]) == (0.004, 40)
+    again = yaml.safe_load(toy("train --run a --config-dir mine --print-config").stdout)
+    assert again | {"format_version": 3} == stored
+
+
+def test_a_run_of_format_2_keeps_the_order_that_its_presets_had(toy):
+    """Then, `fast`'s entry for the tiny model beat the user's own optimizer."""
+    write_lines(toy.root / "mine/recipe/mine.yaml", ["{defaults: [fast], optim: {name: adam}}"])
+    command = f"train --run a --config-dir mine recipe=mine {MICRO}"
+    toy(f"{command} optim.name=muon train.max_steps=1")
+    assert 'optim.name: "muon" -> "adam"' in toy.fails(f"{command} train.max_steps=2")
+    (toy.run("a") / "run.json").write_text(json.dumps(toy.record("a") | {"format_version": 2}))
+    for steps in (2, 3):
+        assert f"Finished at step {steps}" in toy(f"{command} train.max_steps={steps}").stderr

@@ -1,0 +1,114 @@
+"""Scripts written against a release keep working, so the public surface changes only on purpose.
+
+`fixtures/surface/` has a file for each release, with one fact a line. Never remove a line from one.
+`python -m tests.test_surface` prints today's facts, for the newest file.
+"""
+
+import dataclasses
+import inspect
+import json
+import re
+import typing
+
+import pytest
+
+import nmt
+import nmt.parts
+from nmt import registry
+from nmt.config.presets import PresetLibrary
+from nmt.config.settings import Config, SearchConfig
+from nmt.config.validation import as_flat, settings_of
+from nmt.inference.options import SearchOptions
+from nmt_cli.main import main
+from tests.helpers import ROOT
+
+RELEASES = sorted((ROOT / "tests/fixtures/surface").glob("*.txt"))
+MEMBERS = {
+    "Translator": ["load", "translate", "alternatives", "log_probs"],
+    "Reporter": ["note", "warn", "task"],
+}
+
+
+def command_facts():
+    for name, command in main.commands.items():
+        for option in command.params:
+            kind = "switch" if getattr(option, "is_flag", False) else option.type.name
+            for flag in (flag for flag in option.opts if flag.startswith("-")):
+                yield f"nmt {name} {flag} {kind}"
+                if option.multiple:
+                    yield f"nmt {name} {flag} repeats"
+                if option.envvar:
+                    yield f"nmt {name} {flag} reads ${option.envvar}"
+                for choice in getattr(option.type, "choices", []):
+                    yield f"nmt {name} {flag} takes {choice}"
+
+
+def setting_facts():
+    defaults = as_flat(Config())
+    for key, field in settings_of(Config).items():
+        yield f"{key} = {json.dumps(defaults.get(key, {}))}"
+        if typing.get_origin(field.type) is typing.Literal:
+            yield from (f"{key} takes {choice}" for choice in typing.get_args(field.type))
+        if kind := field.metadata["part"]:
+            for part in (registry.find(kind, name) for name in registry.names(kind)):
+                yield f"{key} takes {part.name}"
+                for own, default in part.settings({}).items():
+                    yield f"{key.partition('.')[0]}.parts.{part.name}.{own} = {default}"
+    for group in ("corpus", "model", "recipe"):
+        yield from (f"preset {group}={name}" for name in PresetLibrary([]).names(group))
+
+
+def parameter_facts(name, function):
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    for place, parameter in enumerate(parameters, 1):
+        if parameter.kind is parameter.VAR_KEYWORD:
+            yield from (f"{name} takes {key}" for key in SearchOptions.__annotations__)
+            continue
+        yield f"{name} takes {parameter.name}"
+        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+            yield f"{name} takes {parameter.name} in place {place}"
+        if parameter.default is not parameter.empty:
+            yield f"{name} needs no {parameter.name}"
+
+
+def python_facts():
+    for module in (nmt, nmt.parts):
+        for name in module.__all__:
+            value, name = getattr(module, name), f"{module.__name__}.{name}"
+            yield name
+            if inspect.isfunction(value):
+                yield from parameter_facts(name, value)
+            for member in MEMBERS.get(name.removeprefix("nmt."), []):
+                yield from parameter_facts(f"{name}.{member}", getattr(value, member))
+    for record in (nmt.Translation, nmt.Score):
+        yield from (f"nmt.{record.__name__}.{field.name}" for field in dataclasses.fields(record))
+    for kind, contract in registry.KINDS.items():
+        yield f"plug-in {kind}({', '.join(contract.arguments)})"
+
+
+def facts():
+    return {*command_facts(), *setting_facts(), *python_facts()}
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
+def test_all_that_was_released_is_still_there(release):
+    assert set(release.read_text("utf-8").splitlines()) - facts() == set()
+
+
+def test_nothing_became_public_by_accident():
+    assert facts() - set(RELEASES[-1].read_text("utf-8").splitlines()) == set()
+
+
+def test_the_search_keywords_are_the_search_settings():
+    declared = {field.name: field.type for field in dataclasses.fields(SearchConfig)}
+    assert SearchOptions.__annotations__ == declared
+
+
+def test_the_manual_names_each_public_name():
+    for module, page in ((nmt, "python.md"), (nmt.parts, "extending.md")):
+        text = (ROOT / "docs" / page).read_text("utf-8")
+        assert [name for name in module.__all__ if not re.search(rf"`(nmt\.)?{name}\b", text)] == []
+
+
+if __name__ == "__main__":
+    print("\n".join(sorted(facts())))

@@ -1,0 +1,82 @@
+"""The criteria against their papers' formulas, written out with PyTorch's distributions."""
+
+import pytest
+import torch
+from torch.distributions import Categorical, kl_divergence
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+import nmt
+from nmt.config.settings import TrainConfig
+from nmt.training.batches import Batch
+from nmt.training.criteria import ModelWithLoss, cross_entropy
+from tests.helpers import Operators, pack, random_model, random_sentences
+from tests.training.updates import CPU, first_gradients
+
+BATCH = Batch(*pack(random_sentences([40, 9, 25])), *pack(random_sentences([30, 3, 45], seed=1)))
+
+
+def ours(model, criterion, **settings):
+    config = TrainConfig(criterion=criterion, parts={criterion: settings})
+    torch.manual_seed(5)
+    loss, sums = ModelWithLoss(model, config, torch.float32)(BATCH, torch.tensor(0.5), 1)
+    return 2 * loss, sums
+
+
+def smoothed(logits):
+    wanted = 0.9 * F.one_hot(BATCH.target, 23) + 0.1 / 23
+    return -(wanted * logits.log_softmax(1)).sum()
+
+
+def kl(p, q):
+    return kl_divergence(Categorical(logits=p), Categorical(logits=q)).sum()
+
+
+def assert_same_loss_and_gradients(model, found, expected):
+    results = [(x, torch.autograd.grad(x, list(model.parameters()))) for x in (found, expected)]
+    assert_close(*results, atol=2e-3, rtol=1e-4)
+
+
+def test_rdrop():
+    model = random_model(dropout=0.3).train()
+    loss, sums = ours(model, "rdrop")
+    torch.manual_seed(5)
+    first, second = (model.logits(model(*BATCH)) for _ in range(2))
+    both_ways = (kl(first, second) + kl(second, first)) / 2
+    assert both_ways > 1
+    assert_same_loss_and_gradients(model, loss, smoothed(first) + smoothed(second) + 5 * both_ways)
+    assert_close(sums["kl"], both_ways.detach())
+    assert_close(sums["nll"], F.cross_entropy(first, BATCH.target, reduction="sum").detach())
+
+
+def test_simcut(monkeypatch):
+    model = random_model()
+    loss, sums = ours(model, "simcut", rate=0.2)
+    clean, lookup, kept = model.logits(model(*BATCH)), F.embedding, []
+
+    def with_tokens_cut(ids, table):
+        if table is not model.source_weight:  # The table of positions stays whole.
+            return lookup(ids, table)
+        kept.append(torch.rand(len(ids)) >= 0.2)
+        return torch.where(kept[-1][:, None], lookup(ids, table), 0.0)
+
+    monkeypatch.setattr(F, "embedding", with_tokens_cut)
+    torch.manual_seed(5)
+    cut = model.logits(model(*BATCH))
+    assert len(kept) == 2 and not any(side.all() for side in kept)
+    assert_same_loss_and_gradients(model, loss, smoothed(clean) + 3 * kl(clean, cut))
+    assert_close(sums["kl"], kl(clean, cut).detach())
+
+
+@pytest.mark.parametrize("freeze", [[], ["embeddings"]])
+def test_the_fused_default_equals_the_same_criterion_on_plain_logits(freeze):
+    nmt.register("criterion", "plain")(lambda *arguments: cross_entropy(*arguments))
+    gradients, used_autograd = [], []
+    for name in ("cross_entropy", "plain"):
+        with Operators() as operators:
+            gradients.append(
+                first_gradients(20, {"train.criterion": name, "train.freeze": freeze}, CPU)
+            )
+        used_autograd.append("_log_softmax_backward_data" in operators.calls)
+    assert used_autograd == [False, True]
+    assert_close(*gradients, atol=2e-6, rtol=1e-4)
