@@ -7,7 +7,7 @@ its own values beat all that it inherits.
 """
 
 import dataclasses
-import json
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,14 +65,17 @@ class Settings:
         if not with_origins:
             return as_yaml(dataclasses.asdict(self.config))
         origins = self.origins
-        return "".join(
-            f"{f'{key}: {json.dumps(value, ensure_ascii=False)}':46}  # {origins[key]}\n"
-            for key, value in self.values.items()
-        )
+        entries = {key: f"{key}: {_on_one_line(value)}" for key, value in self.values.items()}
+        return "".join(f"{entry:46}  # {origins[key]}\n" for key, entry in entries.items())
 
 
 def as_yaml(values: dict[str, Any]) -> str:
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=100)
+
+
+def _on_one_line(value: Any) -> str:
+    in_list = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=math.inf)
+    return in_list.strip()[1:-1]
 
 
 def merge(layers: Sequence[Layer]) -> Settings:

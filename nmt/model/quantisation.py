@@ -204,7 +204,7 @@ class Skipped(nn.Module):
 
 @functools.cache
 def _direct_version(block: type[nn.Module]) -> Callable[[nn.Module], nn.Module]:
-    """A subclass with the same `forward`. It is made from a finished block, and shares its parts."""
+    """A subclass with the same `forward`. It takes over the parts of a finished block."""
 
     class Direct(block):  # type: ignore[valid-type, misc]
         def __init__(self, original: nn.Module) -> None:

@@ -109,7 +109,7 @@ def _aligned(rows: Rows) -> list[str]:
 def likelihood_lines(
     pairs: Iterable[Likelihood], by_sentence: bool, as_json: bool
 ) -> Iterator[str]:
-    """What `nmt score --log-prob` prints: a line for each pair, or one for all."""
+    """Log-probabilities as text: a line for each pair, or one for all."""
     total = Likelihood()
     for line, pair in enumerate(pairs, 1):
         total += pair

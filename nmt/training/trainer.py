@@ -245,6 +245,6 @@ def _check_plugins_can_decode(model: Transformer) -> None:
         raise NmtError(
             f"With the plug-ins {names}, decoding token by token differs from decoding a whole "
             f"sentence, by {error:.2g} in a log-probability. Only attention may mix tokens, the "
-            "decoder's self-attention must be causal and get `cache`, and nothing may be random "
-            "in eval mode."
+            "decoder's self-attention must be causal and get the KV cache, and nothing may be "
+            "random in eval mode."
         )

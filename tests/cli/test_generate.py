@@ -5,6 +5,7 @@ import subprocess
 import unicodedata
 
 import pytest
+from sacrebleu import corpus_bleu
 
 from nmt import Translator
 from tests.helpers import demo_lines, finish, snapshot, write_lines
@@ -20,7 +21,9 @@ def test_a_bare_generate_prints_what_translator_gives_and_a_bare_score_finds_it(
     scored = trained("score --json")
     assert "Translating" not in scored.stderr
     assert scored.stdout == trained("score --hyp - --ref raw/test.de --json", result.stdout).stdout
-    assert json.loads(scored.stdout)["bleu"]["score"] > 50
+    bleu = json.loads(scored.stdout)["bleu"]["score"]
+    assert bleu == pytest.approx(corpus_bleu(expected, [demo_lines("test.de")[:30]]).score)
+    assert bleu > 35  # The fixture's short training ends differently on each kind of CPU.
 
 
 def test_score_makes_missing_translations_and_replaces_stale_ones(trained):

@@ -52,8 +52,7 @@ def test_swiglu_equals_llamas():
 )
 def test_other_gated_blocks_equal_t5s(ours, theirs):
     block = random_model(**ours).encoder.layers[0].feed_forward
-    peer = T5DenseGatedActDense(T5Config(d_model=16, d_ff=24)).eval()
-    peer.act = getattr(torch.nn.functional, theirs)
+    peer = T5DenseGatedActDense(T5Config(d_model=16, d_ff=24, dense_act_fn=theirs)).eval()
     peer.wi_0, peer.wi_1, peer.wo = block.inner, block.gated, block.output
     x = torch.randn(5, 16)
     assert_close(block(x), peer(x))

@@ -257,5 +257,6 @@ def test_a_plugins_own_first_weights_are_kept():
 
     block = random_model(feed_forward="quiet").initialise().encoder.layers[0].feed_forward
     assert not block.output.weight.any() and not block.inner.bias.any()
-    assert block.inner.weight.abs().max() == pytest.approx(math.sqrt(6 / (16 + 24)), rel=0.05)
+    glorots_bound = math.sqrt(6 / (16 + 24))
+    assert block.inner.weight.abs().max().item() == pytest.approx(glorots_bound, rel=0.05)
     assert block.extra.weight.min() > 6

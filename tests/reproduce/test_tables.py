@@ -45,7 +45,8 @@ def test_one_cell_of_table_2_then_nothing_more_to_do(tmp_path):
     assert row["Our sacreBLEU"] == cell["scores"]["bleu"]["score"] > 0
     assert row["Our FLOPs"] == pytest.approx(6 * cell["parameters"] * 200 * 400, rel=0.2)
     assert row["Our paper-style BLEU"] == cell["scores"]["paper-bleu"]["score"] > 10
-    assert "$ nmt" not in smoke(tmp_path, "table2", "CELL=big-en-fr", "SETTINGS=seed=5")[0].stderr
+    again = smoke(tmp_path, "table2", "CELL=big-en-fr", "SETTINGS=seed=5")[0]
+    assert "Carrying out" in result.stderr and "Carrying out" not in again.stderr
     trial = make(tmp_path, "table2", "SCALE=smoke")
     assert trial.returncode and "was made with seed=5" in trial.stderr
 

@@ -101,7 +101,7 @@ def test_a_long_ascii_start_does_not_settle_the_encoding(encoding):
 
 @pytest.mark.parametrize("encoding", ["euc_jp", "iso2022_jp", "shift_jis", "gb18030"])
 def test_any_named_encoding_of_pythons_works(encoding):
-    assert lines_of("犬\n猫\n".encode(encoding), encoding=encoding) == ["犬", "猫"]
+    assert lines_of("大きい犬\n猫\n".encode(encoding), encoding=encoding) == ["大きい犬", "猫"]
 
 
 def test_a_named_encoding_leaves_utf8_files_alone():
