@@ -1,6 +1,5 @@
 import os
 import shutil
-import sys
 from pathlib import Path
 
 # Before torch loads. Tests run side by side, and idle threads that spin would starve the others.
@@ -12,8 +11,7 @@ for name in ("NMT_WORKDIR", "NMT_MIRROR", "NMT_USER_DIR"):
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
-from nmt import registry  # noqa: E402
-from tests.helpers import MICRO, Cli, write_demo  # noqa: E402
+from tests.helpers import MICRO, Cli, forget_plugins, write_demo  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -33,12 +31,7 @@ def pytest_collection_modifyitems(items):
 def private_registry():
     """A test's plug-ins are forgotten after it."""
     yield
-    for parts in registry._PARTS.values():
-        for name in [name for name, part in parts.items() if not part.is_built_in]:
-            del parts[name]
-    registry._USER_DIRS.clear()
-    for name in [name for name in sys.modules if name.startswith("nmt_user_")]:
-        del sys.modules[name]
+    forget_plugins()
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import importlib
 import json
 import os
 import re
@@ -16,6 +17,7 @@ import torch
 from click.testing import CliRunner
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from nmt import registry
 from nmt.config.settings import Architecture, SearchConfig
 from nmt.model.config import ModelConfig, TokenConfig
 from nmt.model.layout import Layout
@@ -83,6 +85,16 @@ class Cli:
 
     def checkpoints(self, run):
         return sorted(int(p.name[5:]) for p in (self.run(run) / "checkpoints").glob("step-*"))
+
+
+def forget_plugins():
+    for parts in registry._PARTS.values():
+        for name in [name for name, part in parts.items() if not part.is_built_in]:
+            del parts[name]
+    registry._USER_DIRS.clear()
+    for name in [name for name in sys.modules if name.startswith("nmt_user_")]:
+        del sys.modules[name]
+    importlib.invalidate_caches()
 
 
 def finish(process, timeout=180):

@@ -16,7 +16,7 @@ from nmt.config.validation import settings_of
 from nmt.corpus import prepare
 from reproduce.stand_ins import wmt14_files, write_treebanks
 from tests.corpus.forms import workbook
-from tests.helpers import MICRO, ROOT, demo_lines, write_demo, write_lines
+from tests.helpers import MICRO, ROOT, demo_lines, forget_plugins, write_demo, write_lines
 from tests.interop.common import learn_pieces, pieces_of
 from tests.interop.stand_ins import make_marian, stand_in, write_token_files
 
@@ -85,22 +85,25 @@ def run_line(cli, line, public_data):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
 def test_the_examples_work(nmt, page, request, monkeypatch):
     write_demo(nmt.root / "corpus", train=200, valid=5, test=5)
-    pairs = zip(demo_lines("train.en")[:200], demo_lines("train.de"), strict=False)
+    pairs = list(zip(demo_lines("train.en")[:200], demo_lines("train.de"), strict=False))
+    write_lines(nmt.root / "pairs.tsv", map("\t".join, pairs))
     (nmt.root / "translations.xlsx").write_bytes(workbook([("English", "German"), *pairs]))
     write_lines(nmt.root / "terms.tsv", ["dog\tPudel"])
     write_lines(nmt.root / "mono.de", demo_lines("test.de")[:20])
     stand_ins(nmt, monkeypatch)
     if "nmt import" in "".join(text for _, text in blocks(page)):
         foreign_stand_ins(nmt, monkeypatch)
+    namespace = {}
     for language, text in blocks(page):
         if language == "sh":
             for line in text.replace("\\\n", "").splitlines():
                 run_line(nmt, line, lambda: request.getfixturevalue("public_data"))
+        elif named := re.match(r"# (\S+\.(py|yaml))\n", text):  # A file for the reader to save.
+            write_lines(nmt.root / named[1], [text])
+            forget_plugins()  # The reader's next command is a new process, which would find it.
         elif language == "python":
             with contextlib.chdir(nmt.root):
-                exec(text, {})
-        elif language == "yaml":
-            write_lines(nmt.root / text.split()[1], [text])
+                exec(text.replace('"train.max_steps": 500', '"train.max_steps": 2'), namespace)
         elif language == "bash":  # The Slurm script: its syntax, and its nmt command.
             subprocess.run(["bash", "-n"], input=text, text=True, check=True)
             run_nmt(nmt, re.search(r"-m -- nmt_cli (.*)", text)[1].split())
@@ -108,11 +111,18 @@ def test_the_examples_work(nmt, page, request, monkeypatch):
             assert language == "text"
 
 
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_named_settings_exist(page):
     text = page.read_text("utf-8")
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists()
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        assert not anchor or anchor in anchors(linked)
     keys = set(settings_of(Config))
     sections = "|".join({key.split(".")[0] for key in keys})
     named = re.findall(rf"`((?:{sections})\.[a-z_0-9]+)[`=]", text)

@@ -248,8 +248,8 @@ def test_a_plugins_own_first_weights_are_kept():
     class Quiet(library.parts.FeedForward):
         def __init__(self, config, d_ff):
             super().__init__(config, d_ff)
-            self.extra = torch.nn.Linear(2, 2)
-            torch.nn.init.constant_(self.extra.weight, 7)
+            self.extra = torch.nn.Sequential(torch.nn.Linear(2, 2))
+            torch.nn.init.constant_(self.extra[0].weight, 7)
 
         def initialise(self):
             super().initialise()
@@ -259,4 +259,4 @@ def test_a_plugins_own_first_weights_are_kept():
     assert not block.output.weight.any() and not block.inner.bias.any()
     glorots_bound = math.sqrt(6 / (16 + 24))
     assert block.inner.weight.abs().max().item() == pytest.approx(glorots_bound, rel=0.05)
-    assert block.extra.weight.min() > 6
+    assert block.extra[0].weight.min() > 6
