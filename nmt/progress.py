@@ -101,5 +101,6 @@ def counted(number: int, noun: str) -> str:
 def name_lines(numbers: Iterable[int], most: int = 10) -> str:
     """'Line 3', 'Lines 1, 2 and 5 more'."""
     distinct = sorted(set(numbers))
-    more = f" and {len(distinct) - most:,} more" if distinct[most:] else ""
-    return f"Line{'s' if distinct[1:] else ''} {', '.join(map(str, distinct[:most]))}{more}"
+    more = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
+    noun = "Line" if len(distinct) == 1 else "Lines"
+    return f"{noun} {', '.join(map(str, distinct[:most]))}{more}"

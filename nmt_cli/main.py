@@ -24,9 +24,6 @@ _OTHERS = [translating.attention, exchange.import_, exchange.export]
 
 
 class _Workflow(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # In the order of the work, not of the alphabet.
-
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in (("The workflow", _WORKFLOW), ("Other commands", _OTHERS)):
             with formatter.section(title):

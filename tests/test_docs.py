@@ -62,7 +62,9 @@ def foreign_stand_ins(cli, monkeypatch):
 def run_nmt(cli, words, stdin=None):
     if words[0] == "train" and "--print-config" not in words:
         words += SHORT.split() + ([] if "--init-from" in words else MICRO.split())
-    cli(words + ["search.max_len_b=2"] * (words[0] == "generate"), stdin)
+    if words[0] == "generate":
+        words += ["search.max_len_b=2"]
+    cli(words, stdin)
 
 
 def run_line(cli, line, public_data):

@@ -11,8 +11,9 @@ from nmt.interop.export import export
 from nmt.interop.fairseq.model import import_fairseq
 from nmt.interop.fairseq.text import TextHandling
 from nmt.interop.huggingface.marian import fetch_from_hub, import_marian, looks_like_hub_name
+from nmt.model.folder import write_model
 from nmt.progress import Reporter
-from nmt.storage.files import Location, Paths, as_paths, is_unused
+from nmt.storage.files import Location, Paths, as_paths, is_unused, new_folder
 
 ExportFormat = Literal["ctranslate2", "transformers"]
 Quantization = Literal["float32", "float16", "int8"]
@@ -61,7 +62,8 @@ def import_model(
     else:
         local = path if path.is_dir() else fetch_from_hub(os.fspath(origin))
         model = import_marian(local, languages, call.reporter)
-    model.write(folder, path.name)
+    with new_folder(folder) as staging:
+        write_model(staging, *model, {"imported": path.name})
     parameters = sum(tensor.numel() for tensor in model.weights.values())
     call.reporter.note(f"Wrote {folder}: {parameters:,} parameters.")
     return folder

@@ -17,19 +17,6 @@ from nmt.errors import NmtError, suggest
 T = TypeVar("T")
 Flat = dict[str, Any]
 
-# What a value must be, by the start of pydantic's name for the error.
-_REQUIREMENTS = {
-    "greater_than_equal": "at least {ge:.10g}",
-    "greater_than": "above {gt:.10g}",
-    "less_than_equal": "at most {le:.10g}",
-    "less_than": "below {lt:.10g}",
-    "int_": "a whole number",
-    "float_": "a number",
-    "finite_number": "a number",
-    "bool_": "true or false",
-    "string_": "text",
-    "dict_": "a mapping such as {{name:value}}",
-}
 # The keys under SECTION.parts are declared by the parts, and checked by `nmt.registry`.
 _PART = re.compile(r"(?P<field>(\w+\.)?parts)(\.(?P<name>[^.]+)(\.(?P<key>[^.]+))?)?")
 
@@ -156,10 +143,8 @@ def checked(key: str, value: Any, kind: Any, **bounds: float) -> Any:
     key, value = ".".join([key, *map(str, error["loc"][1:])]), error["input"]
     if typing.get_origin(kind) is Literal:
         raise NmtError(f"{key} cannot be {value!r}. {suggest(str(value), map(str, choices[1:]))}")
-    for start, requirement in _REQUIREMENTS.items():
-        if error["type"].startswith(start):
-            wanted = requirement.format_map(error.get("ctx", {}))
-            raise NmtError(f"{key} must be {wanted}, not {value!r}.")
+    if requirement := re.match(r"Input (should be [^,]+)", error["msg"]):
+        raise NmtError(f"{key} {requirement[1]}, not {value!r}.")
     raise NmtError(f"{key}: {error['msg']}.")
 
 

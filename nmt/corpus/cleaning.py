@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from nmt.config.settings import CleaningConfig
 from nmt.corpus.diagnosis import Sample
-from nmt.corpus.formats.reader import Block, Unparsed
+from nmt.corpus.formats.reader import Block, Unparsed, parsed
 from nmt.registry import bind
 from nmt.storage.files import hash_text
 from nmt.text.languages import are_distinct_languages, is_other_language, language_of
@@ -140,7 +140,7 @@ class FilteredBlock:
 def filter_block(
     config: CleaningConfig, languages: tuple[str, str], unparsed: Unparsed
 ) -> FilteredBlock:
-    block, changes, sides = unparsed.parsed(), Counter[str](), []
+    block, changes, sides = parsed(unparsed), Counter[str](), []
     for lines, language in zip((block.sources, block.targets), languages, strict=True):
         lines = list(map(str.strip, lines))
         for name, step in tidying_steps(config, language).items():

@@ -14,6 +14,7 @@ from nmt.storage.files import taking_turns
 
 TIMEOUT_SECONDS = 30
 RETRY_WAIT = tenacity.wait_exponential(exp_base=3, max=30)  # 1, 3, 9 and 27 seconds.
+_MOST_TRIES = 5  # That end at the same byte.
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 
 Downloads = dict[str, Download]  # By file name.
@@ -25,10 +26,6 @@ class _FetchError(Exception):
 
 class _PassingError(_FetchError):
     """The server is busy or the line dropped, so another try may work."""
-
-
-class _WrongBytesError(_FetchError):
-    pass
 
 
 def cache_folder() -> Path:
@@ -136,33 +133,23 @@ def _fetch(name: str, download: Download, mirror: str | None, reporter: Reporter
     raise _FetchError("".join(failures))
 
 
-@tenacity.retry(
-    retry=tenacity.retry_if_exception_type(_WrongBytesError),
-    stop=tenacity.stop_after_attempt(2),
-    reraise=True,
-)
 def _download(url: str, path: Path, download: Download, reporter: Reporter) -> None:
-    partial = _partial(path)
+    """A line that keeps dropping is still worth using while each try gets further."""
+    partial, reached = _partial(path), list[int]()
+
+    def is_stuck(_state: tenacity.RetryCallState) -> bool:
+        reached.append(partial.stat().st_size)
+        return reached.count(reached[-1]) >= _MOST_TRIES
+
     partial.touch()
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(_PassingError),
-        stop=tenacity.stop_after_attempt(5),
-        wait=RETRY_WAIT,
-        reraise=True,
-    )
-    # A line that keeps dropping is still worth using while each try gets further.
-    while not retrying(_get_further, url, partial, partial.stat().st_size, download, reporter):
-        pass
-    if not _matches(partial, download.checksum):
-        partial.unlink()
-        raise _WrongBytesError("the checksum is wrong")
+    passing = tenacity.retry_if_exception_type(_PassingError)
+    retrying = tenacity.Retrying(retry=passing, stop=is_stuck, wait=RETRY_WAIT, reraise=True)
+    retrying(_complete, url, partial, download, reporter)
     partial.replace(path)
 
 
-def _get_further(
-    url: str, partial: Path, best: int, download: Download, reporter: Reporter
-) -> bool:
-    """True once `partial` is complete, and False if it only grew beyond `best` bytes."""
+def _complete(url: str, partial: Path, download: Download, reporter: Reporter) -> None:
+    """One try to fetch what `partial` lacks."""
     have = partial.stat().st_size
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
     try:
@@ -171,13 +158,14 @@ def _get_further(
         ) as response:
             _append_body(response, partial, download.bytes, reporter)
     except httpx.TransportError as error:
-        if partial.stat().st_size > best:
-            return False
         # Without any network, the list of files to fetch should not take minutes to come.
-        if not best and isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+        if not have and isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
             raise
         raise _PassingError(str(error)) from None
-    return True
+    if not _matches(partial, download.checksum):
+        partial.write_bytes(b"")
+        # A file that came in several parts may have been joined wrongly.
+        raise (_PassingError if have else _FetchError)("the checksum is wrong")
 
 
 def _append_body(response: httpx.Response, partial: Path, size: int, reporter: Reporter) -> None:

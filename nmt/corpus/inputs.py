@@ -64,7 +64,7 @@ def _readers(
         elif Path(place).exists():
             found += _files_in(Path(place), config)
         elif source or target:
-            missing = _side_name(place, config.languages[bool(source)])
+            missing = _side_name(place, config.languages[1 if source else 0])
             raise NmtError(f"{missing} does not exist. Check `source_lang` and `target_lang`.")
         else:
             names = " and ".join(_side_name(place, lang) for lang in config.languages)

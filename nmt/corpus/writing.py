@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from nmt.config.settings import Config
 from nmt.corpus.cleaning import FACTS, REASONS, Repeats, compose, filter_block
 from nmt.corpus.diagnosis import Sample, diagnose
-from nmt.corpus.formats.reader import Block, Reader
+from nmt.corpus.formats.reader import Block, Reader, parsed
 from nmt.corpus.prepared import DROPPED
 from nmt.errors import NmtError
 from nmt.parallel import map_on_all_cores
@@ -106,8 +106,7 @@ class SplitWriter:
         """Every pair stays. What the file itself marks as no pair is skipped."""
         tidy = compose if self.cleaning.compose_accents else list
         blank = 0
-        for unparsed in reader.blocks(self.reporter):
-            block = unparsed.parsed()
+        for block in map(parsed, reader.blocks(self.reporter)):
             _refuse_damage(block, split)
             sources, targets = (
                 tidy([line for index, line in enumerate(lines) if index not in block.skipped])

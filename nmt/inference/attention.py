@@ -20,6 +20,10 @@ from nmt.model.layout import pack_sentences
 from nmt.search.beams import Request
 from nmt.storage.files import new_file, write_file
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 _INCHES_PER_TOKEN = 0.16
 _MOST_PIXELS_ACROSS = 6000
 
@@ -104,11 +108,6 @@ def record_attention(
         layers, heads = (list(range(1, size + 1)) for size in weights.shape[:2])
         maps.append(AttentionMap(kind, queries, keys, weights, layers, heads))
     return SentenceAttention(source, target, maps)
-
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 
 def write_all(attention: SentenceAttention, focus: str | None, folder: Path) -> Iterator[Path]:

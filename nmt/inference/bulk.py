@@ -51,6 +51,7 @@ class _Worker(Reporter):
     """Loads the models once, in the process that calls it, and collects the warnings."""
 
     def __init__(self, job: BulkJob) -> None:
+        super().__init__(quiet=True)
         self.job, self.warnings = job, list[str]()
 
     def warn(self, message: str) -> None:

@@ -31,7 +31,7 @@ class Chunk:
     references: Sequence[str] | None = None
 
     def without_first(self, count: int) -> "Chunk":
-        beside = (each and each[count:] for each in (self.prefixes, self.references))
+        beside = (each[count:] if each else None for each in (self.prefixes, self.references))
         return Chunk(self.first_line + count, self.lines[count:], self.repeats[count:], *beside)
 
 

@@ -1,17 +1,15 @@
 """Our weights under fairseq's names, which the Marian and Pegasus classes of transformers share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from nmt.errors import NmtError
 from nmt.model.config import ModelConfig
-from nmt.model.folder import write_model
 from nmt.model.transformer import Transformer
-from nmt.storage.files import new_folder
 from nmt.tokenizers.base import Vocabulary
 
 ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "swish": "swish", "silu": "swish"}
@@ -88,14 +86,9 @@ def cannot_represent(path: Path, what: str) -> NmtError:
     )
 
 
-@dataclass(frozen=True)
-class Imported:
+class Imported(NamedTuple):
     """A converted model, on its way into a model folder."""
 
     config: ModelConfig
     vocabulary: Vocabulary
     weights: dict[str, Tensor]
-
-    def write(self, folder: Path, origin: str) -> None:
-        with new_folder(folder) as staging:
-            write_model(staging, self.config, self.vocabulary, self.weights, {"imported": origin})

@@ -25,7 +25,10 @@ Product = Callable[[Tensor], Tensor]  # x -> x W^T + b
 Packer = Callable[[Tensor, Tensor | None], Product]
 
 PRECISIONS = (*DTYPES, "int8")
-_BLOCKS = (EncoderLayer, DecoderLayer, Residual, SelfAttention, CrossAttention, FeedForward, Stack)
+_CALLED_DIRECTLY = (
+    *(Stack, EncoderLayer, DecoderLayer, Residual, SelfAttention, CrossAttention, FeedForward),
+    *(nn.Linear, nn.LayerNorm, nn.RMSNorm, nn.Identity, Dropout),
+)
 SMALLEST_PACKED = 1 << 18  # Weights. A smaller matrix gains less than these kernels' calls cost.
 
 
@@ -128,15 +131,10 @@ def optimise_for_search(
             module.register_module(name, None if child is None else replaced(child))
         if module._forward_hooks or module._forward_pre_hooks:
             return module
-        if type(module) is nn.Linear:
-            product = packed(module.weight, module.bias)
-            return PackedLinear(module, product, has_plugins) if product else PlainLinear(module)
-        if type(module) is nn.LayerNorm and module.bias is not None:
-            return PlainLayerNorm(module)
-        if type(module) in (Dropout, nn.Identity):
-            return Skipped()
         kind: Any = type(module)
-        return _direct_version(kind)(module) if kind in _BLOCKS else module
+        if kind is nn.Linear and (product := packed(module.weight, module.bias)):
+            return PackedLinear(module, product, keep_weight=has_plugins)
+        return _direct_version(kind)(module) if kind in _CALLED_DIRECTLY else module
 
     replaced(model)
     if product := packed(model.output_weight, model.output_bias):
@@ -144,29 +142,13 @@ def optimise_for_search(
     return model
 
 
-# The replacements hold plain tensors and are called directly, without a search for hooks. With a
-# small model, `nn.Module`'s own work would otherwise be a good part of a step.
-
-
-class PlainLinear(nn.Module):
-    def __init__(self, linear: nn.Linear) -> None:
+class PackedLinear(nn.Module):
+    def __init__(self, linear: nn.Linear, product: Product, keep_weight: bool) -> None:
         super().__init__()
         self.in_features, self.out_features = linear.in_features, linear.out_features
-        self.weight = linear.weight.data
-        self.bias = None if linear.bias is None else linear.bias.data
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.linear(x, self.weight, self.bias)
-
-    __call__ = forward
-
-
-class PackedLinear(PlainLinear):
-    def __init__(self, linear: nn.Linear, product: Product, keep_weight: bool) -> None:
-        super().__init__(linear)
-        self.product = product
-        if not keep_weight:
-            del self.weight
+        self.product, self.bias = product, linear.bias
+        if keep_weight:
+            self.weight = linear.weight
 
     def forward(self, x: Tensor) -> Tensor:
         return self.product(x) if x.dim() > 1 else self.product(x[None])[0]
@@ -183,34 +165,18 @@ class PackedOutputLayer(nn.Module):
         return self.product(states)
 
 
-class PlainLayerNorm(nn.Module):
-    def __init__(self, norm: nn.LayerNorm) -> None:
-        super().__init__()
-        self.normalized_shape, self.eps = norm.normalized_shape, norm.eps
-        self.weight, self.bias = norm.weight.data, norm.bias.data
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
-
-    __call__ = forward
-
-
-class Skipped(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return x
-
-    __call__ = forward
-
-
 @functools.cache
-def _direct_version(block: type[nn.Module]) -> Callable[[nn.Module], nn.Module]:
-    """A subclass with the same `forward`. It takes over the parts of a finished block."""
+def _direct_version(kind: type[nn.Module]) -> Callable[[nn.Module], nn.Module]:
+    """A subclass with the same `forward`, which takes over the parts of a finished module.
 
-    class Direct(block):  # type: ignore[valid-type, misc]
+    With a small model, `nn.Module`'s own work would be a good part of a step. So the subclass is
+    called without a search for hooks, and holds its weights and submodules as plain attributes.
+    """
+
+    class Direct(kind):  # type: ignore[valid-type, misc]
         def __init__(self, original: nn.Module) -> None:
-            # `nn.Module` finds a submodule only after an ordinary look-up has failed.
-            self.__setstate__(original.__getstate__() | dict(original._modules))
+            self.__setstate__(original.__getstate__() | original._modules | original._parameters)
 
-        __call__ = block.forward
+        __call__ = kind.forward
 
     return Direct

@@ -48,7 +48,8 @@ class Tree:
         """Treebanks name the outermost bracket in different ways, or have none."""
         whole = Span(TOP, 0, len(self.words))
         has_root = self.spans and base_label(self.spans[0].label) in _ROOT_LABELS
-        return Tree(self.words, self.tags, [whole, *self.spans[bool(has_root) :]])
+        inner = self.spans[1:] if has_root else self.spans
+        return Tree(self.words, self.tags, [whole, *inner])
 
     def plain(self) -> "Tree":
         """What a parser is trained on: no traces and no function tags."""

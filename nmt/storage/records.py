@@ -27,7 +27,9 @@ class DamagedFileError(NmtError):
 class Record(dict[str, Any]):
     """A stored JSON object. A missing key means a damaged file, not a bug."""
 
-    path: Path
+    def __init__(self, values: Mapping[str, Any], path: Path) -> None:
+        super().__init__(values)
+        self.path = path
 
     def __missing__(self, key: str) -> Any:
         raise DamagedFileError(self.path, f"it has no {key!r}")
@@ -37,8 +39,7 @@ def as_record(values: object, path: Path) -> Record:
     """What was read from `path`, in the current format and without its version."""
     if not isinstance(values, dict) or not isinstance(values.get("format_version"), int):
         raise DamagedFileError(path, "it has no format_version, or nmt did not write it")
-    record = Record(values)
-    record.path = path
+    record = Record(values, path)
     if (version := record.pop("format_version")) > FORMAT_VERSION:
         raise NmtError(
             f"{path} has format_version {version}, but this nmt reads up to {FORMAT_VERSION}. "

@@ -61,7 +61,7 @@ class ImportedTokenizer(Tokenizer):
             table = PieceTable(**json.loads(paths[0].read_bytes()))
         except (ValueError, TypeError) as error:
             raise DamagedFileError(paths[0], error) from None
-        tokenizer = cls(table, paths[1].read_bytes() if paths[1:] else None)
+        tokenizer = cls(table, paths[1].read_bytes() if len(paths) > 1 else None)
         tokenizer._stored_table = paths[0].read_bytes()
         return tokenizer
 

@@ -179,12 +179,6 @@ def stop_requests(in_worker: bool = False) -> Iterator[StopRequest]:
                 signal.signal(number, previous[number])
 
 
-@dataclass(frozen=True)
-class _Failure:
-    message: str
-    is_cause: bool = True  # False where the process only noticed that another had failed.
-
-
 def run_in_processes(
     work: Callable[[DistributedContext], T], count: int, timeout_seconds: float
 ) -> T | None:
@@ -217,8 +211,9 @@ def run_in_processes(
                 process.join()
     if any(process.exitcode == -request.signal for process in processes if request.signal):
         return None
-    if failures := [result for result in results.values() if isinstance(result, _Failure)]:
-        raise NmtError(max(failures, key=lambda failure: failure.is_cause).message)
+    if failures := [result for result in results.values() if isinstance(result, NmtError)]:
+        causes = [failure for failure in failures if not isinstance(failure, PeerLostError)]
+        raise (causes or failures)[0]
     return results[0]
 
 
@@ -238,7 +233,7 @@ def _supervise(
         for inbox in wait(pending, timeout=0.1):
             rank = inboxes.index(inbox)
             results[rank] = _receive(inboxes[rank], processes[rank], rank)
-            if isinstance(results[rank], _Failure):
+            if isinstance(results[rank], NmtError):
                 deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
     return results
 
@@ -252,7 +247,7 @@ def _receive(inbox: Connection, process: BaseProcess, rank: int) -> object:
     how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
     if how.endswith("SIGKILL"):
         how += ", which is often the system running out of memory"
-    return _Failure(
+    return NmtError(
         f"Rank {rank} {how}. Run the same command again to continue from the last checkpoint."
     )
 
@@ -279,10 +274,12 @@ def _worker(
             joined(rank, count, device, timeout_seconds, store) as distributed,
         ):
             result = work(distributed)
+    except PeerLostError as error:
+        result = error
     except NmtError as error:
-        result = _Failure(str(error), is_cause=not isinstance(error, PeerLostError))
+        result = NmtError(str(error))  # Not every subclass can be pickled.
     except OSError as error:
-        result = _Failure(explain_os_error(error))
+        result = NmtError(explain_os_error(error))
     except Exception:
-        result = _Failure(f"Rank {rank} failed:\n{traceback.format_exc()}")
+        result = NmtError(f"Rank {rank} failed:\n{traceback.format_exc()}")
     outbox.send(result)

@@ -166,7 +166,7 @@ def test_each_line_carries_its_own_warnings(trained):
         (lambda: nmt.train(overrides={"train.max_step": 1}), "Did you mean train.max_steps?"),
         (lambda: nmt.train(overrides=["seed=2"]), "maps keys to values"),
         (lambda: nmt.train(user_dir="nowhere"), "nowhere is not a folder"),
-        (lambda: nmt.average(last=0), "must be at least 1"),
+        (lambda: nmt.average(last=0), "should be greater than or equal to 1"),
         (lambda: nmt.score(["a"], ["a", "b"]), "has 1 line but reference 1 has 2"),
         (lambda: nmt.score(["a"]), "needs `references`"),
         (lambda: nmt.export_model(format="onnx", output="x"), "cannot be 'onnx'"),

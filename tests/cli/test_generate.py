@@ -82,7 +82,7 @@ def test_a_terminal_gets_a_live_bar_and_stdout_only_translations(trained):
         ("--model nowhere", "no model folder nowhere"),
         ("--run mine --model x", "not both"),
         ("--split dev", "only train, valid, test"),
-        ("--beam 0", "search.beam must be at least 1"),
+        ("--beam 0", "search.beam should be greater than or equal to 1"),
         ("--beam 2 search.beam=3", "given twice"),
         ("--device cuda:9", "no device cuda:9"),
         ("raw/test.en", "Unexpected argument"),

@@ -79,7 +79,7 @@ def test_a_batch_that_does_not_fit_in_memory_is_halved(translator, monkeypatch):
         ("A dog.", {}, "list of sentences"),
         (["a", None], {}, "Sentence 2"),
         (["\udc80"], {}, "Sentence 1"),
-        (["a"], {"beam": 0}, "beam must be at least 1"),
+        (["a"], {"beam": 0}, "beam should be greater than or equal to 1"),
         (["a"], {"beams": 2}, "Did you mean beam"),
     ],
 )

@@ -174,8 +174,8 @@ def test_a_parts_settings_are_printed_stored_and_dropped_with_it(toy):
     [
         ("model.feed_forward=expert", "Did you mean experts?"),
         ("train.criterion=focal train.parts.focal.gama=1", "Did you mean focal.gamma?"),
-        ("train.criterion=focal train.parts.focal.gamma=x", "focal.gamma must be a number"),
-        ("train.criterion=simcut train.parts.simcut.rate=1", "simcut.rate must be below 1"),
+        ("train.criterion=focal train.parts.focal.gamma=x", "focal.gamma should be a valid number"),
+        ("train.criterion=simcut train.parts.simcut.rate=1", "simcut.rate should be less than 1"),
         ("train.parts.focal.gamma=1", "Choose that part too"),
         ("model.feed_forward=swiglu model.activation=gelu", "set model.feed_forward=gated"),
         ("model.positions=rotary model.d_k=5", "even width"),

@@ -113,13 +113,12 @@ def choose_columns(
             names = " and ".join(f"{labels[index]!r} (column {index + 1})" for index in side)
             raise NmtError(f"{place}: {names} could each be {language}. {CHOOSE}")
 
-    named = [
-        bool(side and labels[side[0] :] and language_named(labels[side[0]], config.languages))
-        for side in found
-    ]
-    guessed = not all(map(any, zip(named, config.columns, strict=True)))
-    taken = [index for side in found for index in side]
     codes = [language_named(label, config.languages) for label in labels]
+    is_certain = [
+        chosen or (side and codes[side[0]])
+        for side, chosen in zip(found, config.columns, strict=True)
+    ]
+    taken = [index for side in found for index in side]
     foreign = [index for index, code in enumerate(codes) if code and code not in _NOT_LANGUAGES]
     spare = [index for index in text_columns(rows) if index not in taken + foreign]
     for side, language in zip(found, config.languages, strict=True):
@@ -131,7 +130,7 @@ def choose_columns(
             side.append(spare.pop(0))
     if found[0] == found[1]:
         raise NmtError(f"{place}: column {found[0][0] + 1} cannot be both sides. {CHOOSE}")
-    return found[0][0], found[1][0], guessed
+    return found[0][0], found[1][0], not all(is_certain)
 
 
 def describe_guess(

@@ -115,8 +115,9 @@ def _by_content(file: TextFile, config: CorpusConfig) -> Format:
     for pattern, read in _BY_BEGINNING.items():
         if re.search(pattern, beginning):
             return read
-    halves = filter(None, (_without_language(file, *config.languages[::way]) for way in (1, -1)))
-    if (half := next(halves, None)) and beginning.count("\t") * 2 <= beginning.count("\n"):
+    source, target = config.languages
+    half = _without_language(file, source, target) or _without_language(file, target, source)
+    if half and beginning.count("\t") * 2 <= beginning.count("\n"):
         prefix = half.replace("*", "{lang}").removesuffix(".{lang}")
         raise NmtError(
             f"{file} holds one language. Give the other's file too, or the path without its "

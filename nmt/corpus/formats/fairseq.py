@@ -1,5 +1,6 @@
 """fairseq's dictionaries and token files (a data-bin), read back into text."""
 
+import functools
 import re
 import struct
 from collections.abc import Iterator, Sequence
@@ -100,17 +101,12 @@ def data_bin_inputs(
     return inputs
 
 
-@dataclass(frozen=True)
-class _Tokenised:
-    block: Block
-    languages: tuple[str, str]
-
-    def parsed(self) -> Block:
-        sources, targets = (
-            [Splitter("words", moses=language_of(language)).join([line]) for line in lines]
-            for lines, language in zip(self.block[2:4], self.languages, strict=True)
-        )
-        return self.block._replace(sources=sources, targets=targets)
+def _detokenise(block: Block, languages: tuple[str, str]) -> Block:
+    sources, targets = (
+        [Splitter("words", moses=language_of(language)).join([line]) for line in lines]
+        for lines, language in zip((block.sources, block.targets), languages, strict=True)
+    )
+    return block._replace(sources=sources, targets=targets)
 
 
 @dataclass(frozen=True)
@@ -129,7 +125,7 @@ class TokenFiles:
             rows = range(start, min(start + BLOCK_PAIRS, len(source)))
             lines = range(rows.start + 1, rows.stop + 1)
             block = Block(str(self.files[0]), lines, source.texts(rows), target.texts(rows))
-            yield _Tokenised(block, self.moses) if self.moses else block
+            yield functools.partial(_detokenise, block, self.moses) if self.moses else block
 
 
 class _Side:

@@ -26,7 +26,8 @@ def read_catalogue(file: TextFile, config: CorpusConfig, reporter: Reporter) -> 
             language = catalogue.metadata.get("Language", "").partition("@")[0]
             if (backwards := runs_backwards("", language, config)) is None:
                 raise NmtError(f"{file} translates into {language}. Give that as a language.")
-            if language_of(original := config.languages[backwards]) != "en":
+            original = config.languages[1 if backwards else 0]
+            if language_of(original) != "en":
                 reporter.warn(f"{file}: taking msgid as {original}, though it is usually English.")
         for message in catalogue:
             doubt = "obsolete" if message.obsolete else "fuzzy" if message.fuzzy else None

@@ -67,14 +67,13 @@ class Block(NamedTuple):
     targets: Sequence[str]
     skipped: Mapping[int, str] = {}  # By index: why the file itself says that this is no pair.
 
-    def parsed(self) -> "Block":
-        return self
+
+# A reader with slow work to do yields a function in place of a block, for a worker to call.
+Unparsed = Block | Callable[[], Block]
 
 
-class Unparsed(Protocol):
-    """What a reader yields. The slow part of reading is left to `parsed`, for a worker to do."""
-
-    def parsed(self) -> Block: ...
+def parsed(block: Unparsed) -> Block:
+    return block if isinstance(block, Block) else block()
 
 
 class Reader(Protocol):

@@ -67,7 +67,7 @@ def _find_other_header(sample: Sequence[Row], config: CorpusConfig) -> int | Non
     numeric = [
         index
         for index in set(range(len(first))) - set(text_columns(below))
-        if below and all(row[index : index + 1] and not is_prose(row[index]) for row in below)
+        if below and all(index < len(row) and not is_prose(row[index]) for row in below)
     ]
     titled = any(first[index].strip() and is_prose(first[index]) for index in numeric)
     return wide[0] if titled or names_any_side(first, config) else None
@@ -87,7 +87,7 @@ def table_entries(
     titles = next(iter(_wide_rows(sample)), 0) if header is None else header
     if titles:
         reporter.note(f"{place}: skipping {counted(titles, 'row')} above the table.")
-    sample = sample[titles + bool(labels) :]
+    sample = sample[titles if header is None else header + 1 :]
     body = [cells for _, cells in sample]
     source, target, guessed = choose_columns(labels, body, config, place)
     needed, width = max(source, target) + 1, len(labels) or usual_width(body)

@@ -1,5 +1,6 @@
 """Penn-bracket trees, as pairs of words and tree."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,15 +10,10 @@ from nmt.parsing.trees import parse_all, split_trees
 from nmt.progress import Reporter
 
 
-@dataclass(frozen=True)
-class _TreeTexts:
-    file: TextFile
-    found: list[tuple[int, str]]
-
-    def parsed(self) -> Block:
-        trees = [tree.plain() for tree in parse_all(self.found, str(self.file))]
-        words = [" ".join(tree.words) for tree in trees]
-        return Block(str(self.file), [line for line, _ in self.found], words, list(map(str, trees)))
+def _parse(file: TextFile, found: list[tuple[int, str]]) -> Block:
+    trees = [tree.plain() for tree in parse_all(found, str(file))]
+    words = [" ".join(tree.words) for tree in trees]
+    return Block(str(file), [line for line, _ in found], words, list(map(str, trees)))
 
 
 @dataclass(frozen=True)
@@ -30,4 +26,4 @@ class Treebank:
         for file in self.files:
             found = split_trees(file.lines())
             while block := list(itertools.islice(found, BLOCK_PAIRS)):
-                yield _TreeTexts(file, block)
+                yield functools.partial(_parse, file, block)

@@ -73,7 +73,7 @@ def import_marian(
     )
     target = _tokenizer(folder / target_ids, folder / "target.spm", len(weights[TARGET]), settings)
     if tags := source.tags:
-        shown = " ".join(tags[:12]) + (" and more" if tags[12:] else "")
+        shown = " ".join(tags[:12]) + (" and more" if len(tags) > 12 else "")
         reporter.note(f"Start each line with the language to translate into: {shown}")
     vocabulary = Vocabulary(source, target)
 
@@ -99,11 +99,9 @@ def _read_json(path: Path, optional: bool = False) -> Record:
     if not path.exists() and not optional:
         raise NmtError(f"{path} is missing. Give a whole MarianMT folder, or a fairseq checkpoint.")
     try:
-        record = Record(json.loads(path.read_bytes()) if path.exists() else {})
+        return Record(json.loads(path.read_bytes()) if path.exists() else {}, path)
     except (ValueError, TypeError) as error:
         raise DamagedFileError(path, error) from None
-    record.path = path
-    return record
 
 
 def _read_settings(folder: Path, name: str) -> Record:
