@@ -6,7 +6,6 @@ import click
 
 from nmt.config.settings import Config
 from nmt.config.validation import settings_of
-from nmt.storage.files import bundled
 
 
 def _starting(names: list[str], typed: str) -> list[str]:
@@ -14,6 +13,8 @@ def _starting(names: list[str], typed: str) -> list[str]:
 
 
 def _presets(group: str) -> list[str]:
+    from nmt.storage.files import bundled  # Late, so that --help stays quick.
+
     return [path.stem for path in bundled("conf").glob(f"{group}/[!_]*.yaml")]
 
 

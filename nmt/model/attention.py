@@ -3,6 +3,8 @@
 Activations are [tokens, d_model] throughout: see `Layout`.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -34,10 +36,12 @@ class MultiHeadAttention(nn.Module):
     def initialise(self) -> None:
         initialise_linear_layers(self)
 
-    def split_heads(self, padded: Tensor, *widths: int) -> list[Tensor]:
+    def split_heads(self, padded: Tensor, *widths: int) -> Sequence[Tensor]:
         """[rows, length, sum(widths)] -> a [rows, heads, length, width / heads] for each width."""
         rows, length, _ = padded.shape
-        parts = padded.split_with_sizes(widths, dim=-1) if len(widths) > 1 else [padded]
+        if self.keys_width == self.values_width:  # The usual case takes fewer operations.
+            return padded.view(rows, length, len(widths), self.heads, -1).transpose(1, 3).unbind(2)
+        parts = padded.split_with_sizes(widths, dim=-1)
         return [part.view(rows, length, self.heads, -1).transpose(1, 2) for part in parts]
 
     def attend(self, queries: Tensor, seen: KeysValues, layout: Layout) -> Tensor:
