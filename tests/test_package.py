@@ -9,7 +9,18 @@ import zipfile
 
 import pytest
 
-from tests.helpers import MICRO, ROOT
+from tests.helpers import MICRO, ROOT, demo_lines, write_lines
+
+SCRIPT = """
+import nmt
+
+nmt.prepare("mine", source_lang="en", target_lang="de", train="pairs.tsv", workdir="w")
+overrides = {"model": "transformer_tiny", "train.max_steps": 2}
+run = nmt.train("mine", run="a", overrides=overrides, workdir="w")
+output = nmt.Translator.load(run.best).translate(["A dog runs."], beam=4)
+assert 0 <= nmt.score(output, ["Ein Hund rennt."])["bleu"].score <= 100
+print(nmt.__file__, run.history[-1]["step"])
+"""
 
 
 def install(source, folder):
@@ -41,7 +52,14 @@ def test_the_wheel(tmp_path):
     (wheel,) = tmp_path.glob("*-py3-none-any.whl")
     tops = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
     assert {top for top in tops if not top.endswith(".dist-info")} == {"nmt", "nmt_cli"}
-    run_the_workflow(install(wheel, tmp_path / "env"), tmp_path / "empty", MICRO)
+    program = install(wheel, tmp_path / "env")
+    run_the_workflow(program, tmp_path / "empty", MICRO)
+
+    pairs = zip(demo_lines("train.en")[:100], demo_lines("train.de"), strict=False)
+    write_lines(tmp_path / "empty/pairs.tsv", map("\t".join, pairs))
+    python = [program.with_name("python"), "-I", "-c", SCRIPT]
+    file, step = subprocess.check_output(python, cwd=tmp_path / "empty", text=True).split()
+    assert file.startswith(str(tmp_path / "env")) and step == "2"
 
 
 @pytest.mark.slow
