@@ -76,6 +76,9 @@ class Part:
     name: str
     target: Callable[..., Any]
 
+    def __str__(self) -> str:
+        return f"the {self.kind} {self.name}"
+
     @property
     def module(self) -> str:
         return getattr(self.target, "__module__", None) or ""
@@ -93,7 +96,7 @@ class Part:
         return inspect.isclass(self.target) and not KINDS[self.kind].is_factory
 
     def source_code(self) -> str:
-        """Of its file, or in a notebook of itself. Empty if neither can be found."""
+        """The text of the part's file. A notebook has no file, so there it is the part's own."""
         for holder in (sys.modules.get(self.module), self.target):
             with contextlib.suppress(OSError, TypeError):
                 return inspect.getsource(holder or self.target)
@@ -143,7 +146,7 @@ class Part:
 
 
 _PARTS: dict[str, dict[str, Part]] = {kind: {} for kind in KINDS}
-_USER_DIRS: list[Path] = []
+_USER_DIRS: dict[Path, str] = {}  # Those that are loaded, each with a hash of its files.
 _LOADING = threading.RLock()
 
 
@@ -213,7 +216,13 @@ def with_part_settings(section: Section, given: Iterable[str] = ()) -> Section:
     values: dict[str, dict[str, Any]] = {}
     for part in chosen_in(section):
         if own := part.settings(section.parts):  # type: ignore[attr-defined]
-            values.setdefault(part.name, {}).update(own)
+            shared = values.setdefault(part.name, {})
+            if clashes := [key for key in own if shared.get(key, own[key]) != own[key]]:
+                raise NmtError(
+                    f"Two chosen parts are named {part.name}, so they share the setting "
+                    f"{clashes[0]}, but its defaults differ. Rename one part, or that setting."
+                )
+            shared.update(own)
     known = [f"{name}.{key}" for name, own in values.items() for key in own]
     if unknown := sorted(set(given) - set(known)):
         advice = suggest(unknown[0], known) if known else "Choose that part too, or leave it out."
@@ -222,29 +231,57 @@ def with_part_settings(section: Section, given: Iterable[str] = ()) -> Section:
 
 
 def load_user_dir(folder: str | os.PathLike[str]) -> None:
-    """Import each Python file and package in `folder`, once in a process."""
+    """Import each Python file and package in `folder`, unless none has changed since last time."""
     path = Path(folder).resolve()
     if not path.is_dir():
         raise NmtError(f"{folder} is not a folder. `user_dir` names a folder of Python files.")
     with _LOADING:
-        if path in _USER_DIRS:
-            return
         modules = [module.name for module in pkgutil.iter_modules([str(path)])]
         if (path / "__init__.py").exists():
             modules.insert(0, "__init__")
         if not modules:
             raise NmtError(f"{folder} has no Python files. Check `user_dir`.")
+        files = [*path.glob("*.py"), *(f for name in modules for f in (path / name).rglob("*.py"))]
+        state = content_hash(*(file.read_bytes() for file in sorted(files)))
+        if _USER_DIRS.get(path) == state:
+            return
         # As modules of a package of their own, so that a file named model.py hides nothing.
         spec = ModuleSpec(f"nmt_user_{content_hash(str(path))}", None, is_package=True)
         spec.submodule_search_locations = [str(path)]
+        _forget_modules(path, [spec.name, *modules])
         sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        sys.path.append(str(path))  # For as long as the files may import each other by name.
+        sys.path.append(str(path))  # While they load, the files may import each other by name.
         try:
             for module in modules:
                 _import_plugin(functools.partial(importlib.import_module, f"{spec.name}.{module}"))
         finally:
             sys.path.remove(str(path))
-        _USER_DIRS.append(path)
+        _USER_DIRS[path] = state
+
+
+def _forget_modules(folder: Path, top_names: list[str]) -> None:
+    """So that files which were edited, as happens beside a notebook, are imported afresh."""
+    importlib.invalidate_caches()
+    for name in [name for name in sys.modules if name.partition(".")[0] in top_names]:
+        if Path(getattr(sys.modules[name], "__file__", None) or "").is_relative_to(folder):
+            del sys.modules[name]
+
+
+@contextlib.contextmanager
+def explaining_failure_of(plugins: list[Part]) -> Iterator[None]:
+    """A plug-in that breaks its kind's contract often fails deep inside nmt or PyTorch."""
+    try:
+        yield
+    except (TypeError, ValueError, AttributeError, LookupError, RuntimeError) as error:
+        if not plugins:
+            raise
+        files = {part.file for part in plugins}
+        own = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in files]
+        place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+        raise NmtError(
+            f"With {' and '.join(map(str, plugins))}: {type(error).__name__}: {error}{place}\n"
+            "docs/extending.md says what each kind of part takes and must give."
+        ) from error
 
 
 def _import_built_ins(kind: str) -> None:
@@ -276,7 +313,7 @@ def for_worker() -> tuple[list[Path], bytes]:
     import cloudpickle
 
     plugins = [part for parts in _PARTS.values() for part in parts.values() if not part.is_built_in]
-    return _USER_DIRS, cloudpickle.dumps(plugins)
+    return list(_USER_DIRS), cloudpickle.dumps(plugins)
 
 
 def load_in_worker(user_dirs: list[Path], pickled: bytes) -> None:

@@ -148,7 +148,10 @@ def command(most_words: int | None = 0) -> Decorator:
             display = make_display(_option_names(context))
             words = [argument for argument in arguments if not is_override(argument)]
             if most_words is not None and (extra := words[most_words:]):
-                raise click.UsageError(f"Unexpected argument {extra[0]}. Settings are KEY=VALUE.")
+                raise click.UsageError(
+                    f"Unexpected argument {extra[0]}. Settings are KEY=VALUE, and a path or a name "
+                    "needs its option before it."
+                )
 
             def show_settings(settings: Any) -> NoReturn:
                 display.write(settings.as_yaml(with_origins=show_origin).encode())

@@ -7,6 +7,7 @@
 import dataclasses
 import inspect
 import json
+import pydoc
 import re
 import typing
 
@@ -23,6 +24,19 @@ from nmt_cli.main import main
 from tests.helpers import ROOT
 
 RELEASES = sorted((ROOT / "tests/fixtures/surface").glob("*.txt"))
+ATTRIBUTES = {
+    "nmt.Corpus": "name folder source_lang target_lang splits files",
+    "nmt.Run": "name folder best last average finished history",
+    "nmt.Interrupted": "run signal",
+    "nmt.parts.Layout": "positions mask pad unpad",
+    "nmt.parts.Forward": "logits step label_smoothing batch model",
+    "nmt.parts.FeedForward": "inner output",
+    "nmt.parts.EncoderLayer": "self_attention around_self_attention feed_forward "
+    "around_feed_forward",
+    "nmt.parts.DecoderLayer": "self_attention around_self_attention cross_attention "
+    "around_cross_attention feed_forward around_feed_forward project_source",
+    "nmt.parts.CrossAttention": "project_source",
+}
 MEMBERS = {
     "Translator": ["load", "translate", "alternatives", "log_probs"],
     "Reporter": ["note", "warn", "task"],
@@ -71,6 +85,21 @@ def parameter_facts(name, function):
             yield f"{name} needs no {parameter.name}"
 
 
+def attribute_facts():
+    shape = nmt.parts.Architecture(d_model=8, d_ff=8)
+    made = {"Run": [ROOT], "Interrupted": [2, "a"], "FeedForward": [shape, 8]}
+    made |= {name: [shape] for name in ("EncoderLayer", "DecoderLayer", "CrossAttention")}
+    for name, attributes in ATTRIBUTES.items():
+        kind = pydoc.locate(name)
+        owner = kind(*made[kind.__name__]) if kind.__name__ in made else kind
+        present = {*dir(owner), *kind.__annotations__}
+        yield from (f"{name}.{each}" for each in attributes.split() if each in present)
+    for name in ("Residual", "SelfAttention", "CrossAttention", "EncoderLayer", "DecoderLayer"):
+        kind = getattr(nmt.parts, name)
+        yield from parameter_facts(f"nmt.parts.{name}", kind)
+        yield f"nmt.parts.{name}.forward{list(inspect.signature(kind.forward).parameters)[1:]}"
+
+
 def python_facts():
     for module in (nmt, nmt.parts):
         for name in module.__all__:
@@ -80,6 +109,7 @@ def python_facts():
                 yield from parameter_facts(name, value)
             for member in MEMBERS.get(name.removeprefix("nmt."), []):
                 yield from parameter_facts(f"{name}.{member}", getattr(value, member))
+    yield from attribute_facts()
     for record in (nmt.Translation, nmt.Score):
         yield from (f"nmt.{record.__name__}.{field.name}" for field in dataclasses.fields(record))
     for kind, contract in registry.KINDS.items():

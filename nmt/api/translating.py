@@ -79,6 +79,8 @@ def generate(
     call.given = combine(call.given, {"search": search})
     call.uses("search.", "corpus.name")
     format, devices = checked("`format`", format, Format), checked("`devices`", devices, int, ge=1)
+    if isinstance(source, list | tuple):
+        raise NmtError("`source` is a file. For a list of sentences, use nmt.Translator.")
     if source is not None and (split or "corpus.name" in call.given):
         raise NmtError("Give `source`, or `split` and `corpus`, not both.")
     if alignments and format == "text":

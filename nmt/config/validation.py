@@ -76,6 +76,7 @@ def _nearest_key(wrong: str, keys: list[str]) -> str:
     name = wrong.rpartition(".")[2]
     nearest = (
         [key for key in keys if key.rpartition(".")[2] == name]
+        or [key for key in keys if wrong.startswith(f"{key}_")]
         or difflib.get_close_matches(wrong, keys, n=1, cutoff=0.7)
         or [key for key in keys if difflib.get_close_matches(name, [key.rpartition(".")[2]])]
     )

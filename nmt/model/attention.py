@@ -13,13 +13,13 @@ from nmt.model.attention_backends import KeysValues
 from nmt.model.layout import Layout
 
 
-def initialise_linear_layers(block: nn.Module) -> None:
+def initialise_linear_layers(*layers: nn.Module) -> None:
     """The paper gives no rule. Matrices get Glorot's, and biases zero."""
-    for child in block.children():
-        if type(child) is nn.Linear:
-            nn.init.xavier_uniform_(child.weight)
-            if child.bias is not None:
-                nn.init.zeros_(child.bias)
+    for layer in layers:
+        if type(layer) is nn.Linear:  # A subclass may have put something else in its place.
+            nn.init.xavier_uniform_(layer.weight)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
 
 
 class MultiHeadAttention(nn.Module):
@@ -32,9 +32,6 @@ class MultiHeadAttention(nn.Module):
         self.keys_width = config.heads * config.key_width
         self.values_width = config.heads * config.value_width
         self.output = nn.Linear(self.values_width, config.d_model, config.attention_bias)
-
-    def initialise(self) -> None:
-        initialise_linear_layers(self)
 
     def split_heads(self, padded: Tensor, *widths: int) -> Sequence[Tensor]:
         """[rows, length, sum(widths)] -> a [rows, heads, length, width / heads] for each width."""
@@ -57,6 +54,9 @@ class SelfAttention(MultiHeadAttention):
         self.causal = causal
         self.widths = (self.keys_width, self.keys_width, self.values_width)
         self.query_key_value = nn.Linear(config.d_model, sum(self.widths), config.attention_bias)
+
+    def initialise(self) -> None:
+        initialise_linear_layers(self.output, self.query_key_value)
 
     def forward(self, x: Tensor, layout: Layout, cache: "KVCache | None" = None) -> Tensor:
         projected = self.query_key_value(x)
@@ -82,6 +82,9 @@ class CrossAttention(MultiHeadAttention):
         self.widths = (self.keys_width, self.values_width)
         self.query = nn.Linear(config.d_model, self.keys_width, config.attention_bias)
         self.key_value = nn.Linear(config.d_model, sum(self.widths), config.attention_bias)
+
+    def initialise(self) -> None:
+        initialise_linear_layers(self.output, self.query, self.key_value)
 
     def project_source(self, encoded: Tensor, layout: Layout) -> KeysValues:
         """This is apart from `forward`, so that search does it once and not at every step."""

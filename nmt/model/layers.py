@@ -85,7 +85,7 @@ class FeedForward(nn.Module):
         self.output = nn.Linear(d_ff, config.d_model)
 
     def initialise(self) -> None:
-        initialise_linear_layers(self)
+        initialise_linear_layers(self.inner, self.output)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.output(self.dropout(self.activation(self.inner(x))))
@@ -156,6 +156,9 @@ class GatedFeedForward(FeedForward):
     def __init__(self, config: Architecture, d_ff: int) -> None:
         super().__init__(config, d_ff)
         self.gated = nn.Linear(config.d_model, d_ff)
+
+    def initialise(self) -> None:
+        initialise_linear_layers(self.inner, self.output, self.gated)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.output(self.dropout(self.activation(self.inner(x)) * self.gated(x)))

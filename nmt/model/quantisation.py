@@ -139,6 +139,10 @@ def optimise_for_search(
     replaced(model)
     if product := packed(model.output_weight, model.output_bias):
         model.output_layer = PackedOutputLayer(product)
+    elif precision == "int8" and PackedLinear not in map(type, model.modules()):
+        reporter.note(
+            "This model's matrices are too small to gain from int8, so they stay float32."
+        )
     return model
 
 

@@ -94,7 +94,8 @@ class Transformer(nn.Module):
     ) -> Tensor:
         """The states [target tokens, d] that predict `target`, each from the tokens before it."""
         encoded = self.encode(source, source_layout, edit_embeddings)
-        return self.decode(target.roll(1), target_layout, encoded, None, edit_embeddings)
+        shifted_right = target.roll(1)
+        return self.decode(shifted_right, target_layout, encoded, None, edit_embeddings)
 
     def encode(
         self, source: Tensor, layout: Layout, edit_embeddings: EditEmbeddings | None = None

@@ -14,7 +14,7 @@ from sacrebleu.metrics.base import Metric
 from nmt.config.settings import ScoreConfig
 from nmt.errors import NmtError
 from nmt.parsing.evalb import EvalbParameters, bracket_score
-from nmt.registry import bind, register
+from nmt.registry import bind, explaining_failure_of, find, register
 from nmt.text.languages import language_of
 from nmt.text.lines import Text
 
@@ -45,6 +45,9 @@ class Likelihood:
 
     def __add__(self, other: "Likelihood") -> "Likelihood":
         return Likelihood(self.log_prob + other.log_prob, self.tokens + other.tokens)
+
+    def __radd__(self, _zero: int) -> "Likelihood":
+        return self  # `sum` starts from 0.
 
     @property
     def per_token(self) -> float:
@@ -144,10 +147,12 @@ def compute(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -
     """By metric. Each of `references` holds one reference for every sentence."""
     scores = {}
     for name in config.metrics:
-        result = bind("metric", name, config.parts)(hypotheses, references, config)
-        if not isinstance(result, Score):
-            own = [f"{key}:{value}" for key, value in config.parts.get(name, {}).items()]
-            signature = "|".join(["plug-in", f"nrefs:{len(references)}", *own])
-            result = Score(name, float(result), signature)
+        part = find("metric", name)
+        with explaining_failure_of([] if part.is_built_in else [part]):
+            result = bind("metric", name, config.parts)(hypotheses, references, config)
+            if not isinstance(result, Score):
+                own = [f"{key}:{value}" for key, value in config.parts.get(name, {}).items()]
+                signature = "|".join(["plug-in", f"nrefs:{len(references)}", *own])
+                result = Score(name, float(result), signature)
         scores[name] = result
     return scores

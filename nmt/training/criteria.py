@@ -23,7 +23,7 @@ Weight = Annotated[float, Ge(0)]
 
 # The log's own columns, which a criterion's sums may not replace.
 _RESERVED = (
-    *("step", "epoch", "loss", "lr", "gradient_norm", "loss_scale", "skipped_updates"),
+    *("step", "epoch", "loss", "nll", "lr", "gradient_norm", "loss_scale", "skipped_updates"),
     *("target_tokens", "tokens_per_second", "flops", "seconds", "format_version"),
 )
 # Logits in a chunk. A CPU is fastest while they fit its cache; a GPU wants few, large kernels.

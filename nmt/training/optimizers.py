@@ -18,7 +18,7 @@ from torch.optim.adamw import adamw
 from nmt.config.settings import OptimConfig
 from nmt.errors import NmtError
 from nmt.model.transformer import Transformer
-from nmt.registry import bind, register
+from nmt.registry import bind, explaining_failure_of, find, register
 from nmt.training.schedules import peak_rate
 
 Parameters = dict[str, Tensor]
@@ -41,10 +41,18 @@ class Optimizer(ABC):
 def make_optimizers(model: Transformer, config: OptimConfig) -> list[Optimizer]:
     """Between them they update every parameter that is not frozen."""
     config = dataclasses.replace(config, lr=peak_rate(config, model.config.architecture.d_model))
-    made = bind("optimizer", config.name, config.parts)(model, config)
+    with explaining_failure_of([find("optimizer", config.name)]):
+        made = bind("optimizer", config.name, config.parts)(model, config)
     optimizers = made if isinstance(made, list) else [made]
     if not all(isinstance(each, Optimizer | torch.optim.Optimizer) for each in optimizers):
         raise NmtError(f"The optimizer {config.name} must return a torch.optim.Optimizer.")
+    if groups := [group for each in optimizers for group in getattr(each, "param_groups", [])]:
+        covered = {parameter for group in groups for parameter in group["params"]}
+        if left := [n for n, p in model.named_parameters() if p.requires_grad and p not in covered]:
+            raise NmtError(
+                f"The optimizer {config.name} leaves out {left[0]}. Give it all parameters, or "
+                "name those that are to stay as they are in train.freeze."
+            )
     return [
         each if isinstance(each, Optimizer) else TorchOptimizer(each, f"optimizer.{index}")
         for index, each in enumerate(optimizers)

@@ -4,12 +4,14 @@ A schedule gives the share of the peak rate that update `step` uses, counting fr
 """
 
 import math
+from collections.abc import Callable
 from typing import Annotated
 
 from annotated_types import Ge, Le
 
 from nmt.config.settings import OptimConfig, TrainConfig
-from nmt.registry import register
+from nmt.errors import NmtError
+from nmt.registry import bind, explaining_failure_of, find, register
 
 
 def total_steps(config: TrainConfig, updates_per_epoch: int) -> int:
@@ -19,6 +21,22 @@ def total_steps(config: TrainConfig, updates_per_epoch: int) -> int:
 
 def peak_rate(config: OptimConfig, d_model: int) -> float:
     return config.lr or (d_model * config.warmup_steps) ** -0.5
+
+
+def make_schedule(config: OptimConfig, last_step: int) -> Callable[[int], float]:
+    part, schedule = (
+        find("schedule", config.schedule),
+        bind("schedule", config.schedule, config.parts),
+    )
+
+    def share_of_peak(step: int) -> float:
+        with explaining_failure_of([part]):
+            share = float(schedule(step, last_step, config))
+        if not 0 <= share < math.inf:
+            raise NmtError(f"At step {step:,}, {part} gives {share}. It must give 0 or more.")
+        return share
+
+    return share_of_peak
 
 
 @register("schedule", "inverse_sqrt")

@@ -1,6 +1,7 @@
 """The training loop: update, then validate, log and save when they are due."""
 
 import contextlib
+import copy
 import datetime
 import importlib.metadata
 import math
@@ -18,7 +19,7 @@ from nmt.model.config import WEIGHTS, training_flops
 from nmt.model.folder import write_model
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter, counted
-from nmt.registry import bind, plugins_in
+from nmt.registry import explaining_failure_of, plugins_in
 from nmt.search.decoder_state import stepwise_error
 from nmt.storage.tensors import read_tensors
 from nmt.training.batches import TrainingData
@@ -26,7 +27,7 @@ from nmt.training.checkpoints import Progress, new_checkpoint, prune, publish
 from nmt.training.distributed import DistributedContext, StopRequest
 from nmt.training.job import Job, corpus_weights
 from nmt.training.log import Clock, Entry, TrainingLog
-from nmt.training.schedules import peak_rate
+from nmt.training.schedules import make_schedule, peak_rate
 from nmt.training.update import Updater
 from nmt.training.validation import ValidationReport, Validator
 
@@ -55,8 +56,9 @@ class Trainer:
             self.validator = Validator(folders[0], self.vocabulary, config, distributed)
 
         torch.default_generator.manual_seed(config.seed)
-        model = Transformer(job.model_config).initialise()
-        _check_plugins_can_decode(model)
+        with explaining_failure_of(plugins_in(config.model)):
+            model = Transformer(job.model_config).initialise()
+            _check_plugins_can_decode(model)
         if config.train.init_from and not job.checkpoint:
             model.load_state_dict(read_tensors(Path(config.train.init_from) / WEIGHTS))
         self.updater = Updater(model, config, distributed, reporter)
@@ -64,14 +66,15 @@ class Trainer:
         if job.checkpoint:
             self.updater.restore(job.checkpoint.folder)
             self.progress = job.checkpoint.progress()
-        self.updater.warm_up(self.data.longest())
+        with explaining_failure_of(plugins_in(config.train)):
+            self.updater.warm_up(self.data.longest())
 
-        self.schedule = bind("schedule", config.optim.schedule, config.optim.parts)
+        self.schedule = make_schedule(config.optim, job.last_step)
         self.clock = Clock(config.train, job.began)
         self.log = TrainingLog(job.run, self.progress.step) if distributed.is_main else None
         self._logged_tokens = self.progress.target_tokens
         self._skipped = int(self.updater.scaler.skipped)
-        self._rate_factor = 0.0
+        self._rate_factor, self._status = 0.0, "loss -"
         self._save_is_owed = False  # A scheduled checkpoint was put off, and is still to be made.
 
     def train(self, request: StopRequest) -> Outcome:
@@ -89,12 +92,14 @@ class Trainer:
                 report = self._validate() if validating else None
 
                 outcome = self._outcome(stop_signal, out_of_time)
+                # Only scheduled checkpoints are averaged. The others keep a stop or a best score.
                 on_step = settings.save_every and step % settings.save_every == 0
                 finished = outcome and outcome.finished
                 scheduled = bool(on_step or save_is_due or self._save_is_owed or finished)
-                saving = scheduled or outcome or (validating and self._is_among_best())
-                logging = saving or validating or step % settings.log_every == 0 or step == 1
-                advance(1, self._log(report) if logging else None)
+                saving = scheduled or outcome or (report and self._is_among_best())
+                if saving or report or step % settings.log_every == 0 or step == 1:
+                    self._log(report)
+                advance(1, f"epoch {step / self.job.updates_per_epoch:.2f}, {self._status}")
                 if saving:
                     self._save(scheduled, stopping=outcome is not None)
         return outcome
@@ -108,7 +113,7 @@ class Trainer:
         step = self.progress.step + 1
         with self.clock.timing("update"):
             batch = self.data.update(step, self.job.updates_per_epoch)
-            self._rate_factor = self.schedule(step, self.job.last_step, self.config.optim)
+            self._rate_factor = self.schedule(step)
             self.updater.update(batch, step, self._rate_factor)
         self.progress.step = step
         self.progress.target_tokens += batch.target_tokens
@@ -141,8 +146,8 @@ class Trainer:
         ranking = self.progress.ranking(self.config.train.best_metric)
         return self.progress.validations[-1] in ranking[: self.config.train.keep_best]
 
-    def _log(self, report: ValidationReport | None) -> str:
-        """Reads the device's counters, and so waits for it. Returns a status for the display."""
+    def _log(self, report: ValidationReport | None) -> None:
+        """Reads the device's counters, and so waits for it."""
         progress, scaler = self.progress, self.updater.scaler
         statistics = self.updater.take_statistics()
         seconds = self.clock.lap()
@@ -151,12 +156,11 @@ class Trainer:
         newly_skipped = int(scaler.skipped) - self._skipped
         self._logged_tokens, self._skipped = progress.target_tokens, int(scaler.skipped)
         peak = peak_rate(self.config.optim, self.config.model.d_model)
-        epoch = progress.step / self.job.updates_per_epoch
         entry: Entry = {
             **statistics,
             "target_tokens": progress.target_tokens,
             "flops": progress.flops,
-            "epoch": epoch,
+            "epoch": progress.step / self.job.updates_per_epoch,
             "lr": peak * self._rate_factor,
             "tokens_per_second": speed,
             "seconds": progress.seconds,
@@ -176,8 +180,13 @@ class Trainer:
                 f"Skipped {counted(newly_skipped, 'update')} by step {progress.step:,}: "
                 "the gradient was not finite."
             )
+        if progress.step == 1 and 0 < 20 * (statistics["loss"] or 0) < (statistics["nll"] or 0):
+            self.reporter.warn(
+                f"The loss of {self.config.train.criterion} is far below the cross-entropy. If it "
+                "is a mean, return the sum over the tokens instead: nmt does the dividing."
+            )
         loss = "-" if statistics["loss"] is None else f"{statistics['loss']:.3f}"
-        return f"epoch {epoch:.2f}, loss {loss}, {speed:,.0f} tokens/s"
+        self._status = f"loss {loss}, {speed:,.0f} tokens/s"
 
     def _save(self, scheduled: bool, stopping: bool) -> None:
         if not self.updater.weights_are_finite():
@@ -239,7 +248,12 @@ def _check_plugins_can_decode(model: Transformer) -> None:
     """Now, and not after a week of training a layer that only works on whole sentences."""
     if not (plugins := plugins_in(model.config.architecture)):
         return
-    error = stepwise_error(model.eval())
+    # A branch whose weights start at zero would hide what it will do once they are trained.
+    shaken, random = copy.deepcopy(model).eval(), torch.Generator().manual_seed(0)
+    for parameter in shaken.requires_grad_(False).parameters():
+        if not parameter.any():
+            parameter.normal_(std=0.1, generator=random)
+    error = stepwise_error(shaken)
     if not error < _STEPWISE_TOLERANCE:
         names = ", ".join(f"{part.kind} {part.name}" for part in plugins)
         raise NmtError(

@@ -58,6 +58,7 @@ class Updater:
         self.optimizers = make_optimizers(model, config.optim)
         self.scaler = LossScaler(self.precision == "fp16", self.device)
         self.max_tokens = config.train.max_tokens or _MICRO_BATCH_TOKENS[self.device.type]
+        self._has_plugins = bool(plugins_in(config.model))
         self._zero = torch.zeros((), device=self.device)
         # Since the last `take_statistics`: the criterion's sums, and the update's own.
         self._sums: Sums = {}
@@ -124,6 +125,10 @@ class Updater:
         with self.ddp.no_sync() if self.ddp and not reduce else contextlib.nullcontext():
             batch = batch.with_backend(self.attention)
             loss, sums = (self.ddp or self.model_with_loss)(batch, scale, step)
+            if self.ddp and reduce and self._has_plugins:
+                # DDP waits for a gradient for each parameter, and a plug-in may leave some out
+                # of a pass, as a mixture of experts does.
+                loss = loss + 0 * sum(parameter.sum() for parameter in self.parameters)
             loss.backward()
         return sums
 
@@ -149,7 +154,7 @@ class Updater:
 
         buffers = [buffer.clone() for buffer in self.model.buffers()]
         self._within_memory(attempt, longest)
-        self.max_tokens = -self.distributed.all_reduce_max(-self.max_tokens)[0]
+        self.max_tokens = min(self.distributed.gather(self.max_tokens))
         if self.ddp:
             # DDP regroups its buckets after its first pass, which changes the order of its sums.
             # With that pass out of the way, a resumed run rounds like an unbroken one.
@@ -242,9 +247,7 @@ def _wrap_in_ddp(module: ModelWithLoss) -> DistributedDataParallel:
     known = inspect.signature(DistributedDataParallel).parameters
     option = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
     options: dict[str, Any] = {option: False, "gradient_as_bucket_view": True}
-    # A plug-in may leave some of its parameters out of a pass, as a mixture of experts does.
-    has_plugins = bool(plugins_in(module.model.config.architecture))
-    return DistributedDataParallel(module, find_unused_parameters=has_plugins, **options)
+    return DistributedDataParallel(module, **options)
 
 
 def _gradient_of(parameter: Tensor) -> Tensor:

@@ -43,15 +43,19 @@ def train(call: Invocation, **options: Any) -> None:
     \b
       nmt train +model=transformer_big train.max_steps=50000
     """
+    devices = call.common["overrides"].get("train.devices")  # A run does not remember these.
+    again = ["--devices", devices] if devices else []
     try:
         run = nmt.train(tune_allocator=True, **options, **call.common)
     except nmt.Interrupted as interrupted:
-        call.next_command("train", "--run", interrupted.run)
+        call.next_command("train", "--run", interrupted.run, *again)
         sys.exit(128 + interrupted.signal)
     if run.finished:
         models = [str(folder) for folder in (run.last, run.best) if folder.exists()]
         call.display.note(f"Models: {', '.join(models)}.")
-    call.next_command("average" if run.finished else "train", "--run", run.name)
+        call.next_command("average", "--run", run.name)
+    else:
+        call.next_command("train", "--run", run.name, *again)
 
 
 @click.command(options_metavar="[OPTIONS] [MODEL]...")

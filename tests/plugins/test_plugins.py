@@ -205,6 +205,36 @@ def test_a_faulty_choice_gets_a_remedy(toy, settings, message):
             "train.criterion=x",
             "The log has its own lr",
         ),
+        (
+            "nmt.register('optimizer', 'x')(lambda m, c: torch.optim.SGD(m.encoder.parameters()))",
+            "optim.name=x",
+            "leaves out embeddings.shared",
+        ),
+        ("nmt.register('schedule', 'x')(lambda *_: -1)", "optim.schedule=x", "x gives -1.0"),
+        ("nmt.register('schedule', 'x')(lambda *_: None)", "optim.schedule=x", "the schedule x"),
+        ("nmt.register('norm', 'x')(torch.nn.LayerNorm)", "model.norm=x", "With the norm x"),
+        ("nmt.register('activation', 'x')(lambda x: x[:, :3])", "model.activation=x", "tion x: R"),
+        (
+            "nmt.register('criterion', 'x')(lambda logits, *_: (logits.sum().detach(), {}))",
+            "train.criterion=x",
+            "With the criterion x",
+        ),
+        (
+            "nmt.register('norm', 'x')(lambda config, a=1: torch.nn.Identity())\n"
+            "nmt.register('activation', 'x')(lambda x, a=2: x)",
+            "model.norm=x model.activation=x",
+            "share the setting a",
+        ),
+        (
+            "@nmt.register('activation', 'x')\nclass Late(torch.nn.Module):\n"
+            "    def __init__(self):\n"
+            "        super().__init__()\n"
+            "        self.alpha = torch.nn.Parameter(torch.zeros(1))\n"
+            "    def forward(self, x):\n"
+            "        return x + self.alpha * x.roll(-1, 0)",
+            "model.activation=x",
+            "decoding token by token differs",
+        ),
         ("nmt.register('optimizer', 'x')(lambda *_: 1)", "optim.name=x", "must return a torch"),
         ("nmt.register('schedule', 'x')(lambda a, b, c, k: 1)", "optim.schedule=x", "needs optim"),
         (
@@ -248,8 +278,8 @@ def test_a_plugins_own_first_weights_are_kept():
     class Quiet(library.parts.FeedForward):
         def __init__(self, config, d_ff):
             super().__init__(config, d_ff)
-            self.extra = torch.nn.Sequential(torch.nn.Linear(2, 2))
-            torch.nn.init.constant_(self.extra[0].weight, 7)
+            self.extra = torch.nn.Linear(2, 2)
+            torch.nn.init.constant_(self.extra.weight, 7)
 
         def initialise(self):
             super().initialise()
@@ -259,4 +289,18 @@ def test_a_plugins_own_first_weights_are_kept():
     assert not block.output.weight.any() and not block.inner.bias.any()
     glorots_bound = math.sqrt(6 / (16 + 24))
     assert block.inner.weight.abs().max().item() == pytest.approx(glorots_bound, rel=0.05)
-    assert block.extra[0].weight.min() > 6
+    assert block.extra.weight.min() > 6
+
+
+def test_a_mean_in_place_of_a_sum_is_noticed(toy):
+    code = "nmt.register('criterion', 'x')(lambda x, y, _: (torch.nn.CrossEntropyLoss()(x, y), {}))"
+    command = f"train {write_plugin(toy, code)} {MICRO} train.max_steps=1 search.max_len_b=1"
+    assert "return the sum" in toy(f"{command} --run a train.criterion=x").stderr
+    assert "return the sum" not in toy(f"{command} --run b train.criterion=simcut").stderr
+
+
+def test_an_edited_file_is_loaded_again(tmp_path):
+    for value in (1, 22):
+        code = f"import nmt\nnmt.register('metric', 'x')(lambda *_: {value})"
+        write_lines(tmp_path / "metric.py", [code])
+        assert library.score(["a"], ["a"], metrics=["x"], user_dir=tmp_path)["x"].score == value
