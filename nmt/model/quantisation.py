@@ -123,8 +123,10 @@ def optimise_for_search(
     # A plug-in may read a layer's weight itself. Otherwise packing frees the plain copy.
     has_plugins = bool(plugins_in(model.config.architecture))
 
-    def packed(weight: Tensor, bias: Tensor | None) -> Product | None:
-        return packer(weight, bias) if packer and weight.numel() >= SMALLEST_PACKED else None
+    def packed(weight: Tensor, bias: Tensor | None) -> nn.Module | None:
+        if not packer or weight.numel() < SMALLEST_PACKED:
+            return None
+        return PackedLinear(packer(weight, bias), weight, bias, keep=has_plugins)
 
     def replaced(module: Any) -> nn.Module:
         for name, child in list(module._modules.items()):
@@ -132,14 +134,13 @@ def optimise_for_search(
         if module._forward_hooks or module._forward_pre_hooks:
             return module
         kind: Any = type(module)
-        if kind is nn.Linear and (product := packed(module.weight, module.bias)):
-            return PackedLinear(module, product, keep_weight=has_plugins)
+        if kind is nn.Linear and (linear := packed(module.weight, module.bias)):
+            return linear
         return _direct_version(kind)(module) if kind in _CALLED_DIRECTLY else module
 
     replaced(model)
-    if product := packed(model.output_weight, model.output_bias):
-        model.output_layer = PackedOutputLayer(product)
-    elif precision == "int8" and PackedLinear not in map(type, model.modules()):
+    model.output_layer = packed(model.output_weight, model.output_bias) or model.output_layer
+    if precision == "int8" and PackedLinear not in map(type, model.modules()):
         reporter.note(
             "This model's matrices are too small to gain from int8, so they stay float32."
         )
@@ -147,26 +148,19 @@ def optimise_for_search(
 
 
 class PackedLinear(nn.Module):
-    def __init__(self, linear: nn.Linear, product: Product, keep_weight: bool) -> None:
-        super().__init__()
-        self.in_features, self.out_features = linear.in_features, linear.out_features
-        self.product, self.bias = product, linear.bias
-        if keep_weight:
-            self.weight = linear.weight
+    """It stands for an `nn.Linear`, or for the output layer, which is also given its weights."""
 
-    def forward(self, x: Tensor) -> Tensor:
+    def __init__(self, product: Product, weight: Tensor, bias: Tensor | None, keep: bool) -> None:
+        super().__init__()
+        self.product, self.bias = product, bias
+        self.out_features, self.in_features = weight.shape
+        if keep:
+            self.weight = weight
+
+    def forward(self, x: Tensor, *_weights: Tensor | None) -> Tensor:
         return self.product(x) if x.dim() > 1 else self.product(x[None])[0]
 
     __call__ = forward
-
-
-class PackedOutputLayer(nn.Module):
-    def __init__(self, product: Product) -> None:
-        super().__init__()
-        self.product = product
-
-    def forward(self, states: Tensor, _weight: Tensor, _bias: Tensor | None) -> Tensor:
-        return self.product(states)
 
 
 @functools.cache

@@ -23,11 +23,12 @@ from nmt.model.folder import read_vocabulary
 from nmt.progress import Reporter, Silent, counted
 from nmt.registry import with_part_settings
 from nmt.storage.files import remove_leftovers
+from nmt.storage.records import write_record
 from nmt.storage.workspace import Workspace
 from nmt.tokenizers.base import Vocabulary
 from nmt.training.batches import TrainingData, length_limit
 from nmt.training.checkpoints import Checkpoint, Progress, newest_sound_checkpoint, prune, publish
-from nmt.training.run import Run
+from nmt.training.run import RECORD, Run
 from nmt.training.schedules import total_steps
 from nmt.training.validation import validation_pairs
 
@@ -90,13 +91,15 @@ def _new(
     stored = {key: getattr(corpus, key) for key in ("source_lang", "target_lang", "treebank")}
     config = dataclasses.replace(config, corpus=dataclasses.replace(config.corpus, **stored))
     for other in corpora[1:]:
-        _warn_of_other_languages(other.folder, other, corpus, reporter)
+        if mismatch := corpus.mismatch(other.folder, other.source_lang, other.target_lang):
+            reporter.warn(mismatch)
         other.warn_if_stale("train", reporter)
 
     if config.train.init_from:
         trained = read_model_config(folder := Path(config.train.init_from))
         _check_same_structure(folder, trained.architecture, config.model)
-        _warn_of_other_languages(folder, trained, corpus, reporter)
+        if mismatch := corpus.mismatch(folder, trained.source_lang, trained.target_lang):
+            reporter.warn(mismatch)
         vocabulary, tokens = read_vocabulary(folder), trained.tokens
         reporter.note(f"Starting from the weights and subwords of {folder}.")
     else:
@@ -110,14 +113,13 @@ def _new(
     model_config = ModelConfig(config.model, tokens, config.search, *config.corpus.languages)
     paths = [each.folder for each in folders]
     job = Job(run, config, model_config, paths, data.count_updates(), None, began)
-    run.write_record(
-        {
-            "vocabulary": vocabulary.hash,
-            "tokens": [path.relative_to(workspace.root).as_posix() for path in paths],
-            "updates_per_epoch": job.updates_per_epoch,
-            "starts": [],
-        }
-    )
+    record = {
+        "vocabulary": vocabulary.hash,
+        "tokens": [path.relative_to(workspace.root).as_posix() for path in paths],
+        "updates_per_epoch": job.updates_per_epoch,
+        "starts": [],
+    }
+    write_record(run.folder / RECORD, record)
     run.write_config(config)
     return job
 
@@ -171,13 +173,6 @@ def _find_tokens_again(
             f"The run's token files, {path}, are gone. Prepare {name} again from the same text "
             "and settings, or start another `run` with this run's last model as `init_from`."
         )
-
-
-def _warn_of_other_languages(
-    place: Path, other: Corpus | ModelConfig, corpus: Corpus, reporter: Reporter
-) -> None:
-    if mismatch := corpus.mismatch(place, other.source_lang, other.target_lang):
-        reporter.warn(mismatch)
 
 
 def _check_lengths(

@@ -87,11 +87,8 @@ class Run:
         """What the run trains on, each of its starts, and why it last stopped."""
         return read_record(self.folder / RECORD)
 
-    def write_record(self, record: dict[str, Any]) -> None:
-        write_record(self.folder / RECORD, record)
-
     def update_record(self, **changes: Any) -> None:
-        self.write_record(self.read_record() | changes)
+        write_record(self.folder / RECORD, self.read_record() | changes)
 
     def last_step(self) -> int:
         return read_notes(self._last_weights())["step"]
