@@ -23,11 +23,38 @@ _WORKFLOW = [
 _OTHERS = [translating.attention, exchange.import_, exchange.export]
 
 
+def _refuse_repeats(command: click.Command, context: click.Context, arguments: list[str]) -> None:
+    """Of an option that takes one value, click would silently keep the last."""
+    options = [each for each in command.params if isinstance(each, click.Option)]
+    collecting: list[click.Parameter] = [
+        click.Option([*each.opts, str(each.name)], is_flag=each.is_flag, multiple=not each.is_flag)
+        for each in options
+    ]
+    try:
+        parser = click.Command(None, params=collecting).make_parser(context)
+        values, *_ = parser.parse_args(list(arguments))
+    except click.UsageError:
+        return  # The command's own parser reports it.
+    for option in (each for each in options if not each.multiple and not each.is_flag):
+        if len(given := dict.fromkeys(values.get(str(option.name), ()))) > 1:
+            flag = next(flag for flag in option.opts if flag.startswith("--"))
+            raise click.UsageError(
+                f"{flag} takes one value, but got {' and '.join(given)}. Keep one, or run the "
+                "command once for each."
+            )
+
+
 class _Workflow(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in (("The workflow", _WORKFLOW), ("Other commands", _OTHERS)):
             with formatter.section(title):
                 formatter.write_dl([(str(c.name), c.get_short_help_str(200)) for c in commands])
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _refuse_repeats(command, ctx, arguments)
+        return name, command, arguments
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stderr, io.TextIOWrapper):  # Notes quote users' text, in any locale.

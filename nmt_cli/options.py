@@ -161,7 +161,7 @@ def command(most_words: int | None = 0) -> Decorator:
                 display.show_settings = show_settings
             common = {key: options.pop(key) for key in ("workdir", "config_dirs", "user_dir")}
             try:
-                typed = parse_overrides(filter(is_override, arguments))
+                typed = parse_overrides(filter(is_override, arguments), display.warn)
                 overrides = combine(context.meta.get(_GIVEN, {}), typed)
                 common |= {"overrides": overrides, "reporter": display}
                 function(Invocation(words, display, common), **options)

@@ -1,6 +1,7 @@
 # A published corpus stays as its authors made it, apart from the limits on length, so that
 # results on it can be compared.
 cleaning:
+  lengths: words
   drop_empty: true
   drop_duplicates: false
   drop_copies: false

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from nmt.config.effects import without_effect
 from nmt.config.overrides import combine
 from nmt.config.presets import PresetLibrary
 from nmt.config.resolve import (
@@ -26,7 +27,9 @@ from nmt.progress import Reporter
 from nmt.registry import load_user_dir, with_part_settings
 from nmt.storage.files import Location, Paths, as_paths
 from nmt.storage.workspace import Workspace
+from nmt.text.lines import read_lines
 from nmt.training.run import Run
+from nmt.training.seen import count_seen
 
 Overrides = Mapping[str, Any]
 
@@ -49,6 +52,9 @@ class Call:
         self.is_preview = self.reporter.show_settings is not None  # Then nothing need exist yet.
         for folder in as_paths(user_dir):
             load_user_dir(folder)
+        # The files that the call reads, and that none of its outputs may replace.
+        self.inputs: list[object] = [p for f in as_paths(user_dir) for p in f.glob("*.py")]
+        self.inputs += [path for folder in self.config_dirs for path in folder.glob("*/*.yaml")]
         self.given = combine(overrides or {})
 
     def also_given(self, name: str, /, **keywords: Any) -> None:
@@ -59,8 +65,17 @@ class Call:
     def uses(self, *prefixes: str) -> None:
         """Say which settings the function reads."""
         unused = [key for key in self.given if not key.startswith(prefixes)]
+        if self.config_dirs and "corpus." not in prefixes:
+            unused.append("`config_dirs`")
         if unused and not self.is_preview:
             self.reporter.warn(f"This command makes no use of {', '.join(unused)}.")
+
+    def warn_of_idle(self, settings: Settings) -> None:
+        """Name what the user chose, here or in a preset, that the other settings leave idle."""
+        own = {layer.origin for layer in settings.layers if layer.is_users_preset}
+        chosen = [key for key, origin in settings.origins.items() if origin in own]
+        for warning in without_effect(settings.config, dict.fromkeys([*self.given, *chosen])):
+            self.reporter.warn(warning)
 
     def preview(self, settings: Callable[[], Settings]) -> None:
         if self.reporter.show_settings:
@@ -154,6 +169,23 @@ class Call:
         if mismatch := corpus.mismatch(run.folder, config.source_lang, config.target_lang):
             raise NmtError(f"{mismatch} Name the files to translate or to score.")
         return corpus
+
+    def count_trained_on(self, run: Run | None, corpus: Corpus, split: str) -> int:
+        """How many of the split's sources the run saw in training, with a warning if any."""
+        if run is None:
+            return 0
+        count = count_seen(run, self.workspace, list(read_lines(corpus.files(split)[0])))
+        if count is None:
+            self.reporter.warn(
+                f"The token files of {run.name} are gone or damaged, so it is not known whether it "
+                f"was trained on any of the {split} split."
+            )
+        elif count:
+            self.reporter.warn(
+                f"{run.name} was trained on {count:,} of the {corpus.splits[split]:,} sources of "
+                f"the {split} split, so its score there is too high."
+            )
+        return count or 0
 
     def choose_corpus_for(self, run: Run | None, model: Path) -> tuple[Run | None, Corpus]:
         """The run comes back only if the corpus is its own."""

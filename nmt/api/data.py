@@ -9,12 +9,12 @@ from typing import Any, Literal
 from nmt.api.call import Call, Overrides
 from nmt.config.settings import DATA_SECTIONS
 from nmt.corpus import prepare as preparing
-from nmt.corpus.formats.detect import join_aligned
-from nmt.corpus.formats.fairseq import find_languages
 from nmt.corpus.prepared import REVERSED, Corpus, CorpusMemory, is_prepared, names_files
 from nmt.data.binarize import ensure_tokens
 from nmt.data.bpe import ensure_vocabulary, vocabulary_folder
 from nmt.errors import NmtError
+from nmt.formats.detect import join_aligned
+from nmt.formats.fairseq import find_languages
 from nmt.progress import Reporter
 from nmt.storage.files import Location, Paths, as_paths
 from nmt.tokenizers.base import Vocabulary
@@ -70,9 +70,13 @@ def prepare(
     # Paths are remembered, and later calls may come from another folder.
     call.given |= {key: _absolute(call.given[key]) for key in _PATH_KEYS if call.given.get(key)}
     call.preview(call.new_settings)
+    settings = call.new_settings()
+    config = settings.config
+    call.warn_of_idle(settings)
+    if mirror and not config.corpus.downloads and mirror != os.environ.get("NMT_MIRROR"):
+        call.reporter.warn("`mirror` has no effect, since the corpus has nothing to download.")
     if reverse:
         return turn_round(call, mirror)
-    config = call.new_settings().config
     corpus = preparing.prepare(call.workspace, config, mirror_of(mirror), call.reporter)
     call.remember_corpus()
     return corpus
@@ -150,7 +154,9 @@ def _up_to_subwords(
     call.preview(call.new_settings)
     corpus = ensure_prepared(call, mirror)
     # The settings are read again, since the vocabulary's size follows from the prepared corpus's.
-    vocabulary = ensure_vocabulary([corpus], call.new_settings().config.subwords, call.reporter)
+    settings = call.new_settings()
+    call.warn_of_idle(settings)
+    vocabulary = ensure_vocabulary([corpus], settings.config.subwords, call.reporter)
     call.remember_corpus()
     return corpus, vocabulary
 

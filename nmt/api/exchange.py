@@ -13,7 +13,8 @@ from nmt.interop.fairseq.text import TextHandling
 from nmt.interop.huggingface.marian import fetch_from_hub, import_marian, looks_like_hub_name
 from nmt.model.folder import write_model
 from nmt.progress import Reporter
-from nmt.storage.files import Location, Paths, as_paths, is_unused, new_folder
+from nmt.storage.files import Location, Paths, as_paths
+from nmt.storage.outputs import is_unused, output_folder
 
 ExportFormat = Literal["ctranslate2", "transformers"]
 Quantization = Literal["float32", "float16", "int8"]
@@ -62,7 +63,7 @@ def import_model(
     else:
         local = path if path.is_dir() else fetch_from_hub(os.fspath(origin))
         model = import_marian(local, languages, call.reporter)
-    with new_folder(folder) as staging:
+    with output_folder(folder) as staging:
         write_model(staging, *model, {"imported": path.name})
     parameters = sum(tensor.numel() for tensor in model.weights.values())
     call.reporter.note(f"Wrote {folder}: {parameters:,} parameters.")

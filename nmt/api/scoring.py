@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,13 +10,17 @@ from typing import Any, BinaryIO
 
 from nmt.api.call import Call, Overrides
 from nmt.errors import NmtError
+from nmt.formats.segments import Role, read_one_text, read_texts
 from nmt.progress import Reporter
-from nmt.scoring.comparison import Comparison, language_in_name
+from nmt.scoring.comparison import Comparison
 from nmt.scoring.metrics import Likelihood, Score
 from nmt.scoring.report import render_report
-from nmt.storage.files import Location, Paths, check_not_an_input, output_file
-from nmt.text.lines import Text, checked_lines, read_file_blocks, read_lines
-from nmt.training.run import KeptTranslations, read_index
+from nmt.storage.files import Location, Paths, file_hash
+from nmt.storage.outputs import output_file
+from nmt.text.compression import without_compression
+from nmt.text.languages import language_in_name
+from nmt.text.lines import Text, checked_lines, read_file_blocks
+from nmt.training.run import INDEX, KeptTranslations, read_index
 
 # A file, a binary stream, or a list of sentences.
 Lines = Location | BinaryIO | Sequence[str]
@@ -47,7 +52,10 @@ def score(
     call = Call(overrides, workdir, config_dirs, user_dir, reporter)
     call.also_given("score", metrics=metrics, language=target_lang)
     systems = [] if hypotheses is None else [hypotheses]
-    return _compare(call, systems, references, None, run, split, confidence, encoding).scores[0]
+    comparison = _compare(call, systems, references, None, run, split, confidence, encoding)
+    if len(comparison.systems) > 1:
+        raise NmtError(f"{hypotheses} holds several systems. Score them with nmt.compare.")
+    return comparison.scores[0]
 
 
 def compare(
@@ -78,11 +86,8 @@ def compare(
         raise NmtError("This takes a list of systems. For one, pass [system].")
     comparison = _compare(call, systems, references, source, run, split, confidence, encoding)
     if report:
-        texts = [*comparison.systems, *comparison.references, comparison.source]
-        check_not_an_input(Path(report), [Path(text.name) for text in texts if text is not None])
-        page = render_report(comparison)
-        with output_file(Path(report)) as stream:
-            stream.write(page.encode())
+        with output_file(Path(report), call.inputs) as stream:
+            stream.write(render_report(comparison).encode())
         call.reporter.note(f"Wrote {report}.")
     return comparison
 
@@ -112,17 +117,24 @@ def log_probs(
     call.uses("corpus.name")
     chosen, models = call.choose_models(run, model)
     if source is None and target is None:
-        _, prepared = call.choose_corpus_for(chosen, models[0])
-        source, target = prepared.files(split or prepared.first_test_set)
-    elif split or source is None or target is None:
-        raise NmtError("Give a `split`, or two files: a source and its translation.")
+        chosen, prepared = call.choose_corpus_for(chosen, models[0])
+        split = split or prepared.first_test_set
+        prepared.check(split, call.reporter)
+        call.count_trained_on(chosen if split != "train" else None, prepared, split)
+        source, target = prepared.files(split)
+        sources, targets = read_file_blocks(source), read_file_blocks(target)
+    elif split or "corpus.name" in call.given or source is None or target is None:
+        raise NmtError("Give a `split` of a corpus, or two files: a source and its translation.")
+    else:
+        sources = read_one_text(Path(source), encoding, "source", call.reporter)
+        targets = read_one_text(Path(target), encoding, "reference", call.reporter)
     call.reporter.note(f"Scoring {target} as the translation of {source} with {models[0]}.")
     translator = Translator.load(models, device=device, reporter=call.reporter)
-    sources, targets = read_file_blocks(Path(source), encoding), read_lines(Path(target), encoding)
+    references = itertools.chain.from_iterable(targets)
 
     def each_pair() -> Iterator[Likelihood]:
         with call.reporter.task("Scoring", "pairs") as advance:
-            for chunk in cut_into_chunks(sources, _CHUNK_PAIRS, references=targets):
+            for chunk in cut_into_chunks(sources, _CHUNK_PAIRS, references=references):
                 yield from (Likelihood(sum(own), len(own)) for own in translator.score_chunk(chunk))
                 advance(len(chunk.lines))
 
@@ -146,25 +158,38 @@ def _compare(
     chosen = None if systems else call.choose_run(run)
     settings = call.settings_of(chosen, "score")
     call.preview(lambda: settings)
-    config, language = settings.config.score, None
+    call.warn_of_idle(settings)
+    config, language, trained_on = settings.config.score, None, 0
+    call.inputs += [*systems, *references, source, config.evalb_params]
     if chosen:
         corpus = call.corpus_of(chosen)
         split = split or next(reversed(read_index(chosen)), corpus.first_test_set)
-        corpus.warn_if_stale(split, call.reporter)
-        own_source, own_reference = corpus.files(split)
+        corpus.check(split, call.reporter)
+        own_source, own_reference = map(Text.read, corpus.files(split))
         source, references = source or own_source, references or [own_reference]
         systems = [_ensure_translated(call, KeptTranslations(chosen, corpus, split))]
-        language = corpus.target_lang
+        language, trained_on = corpus.target_lang, call.count_trained_on(chosen, corpus, split)
     elif isinstance(references[0], str | os.PathLike):
-        language = language_in_name(Path(references[0]))
+        language = language_in_name(without_compression(Path(references[0]).name))
 
-    outputs = [_read(each, f"system {n}", encoding) for n, each in enumerate(systems, 1)]
-    wanted = [_read(each, f"reference {n}", encoding) for n, each in enumerate(references, 1)]
+    def read(texts: Sequence[Any], role: Role, name: str) -> list[Text]:
+        return [
+            text
+            for number, lines in enumerate(texts, 1)
+            for text in _read(lines, f"{name} {number}", role, encoding, call.reporter)
+        ]
+
+    outputs, wanted = (
+        read(systems, "translation", "system"),
+        read(references, "reference", "reference"),
+    )
     if chosen:
-        call.reporter.note(f"Scoring {systems[0]} against {', '.join(t.name for t in wanted)}.")
-    original = None if source is None else _read(source, "the source", encoding)
+        call.reporter.note(
+            f"Scoring {outputs[0].name} against {', '.join(t.name for t in wanted)}."
+        )
+    original = None if source is None else read([source], "source", "source")[0]
     config = dataclasses.replace(config, language=config.language or language)
-    return Comparison(outputs, wanted, original, config, call.reporter, confidence)
+    return Comparison(outputs, wanted, original, config, call.reporter, confidence, trained_on)
 
 
 def _several(references: Any) -> list[Any]:
@@ -175,23 +200,33 @@ def _several(references: Any) -> list[Any]:
     return [items] if items and isinstance(items[0], str) else items
 
 
-def _read(lines: Any, name: str, encoding: str | None) -> Text:
+def _read(
+    lines: Any, name: str, role: Role, encoding: str | None, reporter: Reporter
+) -> list[Text]:
     if isinstance(lines, str | os.PathLike):
-        return Text.read(Path(lines), encoding)
-    return (
-        Text.read(lines, encoding) if hasattr(lines, "read1") else Text(name, checked_lines(lines))
-    )
+        return read_texts(Path(lines), encoding, role, reporter)
+    if hasattr(lines, "read1"):
+        return read_texts(lines, encoding, role, reporter)
+    return [lines if isinstance(lines, Text) else Text(name, checked_lines(lines))]
 
 
-def _ensure_translated(call: Call, kept: KeptTranslations) -> Path:
+def _ensure_translated(call: Call, kept: KeptTranslations) -> Text:
     """The kept translations, made first if they are missing or stale."""
-    entry = read_index(kept.run).get(kept.split, {})
+    call.inputs.append(kept.path)
+    entry, index = read_index(kept.run).get(kept.split, {}), kept.run.folder / INDEX
+    if index.exists() and not read_index(kept.run):
+        call.reporter.warn(f"{index} is damaged, so the model's own search settings are used.")
     search, extras = entry.get("search", {}), entry.get("with", [])
     if entry and kept.path.exists():
+        if entry.get("output") not in (None, file_hash(kept.path)):
+            raise NmtError(
+                f"{kept.path} has changed since nmt wrote it. Score it as it is with `hypotheses`, "
+                "or run `nmt generate` to replace it."
+            )
         if entry["made_from"] == kept.made_from(kept.run.model()):
             if how := [*(f"search.{key}={value}" for key, value in search.items()), *extras]:
                 call.reporter.note(f"{kept.path} was made with {', '.join(how)}.")
-            return kept.path
+            return Text.read(kept.path)
         changed = f"The model or the text changed since {kept.path} was made"
         if extras:
             raise NmtError(f"{changed}, with {' and '.join(extras)}. Run `nmt generate` again.")
@@ -199,7 +234,7 @@ def _ensure_translated(call: Call, kept: KeptTranslations) -> Path:
 
     from nmt.api.translating import generate  # Late: scoring needs no torch.
 
-    generate(
+    generated = generate(
         run=kept.run.name,
         split=kept.split,
         precision=entry.get("precision", "float32"),
@@ -207,4 +242,4 @@ def _ensure_translated(call: Call, kept: KeptTranslations) -> Path:
         reporter=call.reporter,
         **search,
     )
-    return kept.path
+    return Text(str(generated.kept or "the translations"), generated.translations or [])

@@ -7,7 +7,7 @@ from nmt.api.data import ensure_prepared, mirror_of, turn_round
 from nmt.config.resolve import Settings
 from nmt.config.settings import Config
 from nmt.config.validation import as_flat, checked
-from nmt.corpus.prepared import CorpusMemory, names_files
+from nmt.corpus.prepared import REVERSED, CorpusMemory, names_files
 from nmt.errors import NmtError
 from nmt.progress import Reporter, Silent
 from nmt.storage.files import Location, Paths, as_paths
@@ -43,6 +43,9 @@ def train(
     chosen, settings = _choose_run(call, run, reverse, mirror)
     call.preview(lambda: settings)
     assert chosen
+    if settings.config.train.init_from and not chosen.has_weights:
+        _refuse_what_the_model_decides(call, settings.config.train.init_from)
+    call.warn_of_idle(settings)
     _say_what_was_picked(call, chosen, settings.config)
 
     from nmt.training.launch import launch  # Late, as everything that imports torch.
@@ -84,7 +87,7 @@ def average(
 ) -> Path:
     """Average a run's `last` or `best` checkpoints, or the listed `models`, into one folder."""
     call, folders = Call(overrides, workdir, config_dirs, user_dir, reporter), as_paths(models)
-    call.uses("train.keep_last")
+    call.uses(*([] if folders or last or best else ["train.keep_last"]))
     if last is not None and best is not None:
         raise NmtError("Give `last` or `best`, not both.")
     if folders and (run or last or best or not output):
@@ -126,7 +129,18 @@ def _choose_run(
         run = Run(call.workspace.run_folder(f"{corpus}-{ending}"))
         call.reporter.note(f"Using the run {run.name}.")
     stored = run if run and run.has_weights else None
+    if reverse and stored and not str(stored.read_config().corpus.name).endswith(REVERSED):
+        raise NmtError(f"The run {stored.name} goes the other way. With `reverse`, name another.")
     return run, call.settings_of(stored, *_SECTIONS_WITH_PARTS, reread=True)
+
+
+def _refuse_what_the_model_decides(call: Call, model: str) -> None:
+    given = [key for key in call.given if key.startswith(("subwords.", "presets.model"))]
+    if given:
+        raise NmtError(
+            f"{given[0].replace('presets.model', 'model=NAME')} cannot go with `init_from`: the "
+            f"architecture and the subwords are those of {model}. Leave one of the two out."
+        )
 
 
 def _say_what_was_picked(call: Call, run: Run, config: Config) -> None:

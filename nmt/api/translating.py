@@ -10,26 +10,36 @@ from typing import BinaryIO, Literal, Protocol, Unpack, cast
 
 from typing_extensions import TypeIs
 
+from nmt import limits
 from nmt.api.call import Call, Overrides
 from nmt.config.overrides import combine
+from nmt.config.resolve import Settings
+from nmt.config.settings import Config
 from nmt.config.validation import checked, section
 from nmt.errors import NmtError
-from nmt.inference.attention import SentenceAttention, record_attention, write_all
+from nmt.inference.attention import SentenceAttention, record_attention
 from nmt.inference.bulk import BulkJob, translate_chunks, translate_to_file
 from nmt.inference.glossary import Glossary
 from nmt.inference.options import Options, Precision, SearchOptions
 from nmt.inference.output import fairseq_summary
+from nmt.inference.pictures import write_all
 from nmt.inference.segments import Input
 from nmt.inference.translator import Translator
 from nmt.model.config import read_model_config
 from nmt.parallel import keep_freed_memory
 from nmt.progress import Reporter
-from nmt.storage.files import Location, Paths, check_not_an_input, is_ordinary_file, output_file
+from nmt.storage.files import Location, Paths
+from nmt.storage.outputs import check_output, is_ordinary_file, output_file
 from nmt.text.compression import SUFFIXES
 from nmt.training.run import KeptTranslations
 
 Format = Literal["text", "jsonl", "fairseq"]
 AttentionKind = Literal["encoder", "decoder", "cross"]
+
+_SEARCH_FOR_ONE_SENTENCE = [
+    f"search.{key}"
+    for key in ("beam", "len", "stop", "max_len", "no_repeat", "sampling", "temp", "top_", "seed")
+]
 
 
 class Writable(Protocol):
@@ -78,7 +88,10 @@ def generate(
     call.also_given("corpus", name=corpus)
     call.given = combine(call.given, {"search": search})
     call.uses("search.", "corpus.name")
-    format, devices = checked("`format`", format, Format), checked("`devices`", devices, int, ge=1)
+    format, devices = (
+        checked("`format`", format, Format),
+        checked("`devices`", devices, int, ge=1, le=limits.PROCESSES),
+    )
     if isinstance(source, list | tuple):
         raise NmtError("`source` is a file. For a list of sentences, use nmt.Translator.")
     if source is not None and (split or "corpus.name" in call.given):
@@ -89,34 +102,41 @@ def generate(
         raise NmtError(f"`format={format}` needs an `output` to write to.")
     chosen, models = call.choose_models(run, model)
     changes, prefixes = section(call.given, "search"), Path(prefix_file) if prefix_file else None
-    terms = None if glossary is None else Glossary.of(glossary, encoding)
-    defaults = read_model_config(models[0]).search
+    trained = read_model_config(models[0])
+    terms = None if glossary is None else Glossary.of(glossary, trained, call.reporter, encoding)
     options = Options.checked(
-        defaults, changes, terms, alignments, "prefix_file" if prefixes else None
+        trained.search, changes, terms, alignments, "prefix_file" if prefixes else None
     )
     job = BulkJob(models, options, device, devices, precision, format)
-    inputs = [Path(each) for each in (source, glossary, prefixes) if _is_path(each)]
+    call.warn_of_idle(Settings(Config(search=options.search), []))
+    if "glossary_beam" in changes and not terms:
+        call.reporter.warn("search.glossary_beam has no effect, since there is no `glossary`.")
+    call.inputs += [source, glossary, prefixes]
     if tune_allocator:
         keep_freed_memory()
 
     if source is not None:
         text = Input(Path(source) if _is_path(source) else source, encoding, prefixes)
-        return Generated(_translate(call, job, text, output, inputs, collect=output is None))
+        return Generated(_translate(call, job, text, output, collect=output is None))
     chosen, prepared = call.choose_corpus_for(chosen, models[0])
     split = split or prepared.first_test_set
-    prepared.warn_if_stale(split, call.reporter)
+    prepared.check(split, call.reporter)
     source_file, reference = prepared.files(split)
     kept = KeptTranslations(chosen, prepared, split) if chosen else None
     origin = kept.made_from(models[0]) if kept else {}  # Now, since training may replace the model.
     text = Input(source_file, encoding, prefixes, reference)
-    inputs += [*prepared.all_files(), *prepared.original_files()]
+    call.inputs += [*prepared.all_files(), *prepared.original_files()]
     collect = bool(kept) or output is None or format == "fairseq"
-    best = _translate(call, job, text, output, inputs, collect, prepared.splits[split])
+    best = _translate(call, job, text, output, collect, prepared.splits[split])
     if not kept or best is None:
         return Generated(best, reference)
     extras = {"a glossary": terms, "prefixes": prefixes}
     how = {"model": models[0].name, "search": changes, "made_from": origin, "precision": precision}
-    kept.store(best, how | {"with": [name for name, extra in extras.items() if extra]})
+    try:
+        kept.store(best, how | {"with": [name for name, extra in extras.items() if extra]})
+    except OSError as error:  # The copy only saves `score` some work.
+        call.reporter.warn(f"No copy is kept in the run: {error.filename}: {error.strerror}.")
+        return Generated(best, reference)
     call.reporter.note(f"Wrote {kept.path}.")
     return Generated(best, reference, kept.path)
 
@@ -144,7 +164,7 @@ def attention(
     `kinds`, `layers` and `heads` narrow it. Layers and heads count from 1.
     """
     call = Call(overrides, workdir, config_dirs, user_dir, reporter)
-    call.uses("search.")
+    call.uses(*(_SEARCH_FOR_ONE_SENTENCE if target is None else ()))
     kinds = checked("`kinds`", kinds, list[AttentionKind])
     chosen, models = call.choose_models(run, model or ())
     translator = Translator.load(models, device=device, reporter=call.reporter)
@@ -169,14 +189,13 @@ def _translate(
     job: BulkJob,
     text: Input,
     output: Location | Writable | None,
-    inputs: list[Path],
     collect: bool,
     total: int | None = None,
 ) -> list[str] | None:
     """If `collect`, return each line's best translation."""
     reporter, path = call.reporter, Path(output) if _is_path(output) else None
     if path:
-        check_not_an_input(path, inputs)
+        check_output(path, call.inputs)
         if path.suffix.lower() in SUFFIXES:
             reporter.warn(f"{path} will hold plain text. To compress it, pipe the output.")
     if text.is_typed and job.devices > 1:
@@ -188,9 +207,9 @@ def _translate(
     if path and is_ordinary_file(path) and text.is_on_disk and not collect:
         translate_to_file(job, text, path.resolve(), reporter)
     else:
-        with output_file(path) if path else contextlib.nullcontext(output) as opened:
+        with output_file(path, call.inputs) if path else contextlib.nullcontext(output) as opened:
             stream = cast(Writable | None, opened)
-            chunks = text.chunks(job.chunk_lines)
+            chunks = text.chunks(job.chunk_lines, reporter)
             for translated in translate_chunks(job, chunks, reporter, total, quiet=text.is_typed):
                 if stream:
                     stream.write(translated.formatted)

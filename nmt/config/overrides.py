@@ -1,7 +1,8 @@
 """Settings as users give them: a mapping in Python, or `key=value` words."""
 
 import re
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from nmt.config.settings import Config
@@ -34,9 +35,9 @@ def is_override(argument: str) -> bool:
     return _OVERRIDE.fullmatch(argument) is not None
 
 
-def parse_overrides(arguments: Iterable[str]) -> Flat:
-    """A leading `+`, which Hydra's users are used to, changes nothing."""
-    values = {}
+def parse_overrides(arguments: Iterable[str], warn: Callable[[str], None] = warnings.warn) -> Flat:
+    """As in Hydra, a later value replaces an earlier one. A leading `+` changes nothing."""
+    values: Flat = {}
     for argument in arguments:
         if not (match := _OVERRIDE.fullmatch(argument)):
             raise NmtError(f"Unexpected argument {argument}. Settings are KEY=VALUE.")
@@ -44,7 +45,10 @@ def parse_overrides(arguments: Iterable[str]) -> Flat:
         flatten(Config, {key: text})  # A wrong key matters more than a wrong value.
         # Paths and language codes stay as typed: `no` is Norwegian, and a path may hold commas.
         is_plain_text = key in _TEXT_KEYS and text != "null" and not text.startswith(("'", '"'))
-        values[key] = text if is_plain_text else _parse_value(key, text)
+        value = text if is_plain_text else _parse_value(key, text)
+        if values.get(key, value) != value:
+            warn(f"{key} is given twice: {text} is used, and {values[key]} is not.")
+        values[key] = value
     return values
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Gt
 
+from nmt import limits
 from nmt.config.validation import as_flat, setting, settings_of
 from nmt.errors import NmtError
 from nmt.text.lines import check_encoding
@@ -113,6 +114,9 @@ class CleaningConfig:
     max_ratio: float | None = setting(
         5.0, "Drop training pairs where one side is over this many times the other.", ge=1
     )
+    lengths: Literal["words_and_characters", "words"] = setting(
+        "words_and_characters", "What must exceed `cleaning.max_ratio` for a pair to be dropped."
+    )
     drop_empty: bool = setting(True, "Drop training pairs with a blank side.")
     drop_duplicates: bool = setting(True, "Keep only the first of equal training pairs.")
     drop_copies: bool | None = setting(
@@ -146,7 +150,7 @@ class HoldoutConfig:
 
 @dataclass(frozen=True)
 class SubwordConfig:
-    vocab_size: int = setting(8000, "Pieces in the joint vocabulary.", ge=1, le=10**6)
+    vocab_size: int = setting(8000, "Pieces in the joint vocabulary.", ge=1, le=limits.PIECES)
     algorithm: Literal["bpe", "unigram"] = setting("bpe", "How the subwords are learned.")
     tags: list[str] = setting([], "Strings to keep as one piece, such as `<2de>`.")
     character_coverage: float = setting(
@@ -160,16 +164,26 @@ class SubwordConfig:
 
 @dataclass(frozen=True)
 class Architecture:
-    encoder_layers: int = setting(6, "Layers of the encoder, the paper's N.", ge=1)
-    decoder_layers: int = setting(6, "Layers of the decoder, the paper's N.", ge=1)
-    d_model: int = setting(512, "Width of embeddings and layer outputs.", ge=4)
-    d_ff: int = setting(2048, "Inner width of the feed-forward networks.", ge=1)
-    decoder_d_ff: int | None = setting(
-        None, "The decoder's feed-forward width; null is d_ff.", ge=1
+    encoder_layers: int = setting(
+        6, "Layers of the encoder, the paper's N.", ge=1, le=limits.LAYERS
     )
-    heads: int = setting(8, "Attention heads.", ge=1)
-    d_k: int | None = setting(None, "A head's key width; null is d_model / heads.", ge=1)
-    d_v: int | None = setting(None, "A head's value width; null is d_model / heads.", ge=1)
+    decoder_layers: int = setting(
+        6, "Layers of the decoder, the paper's N.", ge=1, le=limits.LAYERS
+    )
+    d_model: int = setting(512, "Width of embeddings and layer outputs.", ge=4, le=limits.WIDTH)
+    d_ff: int = setting(
+        2048, "Inner width of the feed-forward networks.", ge=1, le=limits.FEED_FORWARD_WIDTH
+    )
+    decoder_d_ff: int | None = setting(
+        None, "The decoder's feed-forward width; null is d_ff.", ge=1, le=limits.FEED_FORWARD_WIDTH
+    )
+    heads: int = setting(8, "Attention heads.", ge=1, le=limits.HEADS)
+    d_k: int | None = setting(
+        None, "A head's key width; null is d_model / heads.", ge=1, le=limits.WIDTH
+    )
+    d_v: int | None = setting(
+        None, "A head's value width; null is d_model / heads.", ge=1, le=limits.WIDTH
+    )
     dropout: float = setting(0.1, "Dropout on sub-layer outputs and embeddings.", ge=0, lt=1)
     attention_dropout: float = setting(0.0, "Dropout on attention weights.", ge=0, lt=1)
     activation_dropout: float = setting(
@@ -196,8 +210,12 @@ class Architecture:
         "`halves_inclusive` also ends at frequency 1/10000, as fairseq does.",
         part="positions",
     )
-    position_offset: int = setting(0, "The table row of a sentence's first token.", ge=0)
-    max_positions: int = setting(1024, "Tokens that one sentence may have.", ge=8)
+    position_offset: int = setting(
+        0, "The table row of a sentence's first token.", ge=0, le=limits.POSITIONS
+    )
+    max_positions: int = setting(
+        1024, "Tokens that one sentence may have.", ge=8, le=limits.POSITIONS
+    )
     parts: PartSettings = setting({}, "A model part's own settings, as `model.parts.NAME.KEY`.")
 
     def __post_init__(self) -> None:
@@ -293,7 +311,10 @@ class TrainConfig:
         None, "Validate and save a moving average of the weights.", fixed=True, gt=0, lt=1
     )
     devices: int | None = setting(
-        None, "Processes to train in; by default one for each GPU, or one on a CPU.", ge=1
+        None,
+        "Processes to train in; by default one for each GPU, or one on a CPU.",
+        ge=1,
+        le=limits.PROCESSES,
     )
     precision: Literal["auto", "float32", "bf16", "fp16"] = setting(
         "auto",
@@ -307,7 +328,7 @@ class TrainConfig:
     max_nonfinite: int = setting(20, "Give up after this many non-finite gradients in a row.", ge=1)
     log_every: int = setting(100, "Updates between lines of `log.jsonl`.", ge=1)
     validate_every: int = setting(1500, "Updates between validations.", ge=1)
-    valid_beam: int = setting(1, "Beam size for the validation score.", ge=1)
+    valid_beam: int = setting(1, "Beam size for the validation score.", ge=1, le=limits.HYPOTHESES)
     best_metric: Literal["score", "loss"] = setting(
         "score", "What decides `best` and `patience`. The score is BLEU, or a parser's F1."
     )
@@ -323,22 +344,28 @@ class TrainConfig:
 
 @dataclass(frozen=True)
 class SearchConfig:
-    beam: int = setting(4, "Hypotheses kept for each sentence. 1 is greedy search.", ge=1)
+    beam: int = setting(
+        4, "Hypotheses kept for each sentence. 1 is greedy search.", ge=1, le=limits.HYPOTHESES
+    )
     lenpen: float = setting(
         0.6, "The length penalty. A larger one gives longer output.", ge=-10, le=10
     )
     length_penalty: Literal["gnmt", "power"] = setting(
         "gnmt", "Divide scores by ((5 + n) / 6)^lenpen, as the paper does, or by n^lenpen."
     )
-    stop: Literal["bound", "first"] = setting(
-        "bound", "Stop when no live beam can win, or once `beam` hypotheses have finished."
+    stop: Literal["bound", "first", "estimate"] = setting(
+        "bound",
+        "Stop when no live beam can win; or once `beam` hypotheses have finished, as fairseq does; "
+        "or once they all beat the best live beam's present score, as transformers does.",
     )
     max_len_a: float = setting(1.0, "The a of the limit on output, a * input + b tokens.", ge=0)
     max_len_b: int = setting(50, "The b of the limit on output, a * input + b tokens.", ge=1)
     max_input_tokens: int = setting(250, "Translate longer lines in parts.", ge=6)
     batch_size: int = setting(64, "Sentences searched together.", ge=1)
     max_tokens: int = setting(4096, "Source tokens searched together, with padding.", ge=1)
-    nbest: int = setting(1, "Translations, or samples, to give for each line.", ge=1)
+    nbest: int = setting(
+        1, "Translations, or samples, to give for each line.", ge=1, le=limits.HYPOTHESES
+    )
     sampling: bool = setting(False, "Draw translations at random, in place of beam search.")
     temperature: float = setting(
         1.0, "In sampling, a lower temperature favours likely tokens.", gt=0
@@ -349,13 +376,18 @@ class SearchConfig:
     )
     seed: int = setting(1, "The seed for sampling.", ge=0)
     mbr: int | None = setting(
-        None, "Draw this many samples, and give the one most like the others by chrF.", ge=2
+        None,
+        "Draw this many samples, and give the one most like the others by chrF.",
+        ge=2,
+        le=limits.HYPOTHESES,
     )
     prefix: str | None = setting(None, "Text that every translation starts with.")
     no_repeat_ngram: int | None = setting(
         None, "Let no run of this many tokens come twice in a translation.", ge=1
     )
-    glossary_beam: int = setting(10, "The least beam for a line with a glossary term.", ge=1)
+    glossary_beam: int = setting(
+        10, "The least beam for a line with a glossary term.", ge=1, le=limits.HYPOTHESES
+    )
     split_sentences: bool = setting(False, "Translate each line sentence by sentence.")
 
     @property

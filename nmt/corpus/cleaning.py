@@ -13,16 +13,18 @@ from numpy.typing import NDArray
 
 from nmt.config.settings import CleaningConfig
 from nmt.corpus.diagnosis import Sample
-from nmt.corpus.formats.reader import Block, Unparsed, parsed
+from nmt.formats.reader import Block, Unparsed, parsed
 from nmt.registry import bind
 from nmt.storage.files import hash_text
 from nmt.text.languages import are_distinct_languages, is_other_language, language_of
-from nmt.text.sentences import count_words, is_encodable
+from nmt.text.scripts import count_words
+from nmt.text.sentences import is_encodable
 
 REASONS = {
     "untranslated": "the file has no translation for it",
     "fuzzy": "the file marks it as fuzzy or as a draft",
     "obsolete": "the file marks it as obsolete",
+    "credits": "it names the translators, and translates nothing",
     "other_languages": "the file has it in other languages",
     "malformed": "its row has too few or too many cells",
     "empty": "a side is empty",
@@ -45,6 +47,11 @@ CHANGES = {
 # many scripts spell with those.
 _CONTROLS = re.compile("\x1b\\[[0-9;]*m|[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff]")
 _SPACING_CONTROLS = re.compile(" ?[\t-\r\x85\u2028\u2029]+ ?")
+_PINNED_UNSPACED = re.compile("[\u0e00-\u17ff\u3040-\ufaff]")
+_PINNED_SCRIPTS = [
+    (re.compile("[\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff]"), 2),  # Chinese, Japanese
+    (re.compile("[\u0e00-\u109f\u1780-\u17ff]"), 4),  # Thai, Lao, Tibetan, Burmese, Khmer
+]
 Hashes = NDArray[np.uint64]
 # What later steps need to know about each pair.
 FACTS = np.dtype([("pair", "<u8"), ("source", "<u8"), ("words", "<f4", 2)])
@@ -85,6 +92,13 @@ def tidying_steps(
     return steps
 
 
+def _count_words_as_pinned(text: str) -> float:
+    """This must never change, or a published corpus would lose or gain pairs."""
+    if text.isascii() or not _PINNED_UNSPACED.search(text):
+        return len(text.split())
+    return max(len(text.split()), sum(len(each.findall(text)) / n for each, n in _PINNED_SCRIPTS))
+
+
 class PairFilter:
     def __init__(self, config: CleaningConfig, languages: tuple[str, str]) -> None:
         self.config, self.languages = config, languages
@@ -103,13 +117,16 @@ class PairFilter:
         if config.max_words and longer > config.max_words:
             return "too_long"
         if config.max_ratio and shorter and longer > config.max_ratio * shorter:
-            return "length_ratio"
+            # One word of Turkish or Inuktitut can be a whole sentence of English.
+            fewer, more = sorted([len(source), len(target)])
+            if config.lengths == "words" or more > config.max_ratio * fewer:
+                return "length_ratio"
         if config.control_characters == "drop" and _CONTROLS.search(source + target):
             return "control_characters"
         if self.drop_copies and shorter == longer > 0 and source.casefold() == target.casefold():
             return "copy"
         if config.drop_wrong_language and any(
-            map(is_other_language, (source, target), self.languages)
+            map(is_other_language, (source, target), self.languages, self.languages[::-1])
         ):
             return "wrong_language"
         for name, keeps in self.filters.items():
@@ -149,7 +166,8 @@ def filter_block(
                 lines = list(map(str.strip, tidied))
         sides.append(lines)
     sources, targets = sides
-    words = list(zip(map(count_words, sources), map(count_words, targets), strict=True))
+    count = _count_words_as_pinned if config.lengths == "words" else count_words
+    words = list(zip(map(count, sources), map(count, targets), strict=True))
     reasons = map(PairFilter(config, languages).reason_to_drop, sources, targets, words)
     dropped = {index: reason for index, reason in enumerate(reasons) if reason}
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nmt.corpus.formats.reader import Block
 from nmt.errors import NmtError
+from nmt.formats.reader import Block
 from nmt.text.languages import are_distinct_languages, identify, is_identifiable, is_language
 from nmt.text.sentences import looks_split, looks_tokenised
 
@@ -78,7 +78,7 @@ def _wrong_languages(sides: list[list[str]], languages: tuple[str, str]) -> str 
         return None
     try:
         found = [identify(text) for text in texts]
-        known = [is_identifiable(language) for language in languages]
+        known = list(map(is_identifiable, languages, texts))
     except NmtError:  # py3langid is not installed. Most corpora have an English side, though.
         hits = [len(_ENGLISH.findall(text)) for text in texts]
         found = ["en" if hits[side] > 4 * hits[1 - side] + 3 else "?" for side in (0, 1)]

@@ -1,16 +1,19 @@
 """Fetch a corpus's files: from the cache, a mirror or their servers, always checksummed."""
 
+import email.utils
 import hashlib
 import os
+import time
 from pathlib import Path
 
 import httpx
 import tenacity
 
+from nmt import limits
 from nmt.config.settings import Download
 from nmt.errors import NmtError
 from nmt.progress import Reporter
-from nmt.storage.files import taking_turns
+from nmt.storage.files import refuse_lfs_pointer, taking_turns
 
 TIMEOUT_SECONDS = 30
 RETRY_WAIT = tenacity.wait_exponential(exp_base=3, max=30)  # 1, 3, 9 and 27 seconds.
@@ -26,6 +29,8 @@ class _FetchError(Exception):
 
 class _PassingError(_FetchError):
     """The server is busy or the line dropped, so another try may work."""
+
+    retry_after = 0.0  # The seconds that the server asked to wait.
 
 
 def cache_folder() -> Path:
@@ -117,6 +122,7 @@ def _fetch(name: str, download: Download, mirror: str | None, reporter: Reporter
     if _is_folder(mirror):
         if _matches(path := _mirrored(name, mirror), checksum):
             return path
+        refuse_lfs_pointer(path)
         problem = f"does not have the checksum {checksum}" if path.exists() else "does not exist"
         raise _FetchError(f"\n  {path} {problem}")
     failures = []
@@ -141,9 +147,15 @@ def _download(url: str, path: Path, download: Download, reporter: Reporter) -> N
         reached.append(partial.stat().st_size)
         return reached.count(reached[-1]) >= _MOST_TRIES
 
+    def wait(state: tenacity.RetryCallState) -> float:
+        asked = getattr(state.outcome and state.outcome.exception(), "retry_after", 0.0)
+        if asked:
+            reporter.note(f"The server asks to wait {asked:,.0f} s.")
+        return max(asked, RETRY_WAIT(state))
+
     partial.touch()
     passing = tenacity.retry_if_exception_type(_PassingError)
-    retrying = tenacity.Retrying(retry=passing, stop=is_stuck, wait=RETRY_WAIT, reraise=True)
+    retrying = tenacity.Retrying(retry=passing, stop=is_stuck, wait=wait, reraise=True)
     retrying(_complete, url, partial, download, reporter)
     partial.replace(path)
 
@@ -157,6 +169,10 @@ def _complete(url: str, partial: Path, download: Download, reporter: Reporter) -
             "GET", url, headers=headers, follow_redirects=True, timeout=TIMEOUT_SECONDS
         ) as response:
             _append_body(response, partial, download.bytes, reporter)
+    except ImportError:
+        raise NmtError("Your SOCKS proxy needs: pip install 'httpx[socks]'") from None
+    except ValueError as error:
+        raise NmtError(f"{error}. Check ALL_PROXY, HTTPS_PROXY and HTTP_PROXY.") from None
     except httpx.TransportError as error:
         # Without any network, the list of files to fetch should not take minutes to come.
         if not have and isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
@@ -172,7 +188,11 @@ def _append_body(response: httpx.Response, partial: Path, size: int, reporter: R
     if response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
         return  # Nothing is left to fetch. The checksum says whether that is true.
     if response.status_code in _WORTH_RETRYING:
-        raise _PassingError(f"the server answered {response.status_code}")
+        busy = _PassingError(f"the server answered {response.status_code}")
+        busy.retry_after = _seconds_until(response.headers.get("Retry-After", "0"))
+        if busy.retry_after > limits.RETRY_AFTER_SECONDS:
+            raise _FetchError(f"{busy}, and asks to come back in {busy.retry_after / 60:,.0f} min")
+        raise busy
     response.raise_for_status()
     # A server that ignores Range starts over.
     have = partial.stat().st_size if response.status_code == httpx.codes.PARTIAL_CONTENT else 0
@@ -187,3 +207,11 @@ def _append_body(response: httpx.Response, partial: Path, size: int, reporter: R
         for block in response.iter_raw():
             stream.write(block)
             advance(len(block))
+
+
+def _seconds_until(retry_after: str) -> float:
+    """The header holds seconds, or a date."""
+    if retry_after.strip().isdecimal():
+        return float(retry_after)
+    date = email.utils.parsedate_tz(retry_after)
+    return max(0.0, email.utils.mktime_tz(date) - time.time()) if date else 0.0

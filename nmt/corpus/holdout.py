@@ -2,14 +2,19 @@
 
 import contextlib
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nmt.config.settings import HoldoutConfig
-from nmt.corpus.cleaning import Hashes
+from nmt.corpus.cleaning import Hashes, hash_source
+from nmt.corpus.prepared import Corpus
 from nmt.errors import NmtError
 from nmt.storage.files import hash_text
+from nmt.text.lines import read_lines
+
+Rows = NDArray[np.intp]
 
 SPLITS = ("train", "valid", "test")
 FEWEST_PAIRS = 40
@@ -17,38 +22,84 @@ _SHARE, _MOST_PAIRS = 20, 2000  # One pair in 20, up to a usual test set's size.
 _MOST_TRANSLATIONS = 10  # A source with more would weigh too much in a small set.
 
 
+class Earlier(NamedTuple):
+    """The sources of the corpus as it was last prepared, by split, and the seed that chose them."""
+
+    sources: dict[str, Hashes]
+    seed: int
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> "Earlier":
+        tag, sources = f"{corpus.source_tag} " if corpus.source_tag else "", {}
+        for split in SPLITS:
+            if split not in corpus.splits or (split != "train" and split in corpus.inputs):
+                continue
+            if (path := corpus.files(split)[0]).exists() and path not in corpus.edited_files(split):
+                lines = (line.removeprefix(tag) for line in read_lines(path))
+                sources[split] = np.fromiter(map(hash_source, lines), np.uint64)
+        return cls(sources, corpus.cleaning.get("holdout.seed", 1))
+
+    def had_in(self, split: str, sources: Hashes) -> NDArray[np.bool_]:
+        return np.isin(sources, self.sources.get(split, np.zeros(0, np.uint64)))
+
+
 def _wanted_sizes(config: HoldoutConfig, pairs: int, given: list[str]) -> dict[str, int]:
-    missing = set(SPLITS) - {split if split in SPLITS else "test" for split in given}
     usual = min(_MOST_PAIRS, pairs // _SHARE) if pairs >= FEWEST_PAIRS else 0
-    asked = {"valid": config.valid, "test": config.test}
-    sizes = {split: usual if n is None else n for split, n in asked.items() if split in missing}
+    has_named_test = bool(set(given) - set(SPLITS))
+    sizes = {
+        "valid": usual if config.valid is None else config.valid,
+        "test": (0 if has_named_test else usual) if config.test is None else config.test,
+    }
+    sizes = {split: size for split, size in sizes.items() if size and split not in given}
     if sum(sizes.values()) >= pairs:
         raise NmtError(
             f"Holding out {sum(sizes.values()):,} of {pairs:,} pairs leaves none to train on. "
             "Lower holdout.valid and holdout.test."
         )
-    return {split: size for split, size in sizes.items() if size}
+    return sizes
 
 
-def assign(sources: Hashes, given: list[str], config: HoldoutConfig) -> NDArray[np.uint8]:
-    """Each pair's index in `SPLITS`. Only the kinds of split that are not `given` get any.
+def assign(
+    sources: Hashes, given: list[str], config: HoldoutConfig, earlier: Earlier | None = None
+) -> NDArray[np.uint8]:
+    """Each pair's index in `SPLITS`. Only the splits that are not `given` get any.
 
-    Sources are ranked by a seeded hash, and the two sets come from its opposite ends. So the order
-    of the input does not matter, and a corpus that grows keeps most of its held-out sources.
+    Sources are ranked by a seeded hash, and the two sets come from its opposite ends, so the order
+    of the input does not matter. What was held out `earlier` stays so, and a set grows from new
+    sources. It takes earlier training text only to reach a size that the user asked for.
     """
     assigned = np.zeros(len(sources), np.uint8)
     ranks = (sources ^ np.uint64(hash_text(str(config.seed)))) * np.uint64(0x9E3779B97F4A7C15)
+    if not earlier or earlier.seed != config.seed:
+        earlier = Earlier({}, config.seed)
+    was_in = {split: earlier.had_in(split, sources) for split in SPLITS}
+    is_new = ~np.any(list(was_in.values()), axis=0)
     for split, size in _wanted_sizes(config, len(sources), given).items():
-        keys = ranks if split == "valid" else ~ranks
-        nearest = min(len(keys), 100 * size) - 1
-        rows = np.flatnonzero((keys <= np.partition(keys, nearest)[nearest]) & (assigned == 0))
-        values, counts = np.unique(keys[rows], return_counts=True)
-        usable = counts <= _MOST_TRANSLATIONS
-        values, counts = values[usable], counts[usable]
-        chosen = rows[np.isin(keys[rows], values[counts.cumsum() - counts < size])]
-        if len(chosen) < np.count_nonzero(assigned == 0):
-            assigned[chosen] = SPLITS.index(split)
+        keys, index = ranks if split == "valid" else ~ranks, SPLITS.index(split)
+        is_asked = getattr(config, split) is not None
+        if not is_asked and np.count_nonzero(was_in[split]) < np.count_nonzero(assigned == 0):
+            assigned[was_in[split]] = index
+        pools = [was_in[split], is_new]
+        if is_asked or not was_in[split].any():
+            pools.append(was_in["train"])
+        for pool in pools:
+            lacking = size - int(np.count_nonzero(assigned == index))
+            chosen = _lowest(keys, np.flatnonzero(pool & (assigned == 0)), lacking)
+            if len(chosen) < np.count_nonzero(assigned == 0):
+                assigned[chosen] = index
     return assigned
+
+
+def _lowest(keys: Hashes, rows: Rows, size: int) -> Rows:
+    """About `size` of `rows`: all those that have one of the lowest keys."""
+    if size <= 0 or not len(rows):
+        return rows[:0]
+    nearest = min(len(rows), 100 * size) - 1
+    rows = rows[keys[rows] <= np.partition(keys[rows], nearest)[nearest]]
+    values, counts = np.unique(keys[rows], return_counts=True)
+    usable = counts <= _MOST_TRANSLATIONS
+    values, counts = values[usable], counts[usable]
+    return rows[np.isin(keys[rows], values[counts.cumsum() - counts < size])]
 
 
 def count(assigned: NDArray[np.uint8]) -> dict[str, int]:

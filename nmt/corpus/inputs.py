@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from nmt.config.settings import CorpusConfig
-from nmt.corpus.formats.aligned import AlignedFiles
-from nmt.corpus.formats.detect import data_among, is_paperwork, readers_for
-from nmt.corpus.formats.fairseq import data_bin_inputs
-from nmt.corpus.formats.reader import Reader, TextFile
-from nmt.corpus.formats.treebank import Treebank
 from nmt.errors import NmtError
+from nmt.formats.aligned import AlignedFiles
+from nmt.formats.detect import data_among, is_paperwork, readers_for, settings_used_by
+from nmt.formats.fairseq import data_bin_inputs
+from nmt.formats.reader import Reader, TextFile
+from nmt.formats.treebank import Treebank
 from nmt.storage.files import bundled
 from nmt.text.compression import SUFFIXES, zip_members
 
@@ -20,7 +20,7 @@ Inputs = dict[str, list[Reader]]  # By split.
 
 BUNDLED = "bundled:"  # Starts a prefix that lies inside the package.
 WSJ_SECTIONS = {"train": range(2, 22), "valid": range(22, 23), "test": range(23, 24)}
-_HELD_OUT_NAME = re.compile(r"(?i)(test|dev|val|valid|validation|tst)\d*(\b|_)")
+_HELD_OUT_NAME = re.compile(r"(?i)(test|dev|devtest|val|valid|validation|tst)\d*(\b|_)")
 _TREE_SUFFIXES = (".mrg", ".ptb", ".tree", ".trees")
 _SIDE_ENDINGS = [kind + way for kind in ("", ".txt", ".sgm", ".xml") for way in ("", *SUFFIXES)]
 
@@ -38,7 +38,7 @@ def find_inputs(config: CorpusConfig, downloaded: Mapping[str, Path]) -> Inputs:
         readers = _readers(places, split, config, downloaded)
         for pair in config.file_pairs(split):
             source, target = (TextFile(_existing(path), encoding=config.encoding) for path in pair)
-            readers.append(AlignedFiles((source, target)))
+            readers.append(AlignedFiles((source, target), config.languages))
         # More training trees add to the standard sections. Other held-out trees replace them.
         if split in wsj and (split == "train" or not readers):
             readers.insert(0, Treebank(wsj[split]))
@@ -60,7 +60,7 @@ def _readers(
             if split == "train" and source.path in downloaded.values():
                 # Nobody can mend a checksummed download, so cleaning drops its undecodable pairs.
                 source, target = (dataclasses.replace(f, strict=False) for f in (source, target))
-            found.append(AlignedFiles((source, target)))
+            found.append(AlignedFiles((source, target), config.languages))
         elif Path(place).exists():
             found += _files_in(Path(place), config)
         elif source or target:
@@ -100,9 +100,13 @@ def _files_in(path: Path, config: CorpusConfig) -> list[TextFile]:
 
 
 def doubts_about(config: CorpusConfig, inputs: Inputs) -> Iterator[str]:
-    """What a user who named a folder or an archive may not expect."""
+    """What a user may not expect, above all one who named a folder or an archive."""
     if config.treebank:
         return
+    suffixes = {r.files[0].suffix for own in inputs.values() for r in own if len(r.files) == 1}
+    for key, is_used in settings_used_by(suffixes).items():
+        if getattr(config, key) and not is_used:
+            yield f"`corpus.{key}` has no effect on files of these formats."
     for split, places in config.places.items():
         read = {file for reader in inputs.get(split, []) for file in reader.files}
         for place in places:

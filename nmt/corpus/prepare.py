@@ -9,7 +9,6 @@ from nmt.config.settings import Config, CorpusConfig
 from nmt.config.validation import as_flat
 from nmt.corpus import holdout
 from nmt.corpus.download import bytes_to_fetch, cache_folder, fetch_all
-from nmt.corpus.formats.reader import TextFile
 from nmt.corpus.inputs import Inputs, doubts_about, find_inputs
 from nmt.corpus.prepared import (
     DROPPED,
@@ -24,12 +23,14 @@ from nmt.corpus.prepared import (
 from nmt.corpus.report import Report, as_text, explain_emptiness, make_report, summary
 from nmt.corpus.writing import SplitWriter
 from nmt.errors import NmtError
+from nmt.formats.reader import TextFile
 from nmt.progress import Reporter
 from nmt.registry import chosen_in
 from nmt.storage.files import (
     check_free_space,
     content_hash,
     file_hash,
+    set_aside,
     taking_turns,
     write_file,
 )
@@ -55,7 +56,8 @@ def prepare(workspace: Workspace, config: Config, mirror: str | None, reporter: 
     with taking_turns(folder, reporter):
         finish_moving_in(folder)
         earlier = Corpus.open(workspace, name) if is_prepared(folder) else None
-        if earlier and all(path.exists() for path in earlier.all_files()):
+        edited = earlier.edited_files() if earlier else []
+        if earlier and not edited and all(path.exists() for path in earlier.all_files()):
             if read_record(folder / MANIFEST)["fingerprint"] == fingerprint:
                 reporter.note(f"{folder} is up to date.")
                 return earlier
@@ -68,13 +70,16 @@ def prepare(workspace: Workspace, config: Config, mirror: str | None, reporter: 
         except NmtError:  # The input is at fault, so there is nothing to continue.
             shutil.rmtree(folder / PARTIAL, ignore_errors=True)
             raise
+        for path in edited:
+            kept = set_aside(path, "edited")
+            reporter.warn(f"{path} had changed, so it was made again. The other one is {kept}.")
         (folder / PARTIAL).rename(folder / INCOMING)
         finish_moving_in(folder)
 
         corpus = Corpus.open(workspace, name)
         for path in sorted(set(earlier.all_files() if earlier else []) - set(corpus.all_files())):
             if path.exists():  # Not deleted: the files that it came from may be gone.
-                kept = path.replace(path.with_name(f"{path.name}.unused"))
+                kept = set_aside(path, "unused")
                 reporter.note(f"{path.name} is no longer part of the corpus. It is now {kept}.")
     _describe(corpus, config, report, reporter)
     return corpus
@@ -87,12 +92,14 @@ def ensure_prepared(
     name = config.corpus.name
     assert name
     if is_prepared(workspace.corpus_folder(name)):
+        corpus = Corpus.open(workspace, name)
+        corpus.refuse_edits()
         if not config.corpus.names_files:
-            return Corpus.open(workspace, name)
+            return corpus
         try:
             fingerprint_of(config)
         except NmtError as missing:
-            return _as_prepared(Corpus.open(workspace, name), config, missing, reporter)
+            return _as_prepared(corpus, config, missing, reporter)
     return prepare(workspace, config, mirror, reporter)
 
 
@@ -109,7 +116,7 @@ def _checked_name(config: CorpusConfig) -> str:
 
 def _as_prepared(corpus: Corpus, config: Config, missing: NmtError, reporter: Reporter) -> Corpus:
     changed = corpus.changed_inputs(*corpus.splits)
-    if read_record(corpus.folder / MANIFEST)["cleaning"] != deciding_settings(config):
+    if corpus.cleaning != deciding_settings(config):
         changed.append("The cleaning")
     if changed:
         raise NmtError(
@@ -178,7 +185,17 @@ def _write_corpus(
 
     held_out: dict[str, int] = {}
     if "train" in splits:  # A data-bin that was published for testing has none.
-        assigned = holdout.assign(facts["source"], list(splits), config.holdout)
+        may_hold_out = any(
+            split not in splits and getattr(config.holdout, split) != 0
+            for split in ("valid", "test")
+        )
+        before = holdout.Earlier.of(earlier) if earlier and may_hold_out else None
+        assigned = holdout.assign(facts["source"], list(splits), config.holdout, before)
+        if before and (moved := before.had_in("train", facts["source"][assigned > 0]).sum()):
+            writer.findings["warnings"].append(
+                f"{moved:,} of the held-out pairs were training text until now, so they cannot "
+                "test a model that was trained before."
+            )
         held_out, facts = holdout.count(assigned), facts[assigned == 0]
         splits["train"] = len(facts)
         _refuse_to_overwrite(folder.parent, list(held_out), inputs, corpus, earlier)
@@ -186,6 +203,7 @@ def _write_corpus(
             for language in languages:
                 holdout.deal_out(folder, language, assigned)
 
+    file_names = [f"{split}.{lang}" for split in splits | held_out for lang in languages]
     manifest = {
         "description": corpus.description,
         "source_lang": corpus.source_lang,
@@ -197,13 +215,14 @@ def _write_corpus(
         ),
         "kept_settings": earlier.kept_settings if earlier else {},
         "reports": [REPORT, READABLE_REPORT, DROPPED],
+        "checksums": {name: file_hash(folder / name) for name in file_names},
         "inputs": own_files(corpus),
         "cleaning": deciding_settings(config),
         "fingerprint": fingerprint,
     }
     report = make_report(writer.findings, facts["words"], languages, held_out)
     write_record(folder / MANIFEST, manifest)
-    write_record(folder / REPORT, report)
+    write_record(folder / REPORT, report, editable=True)
     write_file(folder / READABLE_REPORT, "\n".join([*as_text(report), ""]).encode(errors="replace"))
     return report
 
@@ -221,6 +240,11 @@ def _describe(corpus: Corpus, config: Config, report: Report, reporter: Reporter
         reporter.note(line)
     if "valid" not in corpus.splits and config.holdout.valid is None:
         reporter.note("The corpus is too small to hold pairs out for validation and testing.")
+    if config.corpus.tests and "test" not in corpus.splits and config.holdout.test is None:
+        reporter.note(
+            f"The test sets are {', '.join(config.corpus.tests)}, and none is held out of the "
+            "training pairs. For one of that kind too, give holdout.test=N."
+        )
     for warning in report["warnings"]:
         reporter.warn(warning)
     sizes = ", ".join(f"{pairs:,} {split}" for split, pairs in corpus.splits.items())

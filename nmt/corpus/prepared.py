@@ -51,6 +51,8 @@ class Corpus:
     characters: int  # About how many distinct ones it has.
     kept_settings: Flat  # The behaviour of the release that first prepared it, where that differs.
     reports: list[str]  # The names of the report files that nmt wrote here.
+    checksums: dict[str, str]  # Of the splits' files, by name. Formats 1 and 2 have none.
+    cleaning: Flat  # The settings that decided what the splits hold, where they are not format 1's.
 
     @classmethod
     def open(cls, workspace: Workspace, name: str) -> "Corpus":
@@ -74,6 +76,23 @@ class Corpus:
     def first_test_set(self) -> str:
         return next((split for split in self.splits if split not in ("train", "valid")), "test")
 
+    @property
+    def source_tag(self) -> str | None:
+        return self.cleaning.get("corpus.source_tag")
+
+    def edited_files(self, *splits: str) -> list[Path]:
+        """Those of `splits`, or of all, that are there but are not as `prepare` wrote them."""
+        paths = [path for split in splits or self.splits for path in self.files(split)]
+        known = [path for path in paths if path.name in self.checksums and path.exists()]
+        return [path for path in known if file_hash(path) != self.checksums[path.name]]
+
+    def refuse_edits(self, *splits: str) -> None:
+        if edited := self.edited_files(*splits):
+            raise NmtError(
+                f"{edited[0]} has changed since it was prepared. `nmt prepare {self.name}` makes "
+                "it again. To use text that you edited, prepare it as a corpus of another name."
+            )
+
     def require(self, split: str) -> None:
         if split not in self.splits:
             raise NmtError(
@@ -93,7 +112,7 @@ class Corpus:
         return [path for split in self.splits for path in self.files(split)]
 
     def fingerprint(self, *splits: str) -> str:
-        """Changes when the text of one of `splits` does, even by an edit in place."""
+        """Changes when the text of one of `splits` does."""
         present = [split for split in splits if split in self.splits]
         return content_hash(*(file_hash(path) for split in present for path in self.files(split)))
 
@@ -106,7 +125,9 @@ class Corpus:
             if Path(path).is_file() and file_hash(Path(path)) != known
         ]
 
-    def warn_if_stale(self, split: str, reporter: Reporter) -> None:
+    def check(self, split: str, reporter: Reporter) -> None:
+        """Before a split is used: it must be as it was prepared, and should be up to date."""
+        self.refuse_edits(split)
         if changed := self.changed_inputs(split):
             reporter.warn(
                 f"{changed[0]} has changed since {self.name} was prepared, and the old text is "

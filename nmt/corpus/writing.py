@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from nmt.config.settings import Config
 from nmt.corpus.cleaning import FACTS, REASONS, Repeats, compose, filter_block
 from nmt.corpus.diagnosis import Sample, diagnose
-from nmt.corpus.formats.reader import Block, Reader, parsed
 from nmt.corpus.prepared import DROPPED
 from nmt.errors import NmtError
+from nmt.formats.reader import Block, Reader, parsed
 from nmt.parallel import map_on_all_cores
 from nmt.progress import Reporter, counted
 from nmt.storage.records import Journal

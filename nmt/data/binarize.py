@@ -10,11 +10,11 @@ import numpy as np
 
 from nmt.corpus.prepared import Corpus
 from nmt.data.bpe import store_vocabulary, vocabulary_folder
-from nmt.data.token_files import Sentences, id_type, write_sentences
+from nmt.data.token_files import REBUILD, Sentences, id_type, write_sentences
 from nmt.errors import NmtError
 from nmt.progress import Advance, Reporter
-from nmt.storage.files import new_folder, remove_leftovers, taking_turns
-from nmt.storage.records import read_record, write_record
+from nmt.storage.files import file_hash, new_folder, remove_leftovers, taking_turns
+from nmt.storage.records import DamagedFileError, read_record, write_record
 from nmt.text.lines import read_file_blocks, read_lines
 from nmt.tokenizers.base import Tokenizer, Vocabulary
 
@@ -30,6 +30,7 @@ class TokenFolder:
 
     folder: Path
     splits: dict[str, Any]
+    checksums: dict[str, str] | None = None  # By file name. Formats 1 and 2 have none.
 
     @classmethod
     def open(cls, folder: Path, vocabulary: Vocabulary) -> Self:
@@ -39,7 +40,20 @@ class TokenFolder:
                 f"{folder} was made with the vocabulary {description['vocabulary']}, not "
                 f"{vocabulary.hash}. Delete that folder and run `nmt binarize`."
             )
-        return cls(folder, description["splits"])
+        return cls(folder, description["splits"], description.get("checksums"))
+
+    def verified(self, vocabulary: Vocabulary) -> Self:
+        """This reads every byte, so one process does it for all, once at the start of a run."""
+        for name, checksum in (self.checksums or {}).items():
+            path = self.folder / name
+            if not path.exists() or file_hash(path) != checksum:
+                raise DamagedFileError(path, "it does not match its checksum", REBUILD)
+        for split in self.splits if self.checksums is None else ():
+            for side, sentences, own in zip(SIDES, self.sentences(split), vocabulary, strict=True):
+                if not sentences.is_well_formed(own.size, own.eos_id):
+                    path = self.folder / f"{split}.{side}.bin"
+                    raise DamagedFileError(path, f"it does not fit {split}.{side}.idx", REBUILD)
+        return self
 
     def sentences(self, split: str) -> tuple[Sentences, Sentences]:
         entry = self.splits[split]
@@ -63,8 +77,9 @@ def ensure_tokens(corpus: Corpus, vocabulary: Vocabulary, reporter: Reporter) ->
     with taking_turns(corpus.folder, reporter):
         folder = token_folder(corpus, vocabulary)
         if folder.exists():
+            tokens = TokenFolder.open(folder, vocabulary).verified(vocabulary)
             reporter.note(f"{folder} is up to date.")
-            return TokenFolder.open(folder, vocabulary)
+            return tokens
         store_vocabulary(corpus, vocabulary)
         remove_leftovers(folder.parent)
         with new_folder(folder) as staging:
@@ -73,9 +88,11 @@ def ensure_tokens(corpus: Corpus, vocabulary: Vocabulary, reporter: Reporter) ->
                 for split in SPLITS
                 if split in corpus.splits
             }
-            write_record(staging / DESCRIPTION, {"vocabulary": vocabulary.hash, "splits": splits})
+            checksums = {path.name: file_hash(path) for path in sorted(staging.iterdir())}
+            description = {"vocabulary": vocabulary.hash, "splits": splits, "checksums": checksums}
+            write_record(staging / DESCRIPTION, description)
     reporter.note(f"Wrote {folder}.")
-    return TokenFolder(folder, splits)
+    return TokenFolder(folder, splits, checksums)
 
 
 def _write_split(

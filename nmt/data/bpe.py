@@ -10,7 +10,7 @@ from nmt.config.settings import SubwordConfig
 from nmt.corpus.prepared import Corpus
 from nmt.progress import Reporter
 from nmt.storage.files import content_hash, new_folder, taking_turns
-from nmt.storage.records import read_record, write_record
+from nmt.storage.records import read_disposable, read_record, write_record
 from nmt.text.lines import read_lines
 from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.subwords import learn_subwords
@@ -32,9 +32,11 @@ def open_vocabulary(folder: Path) -> Vocabulary:
 
 def store_vocabulary(corpus: Corpus, vocabulary: Vocabulary) -> None:
     folder = vocabulary_folder(corpus, vocabulary)
-    if not folder.exists():
-        with new_folder(folder) as staging:
-            write_record(staging / DESCRIPTION, write_vocabulary(vocabulary, staging))
+    if folder.exists():
+        open_vocabulary(folder)  # Damage should show now, and not when training has begun.
+        return
+    with new_folder(folder) as staging:
+        write_record(staging / DESCRIPTION, write_vocabulary(vocabulary, staging))
 
 
 def ensure_vocabulary(
@@ -45,10 +47,12 @@ def ensure_vocabulary(
     It is joint, except that the trees of a treebank get symbols of their own.
     """
     home = corpora[0]
+    tags = dict.fromkeys([*config.tags, *(each.source_tag for each in corpora if each.source_tag)])
+    config = dataclasses.replace(config, tags=list(tags))
     key = content_hash([c.fingerprint("train") for c in corpora], dataclasses.asdict(config))
     with taking_turns(home.folder, reporter):
         index_file = home.folder / INDEX
-        index = read_record(index_file)["learned"] if index_file.exists() else {}
+        index = read_disposable(index_file).get("learned", {})
         if key in index and (folder := home.folder / index[key]).exists():
             vocabulary = open_vocabulary(folder)
             reporter.note(f"{folder} is up to date: {vocabulary.source.size:,} pieces.")

@@ -15,7 +15,8 @@ from nmt.tokenizers.base import Tokenizer
 Ints = NDArray[np.integer[Any]]
 
 _OFFSET = np.dtype("<i8")
-_REBUILD = "Delete its folder, and nmt will write it again."
+_HASHED_AT_ONCE = 1 << 16
+REBUILD = "Delete its folder, and nmt will write it again."
 
 
 def id_type(vocab_size: int) -> str:
@@ -42,6 +43,8 @@ class Sentences:
         ids_file, index_file = _files(prefix)
         _check_size(index_file, (count + 1) * _OFFSET.itemsize)
         offsets = np.memmap(index_file, _OFFSET, "r")
+        if offsets[-1] < count:
+            raise DamagedFileError(index_file, "its last offset is too small", REBUILD)
         _check_size(ids_file, int(offsets[-1]) * np.dtype(dtype).itemsize)
         return cls(np.memmap(ids_file, dtype, "r"), offsets)
 
@@ -55,6 +58,26 @@ class Sentences:
     def lengths(self) -> Ints:
         lengths = np.empty(len(self), np.int32)
         return np.subtract(self.offsets[1:], self.offsets[:-1], out=lengths, casting="unsafe")
+
+    def is_well_formed(self, vocab_size: int, eos_id: int) -> bool:
+        """Whether each sentence has its end, and each id its piece."""
+        if self.offsets[0] or (np.diff(self.offsets) < 1).any():
+            return False
+        return bool(
+            self.ids.max() < vocab_size and (self.ids[self.offsets[1:] - 1] == eos_id).all()
+        )
+
+    def hashes(self) -> NDArray[np.uint64]:
+        """64 bits for each sentence, from its ids and their places."""
+        found = []
+        for start in range(0, len(self), _HASHED_AT_ONCE):
+            offsets = np.asarray(self.offsets[start : start + _HASHED_AT_ONCE + 1])
+            places = positions_within(np.diff(offsets)).astype(np.uint64)
+            mixed = self.ids[offsets[0] : offsets[-1]].astype(np.uint64) + (places + 1 << 32)
+            for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's.
+                mixed = (mixed ^ mixed >> 31) * np.uint64(factor)
+            found.append(np.add.reduceat(mixed ^ mixed >> 31, offsets[:-1] - offsets[0]))
+        return np.concatenate(found)
 
     def gather(self, indices: Ints) -> tuple[Ints, Ints]:
         """The ids of some sentences, end to end, and their lengths."""
@@ -91,7 +114,7 @@ def _files(prefix: Path) -> tuple[Path, Path]:
 def _check_size(path: Path, expected: int) -> None:
     found = path.stat().st_size if path.exists() else 0
     if found != expected:
-        raise DamagedFileError(path, f"{found:,} bytes in place of {expected:,}", _REBUILD)
+        raise DamagedFileError(path, f"{found:,} bytes in place of {expected:,}", REBUILD)
 
 
 class Side:

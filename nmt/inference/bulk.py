@@ -18,6 +18,7 @@ from nmt.model.devices import pick_device
 from nmt.parallel import keep_freed_memory, map_in_processes, usable_cores, worker_number
 from nmt.progress import Advance, Reporter, Silent, counted
 from nmt.storage.files import content_hash, file_hash, taking_turns
+from nmt.storage.outputs import move_into_place
 from nmt.storage.records import Journal
 from nmt.text.lines import encode_lines
 
@@ -45,6 +46,7 @@ class Translated:
     best: list[str]  # One for each line of a chunk.
     formatted: bytes
     warnings: list[str]
+    terms: set[str]  # The glossary's source terms that the chunk has.
 
 
 class _Worker(Reporter):
@@ -72,7 +74,10 @@ class _Worker(Reporter):
         results = self.translator.translate_chunk(chunk, options, advance)
         lines = FORMATS[self.job.format](chunk, results, options, self.translator.vocabulary)
         warnings, self.warnings = self.warnings + summarise_warnings(chunk, options, results), []
-        return Translated([each[0].text for each in results], encode_lines(lines), warnings)
+        best, terms = [each[0].text for each in results], set[str]()
+        if options.glossary:
+            terms.update(*map(options.glossary.matches, chunk.lines))
+        return Translated(best, encode_lines(lines), warnings, terms)
 
 
 def translate_chunks(
@@ -84,7 +89,7 @@ def translate_chunks(
     quiet: bool = False,
 ) -> Iterator[Translated]:
     """`quiet` shows no progress, which would disturb someone who is typing."""
-    worker, device = _Worker(job), pick_device(job.device)
+    worker, device, terms = _Worker(job), pick_device(job.device), set[str]()
     if job.devices == 1:
         _ = worker.translator  # Now, so that a first line is answered without the wait.
     elif device.index is not None:
@@ -102,14 +107,19 @@ def translate_chunks(
                 advance(len(translated.best))
             for warning in translated.warnings:
                 reporter.warn(warning)
+            terms |= translated.terms
             yield translated
+    if glossary := job.options.glossary:
+        since = f"After line {done:,}: " if done else ""
+        reporter.note(since + glossary.describe_use(terms))
 
 
 def translate_to_file(job: BulkJob, text: Input, output: Path, reporter: Reporter) -> None:
     """After an interruption, the same call continues where this one stopped."""
     folder = output.with_name(f".{output.name}.partial")
-    fingerprint, chunks = _fingerprint(job, text), text.chunks(job.chunk_lines)
+    fingerprint, chunks = _fingerprint(job, text), text.chunks(job.chunk_lines, reporter)
     with taking_turns(folder, reporter):
+        folder.chmod(0o700)  # The output may be meant to be private.
         journal = Journal(folder, fingerprint)
         if lines := journal.state.get("lines", 0):
             reporter.note(f"Continuing {output} after {counted(lines, 'line')}.")
@@ -125,7 +135,7 @@ def translate_to_file(job: BulkJob, text: Input, output: Path, reporter: Reporte
                 journal.discard()
             raise
         journal.append({"output": b""})  # The input may have had no lines.
-        (folder / "output").replace(output)
+        move_into_place(folder / "output", output)
     journal.discard()
 
 

@@ -6,11 +6,28 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self
 
+import regex
+
+from nmt import limits
+from nmt.config.settings import CorpusConfig
 from nmt.errors import NmtError
+from nmt.formats.detect import read_terms
+from nmt.model.config import ModelConfig
+from nmt.progress import Reporter, counted
 from nmt.storage.files import Location
-from nmt.text.lines import checked_lines, read_lines
-from nmt.text.sentences import is_unspaced
-from nmt.text.tsv import tsv_rows
+from nmt.text.lines import checked_lines
+from nmt.text.scripts import IDEOGRAPHIC, RUN_ON
+
+_LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}\p{{Join_Control}}]--{IDEOGRAPHIC}--{RUN_ON}]"
+# Between words, which in a script without spaces may be anywhere but before a combining mark.
+_EDGE = rf"(?:(?<!{_LETTER})|(?!{_LETTER}))(?!\p{{M}})"
+# Arabic and Hebrew attach conjunctions, prepositions and the article to the front of a word.
+_STARTS = regex.compile(
+    rf"{_EDGE}|(?<=\b(?:[وف]?(?:[بك]?ال|لل|[بكل])|[وف]|[והבכלמש]{{1,3}}))(?=\p{{L}}{{3}})",
+    regex.VERSION1,
+)
+# Korean attaches its particles to the end of one, and an unwritten joint does so in Persian.
+_ENDS = regex.compile(rf"{_EDGE}|(?=\p{{Hangul}}{{1,4}}\b|\p{{Join_Control}})", regex.VERSION1)
 
 
 class Glossary:
@@ -20,50 +37,71 @@ class Glossary:
         for source, target, place in entries:
             source, target = _plain(source), _plain(target)
             if not (source and target):
-                raise NmtError(f"{place}: expected a source term, a tab and a target term.")
+                raise NmtError(f"{place}: expected a source term and a target term.")
+            if max(len(source), len(target)) > limits.TERM_CHARACTERS:
+                raise NmtError(
+                    f"{place}: a term has over {limits.TERM_CHARACTERS:,} characters. Shorten it."
+                )
             if self.targets.setdefault(source, target) != target:
                 raise NmtError(
                     f"{place}: {source!r} already has the translation {self.targets[source]!r}. "
                     "Keep one."
                 )
-        self.longest = max(map(len, self.targets), default=0)
+        self.lengths = sorted(set(map(len, self.targets)), reverse=True)
 
     @classmethod
-    def of(cls, terms: Mapping[str, str] | Location, encoding: str | None = None) -> Self:
-        """From a mapping, or from a file with a source term, a tab and a target term a line."""
+    def of(
+        cls,
+        terms: Mapping[str, str] | Location,
+        model: ModelConfig,
+        reporter: Reporter,
+        encoding: str | None = None,
+    ) -> Self:
+        """From a mapping, or from a table whose header may name the model's languages."""
         if isinstance(terms, Mapping):
             pairs = zip(checked_lines(terms), checked_lines(terms.values()), strict=True)
             return cls((source, target, "The glossary") for source, target in pairs)
         if not isinstance(terms, str | os.PathLike):
             raise NmtError("The glossary must map source terms to target terms, or name a file.")
-        rows = tsv_rows(enumerate(read_lines(Path(terms), encoding), 1), "\t", width=2)
-        return cls(
-            (row[0], "".join(row[1:2]), f"{terms}, line {number}")
-            for number, row in rows
-            if any(map(str.strip, row))
-        )
+        try:
+            wanted = CorpusConfig(None, model.source_lang or "src", model.target_lang or "tgt")
+        except NmtError:  # An imported model may list several languages for a side.
+            wanted = CorpusConfig(None, "src", "tgt")
+        return cls(read_terms(Path(terms), encoding, wanted, reporter))
 
-    def terms_for(self, line: str) -> list[str]:
-        """Of overlapping source terms the first and longest counts. Lower case matches any case."""
+    def matches(self, line: str) -> list[str]:
+        """The source terms in `line`. Of those that overlap, the first and longest counts."""
         text, found, reached = _plain(line), [], 0
-        edges = [i for i in range(len(text) + 1) if not _is_within_word(text, i)]
-        for index, start in enumerate(edges):
+        ends = {match.start() for match in _ENDS.finditer(text)}
+        for start in (match.start() for match in _STARTS.finditer(text)):
             if start < reached:
                 continue
-            for end in reversed(edges[index + 1 : index + 1 + self.longest]):
-                words = text[start:end]
-                if target := self.targets.get(words) or self.targets.get(words.lower()):
-                    found.append(target)
+            for end in (start + length for length in self.lengths if start + length in ends):
+                if term := self._term(text[start:end]):
+                    found.append(term)
                     reached = end
                     break
         return list(dict.fromkeys(found))
 
+    def terms_for(self, line: str) -> list[str]:
+        return list(dict.fromkeys(self.targets[term] for term in self.matches(line)))
+
+    def describe_use(self, used: set[str]) -> str:
+        unused = [term for term in self.targets if term not in used]
+        count = (
+            f"The text has {len(used):,} of the glossary's {counted(len(self.targets), 'term')}."
+        )
+        if not unused:
+            return count
+        more = f" and {len(unused) - 5:,} more" if len(unused) > 5 else ""
+        return f"{count} It lacks {', '.join(map(repr, unused[:5]))}{more}."
+
+    def _term(self, words: str) -> str | None:
+        """A term in lower case matches any case, whether or not I has a dot, as in Turkish."""
+        dotted = words.replace("İ", "i")
+        forms = (words, dotted.lower(), dotted.replace("I", "ı").lower())
+        return next((form for form in forms if form in self.targets), None)
+
 
 def _plain(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.split()))
-
-
-def _is_within_word(text: str, index: int) -> bool:
-    sides = text[index - 1 : index + 1] if index else ""
-    letters = [unicodedata.category(c)[0] in "LMN" and not is_unspaced(c) for c in sides]
-    return len(letters) == 2 and all(letters)

@@ -18,7 +18,7 @@ class SearchOptions(TypedDict, total=False):
     beam: int
     lenpen: float
     length_penalty: Literal["gnmt", "power"]
-    stop: Literal["bound", "first"]
+    stop: Literal["bound", "first", "estimate"]
     max_len_a: float
     max_len_b: int
     max_input_tokens: int

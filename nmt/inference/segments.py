@@ -14,8 +14,11 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from nmt.errors import NmtError
+from nmt.formats.segments import read_one_text
+from nmt.progress import Reporter, Silent
 from nmt.storage.files import hash_text
 from nmt.text.lines import name_of, read_file_blocks, read_lines
+from nmt.text.scripts import space_between
 from nmt.text.sentences import best_cut, looks_like_paragraph, split_sentences
 from nmt.tokenizers.base import Tokenizer
 
@@ -42,7 +45,7 @@ class Input:
     source: Path | BinaryIO
     encoding: str | None = None
     prefixes: Path | None = None
-    references: Path | None = None
+    references: Path | None = None  # Only a corpus's split has them, and is always plain lines.
 
     @property
     def name(self) -> str:
@@ -61,17 +64,21 @@ class Input:
         """Then it can be read twice."""
         return isinstance(self.source, Path) and all(path.is_file() for path in self.files)
 
-    def chunks(self, most_lines: int) -> Iterator[Chunk]:
+    def chunks(self, most_lines: int, reporter: Reporter) -> Iterator[Chunk]:
         if self.prefixes and self.is_on_disk:
-            for _ in self._read(most_lines):  # Find a wrong count now, and not after hours.
+            for _ in self._read(most_lines, Silent()):  # Find a wrong count now, not after hours.
                 pass
-        return self._read(most_lines)
+        return self._read(most_lines, reporter)
 
-    def _read(self, most_lines: int) -> Iterator[Chunk]:
+    def _read(self, most_lines: int, reporter: Reporter) -> Iterator[Chunk]:
         beside = (
             read_lines(p, self.encoding) if p else None for p in (self.prefixes, self.references)
         )
-        return cut_into_chunks(read_file_blocks(self.source, self.encoding), most_lines, *beside)
+        if self.references:
+            blocks = read_file_blocks(self.source)
+        else:
+            blocks = read_one_text(self.source, self.encoding, "source", reporter)
+        return cut_into_chunks(blocks, most_lines, *beside)
 
 
 def cut_into_chunks(
@@ -98,14 +105,15 @@ def cut_into_chunks(
                 name: list(itertools.islice(rest, len(lines))) for name, rest in remaining.items()
             }
             for name, own in taken.items():
-                if len(own) < len(lines):
+                if any(map(str.strip, lines[len(own) :])):  # Blank lines at the end need none.
                     raise NmtError(
                         f"There are fewer {name} than lines of input. Give one for each."
                     )
+                own += [""] * (len(lines) - len(own))
             yield Chunk(first_line, lines, repeats, **taken)
             first_line += len(lines)
     for name, rest in remaining.items():
-        if any(rest):
+        if any(map(str.strip, rest)):
             raise NmtError(f"There are more {name} than lines of input. Give one for each.")
 
 
@@ -114,38 +122,40 @@ class Segment(NamedTuple):
     ids: list[int]
 
 
-def cut_line(
-    whole: Segment, tokenizer: Tokenizer, max_tokens: int, sentences_in: str | None
-) -> tuple[list[Segment], list[str]]:
-    """A line's segments and its warnings. `sentences_in` is a language, to split sentences by."""
-    tag, text = tokenizer.split_tag(whole.text)
-    segments, warnings = [whole] if whole.ids else [], []
-    if sentences_in or len(whole.ids) > max_tokens:
-        units = split_sentences(text, sentences_in) if sentences_in else [text]
-        segments = [
-            each for unit in units for each in split_to_fit(unit, tokenizer, max_tokens, tag)
-        ]
-        if len(segments) > len(units):
-            warnings.append(f"over {max_tokens} tokens, so translated in parts")
-    elif looks_like_paragraph(whole.text):
-        warnings.append(
-            "several sentences, of which some may be left out. Try `search.split_sentences`"
-        )
-    if tokenizer.tags and whole.text and not tag:
-        warnings.append(f"no known tag, such as {tokenizer.tags[0]}, names the target language")
-    return segments, warnings
+@dataclass(frozen=True)
+class LineCutter:
+    tokenizer: Tokenizer
+    language: str
+    max_tokens: int
+    by_sentence: bool
+    needed_tags: Sequence[str]  # If there are any, each line should start with one.
 
+    def cut(self, whole: Segment) -> tuple[list[Segment], list[str]]:
+        """A line's segments and its warnings. Each segment starts with the line's tags."""
+        tag, text = self.tokenizer.split_tag(whole.text)
+        segments, warnings = [whole] if whole.ids else [], []
+        if self.by_sentence or len(whole.ids) > self.max_tokens:
+            units = split_sentences(text, self.language) if self.by_sentence else [text]
+            segments = [each for unit in units for each in self.split_to_fit(unit, tag)]
+            if len(segments) > len(units):
+                warnings.append(f"over {self.max_tokens} tokens, so translated in parts")
+        elif looks_like_paragraph(text, self.language):
+            warnings.append(
+                "several sentences, of which some may be left out. Try `search.split_sentences`"
+            )
+        if self.needed_tags and whole.text and not tag:
+            warnings.append(f"no known tag, such as {self.needed_tags[0]}, is at the start")
+        return segments, warnings
 
-def split_to_fit(text: str, tokenizer: Tokenizer, max_tokens: int, tag: str = "") -> list[Segment]:
-    """Consecutive parts of `text`, each of at most `max_tokens` with `tag` before it."""
-    text = text.strip()
-    tagged = f"{tag} {text}".lstrip()
-    (ids,) = tokenizer.encode([tagged])
-    if len(ids) <= max_tokens or len(text) <= 1:
-        return [Segment(tagged, ids)] if ids and text else []
-    cut = best_cut(text)
-    halves = text[:cut], text[cut:]
-    return [each for half in halves for each in split_to_fit(half, tokenizer, max_tokens, tag)]
+    def split_to_fit(self, text: str, tag: str = "") -> list[Segment]:
+        """Consecutive parts of `text`, each of at most `max_tokens` with `tag` before it."""
+        text = text.strip()
+        tagged = f"{tag} {text}".lstrip()
+        (ids,) = self.tokenizer.encode([tagged])
+        if len(ids) <= self.max_tokens or len(text) <= 1:
+            return [Segment(tagged, ids)] if ids and text else []
+        cut = best_cut(text, self.language)
+        return [each for half in (text[:cut], text[cut:]) for each in self.split_to_fit(half, tag)]
 
 
 @dataclass(frozen=True)
@@ -179,7 +189,7 @@ def join_segments(
 
 
 def _joined(first: Translation, second: Translation, source_words: int) -> Translation:
-    space = "" if first.text.endswith(("。", "！", "？")) else " "
+    space = space_between(first.text, second.text)
     alignment = first.alignment
     if alignment is not None and second.alignment:
         # Without a space, the second's first word continues the first's last one.

@@ -18,10 +18,10 @@ from nmt.inference.mbr import rank_by_consensus
 from nmt.inference.options import Options, Precision, SearchOptions
 from nmt.inference.segments import (
     Chunk,
+    LineCutter,
     Segment,
     Translation,
     cut_into_chunks,
-    cut_line,
     join_segments,
 )
 from nmt.model.devices import (
@@ -131,7 +131,11 @@ class Translator:
         start of each sentence's translation. The other keywords are the `search.*` settings, and
         those left out keep the model's defaults.
         """
-        terms = None if glossary is None else Glossary.of(glossary)
+        terms = (
+            None
+            if glossary is None
+            else Glossary.of(glossary, self.models[0].config, self.reporter)
+        )
         starts = None if prefixes is None else checked_lines(prefixes)
         options = Options.checked(
             self.search, search, terms, alignments, "prefixes" if starts else None
@@ -171,11 +175,19 @@ class Translator:
     ) -> list[list[Translation]]:
         """For each line, up to `nbest` translations. A blank line has one, which is blank."""
         config, (source, target) = options.search, self.vocabulary
-        language = (self.models[0].config.source_lang or "en") if config.split_sentences else None
+        model = self.models[0].config
+        needed_tags = model.source_tags or (source.tags if source.needs_tag else [])
+        cutter = LineCutter(
+            source,
+            model.source_lang or "en",
+            self.longest_input(config),
+            config.split_sentences,
+            needed_tags,
+        )
         lines = [source.in_own_form(line.strip()) for line in chunk.lines]
-        longest, tasks, warnings = self.longest_input(config), [], []
+        tasks, warnings = [], []
         for index, whole in enumerate(map(Segment, lines, source.encode(lines))):
-            segments, about_input = cut_line(whole, source, longest, language)
+            segments, about_input = cutter.cut(whole)
             warnings.append(about_input)
             tasks += [self._task(chunk, index, n, each, options) for n, each in enumerate(segments)]
 
@@ -220,10 +232,13 @@ class Translator:
         """Search in batches of similar length, and return the results in the given order."""
         lengths = np.array([len(request.source) + 1 for request in requests])
         constrained = np.array([bool(request.terms) for request in requests], bool)
+        # The cost of a step grows with the square of the beam, so wide ones get small batches.
+        width = max(config.mbr or 1, config.nbest, 1 if config.draws_samples else config.beam)
+        most = config.batch_size if width <= 32 else min(config.batch_size, 2048 // width)
         batches = []
         for group in (np.flatnonzero(~constrained), np.flatnonzero(constrained)):
             order = group[np.argsort(lengths[group], kind="stable")]
-            cuts = cut_sorted(lengths[order], config.max_tokens, config.batch_size)
+            cuts = cut_sorted(lengths[order], config.max_tokens, most)
             batches += [order[rows].tolist() for rows in reversed(cuts)]  # The slowest first.
 
         def search_batch(batch: list[int]) -> list[list[Hypothesis]]:
@@ -259,7 +274,8 @@ class Translator:
             prefix = chunk.prefixes[line] if chunk.prefixes else options.search.prefix or ""
         terms = options.glossary.terms_for(segment.text) if options.glossary else []
         imposed = [target.in_own_form(each.strip()) for each in (prefix, *terms)]
-        prefix_ids, *term_ids = target.encode(imposed) if any(imposed) else [[]]
+        prefix_ids = target.encode(imposed[:1])[0] if imposed[0] else []
+        term_ids = list(map(target.encode_term, imposed[1:]))
         if len(prefix_ids) + sum(map(len, term_ids)) > longest_sentence(self.models):
             raise NmtError(
                 f"Line {chunk.first_line + line}: its prefix and terms have more tokens than the "
@@ -285,6 +301,8 @@ class Translator:
             warnings = []
             if hypothesis.hit_limit:
                 warnings.append("the output reached its length limit (search.max_len_b)")
+            if not text:
+                warnings.append("the model wrote nothing but spaces")
             if any(term not in text for term in task.terms):
                 warnings.append("the model cannot write a glossary term as it is given")
             tokens = target.pieces([*hypothesis.ids, target.eos_id])
@@ -302,17 +320,17 @@ class Translator:
                 "The model gives no translation a finite score: its weights are damaged, "
                 "or the precision is too low."
             )
-        if config.nbest == 1 and not config.mbr:
-            hypotheses = hypotheses[:1]
-        # Search emits no line break as such, but byte pieces can still spell U+2028.
         decode = self.vocabulary.target.decode
+        if config.nbest == 1 and not config.mbr:  # A weak model may write a space and stop.
+            hypotheses = [next((h for h in hypotheses if decode(h.ids).strip()), hypotheses[0])]
+        # Search emits no line break as such, but byte pieces can still spell U+2028.
         texts = [" ".join(decode(each.ids).strip().splitlines()) for each in hypotheses]
         if config.sampling and not config.mbr:
             return list(zip(texts, hypotheses, strict=True))
         distinct: dict[str, Hypothesis] = {}  # Two ways to cut one text are one translation.
         for index in rank_by_consensus(texts) if config.mbr else range(len(texts)):
             distinct.setdefault(texts[index], hypotheses[index])
-        return list(distinct.items())[: config.nbest]
+        return sorted(distinct.items(), key=lambda each: not each[0])[: config.nbest]
 
 
 def summarise_warnings(
@@ -328,6 +346,6 @@ def summarise_warnings(
     if options.glossary and is_telling and not any(map(options.glossary.terms_for, chunk.lines)):
         messages.append(
             f"No glossary term is in the first {len(chunk.lines):,} lines. "
-            "Is the source term first?"
+            "Is the source term first, and in lower case if it is to match any case?"
         )
     return messages

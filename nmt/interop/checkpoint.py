@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from nmt.errors import NmtError
+from nmt.storage.files import refuse_lfs_pointer
 
 _INERT = re.compile(
     r"argparse\.Namespace|fairseq\.(logging\.)?meters\.\w+|fairseq\.dataclass\.[\w.]+"
@@ -35,6 +36,7 @@ class _StandIn:
 def read_checkpoint(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise NmtError(f"{path} is not a file. Check the path.")
+    refuse_lfs_pointer(path)
     stand_ins: list[Any] = []
     while True:
         try:

@@ -17,7 +17,7 @@ from nmt.interop.scripts import SCRIPT, splitter_of
 from nmt.model.folder import load_model, read_vocabulary
 from nmt.progress import Reporter, Silent
 from nmt.registry import plugins_in
-from nmt.storage.files import new_folder
+from nmt.storage.outputs import output_folder
 from nmt.tokenizers.base import Vocabulary
 
 _FORMATS = {"ctranslate2": ctranslate2, "transformers": huggingface}
@@ -41,7 +41,7 @@ def export(
     import_extra(format, "This export")
     ours = Translator.load(model_folder, device="cpu", reporter=Silent())
     # Float32 shows whether the conversion is right, which smaller weights would blur.
-    with new_folder(output) as staging:
+    with output_folder(output) as staging:
         for precision in dict.fromkeys(["float32", quantization]):
             _FORMATS[format].write(staging, model, vocabulary, precision)
             gap, result = _compare(staging, ours, _FORMATS[format])

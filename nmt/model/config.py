@@ -1,6 +1,6 @@
 """All that defines a model besides its weights: `config.json` in a model folder."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -10,7 +10,7 @@ from nmt.config.settings import Architecture, Config, SearchConfig
 from nmt.config.validation import Flat, build, flatten
 from nmt.data.token_files import Ints
 from nmt.errors import NmtError
-from nmt.storage.records import DamagedFileError, Record, read_record
+from nmt.storage.records import DamagedFileError, Record, read_disposable, read_record
 from nmt.tokenizers.base import Vocabulary
 
 CONFIG = "config.json"
@@ -25,6 +25,10 @@ class TokenConfig:
     unk_id: int
     eos_id: int
     start_id: int | None  # The decoder's first input. None is a vector of zeros.
+    # As in transformers, for the models that come from there: the probability of banned tokens is
+    # shared out among the others, and the end that the length limit forces costs nothing.
+    renormalise: bool = False
+    forced_end_is_free: bool = False
 
     @classmethod
     def of(cls, vocabulary: Vocabulary) -> Self:
@@ -41,8 +45,14 @@ class ModelConfig:
     search: SearchConfig  # The defaults for translating with this model.
     source_lang: str | None = None
     target_lang: str | None = None
+    # If every source that it was trained on began with a tag, these are the tags.
+    source_tags: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        tokens = self.tokens
+        for index in (tokens.pad_id, tokens.unk_id, tokens.eos_id, tokens.start_id or 0):
+            if not 0 <= index < tokens.target_vocab_size:
+                raise NmtError(f"the special id {index} lies outside the vocabulary")
         tied = self.architecture.tie_embeddings == "all"
         if tied and self.tokens.source_vocab_size != self.tokens.target_vocab_size:
             raise NmtError("model.tie_embeddings=all needs a joint vocabulary. Use target or none.")
@@ -54,6 +64,15 @@ class ModelConfig:
 
 
 def read_description(folder: Path) -> Record:
+    config = folder / CONFIG
+    is_of_transformers = config.is_file() and b'"model_type"' in config.read_bytes()
+    if folder.is_file() and folder.with_name(WEIGHTS).exists():
+        raise NmtError(f"{folder} is a file. Name its folder, {folder.parent}.")
+    if folder.is_file() or (is_of_transformers and not read_disposable(config)):
+        raise NmtError(
+            f"{folder} is not one of nmt's model folders. If it is a fairseq checkpoint or a "
+            f"transformers model, convert it first: nmt import {folder} --output NEW"
+        )
     if not folder.is_dir():
         raise NmtError(f"There is no model folder {folder}. Name one like runs/NAME/best.")
     for name in (CONFIG, WEIGHTS):

@@ -31,8 +31,16 @@ def write_model(
     replacing one file turns a folder into another step's model.
     """
     description = write_vocabulary(vocabulary, folder)
-    write_record(folder / CONFIG, {"model": dataclasses.asdict(config), "vocabulary": description})
+    record = {"model": dataclasses.asdict(config), "vocabulary": description}
+    write_record(folder / CONFIG, record, editable=True)
     write_tensors(folder / WEIGHTS, weights, {**origin, "vocabulary": vocabulary.hash})
+
+
+def own_files(folder: Path) -> set[str]:
+    """The names of the files that make up the model, as opposed to any that a user added."""
+    vocabulary = read_description(folder)["vocabulary"]
+    subwords = [name for side in ("source", "target") for name in vocabulary[side]["files"]]
+    return {CONFIG, WEIGHTS, *(Path(name).name for name in subwords)}
 
 
 def read_vocabulary(folder: Path) -> Vocabulary:
@@ -53,20 +61,29 @@ def load_model(folder: Path) -> Transformer:
         has_plugins = bool(plugins_in(config.architecture))
     except NmtError as error:
         raise NmtError(f"{folder} needs a plug-in. {error}") from None
+    weights, tokens = read_tensors(folder / WEIGHTS), config.tokens
+    # Even on the meta device, a wrong size here could take all memory for the table of positions.
+    shapes = {tuple(t.shape) for name, t in weights.items() if name.startswith("embeddings.")}
+    sizes = {tokens.source_vocab_size, tokens.target_vocab_size}
+    if shapes != {(size, config.architecture.d_model) for size in sizes}:
+        raise _misfit(folder, "the embeddings have another size")
     # The meta device skips drawing weights that would be overwritten. It would also leave a
     # plug-in without the constants that it computes.
     with torch.random.fork_rng([]), torch.device("cpu" if has_plugins else "meta"):
         model = Transformer(config)
-    weights = read_tensors(folder / WEIGHTS)
     expected = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
     found = {name: tuple(tensor.shape) for name, tensor in weights.items()}
     for name in sorted(expected.keys() | found.keys()):
         if expected.get(name) != found.get(name):
-            raise NmtError(
-                f"{folder / WEIGHTS} does not fit {CONFIG}: {name} is "
-                f"{found.get(name, 'missing')} but should be {expected.get(name, 'absent')}. "
-                "Copy all files of a model folder together, and use its plug-ins as they were."
-            )
+            is_now, should_be = found.get(name, "missing"), expected.get(name, "absent")
+            raise _misfit(folder, f"{name} is {is_now} but should be {should_be}")
     weights = {name: t.float() if t.is_floating_point() else t for name, t in weights.items()}
     model.load_state_dict(weights, assign=not has_plugins)  # Assigning would untie shared weights.
     return model.eval()
+
+
+def _misfit(folder: Path, how: str) -> NmtError:
+    return NmtError(
+        f"{folder / WEIGHTS} does not fit {folder / CONFIG}: {how}. Copy all files of a model "
+        "folder together, and use its plug-ins as they were."
+    )

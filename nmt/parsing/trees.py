@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from nmt import limits
 from nmt.errors import NmtError
 
 TOP = "TOP"
-MAX_DEPTH = 10_000
 NO_TAG = "XX"  # Stands where a part of speech is unknown.
 # EVALB and its kin drop what follows a hyphen in a label, so the mark costs nothing there.
 REPAIRED_TOP = "TOP-REPAIRED"
@@ -95,8 +95,8 @@ def parse_tree(text: str, tagged: bool = True) -> Tree:
         label, close, word = match.groups()
         if label is not None:
             unclosed.append(len(spans))
-            if len(unclosed) > MAX_DEPTH:
-                raise ValueError(f"brackets are nested over {MAX_DEPTH:,} deep")
+            if len(unclosed) > limits.TREE_DEPTH:
+                raise ValueError(f"brackets are nested over {limits.TREE_DEPTH:,} deep")
             spans.append(Span(label, len(words), len(words)))
         elif not unclosed:
             raise ValueError(f"{match[0][:30]!r} is outside any bracket")

@@ -3,10 +3,8 @@
 import dataclasses
 import functools
 import itertools
-import re
 import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from sacrebleu.metrics import BLEU
@@ -16,20 +14,23 @@ from nmt.config.settings import ScoreConfig
 from nmt.errors import NmtError
 from nmt.progress import Reporter, Silent, counted
 from nmt.registry import find
-from nmt.scoring.metrics import SACREBLEU_METRICS, Score, compute, sacrebleu_metric
-from nmt.text.compression import without_compression
-from nmt.text.languages import language_of
+from nmt.scoring.metrics import (
+    SACREBLEU_METRICS,
+    Score,
+    check_lengths_for_ter,
+    compute,
+    sacrebleu_metric,
+)
+from nmt.text.languages import UNKNOWN_LANGUAGE, language_of, unspaced_script
 from nmt.text.lines import Text
-from nmt.text.sentences import count_words, looks_split, looks_tokenised
+from nmt.text.scripts import count_words, main_unspaced_script
+from nmt.text.sentences import looks_split, looks_tokenised
 
 Scores = dict[str, Score]  # By metric.
 
 _LENGTH_GROUPS = {"1-10": 10, "11-20": 20, "21-30": 30, "31-50": 50, "51+": float("inf")}
-# sacreBLEU's default tokeniser splits at spaces, which these languages do not have.
-# The first three are sacreBLEU's own choices.
-_TOKENISERS = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab", "yue": "zh"} | dict.fromkeys(
-    ["th", "lo", "km", "my", "bo", "dz"], "char"
-)
+# By script. These are sacreBLEU's own choices, and other scripts without spaces get characters.
+_TOKENISERS = {"Hani": "zh", "Jpan": "ja-mecab", "Kore": "ko-mecab"}
 
 
 class Comparison:
@@ -43,8 +44,17 @@ class Comparison:
         config: ScoreConfig,
         reporter: Reporter,
         confidence: bool = False,
+        trained_on: int = 0,
     ) -> None:
+        """`trained_on` counts the sources that the first system saw in training."""
+        self._trained_on = trained_on
         self.systems, self.references, self.source = systems, references, source
+        if set(config.metrics) - {"brackets"} and all(
+            systems
+        ):  # Trees may take several lines each.
+            align([*systems, *references, *([] if source is None else [source])])
+        elif source is not None and all(systems):
+            align([systems[0], source])
         self.config = check_texts(systems, references, config, reporter)
         self._reporter, self._with_statistics = reporter, confidence or len(systems) > 1
         for first, second in itertools.combinations(systems, 2):
@@ -52,16 +62,12 @@ class Comparison:
                 raise NmtError(f"{first.name} is given twice. Give each system once.")
             if first == second:
                 reporter.warn(f"{first.name} and {second.name} are the same, so p means nothing.")
-        if source is not None:
-            check_same_length(systems[0], source)
 
     @functools.cached_property
     def scores(self) -> list[Scores]:
         """For each system. Intervals and p-values go into the figures of sacreBLEU's metrics."""
         scores = [compute(system, self.references, self.config) for system in self.systems]
-        if not self._with_statistics:
-            return scores
-        for name in self.config.metrics:
+        for name in self.config.metrics if self._with_statistics else ():
             if name not in SACREBLEU_METRICS:
                 self._reporter.warn(
                     f"{name} has no intervals or p-values: only sacreBLEU's metrics do."
@@ -70,6 +76,9 @@ class Comparison:
             signature, figures = self._statistics(name)
             for own, extra in zip(scores, figures, strict=True):
                 own[name] = dataclasses.replace(own[name], signature=signature, figures=extra)
+        if self._trained_on:
+            for score in scores[0].values():
+                score.figures["trained_on"] = self._trained_on
         return scores
 
     def by_sentence(self, metrics: Sequence[str] = ()) -> list[dict[str, list[float]]]:
@@ -138,41 +147,59 @@ def score_quietly(hypotheses: list[str], references: list[str], config: ScoreCon
 def check_texts(
     systems: Sequence[Text], references: Sequence[Text], config: ScoreConfig, reporter: Reporter
 ) -> ScoreConfig:
-    """Refuse or warn of what is wrong with the texts. Return `config` with its tokeniser picked."""
+    """Refuse or warn of what is wrong with the texts. Return `config` fitted to their script."""
     for system in systems:
         if not system:
             raise NmtError(f"{system.name} is empty. Give a file of translations, one a line.")
-    if set(config.metrics) - {"brackets"}:  # Trees may take several lines each.
+    if set(config.metrics) - {"brackets"}:
         _check_lines([*systems, *references], reporter)
+    if not unspaced_script(config.language) and (script := main_unspaced_script(references[0])):
+        language = f"{language_of(config.language or UNKNOWN_LANGUAGE)}_{script}"
+        config = dataclasses.replace(config, language=language)
+    if "ter" in config.metrics:
+        check_lengths_for_ter([*systems, *references], config)
     if "bleu" not in config.metrics:
         return config
     return dataclasses.replace(config, tokenize=pick_tokeniser(config, references[0], reporter))
 
 
-def check_same_length(first: Text, other: Text) -> None:
-    if len(other) != len(first):
-        raise NmtError(
-            f"{first.name} has {counted(len(first), 'line')} but {other.name} has "
-            f"{len(other):,}. Line n of one must answer line n of the other: check that "
-            "they are of the same test set, and look for blank lines at the end."
-        )
+def align(texts: Sequence[Text]) -> None:
+    """Drop blank lines that an editor added at the very end. Any other surplus is an error."""
+    shortest = min(texts, key=len)
+    end = len(shortest)
+    # A blank line on one side of the last pair shows that the texts have already parted.
+    is_in_step = len({bool("".join(text[end - 1 : end]).strip()) for text in texts}) == 1
+    for text in texts:
+        if len(text) > end and (any(map(str.strip, text[end:])) or not is_in_step):
+            first, other = (texts[0], shortest) if text is texts[0] else (shortest, text)
+            raise NmtError(
+                f"{first.name} has {counted(len(first), 'line')} but {other.name} has "
+                f"{len(other):,}. Line n of one must answer line n of the other: check that "
+                "they are of the same test set."
+            )
+    for text in texts:
+        del text[end:]
 
 
 def _check_lines(texts: Sequence[Text], reporter: Reporter) -> None:
-    for text in texts[1:]:
-        check_same_length(texts[0], text)
     for text in texts:
         _warn_if_not_raw(text, reporter)
-    decomposed = list(filter(_has_decomposed_accents, texts))
-    if 0 < len(decomposed) < len(texts):
+    irregular = [t for t in texts if not all(unicodedata.is_normalized("NFC", line) for line in t)]
+    if irregular and (len(irregular) < len(texts) or _spell_a_word_differently(texts)):
         reporter.warn(
-            f"{decomposed[0].name} writes accents as separate characters (NFD), and another of "
-            "the files does not. Such words cannot match: convert all files to NFC."
+            f"{irregular[0].name} is not in Unicode's composed form, and writes some letters "
+            "otherwise than another of the files does, as NFD does with accents. Such words cannot "
+            "match: convert all files to NFC."
         )
 
 
-def _has_decomposed_accents(text: Text) -> bool:
-    return any(len(unicodedata.normalize("NFC", line)) < len(line) for line in text)
+def _spell_a_word_differently(texts: Sequence[Text]) -> bool:
+    first, *others = (set(" ".join(text).split()) for text in texts)
+
+    def composed(words: set[str]) -> set[str]:
+        return {unicodedata.normalize("NFC", word) for word in words}
+
+    return any(composed(first - other) & composed(other - first) for other in others)
 
 
 def _warn_if_not_raw(text: Text, reporter: Reporter) -> None:
@@ -195,12 +222,13 @@ def _warn_if_not_raw(text: Text, reporter: Reporter) -> None:
 def pick_tokeniser(config: ScoreConfig, reference: Text, reporter: Reporter) -> Any:
     name: str = config.tokenize
     if name == "auto":
-        name = _TOKENISERS.get(language_of(config.language or ""), "13a")
+        script = unspaced_script(config.language)
+        name = _TOKENISERS.get(script, "char") if script else "13a"
     sample = " ".join(reference[:100])
     if name == "13a" and count_words(sample) > 2 * len(sample.split()):
         reporter.warn(
-            f"{reference.name} has few spaces, so BLEU on its words means little. Name the "
-            "language with `score.language`, and leave score.tokenize at auto."
+            f"{reference.name} has few spaces, so BLEU on its words means little. Leave "
+            "score.tokenize at auto, and name the language with `score.language`."
         )
     if name.endswith("mecab"):
         try:
@@ -212,8 +240,3 @@ def pick_tokeniser(config: ScoreConfig, reference: Text, reporter: Reporter) -> 
             reporter.warn(f"BLEU is on characters. {lack}")
             return "char"
     return name
-
-
-def language_in_name(path: Path) -> str | None:
-    ending = re.search(r"\.([a-z]{2}([-_][A-Za-z]{2,4})?)(\.txt)?$", without_compression(path.name))
-    return ending[1] if ending else None

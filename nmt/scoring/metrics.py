@@ -8,17 +8,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import regex
 from sacrebleu.metrics import BLEU, CHRF, TER
 from sacrebleu.metrics.base import Metric
 
+from nmt import limits
 from nmt.config.settings import ScoreConfig
 from nmt.errors import NmtError
 from nmt.parsing.evalb import EvalbParameters, bracket_score
 from nmt.registry import bind, explaining_failure_of, find, register
-from nmt.text.languages import language_of
+from nmt.text.languages import UNKNOWN_LANGUAGE, language_of, unspaced_script
 from nmt.text.lines import Text
+from nmt.text.scripts import RUN_ON
 
 SACREBLEU_METRICS = ("bleu", "chrf", "chrf++", "ter")
+# Tibetan marks its syllables. In the other scripts, a letter with its marks stands in for one.
+_SYLLABLE = regex.compile(rf"(?:(?=\p{{Tibetan}})[\p{{L}}\p{{M}}])+་?|(?={RUN_ON})\X")
 _QUOTES = str.maketrans("„“”‟«»‚‘’", '""""""\'\'\'')
 # One pass that consumes both neighbours, as in the original script: a-b-c is split only once.
 _COMPOUND = re.compile(r"(\S)-(\S)")
@@ -59,6 +64,30 @@ class Likelihood:
         return math.exp(-self.per_token)
 
 
+class _SyllableTER(TER):
+    """For Thai and its neighbours, which sacreBLEU's TER would take a clause at a time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tokenizer_signature += "+syllables"
+
+    def _preprocess_segment(self, sent: str) -> str:
+        return super()._preprocess_segment(_SYLLABLE.sub(r" \g<0> ", sent))
+
+
+def check_lengths_for_ter(texts: Sequence[Text], config: ScoreConfig) -> None:
+    """Its search for shifts takes far longer than in proportion to a line's length."""
+    metric = sacrebleu_metric("ter", config)
+    for text in texts:
+        for number, line in enumerate(text, 1):
+            words = metric._preprocess_segment(line[: 100 * limits.TER_WORDS]).split()
+            if len(words) > limits.TER_WORDS:
+                raise NmtError(
+                    f"{text.name}, line {number}: TER takes at most {limits.TER_WORDS} words a "
+                    "line. Score sentences and not documents, or choose another metric."
+                )
+
+
 def sacrebleu_metric(name: str, config: ScoreConfig, for_sentences: bool = False) -> Metric:
     if name == "bleu":
         # `force` only silences a warning that `_warn_if_not_raw` gives in our own words.
@@ -66,7 +95,10 @@ def sacrebleu_metric(name: str, config: ScoreConfig, for_sentences: bool = False
             config.lowercase, force=True, tokenize=config.tokenize, effective_order=for_sentences
         )
     if name == "ter":
-        return TER()
+        script = unspaced_script(config.language)
+        if script in ("Hani", "Jpan"):
+            return TER(normalized=True, asian_support=True)
+        return TER() if script in (None, "Kore") else _SyllableTER()
     return CHRF(word_order=2 if name == "chrf++" else 0, lowercase=config.lowercase)
 
 
@@ -113,9 +145,8 @@ def lowercased_bleu(hypotheses: Text, references: Sequence[Text], config: ScoreC
 def _moses_tools(config: ScoreConfig) -> tuple[str, Any, Any]:
     from sacremoses import MosesPunctNormalizer, MosesTokenizer  # It loads slowly.
 
-    if not config.language:
+    if (language := language_of(config.language or UNKNOWN_LANGUAGE)) == UNKNOWN_LANGUAGE:
         raise NmtError("Moses tokenisation needs the language, as in `score.language=de`.")
-    language = language_of(config.language)
     return language, MosesPunctNormalizer(language), MosesTokenizer(language)
 
 

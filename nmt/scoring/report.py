@@ -1,24 +1,27 @@
 """A comparison as tables, as JSON, and as one page that shows it sentence by sentence."""
 
-import difflib
 import json
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 from string import Template
 from typing import Any
 
+import regex
+from rapidfuzz.distance import Indel
+
+from nmt import limits
 from nmt.errors import NmtError
 from nmt.scoring.comparison import Comparison, Scores
 from nmt.scoring.metrics import Likelihood, Score
+from nmt.text.scripts import IDEOGRAPHIC, RUN_ON
 
 Rows = list[list[str]]
 
 SIGNIFICANT = 0.05
 LEGEND = f"± is a 95% confidence interval, and * marks p < {SIGNIFICANT} against the first system."
 # A word, or else one character, which is how scripts without spaces get compared.
-_TOKEN = re.compile(r"[^\W\u0e00-\u17ff\u3040-\u9fff]+|.", re.DOTALL)
+_TOKEN = regex.compile(rf"[\w--{IDEOGRAPHIC}--{RUN_ON}]+|\X", regex.VERSION1)
 
 
 def _as_values(scores: Scores) -> dict[str, Any]:
@@ -32,6 +35,8 @@ def _cell(score: Score, baseline: Score) -> str:
     text = f"{score.score:.2f}"
     if "ci" in score.figures:
         text += f" ± {score.figures['ci']:.2f}"
+    if seen := score.figures.get("trained_on"):
+        text += f" (trained on {seen:,} of the lines)"
     if (p := score.figures.get("p_value")) is not None:
         # sacreBLEU's tests give their smallest p when there is no difference at all.
         is_significant = p < SIGNIFICANT and score.score != baseline.score
@@ -129,6 +134,14 @@ def likelihood_lines(
 
 def render_report(comparison: Comparison) -> str:
     """Every text passes through `escape`, and the page's script never writes any."""
+    for text in (*comparison.systems, *comparison.references):
+        for number, line in enumerate(text, 1):
+            if len(line) > limits.REPORT_CHARACTERS:
+                raise NmtError(
+                    f"{text.name}, line {number}: a report takes at most "
+                    f"{limits.REPORT_CHARACTERS:,} characters a line. Compare sentences and not "
+                    "documents, or leave `report` out."
+                )
     scores, chrf = comparison.scores, [own["chrf"] for own in comparison.by_sentence(["chrf"])]
     tables = [system_rows(comparison, scores)]
     if comparison.source:
@@ -181,11 +194,8 @@ def _marked(text: str, others: list[str], tag: str) -> str:
     """`text`, with `tag` around what any of `others` lacks."""
     tokens, differing = _TOKEN.findall(text), set[int]()
     for other in others:
-        matcher = difflib.SequenceMatcher(
-            None, tokens, _TOKEN.findall(other), autojunk=len(tokens) > 1000
-        )
-        for kind, start, end, *_ in matcher.get_opcodes():
-            differing.update(range(start, end) if kind != "equal" else ())
+        edits = Indel.editops(tokens, _TOKEN.findall(other))
+        differing.update(edit.src_pos for edit in edits if edit.tag == "delete")
     html = (
         f"<{tag}>{escape(t)}</{tag}>" if i in differing else escape(t) for i, t in enumerate(tokens)
     )

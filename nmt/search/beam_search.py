@@ -40,7 +40,7 @@ def search(
     device, eos = models[0].device, models[0].config.tokens.eos_id
     source = pack_sentences([request.source for request in requests], eos, device)
     strategy = _strategy(requests, config, eos)
-    processors = LogitsProcessors(requests, banned_ids, config, eos, device)
+    processors = LogitsProcessors(requests, banned_ids, config, models[0].config.tokens, device)
     states = [DecoderState(model, *source, strategy.width) for model in models]
     limits = [_limit(request, config) for request in requests]
     beams = Beams.start(np.minimum(limits, longest_sentence(models)))
@@ -130,6 +130,11 @@ class _Finished:
         hopeless = self.to_beat[beams.sentence] >= best_live / np.maximum(*penalties)
         if config.stop == "first" or self.width == 1:
             return hopeless | [len(self.hypotheses[each]) >= self.width for each in beams.sentence]
+        if config.stop == "estimate":
+            # It takes a live beam's score as it stands, and compares it with the last of `width`.
+            found = [self.hypotheses[each][self.width - 1 :] for each in beams.sentence]
+            last = [own[0].score if own else -math.inf for own in found]
+            return hopeless | (last >= best_live / length_penalty(beams.step, config))
         return hopeless
 
     def in_order(self) -> list[list[Hypothesis]]:

@@ -1,6 +1,6 @@
 """Logits processors: which tokens may not come next.
 
-A forbidden token's probability is not shared out among the others.
+A forbidden token's probability is not shared out among the others, unless the model asks for that.
 """
 
 import math
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from nmt.config.settings import SearchConfig
 from nmt.data.token_files import Ints
+from nmt.model.config import TokenConfig
 from nmt.model.layout import to_device
 from nmt.search.beams import Beams, Request
 
@@ -23,10 +24,11 @@ class LogitsProcessors:
         requests: Sequence[Request],
         banned_ids: Sequence[int],
         config: SearchConfig,
-        eos: int,
+        tokens: TokenConfig,
         device: torch.device,
     ) -> None:
-        self.eos, self.device, self.ngram = eos, device, config.no_repeat_ngram
+        self.tokens, self.device, self.ngram = tokens, device, config.no_repeat_ngram
+        self.eos = eos = tokens.eos_id
         self.banned = to_device(np.array([i for i in banned_ids if i != eos], np.int64), device)
         self.prefixes = np.full((len(requests), max(len(r.prefix) for r in requests)), -1)
         for row, request in zip(self.prefixes, requests, strict=True):
@@ -39,12 +41,16 @@ class LogitsProcessors:
             rows = to_device(np.flatnonzero(forced >= 0), self.device)
             tokens = to_device(forced[forced >= 0], self.device)
             forced_log_probs = log_probs[rows, :, tokens]  # Kept, since no ban applies to these.
+            if self.tokens.forced_end_is_free:
+                forced_log_probs.masked_fill_((tokens == self.eos)[:, None], 0.0)
 
         log_probs.index_fill_(2, self.banned, -math.inf)
-        if not beams.step:  # With a wide beam, an empty line would often win.
-            log_probs[:, :, self.eos] = -math.inf
         if self.ngram and beams.step >= self.ngram:
             self._forbid_repeats(log_probs, beams, self.ngram)
+        if self.tokens.renormalise:
+            log_probs -= log_probs.logsumexp(2, keepdim=True)
+        if not beams.step:  # With a wide beam, an empty line would often win.
+            log_probs[:, :, self.eos] = -math.inf
 
         if is_forcing:
             log_probs.index_fill_(0, rows, -math.inf)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -40,7 +41,7 @@ def _temporary_name(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     # Windows opens no folders, and syncs only what is open for writing.
     if os.name == "posix" or path.is_file():
         descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
@@ -64,7 +65,7 @@ def _staged(path: Path) -> Iterator[Path]:
     temporary = _temporary_name(path)
     try:
         yield temporary
-        _sync(path.parent)
+        sync(path.parent)
     except OSError as error:
         if error.errno and (not error.filename or temporary.name in str(error.filename)):
             error.filename = str(path)
@@ -79,20 +80,18 @@ def new_file(path: Path) -> Iterator[BinaryIO]:
     with _staged(path) as temporary:
         with temporary.open("wb") as stream:
             yield stream
-        _sync(temporary)
+        sync(temporary)
         temporary.replace(path)
 
 
 @contextlib.contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """Fill a folder that appears under `path`, in place of any other, only once it is complete."""
-    with _staged(path) as temporary, _staged(path) as replaced:
+    """Fill a folder that appears under `path`, which must be free, only once it is complete."""
+    with _staged(path) as temporary:
         temporary.mkdir()
         yield temporary
         for written in [*temporary.iterdir(), temporary]:
-            _sync(written)
-        if path.exists():
-            path.rename(replaced)
+            sync(written)
         temporary.rename(path)
 
 
@@ -101,25 +100,14 @@ def write_file(path: Path, data: bytes) -> None:
         stream.write(data)
 
 
-def is_ordinary_file(path: Path) -> bool:
-    """True also if nothing is there yet. False for a pipe or a device, which cannot be replaced."""
-    return not path.exists() or (path.is_file() and path.parent != Path("/dev"))
-
-
-@contextlib.contextmanager
-def output_file(path: Path) -> Iterator[BinaryIO]:
-    """Write to a path that the user chose, which may be a link, a pipe or a device."""
-    with new_file(path.resolve()) if is_ordinary_file(path) else path.open("ab", 0) as stream:
-        yield stream
-
-
-def check_not_an_input(output: Path, inputs: Iterable[Path]) -> None:
-    if is_ordinary_file(output) and output.resolve() in [path.resolve() for path in inputs]:
-        raise NmtError(f"{output} would overwrite the text itself. Choose another name.")
-
-
-def is_unused(folder: Path) -> bool:
-    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+def refuse_lfs_pointer(path: Path) -> None:
+    """A clone without Git LFS has a few lines of text in place of each large file."""
+    is_small = path.is_file() and path.stat().st_size < 1024
+    if is_small and path.read_bytes().startswith(b"version https://git-lfs."):
+        raise NmtError(
+            f"{path} is only a Git LFS pointer to the real file. Install Git LFS, and run "
+            "`git lfs pull` in that repository."
+        )
 
 
 def link_file(source: Path, path: Path) -> None:
@@ -131,8 +119,14 @@ def link_file(source: Path, path: Path) -> None:
             temporary.hardlink_to(source)
         except OSError:
             shutil.copyfile(source, temporary)
-            _sync(temporary)
+            sync(temporary)
         temporary.replace(path)
+
+
+def set_aside(path: Path, label: str) -> Path:
+    """Rename a file that is in the way, but that may hold something of value."""
+    names = (f"{path.name}.{label}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
+    return path.rename(next(each for each in map(path.with_name, names) if not each.exists()))
 
 
 def remove_folder(path: Path) -> None:
@@ -141,11 +135,14 @@ def remove_folder(path: Path) -> None:
         path.rename(doomed)
 
 
+def is_leftover(path: Path) -> bool:
+    return bool(_TEMPORARY.fullmatch(path.name))
+
+
 def remove_leftovers(folder: Path) -> None:
     """Delete what killed writers left in `folder`. Call it only while holding the folder's lock."""
-    for path in folder.glob(".*.tmp"):
-        if _TEMPORARY.fullmatch(path.name):
-            _delete(path)
+    for path in filter(is_leftover, folder.glob(".*.tmp")):
+        _delete(path)
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ FORMAT_VERSION = 3
 # How format 1 behaved, in settings that it did not have. Its corpora keep these, and settings at
 # these values stay out of a fingerprint, so that an upgrade never prepares a corpus again.
 FORMAT_1_SETTINGS: dict[str, Any] = {
+    "cleaning.lengths": "words",
     "cleaning.drop_empty": True,
     "cleaning.drop_duplicates": False,
     "cleaning.drop_copies": False,
@@ -35,10 +36,14 @@ def upgrade(record: dict[str, Any], file_name: str, version: int) -> None:
         began_in_format_1 = record.pop("began_in_format_1", True)
         as_then = {key: value for key, value in FORMAT_1_SETTINGS.items() if value is not None}
         record["kept_settings"] = as_then | {"presets.by_size": False} if began_in_format_1 else {}
+        record["kept_settings"]["cleaning.lengths"] = "words"
+        record["checksums"] = {}
         record["reports"] = ["report.json"]
         if "characters" in record:
             record["reports"] += ["report.txt", "dropped.jsonl"]
         record.setdefault("characters", 0)
+    if file_name == "config.yaml" and version < 3:
+        record["cleaning"] = {"lengths": "words", **(record.get("cleaning") or {})}
     if file_name == "run.json" and version < 3:
         # Then, an inherited `for_model` or `for_recipe` entry beat a preset's own plain value.
         # Reading such a run's presets in today's order could change its settings.

@@ -1,5 +1,7 @@
 """JSON records with a format version, and the journal that lets a long job continue."""
 
+import collections
+import contextlib
 import json
 import os
 import shutil
@@ -7,19 +9,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from nmt.errors import NmtError
-from nmt.storage.files import write_file
+from nmt.storage.files import content_hash, refuse_lfs_pointer, write_file
 from nmt.storage.migrations import FORMAT_VERSION, upgrade
 
 
-def write_record(path: Path, record: dict[str, Any]) -> None:
-    """Store plain values as JSON, marked with the format version."""
-    text = json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2, ensure_ascii=False)
+def write_record(path: Path, record: dict[str, Any], *, editable: bool = False) -> None:
+    """Store plain values as JSON, with the format version and, unless `editable`, a checksum."""
+    record = json.loads(json.dumps(record))
+    checksum = {} if editable else {"checksum": content_hash(record)}
+    values = {"format_version": FORMAT_VERSION, **record, **checksum}
+    text = json.dumps(values, indent=2, ensure_ascii=False)
     write_file(path, f"{text}\n".encode(errors="surrogateescape"))
 
 
 class DamagedFileError(NmtError):
     def __init__(self, path: Path, reason: object, remedy: str = "Restore it from a copy.") -> None:
+        refuse_lfs_pointer(path)
         super().__init__(f"{path} is damaged ({reason}). {remedy}")
         self.path, self.reason = path, reason
 
@@ -45,6 +53,10 @@ def as_record(values: object, path: Path) -> Record:
             f"{path} has format_version {version}, but this nmt reads up to {FORMAT_VERSION}. "
             "Upgrade nmt to open it."
         )
+    checksum = record.pop("checksum", None)
+    if checksum and version >= 3 and checksum != content_hash(record):
+        remedy = "Restore it from a copy. If you edited it on purpose, remove its checksum."
+        raise DamagedFileError(path, "it does not match its checksum", remedy)
     upgrade(record, path.name, version)
     return record
 
@@ -52,9 +64,17 @@ def as_record(values: object, path: Path) -> Record:
 def read_record(path: Path) -> Record:
     try:
         values = json.loads(path.read_bytes().decode("utf-8-sig", errors="surrogateescape"))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise DamagedFileError(path, error) from None
     return as_record(values, path)
+
+
+def read_disposable(path: Path) -> dict[str, Any]:
+    """Empty if it is missing or damaged. This is for records that only save work or typing."""
+    try:
+        return read_record(path)
+    except (NmtError, OSError):
+        return {}
 
 
 class Journal:
@@ -71,13 +91,13 @@ class Journal:
         self.state: dict[str, Any] = {}  # The job's own notes. Empty unless it continues.
         self.sizes: dict[str, int] = {}  # Bytes, by file name.
         self._is_rewound = False
-        if not self.exists():
-            return
-        stored = read_record(folder / self.NAME)
-        if stored["fingerprint"] == fingerprint and "sizes" in stored:
-            found = {path.name: path.stat().st_size for path in folder.iterdir()}
-            if all(found.get(name, -1) >= size for name, size in stored["sizes"].items()):
+        self._digests: dict[str, Any] = collections.defaultdict(xxhash.xxh3_64)
+        stored = read_disposable(folder / self.NAME)
+        if stored.get("fingerprint") == fingerprint and "checksums" in stored:
+            digests = {name: _digest(folder / name, size) for name, size in stored["sizes"].items()}
+            if {name: each.hexdigest() for name, each in digests.items()} == stored["checksums"]:
                 self.state, self.sizes = stored["state"], stored["sizes"]
+                self._digests.update(digests)
 
     def exists(self) -> bool:
         return (self.folder / self.NAME).exists()
@@ -90,13 +110,15 @@ class Journal:
             with (self.folder / name).open("ab") as stream:
                 stream.write(data)
             self.sizes[name] = self.sizes.get(name, 0) + len(data)
+            self._digests[name].update(data)
 
     def commit(self) -> None:
         for name in self.sizes:
             with (self.folder / name).open("ab") as stream:
                 os.fsync(stream.fileno())
         record = {"fingerprint": self.fingerprint, "state": self.state, "sizes": self.sizes}
-        write_record(self.folder / self.NAME, record)
+        checksums = {name: digest.hexdigest() for name, digest in self._digests.items()}
+        write_record(self.folder / self.NAME, record | {"checksums": checksums})
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -112,3 +134,12 @@ class Journal:
             elif path.name not in (self.NAME, ".lock"):
                 path.unlink()
         self._is_rewound = True
+
+
+def _digest(path: Path, size: int) -> Any:
+    """Of a file's first `size` bytes."""
+    digest = xxhash.xxh3_64()
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as stream:
+        while block := stream.read(min(size - stream.tell(), 1 << 24)):
+            digest.update(block)
+    return digest

@@ -1,10 +1,11 @@
 """The folder that holds a user's corpora and runs, and its memory of what was used last."""
 
+import contextlib
 from pathlib import Path
 from typing import Literal
 
 from nmt.errors import NmtError
-from nmt.storage.records import read_record, write_record
+from nmt.storage.records import read_disposable, write_record
 
 Kind = Literal["corpus", "run"]
 
@@ -20,12 +21,19 @@ class Workspace:
         return self.runs / _checked(name, "run")
 
     def last_used(self, kind: Kind) -> str | None:
-        path = self._memory(kind)
-        return read_record(path)["name"] if path.exists() else None
+        """If the note of it is lost, the one that was last written to."""
+        if note := read_disposable(self._memory(kind)):
+            return note.get("name")
+        if not self._memory(kind).exists():
+            return None
+        records = self.runs.glob("*/run.json") if kind == "run" else self.data.glob("*/*.json")
+        newest = max(records, key=lambda path: path.stat().st_mtime, default=None)
+        return newest.parent.name if newest else None
 
     def mark_used(self, kind: Kind, name: str) -> None:
-        if self.last_used(kind) != name:
-            write_record(self._memory(kind), {"name": name})
+        if read_disposable(self._memory(kind)) != {"name": name}:
+            with contextlib.suppress(OSError):  # The workspace may be read-only.
+                write_record(self._memory(kind), {"name": name})
 
     def _memory(self, kind: Kind) -> Path:
         return self.root / ".nmt" / f"last-{kind}.json"

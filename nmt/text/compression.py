@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from nmt.errors import NmtError
+from nmt.storage.files import refuse_lfs_pointer
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 SUFFIXES = (*_OPENERS, ".zip")
@@ -38,6 +39,7 @@ def open_bytes(path: Path, member: str | None = None) -> Iterator[io.BufferedIOB
     if not path.exists() or path.is_dir():
         problem = "is a folder" if path.is_dir() else "does not exist"
         raise NmtError(f"{path} {problem}. Give the path of a text file.")
+    refuse_lfs_pointer(path)
     if member is None and path.suffix.lower() == ".zip":
         if len(members := zip_members(path)) != 1:
             raise NmtError(f"{path} holds {len(members)} files. Unpack it, and name one.")
@@ -65,6 +67,7 @@ def _explaining_damage(path: Path) -> Iterator[None]:
 
 
 def _open_zip(path: Path) -> zipfile.ZipFile:
+    refuse_lfs_pointer(path)
     try:
         return zipfile.ZipFile(path)
     except (ValueError, NotImplementedError) as error:

@@ -6,8 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from nmt.errors import NmtError, import_extra
+from nmt.text.scripts import UNSPACED, share_in_script
 
 PLACEHOLDERS = {"src", "tgt", "trg", "source", "target"}  # Used as codes, but name no language.
+UNKNOWN_LANGUAGE = "und"
+_NO_CODES = {"tok", "new", "raw", "bin", "doc", "got", "sys", *PLACEHOLDERS}  # In a file's name.
 # py3langid has other codes for these.
 _IDENTIFIER_CODES = {"nb": "no", "nn": "no", "fil": "tl", "iw": "he"}
 _FEWEST_LETTERS = 20  # A shorter text could be anything.
@@ -16,7 +19,10 @@ _UNLIKELY = 0.001
 
 def _subtags(code: str) -> list[str]:
     first, *rest = re.split(r"[-_]", code.strip().lower())
-    if len(first) == 3 and first not in PLACEHOLDERS:  # Such as deu and ger for de.
+    if len(first) == 3 and first not in (
+        *PLACEHOLDERS,
+        UNKNOWN_LANGUAGE,
+    ):  # Such as deu and ger for de.
         from babel.core import get_global
 
         first = str(get_global("language_aliases").get(first, first)).partition("_")[0]
@@ -57,10 +63,76 @@ def names_in(language: str) -> dict[str, str]:
     return {name.casefold(): code for code, name in names.items()}
 
 
+def is_known_language(code: str) -> bool:
+    """Whether CLDR has a name for it. Thousands of real languages have none."""
+    return language_of(code) in names_in("en").values() and language_of(code) not in PLACEHOLDERS
+
+
 def are_distinct_languages(first: str, second: str) -> bool:
-    """False for two varieties of one language, and for placeholders such as src and tgt."""
+    """False for two varieties of one language, and for labels such as src and tgt.
+
+    Nearly any three letters are some language's code. So a code that CLDR does not know counts
+    only beside a two-letter one: en and quy are languages, and err and cor are not.
+    """
     languages = {language_of(first), language_of(second)}
-    return len(languages) == 2 and not languages & PLACEHOLDERS
+    if len(languages) < 2 or languages & PLACEHOLDERS or max(map(len, languages)) > 3:
+        return False
+    written = [re.split(r"[-_]", code)[0] for code in (first, second)]
+    has_short_code = any(len(code) == 2 and is_known_language(code) for code in written)
+    has_script = all(map(stated_script, (first, second)))  # As FLORES writes them.
+    return has_short_code or has_script or all(map(is_known_language, languages))
+
+
+def stated_script(code: str) -> str | None:
+    return next((tag.title() for tag in _subtags(code)[1:] if len(tag) == 4), None)
+
+
+def usual_script(code: str) -> str | None:
+    from babel.core import get_global
+
+    likely = get_global("likely_subtags").get(language_of(code))
+    return str(likely).split("_")[1] if likely else None
+
+
+def script_of(code: str) -> str | None:
+    """As ISO 15924 names it: Latn for de and for hi_Latn, and Deva for hi."""
+    return stated_script(code) or usual_script(code)
+
+
+def unspaced_script(code: str | None) -> str | None:
+    """The language's script, if that is one of `UNSPACED`."""
+    script = script_of(code) if code else None
+    script = {"Hans": "Hani", "Hant": "Hani", "Hang": "Kore"}.get(script or "", script)
+    return script if script in UNSPACED else None
+
+
+@functools.cache
+def _other_scripts(language: str) -> list[str]:
+    """Those that it is also commonly written in, such as Latn for Serbian."""
+    from babel.localedata import locale_identifiers
+
+    own = (name for name in locale_identifiers() if name.startswith(f"{language}_"))
+    return sorted({s for s in map(stated_script, own) if s and s != usual_script(language)})
+
+
+def writes_ordinals_with_dot(language: str) -> bool:
+    """As German does, judging by how its dates are written."""
+    from babel import Locale, UnknownLocaleError
+
+    try:
+        return "d." in Locale(language).date_formats["long"].pattern
+    except (UnknownLocaleError, ValueError):
+        return False
+
+
+def language_in_name(name: str) -> str | None:
+    """The code in a file's name, as in ref.de, ref.zho_Hans.txt and deu_Latn.devtest."""
+    *others, last = name.removesuffix(".txt").removesuffix(".sgm").removesuffix(".xml").split(".")
+    for field in [last, *others[:1]] if "_" in name.partition(".")[0] else [last]:
+        is_code = re.fullmatch(r"[a-z]{2,3}([-_][A-Za-z]{2,4})?", field) and field not in _NO_CODES
+        if is_code and is_known_language(field):
+            return field
+    return None
 
 
 @functools.cache
@@ -73,12 +145,25 @@ def _label(code: str) -> str:
     return _IDENTIFIER_CODES.get(language_of(code), language_of(code))
 
 
-def is_identifiable(code: str) -> bool:
-    return _label(code) in map(_label, _identifier().nb_classes)
+def is_identifiable(code: str, text: str = "") -> bool:
+    """py3langid knows a language in its usual script only. `text` may show another."""
+    usual, stated = usual_script(code), stated_script(code)
+    if stated and stated != usual and {stated, usual} != {"Hans", "Hant"}:
+        return False
+    if text and usual and not stated and share_in_script(text, usual) < 0.1:
+        others = _other_scripts(language_of(code))
+        if any(share_in_script(text, script) > 0.5 for script in others):
+            return False
+    return _label(code) in _known_labels()
+
+
+@functools.cache
+def _known_labels() -> set[str]:
+    return set(map(_label, _identifier().nb_classes))
 
 
 def check_identifiable(languages: tuple[str, str]) -> list[str]:
-    """Return the languages that py3langid does not know. It must know at least one."""
+    """Return the languages that py3langid does not know in their script. It must know one."""
     unknown = [code for code in languages if not is_identifiable(code)]
     if len(unknown) == 2:
         raise NmtError(
@@ -96,9 +181,12 @@ def is_language(found: str, code: str) -> bool:
     return found == _label(code)
 
 
-def is_other_language(text: str, code: str) -> bool:
+def is_other_language(text: str, code: str, other_side: str) -> bool:
     """Only where the identifier is sure, since it often mistakes a language for its neighbour."""
-    if len(text) < _FEWEST_LETTERS:
+    if len(text) < _FEWEST_LETTERS or not is_identifiable(code):
         return False
+    if not is_identifiable(code, text):  # In the script of the other side, it may be that language.
+        label, chance = _identifier().classify(text)
+        return _label(label) == _label(other_side) and chance > 1 - _UNLIKELY
     chances = [p for label, p in _identifier().rank(text) if _label(label) == _label(code)]
     return bool(chances) and sum(chances) < _UNLIKELY

@@ -12,13 +12,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Self, cast
 
+from nmt import limits
 from nmt.errors import NmtError
 from nmt.text.compression import open_bytes
 from nmt.text.sentences import is_encodable
 
 BLOCK_BYTES = 1 << 18
-MAX_LINE = 10_000_000  # Characters.
 _BOM = "\ufeff"
+# How zip files such as docx and xlsx begin, and PDF, Parquet and Office's older formats.
+_NOT_TEXT = (b"PK\x03\x04", b"%PDF-", b"PAR1\x15", b"\xd0\xcf\x11\xe0")
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 
 
@@ -41,9 +43,15 @@ def decode_blocks(
     check_encoding(codec)
     decoder = codecs.getincrementaldecoder(codec)(errors)
     read = stream.read if stream.seekable() else stream.read1  # A pipe's line is answered at once.
-    line, is_settled = 1, False
+    line, is_first, is_settled = 1, True, False
     while True:
         block = read(BLOCK_BYTES)
+        if strict and is_first and block.startswith(_NOT_TEXT):
+            raise NmtError(
+                f"{name} is a document, a workbook or an archive, and not line-by-line text. Save "
+                "its sentences in a text file, one a line."
+            )
+        is_first = False
         if block and not is_settled:
             if form := _unicode_form(block):
                 codec, decoder = form, codecs.getincrementaldecoder(form)(errors)
@@ -107,9 +115,13 @@ def read_blocks(
     for text in decode_blocks(stream, name, encoding, strict):
         if line_end == "\r" and "\n" in text:
             raise _too_long(name, 1)
-        if not lines_read and len(unfinished) + len(text) > MAX_LINE and "\n" not in text:
+        if (
+            not lines_read
+            and len(unfinished) + len(text) > limits.LINE_CHARACTERS
+            and "\n" not in text
+        ):
             line_end, unfinished, text = "\r", "", unfinished + text
-        if len(unfinished) + len(text.partition(line_end)[0]) > MAX_LINE:
+        if len(unfinished) + len(text.partition(line_end)[0]) > limits.LINE_CHARACTERS:
             raise _too_long(name, lines_read + 1)
         complete, found, rest = text.rpartition(line_end)
         if found:
@@ -123,7 +135,8 @@ def read_blocks(
 
 def _too_long(name: str, line: int) -> NmtError:
     return NmtError(
-        f"{name}, line {line}: over {MAX_LINE:,} characters. Put each sentence on its own line."
+        f"{name}, line {line}: over {limits.LINE_CHARACTERS:,} characters. Put each sentence on "
+        "its own line."
     )
 
 

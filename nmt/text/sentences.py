@@ -1,35 +1,124 @@
-"""Words and sentences in any script, and signs that a text is not raw."""
+"""Where sentences end, in any script, and signs that a text is not raw."""
 
-import re
+import functools
+import unicodedata
 from collections.abc import Sequence
 
-from nmt.text.languages import language_of
+import regex
 
-# Scripts without spaces between words, and the characters that one of their words has, roughly.
-_UNSPACED_SCRIPTS = [
-    (re.compile("[\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff]"), 2),  # Chinese, Japanese
-    (re.compile("[\u0e00-\u109f\u1780-\u17ff]"), 4),  # Thai, Lao, Tibetan, Burmese, Khmer
+from nmt.text.languages import language_of, writes_ordinals_with_dot
+from nmt.text.scripts import IDEOGRAPHIC, RUN_ON
+
+# Unicode's sentence terminals, but for Burmese's comma, which it counts among them. The others
+# are marks that it does not count, and what people type where a keyboard lacks the proper one.
+_MARK = r"""
+    [[\p{Sentence_Terminal}…]--[\N{MYANMAR SIGN LITTLE SECTION}\N{ONE DOT LEADER}]]
+  | [\N{TIBETAN MARK SHAD}-\N{TIBETAN MARK RGYA GRAM SHAD}] (?:\ [\N{TIBETAN MARK SHAD}])?
+  | \N{ETHIOPIC WORDSPACE}{2} | (?<=\p{Ethiopic}\W?) ::
+  | (?<=\p{Armenian}.{0,30}) :
+  | (?<=\p{Greek}) [;\N{GREEK QUESTION MARK}]
+  | (?<=[\p{Devanagari}\p{Bengali}\p{Gurmukhi}\p{Oriya}]\ ?) \|
+"""
+_END = regex.compile(
+    rf"""(?P<mark>(?:{_MARK})++)
+    (?P<closing> (?:
+        [\p{{Pf}}\p{{Pe}}\p{{Cf}}]
+      | \ [\p{{Pf}}\p{{Pe}}] (?!\w)  # French leaves a space before it.
+      | [\p{{Pi}}"'] (?=[\s\p{{P}}]|$)  # These may also open the next sentence.
+    )*+ )
+    (?P<space>\s*+)""",
+    regex.VERBOSE | regex.VERSION1,
+)
+_NEXT_WORD = regex.compile(r"[\p{P}\p{S}\p{Cf}\s--[,;:،、，]]{0,8}(\w)", regex.VERSION1)
+_BEFORE_WORD = regex.compile(rf"[\s\p{{Pi}}\p{{Ps}}\"]'?|^'|(?<={RUN_ON})(?=\p{{Latin}})")
+_IDEOGRAPH = regex.compile(IDEOGRAPHIC)
+# A Tibetan shad also closes a clause, which then ends in a conjunction or a case particle.
+_TIBETAN_CLAUSE = regex.compile(
+    r"(?r)་(?:དང|ཞིང|ཤིང|ཅིང|ཏེ|སྟེ|དེ|ནས|ན|ནི|ལ|ཀྱང|ཡང|པས|བས|པར|བར|ཅེས|ཞེས|རྗེས|མོད)་?$"
+)
+_INITIALS = regex.compile(r"\p{Lu}\p{Ll}?|(\X{1,2}\.)+\X{1,2}")  # A., St. and U.S.
+# For a cut within a sentence, best first: after a clause, between words, between characters.
+_WEAKER_BOUNDARIES = [
+    regex.compile(r"[,;:]\s+|[\p{Terminal_Punctuation}--\p{ASCII}]\s*", regex.VERSION1),
+    regex.compile(r"\s+|[\N{ZERO WIDTH SPACE}\N{TIBETAN MARK INTERSYLLABIC TSHEG}]"),
+    regex.compile(r"\X"),
 ]
-_ANY_UNSPACED = re.compile("[\u0e00-\u17ff\u3040-\ufaff]")
-# Best first: after a sentence, after a clause, between words, anywhere.
-_BOUNDARIES = [
-    re.compile(r"[.!?…][\"'”»)]*\s+|[。！？]"),
-    re.compile(r"[,;:]\s+|[，、；]"),
-    re.compile(r"\s+"),
-]
-_SENTENCE_BREAK = re.compile(r"[^\W\d_]{3}[.!?][\"'”»)]* +[\"'„“«¿¡(]*(\w)|[。！？](\w)")
 
 
-def is_unspaced(character: str) -> bool:
-    return any(script.match(character) for script, _ in _UNSPACED_SCRIPTS)
+def sentence_ends(text: str, language: str) -> list[int]:
+    """Where each sentence but the last one ends, with its closing quotes and the space after."""
+    found = list(_END.finditer(text))
+    has_own_mark = any(end["mark"][0] not in ".!?…" for end in found)
+    return [end.end() for end in found if _ends_sentence(end, language, has_own_mark)]
 
 
-def count_words(text: str) -> float:
-    words: float = len(text.split())
-    if not text.isascii() and _ANY_UNSPACED.search(text):
-        estimate = sum(len(script.findall(text)) / size for script, size in _UNSPACED_SCRIPTS)
-        return max(words, estimate)
-    return words
+def _ends_sentence(end: regex.Match[str], language: str, has_own_mark: bool) -> bool:
+    """`has_own_mark`: the text's script has a full stop of its own, and the text uses it."""
+    text, mark = end.string, end["mark"]
+    if not (following := _NEXT_WORD.match(text, end.end())):
+        return False
+    if not end["space"]:
+        if mark.isascii() or mark[0] == "…":  # As in a number or an address.
+            return mark[0] in "!?" and bool(_IDEOGRAPH.match(following[1]))
+        if end["closing"] and regex.match(r"\p{Hiragana}", text[end.end()]):
+            return False  # A particle ties the quotation to what follows.
+    if regex.match(r"\p{Tibetan}", mark):
+        return not _TIBETAN_CLAUSE.search(text, max(0, end.start() - 10), end.start())
+    if mark[0] not in ".!?…":
+        return True
+    if mark != "." or end["closing"]:
+        return not following[1].islower()
+    before = text[max(0, end.start() - 40) : end.start()]
+    word = _BEFORE_WORD.split(before)[-1]
+    if following[1].islower() and (has_own_mark or len(unicodedata.normalize("NFD", word)) < 4):
+        return False
+    if has_own_mark and len(word) < 5 and len(regex.split(r"\p{P}", before)[-1].split()) < 3:
+        return False  # A title at the start of a clause, in a script that has no capitals.
+    return not _is_abbreviation(word, language_of(language))
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _is_abbreviation(word: str, language: str) -> bool:
+    import sentencex
+
+    if not word:  # The dot follows a quotation mark.
+        return False
+    if word.isdecimal():
+        return len(word) < 3 and writes_ordinals_with_dot(language)
+    if _INITIALS.fullmatch(word):
+        return True
+    # sentencex has a list for each language. English ones turn up in the names in any text.
+    probe = f"Xx xx {word}. Xx xx."
+    return any(len(sentencex.segment(each, probe)) < 2 for each in (language, "en"))
+
+
+def split_sentences(line: str, language: str) -> list[str]:
+    ends = sentence_ends(line, language)
+    parts = (line[start:end].strip() for start, end in zip([0, *ends], [*ends, None], strict=True))
+    return [part for part in parts if part]
+
+
+def looks_like_paragraph(line: str, language: str) -> bool:
+    """Three sentences or more. Two are common enough in training text."""
+    return len(_END.findall(line)) > 1 and len(sentence_ends(line, language)) > 1
+
+
+def best_cut(line: str, language: str) -> int:
+    """The most natural place near the middle."""
+    middle = len(line) // 2
+    # Cuts near an end do little, and could make the recursion as deep as the line is long.
+    reach = min(0.45 * len(line), 2000)
+    start, stop = int(middle - reach), int(middle + reach) + 1
+    near = line[start : stop + 20]
+    for boundary in (None, *_WEAKER_BOUNDARIES):
+        ends = _ends_of(boundary, near) if boundary else sentence_ends(near, language)
+        if cuts := [start + end for end in ends if start + end < min(stop, len(line))]:
+            return min(cuts, key=lambda cut: abs(cut - middle))
+    return middle
+
+
+def _ends_of(pattern: regex.Pattern[str], text: str) -> list[int]:
+    return [match.end() for match in pattern.finditer(text)]
 
 
 def is_encodable(text: str) -> bool:
@@ -47,26 +136,3 @@ def looks_split(lines: Sequence[str]) -> bool:
 
 def looks_tokenised(lines: Sequence[str]) -> bool:
     return sum(line.endswith(" .") for line in lines) > len(lines) / 2
-
-
-def looks_like_paragraph(line: str) -> bool:
-    """Three sentences or more. Two are common enough in training text."""
-    return sum(not "".join(starts).islower() for starts in _SENTENCE_BREAK.findall(line)) > 1
-
-
-def split_sentences(line: str, language: str) -> list[str]:
-    import sentencex
-
-    sentences = map(str.strip, sentencex.segment(language_of(language), line))
-    return [sentence for sentence in sentences if sentence]
-
-
-def best_cut(line: str) -> int:
-    """The most natural place near the middle."""
-    middle = len(line) // 2
-    for boundary in _BOUNDARIES:
-        cuts = [match.end() for match in boundary.finditer(line) if match.end() < len(line)]
-        # Cuts near an end do little, and could make the recursion as deep as the line is long.
-        if cuts := [cut for cut in cuts if abs(cut - middle) <= 0.45 * len(line)]:
-            return min(cuts, key=lambda cut: abs(cut - middle))
-    return middle

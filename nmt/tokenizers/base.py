@@ -10,14 +10,18 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from nmt.storage.files import content_hash
+from nmt.text.scripts import is_unspaced
 
 SPECIAL_PIECES = ("<pad>", "<unk>", "<s>", "</s>")  # The first ids of a vocabulary that nmt learns.
+_NEVER_JOINED = "\U0010fffc"  # No piece holds this character together with another.
 
 Encoded = tuple[np.ndarray, np.ndarray]  # Ids end to end, and the offset where each line ends.
 
 
 class Tokenizer(ABC):
     kind: ClassVar[str]  # Its name in stored files.
+    can_resegment: ClassVar[bool] = False
+    needs_tag: ClassVar[bool] = False  # If it has tags, whether each line must start with one.
     size: int
     pad_id: int
     unk_id: int
@@ -56,12 +60,22 @@ class Tokenizer(ABC):
 
     @property
     def tags(self) -> list[str]:
-        """A multilingual model needs one of these at the start of each line, as its target."""
+        """Pieces such as <2de>. At the start of a line, one tells the model what to do with it."""
         return []
 
     def split_tag(self, line: str) -> tuple[str, str]:
-        tag = next(filter(line.startswith, self.tags), "")
-        return tag, line[len(tag) :]
+        """The tags at the start of `line`, and the rest."""
+        rest = line
+        while tag := max(filter(rest.startswith, self.tags), key=len, default=""):
+            rest = rest.removeprefix(tag).lstrip()
+        return line.removesuffix(rest).rstrip(), rest
+
+    def encode_term(self, term: str) -> list[int]:
+        """Its ids within a sentence. In a script without spaces, none may be put before it."""
+        ids, mark, marked = self.encode([term, _NEVER_JOINED, _NEVER_JOINED + term])
+        if is_unspaced(term[0]) and len(marked) > len(mark) and marked[: len(mark)] == mark:
+            return marked[len(mark) :]
+        return ids
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         """The vocabulary's own name for each id."""
@@ -79,7 +93,23 @@ class Tokenizer(ABC):
         """With accents composed, unless the vocabulary was learned from decomposed text."""
         if line.isascii():
             return line
-        return unicodedata.normalize("NFD" if self._is_decomposed else "NFC", line)
+        if self._is_decomposed:
+            return unicodedata.normalize("NFD", line)
+        line = unicodedata.normalize("NFC", line)
+        for parts, letter in self._letters_outside_nfc.items():
+            line = line.replace(parts, letter)
+        return line
+
+    @cached_property
+    def _letters_outside_nfc(self) -> dict[str, str]:
+        """Those that the vocabulary has whole though NFC splits them, such as Bengali's য়."""
+        text = " ".join(self.labels(range(self.size)))
+        split = {unicodedata.normalize("NFC", letter): letter for letter in set(text)}
+        return {
+            p: whole
+            for p, whole in split.items()
+            if len(p) > 1 and text.count(whole) > text.count(p)
+        }
 
     @cached_property
     def _is_decomposed(self) -> bool:

@@ -36,6 +36,7 @@ class PieceTable:
 
 class ImportedTokenizer(Tokenizer):
     kind = "imported"
+    needs_tag = True
 
     def __init__(self, table: PieceTable, subwords: bytes | None) -> None:
         """`subwords` is a SentencePiece model, or BPE codes in subword-nmt's format."""

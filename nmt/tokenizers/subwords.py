@@ -29,6 +29,7 @@ _PRIVATE_USE = range(0xF0000, 0x110000)
 
 class SentencePieceTokenizer(Tokenizer):
     kind = "sentencepiece"
+    can_resegment = True
 
     def __init__(self, model: bytes) -> None:
         self._model = model
@@ -105,6 +106,11 @@ class SentencePieceTokenizer(Tokenizer):
         pieces = self.pieces(range(self.size))
         breaks = [index for index, piece in enumerate(pieces) if breaks_lines(piece)]
         return [self.pad_id, self.unk_id, self.start_id, *breaks]
+
+    @cached_property
+    def tags(self) -> list[str]:
+        """They lie between the special pieces and the bytes."""
+        return self.pieces(range(len(SPECIAL_PIECES), self._processor.piece_to_id("<0x00>")))
 
     @cached_property
     def _scores(self) -> dict[str, float]:

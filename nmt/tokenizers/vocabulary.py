@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from nmt.errors import NmtError
+from nmt.storage.files import refuse_lfs_pointer
 from nmt.storage.records import DamagedFileError
 from nmt.tokenizers.base import Tokenizer, Vocabulary
 from nmt.tokenizers.imported import ImportedTokenizer
@@ -38,9 +39,11 @@ def load_vocabulary(description: Any, described_in: Path) -> Vocabulary:
     except (KeyError, TypeError, IndexError):
         raise DamagedFileError(described_in, "its vocabulary entry is incomplete") from None
     if vocabulary.hash != expected:
+        names = dict.fromkeys([*description["source"]["files"], *description["target"]["files"]])
+        files = " and ".join(str(described_in.parent / name) for name in names)
         raise NmtError(
-            f"The subword files in {described_in.parent} have the hash {vocabulary.hash}, but "
-            f"{described_in.name} expects {expected}. Put the original files back: with another "
+            f"The subwords in {files} have the hash {vocabulary.hash}, but "
+            f"{described_in} expects {expected}. Put the original files back: with another "
             "vocabulary, ids stand for other words."
         )
     return vocabulary
@@ -53,4 +56,5 @@ def _load_tokenizer(entry: dict[str, Any], described_in: Path) -> Tokenizer:
     for path in paths:
         if not path.exists():
             raise NmtError(f"{path} is missing. Copy the whole folder, with its subword model.")
+        refuse_lfs_pointer(path)
     return _KINDS[entry["kind"]].load(paths)

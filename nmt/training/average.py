@@ -10,9 +10,9 @@ import torch
 
 from nmt.errors import NmtError
 from nmt.model.config import WEIGHTS, read_model_config
-from nmt.model.folder import load_model, read_vocabulary, write_model
+from nmt.model.folder import load_model, own_files, read_vocabulary, write_model
 from nmt.progress import Reporter, counted
-from nmt.storage.files import is_unused, new_folder
+from nmt.storage.outputs import is_unused, output_folder
 from nmt.storage.tensors import open_tensors, read_notes
 from nmt.training.checkpoints import Checkpoint, best_first, list_checkpoints, scheduled_checkpoints
 from nmt.training.run import Run
@@ -39,10 +39,22 @@ def average_run(run: Run, count: int, best: bool, output: Path, reporter: Report
     folders = [checkpoint.folder for checkpoint in chosen]
     if output == run.average and (output / WEIGHTS).exists():
         notes = read_notes(output / WEIGHTS)
-        if (notes.get("as_of"), notes.get("averaged")) == (as_of, [f.name for f in folders]):
+        is_current = (notes.get("as_of"), notes.get("averaged")) == (
+            as_of,
+            [f.name for f in folders],
+        )
+        if is_current and _is_whole(output):
             reporter.note(f"{output} is up to date: {', '.join(notes['averaged'])}.")
             return
     average_models(folders, output, {"as_of": as_of}, reporter)
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        _identity(folder)
+    except NmtError:
+        return False
+    return True
 
 
 def _best(run: Run, count: int, reporter: Reporter) -> list[Checkpoint]:
@@ -61,12 +73,19 @@ def _best(run: Run, count: int, reporter: Reporter) -> list[Checkpoint]:
 def average_models(
     folders: Sequence[Path], output: Path, origin: Mapping[str, Any], reporter: Reporter
 ) -> None:
-    """Memory holds the result and one tensor more, however many models there are."""
     _check_alike(folders)
-    _check_replaceable(output, folders)
-    reporter.note(f"Averaging {counted(len(folders), 'model')}:")
-    for folder in folders:
-        reporter.note(f"  {folder}")
+    with output_folder(output, folders, _earlier_average(output)) as staging:
+        reporter.note(f"Averaging {counted(len(folders), 'model')}:")
+        for folder in folders:
+            reporter.note(f"  {folder}")
+        config, vocabulary = read_model_config(folders[-1]), read_vocabulary(folders[-1])
+        notes = {**origin, "averaged": [folder.name for folder in folders]}
+        write_model(staging, config, vocabulary, _mean_weights(folders), notes)
+    reporter.note(f"Wrote {output}.")
+
+
+def _mean_weights(folders: Sequence[Path]) -> dict[str, torch.Tensor]:
+    """Memory holds the result and one tensor more, however many models there are."""
     with contextlib.ExitStack() as stack:
         files = [stack.enter_context(open_tensors(folder / WEIGHTS)) for folder in folders]
         weights = {}
@@ -78,11 +97,7 @@ def average_models(
             weights[name] = (total / len(files)).to(
                 torch.float32 if first.is_floating_point() else first.dtype
             )
-    config, vocabulary = read_model_config(folders[-1]), read_vocabulary(folders[-1])
-    with new_folder(output) as staging:
-        averaged = [folder.name for folder in folders]
-        write_model(staging, config, vocabulary, weights, {**origin, "averaged": averaged})
-    reporter.note(f"Wrote {output}.")
+    return weights
 
 
 def _identity(folder: Path) -> dict[str, object]:
@@ -102,11 +117,10 @@ def _check_alike(folders: Sequence[Path]) -> None:
                 )
 
 
-def _check_replaceable(output: Path, inputs: Sequence[Path]) -> None:
-    """Only an earlier average may be replaced, since it can be made again."""
-    if output.resolve() in {folder.resolve() for folder in inputs}:
-        raise NmtError(f"{output} is one of the inputs. Choose another `output`.")
+def _earlier_average(output: Path) -> set[str]:
+    """Its files, which may be replaced since they can be made again. No other model's may."""
     if is_unused(output):
-        return
+        return set()
     if not (output / WEIGHTS).exists() or "averaged" not in read_notes(output / WEIGHTS):
         raise NmtError(f"{output} exists and is not an average. Choose another `output`.")
+    return own_files(output)

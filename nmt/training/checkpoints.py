@@ -18,7 +18,7 @@ from nmt.config.validation import build
 from nmt.errors import NmtError
 from nmt.progress import Reporter
 from nmt.storage.files import file_hash, link_file, new_folder, remove_folder
-from nmt.storage.records import DamagedFileError, read_record, write_record
+from nmt.storage.records import DamagedFileError, read_disposable, read_record, write_record
 from nmt.training.run import Run
 
 RECORD = "checkpoint.json"
@@ -82,6 +82,12 @@ class Checkpoint:
     def model_files(self) -> list[Path]:
         names = read_record(self.folder / RECORD)["checksums"]
         return [self.folder / name for name in names if name != TRAINER_STATE]
+
+    def holds_other_files(self) -> bool:
+        """Whether a user has put something into it, such as an export."""
+        record = read_disposable(self.folder / RECORD)
+        names = {path.name for path in self.folder.iterdir()}
+        return bool(record and names - {RECORD, *record["checksums"]})
 
     def damage(self, resumable: bool) -> str | None:
         """What is wrong with its model, and with its trainer state if it should be `resumable`."""
@@ -174,7 +180,6 @@ def prune(run: Run, config: TrainConfig) -> None:
     for checkpoint in resumable:
         keep.update([step for step in ranked if step <= checkpoint.step][: config.keep_best])
     for checkpoint in checkpoints[:-RESUMABLE]:
-        if checkpoint.step in keep:
-            (checkpoint.folder / TRAINER_STATE).unlink(missing_ok=True)
-        else:
+        (checkpoint.folder / TRAINER_STATE).unlink(missing_ok=True)
+        if checkpoint.step not in keep and not checkpoint.holds_other_files():
             remove_folder(checkpoint.folder)

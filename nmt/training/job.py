@@ -18,19 +18,25 @@ from nmt.corpus.prepared import Corpus, is_prepared
 from nmt.data.binarize import TokenFolder, ensure_tokens, token_folder
 from nmt.data.bpe import ensure_vocabulary, open_vocabulary
 from nmt.errors import NmtError
-from nmt.model.config import ModelConfig, TokenConfig, read_model_config
+from nmt.model.config import WEIGHTS, ModelConfig, TokenConfig, read_model_config
 from nmt.model.folder import read_vocabulary
 from nmt.progress import Reporter, Silent, counted
 from nmt.registry import with_part_settings
 from nmt.storage.files import remove_leftovers
 from nmt.storage.records import write_record
+from nmt.storage.tensors import read_tensors
 from nmt.storage.workspace import Workspace
-from nmt.tokenizers.base import Vocabulary
+from nmt.tokenizers.base import Tokenizer, Vocabulary
 from nmt.training.batches import TrainingData, length_limit
 from nmt.training.checkpoints import Checkpoint, Progress, newest_sound_checkpoint, prune, publish
-from nmt.training.run import RECORD, Run
+from nmt.training.run import CONFIG, LOG, RECORD, Run
 from nmt.training.schedules import total_steps
+from nmt.training.seen import record_seen
 from nmt.training.validation import validation_pairs
+
+_OF_ONE_INVOCATION = [
+    f"train.{key}" for key in ("max_steps", "max_epochs", "max_hours", "max_tokens", "patience")
+]
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,11 @@ def _new(
     workspace: Workspace, run: Run, config: Config, mirror: str | None, reporter: Reporter
 ) -> Job:
     began = time.time()
+    for name in (CONFIG, LOG):
+        if (run.folder / name).exists() and not (run.folder / RECORD).exists():
+            raise NmtError(
+                f"The run would overwrite your {run.folder / name}. Choose another `run`."
+            )
     corpus = ensure_prepared(workspace, config, mirror, reporter)
     corpora = [corpus, *(Corpus.open(workspace, name) for name in list(corpus_weights(config))[1:])]
     stored = {key: getattr(corpus, key) for key in ("source_lang", "target_lang", "treebank")}
@@ -93,7 +104,7 @@ def _new(
     for other in corpora[1:]:
         if mismatch := corpus.mismatch(other.folder, other.source_lang, other.target_lang):
             reporter.warn(mismatch)
-        other.warn_if_stale("train", reporter)
+        other.check("train", reporter)
 
     if config.train.init_from:
         trained = read_model_config(folder := Path(config.train.init_from))
@@ -101,6 +112,8 @@ def _new(
         if mismatch := corpus.mismatch(folder, trained.source_lang, trained.target_lang):
             reporter.warn(mismatch)
         vocabulary, tokens = read_vocabulary(folder), trained.tokens
+        read_tensors(folder / WEIGHTS)  # Damage should show before the corpus is binarized.
+        _check_subwords_suit(folder, vocabulary.source, corpora, config, reporter)
         reporter.note(f"Starting from the weights and subwords of {folder}.")
     else:
         vocabulary = ensure_vocabulary(corpora, config.subwords, reporter)
@@ -110,13 +123,15 @@ def _new(
     data = TrainingData(folders, list(corpus_weights(config).values()), vocabulary, config)
     _check_lengths(data, folders, corpora, config, reporter)
     _check_validation(folders[0], config, reporter)
-    model_config = ModelConfig(config.model, tokens, config.search, *config.corpus.languages)
+    languages, tags = config.corpus.languages, _leading_tags(data, vocabulary.source)
+    model_config = ModelConfig(config.model, tokens, config.search, *languages, tags)
     paths = [each.folder for each in folders]
     job = Job(run, config, model_config, paths, data.count_updates(), None, began)
     record = {
         "vocabulary": vocabulary.hash,
         "tokens": [path.relative_to(workspace.root).as_posix() for path in paths],
         "updates_per_epoch": job.updates_per_epoch,
+        "seen": record_seen(run, folders, config.train.init_from),
         "starts": [],
     }
     write_record(run.folder / RECORD, record)
@@ -134,6 +149,7 @@ def _continued(workspace: Workspace, run: Run, config: Config, reporter: Reporte
     job = Job(run, config, model_config, paths, record["updates_per_epoch"], checkpoint, began)
 
     if reason := job.why_finished(checkpoint.progress()):
+        _refuse_changes_to_finished(run, changes, reporter)
         # A kill just after the last checkpoint may have left these undone.
         publish(run, run.read_config().train)
         prune(run, run.read_config().train)
@@ -150,7 +166,7 @@ def _continued(workspace: Workspace, run: Run, config: Config, reporter: Reporte
         _find_tokens_again(workspace, name, path, vocabulary, reporter)
     _check_validation(job.open_data()[1][0], config, reporter)
     reporter.note(f"Continuing {run.folder} from step {checkpoint.step:,}.")
-    for change in changes:
+    for change in changes.values():
         reporter.note(f"Changed {change}")
     run.write_config(config)
     publish(run, config.train)
@@ -166,6 +182,7 @@ def _find_tokens_again(
     if corpus and token_folder(corpus, vocabulary) == path:
         ensure_tokens(corpus, vocabulary, Silent())
     elif path.exists():
+        TokenFolder.open(path, vocabulary).verified(vocabulary)
         if corpus:
             reporter.note(f"{name} has changed, but the run keeps the text that it began with.")
     else:
@@ -173,6 +190,31 @@ def _find_tokens_again(
             f"The run's token files, {path}, are gone. Prepare {name} again from the same text "
             "and settings, or start another `run` with this run's last model as `init_from`."
         )
+
+
+def _check_subwords_suit(
+    folder: Path, tokenizer: Tokenizer, corpora: list[Corpus], config: Config, reporter: Reporter
+) -> None:
+    if config.train.subword_sampling and not tokenizer.can_resegment:
+        raise NmtError(
+            f"train.subword_sampling needs subwords that nmt learned, and {folder} has imported "
+            "ones. Leave it out."
+        )
+    for corpus in corpora:
+        if corpus.source_tag and corpus.source_tag not in tokenizer.tags:
+            reporter.warn(f"{folder} has no piece for {corpus.source_tag}, so it is cut up.")
+
+
+def _leading_tags(data: TrainingData, tokenizer: Tokenizer) -> list[str]:
+    """The tags that the training sources start with, if all in a sample do."""
+    if not tokenizer.tags:
+        return []
+    found = {
+        tokenizer.split_tag(tokenizer.decode(part[index]))[0].partition(" ")[0]
+        for part in data.stored.source.parts
+        for index in range(0, len(part), len(part) // 2000 + 1)
+    }
+    return [] if "" in found else sorted(found)
 
 
 def _check_lengths(
@@ -218,7 +260,7 @@ def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> dict[s
     }
 
 
-def _accepted_changes(run: Run, config: Config) -> list[str]:
+def _accepted_changes(run: Run, config: Config) -> dict[str, str]:
     """Describe how `config` differs from the run's, or refuse it."""
     stored = run.read_config()
     # A plug-in may have gained a setting since, and its default is no change.
@@ -230,7 +272,21 @@ def _accepted_changes(run: Run, config: Config) -> list[str]:
             "Leave them out to continue it, or name another run with `run`. "
             f"Add `init_from={run.last}` to keep its weights."
         )
-    return list(changes.values())
+    return changes
+
+
+def _refuse_changes_to_finished(run: Run, changes: dict[str, str], reporter: Reporter) -> None:
+    """A script that is run again may give other limits or devices, which only get a warning."""
+    changes = {key: change for key, change in changes.items() if key != "train.devices"}
+    if refused := [change for key, change in changes.items() if key not in _OF_ONE_INVOCATION]:
+        raise NmtError(
+            f"{run.folder} is finished, so these were not applied:\n  "
+            + "\n  ".join(refused)
+            + "\n"
+            "To train with them, start another run with `run=NEW`, or raise this one's limit."
+        )
+    for change in changes.values():
+        reporter.warn(f"{run.folder} is finished, so this was not applied: {change}")
 
 
 def _check_same_structure(folder: Path, trained: Architecture, wanted: Architecture) -> None:

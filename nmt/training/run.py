@@ -17,14 +17,22 @@ from nmt.errors import NmtError, suggest
 from nmt.model.config import WEIGHTS
 from nmt.storage.files import file_hash, locked, write_file
 from nmt.storage.migrations import FORMAT_VERSION
-from nmt.storage.records import DamagedFileError, Record, as_record, read_record, write_record
-from nmt.storage.tensors import read_notes
+from nmt.storage.records import (
+    DamagedFileError,
+    Record,
+    as_record,
+    read_disposable,
+    read_record,
+    write_record,
+)
+from nmt.storage.tensors import read_notes, read_tensors
 from nmt.storage.workspace import Workspace
 from nmt.text.lines import encode_lines
 
 CONFIG = "config.yaml"
 RECORD = "run.json"
 LOG = "log.jsonl"
+INDEX = "translations/index.json"
 
 
 @dataclass
@@ -70,10 +78,13 @@ class Run:
     def read_config(self) -> Config:
         path = self.folder / CONFIG
         try:
-            values = yaml.safe_load(path.read_bytes())
+            values = yaml.safe_load(text := path.read_bytes())
         except yaml.YAMLError as error:
             raise DamagedFileError(path, " ".join(str(error).split())) from None
         record = as_record(values, path)
+        # What is missing would silently get its default. This key is the last in every format.
+        if b"\n  evalb_params:" not in text or not text.endswith(b"\n"):
+            raise DamagedFileError(path, "it is cut short")
         try:
             return build(Config, record)
         except NmtError as error:
@@ -99,9 +110,12 @@ class Run:
 
     def model(self) -> Path:
         """The average if nothing was trained since, or else the best model, or else the last."""
-        made_at = read_notes(self.average / WEIGHTS).get("as_of") if self.average.exists() else None
+        averaged = self.average / WEIGHTS
+        made_at = read_notes(averaged).get("as_of") if averaged.exists() else None
         if made_at and made_at == self.weights_hash():
             return self.average
+        if made_at:  # The last weights differ. That must come from training, and not from damage.
+            read_tensors(self._last_weights())
         return self.best if self.best.exists() else self._last_weights().parent
 
     def _last_weights(self) -> Path:
@@ -126,8 +140,7 @@ class Run:
 
 def read_index(run: Run) -> dict[str, Any]:
     """By split, how its translation was made. The newest comes last."""
-    path = run.folder / "translations" / "index.json"
-    return read_record(path)["splits"] if path.exists() else {}
+    return read_disposable(run.folder / INDEX).get("splits", {})
 
 
 @dataclass(frozen=True)
@@ -147,4 +160,5 @@ class KeptTranslations:
     def store(self, translations: list[str], entry: dict[str, Any]) -> None:
         write_file(self.path, encode_lines(translations))
         others = {name: own for name, own in read_index(self.run).items() if name != self.split}
-        write_record(self.path.with_name("index.json"), {"splits": others | {self.split: entry}})
+        entry = entry | {"output": file_hash(self.path)}
+        write_record(self.run.folder / INDEX, {"splits": others | {self.split: entry}})

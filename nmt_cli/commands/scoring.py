@@ -105,6 +105,8 @@ def _score_by_metrics(call: Invocation, as_json: bool, options: dict[str, Any]) 
     )
     passed_on = {key: options[key] for key in ("run", "split", "confidence", "report", "encoding")}
     source = or_stdin(options["source"])
+    if source and not (options["by_length"] or options["report"]):
+        call.display.warn("--source is only checked for its length. See --by-length and --report.")
     comparison = nmt.compare(systems, references, source=source, **passed_on, **call.common)
     show = sentence_lines if options["by_sentence"] else score_lines
     call.display.write_lines((length_lines if options["by_length"] else show)(comparison, as_json))

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from nmt import NmtError
 from nmt.config.settings import CorpusConfig
-from nmt.corpus.formats import gettext
 from nmt.corpus.inputs import find_inputs
+from nmt.formats import gettext
 from nmt.progress import Silent
 from tests.corpus.common import dropped, pairs_of
 from tests.corpus.forms import (

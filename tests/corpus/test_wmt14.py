@@ -9,9 +9,9 @@ from nmt import parallel
 from nmt.config.presets import PresetLibrary
 from nmt.config.settings import Config
 from nmt.config.validation import settings_of
-from nmt.corpus.formats import aligned
-from nmt.corpus.formats.reader import TextFile
 from nmt.errors import NmtError
+from nmt.formats import aligned
+from nmt.formats.reader import TextFile
 from reproduce.stand_ins import pack, wmt14_files, write_wmt14_preset
 from tests.corpus.server import serving
 from tests.helpers import demo_lines, snapshot, write_demo

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 import nmt as library
 from nmt import NmtError, Translator, parallel, registry
-from nmt.corpus.formats import aligned
+from nmt.formats import aligned
 from nmt.model import quantisation
 from tests.helpers import MICRO, ROOT, demo_lines, finish, random_model, write_lines
 

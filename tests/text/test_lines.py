@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nmt import NmtError
-from nmt.text import lines as text_module
+from nmt import NmtError, limits
 from nmt.text.lines import read_blocks, read_lines
 
 
@@ -111,7 +110,7 @@ def test_a_named_encoding_leaves_utf8_files_alone():
 
 
 def test_an_endless_line_is_refused_but_a_long_cr_file_is_not(monkeypatch):
-    monkeypatch.setattr(text_module, "MAX_LINE", 50)
+    monkeypatch.setattr(limits, "LINE_CHARACTERS", 50)
     assert lines_of(b"abc\r" * 40, Trickle) == ["abc"] * 40
     for data, line in [(b"a\n" + b"x" * 99, 2), (b"x" * 99, 1), (b"abc\r" * 40 + b"\n", 1)]:
         with pytest.raises(NmtError, match=f"line {line}: over 50 characters"):

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from nmt.config.settings import Architecture, SearchConfig
 from nmt.config.validation import build
-from nmt.corpus.formats.fairseq import dictionary_file, find_languages
 from nmt.errors import NmtError
+from nmt.formats.fairseq import dictionary_file, find_languages
 from nmt.interop.checkpoint import as_plain, read_checkpoint
 from nmt.interop.fairseq.text import TextHandling, make_tokenizer
 from nmt.interop.names import (

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nmt.corpus.formats.fairseq import SPECIALS, read_dictionary, style_of
 from nmt.errors import NmtError
+from nmt.formats.fairseq import SPECIALS, read_dictionary, style_of
 from nmt.progress import Reporter
 from nmt.text.lines import encode_lines, read_lines
 from nmt.text.pieces import Style

@@ -139,6 +139,7 @@ def _write_settings(
         "forced_eos_token_id": tokens.eos_id,
         "num_beams": config.search.beam,
         "length_penalty": config.search.lenpen,
+        "renormalize_logits": tokens.renormalise,
         "max_length": min(258, shape.max_positions),
         "suppress_tokens": vocabulary.target.banned_ids,
         "begin_suppress_tokens": [tokens.eos_id],

@@ -1,5 +1,6 @@
 """Convert a MarianMT (OPUS-MT) model in the layout of Hugging Face's transformers."""
 
+import dataclasses
 import json
 import re
 from pathlib import Path
@@ -32,7 +33,9 @@ from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.imported import ImportedTokenizer, PieceTable
 from nmt.tokenizers.subwords import read_foreign_model
 
+_NOT_FOLLOWED = {"repetition_penalty": 1, "min_length": 0, "do_sample": False}
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_STOPS = {False: "estimate", True: "first", "never": "bound"}  # By their `early_stopping`.
 _TABLES = ("encoder.embed_positions.weight", "decoder.embed_positions.weight")
 
 
@@ -78,20 +81,29 @@ def import_marian(
     vocabulary = Vocabulary(source, target)
 
     generation = settings | _read_json(folder / "generation_config.json", optional=True)
+    for key, neutral in _NOT_FOLLOWED.items():
+        if generation.get(key) not in (None, neutral):
+            reporter.warn(
+                f"{folder} sets {key}={generation[key]}, which nmt's search does not follow."
+            )
     search = {
         "beam": generation.get("num_beams") or 1,
         "lenpen": 1.0 if generation.get("length_penalty") is None else generation["length_penalty"],
         "length_penalty": "power",
-        "stop": "first",
+        "stop": _STOPS.get(generation.get("early_stopping") or False, "estimate"),
+        "no_repeat_ngram": generation.get("no_repeat_ngram_size") or None,
         "max_len_a": 0.0,
         "max_len_b": (generation.get("max_length") or 512) - 2,  # Theirs counts start and end.
         "max_input_tokens": architecture.max_positions - 1,
     }
     stated = [tokeniser.get(key) for key in ("source_lang", "target_lang")]
-    pair = [given or code for given, code in zip(languages, stated, strict=True)]
-    config = ModelConfig(
-        architecture, TokenConfig.of(vocabulary), build(SearchConfig, search, f"{folder}: "), *pair
+    pair = languages[0] or stated[0], languages[1] or stated[1]
+    tokens = dataclasses.replace(
+        TokenConfig.of(vocabulary),
+        renormalise=bool(generation.get("renormalize_logits")),
+        forced_end_is_free=generation.get("forced_eos_token_id", 0) is not None,
     )
+    config = ModelConfig(architecture, tokens, build(SearchConfig, search, f"{folder}: "), *pair)
     return Imported(config, vocabulary, to_ours(weights, config, folder))
 
 

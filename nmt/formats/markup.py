@@ -3,21 +3,21 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from lxml import etree
 
+from nmt import limits
 from nmt.config.settings import CorpusConfig
-from nmt.corpus.formats.reader import Entry, TextFile, runs_backwards, translated
 from nmt.errors import NmtError
+from nmt.formats.reader import Entry, TextFile, runs_backwards, translated
 from nmt.progress import Reporter
 from nmt.text.languages import closeness, closest
 from nmt.text.lines import decode_blocks
 
 Element = Any
 
-MAX_INLINE_DEPTH = 100
 _NATIVE_CODE = {"bpt", "ept", "it", "ph", "ut", "x", "bx", "ex", "sc", "ec"}  # These hold no prose.
 _BREAK = re.compile(r"^(x-|xlf:)?(lb|tab)$|^<br\b|^&nbsp;$|^\\[nt]$", re.IGNORECASE)
 _DECLARATION = re.compile(r"\A[\ufeff\s]*<\?xml[^>]*\?>")
@@ -43,6 +43,13 @@ def with_declared_encoding(file: TextFile, pattern: str) -> TextFile:
 def stream_elements(file: TextFile, *names: str) -> Iterator[Element]:
     """Each complete element of these names. It is freed when the next one is asked for."""
     file = with_declared_encoding(file, r"""\A<\?xml[^>]*encoding=["']([\w-]+)""")
+    with file.open() as stream:
+        yield from parse_elements(
+            decode_blocks(stream, str(file), file.encoding), str(file), *names
+        )
+
+
+def parse_elements(blocks: Iterable[str], place: str, *names: str) -> Iterator[Element]:
     # `huge_tree` admits the documents that Trados embeds. libxml2 still limits depth and expansion.
     parser = etree.XMLPullParser(
         tag=[f"{{*}}{name}" for name in names],
@@ -53,12 +60,11 @@ def stream_elements(file: TextFile, *names: str) -> Iterator[Element]:
         remove_pis=True,
     )
     try:
-        with file.open() as stream:
-            for index, text in enumerate(decode_blocks(stream, str(file), file.encoding)):
-                if not index:
-                    text = _DECLARATION.sub(lambda match: "\n" * match[0].count("\n"), text)
-                parser.feed(text.encode())
-                yield from _events(parser)
+        for index, text in enumerate(blocks):
+            if not index:
+                text = _DECLARATION.sub(lambda match: "\n" * match[0].count("\n"), text)
+            parser.feed(text.encode())
+            yield from _events(parser)
         parser.close()
         yield from _events(parser)
     except etree.XMLSyntaxError as error:
@@ -66,7 +72,7 @@ def stream_elements(file: TextFile, *names: str) -> Iterator[Element]:
             r",? (use XML_PARSE|see xmlCtxt|line \d).*", "", error.msg or "", flags=re.S
         )
         raise NmtError(
-            f"{file}, line {error.lineno}: {reason.strip()}. Mend the XML there, or export the "
+            f"{place}, line {error.lineno}: {reason.strip()}. Mend the XML there, or export the "
             "file again. External entities are never loaded, and depth and expansion are limited."
         ) from None
 
@@ -89,9 +95,9 @@ def plain_text(element: Element | None, file: TextFile, depth: int = 0) -> str:
     """An element's text, with that of formatting inside it, but without the formatting codes."""
     if element is None:
         return ""
-    if depth > MAX_INLINE_DEPTH:
+    if depth > limits.INLINE_DEPTH:
         raise NmtError(
-            f"{file}, line {element.sourceline}: markup is nested over {MAX_INLINE_DEPTH} deep. "
+            f"{file}, line {element.sourceline}: markup is nested over {limits.INLINE_DEPTH} deep. "
             "Export the file again."
         )
     text = element.text or ""

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from nmt.corpus.formats.reader import BLOCK_PAIRS, Block, Reader, TextFile, Unparsed, one_line
 from nmt.errors import NmtError
+from nmt.formats.reader import BLOCK_PAIRS, Block, Reader, TextFile, Unparsed, one_line
 from nmt.progress import Reporter
 from nmt.storage.records import DamagedFileError
 from nmt.text.languages import language_of

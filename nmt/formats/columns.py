@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from nmt.config.settings import CorpusConfig
 from nmt.errors import NmtError
 from nmt.text.languages import PLACEHOLDERS, closeness, language_of, names_in
 
 _ROLES = (
-    {"source", "src", "original", "input", "msgid"},
+    {"source", "src", "original", "input", "msgid", "term"},
     {"target", "tgt", "trg", "translation", "translated", "output", "reference", "msgstr"},
 )
 _FILLERS = {"text", "texts", "sentence", "sentences", "segment", "string", "phrase", "content"}
 _CODE = re.compile(r"[a-z]{2,3}( [a-z]{4})?( [a-z]{2}| \d{3})?")
+CODE_CELL = re.compile(r"[A-Za-z]{2,3}([-_][A-Za-z]{2,4})*")
 _NOT_LANGUAGES = {"id", "no", "nr", "to", "ref", "key", "doc", "tag", "len", "sum", "cat", "num"}
 _NOT_PROSE = re.compile(r"\S*(\d|://|\w_\w)\S*|[\W\d_TZAPM]*|true|false", re.IGNORECASE)
 CHOOSE = "Choose with `corpus.source_column` and `corpus.target_column`."
@@ -90,6 +92,41 @@ def text_columns(rows: Sequence[Sequence[str]]) -> list[int]:
         if any(character.isalpha() for cell in cells for character in cell[:80]):
             lettered.append(index)
     return prose if len(prose) > 1 else lettered
+
+
+class LanguageColumns(NamedTuple):
+    """In Tatoeba's layouts, each row names the languages of its two texts."""
+
+    codes: tuple[int, int]
+    texts: tuple[int, int]
+
+    def of(self, cells: Sequence[str]) -> tuple[str, str]:
+        first, second = (
+            cells[index].strip() if index < len(cells) else "?" for index in self.codes
+        )
+        return first, second
+
+
+def language_columns(rows: Sequence[Sequence[str]], config: CorpusConfig) -> LanguageColumns | None:
+    """The first row is passed over where there are more, since it may be a header."""
+    rows = rows[1:] or rows
+    if (width := min(map(len, rows), default=0)) < 4:
+        return None
+    columns = [[row[index].strip() for row in rows] for index in range(width)]
+    codes = [
+        index
+        for index, cells in enumerate(columns)
+        if all(map(CODE_CELL.fullmatch, cells))
+        and any(closeness(language, cell) for cell in set(cells) for language in config.languages)
+    ]
+    texts = [
+        index
+        for index, cells in enumerate(columns)
+        if index not in codes and 2 * sum(map(is_prose, cells)) > len(cells)
+    ]
+    if len(codes) != 2 or len(texts) < 2:
+        return None
+    return LanguageColumns((codes[0], codes[1]), (texts[0], texts[1]))
 
 
 def is_prose(cell: str) -> bool:

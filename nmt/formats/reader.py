@@ -1,25 +1,33 @@
 """What every format reads, a `TextFile`, and what it yields: blocks of pairs with their lines."""
 
+import contextlib
 import io
 import itertools
 import posixpath
 import re
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import IO, NamedTuple, Protocol
 
+from nmt import limits
 from nmt.config.settings import CorpusConfig
 from nmt.errors import NmtError
 from nmt.progress import Reporter
 from nmt.text.compression import open_bytes, without_compression
 from nmt.text.languages import closeness
-from nmt.text.lines import MAX_LINE, decode_blocks, read_blocks
+from nmt.text.lines import decode_blocks, read_blocks
 
 BLOCK_PAIRS = 5000
 _BLOCK_CHARACTERS = 1 << 21  # Ends a block early, so that long texts do not fill the memory.
 _LINE_BREAK = re.compile(r"[\r\n]")
+
+
+def suffix_of(name: str) -> str:
+    """Of what a file holds: `.tsv` for A.TSV.gz."""
+    return posixpath.splitext(without_compression(name))[1].lower()
 
 
 @dataclass(frozen=True)
@@ -40,11 +48,21 @@ class TextFile:
 
     @property
     def suffix(self) -> str:
-        """Of what it holds: `.tsv` for A.TSV.gz."""
-        return posixpath.splitext(without_compression(self.name))[1].lower()
+        return suffix_of(self.name)
 
-    def open(self) -> AbstractContextManager[io.BufferedIOBase]:
+    def open(self) -> contextlib.AbstractContextManager[io.BufferedIOBase]:
         return open_bytes(self.path, self.member)
+
+    @contextlib.contextmanager
+    def seekable(self) -> Iterator[IO[bytes]]:
+        """For a format that is not read from front to back. A packed file is copied first."""
+        with self.open() as stream:
+            if isinstance(stream, io.BufferedReader):
+                yield stream
+                return
+            with tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(stream, copy)
+                yield copy
 
     def beginning(self) -> str:
         """Enough to tell its format by. Only the ASCII in it is sure to be right."""
@@ -127,10 +145,10 @@ def _take_block(entries: Iterator[Entry], origin: str) -> list[Entry]:
     for entry in itertools.islice(entries, BLOCK_PAIRS):
         taken.append(entry)
         if (size := size + len(entry.source) + len(entry.target)) > _BLOCK_CHARACTERS:
-            if max(len(entry.source), len(entry.target)) > MAX_LINE:
+            if max(len(entry.source), len(entry.target)) > limits.LINE_CHARACTERS:
                 raise NmtError(
-                    f"{origin}, line {entry.line}: a text has over {MAX_LINE:,} characters. "
-                    "Split it into sentences."
+                    f"{origin}, line {entry.line}: a text has over {limits.LINE_CHARACTERS:,} "
+                    "characters. Split it into sentences."
                 )
             break
     return taken

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from nmt.corpus.formats.reader import BLOCK_PAIRS, Block, TextFile, Unparsed
+from nmt.formats.reader import BLOCK_PAIRS, Block, TextFile, Unparsed
 from nmt.parsing.trees import parse_all, split_trees
 from nmt.progress import Reporter
 

@@ -1,39 +1,35 @@
-"""Tables: find the header and the pairs in rows, of TSV, CSV or a workbook."""
+"""Tables: find the header and the pairs in rows, and the rows in TSV or CSV."""
 
-import contextlib
 import csv
-import datetime
 import itertools
 import math
 import re
-import shutil
-import tempfile
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
+from nmt import limits
 from nmt.config.settings import CorpusConfig
-from nmt.corpus.formats.columns import (
+from nmt.errors import NmtError
+from nmt.formats.columns import (
+    CHOOSE,
+    CODE_CELL,
     choose_columns,
     describe_guess,
     is_header,
     is_prose,
+    language_columns,
     names_any_side,
     text_columns,
 )
-from nmt.corpus.formats.reader import Entry, TextFile
-from nmt.errors import NmtError, import_extra, suggest
+from nmt.formats.reader import Entry, TextFile, runs_backwards
 from nmt.progress import Reporter, counted
-from nmt.text.lines import MAX_LINE
+from nmt.text.languages import PLACEHOLDERS
 from nmt.text.tsv import Lines, Row, tsv_rows
 
 SAMPLE_ROWS = 200
 _HEADER_WITHIN = 6  # Rows with several cells. Further down, "English, Deutsch" is a pair.
 _LINE_BASED = ("\t", " ||| ")
 _SEPARATORS = (*_LINE_BASED, ";", "|", ",")  # In a tie, the one that is rarest in prose wins.
-_ESCAPED = re.compile(r"_x(00[01][0-9A-F])_")  # How Excel stores control characters.
-_MAX_ROWS = 1 << 20  # Excel's own limit.
 
 
 def _filled(cells: Sequence[str]) -> int:
@@ -48,9 +44,18 @@ def find_header(sample: Sequence[Row], config: CorpusConfig) -> int | None:
     """The row that names both sides."""
     rows = _wide_rows(sample)[:_HEADER_WITHIN]
     headers = [index for index in rows if is_header(sample[index][1], config)]
+    headers = [i for i in headers if not _is_like_the_rest(sample[i][1], sample, config)]
     # A line such as "From: English, To: German" may stand above the real header.
     plain = [i for i in headers if not any(cell.strip().endswith(":") for cell in sample[i][1])]
     return next(iter(plain or headers), None)
+
+
+def _is_like_the_rest(first: Sequence[str], sample: Sequence[Row], config: CorpusConfig) -> bool:
+    """Whether `first` names languages only as every row does, and so is no header."""
+    by_row = language_columns([cells for _, cells in sample if len(cells) > 1], config)
+    return by_row is not None and all(
+        CODE_CELL.fullmatch(code) and code.lower() not in PLACEHOLDERS for code in by_row.of(first)
+    )
 
 
 def usual_width(rows: Sequence[Sequence[str]]) -> int:
@@ -69,19 +74,29 @@ def _find_other_header(sample: Sequence[Row], config: CorpusConfig) -> int | Non
         for index in set(range(len(first))) - set(text_columns(below))
         if below and all(index < len(row) and not is_prose(row[index]) for row in below)
     ]
+    if _is_like_the_rest(first, sample, config):
+        return None
     titled = any(first[index].strip() and is_prose(first[index]) for index in numeric)
     return wide[0] if titled or names_any_side(first, config) else None
 
 
 def table_entries(
-    rows: Iterator[Row], place: str, config: CorpusConfig, reporter: Reporter, ragged: bool = False
+    rows: Iterator[Row],
+    place: str,
+    config: CorpusConfig,
+    reporter: Reporter,
+    ragged: bool = False,
+    terms: bool = False,
 ) -> Iterator[Entry]:
-    """Unless `ragged`, a row with a cell too many is taken to have a separator in its text."""
+    """Unless `ragged`, a row with a cell too many is taken to have a separator in its text.
+
+    In a list of `terms`, a first row such as "source, Quelle" is a pair, and not half a header.
+    """
     rows = (row for row in rows if any(map(str.strip, row[1])))
     if not (sample := list(itertools.islice(rows, SAMPLE_ROWS))):
         return
     header = find_header(sample, config)
-    if header is None:
+    if header is None and not (terms and usual_width([cells for _, cells in sample]) == 2):
         header = _find_other_header(sample, config)
     labels = [] if header is None else sample[header][1]
     titles = next(iter(_wide_rows(sample)), 0) if header is None else header
@@ -89,12 +104,17 @@ def table_entries(
         reporter.note(f"{place}: skipping {counted(titles, 'row')} above the table.")
     sample = sample[titles if header is None else header + 1 :]
     body = [cells for _, cells in sample]
-    source, target, guessed = choose_columns(labels, body, config, place)
+    by_row = None if any(config.columns) else language_columns(body, config)
+    if by_row:
+        (source, target), guessed = by_row.texts, False
+    else:
+        source, target, guessed = choose_columns(labels, body, config, place)
     needed, width = max(source, target) + 1, len(labels) or usual_width(body)
-    if guessed and body:
+    if guessed and body and not (terms and width == 2):
         names = [f"column {index + 1}" for index in (source, target)]
         first = body[0] + [""] * needed
-        reporter.note(describe_guess(place, names, (first[source], first[target]), config))
+        guess = describe_guess(place, names, (first[source], first[target]), config)
+        reporter.note(guess.removesuffix(f" {CHOOSE}") if terms else guess)
 
     ragged = ragged or all(config.columns)
     # Blank surplus cells are harmless, unless a stray separator may have pushed one there.
@@ -104,12 +124,19 @@ def table_entries(
             continue
         if ragged or (needed <= len(cells) <= most and not any(map(str.strip, cells[width:]))):
             cells += [""] * (needed - len(cells))
-            yield Entry(line, cells[source], cells[target])
+            entry = Entry(line, cells[source], cells[target])
+            if by_row:
+                backwards = runs_backwards(*by_row.of(cells), config)
+                entry = entry._replace(skipped="other_languages") if backwards is None else entry
+                entry = entry.swapped() if backwards else entry
+            yield entry
         else:
             yield Entry(line, cells[0], " | ".join(cells[1:]), "malformed")
 
 
-def read_delimited(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
+def read_delimited(
+    file: TextFile, config: CorpusConfig, reporter: Reporter, terms: bool = False
+) -> Iterator[Entry]:
     lines = enumerate(file.lines(), 1)
     sample = list(itertools.islice(lines, SAMPLE_ROWS))
     separator = {"tab": "\t", "\\t": "\t"}.get(config.separator or "", config.separator)
@@ -121,7 +148,7 @@ def read_delimited(file: TextFile, config: CorpusConfig, reporter: Reporter) -> 
             return
     separator = separator or _find_separator(file, sample, config)
     rows = _split(itertools.chain(sample, lines), sample, separator, file)
-    yield from table_entries(rows, str(file), config, reporter)
+    yield from table_entries(rows, str(file), config, reporter, terms=terms)
 
 
 def _find_separator(file: TextFile, sample: Sequence[tuple[int, str]], config: CorpusConfig) -> str:
@@ -165,7 +192,7 @@ def _csv_rows(lines: Lines, separator: str, file: TextFile, strict: bool) -> Ite
             numbers.append(number)
             yield text.replace("\r", " ") + "\n"
 
-    usual_limit = csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+    usual_limit = csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
     try:
         for cells in csv.reader(texts(), delimiter=separator, strict=strict, skipinitialspace=True):
             yield numbers[0], cells
@@ -177,73 +204,3 @@ def _csv_rows(lines: Lines, separator: str, file: TextFile, strict: bool) -> Ite
         ) from None
     finally:
         csv.field_size_limit(usual_limit)
-
-
-def read_workbook(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
-    openpyxl = import_extra("openpyxl", f"Reading {file}")
-    with tempfile.TemporaryFile() as copy:  # A workbook needs seeking, and may be compressed.
-        with file.open() as stream:
-            shutil.copyfileobj(stream, copy)
-        with _explaining_damage(file):
-            book = openpyxl.load_workbook(copy, read_only=True, data_only=True)
-            sheets = {sheet.title: sheet for sheet in book.worksheets}
-        for title in _choose_sheets(sheets, file, config, reporter):
-            rows = _rows(sheets[title], file)
-            entries = table_entries(rows, f"{file}[{title}]", config, reporter, ragged=True)
-            yield from (entry._replace(part=title) for entry in entries)
-
-
-def _choose_sheets(
-    sheets: dict[str, Any], file: TextFile, config: CorpusConfig, reporter: Reporter
-) -> list[str]:
-    """The one asked for, or all whose header names both sides, or else the first with a table."""
-    if config.sheet:
-        if config.sheet not in sheets:
-            raise NmtError(f"{file} has no sheet {config.sheet}. {suggest(config.sheet, sheets)}")
-        return [config.sheet]
-    samples = {
-        title: list(itertools.islice(_rows(sheet, file), SAMPLE_ROWS))
-        for title, sheet in sheets.items()
-        if sheet.sheet_state == "visible"
-    }
-    used = [title for title, rows in samples.items() if rows]
-    tables = [t for t in used if any(sum(map(bool, cells)) > 1 for _, cells in samples[t])]
-    with_header = [title for title in used if find_header(samples[title], config) is not None]
-    chosen = with_header or tables[:1] or used[:1]
-    if others := [title for title in used if title not in chosen]:
-        reporter.note(
-            f"{file}: reading {', '.join(chosen)} but not {', '.join(others)}. See `corpus.sheet`."
-        )
-    return chosen
-
-
-def _rows(sheet: Any, file: TextFile) -> Iterator[Row]:
-    sheet.reset_dimensions()  # Some programs state a size that is too small.
-    rows = enumerate(itertools.islice(sheet.iter_rows(), _MAX_ROWS), 1)
-    while True:
-        with _explaining_damage(file):
-            block = [(n, list(map(_text, row))) for n, row in itertools.islice(rows, SAMPLE_ROWS)]
-        if not block:
-            return
-        yield from (row for row in block if any(row[1]))
-
-
-def _text(cell: Any) -> str:
-    value = cell.value
-    if value is None or cell.data_type == "e":  # An error, such as #NAME?
-        return ""
-    if isinstance(value, datetime.datetime):
-        return value.isoformat(" ").removesuffix(" 00:00:00")
-    return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), str(value))
-
-
-@contextlib.contextmanager
-def _explaining_damage(file: TextFile) -> Iterator[None]:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # About styles, which are not read.
-            yield
-    except Exception as error:  # openpyxl lets every kind through from a damaged file.
-        reason = str(error).partition("\n")[0] or type(error).__name__
-        raise NmtError(
-            f"{file} is not a whole xlsx workbook ({reason}). Save it again, without a password."
-        ) from None

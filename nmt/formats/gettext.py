@@ -1,5 +1,6 @@
 """gettext's PO catalogues."""
 
+import gettext
 import re
 import tempfile
 from collections.abc import Iterator
@@ -8,21 +9,28 @@ from pathlib import Path
 import polib
 
 from nmt.config.settings import CorpusConfig
-from nmt.corpus.formats.markup import with_declared_encoding
-from nmt.corpus.formats.reader import Entry, TextFile, runs_backwards, translated
 from nmt.errors import NmtError
+from nmt.formats.markup import with_declared_encoding
+from nmt.formats.reader import Entry, TextFile, runs_backwards, translated
 from nmt.progress import Reporter
 from nmt.text.languages import language_of
 
 # polib would take an unclosed string, and lose its last character.
 _SOUND_LINE = re.compile(r'(#.*|(msg\w+(\[\d\])?\s+)?"(?:[^"\\]++|\\.)*+")?')
+_CREDITS = re.compile(r"translator[-_ ]credits|(NAME|EMAIL) OF TRANSLATORS", re.IGNORECASE)
+# polib leaves octal and hex escapes as they are. Each becomes a private character for its byte.
+_ESCAPE = re.compile(r"\\(?:([0-3][0-7]{0,2})|x([0-9A-Fa-f]{1,2})|([a'?])|.)")
+_FIRST_BYTE = 0x10FE00
+_BYTES = re.compile("[\U0010fe00-\U0010feff]+")
 _PART_LINES = 20_000
 
 
 def read_catalogue(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
     backwards: bool | None = False
-    for before, catalogue in _parts(with_declared_encoding(file, r"charset=([\w-]+)")):
+    file, plurals = with_declared_encoding(file, r"charset=([\w-]+)"), (0, 1)
+    for before, catalogue in _parts(file):
         if not before:
+            plurals = _usual_forms(catalogue.metadata.get("Plural-Forms", ""))
             language = catalogue.metadata.get("Language", "").partition("@")[0]
             if (backwards := runs_backwards("", language, config)) is None:
                 raise NmtError(f"{file} translates into {language}. Give that as a language.")
@@ -31,20 +39,50 @@ def read_catalogue(file: TextFile, config: CorpusConfig, reporter: Reporter) -> 
                 reporter.warn(f"{file}: taking msgid as {original}, though it is usually English.")
         for message in catalogue:
             doubt = "obsolete" if message.obsolete else "fuzzy" if message.fuzzy else None
-            for source, target in _forms(message):
+            if _CREDITS.fullmatch(message.msgid) or _CREDITS.fullmatch(message.msgctxt or ""):
+                doubt = "credits"
+            for texts in _forms(message, *plurals):
+                source, target = (_with_bytes_decoded(text, file) for text in texts)
                 entry = translated(before + (message.linenum or 1), source, target, doubt)
                 yield entry.swapped() if backwards else entry
 
 
-def _forms(message: polib.POEntry) -> list[tuple[str, str]]:
-    """The singular and the first plural. A language with one form has it for both."""
+def _usual_forms(header: str) -> tuple[int, int]:
+    """Which translation is for one thing, and which for several, by the Plural-Forms header."""
+    try:
+        form_for = gettext.c2py(header.partition("plural=")[2].partition(";")[0])
+        forms = [form_for(n) for n in range(1, 100)]
+    except (ValueError, ArithmeticError):  # A template has none.
+        return 0, 1
+    # Not a dual, which stands for one number alone and often has no placeholder.
+    several = (form for form in forms if form != forms[0] and forms.count(form) > 1)
+    return forms[0], next(several, forms[0])
+
+
+def _forms(message: polib.POEntry, one: int, several: int) -> list[tuple[str, str]]:
+    """The singular and a plural. A language with one form has it for both."""
     if not message.msgid_plural:
         return [(message.msgid, message.msgstr)] if message.msgid else []
-    singular = message.msgstr_plural.get(0, "")
+    singular = message.msgstr_plural.get(one, "")
     return [
         (message.msgid, singular),
-        (message.msgid_plural, message.msgstr_plural.get(1, singular)),
+        (message.msgid_plural, message.msgstr_plural.get(several, singular)),
     ]
+
+
+def _marked(escape: re.Match[str]) -> str:
+    octal, hexadecimal, other = escape.groups()
+    if octal or hexadecimal:
+        return chr(_FIRST_BYTE + (int(octal, 8) if octal else int(hexadecimal, 16)))
+    return other.replace("a", "\a") if other else escape[0]
+
+
+def _with_bytes_decoded(text: str, file: TextFile) -> str:
+    def decoded(run: re.Match[str]) -> str:
+        data = bytes(ord(character) - _FIRST_BYTE for character in run[0])
+        return data.decode(file.encoding or "utf-8", errors="surrogateescape")
+
+    return _BYTES.sub(decoded, text)
 
 
 def _parts(file: TextFile) -> Iterator[tuple[int, polib.POFile]]:
@@ -63,7 +101,7 @@ def _parts(file: TextFile) -> Iterator[tuple[int, polib.POFile]]:
             before, lines = before + len(lines), []
         if line and line[0] != '"':
             has_translation = line.startswith("msgstr")
-        lines.append(line.replace("\r", " "))
+        lines.append(_ESCAPE.sub(_marked, line.replace("\r", " ")))
     yield before, _parse(lines, before, file)
 
 

@@ -1,0 +1,63 @@
+"""Settings that take effect only together with others. A user who gives one in vain is told."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from nmt.config.settings import Config
+from nmt.config.validation import as_flat
+
+
+def _has_own(config: Config, split: str) -> bool:
+    return bool(config.corpus.places[split] or getattr(config.corpus, f"{split}_source"))
+
+
+def _scores_by(*metrics: str) -> Callable[[Config], bool]:
+    return lambda config: bool(set(metrics) & set(config.score.metrics))
+
+
+# The keys, when they are idle, and why. The optimizer and the schedule may be plug-ins, which get
+# all of `optim`, so only the built-in ones that do not read a key are named.
+_IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
+    (("corpus.moses",), lambda c: not c.corpus.fairseq, "the corpus is no fairseq data-bin"),
+    (("holdout.valid",), lambda c: c.holdout.valid and _has_own(c, "valid"), "`valid` is given"),
+    (("holdout.test",), lambda c: c.holdout.test and _has_own(c, "test"), "`test` is given"),
+    (
+        ("holdout.seed",),
+        lambda c: all(_has_own(c, s) or getattr(c.holdout, s) == 0 for s in ("valid", "test")),
+        "no pairs are held out",
+    ),
+    (("cleaning.lengths",), lambda c: not c.cleaning.max_ratio, "cleaning.max_ratio is null"),
+    (("subwords.",), lambda c: c.train.init_from, "a fine-tuned model keeps its subwords"),
+    (("subwords.parts_of_speech",), lambda c: not c.corpus.treebank, "the corpus is no treebank"),
+    (
+        ("model.position_offset",),
+        lambda c: c.model.positions == "rotary",
+        "rotary positions depend on distances alone",
+    ),
+    (("optim.muon_",), lambda c: c.optim.name == "adam", "optim.name is adam"),
+    (
+        ("optim.decay_from",),
+        lambda c: c.optim.schedule == "inverse_sqrt",
+        "optim.schedule is inverse_sqrt",
+    ),
+    (("search.stop",), lambda c: c.search.draws_samples, "samples are drawn to their end"),
+    (("score.tokenize",), lambda c: not _scores_by("bleu")(c), "bleu is not among the metrics"),
+    (
+        ("score.lowercase",),
+        lambda c: not _scores_by("bleu", "chrf", "chrf++")(c),
+        "only bleu and chrf can ignore case",
+    ),
+    (
+        ("score.evalb_params",),
+        lambda c: not _scores_by("brackets")(c),
+        "brackets is not among the metrics",
+    ),
+]
+
+
+def without_effect(config: Config, chosen: Iterable[str]) -> Iterator[str]:
+    """A sentence for each of the `chosen` keys that changes nothing."""
+    values = as_flat(config)
+    for key in chosen:
+        reasons = (why for keys, is_idle, why in _IDLE if key.startswith(keys) and is_idle(config))
+        if values.get(key) not in (None, False, []) and (why := next(reasons, None)):
+            yield f"{key} has no effect, since {why}."

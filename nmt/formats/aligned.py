@@ -1,0 +1,53 @@
+"""Two files, one for each language."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nmt.errors import NmtError
+from nmt.formats.reader import BLOCK_PAIRS, Block, TextFile
+from nmt.formats.segments import one_side
+from nmt.progress import Reporter, counted
+
+
+@dataclass(frozen=True)
+class AlignedFiles:
+    """Sentence n of one file with sentence n of the other."""
+
+    files: tuple[TextFile, TextFile]
+    languages: tuple[str, str]
+
+    def blocks(self, reporter: Reporter) -> Iterator[Block]:
+        sides = [
+            one_side(file.lines(), str(file), language, reporter)
+            for file, language in zip(self.files, self.languages, strict=True)
+        ]
+        done = 0
+        while True:
+            sources, targets = (list(itertools.islice(side, BLOCK_PAIRS)) for side in sides)
+            if len(sources) != len(targets):
+                self._check_surplus(done, [sources, targets], sides)
+                shared = min(len(sources), len(targets))
+                sources, targets = sources[:shared], targets[:shared]
+            if not sources:
+                return
+            numbers = range(done + 1, done + 1 + len(sources))
+            yield Block(str(self.files[0]), numbers, sources, targets)
+            done += len(sources)
+
+    def _check_surplus(self, done: int, blocks: list[list[str]], rest: list[Iterator[str]]) -> None:
+        """Editors often add blank lines at the very end. Any other surplus is an error."""
+        shared = min(map(len, blocks))
+        # A blank line on one side of the last pair shows that the two have already parted.
+        harmless = not shared or len({bool(block[shared - 1].strip()) for block in blocks}) == 1
+        counts = [done + shared] * 2
+        for side, (block, more) in enumerate(zip(blocks, rest, strict=True)):
+            for line in itertools.chain(block[shared:], more):
+                counts[side] += 1
+                harmless &= not line.strip()
+        if not harmless:
+            raise NmtError(
+                f"{self.files[0]} has {counted(counts[0], 'line')} but {self.files[1]} has "
+                f"{counts[1]:,}. Line n of one must translate line n of the other: find where "
+                "they part. Only LF ends a line."
+            )

@@ -1,0 +1,222 @@
+"""Find the reader for each of the files that a user names."""
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from nmt.config.settings import CorpusConfig
+from nmt.errors import NmtError
+from nmt.formats.aligned import AlignedFiles
+from nmt.formats.gettext import read_catalogue
+from nmt.formats.markup import read_tmx, read_xliff
+from nmt.formats.reader import BilingualFile, Entry, Format, Reader, TextFile
+from nmt.formats.records import read_parquet, read_records
+from nmt.formats.table import read_delimited
+from nmt.formats.wmt_xml import read_wmt_pairs
+from nmt.formats.workbook import read_workbook
+from nmt.progress import Reporter, Silent
+from nmt.text.compression import without_compression
+from nmt.text.languages import closeness, closest
+from nmt.text.scripts import is_script
+
+_BY_SUFFIX: dict[str, Format] = {
+    **dict.fromkeys([".tsv", ".csv", ".tab", ".psv"], read_delimited),
+    **dict.fromkeys([".xlsx", ".xlsm"], read_workbook),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], read_records),
+    **dict.fromkeys([".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".mxliff"], read_xliff),
+    **dict.fromkeys([".po", ".pot"], read_catalogue),
+    ".tmx": read_tmx,
+    ".parquet": read_parquet,
+}
+_BY_BEGINNING: dict[str, Format] = {
+    r"\A(?=<)[^\t]{0,2000}?<tmx\b": read_tmx,
+    r"\A(?=<)[^\t]{0,2000}?<(\w+:)?xliff\b": read_xliff,
+    r"\A(<[?!][^>]*>\s*)*+<dataset\b": read_wmt_pairs,
+    r"\APAR1": read_parquet,
+    r'\A(\[\s*)?\{\s*"': read_records,
+    r'(?m)^msgid\s+"': read_catalogue,
+}
+_UNREAD = {
+    **dict.fromkeys([".xls", ".ods", ".numbers", ".arrow"], "Save it as xlsx, CSV or TSV."),
+    **dict.fromkeys([".doc", ".docx", ".pdf", ".odt"], "Align its sentences in a table first."),
+    **dict.fromkeys([".tar", ".tgz", ".7z", ".rar", ".zst"], "Unpack it, and name its files."),
+    ".sdltm": "Export it as TMX.",
+    ".mo": "Give its PO file.",
+}
+_NOT_DATA = re.compile(
+    r"(?i)(_?readme|_about|licen[cs]e|copying|citation|~\$).*|.*\.(md|ids?|dtd|scores)(\.gz)?"
+)
+_CODE = r"(?P<code>[a-z]{2,3}(?:[-_](?:[a-z]{2}|[a-z]{4}))?)"
+_AT_THE_END = re.compile(rf"(?i){_CODE}(?P<ending>\.(?:txt|sgml?|xml))?")
+_FURTHER_IN = re.compile(rf"(?i)(?:^|(?<=\.)){_CODE}(?=[._-])")  # As in eng_Latn.devtest.
+_ROLES = [("src", "trg"), ("src", "tgt")]  # These stand for the languages in Tatoeba's train.src.
+
+
+def readers_for(files: Sequence[TextFile], config: CorpusConfig) -> list[Reader]:
+    """Two files whose names differ in the language alone are aligned. Others stand alone."""
+    targets = _aligned(files, config.languages)
+    return [
+        AlignedFiles((file, targets[file]), config.languages)
+        if file in targets
+        else BilingualFile((file,), _read_any, config)
+        for file in files
+        if file not in targets.values()
+    ]
+
+
+def join_aligned(places: Sequence[str], languages: tuple[str, str]) -> list[str]:
+    """Give a.en and a.de as the one pattern a.{lang}, and other places as they are."""
+    targets = _aligned([TextFile(Path(place)) for place in places], languages)
+    patterns: dict[Path, str] = {}
+    for source, target in targets.items():
+        before, _, after = str(source).rpartition(languages[0])
+        if before + languages[1] + after == str(target):
+            patterns |= {source.path: f"{before}{{lang}}{after}", target.path: ""}
+    return [joined for place in places if (joined := patterns.get(Path(place), place))]
+
+
+def read_terms(
+    path: Path, encoding: str | None, config: CorpusConfig, reporter: Reporter
+) -> Iterator[tuple[str, str, str]]:
+    """A glossary's source and target terms, each pair with its place. It is read as a corpus is."""
+    file = TextFile(path, encoding=encoding)
+    read = _BY_SUFFIX.get(file.suffix, read_delimited)
+    if read in (read_delimited, read_workbook):
+        read = functools.partial(read, terms=True)
+    try:
+        entries = list(read(file, config, reporter))
+    except NmtError as error:  # A glossary has no settings, so their advice does not apply.
+        fault = re.split(r"(?<=[.]) (?=[^.]*`corpus\.)", str(error))[0]
+        header = " and ".join(config.languages)
+        raise NmtError(f"{fault} A glossary is a table, with columns such as {header}.") from None
+    for entry in entries:
+        place = f"{file}{f'[{entry.part}]' if entry.part else ''}, line {entry.line}"
+        if entry.skipped == "malformed":
+            raise NmtError(f"{place}: expected a source term and a target term, as in other rows.")
+        if entry.skipped:
+            reporter.warn(f"{place}: leaving out {entry.source[:40]!r} ({entry.skipped}).")
+        else:
+            yield entry.source, entry.target, place
+
+
+def settings_used_by(suffixes: set[str]) -> dict[str, bool]:
+    """Of the `corpus` settings for tables, whether a file with one of these endings reads it."""
+    readers = {_BY_SUFFIX.get(suffix, read_delimited) for suffix in suffixes}
+    has_columns = bool(readers & {read_delimited, read_workbook, read_records, read_parquet})
+    return {
+        "sheet": read_workbook in readers,
+        "separator": read_delimited in readers,
+        "source_column": has_columns,
+        "target_column": has_columns,
+    }
+
+
+def is_paperwork(file: TextFile) -> bool:
+    return bool(_NOT_DATA.fullmatch(file.name))
+
+
+def _aligned(files: Sequence[TextFile], languages: tuple[str, str]) -> dict[TextFile, TextFile]:
+    """Each source file's target file."""
+    pairs: dict[TextFile, TextFile] = {}
+    for source, target in (languages, *_ROLES):
+        free = [file for file in files if file not in pairs and file not in pairs.values()]
+        sources, targets = _by_name(free, source, target), _by_name(free, target, source)
+        for key in sources.keys() & targets.keys():
+            first, second = _only(sources[key], source), _only(targets[key], target)
+            if first != second:
+                pairs[first] = second
+    return pairs
+
+
+def _by_name(
+    files: Sequence[TextFile], language: str, other: str
+) -> dict[str, dict[TextFile, str]]:
+    """The files in `language`, each with its code, by what remains of their names without that."""
+    found: dict[str, dict[TextFile, str]] = {}
+    for file in files:
+        if split := _without_language(file, language, other):
+            found.setdefault(split[0], {})[file] = split[1]
+    return found
+
+
+def _only(codes: dict[TextFile, str], language: str) -> TextFile:
+    best = closest(language, codes.values())
+    if len(best) > 1:
+        names = " and ".join(str(file) for file, code in codes.items() if code in best)
+        raise NmtError(f"{names} could each be {language}. Name it in full, as in {best[0]}.")
+    return next(file for file, code in reversed(codes.items()) if code == best[0])
+
+
+def data_among(files: Sequence[TextFile], config: CorpusConfig) -> list[TextFile]:
+    """Of a folder or an archive: aligned files if it has any, and files of a known format."""
+    files = [file for file in files if not is_paperwork(file)]
+    pairs = _aligned(files, config.languages)
+    known = {*pairs, *pairs.values(), *(file for file in files if file.suffix in _BY_SUFFIX)}
+    if not pairs and len(files) > 1:
+        known.update(file for file in files if file not in known and _holds_pairs(file, config))
+    # Where nothing can be read, the reader's own complaint is the most helpful one.
+    return [file for file in files if file in known or not known]
+
+
+def _holds_pairs(file: TextFile, config: CorpusConfig) -> bool:
+    try:
+        return next(_read_any(file, config, Silent()), None) is not None
+    except NmtError:
+        return "\t" in file.beginning() or file.suffix in _UNREAD
+
+
+def _without_language(file: TextFile, language: str, other: str) -> tuple[str, str] | None:
+    """A name with * in place of its language's code, and that code.
+
+    The first is the same for news.en and news.de.gz, and for WMT's x-src.en.sgm and x-ref.de.sgm.
+    """
+    name = without_compression(str(file))
+    starts = range(max(0, len(name) - 16), len(name))
+    matches = [_AT_THE_END.fullmatch(name, i) for i in starts if not name[i - 1 : i].isalnum()]
+    directions = (f"{language}-{other}", f"{other}-{language}")
+    for match in filter(None, matches):
+        if match["code"].lower() in directions:
+            return None  # A direction, and no language with its region.
+        if closeness(language, match["code"]):
+            stem = re.sub(r"-(src|ref)\.$", ".", name[: match.start()])
+            return f"{stem}*{match['ending'] or ''}", match["code"]
+    base = without_compression(file.name)
+    if file.suffix in _BY_SUFFIX or any(closeness(other, each) for each in base.split(".")):
+        return None
+    for match in _FURTHER_IN.finditer(base):
+        # In en_test.txt, `test` has the shape of a script's code and is none.
+        code, _, rest = match["code"].replace("-", "_").partition("_")
+        if len(rest) == 2 or is_script(rest):
+            code = match["code"]
+        if not any(each in base.lower() for each in directions) and closeness(language, code):
+            rest = base[match.start() + len(code) :]
+            return f"{name.removesuffix(base)}{base[: match.start()]}*{rest}", code
+    return None
+
+
+def _read_any(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
+    if file.suffix in _UNREAD:
+        raise NmtError(f"{file}: nmt does not read {file.suffix} files. {_UNREAD[file.suffix]}")
+    return (_BY_SUFFIX.get(file.suffix) or _by_content(file, config))(file, config, reporter)
+
+
+def _by_content(file: TextFile, config: CorpusConfig) -> Format:
+    beginning = file.beginning()
+    for pattern, read in _BY_BEGINNING.items():
+        if re.search(pattern, beginning):
+            return read
+    source, target = config.languages
+    half = _without_language(file, source, target) or _without_language(file, target, source)
+    if half and beginning.count("\t") * 2 <= beginning.count("\n"):
+        prefix = half[0].replace("*", "{lang}").removesuffix(".{lang}")
+        raise NmtError(
+            f"{file} holds one language. Give the other's file too, or the path without its "
+            f"language code. Did you mean {prefix}?"
+        )
+    if file.suffix in (".xml", ".sgm", ".sgml"):
+        raise NmtError(
+            f"{file} is not TMX, XLIFF or WMT's XML. If it holds one language in <seg> elements, "
+            "give both files, as `corpus.train_source` and `corpus.train_target`."
+        )
+    return read_delimited

@@ -1,0 +1,125 @@
+"""JSON and Parquet records, flat or in the form {"translation": {"en": ..., "de": ...}}."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from nmt import limits
+from nmt.config.settings import CorpusConfig
+from nmt.errors import NmtError, import_extra
+from nmt.formats.columns import choose_columns, describe_guess
+from nmt.formats.reader import BLOCK_PAIRS, Entry, TextFile
+from nmt.formats.table import SAMPLE_ROWS
+from nmt.progress import Reporter
+from nmt.text.lines import decode_blocks
+
+_REMEDY = 'Each line should be one object, such as {"en": "Yes", "de": "Ja"}.'
+# An array, or an object that goes on beyond its first line, or a first line with a list in it
+# that no other line follows.
+_ONE_VALUE = re.compile(r"\[\s*[{\[]|\{([^\n]*[\[{,])?\s*\n|\{(?=[^\n]*\[)[^\n]*+\s*\Z")
+# Numbers stay as they are written, since they may be a text.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+
+
+def read_records(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
+    return _entries(_values(file), file, config, reporter)
+
+
+def read_parquet(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
+    """Its rows are numbered in place of lines."""
+    with file.seekable() as stream:
+        parquet = import_extra("pyarrow.parquet", f"Reading {file}")
+        try:
+            batches = parquet.ParquetFile(stream, buffer_size=1 << 20).iter_batches(BLOCK_PAIRS)
+            rows = (row for batch in batches for row in batch.to_pylist())
+            yield from _entries(enumerate(rows, 1), file, config, reporter)
+        except (OSError, ValueError, NotImplementedError) as error:
+            reason = str(error).partition("\n")[0]
+            raise NmtError(
+                f"{file} is not a whole Parquet file ({reason}). Fetch it again."
+            ) from None
+
+
+def _entries(
+    values: Iterator[tuple[int, Any]], file: TextFile, config: CorpusConfig, reporter: Reporter
+) -> Iterator[Entry]:
+    records = ((line, _fields(value, file, line)) for line, value in values)
+    if not (sample := list(itertools.islice(records, SAMPLE_ROWS))):
+        return
+    names = list(dict.fromkeys(name for _, fields in sample for name in fields))
+    rows = [[_text(fields.get(name)) or "" for name in names] for _, fields in sample]
+    *columns, guessed = choose_columns(names, rows, config, str(file))
+    keys = [names[index] for index in columns]
+    if guessed:
+        first = [rows[0][index] for index in columns]
+        reporter.note(describe_guess(str(file), list(map(repr, keys)), first, config))
+    for line, fields in itertools.chain(sample, records):
+        source, target = (_text(fields.get(key)) for key in keys)
+        if source is None or target is None:
+            raise NmtError(f"{file}, line {line}: {' and '.join(keys)} must be text. {_REMEDY}")
+        absent = any(fields.get(key) is None for key in keys)
+        yield Entry(line, source, target, "untranslated" if absent else None)
+
+
+def _values(file: TextFile) -> Iterator[tuple[int, Any]]:
+    """A file that is one value is read whole, and its items are numbered in place of lines."""
+    if _ONE_VALUE.match(file.beginning()):
+        yield from enumerate(_items(_parse(_whole(file), file, 1)), 1)
+        return
+    for line, text in enumerate(file.lines(), 1):
+        if text.strip():
+            yield line, _parse(text, file, line)
+
+
+def _whole(file: TextFile) -> str:
+    blocks, size = [], 0
+    with file.open() as stream:
+        for block in decode_blocks(stream, str(file), file.encoding):
+            blocks.append(block)
+            if (size := size + len(block)) > limits.JSON_CHARACTERS:
+                raise NmtError(f"{file} is over {limits.JSON_CHARACTERS:,} characters. {_REMEDY}")
+    return "".join(blocks).lstrip("\ufeff")
+
+
+def _items(value: Any) -> list[Any]:
+    """The records of an array, which may be wrapped as in {"version": 1, "data": [...]}."""
+    if isinstance(value, list):
+        return value
+    lists = [each for each in value.values() if isinstance(each, list) and each]
+    if len(of_records := [each for each in lists if isinstance(each[0], dict | list)]) == 1:
+        return of_records[0]
+    if len(lists) == len(value) and len(set(map(len, lists))) == 1:  # One list for each column.
+        return [dict(zip(value, row, strict=True)) for row in zip(*lists, strict=True)]
+    return [value]
+
+
+def _parse(text: str, file: TextFile, line: int) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        line += error.lineno - 1
+        if error.msg == "Extra data" and error.lineno > 1:
+            raise NmtError(f"{file} spreads each object over several lines. {_REMEDY}") from None
+        raise NmtError(
+            f"{file}, line {line}, column {error.colno}: {error.msg}. {_REMEDY}"
+        ) from None
+    except RecursionError:
+        raise NmtError(f"{file}, line {line}: nested too deeply. {_REMEDY}") from None
+
+
+def _fields(value: Any, file: TextFile, line: int) -> dict[str, Any]:
+    if isinstance(value, list):
+        return {str(number): item for number, item in enumerate(value, 1)}
+    if not isinstance(value, dict):
+        raise NmtError(f"{file}, line {line}: this is no record. {_REMEDY}")
+    if not isinstance(inner := value.get("translation"), dict):
+        return value
+    if set(inner) == {"language", "translation"} and isinstance(inner["language"], list):
+        return dict(zip(inner["language"], inner["translation"] or (), strict=False))
+    return inner
+
+
+def _text(value: Any) -> str | None:
+    return value if isinstance(value, str) else "" if value is None else None

@@ -1,0 +1,161 @@
+"""One language's sentences in a file: plain lines, WMT's SGML or XML, or IWSLT's XML.
+
+`prepare`, `generate` and `score` all read them here, so that a file means the same to each.
+"""
+
+import html
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from nmt import limits
+from nmt.errors import NmtError
+from nmt.formats.reader import BLOCK_PAIRS, one_line, suffix_of
+from nmt.formats.wmt_xml import is_wmt_xml, read_wmt_xml
+from nmt.progress import Reporter
+from nmt.text.lines import Text, name_of, read_file_blocks
+
+Role = Literal["source", "reference", "translation"]
+
+_SEGMENT_TAG = re.compile(r"<(/?)seg\b([^<>]*)>", re.IGNORECASE)
+_XML_MARKUP = re.compile(r"<!\[CDATA\[(.{0,10000}?)\]\]>|(&#?\w{1,10};)|</?[A-Za-z][^<>]*>")
+_TALK_METADATA = re.compile(r"\s*</?(doc|url|keywords|speaker|talkid|reviewer|translator)\b")
+_TALK_HEADING = re.compile(r"</?(title|description)>")
+_SGML = re.compile(r"(?i)<(srcset|refset|tstset|doc)\s[^<>]*>\s*(\n|<)|<seg id=")
+_XML = re.compile(r"<\?xml\b|<mteval\b")
+_DOCUMENT_SUFFIXES = {
+    **dict.fromkeys([".srt", ".vtt", ".ass", ".ssa"], "a subtitle file"),
+    **dict.fromkeys([".po", ".pot"], "a PO catalogue"),
+    **dict.fromkeys([".xlf", ".xliff", ".sdlxliff"], "an XLIFF file"),
+    **dict.fromkeys([".html", ".htm", ".xhtml"], "a web page"),
+    ".tmx": "a TMX file",
+}
+_DOCUMENT_BEGINNINGS = {
+    r"\A(WEBVTT\b|\[Script Info\]|\d+\s*\n[\d:,.]+ --> )": "a subtitle file",
+    r'\A(#.*\n|\n)*+(msgctxt ".*\n)?msgid "': "a PO catalogue",
+    r"\A(<[?!][^>]*>\s*)*+<(\w+:)?xliff\b": "an XLIFF file",
+    r"\A(<[?!][^>]*>\s*)*+<tmx\b": "a TMX file",
+    r"(?i)\A(<\?xml[^>]*>\s*)?<(!doctype html|html)\b": "a web page",
+    r'\A(\[\s*)?\{\s*"[^"\n]*"\s*:': "JSON",
+    r"\A\{\\rtf": "an RTF document",
+}
+
+
+def read_segments(
+    file: Path | BinaryIO, encoding: str | None, role: Role, reporter: Reporter
+) -> Iterator[tuple[str, Iterator[list[str]]]]:
+    """Each text in the file, with its name, in blocks as they arrive. Only WMT's XML has several.
+
+    A document is refused, since its markup would be translated or scored as if it were text.
+    """
+    name, blocks = name_of(file), read_file_blocks(file, encoding)
+    first = next(blocks, [])
+    beginning = _beginning(first)
+    found = (kind for pattern, kind in _DOCUMENT_BEGINNINGS.items() if re.match(pattern, beginning))
+    if kind := next(found, _DOCUMENT_SUFFIXES.get(suffix_of(name))):
+        raise NmtError(
+            f"{name} is {kind}, and not line-by-line text. Save its sentences one a line, or read "
+            "the pairs in it with `nmt prepare`."
+        )
+    blocks = itertools.chain([first] if first else [], blocks)
+    lines = itertools.chain.from_iterable(blocks)
+    if is_wmt_xml(beginning):
+        for label, segments in read_wmt_xml(lines, name, reporter).texts(role).items():
+            yield label, iter([segments])
+    elif (marked := _marked_segments(lines, name, beginning)) is not None:
+        yield name, iter(lambda: list(itertools.islice(marked, BLOCK_PAIRS)), [])
+    else:
+        if len(first) > 1 and all("\t" in line for line in first if line) and "\t" in beginning:
+            reporter.warn(f"{name} looks like a table, but each whole line is taken as one text.")
+        yield name, blocks
+
+
+def read_one_text(
+    file: Path | BinaryIO, encoding: str | None, role: Role, reporter: Reporter
+) -> Iterator[list[str]]:
+    """Nothing is read before the first block is asked for."""
+    (name, blocks), *others = read_segments(file, encoding, role, reporter)
+    if others:
+        reporter.note(f"Taking {name}, the first of its {1 + len(others)}.")
+    yield from blocks
+
+
+def read_texts(
+    file: Path | BinaryIO, encoding: str | None, role: Role, reporter: Reporter
+) -> list[Text]:
+    return [
+        Text(name, itertools.chain.from_iterable(blocks))
+        for name, blocks in read_segments(file, encoding, role, reporter)
+    ]
+
+
+def one_side(lines: Iterator[str], name: str, language: str, reporter: Reporter) -> Iterator[str]:
+    """The sentences of one of a corpus's two aligned files."""
+    first = list(itertools.islice(lines, 20))
+    beginning, lines = _beginning(first), itertools.chain(first, lines)
+    if is_wmt_xml(beginning):
+        return iter(read_wmt_xml(lines, name, reporter).in_language(language))
+    marked = _marked_segments(lines, name, beginning)
+    return lines if marked is None else marked
+
+
+def _beginning(lines: list[str]) -> str:
+    return "\n".join(line[:1000] for line in lines[:200]).lstrip() + "\n"
+
+
+def _marked_segments(lines: Iterable[str], name: str, beginning: str) -> Iterator[str] | None:
+    """None for plain lines."""
+    if ".tags." in Path(name).name:  # IWSLT's training text has lines about each talk.
+        spoken = itertools.filterfalse(_TALK_METADATA.match, lines)
+        return (_TALK_HEADING.sub("", line) for line in spoken)
+    is_xml = suffix_of(name) == ".xml" or _XML.match(beginning)
+    if suffix_of(name) in (".sgm", ".sgml") or (not is_xml and _SGML.match(beginning)):
+        # WMT's SGML is not XML: it has bare ampersands and no entities, so nothing is unescaped.
+        return _segments(lines, name)
+    if is_xml:
+        # Not a parser, since IWSLT's files have bare ampersands beside their entities.
+        return (one_line(_XML_MARKUP.sub(_unescaped, each)) for each in _segments(lines, name))
+    return None
+
+
+def _unescaped(markup: re.Match[str]) -> str:
+    return markup[1] or html.unescape(markup[2] or "")
+
+
+def _segments(lines: Iterable[str], name: str) -> Iterator[str]:
+    parts: list[str] | None = None  # Of the segment that is open.
+    opened = size = 0
+    has_any = False
+    for number, line in enumerate(lines, 1):
+        start = 0
+        for tag in _SEGMENT_TAG.finditer(line):
+            has_any = True
+            if bool(tag[1]) == (parts is None):
+                raise _unbalanced(name, opened if parts is not None else number)
+            if parts is not None:
+                yield " ".join([*parts, line[start : tag.start()]]).strip()
+                parts = None
+            elif tag[2].endswith("/"):
+                yield ""
+            else:
+                parts, opened, start, size = [], number, tag.end(), 0
+        if parts is not None:
+            parts.append(line[start:])
+            if (size := size + len(line) + 1) > limits.LINE_CHARACTERS:
+                break
+    if parts is not None:
+        raise _unbalanced(name, opened)
+    if not has_any:
+        raise NmtError(
+            f"{name} has no <seg> elements, and markup is not line-by-line text. Save its "
+            "sentences one a line, in a .txt file."
+        )
+
+
+def _unbalanced(name: str, line: int) -> NmtError:
+    return NmtError(
+        f"{name}, line {line}: a <seg> without its </seg>, or the reverse. "
+        "Mend it, or fetch the file again."
+    )

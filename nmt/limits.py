@@ -1,0 +1,28 @@
+"""The most that nmt takes of anything whose cost could otherwise grow without bound.
+
+docs/limits.md has the same figures in a table, and a test keeps the two in step.
+"""
+
+# Files.
+LINE_CHARACTERS = 10_000_000
+JSON_CHARACTERS = 200_000_000
+WORKBOOK_TEXT_BYTES = 1_000_000_000
+INLINE_DEPTH = 100
+TREE_DEPTH = 10_000
+TERM_CHARACTERS = 1000
+RETRY_AFTER_SECONDS = 600
+
+# Models.
+PIECES = 1_000_000
+LAYERS = 1000
+HEADS = 1024
+WIDTH = 32_768
+FEED_FORWARD_WIDTH = 262_144
+POSITIONS = 131_072
+PROCESSES = 256
+
+# Translating and scoring.
+HYPOTHESES = 1024
+TER_WORDS = 500
+REPORT_CHARACTERS = 50_000
+ATTENTION_TOKENS = 256

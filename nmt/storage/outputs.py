@@ -1,0 +1,171 @@
+"""The one guard around every output whose place the user chooses.
+
+A file that is named as an output is replaced, as by the shell's `>`, unless it is one of the
+command's inputs or a part of a model, a corpus or a run. In a folder that is named as an output,
+nmt replaces only the files that it wrote there before.
+"""
+
+import contextlib
+import fnmatch
+import glob
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from filelock import FileLock, Timeout
+
+from nmt.errors import NmtError
+from nmt.storage.files import is_leftover, sync
+from nmt.storage.records import read_disposable
+
+Inputs = Iterable[object]  # Paths and open files count. Anything else is passed over.
+
+_STAGING = ".out.tmp"
+_WEIGHTS = ("*.safetensors", "*.pt", "*.pth", "*.ckpt")
+_SUBWORDS = ("*.model", "*.spm", "*.codes", "*pieces.json", "*vocab*.json", "*symbols.txt")
+_MODEL = ("*config.json", "checkpoint.json", "*.bin", "translate.py", "translate.json", *_SUBWORDS)
+_CORPUS = ("corpus.json", "settings.json", "vocabularies.json", "report.*", "dropped.jsonl")
+# By the file that marks such a folder: what it is, and the names of its parts.
+_STORED = {
+    "model.safetensors": ("model", _MODEL),
+    "pytorch_model.bin": ("model", _MODEL),
+    "model.bin": ("model", _MODEL),
+    "corpus.json": ("prepared corpus", _CORPUS),
+    "vocabulary.json": ("vocabulary", _SUBWORDS),
+    "tokens.json": ("token files", ("tokens.json", "*.bin", "*.idx", "valid.*.txt")),
+    "run.json": ("run", ("run.json", "config.yaml", "log.jsonl", "seen.bin")),
+}
+
+
+def is_ordinary_file(path: Path) -> bool:
+    """True also if nothing is there yet. False for a pipe or a device, which cannot be replaced."""
+    return not path.exists() or (path.is_file() and path.parent != Path("/dev"))
+
+
+def check_output(path: Path, inputs: Inputs) -> None:
+    """Refuse a file that may not be written. Call it before the work, so that none is wasted."""
+    if path.is_dir():
+        raise NmtError(f"{path} is a folder. Name a file to write.")
+    if not is_ordinary_file(path):
+        return
+    if _is_among(path, inputs):
+        raise NmtError(f"{path} would overwrite the text itself. Choose another name.")
+    if owner := _owner_of(path.resolve()):
+        raise NmtError(f"{path} would overwrite {owner}. Choose another name.")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise NmtError(f"{path} is read-only. Choose another name, or make it writable.")
+
+
+def _is_among(path: Path, inputs: Inputs) -> bool:
+    """By the file itself and not its name, which also covers links and a redirected stdin."""
+    for each in inputs:
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            place = each if isinstance(each, str | os.PathLike) else each.fileno()  # type: ignore[attr-defined]
+            if os.path.samestat(os.stat(place), path.stat()):  # noqa: PTH116
+                return True
+    return False
+
+
+def _owner_of(path: Path) -> str | None:
+    def is_named(patterns: Iterable[str]) -> bool:
+        return any(fnmatch.fnmatchcase(path.name, pattern) for pattern in patterns)
+
+    for marker, (kind, parts) in _STORED.items():
+        if (path.parent / marker).exists() and path.exists() and is_named(parts):
+            return f"a part of the {kind} in {path.parent}"
+    if manifest := read_disposable(path.parent / "corpus.json"):
+        languages = manifest.get("source_lang"), manifest.get("target_lang")
+        if is_named(f"{s}.{lang}" for s in manifest.get("splits", ()) for lang in languages):
+            return f"a part of the prepared corpus in {path.parent}"
+    return "a model's weights" if path.exists() and is_named(_WEIGHTS) else None
+
+
+@contextlib.contextmanager
+def output_file(path: Path, inputs: Inputs) -> Iterator[BinaryIO]:
+    """It appears only once it is complete. A link is followed, and a pipe is written to."""
+    check_output(path, inputs)
+    if not is_ordinary_file(path):
+        with path.open("ab", 0) as stream:
+            yield stream
+        return
+    with _staging(path.resolve().parent, path) as staged:
+        with staged.open("wb") as stream:
+            yield stream
+        move_into_place(staged, path.resolve())
+
+
+@contextlib.contextmanager
+def output_folder(path: Path, inputs: Inputs = (), ours: Collection[str] = ()) -> Iterator[Path]:
+    """Fill the folder that this yields, and its files then take the place of those named `ours`.
+
+    All else in `path` stays as it is.
+    """
+    if path.exists() and not path.is_dir():
+        raise NmtError(f"{path} is a file. Name a folder to write to.")
+    if _is_among(path, inputs):
+        raise NmtError(f"{path} is one of the inputs. Choose another `output`.")
+    folder = path.resolve()
+    with _staging(folder if folder.exists() else folder.parent, path) as staged:
+        staged.mkdir()
+        yield staged
+        # The largest file is the weights, whose arrival should complete a model.
+        written = sorted(staged.iterdir(), key=lambda file: file.stat().st_size)
+        if not folder.exists():
+            for file in written:
+                sync(file)
+            move_into_place(staged, folder)
+            return
+        for file in written:
+            if file.name not in ours and os.path.lexists(folder / file.name):
+                raise NmtError(
+                    f"{path / file.name} is not as nmt wrote it, so it is not replaced. Move it "
+                    "away, or choose another `output`."
+                )
+        for file in written:
+            move_into_place(file, folder / file.name)
+        for name in set(ours) - {file.name for file in written}:
+            (folder / name).unlink(missing_ok=True)
+
+
+def is_unused(folder: Path) -> bool:
+    if not folder.is_dir():
+        return not folder.exists()
+    return all(path.name.endswith(_STAGING) for path in folder.iterdir())
+
+
+def move_into_place(staged: Path, path: Path) -> None:
+    """In one step. A file that was there passes on its permissions."""
+    if path.exists():
+        shutil.copymode(path, staged)
+    sync(staged)
+    staged.replace(path)
+    sync(path.parent)
+
+
+@contextlib.contextmanager
+def _staging(parent: Path, output: Path) -> Iterator[Path]:
+    """An unused path in a private folder, whose lock tells others that it is not a leftover."""
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        _remove_leftovers(output.resolve())
+        with (
+            tempfile.TemporaryDirectory(_STAGING, ".", parent) as folder,
+            FileLock(Path(folder, "lock")),
+        ):
+            yield Path(folder, "new")
+    except OSError as error:
+        if error.errno and (not error.filename or _STAGING in str(error.filename)):
+            error.filename = str(output)
+        raise
+
+
+def _remove_leftovers(output: Path) -> None:
+    """What killed commands left beside `output`, or in it."""
+    for folder in [*output.parent.glob(f".*{_STAGING}"), *output.glob(f".*{_STAGING}")]:
+        with contextlib.suppress(Timeout, OSError), FileLock(folder / "lock", timeout=0):
+            shutil.rmtree(folder)
+    for folder in filter(is_leftover, output.parent.glob(f".{glob.escape(output.name)}.*.tmp")):
+        shutil.rmtree(folder, ignore_errors=True)  # Earlier releases staged under such names.
