@@ -23,7 +23,7 @@ _WORKFLOW = [
 _OTHERS = [translating.attention, exchange.import_, exchange.export]
 
 
-def _refuse_repeats(command: click.Command, context: click.Context, arguments: list[str]) -> None:
+def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
     """Of an option that takes one value, click would silently keep the last."""
     options = [each for each in command.params if isinstance(each, click.Option)]
     collecting: list[click.Parameter] = [
@@ -31,8 +31,8 @@ def _refuse_repeats(command: click.Command, context: click.Context, arguments: l
         for each in options
     ]
     try:
-        parser = click.Command(None, params=collecting).make_parser(context)
-        values, *_ = parser.parse_args(list(arguments))
+        collector = click.Command(None, params=collecting)
+        values, *_ = collector.make_parser(click.Context(collector)).parse_args(list(arguments))
     except click.UsageError:
         return  # The command's own parser reports it.
     for option in (each for each in options if not each.multiple and not each.is_flag):
@@ -53,7 +53,7 @@ class _Workflow(click.Group):
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name, command, arguments = super().resolve_command(ctx, args)
         if command and not ctx.resilient_parsing:
-            _refuse_repeats(command, ctx, arguments)
+            _refuse_repeats(command, arguments)
         return name, command, arguments
 
     def invoke(self, ctx: click.Context) -> Any:

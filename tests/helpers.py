@@ -177,3 +177,10 @@ class Operators(TorchDispatchMode):
     def __torch_dispatch__(self, operator, _types, args=(), kwargs=None):
         self.calls[operator.overloadpacket.__name__] += 1
         return operator(*args, **kwargs or {})
+
+
+def edit_record(path, **changes):
+    """As a user who knows what they are doing would: without the checksum."""
+    record = json.loads(path.read_text("utf-8")) | changes
+    record.pop("checksum", None)
+    path.write_text(json.dumps(record), "utf-8")

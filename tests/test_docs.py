@@ -15,7 +15,7 @@ from nmt.config.settings import Config
 from nmt.config.validation import settings_of
 from nmt.corpus import prepare
 from reproduce.stand_ins import wmt14_files, write_treebanks
-from tests.corpus.forms import workbook
+from tests.formats.forms import workbook
 from tests.helpers import MICRO, ROOT, demo_lines, forget_plugins, write_demo, write_lines
 from tests.interop.common import learn_pieces, pieces_of
 from tests.interop.stand_ins import make_marian, stand_in, write_token_files

@@ -46,7 +46,7 @@ def parse_overrides(arguments: Iterable[str], warn: Callable[[str], None] = warn
         # Paths and language codes stay as typed: `no` is Norwegian, and a path may hold commas.
         is_plain_text = key in _TEXT_KEYS and text != "null" and not text.startswith(("'", '"'))
         value = text if is_plain_text else _parse_value(key, text)
-        if values.get(key, value) != value:
+        if key in values and values[key] != value:
             warn(f"{key} is given twice: {text} is used, and {values[key]} is not.")
         values[key] = value
     return values

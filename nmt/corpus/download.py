@@ -18,6 +18,7 @@ from nmt.storage.files import refuse_lfs_pointer, taking_turns
 TIMEOUT_SECONDS = 30
 RETRY_WAIT = tenacity.wait_exponential(exp_base=3, max=30)  # 1, 3, 9 and 27 seconds.
 _MOST_TRIES = 5  # That end at the same byte.
+_WRONG_BYTES = "the checksum is wrong"  # That costs a whole download, so it gets one more only.
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 
 Downloads = dict[str, Download]  # By file name.
@@ -141,11 +142,12 @@ def _fetch(name: str, download: Download, mirror: str | None, reporter: Reporter
 
 def _download(url: str, path: Path, download: Download, reporter: Reporter) -> None:
     """A line that keeps dropping is still worth using while each try gets further."""
-    partial, reached = _partial(path), list[int]()
+    partial, reached = _partial(path), list[int | None]()
 
-    def is_stuck(_state: tenacity.RetryCallState) -> bool:
-        reached.append(partial.stat().st_size)
-        return reached.count(reached[-1]) >= _MOST_TRIES
+    def is_stuck(state: tenacity.RetryCallState) -> bool:
+        is_wrong = str(state.outcome and state.outcome.exception()) == _WRONG_BYTES
+        reached.append(None if is_wrong else partial.stat().st_size)
+        return reached.count(reached[-1]) >= (2 if is_wrong else _MOST_TRIES)
 
     def wait(state: tenacity.RetryCallState) -> float:
         asked = getattr(state.outcome and state.outcome.exception(), "retry_after", 0.0)
@@ -180,8 +182,7 @@ def _complete(url: str, partial: Path, download: Download, reporter: Reporter) -
         raise _PassingError(str(error)) from None
     if not _matches(partial, download.checksum):
         partial.write_bytes(b"")
-        # A file that came in several parts may have been joined wrongly.
-        raise (_PassingError if have else _FetchError)("the checksum is wrong")
+        raise _PassingError(_WRONG_BYTES)
 
 
 def _append_body(response: httpx.Response, partial: Path, size: int, reporter: Reporter) -> None:

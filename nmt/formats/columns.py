@@ -152,7 +152,7 @@ def choose_columns(
 
     codes = [language_named(label, config.languages) for label in labels]
     is_certain = [
-        chosen or (side and codes[side[0]])
+        bool(chosen or (side and codes[side[0]]))
         for side, chosen in zip(found, config.columns, strict=True)
     ]
     taken = [index for side in found for index in side]

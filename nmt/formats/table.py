@@ -148,7 +148,8 @@ def read_delimited(
             return
     separator = separator or _find_separator(file, sample, config)
     rows = _split(itertools.chain(sample, lines), sample, separator, file)
-    yield from table_entries(rows, str(file), config, reporter, terms=terms)
+    has_notes = terms and separator == "\t"  # Some of a glossary's rows may go on with a note.
+    yield from table_entries(rows, str(file), config, reporter, has_notes, terms)
 
 
 def _find_separator(file: TextFile, sample: Sequence[tuple[int, str]], config: CorpusConfig) -> str:

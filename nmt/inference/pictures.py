@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nmt.errors import import_extra
+from nmt.errors import NmtError, import_extra
 from nmt.inference.attention import AttentionMap, SentenceAttention
 from nmt.storage.files import file_hash
 from nmt.storage.outputs import output_folder
@@ -27,15 +27,26 @@ Panel = tuple[str, np.ndarray, Sequence[str], Sequence[str]]
 def write_all(attention: SentenceAttention, focus: str | None, folder: Path) -> list[Path]:
     """They take the place of an earlier sentence's files, which would mislead."""
     focused = attention.focused_on(focus) if focus else None
+    grids = {
+        f"{each.kind}.png": (
+            f"{each.kind.capitalize()} attention: rows attend to columns",
+            _by_layer_and_head(each),
+        )
+        for each in attention.maps
+    }
+    if focused:
+        grids["focus.png"] = f'What "{focus}" attends to', [[_of_one_query(*f) for f in focused]]
+    lack = None
     with output_folder(folder, ours=_written_before(folder, bool(focus))) as staging:
-        for each in attention.maps:
-            title = f"{each.kind.capitalize()} attention: rows attend to columns"
-            _draw(title, _by_layer_and_head(each), staging / f"{each.kind}.png")
-        if focused:
-            title = f'What "{focus}" attends to'
-            _draw(title, [[_of_one_query(*each) for each in focused]], staging / "focus.png")
+        try:
+            for name, (title, grid) in grids.items():
+                _draw(title, grid, staging / name)
+        except NmtError as error:  # The page needs no matplotlib.
+            lack = error
         pictures = {path.name: file_hash(path) for path in sorted(staging.iterdir())}
         _write_page(attention, pictures, staging / PAGE)
+    if lack:
+        raise NmtError(f"Wrote {folder / PAGE}. {lack}")
     return [folder / name for name in (PAGE, *pictures)]
 
 

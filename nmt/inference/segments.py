@@ -139,7 +139,7 @@ class LineCutter:
             segments = [each for unit in units for each in self.split_to_fit(unit, tag)]
             if len(segments) > len(units):
                 warnings.append(f"over {self.max_tokens} tokens, so translated in parts")
-        elif looks_like_paragraph(text, self.language):
+        if not self.by_sentence and looks_like_paragraph(text, self.language):
             warnings.append(
                 "several sentences, of which some may be left out. Try `search.split_sentences`"
             )

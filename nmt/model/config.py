@@ -71,7 +71,7 @@ def read_description(folder: Path) -> Record:
     if folder.is_file() or (is_of_transformers and not read_disposable(config)):
         raise NmtError(
             f"{folder} is not one of nmt's model folders. If it is a fairseq checkpoint or a "
-            f"transformers model, convert it first: nmt import {folder} --output NEW"
+            f"transformers model, convert it first: run `nmt import {folder}` with an `output`."
         )
     if not folder.is_dir():
         raise NmtError(f"There is no model folder {folder}. Name one like runs/NAME/best.")

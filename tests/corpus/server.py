@@ -17,6 +17,11 @@ class _Handler(BaseHTTPRequestHandler):
         if fault == "busy":
             self.send_error(503)
             return
+        if fault and fault.startswith("retry after"):
+            self.send_response(429)
+            self.send_header("Retry-After", fault.split()[-1])
+            self.end_headers()
+            return
         if fault in ("ignore range", "other page"):
             start = 0
         body = b"maintenance" if fault == "other page" else server.files[name][start:]

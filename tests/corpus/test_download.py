@@ -1,5 +1,6 @@
 import hashlib
 import random
+import sys
 
 import pytest
 
@@ -66,3 +67,24 @@ def test_a_mirror_folder_is_verified(tmp_path):
             fetch(server.url, mirror=str(tmp_path))
         (tmp_path / "a.gz").write_bytes(DATA)
         assert fetch(server.url, mirror=str(tmp_path)) == DATA
+
+
+def test_the_wait_that_a_server_asks_for_is_kept(monkeypatch):
+    waits = []
+    monkeypatch.setattr("time.sleep", waits.append)
+    with serving({"a.gz": DATA}, ["retry after 7"]) as server:
+        assert fetch(server.url) == DATA
+    assert waits == [7]
+    with (
+        serving({"a.gz": b"other"}, ["retry after 7200"]) as server,
+        pytest.raises(NmtError, match="asks to come back in 120 min"),
+    ):
+        fetch(server.url, data=b"other")
+
+
+def test_a_socks_proxy_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    with serving({"a.gz": DATA}) as server:
+        monkeypatch.setenv("all_proxy", server.url.replace("http", "socks5"))
+        with pytest.raises(NmtError, match=r"pip install 'httpx\[socks\]'"):
+            fetch(server.url)

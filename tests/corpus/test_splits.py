@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tests.corpus.common import DEMO, pairs_of, prepare, write_pairs
-from tests.helpers import MICRO, write_lines
+from tests.helpers import MICRO, edit_record, write_lines
 
 SHORT = f"{MICRO} train.max_steps=2 search.max_len_b=2"
 
@@ -67,8 +67,7 @@ def test_the_reverse_direction_has_the_same_held_out_pairs(nmt):
 )
 def test_defaults_follow_the_size(nmt, pairs, given, picked):
     prepare(nmt, DEMO[:5])
-    path = nmt.root / "data/x/corpus.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"splits": {"train": pairs}}))
+    edit_record(nmt.root / "data/x/corpus.json", splits={"train": pairs})
     config = yaml.safe_load(nmt(f"train --print-config {given}").stdout)
     keys = ["presets.model", "subwords.vocab_size", "model.dropout", "train.max_epochs"]
     assert tuple(config[key.split(".")[0]][key.split(".")[1]] for key in keys) == picked

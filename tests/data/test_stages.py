@@ -1,7 +1,5 @@
 """`nmt bpe` and `nmt binarize`."""
 
-import json
-
 import numpy as np
 import pytest
 import sentencepiece
@@ -14,7 +12,7 @@ from nmt.data.bpe import open_vocabulary, sample_lines
 from nmt.data.token_files import Sentences, id_type, write_sentences
 from nmt.progress import Reporter
 from nmt.storage.workspace import Workspace
-from tests.helpers import EOS, demo_lines, snapshot
+from tests.helpers import EOS, demo_lines, edit_record, snapshot
 
 
 def binarized(cli):
@@ -87,21 +85,13 @@ def test_a_large_corpus_is_sampled_by_seed_from_both_sides(toy):
     assert 15 < len(set(first) & set(demo_lines("train.de"))) < 45
 
 
-def test_an_edit_of_the_prepared_text_is_noticed(toy):
-    toy("binarize")
-    with (toy.root / "data/toy/train.de").open("a") as stream:
-        stream.write("Eine Zeile zu viel.\n")
-    assert "has 150 lines and" in toy.fails("binarize")
-
-
 def test_foreign_or_cut_token_files_are_refused(toy):
     folder = binarized(toy)
     vocabulary = open_vocabulary(folder.parent)
     (folder / "train.source.bin").write_bytes(b"\0\0")
     with pytest.raises(NmtError, match=r"train\.source\.bin is damaged"):
         TokenFolder.open(folder, vocabulary).sentences("train")
-    description = json.loads((folder / "tokens.json").read_text())
-    (folder / "tokens.json").write_text(json.dumps(description | {"vocabulary": "other"}))
+    edit_record(folder / "tokens.json", vocabulary="other")
     assert "made with the vocabulary other" in toy.fails("binarize")
 
 

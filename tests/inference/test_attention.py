@@ -87,7 +87,7 @@ def test_without_matplotlib_the_page_is_written_and_the_remedy_named(trained, mo
     [
         ([], "Give a sentence"),
         ([" "], "has 0 tokens"),
-        ([SENTENCE * 40], "Give one with 1 to 250"),
+        ([SENTENCE * 40], "Give one with 1 to 256"),
         ([SENTENCE, "--layer", "2"], "no layer 2"),
         ([SENTENCE, "--focus", "lamb"], "Did you mean lamp?"),
     ],

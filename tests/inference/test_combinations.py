@@ -129,7 +129,7 @@ def test_fairseqs_lines(trained):
         ("--alignments", "--alignments needs --format"),
         ("--prefix a --prefix-file raw/test.de", "--prefix or --prefix-file"),
         ("--prefix-file terms", "fewer prefixes than lines"),
-        ("--glossary raw/test.en", "test.en, line 1: expected a source term, a tab"),
+        ("--glossary raw/test.en", "test.en does not look like a table"),
     ],
 )
 def test_what_cannot_be_combined_is_refused_by_name(trained, options, names):

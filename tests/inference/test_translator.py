@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import nmt
 from nmt.inference import translator as translator_module
-from nmt.inference.segments import split_to_fit
+from nmt.inference.segments import LineCutter
 from nmt.model.folder import read_vocabulary
 from nmt.search.beams import Hypothesis
 from tests.helpers import demo_lines
@@ -45,7 +45,7 @@ def test_a_long_line_is_translated_in_parts(translator):
 
 @given(st.text("ab .,犬", max_size=300), st.integers(6, 30))
 def test_parts_fit_and_lose_no_character(tokenizer, line, limit):
-    parts = [ids for _, ids in split_to_fit(line, tokenizer, limit)]
+    parts = [ids for _, ids in LineCutter(tokenizer, "en", limit, False, []).split_to_fit(line)]
     assert all(0 < len(part) <= limit for part in parts)
     assert "".join(map(tokenizer.decode, parts)).replace(" ", "") == line.replace(" ", "")
 

@@ -1,11 +1,15 @@
+import json
+import shutil
+
 import huggingface_hub
 import pytest
 import torch
+import transformers
 from torch.testing import assert_close
 
 from nmt import Translator
-from tests.helpers import write_demo
-from tests.interop.common import SENTENCES, our_logits
+from tests.helpers import demo_lines, write_demo
+from tests.interop.common import SENTENCES, our_logits, shake
 from tests.interop.stand_ins import make_marian
 
 
@@ -65,3 +69,65 @@ def test_a_hub_name_is_fetched_and_other_models_are_refused(nmt, monkeypatch):
     (folder / "config.json").write_text('{"model_type": "m2m_100"}')
     assert "m2m_100" in nmt.fails("import Someone/m2m --output other")
     assert not (nmt.root / "other").exists()
+
+
+def assert_same_search(nmt, theirs, tokenizer, sentences):
+    nmt("import opus --output ours")
+    translator, lengths = Translator.load(nmt.root / "ours"), set()
+    for sentence in sentences:
+        inputs = tokenizer(sentence, return_tensors="pt")
+        wanted = {"output_scores": True, "return_dict_in_generate": True, "num_return_sequences": 4}
+        output = theirs.generate(**inputs, **wanted)
+        (found,) = translator.alternatives([sentence], nbest=4)
+        best = output.sequences[0, 1:].tolist()
+        tokens = tokenizer.convert_ids_to_tokens(best[: best.index(tokenizer.eos_token_id) + 1])
+        assert found[0].tokens == tokens
+        assert [each.score for each in found] == pytest.approx(
+            output.sequences_scores.tolist(), abs=1e-4
+        )
+        lengths.add(len(tokens))
+    return lengths
+
+
+def with_search(theirs, folder, **settings):
+    """The padding is made likely, so that banning it matters, and the end, so that beams end."""
+    pad = theirs.config.pad_token_id
+    settings |= {"num_beams": 4, "max_length": 12, "bad_words_ids": [[pad]]}
+    theirs.generation_config.update(**settings)
+    top = theirs.final_logits_bias.logsumexp(1).item()
+    theirs.final_logits_bias[0, [pad, 0]] = torch.tensor([top + 1, top - 2])
+    theirs.save_pretrained(folder)
+
+
+@pytest.mark.parametrize("renormalise", [False, True])
+@pytest.mark.parametrize("early_stopping", [False, True, "never"])
+@torch.no_grad()
+def test_beam_search_and_its_scores_are_those_of_transformers(nmt, renormalise, early_stopping):
+    theirs, tokenizer = make_marian(nmt.root / "opus")
+    settings = {"renormalize_logits": renormalise, "early_stopping": early_stopping}
+    with_search(theirs, nmt.root / "opus", **settings)
+    assert len(assert_same_search(nmt, theirs, tokenizer, demo_lines("test.en")[:12])) > 1
+    nmt("export --model ours --format transformers -o back")
+    written = json.loads((nmt.root / "back/generation_config.json").read_text())
+    assert written["renormalize_logits"] is renormalise
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_with_a_published_tokenizer_too(nmt, public_data):
+    folder = nmt.root / "opus"
+    shutil.copytree(
+        public_data / "published-models/opus-mt-en-mg", folder, copy_function=shutil.copyfile
+    )
+    folder.chmod(0o755)
+    small = {
+        f"{side}_{key}": 2
+        for side in ("encoder", "decoder")
+        for key in ("layers", "attention_heads")
+    }
+    config = transformers.MarianConfig.from_pretrained(folder, d_model=16, **small)
+    theirs = shake(transformers.MarianMTModel(config))
+    with_search(theirs, folder, renormalize_logits=True)
+    sentences = (public_data / "ntrex/newstest2019-src.eng.txt").read_text("utf-8").splitlines()
+    tokenizer = transformers.MarianTokenizer.from_pretrained(folder)
+    assert_same_search(nmt, theirs, tokenizer, sentences)

@@ -102,7 +102,7 @@ def test_published_reference_lengths(nmt, public_data):
         assert json.loads(result.stdout)[metric]["ref_len"] == length
 
 
-@pytest.mark.parametrize(("language", "tokeniser"), [("zh", "zh"), ("th", "char"), ("de", "13a")])
+@pytest.mark.parametrize(("language", "tokeniser"), [("zh", "zh"), ("th", "char"), ("txt", "zh")])
 def test_the_tokeniser_follows_the_language(nmt, language, tokeniser):
     hypothesis, reference = "那只小狗在花园里追着球跑。", "那只小狗在花园里追着一个红色的球跑。"
     write_lines(nmt.root / "hyp", [hypothesis])
@@ -110,4 +110,5 @@ def test_the_tokeniser_follows_the_language(nmt, language, tokeniser):
     result = nmt(f"score --hyp hyp --ref ref.{language} --encoding gb18030 --json")
     expected = sacrebleu.corpus_bleu([hypothesis], [[reference]], tokenize=tokeniser).score
     assert json.loads(result.stdout)["bleu"]["score"] == pytest.approx(expected)
-    assert ("has few spaces" in result.stderr) == (language == "de")
+    forced = nmt(f"score --hyp hyp --ref ref.{language} --encoding gb18030 score.tokenize=13a")
+    assert "has few spaces" in forced.stderr and "has few spaces" not in result.stderr

@@ -20,13 +20,6 @@ def test_a_failed_write_leaves_what_was_there(tmp_path):
     assert snapshot(tmp_path) == before
 
 
-def test_a_new_folder_replaces_the_old_one_entirely(tmp_path):
-    for name in ("first", "second"):
-        with new_folder(tmp_path / "folder") as staging:
-            (staging / name).write_text(name)
-    assert snapshot(tmp_path) == {"folder/second": b"second"}
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [

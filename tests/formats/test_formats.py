@@ -8,7 +8,7 @@ from nmt.corpus.inputs import find_inputs
 from nmt.formats import gettext
 from nmt.progress import Silent
 from tests.corpus.common import dropped, pairs_of
-from tests.corpus.forms import (
+from tests.formats.forms import (
     PAIRS,
     catalogue,
     forms,

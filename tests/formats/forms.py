@@ -202,3 +202,29 @@ def write_files(folder, files):
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
+
+
+ENGLISH = ["The ferry leaves at noon.", "Our kettle is broken again.", "She planted the beans."]
+GERMAN = ["Die Fähre legt mittags ab.", "Unser Kocher ist wieder kaputt.", "Sie pflanzte Bohnen."]
+
+
+def _segments(sentences):
+    return lines(f'<seg id="{n}">{text}</seg>' for n, text in enumerate(sentences, 1))
+
+
+def sgml(sentences):
+    return (
+        f'<refset setid="t">\n<doc docid="d">\n<p>\n{_segments(sentences)}</p>\n</doc>\n</refset>\n'
+    )
+
+
+def wmt_xml(systems=(), **more_references):
+    """With a test suite's document, which has no reference."""
+    parts = [f'<src lang="en"><p>{_segments(ENGLISH)}</p></src>']
+    for name, texts in {"A": GERMAN, **more_references}.items():
+        parts.append(f'<ref lang="de" translator="{name}"><p>{_segments(texts)}</p></ref>')
+    for name, texts in dict(systems).items():
+        parts.append(f'<hyp system="{name}" lang="de"><p>{_segments(texts)}</p></hyp>')
+    suite = f'<doc id="s" testsuite="x"><src lang="en"><p>{_segments(["Hi"])}</p></src></doc>'
+    document = f'<doc id="d" origlang="en">{lines(parts)}</doc>'
+    return f'<?xml version="1.0"?>\n<dataset id="t">\n{document}\n{suite}\n</dataset>\n'

@@ -1,0 +1,60 @@
+"""Input past a limit is refused by name, and the manual states each limit."""
+
+import io
+import re
+import zipfile
+
+import pytest
+
+from nmt import limits
+from tests.formats.forms import workbook
+from tests.helpers import MICRO, ROOT, write_lines
+
+
+def test_the_manual_states_each_limit():
+    page = (ROOT / "docs/limits.md").read_text("utf-8")
+    stated = re.findall(r"(?m)^\| [^|]+ \| ([\d,]+)\b", page)
+    declared = [f"{value:,}" for name, value in vars(limits).items() if name.isupper()]
+    assert sorted(stated) == sorted(declared)
+
+
+@pytest.mark.parametrize(
+    ("command", "words", "message"),
+    [
+        ("score --hyp long --ref long --metric ter", 1000, "long, line 2: TER takes at most 500"),
+        (
+            "score --hyp long --ref long --report r",
+            100_000,
+            "line 2: a report takes at most 50,000",
+        ),
+        ("generate --beam 10000", 1, "search.beam should be less than or equal to 1024"),
+        ("generate --sampling --nbest 100000000", 1, "search.nbest should be less than or equal"),
+        ("generate --mbr 5000", 1, "search.mbr should be less than or equal to 1024"),
+        ("generate --devices 5000", 1, "--devices should be less than or equal to 256"),
+        ("generate --glossary terms", 1000, "terms, line 1: a term has over 1,000 characters"),
+        ("train model.encoder_layers=10000000", 1, "should be less than or equal to 1000"),
+        ("attention '{}'", 300, "The sentence has 300 tokens. Give one with 1 to 256"),
+        ("attention dog --target '{}'", 300, "The target has 300 tokens"),
+    ],
+)
+def test_too_much_is_refused(trained, command, words, message):
+    text = " ".join(["dog"] * words)
+    write_lines(trained.root / "long", ["dog", text])
+    write_lines(trained.root / "terms", [f"dog\t{text}"])
+    assert message in trained.fails(command.format(text))
+
+
+def test_a_huge_cell_is_refused_before_the_workbook_is_opened(nmt, monkeypatch):
+    monkeypatch.setattr(limits, "LINE_CHARACTERS", 1000)
+    small = zipfile.ZipFile(io.BytesIO(workbook([("en", "de"), ("HUGE", "Ja")])))
+    with zipfile.ZipFile(nmt.root / "t.xlsx", "w", zipfile.ZIP_DEFLATED) as large:
+        for name in small.namelist():
+            large.writestr(name, small.read(name).replace(b"HUGE", b"a" * 9000))
+    assert "has a cell of over 1,000" in nmt.fails("prepare x -s en -t de --train t.xlsx")
+
+
+def test_progress_gives_the_epoch_of_the_step_that_it_shows(toy, monkeypatch):
+    monkeypatch.setattr("nmt.progress.SECONDS_BETWEEN_LINES", 0)
+    command = f"train {MICRO} train.tokens_per_update=1200 train.max_steps=8 search.max_len_b=1"
+    errors = toy(command).stderr
+    assert "2 to an epoch" in errors and "7/8 steps, epoch 3.50" in errors
