@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from nmt.config.settings import Config
+from nmt.config.validation import settings_of
 from nmt.progress import Advance, Meter, Reporter
 
 if TYPE_CHECKING:
@@ -24,9 +26,13 @@ class OptionNames:
 
     flags: dict[str, str]
 
-    def rewrite(self, message: str) -> str:
+    def rewrite(self, message: str, keys_only: bool = False) -> str:
+        """`keys_only` is for notes, which may show users' text without quotation marks."""
+
         def as_option(match: re.Match[str]) -> str:
             name, value = match["name"], match["value"]
+            if keys_only and name not in settings_of(Config):
+                return match[0]
             if flag := self.flags.get(name):
                 return flag if value is None else f"{flag} {value}"
             return match[0].strip("`") if name and "." in name else match[0]
@@ -40,6 +46,9 @@ class PlainDisplay(Reporter):
     def __init__(self, option_names: OptionNames, quiet: bool) -> None:
         super().__init__(quiet)
         self.option_names = option_names
+
+    def note(self, message: str) -> None:
+        super().note(self.option_names.rewrite(message, keys_only=True))
 
     def warn(self, message: str) -> None:
         tell = Reporter().note if self.quiet else self.note

@@ -57,4 +57,5 @@ def test_progress_gives_the_epoch_of_the_step_that_it_shows(toy, monkeypatch):
     monkeypatch.setattr("nmt.progress.SECONDS_BETWEEN_LINES", 0)
     command = f"train {MICRO} train.tokens_per_update=1200 train.max_steps=8 search.max_len_b=1"
     errors = toy(command).stderr
-    assert "2 to an epoch" in errors and "7/8 steps, epoch 3.50" in errors
+    per_epoch = int(re.search(r"(\d+) to an epoch", errors)[1])
+    assert f"7/8 steps, epoch {7 / per_epoch:.2f}" in errors

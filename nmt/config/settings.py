@@ -400,11 +400,12 @@ class ScoreConfig:
     metrics: list[str] = setting(["bleu", "chrf"], "The metrics to report.", part="metric")
     parts: PartSettings = setting({}, "A metric's own settings, as `score.parts.NAME.KEY`.")
     tokenize: Literal["auto", "13a", "intl", "zh", "ja-mecab", "ko-mecab", "char", "none"] = (
-        setting("auto", "sacreBLEU's tokeniser. `auto` picks it from the target language.")
+        setting("auto", "sacreBLEU's tokeniser. `auto` picks it from the target's script.")
     )
     lowercase: bool = setting(False, "Ignore case in `bleu` and `chrf`.")
     language: str | None = setting(
-        None, "The translations' language; by default the run's, or the reference's file ending."
+        None,
+        "The translations' language; by default the run's, or the one in the reference's name.",
     )
     test: Literal["bootstrap", "randomisation"] = setting(
         "bootstrap", "Which of sacreBLEU's paired tests compares systems."

@@ -94,7 +94,9 @@ class Glossary:
         if not unused:
             return count
         more = f" and {len(unused) - 5:,} more" if len(unused) > 5 else ""
-        return f"{count} It lacks {', '.join(map(repr, unused[:5]))}{more}."
+        has_capitals = any(term != term.lower() for term in unused)
+        hint = " Only a term in lower case matches any case." if has_capitals else ""
+        return f"{count} It lacks {', '.join(map(repr, unused[:5]))}{more}.{hint}"
 
     def _term(self, words: str) -> str | None:
         """A term in lower case matches any case, whether or not I has a dot, as in Turkish."""

@@ -13,7 +13,7 @@ from nmt.model.config import WEIGHTS, read_model_config
 from nmt.model.folder import load_model, own_files, read_vocabulary, write_model
 from nmt.progress import Reporter, counted
 from nmt.storage.outputs import is_unused, output_folder
-from nmt.storage.tensors import open_tensors, read_notes
+from nmt.storage.tensors import open_tensors, read_notes, read_tensors
 from nmt.training.checkpoints import Checkpoint, best_first, list_checkpoints, scheduled_checkpoints
 from nmt.training.run import Run
 
@@ -21,6 +21,7 @@ from nmt.training.run import Run
 def average_run(run: Run, count: int, best: bool, output: Path, reporter: Reporter) -> None:
     """Average the last `count` scheduled checkpoints, or the `count` with the best scores."""
     as_of = run.weights_hash()
+    read_tensors(run.last / WEIGHTS)  # If they are damaged, their hash stands for no step.
     if not list_checkpoints(run):
         raise NmtError(f"{run.checkpoints} is empty. Name the model folders to average instead.")
     if best:

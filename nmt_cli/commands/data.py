@@ -61,8 +61,8 @@ def _aligned_file_options(function: Callable[..., Any]) -> Callable[..., Any]:
 def prepare(call: Invocation, **options: Any) -> None:
     """Download or read a corpus, clean it, and store it in data/NAME with a report.
 
-    Your files may be aligned text, TSV, CSV, xlsx, JSON Lines, TMX, XLIFF, PO, SGML or IWSLT XML,
-    compressed or not. Only training pairs are cleaned.
+    Your files may be aligned text, TSV, CSV, xlsx, JSON, Parquet, TMX, XLIFF, PO, or WMT's or
+    IWSLT's markup, compressed or not. Only training pairs are cleaned.
 
     NAME is a name for them, or a built-in corpus: demo-en-de, multi30k-en-de, wmt14-en-de,
     wmt14-en-fr (the last three also reversed), wsj or wsj-semi.

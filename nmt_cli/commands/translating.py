@@ -55,7 +55,7 @@ NAMED_FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option(
     "--glossary",
     type=NAMED_FILE,
-    help="Terms to use: on each line a source term, a tab and its translation.",
+    help="Terms to use: a table of source terms and their translations, such as TSV or xlsx.",
 )
 @shorthand("--prefix", key="search.prefix", type=prose, metavar="TEXT")
 @click.option(

@@ -47,7 +47,8 @@ def test_every_form_gives_the_same_splits(nmt, expected, form):
 
 
 def test_a_guess_at_the_columns_is_announced(nmt):
-    assert "taking column 2 as en" in prepare(nmt, *FORMS["ids.tsv"])
+    notes = prepare(nmt, *FORMS["ids.tsv"])
+    assert "taking column 2 as en" in notes and "Choose with --source-column" in notes
     assert "taking" not in prepare(nmt, *FORMS["titled.csv"])
 
 

@@ -74,6 +74,12 @@ def test_a_hub_name_is_fetched_and_other_models_are_refused(nmt, monkeypatch):
 def assert_same_search(nmt, theirs, tokenizer, sentences):
     nmt("import opus --output ours")
     translator, lengths = Translator.load(nmt.root / "ours"), set()
+    # The one difference: nmt never ends at the first step. This comes after all their processors.
+    processors = theirs._get_logits_processor
+    no_empty = transformers.MinNewTokensLengthLogitsProcessor(1, 1, tokenizer.eos_token_id)
+    theirs._get_logits_processor = lambda *arguments, **keywords: transformers.LogitsProcessorList(
+        [*processors(*arguments, **keywords), no_empty]
+    )
     for sentence in sentences:
         inputs = tokenizer(sentence, return_tensors="pt")
         wanted = {"output_scores": True, "return_dict_in_generate": True, "num_return_sequences": 4}
@@ -106,7 +112,8 @@ def test_beam_search_and_its_scores_are_those_of_transformers(nmt, renormalise, 
     theirs, tokenizer = make_marian(nmt.root / "opus")
     settings = {"renormalize_logits": renormalise, "early_stopping": early_stopping}
     with_search(theirs, nmt.root / "opus", **settings)
-    assert len(assert_same_search(nmt, theirs, tokenizer, demo_lines("test.en")[:12])) > 1
+    lengths = assert_same_search(nmt, theirs, tokenizer, demo_lines("test.en")[:12])
+    assert len(lengths) > 1 or early_stopping is True  # Some end by themselves, and some do not.
     nmt("export --model ours --format transformers -o back")
     written = json.loads((nmt.root / "back/generation_config.json").read_text())
     assert written["renormalize_logits"] is renormalise

@@ -65,7 +65,7 @@ def test_parts_are_joined_as_their_script_would(first, second, space):
 
 
 def test_each_paragraph_gets_the_warning(trained):
-    text = "\n".join(" ".join(PARAGRAPHS[language]) for language in ("en", "hi", "ur", "am"))
+    text = "".join(" ".join(PARAGRAPHS[language]) + "\n" for language in ("en", "hi", "ur", "am"))
     assert "Lines 1, 2, 3, 4: several sentences" in trained("generate -i -", text).stderr
 
 
