@@ -15,7 +15,7 @@ def test_the_manual_states_each_limit():
     page = (ROOT / "docs/limits.md").read_text("utf-8")
     stated = re.findall(r"(?m)^\| [^|]+ \| ([\d,]+)\b", page)
     declared = [f"{value:,}" for name, value in vars(limits).items() if name.isupper()]
-    assert sorted(stated) == sorted(declared)
+    assert stated == declared
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 
 from nmt import Translator
 from nmt.storage.files import content_hash, file_hash
+from nmt.storage.migrations import FORMAT_VERSION
 from tests.helpers import ROOT, Cli, write_lines
 
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("format-*"))
@@ -17,6 +18,10 @@ def stored(request, tmp_path):
     """`expected.json` holds what the version that wrote the workspace went on to compute."""
     cli = Cli(shutil.copytree(request.param, tmp_path / "stored"))
     return cli, json.loads((cli.root / "expected.json").read_text("utf-8"))
+
+
+def test_each_format_has_its_workspace():
+    assert [path.name for path in FIXTURES] == [f"format-{n + 1}" for n in range(FORMAT_VERSION)]
 
 
 def test_its_models_translate_as_they_did(stored):

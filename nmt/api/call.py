@@ -174,7 +174,7 @@ class Call:
         """How many of the split's sources the run saw in training, with a warning if any."""
         if run is None:
             return 0
-        count = count_seen(run, self.workspace, list(read_lines(corpus.files(split)[0])))
+        count = count_seen(run, list(read_lines(corpus.files(split)[0])))
         if count is None:
             self.reporter.warn(
                 f"The token files of {run.name} are gone or damaged, so it is not known whether it "

@@ -21,6 +21,7 @@ from nmt.text.compression import without_compression
 from nmt.text.languages import language_in_name
 from nmt.text.lines import Text, checked_lines, read_file_blocks
 from nmt.training.run import INDEX, KeptTranslations, read_index
+from nmt.training.seen import run_around
 
 # A file, a binary stream, or a list of sentences.
 Lines = Location | BinaryIO | Sequence[str]
@@ -117,10 +118,11 @@ def log_probs(
     call.uses("corpus.name")
     chosen, models = call.choose_models(run, model)
     if source is None and target is None:
-        chosen, prepared = call.choose_corpus_for(chosen, models[0])
+        _, prepared = call.choose_corpus_for(chosen, models[0])
         split = split or prepared.first_test_set
         prepared.check(split, call.reporter)
-        call.count_trained_on(chosen if split != "train" else None, prepared, split)
+        if split != "train":
+            call.count_trained_on(run_around(models[0]), prepared, split)
         source, target = prepared.files(split)
         sources, targets = read_file_blocks(source), read_file_blocks(target)
     elif split or "corpus.name" in call.given or source is None or target is None:

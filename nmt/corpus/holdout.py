@@ -77,6 +77,7 @@ def assign(
     for split, size in _wanted_sizes(config, len(sources), given).items():
         keys, index = ranks if split == "valid" else ~ranks, SPLITS.index(split)
         is_asked = getattr(config, split) is not None
+        # By default a set never shrinks. Neither here nor below may it take the last free pair.
         if not is_asked and np.count_nonzero(was_in[split]) < np.count_nonzero(assigned == 0):
             assigned[was_in[split]] = index
         pools = [was_in[split], is_new]

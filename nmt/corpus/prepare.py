@@ -37,7 +37,7 @@ from nmt.storage.files import (
 from nmt.storage.migrations import FORMAT_1_SETTINGS
 from nmt.storage.records import read_record, write_record
 from nmt.storage.workspace import Workspace
-from nmt.text.languages import check_identifiable
+from nmt.text.languages import are_distinct_languages, check_identifiable
 from nmt.text.lines import read_lines
 
 PARTIAL = ".partial"  # The files being written. They stay after an interruption, to be continued.
@@ -240,6 +240,11 @@ def _describe(corpus: Corpus, config: Config, report: Report, reporter: Reporter
         reporter.note(line)
     if "valid" not in corpus.splits and config.holdout.valid is None:
         reporter.note("The corpus is too small to hold pairs out for validation and testing.")
+    if config.cleaning.drop_copies is None and not are_distinct_languages(*config.corpus.languages):
+        reporter.note(
+            f"{corpus.source_lang} and {corpus.target_lang} are not taken for two languages, so "
+            "pairs whose target is their source stay. See cleaning.drop_copies."
+        )
     if config.corpus.tests and "test" not in corpus.splits and config.holdout.test is None:
         reporter.note(
             f"The test sets are {', '.join(config.corpus.tests)}, and none is held out of the "

@@ -1,11 +1,13 @@
 """Decide which two columns of a table, or fields of a record, hold the pair."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from nmt.config.settings import CorpusConfig
 from nmt.errors import NmtError
+from nmt.formats.reader import Entry, runs_backwards
 from nmt.text.languages import PLACEHOLDERS, closeness, language_of, names_in
 
 _ROLES = (
@@ -106,19 +108,17 @@ class LanguageColumns(NamedTuple):
         )
         return first, second
 
+    def directed(self, entry: Entry, cells: Sequence[str], config: CorpusConfig) -> Entry:
+        """Swapped or skipped, as its row's languages require."""
+        if (backwards := runs_backwards(*self.of(cells), config)) is None:
+            return entry._replace(skipped="other_languages")
+        return entry.swapped() if backwards else entry
+
 
 def language_columns(rows: Sequence[Sequence[str]], config: CorpusConfig) -> LanguageColumns | None:
-    """The first row is passed over where there are more, since it may be a header."""
-    rows = rows[1:] or rows
-    if (width := min(map(len, rows), default=0)) < 4:
-        return None
-    columns = [[row[index].strip() for row in rows] for index in range(width)]
-    codes = [
-        index
-        for index, cells in enumerate(columns)
-        if all(map(CODE_CELL.fullmatch, cells))
-        and any(closeness(language, cell) for cell in set(cells) for language in config.languages)
-    ]
+    """By most rows, so that a header or a faulty row does not decide."""
+    columns = list(itertools.zip_longest(*rows, fillvalue=""))
+    codes = [index for index, cells in enumerate(columns) if holds_codes(cells, config)]
     texts = [
         index
         for index, cells in enumerate(columns)
@@ -127,6 +127,13 @@ def language_columns(rows: Sequence[Sequence[str]], config: CorpusConfig) -> Lan
     if len(codes) != 2 or len(texts) < 2:
         return None
     return LanguageColumns((codes[0], codes[1]), (texts[0], texts[1]))
+
+
+def holds_codes(cells: Sequence[str], config: CorpusConfig) -> bool:
+    """Whether a column is of language codes, among them one of the corpus's."""
+    codes = [cell for cell in map(str.strip, cells) if CODE_CELL.fullmatch(cell)]
+    own = sum(any(closeness(language, code) for language in config.languages) for code in codes)
+    return 2 * len(codes) > len(cells) and 4 * own > len(cells)
 
 
 def is_prose(cell: str) -> bool:
@@ -165,6 +172,9 @@ def choose_columns(
             if not spare:
                 raise NmtError(f"{place} does not have two columns of text. {CHOOSE}")
             side.append(spare.pop(0))
+    columns = list(itertools.zip_longest(*rows, fillvalue=""))
+    if all(side[0] < len(columns) and holds_codes(columns[side[0]], config) for side in found):
+        raise NmtError(f"{place} has language codes where its texts should be. {CHOOSE}")
     if found[0] == found[1]:
         raise NmtError(f"{place}: column {found[0][0] + 1} cannot be both sides. {CHOOSE}")
     return found[0][0], found[1][0], not all(is_certain)

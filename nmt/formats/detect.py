@@ -45,7 +45,7 @@ _UNREAD = {
     ".mo": "Give its PO file.",
 }
 _NOT_DATA = re.compile(
-    r"(?i)(_?readme|_about|licen[cs]e|copying|citation|~\$).*|.*\.(md|ids?|dtd|scores)(\.gz)?"
+    r"(?i)(_?readme|_about|licen[cs]e|copying|citation|~\$).*|.*\.(md|ids|dtd|scores)"
 )
 _CODE = r"(?P<code>[a-z]{2,3}(?:[-_](?:[a-z]{2}|[a-z]{4}))?)"
 _AT_THE_END = re.compile(rf"(?i){_CODE}(?P<ending>\.(?:txt|sgml?|xml))?")
@@ -86,7 +86,8 @@ def read_terms(
         read = functools.partial(read, terms=True)
     try:
         entries = list(read(file, config, reporter))
-    except NmtError as error:  # A glossary has no settings, so their advice does not apply.
+    except NmtError as error:
+        # The readers end on advice about `corpus` settings, which a glossary does not have.
         fault = re.split(r"(?<=[.]) (?=[^.]*`corpus\.)", str(error))[0]
         header = " and ".join(config.languages)
         raise NmtError(f"{fault} A glossary is a table, with columns such as {header}.") from None
@@ -102,7 +103,7 @@ def read_terms(
 
 def settings_used_by(suffixes: set[str]) -> dict[str, bool]:
     """Of the `corpus` settings for tables, whether a file with one of these endings reads it."""
-    readers = {_BY_SUFFIX.get(suffix, read_delimited) for suffix in suffixes}
+    readers = {_BY_SUFFIX.get(suffix, read_delimited) for suffix in suffixes - {".xml"}}
     has_columns = bool(readers & {read_delimited, read_workbook, read_records, read_parquet})
     return {
         "sheet": read_workbook in readers,

@@ -9,16 +9,16 @@ from typing import Any
 from nmt import limits
 from nmt.config.settings import CorpusConfig
 from nmt.errors import NmtError, import_extra
-from nmt.formats.columns import choose_columns, describe_guess
+from nmt.formats.columns import choose_columns, describe_guess, language_columns
 from nmt.formats.reader import BLOCK_PAIRS, Entry, TextFile
 from nmt.formats.table import SAMPLE_ROWS
 from nmt.progress import Reporter
 from nmt.text.lines import decode_blocks
 
 _REMEDY = 'Each line should be one object, such as {"en": "Yes", "de": "Ja"}.'
-# An array, or an object that goes on beyond its first line, or a first line with a list in it
+# An array, or an object that goes on beyond its first line, or a first line with something nested
 # that no other line follows.
-_ONE_VALUE = re.compile(r"\[\s*[{\[]|\{([^\n]*[\[{,])?\s*\n|\{(?=[^\n]*\[)[^\n]*+\s*\Z")
+_ONE_VALUE = re.compile(r"\[\s*[{\[]|\{([^\n]*[\[{,])?\s*\n|\{(?=[^\n]*[\[{])[^\n]*+\s*\Z")
 # Numbers stay as they are written, since they may be a text.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 
@@ -50,7 +50,11 @@ def _entries(
         return
     names = list(dict.fromkeys(name for _, fields in sample for name in fields))
     rows = [[_text(fields.get(name)) or "" for name in names] for _, fields in sample]
-    *columns, guessed = choose_columns(names, rows, config, str(file))
+    by_row = None if any(config.columns) else language_columns(rows, config)
+    if by_row:
+        columns, guessed = list(by_row.texts), False
+    else:
+        *columns, guessed = choose_columns(names, rows, config, str(file))
     keys = [names[index] for index in columns]
     if guessed:
         first = [rows[0][index] for index in columns]
@@ -60,7 +64,10 @@ def _entries(
         if source is None or target is None:
             raise NmtError(f"{file}, line {line}: {' and '.join(keys)} must be text. {_REMEDY}")
         absent = any(fields.get(key) is None for key in keys)
-        yield Entry(line, source, target, "untranslated" if absent else None)
+        entry = Entry(line, source, target, "untranslated" if absent else None)
+        if by_row:
+            entry = by_row.directed(entry, [_text(fields.get(n)) or "" for n in names], config)
+        yield entry
 
 
 def _values(file: TextFile) -> Iterator[tuple[int, Any]]:
@@ -87,6 +94,11 @@ def _items(value: Any) -> list[Any]:
     """The records of an array, which may be wrapped as in {"version": 1, "data": [...]}."""
     if isinstance(value, list):
         return value
+    if isinstance(names := value.get("columns"), list) and isinstance(value.get("data"), list):
+        rows = (row for row in value["data"] if isinstance(row, list))  # pandas's "split" layout.
+        return [dict(zip(map(str, names), row, strict=False)) for row in rows]
+    if len(value) > 1 and all(isinstance(each, dict) and "0" in each for each in value.values()):
+        value = {name: list(cells.values()) for name, cells in value.items()}  # Its default one.
     lists = [each for each in value.values() if isinstance(each, list) and each]
     if len(of_records := [each for each in lists if isinstance(each[0], dict | list)]) == 1:
         return of_records[0]

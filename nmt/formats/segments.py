@@ -37,8 +37,8 @@ _DOCUMENT_BEGINNINGS = {
     r'\A(#.*\n|\n)*+(msgctxt ".*\n)?msgid "': "a PO catalogue",
     r"\A(<[?!][^>]*>\s*)*+<(\w+:)?xliff\b": "an XLIFF file",
     r"\A(<[?!][^>]*>\s*)*+<tmx\b": "a TMX file",
-    r"(?i)\A(<\?xml[^>]*>\s*)?<(!doctype html|html)\b": "a web page",
-    r'\A(\[\s*)?\{\s*"[^"\n]*"\s*:': "JSON",
+    r"(?i)\A(<\?xml[^>]*>\s*)?<(!doctype html\b|html\b[^>]*>\s*<)": "a web page",
+    r'\A(\[\s*)?\{\s*"[^"\n]*"\s*:(.*[\]}{\[,"]|\s*\d+)\s*\n': "JSON",
     r"\A\{\\rtf": "an RTF document",
 }
 
@@ -67,7 +67,8 @@ def read_segments(
     elif (marked := _marked_segments(lines, name, beginning)) is not None:
         yield name, iter(lambda: list(itertools.islice(marked, BLOCK_PAIRS)), [])
     else:
-        if len(first) > 1 and all("\t" in line for line in first if line) and "\t" in beginning:
+        has_tabs = len(first) > 1 and "\t" in beginning and all("\t" in x for x in first if x)
+        if has_tabs or suffix_of(name) == ".csv":
             reporter.warn(f"{name} looks like a table, but each whole line is taken as one text.")
         yield name, blocks
 

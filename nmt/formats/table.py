@@ -21,9 +21,9 @@ from nmt.formats.columns import (
     names_any_side,
     text_columns,
 )
-from nmt.formats.reader import Entry, TextFile, runs_backwards
+from nmt.formats.reader import Entry, TextFile
 from nmt.progress import Reporter, counted
-from nmt.text.languages import PLACEHOLDERS
+from nmt.text.languages import PLACEHOLDERS, language_of
 from nmt.text.tsv import Lines, Row, tsv_rows
 
 SAMPLE_ROWS = 200
@@ -54,7 +54,8 @@ def _is_like_the_rest(first: Sequence[str], sample: Sequence[Row], config: Corpu
     """Whether `first` names languages only as every row does, and so is no header."""
     by_row = language_columns([cells for _, cells in sample if len(cells) > 1], config)
     return by_row is not None and all(
-        CODE_CELL.fullmatch(code) and code.lower() not in PLACEHOLDERS for code in by_row.of(first)
+        CODE_CELL.fullmatch(code) and language_of(code) not in PLACEHOLDERS
+        for code in by_row.of(first)
     )
 
 
@@ -109,7 +110,8 @@ def table_entries(
         (source, target), guessed = by_row.texts, False
     else:
         source, target, guessed = choose_columns(labels, body, config, place)
-    needed, width = max(source, target) + 1, len(labels) or usual_width(body)
+    needed = max(source, target) + 1
+    width = len(labels) or max(needed, usual_width(body))
     if guessed and body and not (terms and width == 2):
         names = [f"column {index + 1}" for index in (source, target)]
         first = body[0] + [""] * needed
@@ -125,11 +127,7 @@ def table_entries(
         if ragged or (needed <= len(cells) <= most and not any(map(str.strip, cells[width:]))):
             cells += [""] * (needed - len(cells))
             entry = Entry(line, cells[source], cells[target])
-            if by_row:
-                backwards = runs_backwards(*by_row.of(cells), config)
-                entry = entry._replace(skipped="other_languages") if backwards is None else entry
-                entry = entry.swapped() if backwards else entry
-            yield entry
+            yield by_row.directed(entry, cells, config) if by_row else entry
         else:
             yield Entry(line, cells[0], " | ".join(cells[1:]), "malformed")
 

@@ -37,10 +37,14 @@ class TestSet:
                 "file for one pair of languages."
             )
         if role == "reference":
-            fullest = max(sum(map(bool, texts)) for texts in own.values())
-            for key in [key for key, texts in own.items() if sum(map(bool, texts)) < fullest]:
-                self.reporter.note(f"{self.name}: leaving out the partial reference {key[2]}.")
-                del own[key]
+            whole = self._merged(list(own))
+            complete = {key: texts for key, texts in own.items() if _count(texts) == _count(whole)}
+            for key in own if complete else ():
+                if key not in complete:
+                    self.reporter.note(f"{self.name}: leaving out the partial reference {key[2]}.")
+            if not complete:
+                return {self.name: whole}
+            own = complete
         if len(own) == 1:
             return {self.name: next(iter(own.values()))}
         return {f"{self.name}[{author}]": texts for (*_, author), texts in own.items()}
@@ -51,10 +55,18 @@ class TestSet:
         if not (fitting := [key for key in human if closeness(language, key[1])]):
             found = ", ".join(sorted({key[1] for key in human}))
             raise NmtError(f"{self.name} has no {language} text. Choose from: {found}.")
-        best = max(fitting, key=lambda key: sum(map(bool, self.versions[key])))
         if len(fitting) > 1:
-            self.reporter.note(f"{self.name}: taking the {language} text of {best[2] or best[0]}.")
-        return self.versions[best]
+            self.reporter.note(f"{self.name}: taking one of its {len(fitting)} {language} texts.")
+        return self._merged(fitting)
+
+    def _merged(self, keys: list[Version]) -> list[str]:
+        """The fullest, with its gaps filled from the others, who may have done the rest."""
+        texts = sorted((self.versions[key] for key in keys), key=_count, reverse=True)
+        return [next(filter(None, choices), "") for choices in zip(*texts, strict=True)]
+
+
+def _count(texts: list[str]) -> int:
+    return sum(map(bool, texts))
 
 
 def read_wmt_xml(lines: Iterable[str], name: str, reporter: Reporter) -> TestSet:

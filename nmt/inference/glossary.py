@@ -26,8 +26,16 @@ _STARTS = regex.compile(
     rf"{_EDGE}|(?<=\b(?:[وف]?(?:[بك]?ال|لل|[بكل])|[وف]|[והבכלמש]{{1,3}}))(?=\p{{L}}{{3}})",
     regex.VERSION1,
 )
-# Korean attaches its particles to the end of one, and an unwritten joint does so in Persian.
-_ENDS = regex.compile(rf"{_EDGE}|(?=\p{{Hangul}}{{1,4}}\b|\p{{Join_Control}})", regex.VERSION1)
+# Korean attaches its particles to the end of one, and Persian its endings after a non-joiner.
+_PARTICLES = (
+    "은 는 이 가 을 를 의 에 서 게 께 한테 와 과 랑 하고 으 로 써 부터 까지 도 만 보다 처럼 마다 "
+    "조차 밖 나 든지 라고 라는 란 다 입니다 었다 였다 인 들 씩"
+)
+_ENDS = regex.compile(
+    rf"{_EDGE}|(?=(?:{_PARTICLES.replace(' ', '|')}){{1,5}}\b|\p{{Join_Control}})", regex.VERSION1
+)
+# Keyboards differ in which of these they give.
+_SAME_LETTER = str.maketrans("’ʼکی", "''كي")
 
 
 class Glossary:
@@ -35,7 +43,7 @@ class Glossary:
         """Each entry is a source term, its target term, and where it was found."""
         self.targets: dict[str, str] = {}
         for source, target, place in entries:
-            source, target = _plain(source), _plain(target)
+            source, target = _plain(source).translate(_SAME_LETTER), _plain(target)
             if not (source and target):
                 raise NmtError(f"{place}: expected a source term and a target term.")
             if max(len(source), len(target)) > limits.TERM_CHARACTERS:
@@ -71,7 +79,7 @@ class Glossary:
 
     def matches(self, line: str) -> list[str]:
         """The source terms in `line`. Of those that overlap, the first and longest counts."""
-        text, found, reached = _plain(line), [], 0
+        text, found, reached = _plain(line).translate(_SAME_LETTER), [], 0
         ends = {match.start() for match in _ENDS.finditer(text)}
         for start in (match.start() for match in _STARTS.finditer(text)):
             if start < reached:

@@ -158,6 +158,8 @@ def check_texts(
         config = dataclasses.replace(config, language=language)
     if "ter" in config.metrics:
         check_lengths_for_ter([*systems, *references], config)
+        if _has_wordspaces(references[0]):
+            reporter.warn(f"TER needs spaces between words, and {references[0].name} has ፡.")
     if "bleu" not in config.metrics:
         return config
     return dataclasses.replace(config, tokenize=pick_tokeniser(config, references[0], reporter))
@@ -219,11 +221,19 @@ def _warn_if_not_raw(text: Text, reporter: Reporter) -> None:
         )
 
 
+def _has_wordspaces(text: Text) -> bool:
+    """Traditional Ethiopic text has a mark between its words, in place of a space."""
+    sample = "".join(text[:100])
+    return sample.count("\N{ETHIOPIC WORDSPACE}") > sample.count(" ") + 2 * len(text[:100])
+
+
 def pick_tokeniser(config: ScoreConfig, reference: Text, reporter: Reporter) -> Any:
     name: str = config.tokenize
     if name == "auto":
         script = unspaced_script(config.language)
         name = _TOKENISERS.get(script, "char") if script else "13a"
+        if _has_wordspaces(reference):
+            name = "intl"  # It splits at any punctuation, and so at these.
     sample = " ".join(reference[:100])
     if name == "13a" and count_words(sample) > 2 * len(sample.split()):
         reporter.warn(

@@ -27,7 +27,8 @@ _STAGING = ".out.tmp"
 _WEIGHTS = ("*.safetensors", "*.pt", "*.pth", "*.ckpt")
 _SUBWORDS = ("*.model", "*.spm", "*.codes", "*pieces.json", "*vocab*.json", "*symbols.txt")
 _MODEL = ("*config.json", "checkpoint.json", "*.bin", "translate.py", "translate.json", *_SUBWORDS)
-_CORPUS = ("corpus.json", "settings.json", "vocabularies.json", "report.*", "dropped.jsonl")
+_REPORTS = ("report.json", "report.txt", "dropped.jsonl")
+_CORPUS = ("corpus.json", "settings.json", "vocabularies.json", *_REPORTS)
 # By the file that marks such a folder: what it is, and the names of its parts.
 _STORED = {
     "model.safetensors": ("model", _MODEL),
@@ -76,6 +77,8 @@ def _owner_of(path: Path) -> str | None:
     for marker, (kind, parts) in _STORED.items():
         if (path.parent / marker).exists() and path.exists() and is_named(parts):
             return f"a part of the {kind} in {path.parent}"
+    if path.match("translations/index.json") and (path.parents[1] / "run.json").exists():
+        return f"a part of the run in {path.parents[1]}"
     if manifest := read_disposable(path.parent / "corpus.json"):
         languages = manifest.get("source_lang"), manifest.get("target_lang")
         if is_named(f"{s}.{lang}" for s in manifest.get("splits", ()) for lang in languages):

@@ -72,15 +72,23 @@ def are_distinct_languages(first: str, second: str) -> bool:
     """False for two varieties of one language, and for labels such as src and tgt.
 
     Nearly any three letters are some language's code. So a code that CLDR does not know counts
-    only beside a two-letter one: en and quy are languages, and err and cor are not.
+    only beside a country's official language: spa and quy are languages, and err and cor are not.
     """
     languages = {language_of(first), language_of(second)}
     if len(languages) < 2 or languages & PLACEHOLDERS or max(map(len, languages)) > 3:
         return False
-    written = [re.split(r"[-_]", code)[0] for code in (first, second)]
-    has_short_code = any(len(code) == 2 and is_known_language(code) for code in written)
-    has_script = all(map(stated_script, (first, second)))  # As FLORES writes them.
-    return has_short_code or has_script or all(map(is_known_language, languages))
+    if stated_script(first) and stated_script(second):  # As FLORES writes them.
+        return True
+    return bool(languages & _official_languages()) or all(map(is_known_language, languages))
+
+
+@functools.cache
+def _official_languages() -> set[str]:
+    from babel.core import get_global
+    from babel.languages import get_official_languages
+
+    territories = get_global("territory_languages")
+    return {language_of(c) for t in territories for c in get_official_languages(t, de_facto=True)}
 
 
 def stated_script(code: str) -> str | None:

@@ -1,6 +1,5 @@
 """Where sentences end, in any script, and signs that a text is not raw."""
 
-import functools
 import unicodedata
 from collections.abc import Sequence
 
@@ -12,6 +11,7 @@ from nmt.text.scripts import IDEOGRAPHIC, RUN_ON
 # Unicode's sentence terminals, but for Burmese's comma, which it counts among them. The others
 # are marks that it does not count, and what people type where a keyboard lacks the proper one.
 _MARK = r"""
+    (?!។ល។) (?<!។ល)  # Khmer's "etc." stands between two full stops.
     [[\p{Sentence_Terminal}…]--[\N{MYANMAR SIGN LITTLE SECTION}\N{ONE DOT LEADER}]]
   | [\N{TIBETAN MARK SHAD}-\N{TIBETAN MARK RGYA GRAM SHAD}] (?:\ [\N{TIBETAN MARK SHAD}])?
   | \N{ETHIOPIC WORDSPACE}{2} | (?<=\p{Ethiopic}\W?) ::
@@ -29,14 +29,20 @@ _END = regex.compile(
     (?P<space>\s*+)""",
     regex.VERBOSE | regex.VERSION1,
 )
-_NEXT_WORD = regex.compile(r"[\p{P}\p{S}\p{Cf}\s--[,;:،、，]]{0,8}(\w)", regex.VERSION1)
+_NEXT_WORD = regex.compile(r"[\p{P}\p{S}\p{Cf}\s--[,;:،、，]]{0,8}(\w{1,30})", regex.VERSION1)
 _BEFORE_WORD = regex.compile(rf"[\s\p{{Pi}}\p{{Ps}}\"]'?|^'|(?<={RUN_ON})(?=\p{{Latin}})")
 _IDEOGRAPH = regex.compile(IDEOGRAPHIC)
 # A Tibetan shad also closes a clause, which then ends in a conjunction or a case particle.
 _TIBETAN_CLAUSE = regex.compile(
     r"(?r)་(?:དང|ཞིང|ཤིང|ཅིང|ཏེ|སྟེ|དེ|ནས|ན|ནི|ལ|ཀྱང|ཡང|པས|བས|པར|བར|ཅེས|ཞེས|རྗེས|མོད)་?$"
 )
-_INITIALS = regex.compile(r"\p{Lu}\p{Ll}?|(\X{1,2}\.)+\X{1,2}")  # A., St. and U.S.
+# A. and U.S., and two consonants of the Latin or Cyrillic alphabet, as in Ms.
+_INITIALS = regex.compile(
+    r"\p{Lu}|(\X{1,2}\.)+\X{1,2}|(?=\p{Lu}\p{Ll})(?i:[b-df-hj-np-tvwxzб-джзк-нп-тф-щ]){2}"
+)
+_LONGEST_UNLISTED_ABBREVIATION = 3  # Characters.
+# These may stand in a text whose full stop is the dot.
+_SHARED_MARKS = ".!?…؟！？;\N{GREEK QUESTION MARK}"
 # For a cut within a sentence, best first: after a clause, between words, between characters.
 _WEAKER_BOUNDARIES = [
     regex.compile(r"[,;:]\s+|[\p{Terminal_Punctuation}--\p{ASCII}]\s*", regex.VERSION1),
@@ -48,37 +54,42 @@ _WEAKER_BOUNDARIES = [
 def sentence_ends(text: str, language: str) -> list[int]:
     """Where each sentence but the last one ends, with its closing quotes and the space after."""
     found = list(_END.finditer(text))
-    has_own_mark = any(end["mark"][0] not in ".!?…" for end in found)
-    return [end.end() for end in found if _ends_sentence(end, language, has_own_mark)]
+    has_own_stop = any(end["mark"][0] not in _SHARED_MARKS for end in found)
+    return [end.end() for end in found if _ends_sentence(end, language, has_own_stop)]
 
 
-def _ends_sentence(end: regex.Match[str], language: str, has_own_mark: bool) -> bool:
-    """`has_own_mark`: the text's script has a full stop of its own, and the text uses it."""
+def _ends_sentence(end: regex.Match[str], language: str, has_own_stop: bool) -> bool:
+    """`has_own_stop`: the text uses another full stop than the dot, as Hindi does."""
     text, mark = end.string, end["mark"]
     if not (following := _NEXT_WORD.match(text, end.end())):
         return False
+    next_word = following[1]
     if not end["space"]:
-        if mark.isascii() or mark[0] == "…":  # As in a number or an address.
-            return mark[0] in "!?" and bool(_IDEOGRAPH.match(following[1]))
+        if mark.isascii() or mark[0] == "…":  # As in a number or an address, but for Chinese.
+            sides = text[end.start() - 1 : end.start()], next_word[0]
+            return all(map(_IDEOGRAPH.match, sides)) and mark != "…"
         if end["closing"] and regex.match(r"\p{Hiragana}", text[end.end()]):
             return False  # A particle ties the quotation to what follows.
     if regex.match(r"\p{Tibetan}", mark):
         return not _TIBETAN_CLAUSE.search(text, max(0, end.start() - 10), end.start())
     if mark[0] not in ".!?…":
         return True
+    # Not `islower`: all Georgian letters are lower case, and its sentences start with them.
+    goes_on = next_word[0] != next_word[0].title()
     if mark != "." or end["closing"]:
-        return not following[1].islower()
+        return not goes_on
     before = text[max(0, end.start() - 40) : end.start()]
-    word = _BEFORE_WORD.split(before)[-1]
-    if following[1].islower() and (has_own_mark or len(unicodedata.normalize("NFD", word)) < 4):
+    word, clause = _BEFORE_WORD.split(before)[-1], regex.split(r"\p{P}", before)[-1]
+    is_short = len(unicodedata.normalize("NFD", word)) <= _LONGEST_UNLISTED_ABBREVIATION
+    # Some people start a sentence in lower case, so that alone does not make an abbreviation.
+    if goes_on and (is_short or has_own_stop):
         return False
-    if has_own_mark and len(word) < 5 and len(regex.split(r"\p{P}", before)[-1].split()) < 3:
-        return False  # A title at the start of a clause, in a script that has no capitals.
-    return not _is_abbreviation(word, language_of(language))
+    if is_short and has_own_stop and len(clause.split()) <= 2:
+        return False  # A title that opens a clause, in a script without capitals.
+    return not _is_abbreviation(word, next_word, language_of(language))
 
 
-@functools.lru_cache(maxsize=1 << 16)
-def _is_abbreviation(word: str, language: str) -> bool:
+def _is_abbreviation(word: str, next_word: str, language: str) -> bool:
     import sentencex
 
     if not word:  # The dot follows a quotation mark.
@@ -87,9 +98,12 @@ def _is_abbreviation(word: str, language: str) -> bool:
         return len(word) < 3 and writes_ordinals_with_dot(language)
     if _INITIALS.fullmatch(word):
         return True
-    # sentencex has a list for each language. English ones turn up in the names in any text.
-    probe = f"Xx xx {word}. Xx xx."
-    return any(len(sentencex.segment(each, probe)) < 2 for each in (language, "en"))
+    # sentencex has a list for each language, and shows it only by how it splits a text. It gets
+    # just these two words, since it would not end a sentence within quotation marks.
+    sample = f"One two {word}. {next_word} three."
+    is_latin_name = word.isascii() and word.istitle()  # As St. and Rev., in a text of any language.
+    lists = [language, "en"] if is_latin_name else [language]
+    return any(len(sentencex.segment(each, sample)) < 2 for each in lists)
 
 
 def split_sentences(line: str, language: str) -> list[str]:

@@ -13,7 +13,6 @@ from nmt.data.token_files import Sentences
 from nmt.errors import NmtError
 from nmt.model.config import CONFIG, read_description
 from nmt.storage.files import file_hash, write_file
-from nmt.storage.workspace import Workspace
 from nmt.tokenizers.vocabulary import load_vocabulary
 from nmt.training.run import RECORD, Run
 
@@ -26,35 +25,43 @@ def record_seen(run: Run, folders: Sequence[TokenFolder], init_from: str | None)
     A fine-tuned model has also seen the text of the run that it started from.
     """
     parts = [folder.sentences("train")[0].hashes() for folder in folders]
-    for place in Path(init_from).parents[:2] if init_from else ():
-        if (place / RECORD).exists():
-            with contextlib.suppress(NmtError, OSError):
-                parts.append(_seen_by(Run(place), Workspace(place.parents[1])))
+    if init_from and (parent := run_around(Path(init_from))):
+        with contextlib.suppress(NmtError, OSError):
+            parts.append(_seen_by(parent))
     write_file(run.folder / SEEN, np.unique(np.concatenate(parts)).astype("<u8").tobytes())
     return file_hash(run.folder / SEEN)
 
 
-def count_seen(run: Run, workspace: Workspace, sources: Sequence[str]) -> int | None:
+def count_seen(run: Run, sources: Sequence[str]) -> int | None:
     """How many of `sources` the run trained on. None if that can no longer be known."""
     try:
-        seen = _seen_by(run, workspace)
+        seen = _seen_by(run)
     except (NmtError, OSError):
         return None
     model = run.model()
     tokenizer = load_vocabulary(read_description(model)["vocabulary"], model / CONFIG).source
-    ids = tokenizer.encode([line.strip() for line in sources if line.strip()])
-    if not ids:
-        return 0
-    hashes = Sentences.from_lists(ids, tokenizer.eos_id).hashes()
-    return int(np.count_nonzero(seen.take(seen.searchsorted(hashes), mode="clip") == hashes))
+    bare = [text for line in sources if (text := tokenizer.split_tag(line.strip())[1])]
+    is_seen = np.zeros(len(bare), bool)
+    # A source counts as seen with any tag, as when back-translation has marked it.
+    for tag in ["", *tokenizer.tags] if bare else []:
+        ids = tokenizer.encode([f"{tag} {text}".lstrip() for text in bare])
+        hashes = Sentences.from_lists(ids, tokenizer.eos_id).hashes()
+        is_seen |= seen.take(seen.searchsorted(hashes), mode="clip") == hashes
+    return int(is_seen.sum())
 
 
-def _seen_by(run: Run, workspace: Workspace) -> Hashes:
+def run_around(model: Path) -> Run | None:
+    """The run that a model folder lies in, as its `best` or a checkpoint does."""
+    places = model.resolve().parents[:2]
+    return next((Run(place) for place in places if (place / RECORD).exists()), None)
+
+
+def _seen_by(run: Run) -> Hashes:
     """In order. A run of an earlier release, or with a damaged list, still has its token files."""
     record, path = run.read_record(), run.folder / SEEN
     if path.exists() and file_hash(path) == record.get("seen"):
         return np.memmap(path, "<u8", "r")
-    folders = [workspace.root / each for each in record["tokens"]]
+    folders = [run.folder.parents[1] / each for each in record["tokens"]]
     vocabulary = open_vocabulary(folders[0].parent)
     tokens = [TokenFolder.open(each, vocabulary).verified(vocabulary) for each in folders]
     return np.unique(np.concatenate([each.sentences("train")[0].hashes() for each in tokens]))

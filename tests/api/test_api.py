@@ -148,7 +148,7 @@ def test_each_line_carries_its_own_warnings(trained):
     warnings = [best.warnings for best, *_ in found]
     assert [[text[:13] for text in own] for own in warnings] == [
         [],
-        ["over 25 token"],
+        ["over 25 token", "several sente"],
         [],
         ["several sente"],
     ]

@@ -120,7 +120,7 @@ OTHER_VALUES = {
     "optim.warmup_steps": "1",
     "optim.clip_norm": "0.01",
     "train.max_steps": "4",
-    "train.max_epochs": "1",
+    "train.max_epochs": "1 train.max_steps=12",
     "train.max_hours": "0.0000001",
     "train.patience": "1 train.validate_every=1 optim.lr=9",
     "train.tokens_per_update": "200",
@@ -157,8 +157,7 @@ def trainer(tmp_path_factory):
     cli("prepare toy -s en -t de --train raw/train --valid raw/valid subwords.vocab_size=400")
 
     def outcome(settings):
-        limit = "" if "train.max_epochs" in settings else "train.max_steps=6"
-        cli(f"train --run a {MICRO} search.max_len_b=4 {limit} {settings}")
+        cli(f"train --run a {MICRO} search.max_len_b=4 train.max_steps=6 {settings}")
         log = [(each["step"], each.get("valid_bleu")) for each in cli.log("a")]
         (events,) = (cli.run("a") / "tensorboard").iterdir()
         samples = events.read_bytes().partition(b"  source")[2][:400]

@@ -64,6 +64,18 @@ LAYOUTS = {
     "wrapped": ({"t.json": json.dumps({"data": RECORDS})}, "--train t.json"),
     "indented": ({"t.json": json.dumps({"v": 1, "x": RECORDS}, indent=2)}, "--train t.json"),
     "by column": ({"t.json": json.dumps({"de": GERMAN, "en": ENGLISH})}, "--train t.json"),
+    "pandas": (
+        {"t.json": json.dumps({"de": dict(enumerate(GERMAN)), "en": dict(enumerate(ENGLISH))})},
+        "--train t.json",
+    ),
+    "pandas split": (
+        {"t.json": json.dumps({"columns": ["de", "en"], "data": [p[::-1] for p in PAIRS]})},
+        "--train t.json",
+    ),
+    "records that name languages": (
+        {"t.jsonl": rows('{{"sl": "de", "tl": "en", "src": "{de}", "tgt": "{en}"}}')},
+        "--train t.jsonl",
+    ),
     "parquet": ({"t.parquet": parquet([{"translation": r} for r in RECORDS])}, "--train t.parquet"),
     "flat parquet": ({"d/t": parquet([{"id": 1} | r for r in RECORDS])}, "--train d"),
     "wmt": ({"t.xml": wmt_xml()}, "--train t.xml"),
@@ -87,6 +99,14 @@ def test_tatoeba_rows_of_other_languages_are_left_out(nmt):
     write_files(nmt.root, {"t.txt": CHALLENGE + "eng\tfra\tYes, please.\tOui, merci.\n"})
     nmt("prepare x -s en -t de --train t.txt")
     assert pairs_of(nmt) == PAIRS and dropped(nmt) == [("other_languages", 4)]
+
+
+def test_a_faulty_tatoeba_row_does_not_turn_the_codes_into_pairs(nmt):
+    write_files(nmt.root, {"t.txt": CHALLENGE + "eng\tdeu\n"})
+    nmt("prepare x -s en -t de --train t.txt")
+    assert pairs_of(nmt) == PAIRS and dropped(nmt) == [("malformed", 4)]
+    write_files(nmt.root, {"t.txt": rows("eng\tdeu\t{de}")})
+    assert "has language codes where" in nmt.fails("prepare x -s en -t de --train t.txt")
 
 
 def test_two_scripts_of_one_language_are_not_mixed_up(nmt):
@@ -169,8 +189,14 @@ def test_a_document_is_not_translated_as_lines(trained, name, content):
 
 
 def test_sentences_with_markup_in_them_are_still_lines(trained):
-    text = "<b>The dog</b> sleeps.\n{name} sees a ball.\n"
-    assert trained("generate -i -", text).stdout.count("\n") == 2
+    for first in ("<b>The dog</b> sleeps.", "<html> is a tag.", '{"a": 1} is JSON.'):
+        assert trained("generate -i -", f"{first}\nHi.\n").stdout.count("\n") == 2
+
+
+def test_indonesian_is_no_file_of_ids(nmt):
+    write_files(nmt.root, sides("d/Tatoeba.en-id.en", "d/Tatoeba.en-id.id"))
+    nmt("prepare x -s en -t id --train d")
+    assert pairs_of(nmt, "train", ("en", "id")) == PAIRS
 
 
 def test_a_foreign_model_is_sent_to_import(trained):

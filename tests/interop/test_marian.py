@@ -101,7 +101,7 @@ def with_search(theirs, folder, **settings):
     settings |= {"num_beams": 4, "max_length": 12, "bad_words_ids": [[pad]]}
     theirs.generation_config.update(**settings)
     top = theirs.final_logits_bias.logsumexp(1).item()
-    theirs.final_logits_bias[0, [pad, 0]] = torch.tensor([top + 1, top - 2])
+    theirs.final_logits_bias[0, [pad, 0]] = torch.tensor([top + 1, top - 2.5])
     theirs.save_pretrained(folder)
 
 
@@ -113,7 +113,7 @@ def test_beam_search_and_its_scores_are_those_of_transformers(nmt, renormalise, 
     settings = {"renormalize_logits": renormalise, "early_stopping": early_stopping}
     with_search(theirs, nmt.root / "opus", **settings)
     lengths = assert_same_search(nmt, theirs, tokenizer, demo_lines("test.en")[:12])
-    assert len(lengths) > 1 or early_stopping is True  # Some end by themselves, and some do not.
+    assert len(lengths) > 1 or early_stopping == "never"  # Then all may reach the limit.
     nmt("export --model ours --format transformers -o back")
     written = json.loads((nmt.root / "back/generation_config.json").read_text())
     assert written["renormalize_logits"] is renormalise

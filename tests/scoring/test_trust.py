@@ -146,3 +146,29 @@ def test_ter_counts_thai_by_letters_and_romanised_chinese_by_words(nmt):
     assert scores(nmt, "--hyp hyp --ref ref --metric ter")["ter"]["score"] == pytest.approx(200 / 7)
     write_lines(nmt.root / "ref", ["wo men qu le"])
     assert "tok:13a" in scores(nmt, "--hyp ref --ref ref -t zh_Latn")["bleu"]["signature"]
+
+
+def test_translators_who_shared_the_documents_make_one_reference(nmt):
+    documents = [
+        f'<doc><src lang="en"><seg id="1">{en}</seg></src>'
+        f'<ref lang="de" translator="{name}"><seg id="1">{de}</seg></ref></doc>'
+        for name, en, de in zip("ABA", ENGLISH, GERMAN, strict=True)
+    ]
+    write_lines(nmt.root / "set.xml", ["<dataset>", *documents, "</dataset>"])
+    write_lines(nmt.root / "hyp", GERMAN)
+    assert scores(nmt, "--hyp hyp --ref set.xml")["bleu"]["score"] == pytest.approx(100)
+    nmt("prepare x -s en -t de --train set.xml")
+    assert pairs_of(nmt) == list(zip(ENGLISH, GERMAN, strict=True))
+
+
+def test_a_source_is_seen_under_any_tag_and_by_a_runs_model_folder(toy):
+    toy("prepare more -s en -t de --train raw/test --source-tag <bt>")
+    toy(f"{TRAIN} --corpus toy train.mix={{more:1}}")
+    assert scores(toy, "--run a")["bleu"]["trained_on"] == 8
+    assert "trained on 8 of the 8" in toy("score --model runs/a/last --corpus toy").stderr
+
+
+def test_ethiopic_wordspaces_divide_words(nmt):
+    write_lines(nmt.root / "ref", ["ጀልባው፡ዛሬ፡ጠዋት፡ከወደቡ፡ወደ፡ደሴቱ፡ሄደ"])
+    result = nmt("score --hyp ref --ref ref --metric bleu --metric ter")
+    assert "BLEU = 100.00" in result.stdout and "TER needs spaces" in result.stderr

@@ -27,6 +27,12 @@ PARAGRAPHS = {
     "am": ["ጀልባው ሄደ።", "ዝናቡ ቆመ፡፡", "ሱቁ ተከፈተ።", "ውሻው ተኛ።"],
     "hy": ["Նավը գնաց։", "Անձրևը դադարեց:", "Խանութը բացվեց։", "Շունը քնեց։"],
     "my": ["ကျွန်တော်၏ အိမ်တွင် ခွေး၊ ကြောင်၊ ကြက် ရှိသည်။"] * 4,
+    "ka": ["მე აქ ვარ.", "შენ სად ხარ?", "კარგად ვარ!", "მადლობა."],
+    "ar": ["هل أنت بخير؟", "نعم.", "أنا بخير.", "شكرا لك."],
+    "vi": ["Anh ấy ở Mỹ.", "Cô ấy ở Úc.", "Tôi đói.", "Hết."],
+    "en-GB": ["It was OK.", "We left.", "He said no.", "She left."],
+    "km": ["ផ្លែឈើ ។ល។ ច្រើន។"] * 4,
+    "zh": ["他来了.", "她走了.", "价格是3.5元。", "我们也走!"],
     "sat": ["ᱤᱧ ᱥᱮᱱ ᱮᱱᱟ᱾"] * 4,
     "ja": ["船が出た。", "「雨だ。」と彼は言った。", "店が開いた！", "犬が寝た。"],
 }
@@ -35,7 +41,7 @@ MARK = r"([.!?。！？।۔؟։။។།።]|፡፡|(?<=\p{Armenian}.*):)"
 
 @pytest.mark.parametrize("language", PARAGRAPHS)
 def test_splitting_warning_and_cutting_agree_on_sentence_ends(language):
-    sentences, space = PARAGRAPHS[language], "" if language == "ja" else " "
+    sentences, space = PARAGRAPHS[language], "" if language in ("ja", "zh") else " "
     paragraph = space.join(sentences)
     assert split_sentences(paragraph, language) == sentences
     assert looks_like_paragraph(paragraph, language)
@@ -77,6 +83,7 @@ def test_ntrex_is_split_rightly_and_cleaning_keeps_it(nmt, public_data):
         ended = [line for line in lines if regex.search(MARK + r"[\p{Pf}\p{Pi}\p{Pe}\"']*$", line)]
         single = [s for s in ended if not regex.search(MARK + r"\W*\s\W*\w|[。！？]\W*\w", s)]
         if language != "tha":  # Thai marks no sentence ends.
+            assert sum(len(split_sentences(s, language)) == 1 for s in ended) >= 0.85 * len(ended)
             space = "" if language in ("jpn", "yue", "zho-CN") else " "
             fours = [space.join(single[n : n + 4]) for n in range(len(single) - 3)]
             for texts, count in ((single, 1), (fours, 4)):
@@ -126,7 +133,14 @@ def test_no_verdict_on_a_script_or_language_that_the_identifier_lacks(nmt, code)
 
 @pytest.mark.parametrize(
     ("codes", "kept"),
-    [("err cor", 2), ("bad good", 2), ("sr_Cyrl sr_Latn", 2), ("en quy", 1), ("eng deu", 1)],
+    [
+        ("err cor", 2),
+        ("bad good", 2),
+        ("sr_Cyrl sr_Latn", 2),
+        ("en quy", 1),
+        ("spa quy", 1),
+        ("eng deu", 1),
+    ],
 )
 def test_copies_are_dropped_only_between_two_languages(nmt, codes, kept):
     source, target = codes.split()
@@ -140,6 +154,10 @@ def test_copies_are_dropped_only_between_two_languages(nmt, codes, kept):
     [
         ("학교", "나는 학교에 간다", True),
         ("학교", "나는 대학교에 간다", False),
+        ("학교", "학교에서부터는", True),
+        ("물", "물고기가", False),
+        ("lu'um", "le lu’um", True),
+        ("کتاب", "این كتاب", True),
         ("NASA", "NASA는 말했다", True),
         ("كتاب", "قرأت بالكتاب أمس", True),
         ("ספר", "קראתי בספר", True),
