@@ -17,8 +17,8 @@ from nmt.formats.reader import Block, Unparsed, parsed
 from nmt.registry import bind
 from nmt.storage.files import hash_text
 from nmt.text.languages import are_distinct_languages, is_other_language, language_of
+from nmt.text.lines import is_encodable
 from nmt.text.scripts import count_words
-from nmt.text.sentences import is_encodable
 
 REASONS = {
     "untranslated": "the file has no translation for it",

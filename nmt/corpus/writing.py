@@ -18,8 +18,7 @@ from nmt.formats.reader import Block, Reader, parsed
 from nmt.parallel import map_on_all_cores
 from nmt.progress import Reporter, counted
 from nmt.storage.records import Journal
-from nmt.text.lines import encode_lines, read_file_blocks
-from nmt.text.sentences import is_encodable
+from nmt.text.lines import encode_lines, is_encodable, read_file_blocks
 
 EXAMPLES_PER_REASON = 5
 _INPUTS_LISTED = 20

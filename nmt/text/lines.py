@@ -15,7 +15,6 @@ from typing import BinaryIO, Self, cast
 from nmt import limits
 from nmt.errors import NmtError
 from nmt.text.compression import open_bytes
-from nmt.text.sentences import is_encodable
 
 BLOCK_BYTES = 1 << 18
 _BOM = "\ufeff"
@@ -176,6 +175,14 @@ class Text(list[str]):
     @classmethod
     def read(cls, file: Path | BinaryIO, encoding: str | None = None) -> Self:
         return cls(name_of(file), read_lines(file, encoding))
+
+
+def is_encodable(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
 
 
 def checked_lines(sentences: Iterable[str]) -> list[str]:

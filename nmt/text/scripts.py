@@ -1,6 +1,7 @@
 """What follows from a text's script. It all rests on Unicode's properties of its characters."""
 
 import functools
+import re
 from collections.abc import Sequence
 
 import regex
@@ -12,6 +13,8 @@ RUN_ON = r"[\p{Line_Break=Complex_Context}\p{Tibetan}\p{Javanese}\p{Balinese}]"
 _UNSPACED = regex.compile(f"{IDEOGRAPHIC}|{RUN_ON}")
 # With the characters that one of their words has, roughly.
 _WORD_SIZES = [(regex.compile(IDEOGRAPHIC), 2), (regex.compile(RUN_ON), 4)]
+# A quick first look. What it leaves out are blocks of scripts with spaces, and of punctuation.
+_BEYOND_ALPHABETS = re.compile("[^\0-\u0dff\u1e00-\u2e7f]")
 _WORD = regex.compile(r"[^\s\N{ETHIOPIC WORDSPACE}]+")
 _FULL_WIDTH = regex.compile(rf"{IDEOGRAPHIC}|(?=\p{{P}})[\p{{ea=Wide}}\p{{ea=Fullwidth}}]")
 # ISO 15924 has codes for mixtures and varieties of scripts, which Unicode's property lacks.
@@ -40,7 +43,7 @@ def is_unspaced(character: str) -> bool:
 
 def count_words(text: str) -> float:
     """Where a script has no spaces, an estimate."""
-    if text.isascii():
+    if text.isascii() or not _BEYOND_ALPHABETS.search(text):
         return len(text.split())
     words = len(_WORD.findall(text)) if "\N{ETHIOPIC WORDSPACE}" in text else len(text.split())
     if not _UNSPACED.search(text):

@@ -135,14 +135,6 @@ def _ends_of(pattern: regex.Pattern[str], text: str) -> list[int]:
     return [match.end() for match in pattern.finditer(text)]
 
 
-def is_encodable(text: str) -> bool:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
-
-
 def looks_split(lines: Sequence[str]) -> bool:
     """Whether text was cut into subwords, as opposed to raw."""
     return sum("▁" in line or "@@ " in line for line in lines) > len(lines) / 100

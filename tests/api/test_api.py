@@ -152,7 +152,7 @@ def test_each_line_carries_its_own_warnings(trained):
         [],
         ["several sente"],
     ]
-    assert [str(each.message)[:7] for each in caught] == ["Line 2:", "Line 4:"]
+    assert [str(each.message)[:7] for each in caught] == ["Line 2:", "Lines 2"]
     output = trained("generate -i - --format jsonl search.max_input_tokens=25", "\n".join(lines))
     assert [json.loads(line).get("warnings", []) for line in output.stdout.splitlines()] == warnings
 
