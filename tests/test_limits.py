@@ -33,6 +33,7 @@ def test_the_manual_states_each_limit():
         ("generate --devices 5000", 1, "--devices should be less than or equal to 256"),
         ("generate --glossary terms", 1000, "terms, line 1: a term has over 1,000 characters"),
         ("train model.encoder_layers=10000000", 1, "should be less than or equal to 1000"),
+        ("train train.mix={{demo:1e9}}", 1, "train.mix.demo should be less than or equal to 10000"),
         ("attention '{}'", 300, "The sentence has 300 tokens. Give one with 1 to 256"),
         ("attention dog --target '{}'", 300, "The target has 300 tokens"),
     ],

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from annotated_types import Gt
+from annotated_types import Gt, Le
 
 from nmt import limits
 from nmt.config.validation import as_flat, setting, settings_of
@@ -297,7 +297,7 @@ class TrainConfig:
     freeze: list[str] = setting(
         [], "Patterns of parameters to leave untrained, such as `encoder.*`.", fixed=True
     )
-    mix: dict[str, Annotated[float, Gt(0)]] = setting(
+    mix: dict[str, Annotated[float, Gt(0), Le(limits.MIX_WEIGHT)]] = setting(
         {},
         "More corpora to train on, each with the times that an epoch sees its pairs.",
         fixed=True,

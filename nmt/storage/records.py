@@ -31,6 +31,9 @@ class DamagedFileError(NmtError):
         super().__init__(f"{path} is damaged ({reason}). {remedy}")
         self.path, self.reason = path, reason
 
+    def __reduce__(self) -> tuple[type[NmtError], tuple[str]]:
+        return NmtError, (str(self),)  # As a worker process sends it to its parent.
+
 
 class Record(dict[str, Any]):
     """A stored JSON object. A missing key means a damaged file, not a bug."""

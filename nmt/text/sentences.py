@@ -84,8 +84,10 @@ def _ends_sentence(end: regex.Match[str], language: str, has_own_stop: bool) -> 
     # Some people start a sentence in lower case, so that alone does not make an abbreviation.
     if goes_on and (is_short or has_own_stop):
         return False
-    if is_short and has_own_stop and len(clause.split()) <= 2:
-        return False  # A title that opens a clause, in a script without capitals.
+    if is_short and has_own_stop and len(clause.split()) <= 4:
+        return False  # A title early in a clause, in a script without capitals.
+    if has_own_stop and regex.search(r"\p{Armenian}", word):
+        return False  # In Armenian, the dot is a kind of colon.
     return not _is_abbreviation(word, next_word, language_of(language))
 
 

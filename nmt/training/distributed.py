@@ -274,10 +274,8 @@ def _worker(
             joined(rank, count, device, timeout_seconds, store) as distributed,
         ):
             result = work(distributed)
-    except PeerLostError as error:
-        result = error
     except NmtError as error:
-        result = NmtError(str(error))  # Not every subclass can be pickled.
+        result = error
     except OSError as error:
         result = NmtError(explain_os_error(error))
     except Exception:

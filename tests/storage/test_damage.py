@@ -118,6 +118,13 @@ def test_half_a_file_of_zeros_is_refused(sound, tmp_path, pattern, command):
     assert f"{path.name} is damaged" in cli.fails(COMMANDS[command])
 
 
+def test_a_worker_process_names_the_damaged_file_too(trained):
+    path = trained.root / "runs/mine/best/model.safetensors"
+    path.write_bytes(DAMAGES["zeroed"](path.read_bytes(), None))
+    errors = trained.fails("generate --model runs/mine/best -i raw/test.en --devices 2")
+    assert "model.safetensors is damaged" in errors
+
+
 def test_token_files_from_before_checksums_are_checked_by_their_form(tmp_path):
     cli = Cli(shutil.copytree(ROOT / "tests/fixtures/format-2", tmp_path / "w"))
     (path,) = cli.root.glob("data/old/*/tokens-*/train.target.bin")
