@@ -44,6 +44,7 @@ def launch(
 
         group, processes = None, 1
         if started_by_torchrun():
+            _check_devices_under_torchrun(config.train.devices, reporter)
             device = held.enter_context(using_device(int(os.environ.get("LOCAL_RANK", 0))))
             rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
             group = held.enter_context(joined(rank, size, device, config.train.timeout_seconds))
@@ -72,6 +73,15 @@ def launch(
         outcome = work() if group and not group.is_main else _recording_stop(run, work, reporter)
     if outcome.signal:
         raise Interrupted(outcome.signal, run.name)
+
+
+def _check_devices_under_torchrun(wanted: int | None, reporter: Reporter) -> None:
+    started = {os.environ.get(name) for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE")}
+    if wanted and str(wanted) not in started:
+        reporter.warn(
+            "`train.devices` has no effect, since a launcher has set RANK and WORLD_SIZE. Have it "
+            "start one process for each device, or unset those."
+        )
 
 
 def _count_processes(config: Config) -> int:

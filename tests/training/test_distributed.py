@@ -106,3 +106,15 @@ def test_a_lost_node_ends_the_other(toy, port):
     os.kill(workers_of(nodes[1], "nmt_cli")[0], signal.SIGKILL)
     (code, errors), (other_code, _) = map(finish, nodes)
     assert code and other_code and "Rank 0 lost the other processes" in errors
+
+
+def test_devices_under_another_launcher_get_a_warning(toy, port):
+    launched = {
+        "RANK": "0",
+        "WORLD_SIZE": "1",
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+    }
+    command = f"train {MICRO} train.max_steps=1 search.max_len_b=1 --devices 2"
+    code, errors = finish(toy.start(command, env=launched | {"GLOO_SOCKET_IFNAME": "lo"}))
+    assert code == 0 and "--devices has no effect" in errors
