@@ -181,10 +181,8 @@ def _compare(
             for text in _read(lines, f"{name} {number}", role, encoding, call.reporter)
         ]
 
-    outputs, wanted = (
-        read(systems, "translation", "system"),
-        read(references, "reference", "reference"),
-    )
+    outputs = read(systems, "translation", "system")
+    wanted = read(references, "reference", "reference")
     if chosen:
         call.reporter.note(
             f"Scoring {outputs[0].name} against {', '.join(t.name for t in wanted)}."
@@ -215,9 +213,10 @@ def _read(
 def _ensure_translated(call: Call, kept: KeptTranslations) -> Text:
     """The kept translations, made first if they are missing or stale."""
     call.inputs.append(kept.path)
-    entry, index = read_index(kept.run).get(kept.split, {}), kept.run.folder / INDEX
-    if index.exists() and not read_index(kept.run):
+    entries, index = read_index(kept.run), kept.run.folder / INDEX
+    if index.exists() and not entries:
         call.reporter.warn(f"{index} is damaged, so the model's own search settings are used.")
+    entry = entries.get(kept.split, {})
     search, extras = entry.get("search", {}), entry.get("with", [])
     if entry and kept.path.exists():
         if entry.get("output") not in (None, file_hash(kept.path)):

@@ -88,10 +88,8 @@ def generate(
     call.also_given("corpus", name=corpus)
     call.given = combine(call.given, {"search": search})
     call.uses("search.", "corpus.name")
-    format, devices = (
-        checked("`format`", format, Format),
-        checked("`devices`", devices, int, ge=1, le=limits.PROCESSES),
-    )
+    format = checked("`format`", format, Format)
+    devices = checked("`devices`", devices, int, ge=1, le=limits.PROCESSES)
     if isinstance(source, list | tuple):
         raise NmtError("`source` is a file. For a list of sentences, use nmt.Translator.")
     if source is not None and (split or "corpus.name" in call.given):

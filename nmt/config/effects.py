@@ -10,8 +10,8 @@ def _has_own(config: Config, split: str) -> bool:
     return bool(config.corpus.places[split] or getattr(config.corpus, f"{split}_source"))
 
 
-def _scores_by(*metrics: str) -> Callable[[Config], bool]:
-    return lambda config: bool(set(metrics) & set(config.score.metrics))
+def _scores_by(config: Config, *metrics: str) -> bool:
+    return bool(set(metrics) & set(config.score.metrics))
 
 
 # The keys, when they are idle, and why. The optimizer and the schedule may be plug-ins, which get
@@ -40,15 +40,15 @@ _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
         "optim.schedule is inverse_sqrt",
     ),
     (("search.stop",), lambda c: c.search.draws_samples, "samples are drawn to their end"),
-    (("score.tokenize",), lambda c: not _scores_by("bleu")(c), "bleu is not among the metrics"),
+    (("score.tokenize",), lambda c: not _scores_by(c, "bleu"), "bleu is not among the metrics"),
     (
         ("score.lowercase",),
-        lambda c: not _scores_by("bleu", "chrf", "chrf++")(c),
+        lambda c: not _scores_by(c, "bleu", "chrf", "chrf++"),
         "only bleu and chrf can ignore case",
     ),
     (
         ("score.evalb_params",),
-        lambda c: not _scores_by("brackets")(c),
+        lambda c: not _scores_by(c, "brackets"),
         "brackets is not among the metrics",
     ),
 ]

@@ -207,6 +207,11 @@ def hash_source(text: str) -> int:
     return hash_text(unicodedata.normalize("NFC", text.strip()))
 
 
+def among_sorted(hashes: Hashes, known: Hashes) -> NDArray[np.bool_]:
+    """For each of `hashes`, whether it is in `known`, which is sorted and not empty."""
+    return known.take(known.searchsorted(hashes), mode="clip") == hashes
+
+
 class HashSet:
     """Remembers millions of texts in 8 bytes each.
 
@@ -219,7 +224,7 @@ class HashSet:
     def contains(self, hashes: Hashes) -> NDArray[np.bool_]:
         found = np.zeros(len(hashes), bool)
         for run in self._runs:
-            found |= run.take(run.searchsorted(hashes), mode="clip") == hashes
+            found |= among_sorted(hashes, run)
         return found
 
     def add(self, hashes: Hashes) -> NDArray[np.bool_]:

@@ -18,7 +18,6 @@ from nmt.storage.files import refuse_lfs_pointer, taking_turns
 TIMEOUT_SECONDS = 30
 RETRY_WAIT = tenacity.wait_exponential(exp_base=3, max=30)  # 1, 3, 9 and 27 seconds.
 _MOST_TRIES = 5  # That end at the same byte.
-_WRONG_BYTES = "the checksum is wrong"  # That costs a whole download, so it gets one more only.
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 
 Downloads = dict[str, Download]  # By file name.
@@ -32,6 +31,10 @@ class _PassingError(_FetchError):
     """The server is busy or the line dropped, so another try may work."""
 
     retry_after = 0.0  # The seconds that the server asked to wait.
+
+
+class _WrongBytesError(_PassingError):
+    """Another try costs a whole download, so there is only one."""
 
 
 def cache_folder() -> Path:
@@ -145,7 +148,7 @@ def _download(url: str, path: Path, download: Download, reporter: Reporter) -> N
     partial, reached = _partial(path), list[int | None]()
 
     def is_stuck(state: tenacity.RetryCallState) -> bool:
-        is_wrong = str(state.outcome and state.outcome.exception()) == _WRONG_BYTES
+        is_wrong = isinstance(state.outcome and state.outcome.exception(), _WrongBytesError)
         reached.append(None if is_wrong else partial.stat().st_size)
         return reached.count(reached[-1]) >= (2 if is_wrong else _MOST_TRIES)
 
@@ -182,7 +185,7 @@ def _complete(url: str, partial: Path, download: Download, reporter: Reporter) -
         raise _PassingError(str(error)) from None
     if not _matches(partial, download.checksum):
         partial.write_bytes(b"")
-        raise _PassingError(_WRONG_BYTES)
+        raise _WrongBytesError("the checksum is wrong")
 
 
 def _append_body(response: httpx.Response, partial: Path, size: int, reporter: Reporter) -> None:

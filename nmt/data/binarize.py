@@ -44,16 +44,20 @@ class TokenFolder:
 
     def verified(self, vocabulary: Vocabulary) -> Self:
         """This reads every byte, so one process does it for all, once at the start of a run."""
+        if self.checksums is None:  # An earlier release wrote none.
+            self._check_well_formed(vocabulary)
         for name, checksum in (self.checksums or {}).items():
             path = self.folder / name
             if not path.exists() or file_hash(path) != checksum:
                 raise DamagedFileError(path, "it does not match its checksum", REBUILD)
-        for split in self.splits if self.checksums is None else ():
+        return self
+
+    def _check_well_formed(self, vocabulary: Vocabulary) -> None:
+        for split in self.splits:
             for side, sentences, own in zip(SIDES, self.sentences(split), vocabulary, strict=True):
                 if not sentences.is_well_formed(own.size, own.eos_id):
                     path = self.folder / f"{split}.{side}.bin"
                     raise DamagedFileError(path, f"it does not fit {split}.{side}.idx", REBUILD)
-        return self
 
     def sentences(self, split: str) -> tuple[Sentences, Sentences]:
         entry = self.splits[split]

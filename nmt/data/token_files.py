@@ -73,10 +73,10 @@ class Sentences:
         for start in range(0, len(self), _HASHED_AT_ONCE):
             offsets = np.asarray(self.offsets[start : start + _HASHED_AT_ONCE + 1])
             places = positions_within(np.diff(offsets)).astype(np.uint64)
-            mixed = self.ids[offsets[0] : offsets[-1]].astype(np.uint64) + (places + 1 << 32)
+            mixed = self.ids[offsets[0] : offsets[-1]].astype(np.uint64) + ((places + 1) << 32)
             for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's.
-                mixed = (mixed ^ mixed >> 31) * np.uint64(factor)
-            found.append(np.add.reduceat(mixed ^ mixed >> 31, offsets[:-1] - offsets[0]))
+                mixed = (mixed ^ (mixed >> 31)) * np.uint64(factor)
+            found.append(np.add.reduceat(mixed ^ (mixed >> 31), offsets[:-1] - offsets[0]))
         return np.concatenate(found)
 
     def gather(self, indices: Ints) -> tuple[Ints, Ints]:

@@ -110,9 +110,7 @@ class LanguageColumns(NamedTuple):
 
     def directed(self, entry: Entry, cells: Sequence[str], config: CorpusConfig) -> Entry:
         """Swapped or skipped, as its row's languages require."""
-        if (backwards := runs_backwards(*self.of(cells), config)) is None:
-            return entry._replace(skipped="other_languages")
-        return entry.swapped() if backwards else entry
+        return entry.directed(runs_backwards(*self.of(cells), config))
 
 
 def language_columns(rows: Sequence[Sequence[str]], config: CorpusConfig) -> LanguageColumns | None:
@@ -140,10 +138,19 @@ def is_prose(cell: str) -> bool:
     return not (cell.isascii() and _NOT_PROSE.fullmatch(cell.strip()[:80]))
 
 
+class Columns(NamedTuple):
+    source: int
+    target: int
+    is_guess: bool
+    by_row: LanguageColumns | None = None  # Where each row names its own languages.
+
+
 def choose_columns(
     labels: Sequence[str], rows: Sequence[Sequence[str]], config: CorpusConfig, place: str
-) -> tuple[int, int, bool]:
-    """Source and target column, and whether that is a guess. `labels` is empty without a header."""
+) -> Columns:
+    """`labels` is empty without a header."""
+    if not any(config.columns) and (by_row := language_columns(rows, config)):
+        return Columns(*by_row.texts, is_guess=False, by_row=by_row)
     found = [list(side) for side in candidates(labels, config, rows)]
     listed = ", ".join(label[:30] for label in labels if label.strip())
     width = max(map(len, [labels, *rows]))
@@ -177,7 +184,7 @@ def choose_columns(
         raise NmtError(f"{place} has language codes where its texts should be. {CHOOSE}")
     if found[0] == found[1]:
         raise NmtError(f"{place}: column {found[0][0] + 1} cannot be both sides. {CHOOSE}")
-    return found[0][0], found[1][0], not all(is_certain)
+    return Columns(found[0][0], found[1][0], is_guess=not all(is_certain))
 
 
 def describe_guess(

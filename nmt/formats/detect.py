@@ -1,6 +1,5 @@
 """Find the reader for each of the files that a user names."""
 
-import functools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,14 +12,14 @@ from nmt.formats.markup import read_tmx, read_xliff
 from nmt.formats.reader import BilingualFile, Entry, Format, Reader, TextFile
 from nmt.formats.records import read_parquet, read_records
 from nmt.formats.table import read_delimited
-from nmt.formats.wmt_xml import read_wmt_pairs
+from nmt.formats.wmt_xml import WMT_BEGINNING, read_wmt_pairs
 from nmt.formats.workbook import read_workbook
 from nmt.progress import Reporter, Silent
 from nmt.text.compression import without_compression
 from nmt.text.languages import closeness, closest
 from nmt.text.scripts import is_script
 
-_BY_SUFFIX: dict[str, Format] = {
+BY_SUFFIX: dict[str, Format] = {
     **dict.fromkeys([".tsv", ".csv", ".tab", ".psv"], read_delimited),
     **dict.fromkeys([".xlsx", ".xlsm"], read_workbook),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], read_records),
@@ -32,7 +31,7 @@ _BY_SUFFIX: dict[str, Format] = {
 _BY_BEGINNING: dict[str, Format] = {
     r"\A(?=<)[^\t]{0,2000}?<tmx\b": read_tmx,
     r"\A(?=<)[^\t]{0,2000}?<(\w+:)?xliff\b": read_xliff,
-    r"\A(<[?!][^>]*>\s*)*+<dataset\b": read_wmt_pairs,
+    WMT_BEGINNING: read_wmt_pairs,
     r"\APAR1": read_parquet,
     r'\A(\[\s*)?\{\s*"': read_records,
     r'(?m)^msgid\s+"': read_catalogue,
@@ -76,34 +75,9 @@ def join_aligned(places: Sequence[str], languages: tuple[str, str]) -> list[str]
     return [joined for place in places if (joined := patterns.get(Path(place), place))]
 
 
-def read_terms(
-    path: Path, encoding: str | None, config: CorpusConfig, reporter: Reporter
-) -> Iterator[tuple[str, str, str]]:
-    """A glossary's source and target terms, each pair with its place. It is read as a corpus is."""
-    file = TextFile(path, encoding=encoding)
-    read = _BY_SUFFIX.get(file.suffix, read_delimited)
-    if read in (read_delimited, read_workbook):
-        read = functools.partial(read, terms=True)
-    try:
-        entries = list(read(file, config, reporter))
-    except NmtError as error:
-        # The readers end on advice about `corpus` settings, which a glossary does not have.
-        fault = re.split(r"(?<=[.]) (?=[^.]*`corpus\.)", str(error))[0]
-        header = " and ".join(config.languages)
-        raise NmtError(f"{fault} A glossary is a table, with columns such as {header}.") from None
-    for entry in entries:
-        place = f"{file}{f'[{entry.part}]' if entry.part else ''}, line {entry.line}"
-        if entry.skipped == "malformed":
-            raise NmtError(f"{place}: expected a source term and a target term, as in other rows.")
-        if entry.skipped:
-            reporter.warn(f"{place}: leaving out {entry.source[:40]!r} ({entry.skipped}).")
-        else:
-            yield entry.source, entry.target, place
-
-
 def settings_used_by(suffixes: set[str]) -> dict[str, bool]:
     """Of the `corpus` settings for tables, whether a file with one of these endings reads it."""
-    readers = {_BY_SUFFIX.get(suffix, read_delimited) for suffix in suffixes - {".xml"}}
+    readers = {BY_SUFFIX.get(suffix, read_delimited) for suffix in suffixes - {".xml"}}
     has_columns = bool(readers & {read_delimited, read_workbook, read_records, read_parquet})
     return {
         "sheet": read_workbook in readers,
@@ -153,7 +127,7 @@ def data_among(files: Sequence[TextFile], config: CorpusConfig) -> list[TextFile
     """Of a folder or an archive: aligned files if it has any, and files of a known format."""
     files = [file for file in files if not is_paperwork(file)]
     pairs = _aligned(files, config.languages)
-    known = {*pairs, *pairs.values(), *(file for file in files if file.suffix in _BY_SUFFIX)}
+    known = {*pairs, *pairs.values(), *(file for file in files if file.suffix in BY_SUFFIX)}
     if not pairs and len(files) > 1:
         known.update(file for file in files if file not in known and _holds_pairs(file, config))
     # Where nothing can be read, the reader's own complaint is the most helpful one.
@@ -183,7 +157,7 @@ def _without_language(file: TextFile, language: str, other: str) -> tuple[str, s
             stem = re.sub(r"-(src|ref)\.$", ".", name[: match.start()])
             return f"{stem}*{match['ending'] or ''}", match["code"]
     base = without_compression(file.name)
-    if file.suffix in _BY_SUFFIX or any(closeness(other, each) for each in base.split(".")):
+    if file.suffix in BY_SUFFIX or any(closeness(other, each) for each in base.split(".")):
         return None
     for match in _FURTHER_IN.finditer(base):
         # In en_test.txt, `test` has the shape of a script's code and is none.
@@ -199,7 +173,7 @@ def _without_language(file: TextFile, language: str, other: str) -> tuple[str, s
 def _read_any(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
     if file.suffix in _UNREAD:
         raise NmtError(f"{file}: nmt does not read {file.suffix} files. {_UNREAD[file.suffix]}")
-    return (_BY_SUFFIX.get(file.suffix) or _by_content(file, config))(file, config, reporter)
+    return (BY_SUFFIX.get(file.suffix) or _by_content(file, config))(file, config, reporter)
 
 
 def _by_content(file: TextFile, config: CorpusConfig) -> Format:

@@ -44,7 +44,7 @@ def read_catalogue(file: TextFile, config: CorpusConfig, reporter: Reporter) -> 
             for texts in _forms(message, *plurals):
                 source, target = (_with_bytes_decoded(text, file) for text in texts)
                 entry = translated(before + (message.linenum or 1), source, target, doubt)
-                yield entry.swapped() if backwards else entry
+                yield entry.directed(backwards)
 
 
 def _usual_forms(header: str) -> tuple[int, int]:

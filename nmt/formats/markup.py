@@ -179,9 +179,7 @@ def read_xliff(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iter
         backwards = directions.setdefault(stated, runs_backwards(*stated, config))
         segments = _version_2 if local_name(unit) == "unit" else _version_1
         for entry in segments(unit, file):
-            if backwards is None:
-                entry = entry._replace(skipped="other_languages")
-            yield entry.swapped() if backwards else entry
+            yield entry.directed(backwards)
     if directions and set(directions.values()) == {None}:
         pairs = ", ".join(f"{source or '?'} to {target or '?'}" for source, target in directions)
         raise NmtError(f"{file} translates {pairs}. Give those as the languages.")

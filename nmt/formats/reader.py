@@ -108,8 +108,11 @@ class Entry(NamedTuple):
     skipped: str | None = None  # A key of `cleaning.REASONS`.
     part: str = ""  # The sheet, in a workbook.
 
-    def swapped(self) -> "Entry":
-        return self._replace(source=self.target, target=self.source)
+    def directed(self, backwards: bool | None) -> "Entry":
+        """Swapped or skipped, by what `runs_backwards` said of its languages."""
+        if backwards is None:
+            return self._replace(skipped="other_languages")
+        return self._replace(source=self.target, target=self.source) if backwards else self
 
 
 Format = Callable[[TextFile, CorpusConfig, Reporter], Iterator[Entry]]

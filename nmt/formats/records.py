@@ -9,7 +9,7 @@ from typing import Any
 from nmt import limits
 from nmt.config.settings import CorpusConfig
 from nmt.errors import NmtError, import_extra
-from nmt.formats.columns import choose_columns, describe_guess, language_columns
+from nmt.formats.columns import choose_columns, describe_guess
 from nmt.formats.reader import BLOCK_PAIRS, Entry, TextFile
 from nmt.formats.table import SAMPLE_ROWS
 from nmt.progress import Reporter
@@ -50,13 +50,10 @@ def _entries(
         return
     names = list(dict.fromkeys(name for _, fields in sample for name in fields))
     rows = [[_text(fields.get(name)) or "" for name in names] for _, fields in sample]
-    by_row = None if any(config.columns) else language_columns(rows, config)
-    if by_row:
-        columns, guessed = list(by_row.texts), False
-    else:
-        *columns, guessed = choose_columns(names, rows, config, str(file))
+    chosen = choose_columns(names, rows, config, str(file))
+    columns, by_row = (chosen.source, chosen.target), chosen.by_row
     keys = [names[index] for index in columns]
-    if guessed:
+    if chosen.is_guess:
         first = [rows[0][index] for index in columns]
         reporter.note(describe_guess(str(file), list(map(repr, keys)), first, config))
     for line, fields in itertools.chain(sample, records):

@@ -105,11 +105,7 @@ def table_entries(
         reporter.note(f"{place}: skipping {counted(titles, 'row')} above the table.")
     sample = sample[titles if header is None else header + 1 :]
     body = [cells for _, cells in sample]
-    by_row = None if any(config.columns) else language_columns(body, config)
-    if by_row:
-        (source, target), guessed = by_row.texts, False
-    else:
-        source, target, guessed = choose_columns(labels, body, config, place)
+    source, target, guessed, by_row = choose_columns(labels, body, config, place)
     needed = max(source, target) + 1
     width = len(labels) or max(needed, usual_width(body))
     if guessed and body and not (terms and width == 2):

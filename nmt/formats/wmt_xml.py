@@ -11,13 +11,14 @@ from nmt.formats.reader import Entry, TextFile, one_line
 from nmt.progress import Reporter, counted
 from nmt.text.languages import closeness
 
+WMT_BEGINNING = r"\A(<[?!][^>]*>\s*)*+<dataset\b"
 _TAGS = {"source": "src", "reference": "ref", "translation": "hyp"}
 
 Version = tuple[str, str, str]  # Its element, its language, and its translator or system.
 
 
 def is_wmt_xml(beginning: str) -> bool:
-    return bool(re.match(r"(<[?!][^>]*>\s*)*+<dataset\b", beginning))
+    return bool(re.match(WMT_BEGINNING, beginning))
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,11 @@ class TestSet:
         if role == "reference":
             whole = self._merged(list(own))
             complete = {key: texts for key, texts in own.items() if _count(texts) == _count(whole)}
-            for key in own if complete else ():
-                if key not in complete:
-                    self.reporter.note(f"{self.name}: leaving out the partial reference {key[2]}.")
             if not complete:
                 return {self.name: whole}
+            for key in own:
+                if key not in complete:
+                    self.reporter.note(f"{self.name}: leaving out the partial reference {key[2]}.")
             own = complete
         if len(own) == 1:
             return {self.name: next(iter(own.values()))}

@@ -11,7 +11,7 @@ import regex
 from nmt import limits
 from nmt.config.settings import CorpusConfig
 from nmt.errors import NmtError
-from nmt.formats.detect import read_terms
+from nmt.formats.terms import read_terms
 from nmt.model.config import ModelConfig
 from nmt.progress import Reporter, counted
 from nmt.storage.files import Location

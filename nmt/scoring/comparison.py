@@ -49,13 +49,7 @@ class Comparison:
         """`trained_on` counts the sources that the first system saw in training."""
         self._trained_on = trained_on
         self.systems, self.references, self.source = systems, references, source
-        if set(config.metrics) - {"brackets"} and all(
-            systems
-        ):  # Trees may take several lines each.
-            align([*systems, *references, *([] if source is None else [source])])
-        elif source is not None and all(systems):
-            align([systems[0], source])
-        self.config = check_texts(systems, references, config, reporter)
+        self.config = check_texts(systems, references, source, config, reporter)
         self._reporter, self._with_statistics = reporter, confidence or len(systems) > 1
         for first, second in itertools.combinations(systems, 2):
             if first.name == second.name:
@@ -67,15 +61,8 @@ class Comparison:
     def scores(self) -> list[Scores]:
         """For each system. Intervals and p-values go into the figures of sacreBLEU's metrics."""
         scores = [compute(system, self.references, self.config) for system in self.systems]
-        for name in self.config.metrics if self._with_statistics else ():
-            if name not in SACREBLEU_METRICS:
-                self._reporter.warn(
-                    f"{name} has no intervals or p-values: only sacreBLEU's metrics do."
-                )
-                continue
-            signature, figures = self._statistics(name)
-            for own, extra in zip(scores, figures, strict=True):
-                own[name] = dataclasses.replace(own[name], signature=signature, figures=extra)
+        if self._with_statistics:
+            self._add_statistics(scores)
         if self._trained_on:
             for score in scores[0].values():
                 score.figures["trained_on"] = self._trained_on
@@ -118,6 +105,17 @@ class Comparison:
         )
         return compute(hypotheses, references, config)
 
+    def _add_statistics(self, scores: list[Scores]) -> None:
+        for name in self.config.metrics:
+            if name not in SACREBLEU_METRICS:
+                self._reporter.warn(
+                    f"{name} has no intervals or p-values: only sacreBLEU's metrics do."
+                )
+                continue
+            signature, figures = self._statistics(name)
+            for own, extra in zip(scores, figures, strict=True):
+                own[name] = dataclasses.replace(own[name], signature=signature, figures=extra)
+
     def _statistics(self, name: str) -> tuple[str, list[dict[str, float]]]:
         """Intervals come from the bootstrap, and p-values from the test that was chosen."""
         signature, results = self._paired_test(name, "bs")
@@ -145,13 +143,21 @@ def score_quietly(hypotheses: list[str], references: list[str], config: ScoreCon
 
 
 def check_texts(
-    systems: Sequence[Text], references: Sequence[Text], config: ScoreConfig, reporter: Reporter
+    systems: Sequence[Text],
+    references: Sequence[Text],
+    source: Text | None,
+    config: ScoreConfig,
+    reporter: Reporter,
 ) -> ScoreConfig:
     """Refuse or warn of what is wrong with the texts. Return `config` fitted to their script."""
+    is_by_line = bool(set(config.metrics) - {"brackets"})  # Trees may take several lines each.
+    sources = [] if source is None else [source]
+    if all(systems):  # An empty one has a better message below.
+        align([*systems, *references, *sources] if is_by_line else [systems[0], *sources])
     for system in systems:
         if not system:
             raise NmtError(f"{system.name} is empty. Give a file of translations, one a line.")
-    if set(config.metrics) - {"brackets"}:
+    if is_by_line:
         _check_lines([*systems, *references], reporter)
     if not unspaced_script(config.language) and (script := main_unspaced_script(references[0])):
         language = f"{language_of(config.language or UNKNOWN_LANGUAGE)}_{script}"

@@ -19,10 +19,8 @@ _UNLIKELY = 0.001
 
 def _subtags(code: str) -> list[str]:
     first, *rest = re.split(r"[-_]", code.strip().lower())
-    if len(first) == 3 and first not in (
-        *PLACEHOLDERS,
-        UNKNOWN_LANGUAGE,
-    ):  # Such as deu and ger for de.
+    # Such as deu and ger for de.
+    if len(first) == 3 and first not in PLACEHOLDERS and first != UNKNOWN_LANGUAGE:
         from babel.core import get_global
 
         first = str(get_global("language_aliases").get(first, first)).partition("_")[0]

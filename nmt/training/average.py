@@ -40,11 +40,8 @@ def average_run(run: Run, count: int, best: bool, output: Path, reporter: Report
     folders = [checkpoint.folder for checkpoint in chosen]
     if output == run.average and (output / WEIGHTS).exists():
         notes = read_notes(output / WEIGHTS)
-        is_current = (notes.get("as_of"), notes.get("averaged")) == (
-            as_of,
-            [f.name for f in folders],
-        )
-        if is_current and _is_whole(output):
+        names = [folder.name for folder in folders]
+        if notes.get("as_of") == as_of and notes.get("averaged") == names and _is_whole(output):
             reporter.note(f"{output} is up to date: {', '.join(notes['averaged'])}.")
             return
     average_models(folders, output, {"as_of": as_of}, reporter)

@@ -24,10 +24,8 @@ def peak_rate(config: OptimConfig, d_model: int) -> float:
 
 
 def make_schedule(config: OptimConfig, last_step: int) -> Callable[[int], float]:
-    part, schedule = (
-        find("schedule", config.schedule),
-        bind("schedule", config.schedule, config.parts),
-    )
+    part = find("schedule", config.schedule)
+    schedule = bind("schedule", config.schedule, config.parts)
 
     def share_of_peak(step: int) -> float:
         with explaining_failure_of([part]):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nmt.corpus.cleaning import Hashes
+from nmt.corpus.cleaning import Hashes, among_sorted
 from nmt.data.binarize import TokenFolder
 from nmt.data.bpe import open_vocabulary
 from nmt.data.token_files import Sentences
@@ -41,12 +41,14 @@ def count_seen(run: Run, sources: Sequence[str]) -> int | None:
     model = run.model()
     tokenizer = load_vocabulary(read_description(model)["vocabulary"], model / CONFIG).source
     bare = [text for line in sources if (text := tokenizer.split_tag(line.strip())[1])]
+    if not bare:
+        return 0
     is_seen = np.zeros(len(bare), bool)
     # A source counts as seen with any tag, as when back-translation has marked it.
-    for tag in ["", *tokenizer.tags] if bare else []:
+    for tag in ["", *tokenizer.tags]:
         ids = tokenizer.encode([f"{tag} {text}".lstrip() for text in bare])
         hashes = Sentences.from_lists(ids, tokenizer.eos_id).hashes()
-        is_seen |= seen.take(seen.searchsorted(hashes), mode="clip") == hashes
+        is_seen |= among_sorted(hashes, seen)
     return int(is_seen.sum())
 
 
