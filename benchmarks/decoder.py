@@ -20,7 +20,7 @@ def ours(options: argparse.Namespace) -> Translate:
     keep_freed_memory()  # As `nmt generate` does.
     warnings.simplefilter("ignore")
     if options.pack_everything:
-        quantisation.SMALLEST_PACKED = 0
+        quantisation.SMALLEST_REPLACED = 0
     translator = Translator.load(options.model, precision=options.precision)
     search = {"beam": 4, "lenpen": 0.6, "batch_size": options.batch, "max_len_a": 0}
     return lambda lines: translator.translate(lines, max_len_b=options.length - 1, **search)

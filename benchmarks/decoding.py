@@ -24,8 +24,8 @@ from benchmarks.training import (
     vocabulary_folder,
 )
 from nmt.config.settings import Architecture, SearchConfig
-from nmt.interop.names import Imported
 from nmt.model.config import ModelConfig, TokenConfig
+from nmt.model.folder import write_model
 from nmt.model.transformer import Transformer
 from nmt.parallel import usable_cores
 from nmt.text.lines import encode_lines, read_lines
@@ -61,8 +61,9 @@ def _make_base(work: Path) -> None:
     vocabulary = Vocabulary(tokenizer, tokenizer)
     config = ModelConfig(Architecture(), TokenConfig.of(vocabulary), SearchConfig())
     torch.manual_seed(0)
-    Imported(config, vocabulary, Transformer(config).initialise().state_dict()).write(
-        work / "base", ""
+    (work / "base").mkdir(exist_ok=True)
+    write_model(
+        work / "base", config, vocabulary, Transformer(config).initialise().state_dict(), {}
     )
     random = np.random.default_rng(0)
     lengths = random.lognormal(3.2, 0.4, 32).astype(int)

@@ -1,8 +1,9 @@
 """What plug-ins build on. These names are public, and docs/extending.md describes them."""
 
 from nmt.config.settings import Architecture, OptimConfig, ScoreConfig
-from nmt.model.attention import CrossAttention, KVCache, SelfAttention
+from nmt.model.attention import CrossAttention, SelfAttention
 from nmt.model.attention_backends import KeysValues
+from nmt.model.kv_cache import KVCache
 from nmt.model.layers import (
     DecoderLayer,
     EncoderLayer,

@@ -8,10 +8,9 @@ from pathlib import Path
 import click
 import torch
 
-from nmt.corpus.download import cache_folder
 from nmt.corpus.prepared import is_prepared
 from nmt.errors import Interrupted, NmtError, suggest
-from nmt.storage.files import check_free_space
+from nmt.storage.files import cache_folder, check_free_space
 from nmt.storage.workspace import Workspace
 from reproduce import output, stand_ins, tables
 from reproduce.estimate import estimate

@@ -69,6 +69,7 @@ def generate(
     prefix_file: Location | None = None,
     encoding: str | None = None,
     precision: Precision = "float32",
+    compile: bool = False,
     device: str | None = None,
     devices: int = 1,
     tune_allocator: bool = False,
@@ -89,6 +90,7 @@ def generate(
     call.given = combine(call.given, {"search": search})
     call.uses("search.", "corpus.name")
     format = checked("`format`", format, Format)
+    compile = checked("`compile`", compile, bool)
     devices = checked("`devices`", devices, int, ge=1, le=limits.PROCESSES)
     if isinstance(source, list | tuple):
         raise NmtError("`source` is a file. For a list of sentences, use nmt.Translator.")
@@ -105,7 +107,7 @@ def generate(
     options = Options.checked(
         trained.search, changes, terms, alignments, "prefix_file" if prefixes else None
     )
-    job = BulkJob(models, options, device, devices, precision, format)
+    job = BulkJob(models, options, device, devices, precision, format, compile)
     call.warn_of_idle(Settings(Config(search=options.search), []))
     if "glossary_beam" in changes and not terms:
         call.reporter.warn("search.glossary_beam has no effect, since there is no `glossary`.")

@@ -2,7 +2,6 @@
 
 import email.utils
 import hashlib
-import os
 import time
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from nmt import limits
 from nmt.config.settings import Download
 from nmt.errors import NmtError
 from nmt.progress import Reporter
-from nmt.storage.files import refuse_lfs_pointer, taking_turns
+from nmt.storage.files import cache_folder, refuse_lfs_pointer, taking_turns
 
 TIMEOUT_SECONDS = 30
 RETRY_WAIT = tenacity.wait_exponential(exp_base=3, max=30)  # 1, 3, 9 and 27 seconds.
@@ -35,12 +34,6 @@ class _PassingError(_FetchError):
 
 class _WrongBytesError(_PassingError):
     """Another try costs a whole download, so there is only one."""
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("NMT_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nmt"
 
 
 def fetch_all(downloads: Downloads, mirror: str | None, reporter: Reporter) -> dict[str, Path]:

@@ -8,7 +8,7 @@ from typing import Any
 from nmt.config.settings import Config, CorpusConfig
 from nmt.config.validation import as_flat
 from nmt.corpus import holdout
-from nmt.corpus.download import bytes_to_fetch, cache_folder, fetch_all
+from nmt.corpus.download import bytes_to_fetch, fetch_all
 from nmt.corpus.inputs import Inputs, doubts_about, find_inputs
 from nmt.corpus.prepared import (
     DROPPED,
@@ -27,6 +27,7 @@ from nmt.formats.reader import TextFile
 from nmt.progress import Reporter
 from nmt.registry import chosen_in
 from nmt.storage.files import (
+    cache_folder,
     check_free_space,
     content_hash,
     file_hash,

@@ -10,12 +10,13 @@ from nmt import limits
 from nmt.config.settings import SearchConfig
 from nmt.errors import NmtError, suggest
 from nmt.inference.forced import attention_modules
+from nmt.inference.options import Options
 from nmt.inference.translator import Translator
 from nmt.model.attention import CrossAttention, SelfAttention
 from nmt.model.attention_backends import RecordedAttention
 from nmt.model.layout import pack_sentences
-from nmt.search.beam_search import longest_sentence
 from nmt.search.beams import Request
+from nmt.search.engine import longest_sentence
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def record_attention(
     limit = min(limits.ATTENTION_TOKENS, longest_sentence([model]))
     _check_length("sentence", len(source_ids), limit)
     if target is None:
-        target_ids = translator.search_all([Request(source_ids)], search)[0][0].ids
+        target_ids = translator.search_all([Request(source_ids)], Options(search))[0][0].ids
         target = target_side.finish(target_side.decode(target_ids), source)
     else:
         (target_ids,) = target_side.encode([target_side.in_own_form(target)])

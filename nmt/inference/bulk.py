@@ -33,12 +33,15 @@ class BulkJob:
     devices: int = 1
     precision: Precision = "float32"
     format: str = "text"
+    compile: bool = False
 
     @property
     def chunk_lines(self) -> int:
         """Enough to sort into batches of similar length, and few enough to share out."""
         batch = self.options.search.batch_size
-        return max(1024, 8 * batch) if self.devices == 1 else max(256, 4 * batch)
+        if pick_device(self.device).type == "cuda" and "batch_size" not in self.options.given:
+            return 8192
+        return max(4096, 8 * batch) if self.devices == 1 else max(1024, 4 * batch)
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,12 @@ class Translated:
 class _Worker(Reporter):
     """Loads the models once, in the process that calls it, and collects the warnings."""
 
-    def __init__(self, job: BulkJob) -> None:
-        super().__init__(quiet=True)
-        self.job, self.warnings = job, list[str]()
+    def __init__(self, job: BulkJob, caller: Reporter) -> None:
+        super().__init__()
+        self.job, self.caller, self.warnings = job, caller, list[str]()
+
+    def note(self, message: str) -> None:
+        self.caller.note(message)
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)
@@ -67,7 +73,9 @@ class _Worker(Reporter):
             torch.set_num_threads(max(1, usable_cores() // job.devices))
             if pick_device(device).type == "cuda":
                 device = f"cuda:{worker_number()}"
-        return Translator.load(job.models, device=device, precision=job.precision, reporter=self)
+        return Translator.load(
+            job.models, device=device, precision=job.precision, compile=job.compile, reporter=self
+        )
 
     def __call__(self, chunk: Chunk, advance: Advance | None = None) -> Translated:
         options = self.job.options
@@ -89,7 +97,10 @@ def translate_chunks(
     quiet: bool = False,
 ) -> Iterator[Translated]:
     """`quiet` shows no progress, which would disturb someone who is typing."""
-    worker, device, terms = _Worker(job), pick_device(job.device), set[str]()
+    worker = _Worker(job, reporter if job.devices == 1 else Silent())
+    device, terms = pick_device(job.device), set[str]()
+    if job.compile and job.devices > 1:
+        reporter.note("Each process first compiles the decoder, or finds it in the cache.")
     if job.devices == 1:
         _ = worker.translator  # Now, so that a first line is answered without the wait.
     elif device.index is not None:

@@ -42,6 +42,7 @@ class Options:
     search: SearchConfig
     glossary: Glossary | None = None
     alignments: bool = False
+    given: frozenset[str] = frozenset()  # The search settings that the caller chose.
 
     @classmethod
     def checked(
@@ -79,4 +80,4 @@ class Options:
             )
         if prefixes_as and search.prefix:
             raise NmtError(f"Give `search.prefix` or `{prefixes_as}`, not both.")
-        return cls(search, glossary, alignments)
+        return cls(search, glossary, alignments, frozenset(changes))

@@ -6,11 +6,9 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self, Unpack
 
-import numpy as np
 import torch
 
 from nmt.config.settings import SearchConfig
-from nmt.data.batching import cut_sorted
 from nmt.errors import NmtError
 from nmt.inference.forced import token_log_probs, word_alignments
 from nmt.inference.glossary import Glossary
@@ -24,19 +22,16 @@ from nmt.inference.segments import (
     cut_into_chunks,
     join_segments,
 )
-from nmt.model.devices import (
-    explaining_out_of_memory,
-    map_on_shared_cores,
-    pick_device,
-    with_halving,
-)
-from nmt.model.folder import load_model, read_vocabulary
-from nmt.model.quantisation import optimise_for_search
+from nmt.model.devices import pick_device
+from nmt.model.folder import read_vocabulary
+from nmt.model.quantisation import load_for_search
 from nmt.model.transformer import Transformer
 from nmt.progress import Advance, Reporter, name_lines
 from nmt.registry import load_user_dir
-from nmt.search.beam_search import longest_sentence, search
 from nmt.search.beams import Hypothesis, Request
+from nmt.search.decoder import Decoder
+from nmt.search.engine import longest_sentence
+from nmt.search.scheduling import search
 from nmt.storage.files import Location, Paths, as_paths, hash_text
 from nmt.text.lines import checked_lines
 from nmt.tokenizers.base import Vocabulary
@@ -60,7 +55,7 @@ class Translator:
     It never changes, so several threads may use it at once.
     """
 
-    models: Sequence[Transformer]  # Several are an ensemble.
+    decoder: Decoder
     vocabulary: Vocabulary
     reporter: Reporter
 
@@ -71,13 +66,15 @@ class Translator:
         *,
         device: str | torch.device | None = None,
         precision: Precision = "float32",
+        compile: bool = False,
         user_dir: Paths = (),
         reporter: Reporter | None = None,
     ) -> Self:
         """Open a model folder, or a list of them as an ensemble.
 
         It runs on CUDA where that is present, unless `device` says otherwise. `precision` may be
-        int8 on a CPU, and bf16 or fp16 on a GPU. `user_dir` holds the plug-ins that it needs.
+        int8 on a CPU, and bf16 or fp16 on a GPU. `compile` compiles the decoder, which takes about
+        a minute the first time. `user_dir` holds the plug-ins that the model needs.
         """
         folders = as_paths(folder)
         if not folders:
@@ -85,7 +82,7 @@ class Translator:
         for plugins in as_paths(user_dir):
             load_user_dir(plugins)
         reporter, place = reporter or Reporter(), pick_device(device)
-        models = [load_model(each) for each in folders]
+        models = [load_for_search(each, place, precision, reporter) for each in folders]
         vocabulary = read_vocabulary(folders[0])
         for other in folders[1:]:
             if read_vocabulary(other).hash != vocabulary.hash:
@@ -93,8 +90,7 @@ class Translator:
                     f"{other} has another vocabulary than {folders[0]}, so they cannot be an "
                     "ensemble. Train its members on one prepared corpus, with different seeds."
                 )
-        fast = [optimise_for_search(model, place, precision, reporter) for model in models]
-        return cls(fast, vocabulary, reporter)
+        return cls(Decoder.fastest(models, reporter, compile), vocabulary, reporter)
 
     def translate(
         self,
@@ -162,6 +158,11 @@ class Translator:
     # What follows is for nmt's own use.
 
     @property
+    def models(self) -> Sequence[Transformer]:
+        """Several are an ensemble."""
+        return self.decoder.models
+
+    @property
     def search(self) -> SearchConfig:
         """The first model's defaults."""
         return self.models[0].config.search
@@ -191,7 +192,7 @@ class Translator:
             warnings.append(about_input)
             tasks += [self._task(chunk, index, n, each, options) for n, each in enumerate(segments)]
 
-        found = self.search_all([task.request for task in tasks], config, advance)
+        found = self.search_all([task.request for task in tasks], options, advance)
         if advance:  # Blank lines were not counted, and divided ones several times.
             advance(len(lines) - len(tasks))
         by_line: list[list[tuple[list[Translation], int]]] = [[] for _ in lines]
@@ -227,43 +228,10 @@ class Translator:
         return [next(found) if fit else [] for fit in fits]
 
     def search_all(
-        self, requests: Sequence[Request], config: SearchConfig, advance: Advance | None = None
+        self, requests: Sequence[Request], options: Options, advance: Advance | None = None
     ) -> list[list[Hypothesis]]:
-        """Search in batches of similar length, and return the results in the given order."""
-        lengths = np.array([len(request.source) + 1 for request in requests])
-        constrained = np.array([bool(request.terms) for request in requests], bool)
-        # The cost of a step grows with the square of the beam, so wide ones get small batches.
-        width = max(config.mbr or 1, config.nbest, 1 if config.draws_samples else config.beam)
-        most = config.batch_size if width <= 32 else min(config.batch_size, 2048 // width)
-        batches = []
-        for group in (np.flatnonzero(~constrained), np.flatnonzero(constrained)):
-            order = group[np.argsort(lengths[group], kind="stable")]
-            cuts = cut_sorted(lengths[order], config.max_tokens, most)
-            batches += [order[rows].tolist() for rows in reversed(cuts)]  # The slowest first.
-
-        def search_batch(batch: list[int]) -> list[list[Hypothesis]]:
-            return self._search_within_memory([requests[index] for index in batch], config)
-
-        is_on_cpu = self.models[0].device.type == "cpu"
-        results = (map_on_shared_cores if is_on_cpu else map)(search_batch, batches)
-        found: dict[int, list[Hypothesis]] = {}
-        for batch, hypotheses in zip(batches, results, strict=True):
-            found.update(zip(batch, hypotheses, strict=True))
-            if advance:
-                advance(len(batch))
-        return [found[index] for index in range(len(requests))]
-
-    def _search_within_memory(
-        self, batch: Sequence[Request], config: SearchConfig
-    ) -> list[list[Hypothesis]]:
-        def in_slices_of(size: int) -> list[list[Hypothesis]]:
-            slices = [batch[start : start + size] for start in range(0, len(batch), size)]
-            banned = self.vocabulary.target.banned_ids
-            return [each for part in slices for each in search(self.models, part, banned, config)]
-
-        advice = f"Out of memory on one sentence at beam {config.beam}. Use a smaller beam."
-        with explaining_out_of_memory(advice):
-            return with_halving(in_slices_of, len(batch))[0]
+        banned = self.vocabulary.target.banned_ids
+        return search(self.decoder, requests, banned, options.search, options.given, advance)
 
     def _task(
         self, chunk: Chunk, line: int, number: int, segment: Segment, options: Options

@@ -1,4 +1,4 @@
-"""Multi-head attention (section 3.2 of "Attention Is All You Need"), and its KV cache.
+"""Multi-head attention (section 3.2 of "Attention Is All You Need").
 
 Activations are [tokens, d_model] throughout: see `Layout`.
 """
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from nmt.config.settings import Architecture
 from nmt.model.attention_backends import KeysValues
+from nmt.model.kv_cache import KVCache
 from nmt.model.layout import Layout
 
 
@@ -58,20 +59,23 @@ class SelfAttention(MultiHeadAttention):
     def initialise(self) -> None:
         initialise_linear_layers(self.output, self.query_key_value)
 
-    def forward(self, x: Tensor, layout: Layout, cache: "KVCache | None" = None) -> Tensor:
+    def forward(self, x: Tensor, layout: Layout, cache: KVCache | None = None) -> Tensor:
         projected = self.query_key_value(x)
-        if layout.rotate:
-            queries_keys, values = projected.split([2 * self.keys_width, self.values_width], dim=1)
-            turned = layout.rotate(
-                queries_keys.unflatten(1, (2 * self.heads, -1)), layout.positions
-            )
-            projected = torch.cat([turned.flatten(1), values], dim=1)
+        if layout.rotate is not None:
+            projected = self.turned(projected, layout)
         queries, keys, values = self.split_heads(layout.pad(projected), *self.widths)
         if cache is not None:
             return self.attend(queries, cache.extend(keys, values), layout)
         # Padding comes last in a row, so the causal mask hides it too.
         mask = None if self.causal else layout.mask
         return self.attend(queries, KeysValues(keys, values, mask), layout)
+
+    def turned(self, projected: Tensor, layout: Layout) -> Tensor:
+        """Apply rotary positions to the queries and keys in [tokens, sum(widths)]."""
+        assert layout.rotate is not None
+        queries_keys, values = projected.split([2 * self.keys_width, self.values_width], dim=1)
+        turned = layout.rotate(queries_keys.unflatten(1, (2 * self.heads, -1)), layout.positions)
+        return torch.cat([turned.flatten(1), values], dim=1)
 
 
 class CrossAttention(MultiHeadAttention):
@@ -94,39 +98,3 @@ class CrossAttention(MultiHeadAttention):
     def forward(self, x: Tensor, layout: Layout, source: KeysValues) -> Tensor:
         (queries,) = self.split_heads(layout.pad(self.query(x)), self.keys_width)
         return self.attend(queries, source, layout)
-
-
-class KVCache:
-    """The keys and values that one layer's self-attention made in the earlier steps of a search."""
-
-    keys: Tensor  # [sentences, heads, capacity, d_k]
-    values: Tensor  # [sentences, heads, capacity, d_v]
-    # [sentences, 1, beams, entries]: which entries each beam sees. Search sets it before each
-    # step, and it already counts that step's entries.
-    mask: Tensor
-
-    def __init__(self, capacity: int) -> None:
-        self.first_capacity = capacity
-        self.is_empty = True
-
-    def extend(self, keys: Tensor, values: Tensor) -> KeysValues:
-        """Store one step's keys and values, and return those of all steps so far."""
-        end, new = self.mask.size(-1), keys.size(2)
-        start = end - new
-        if self.is_empty:
-            self.keys = _with_capacity(keys[:, :, :0], self.first_capacity)
-            self.values = _with_capacity(values[:, :, :0], self.first_capacity)
-            self.is_empty = False
-        elif end > self.keys.size(2):
-            self.keys = _with_capacity(self.keys[:, :, :start], 2 * end)
-            self.values = _with_capacity(self.values[:, :, :start], 2 * end)
-        self.keys.narrow(2, start, new).copy_(keys)
-        self.values.narrow(2, start, new).copy_(values)
-        return KeysValues(self.keys.narrow(2, 0, end), self.values.narrow(2, 0, end), self.mask)
-
-
-def _with_capacity(entries: Tensor, capacity: int) -> Tensor:
-    sentences, heads, used, width = entries.shape
-    larger = entries.new_empty(sentences, heads, capacity, width)
-    larger[:, :, :used] = entries
-    return larger

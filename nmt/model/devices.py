@@ -3,19 +3,22 @@
 import contextlib
 import ctypes
 import functools
+import itertools
+import platform
+import queue
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
 import torch
 
 from nmt.errors import NmtError
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 DTYPES = {"float32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_MOST_THREADS = 2  # More would mostly wait for the interpreter's lock.
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
@@ -39,25 +42,56 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     return device
 
 
-def map_on_shared_cores(
-    function: Callable[[Item], Result], items: Sequence[Item]
-) -> Iterator[Result]:
-    """`map` in threads that share the cores, so that one computes while one is in Python."""
-    cores = torch.get_num_threads()
-    if cores < _MOST_THREADS or len(items) < 2 * _MOST_THREADS or not _thread_count_setters():
-        yield from map(function, items)
-        return
+def free_memory(device: torch.device) -> int:
+    """Bytes that a GPU can still give this process, with those that PyTorch keeps for reuse."""
+    kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + kept
 
-    def take_share() -> None:
+
+@functools.cache
+def processor_name() -> str:
+    if platform.system() == "Linux":
+        lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+        fields = ("vendor_id", "model", "flags", "CPU part", "Features")
+        return "\n".join(line for line in lines if line.startswith(fields))
+    return platform.processor()
+
+
+def can_share_cores() -> bool:
+    return torch.get_num_threads() > 1 and bool(_thread_count_setters())
+
+
+def on_shared_cores(tasks: Sequence[Iterator[Result]]) -> Iterator[Result]:
+    """Run each iterator in a thread with a share of the cores, and yield what they all yield.
+
+    One thread then computes while another is in Python.
+    """
+    if len(tasks) < 2:
+        yield from itertools.chain(*tasks)
+        return
+    share = max(1, torch.get_num_threads() // len(tasks))
+    results: queue.SimpleQueue[Result | Future[None]] = queue.SimpleQueue()
+    stop = threading.Event()
+
+    def run(task: Iterator[Result]) -> None:
         torch.get_num_threads()  # A thread's first call would otherwise undo the next lines.
         for set_count in _thread_count_setters():
-            set_count(cores // _MOST_THREADS)
+            set_count(share)
+        for result in task:
+            results.put(result)
+            if stop.is_set():
+                return
 
-    pool = ThreadPoolExecutor(_MOST_THREADS, initializer=take_share)
-    try:
-        yield from pool.map(function, items)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with ThreadPoolExecutor(len(tasks)) as pool:
+        try:
+            for task in tasks:
+                pool.submit(run, task).add_done_callback(results.put)
+            for _ in tasks:
+                while not isinstance(result := results.get(), Future):
+                    yield result
+                result.result()  # It raises what the task raised.
+        finally:
+            stop.set()
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """A model folder: weights, config and subword model. Copied alone, it translates."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -54,14 +54,14 @@ def read_vocabulary(folder: Path) -> Vocabulary:
     return vocabulary
 
 
-def load_model(folder: Path) -> Transformer:
-    """On CPU, ready to translate."""
+def load_model(folder: Path, place: Callable[[Tensor], Tensor] | None = None) -> Transformer:
+    """In eval mode. It is in float32 on the CPU, unless `place` gives each weight another form."""
     config = read_model_config(folder)
     try:
         has_plugins = bool(plugins_in(config.architecture))
     except NmtError as error:
         raise NmtError(f"{folder} needs a plug-in. {error}") from None
-    weights, tokens = read_tensors(folder / WEIGHTS), config.tokens
+    weights, tokens = read_tensors(folder / WEIGHTS, place), config.tokens
     # Even on the meta device, a wrong size here could take all memory for the table of positions.
     shapes = {tuple(t.shape) for name, t in weights.items() if name.startswith("embeddings.")}
     sizes = {tokens.source_vocab_size, tokens.target_vocab_size}
@@ -77,7 +77,8 @@ def load_model(folder: Path) -> Transformer:
         if expected.get(name) != found.get(name):
             is_now, should_be = found.get(name, "missing"), expected.get(name, "absent")
             raise _misfit(folder, f"{name} is {is_now} but should be {should_be}")
-    weights = {name: t.float() if t.is_floating_point() else t for name, t in weights.items()}
+    if not place:
+        weights = {name: t.float() if t.is_floating_point() else t for name, t in weights.items()}
     model.load_state_dict(weights, assign=not has_plugins)  # Assigning would untie shared weights.
     return model.eval()
 

@@ -13,8 +13,9 @@ from torch.nn import functional as F
 
 from nmt.config.settings import Architecture
 from nmt.errors import NmtError
-from nmt.model.attention import CrossAttention, KVCache, SelfAttention, initialise_linear_layers
+from nmt.model.attention import CrossAttention, SelfAttention, initialise_linear_layers
 from nmt.model.attention_backends import KeysValues
+from nmt.model.kv_cache import KVCache
 from nmt.model.layout import Layout
 from nmt.registry import bind, register
 

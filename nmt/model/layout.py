@@ -16,14 +16,15 @@ from nmt.data.token_files import Ints, Sentences, positions_within
 from nmt.model.attention_backends import FusedAttention
 
 _FUSED = FusedAttention()
+_CPU = torch.device("cpu")
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     """Copy without making the host wait for the device."""
     tensor = torch.from_numpy(array)
-    if device.type == "cuda":
-        tensor = tensor.pin_memory()
-    return tensor.to(device, non_blocking=True)
+    if device == _CPU:
+        return tensor
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,10 @@ class Layout:
         )
 
     @classmethod
-    def side_by_side(cls, rows: int, width: int, position: int, device: torch.device) -> Self:
-        """One step of search: each row holds a sentence's beams, all at the same position."""
-        positions = torch.full((rows * width,), position, device=device)
-        return cls(positions, None, torch.ones(rows, 1, 1, width, dtype=torch.bool, device=device))
+    def one_token_a_row(cls, positions: Tensor) -> Self:
+        """One step of search: each row is a beam, at a position of its own."""
+        mask = positions.new_ones((positions.size(0), 1, 1, 1), dtype=torch.bool)
+        return cls(positions, None, mask, _FUSED)
 
     def with_backend(self, backend: FusedAttention) -> Self:
         return replace(self, backend=backend, slots=self.slots if backend.is_padded else None)

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nmt.config.settings import Architecture
-from nmt.model.attention import KVCache
 from nmt.model.attention_backends import KeysValues
 from nmt.model.config import ModelConfig
+from nmt.model.kv_cache import KVCache
 from nmt.model.layers import Dropout, make_norm
 from nmt.model.layout import Layout
 from nmt.model.positions import PositionTable
@@ -52,6 +52,16 @@ class Stack(nn.Module):
         if self.has_rotation:
             layout = dataclasses.replace(layout, rotate=self.positions.rotate)
         return self.dropout(self.embedding_norm(x)), layout
+
+
+def aligned_rows(tensor: Tensor, value: float = 0.0) -> Tensor:
+    """With rows added up to a multiple of 64. A GPU's fast products need such a vocabulary."""
+    missing = -len(tensor) % 64
+    return (
+        F.pad(tensor, (0, 0) * (tensor.dim() - 1) + (0, missing), value=value)
+        if missing
+        else tensor
+    )
 
 
 class OutputLayer(nn.Module):
@@ -118,21 +128,23 @@ class Transformer(nn.Module):
         caches: Sequence[KVCache] | None = None,
         edit_embeddings: EditEmbeddings | None = None,
     ) -> Tensor:
-        """The id before each target token [tokens] -> the state that predicts it [tokens, d].
+        """The id before each target token [tokens] -> the state that predicts it [tokens, d]."""
+        x, layout = self.embed_target(previous, layout, edit_embeddings)
+        for index, layer in enumerate(self.decoder.layers):
+            x = layer(x, layout, source[index], caches[index] if caches else None)
+        return self.decoder.final_norm(x)
 
-        A sentence's first token has none before it, so `previous` is ignored there.
-        """
-        decoder, start_id = self.decoder, self.config.tokens.start_id
-        first = layout.positions == 0
+    def embed_target(
+        self, previous: Tensor, layout: Layout, edit_embeddings: EditEmbeddings | None = None
+    ) -> tuple[Tensor, Layout]:
+        """A sentence's first token has none before it, so `previous` is ignored there."""
+        start_id, first = self.config.tokens.start_id, layout.positions == 0
         x = F.embedding(previous.masked_fill(first, start_id or 0), self.target_weight)
         if start_id is None:
             x = x.masked_fill(first[:, None], 0.0)
         if edit_embeddings:
             x = edit_embeddings(x)
-        x, layout = decoder.add_positions(x, layout)
-        for index, layer in enumerate(decoder.layers):
-            x = layer(x, layout, source[index], caches[index] if caches else None)
-        return decoder.final_norm(x)
+        return self.decoder.add_positions(x, layout)
 
     def logits(self, states: Tensor) -> Tensor:
         """[tokens, d] -> [tokens, target vocabulary]"""

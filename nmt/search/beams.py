@@ -1,11 +1,11 @@
 """What search works on. It is all kept on the host, so a step reads from the device only once."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -13,7 +13,8 @@ from nmt.data.token_files import Ints
 
 Floats = NDArray[np.float32]
 
-_BLOCK = 64  # Columns, in `top_k`.
+# The fewest positions in an array. A CPU's softmax is slow on fewer.
+COLUMNS = 16
 
 
 @dataclass(frozen=True)
@@ -36,47 +37,145 @@ class Hypothesis:
 
 
 class Moves(NamedTuple):
-    """One step's decision. A sum of -inf marks a place that is not in use."""
+    """One step's decision, each part [sentences, width]. A sum of -inf marks an unused place."""
 
-    sums: Floats  # [rows, new beams]: log-probability of each beam that goes on.
-    parents: Ints  # [rows, new beams]: the beam that it grows from.
-    tokens: Ints  # [rows, new beams]: by this token.
-    endings: Floats  # [rows, old beams]: log-probability of each beam that ends here.
+    sums: Floats  # The log-probability of each beam that goes on.
+    parents: Ints  # The beam that it grows from,
+    tokens: Ints  # by this token.
+    endings: Floats  # For each old beam, its log-probability if it ends here.
+
+
+class Live(NamedTuple):
+    """The beams that take a step, each a row of the step's tensors."""
+
+    sentence: Ints  # [rows]: an index into `Beams`.
+    slot: Ints  # [rows]: which of that sentence's beams.
+    step: Ints  # [rows]
+
+
+@dataclass
+class Sentence:
+    """A request that is being searched, and what has been found for it."""
+
+    ticket: int
+    request: Request
+    hypotheses: list[Hypothesis] = field(default_factory=list)
 
 
 @dataclass
 class Beams:
-    """The sentences still being searched, one a row."""
+    """Sentences that take their steps together. Each may be at another step.
 
-    sentence: Ints  # [rows]: which request.
-    limit: Ints  # [rows]: most tokens that the output may have.
-    paths: Ints  # [rows, beams, 1 + steps]: tokens, after a placeholder for the start.
-    history: Floats  # [rows, beams, 1 + steps]: the path's log-probability after each token.
-    parents: Ints  # [rows, beams]
+    The arrays with a column for each position are all filled to their last column with the newest
+    value. So that column is the present, wherever a sentence is.
+    """
+
+    sentences: NDArray[np.object_]  # [sentences] of `Sentence`
+    step: Ints  # [sentences]: how many tokens each beam has.
+    limit: Ints  # [sentences]: most tokens that the output may have.
+    prefix_length: Ints  # [sentences]
+    to_beat: NDArray[np.float64]  # [sentences]: the score of the last of the n best, or -inf.
+    source_length: Ints  # [sentences], with the end-of-sentence token.
+    source_entries: Ints  # [sentences, source columns]: in the source's KV cache.
+    paths: Ints  # [sentences, width, columns]: tokens, after a placeholder for the start.
+    history: Floats  # [sentences, width, columns]: the path's log-probability after each token.
+    entries: Ints  # [sentences, width, columns]: each position's, in the target's KV cache.
 
     @classmethod
-    def start(cls, limit: Ints) -> "Beams":
-        """The first step needs one beam only."""
-        rows = len(limit)
-        paths = np.zeros((rows, 1, 1), np.int64)
-        return cls(np.arange(rows), limit, paths, paths.astype(np.float32), paths[..., 0])
+    def start(cls, sentences: Sequence[Sentence], limit: Ints, encoded: Ints, width: int) -> Self:
+        """`encoded` has the sources' entries. Only one beam each is live at first."""
+        shape = (len(sentences), width, COLUMNS)
+        history = np.full(shape, -math.inf, np.float32)
+        history[:, 0] = 0
+        return cls(
+            sentences=np.array(sentences, object),
+            step=np.zeros(len(sentences), np.int64),
+            limit=limit,
+            prefix_length=np.array([len(each.request.prefix) for each in sentences]),
+            to_beat=np.full(len(sentences), -math.inf),
+            source_length=np.array([len(each.request.source) + 1 for each in sentences]),
+            source_entries=encoded,
+            paths=np.zeros(shape, np.int64),
+            history=history,
+            entries=np.zeros(shape, np.int64),
+        )
 
-    @property
-    def step(self) -> int:
-        return self.paths.shape[2] - 1
+    def __len__(self) -> int:
+        return len(self.step)
 
     @property
     def sums(self) -> Floats:
+        """[sentences, width]"""
         return self.history[:, :, -1]
 
-    def extend(self, moves: Moves) -> None:
-        ancestors = np.arange(len(self.limit))[:, None], moves.parents
-        self.paths = np.concatenate([self.paths[ancestors], moves.tokens[..., None]], axis=2)
-        self.history = np.concatenate([self.history[ancestors], moves.sums[..., None]], axis=2)
-        self.parents = moves.parents
+    def path(self, sentence: int, slot: int) -> list[int]:
+        return self.paths[sentence, slot, 1 : self.step[sentence] + 1].tolist()
 
-    def select(self, rows: Ints) -> "Beams":
-        return Beams(*(array[rows] for array in vars(self).values()))
+    def live(self) -> Live:
+        sentence, slot = (self.sums > -math.inf).nonzero()
+        return Live(sentence, slot, self.step[sentence])
+
+    def step_inputs(self, live: Live, new_entries: Ints) -> list[Ints]:
+        """The fields of `StepInputs`. From now on, the live beams list their `new_entries`."""
+        sentence, slot, step = live
+        is_past = np.arange(self.entries.shape[2]) < step[:, None]
+        entries = np.where(is_past, self.entries[sentence, slot], new_entries[:, None])
+        self.entries[sentence, slot] = entries
+        source = self.source_length[sentence], self.source_entries[sentence]
+        return [self.paths[sentence, slot, -1], step, entries, *source]
+
+    def candidates(self, live: Live, gains: Floats, tokens: Ints) -> tuple[Floats, Ints]:
+        """From n next tokens for each live beam: the sums and tokens, [sentences, width, n]."""
+        shape = (*self.sums.shape, gains.shape[1])
+        if len(gains) == self.sums.size:
+            return self.sums[..., None] + gains.reshape(shape), tokens.reshape(shape)
+        all_gains, all_tokens = np.zeros(shape, np.float32), np.zeros(shape, np.int64)
+        all_gains[live.sentence, live.slot], all_tokens[live.sentence, live.slot] = gains, tokens
+        return self.sums[..., None] + all_gains, all_tokens
+
+    def extend(self, moves: Moves) -> None:
+        self.step = self.step + 1
+        if self.step.max() == self.paths.shape[2]:
+            self._set_columns(self.paths.shape[2] + 2, self.source_entries.shape[1])
+        ancestors = np.arange(len(self))[:, None], moves.parents
+        is_past = np.arange(self.paths.shape[2]) < self.step[:, None, None]
+        self.paths = np.where(is_past, self.paths[ancestors], moves.tokens[..., None])
+        self.history = np.where(is_past, self.history[ancestors], moves.sums[..., None])
+        self.entries = self.entries[ancestors]
+
+    def select(self, wanted: NDArray[np.bool_]) -> "Beams | None":
+        """The wanted sentences, with no more columns than they need. None if there are none."""
+        if not wanted.any():
+            return None
+        chosen = Beams(*(array[wanted] for array in vars(self).values()))
+        chosen._set_columns(*map(columns_for, (chosen.step.max() + 1, chosen.source_length.max())))
+        return chosen
+
+    @staticmethod
+    def join(first: "Beams | None", second: "Beams | None") -> "Beams | None":
+        if first is None or second is None:
+            return first or second
+        columns = max(first.paths.shape[2], second.paths.shape[2])
+        source_columns = max(first.source_entries.shape[1], second.source_entries.shape[1])
+        for beams in (first, second):
+            beams._set_columns(columns, source_columns)
+        pairs = zip(vars(first).values(), vars(second).values(), strict=True)
+        return Beams(*map(np.concatenate, pairs))
+
+    def _set_columns(self, columns: int, source_columns: int) -> None:
+        self.paths = with_columns(self.paths, columns)
+        self.history = with_columns(self.history, columns)
+        self.entries = with_columns(self.entries, columns)
+        self.source_entries = with_columns(self.source_entries, source_columns)
+
+
+def columns_for(length: int) -> int:
+    return max(COLUMNS, int(length))
+
+
+def with_columns(array: NDArray[Any], columns: int) -> NDArray[Any]:
+    """Cut the last dimension, or repeat its last column."""
+    return array if array.shape[-1] == columns else array.take(np.arange(columns), -1, mode="clip")
 
 
 class Strategy(Protocol):
@@ -84,28 +183,5 @@ class Strategy(Protocol):
 
     width: int
 
-    def choose(self, log_probs: Tensor, beams: Beams) -> Moves:
-        """`log_probs` is [rows, beams, vocabulary], and may be overwritten."""
-
-
-def to_host(scores: Tensor, indices: Tensor) -> tuple[Floats, Ints]:
-    """Two tensors of one shape in one transfer, so that the host waits once."""
-    both = torch.stack([scores.view(torch.int32), indices.int()]).cpu().numpy()
-    return both[0].view(np.float32), both[1].astype(np.int64)
-
-
-def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`scores.topk(k)` for [rows, columns], quicker when there are many columns.
-
-    The k best entries lie in the k blocks with the highest maxima, and maxima are cheap.
-    """
-    blocks = scores.size(1) // _BLOCK
-    if blocks <= 4 * k:
-        return scores.topk(min(k, scores.size(1)))
-    maxima = scores[:, : blocks * _BLOCK].unflatten(1, (blocks, _BLOCK)).amax(2)
-    starts = maxima.topk(k, sorted=False).indices * _BLOCK
-    within = torch.arange(_BLOCK, device=scores.device)
-    tail = torch.arange(blocks * _BLOCK, scores.size(1), device=scores.device)
-    columns = torch.cat([(starts[..., None] + within).flatten(1), tail.expand(len(scores), -1)], 1)
-    best, chosen = scores.gather(1, columns).topk(k)
-    return best, columns.gather(1, chosen)
+    def choose(self, log_probs: Tensor, beams: Beams, live: Live) -> Moves:
+        """`log_probs` is [live beams, vocabulary], and may be overwritten."""

@@ -8,35 +8,30 @@ banks take turns to fill the beam.
 import collections
 import itertools
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from nmt.model.layout import to_device
-from nmt.search.beams import Beams, Moves, Request, to_host, top_k
+from nmt.search.beams import Beams, Live, Moves
+from nmt.search.top_k import to_host, top_k
 
 Tokens = tuple[int, ...]
 Move = tuple[float, int, int]  # Log-probability, parent, token.
 
 
 class ConstrainedStrategy:
-    def __init__(self, requests: Sequence[Request], width: int, eos: int) -> None:
-        self.requests, self.width, self.eos = requests, width, eos
-        # [requests, n]: tokens that are always worth a look, though they may be improbable.
-        wanted = [[eos, *set(itertools.chain(*request.terms))] for request in requests]
-        longest = max(map(len, wanted))
-        self.wanted = np.array([tokens + [eos] * (longest - len(tokens)) for tokens in wanted])
+    def __init__(self, width: int, eos: int) -> None:
+        self.width, self.eos = width, eos
 
-    def choose(self, log_probs: Tensor, beams: Beams) -> Moves:
-        rows, old_width, _ = log_probs.shape
-        likely = top_k(log_probs.flatten(0, 1), self.width + 1)[1].view(rows, old_width, -1)
-        wanted = to_device(self.wanted[beams.sentence], log_probs.device)
-        looked_at = torch.cat([likely, wanted[:, None].expand(-1, old_width, -1)], dim=2)
-        gains, tokens = to_host(log_probs.gather(2, looked_at), looked_at)
-        totals = beams.sums[..., None] + gains  # [rows, beams, tokens looked at]
+    def choose(self, log_probs: Tensor, beams: Beams, live: Live) -> Moves:
+        likely = top_k(log_probs, self.width + 1)[1]
+        wanted = to_device(self._wanted(beams)[live.sentence], log_probs.device)
+        looked_at = torch.cat([likely, wanted], dim=1)
+        totals, tokens = beams.candidates(live, *to_host(log_probs.gather(1, looked_at), looked_at))
 
+        rows = len(beams)
         sums = np.full((rows, self.width), -math.inf, np.float32)
         parents, next_tokens = np.zeros((2, rows, self.width), np.int64)
         moves = Moves(sums, parents, next_tokens, np.full_like(beams.sums, -math.inf))
@@ -45,21 +40,27 @@ class ConstrainedStrategy:
             for total, parent, token in banks.get(0, [])[: self.width]:
                 if token == self.eos:
                     moves.endings[row, parent] = total
-            live = (
+            going_on = (
                 [move for move in banks[lacking] if move[2] != self.eos]
                 for lacking in sorted(banks)
             )
-            in_turns = filter(None, itertools.chain(*itertools.zip_longest(*live)))
+            in_turns = filter(None, itertools.chain(*itertools.zip_longest(*going_on)))
             for slot, move in zip(range(self.width), in_turns, strict=False):
                 sums[row, slot], parents[row, slot], next_tokens[row, slot] = move
         return moves
+
+    def _wanted(self, beams: Beams) -> np.ndarray:
+        """[sentences, n]: tokens that are always worth a look, though they may be improbable."""
+        wanted = [set(itertools.chain(*each.request.terms)) for each in beams.sentences]
+        size = 1 + max(map(len, wanted))
+        return np.array([[*tokens] + [self.eos] * (size - len(tokens)) for tokens in wanted])
 
     def _banks(
         self, beams: Beams, row: int, totals: list[list[float]], tokens: list[list[int]]
     ) -> dict[int, list[Move]]:
         """The possible moves, best first, by the tokens of the terms that they would still lack."""
-        terms = self.requests[beams.sentence[row]].terms
-        paths = [tuple(ids) for ids in beams.paths[row, :, 1:].tolist()]
+        terms = beams.sentences[row].request.terms
+        paths = [tuple(beams.path(row, slot)) for slot in range(self.width)]
         unmet_terms = [[term for term in terms if not _contains(path, term)] for path in paths]
         # The bank that lacks least always gets a slot, and gains a token each step. So only a
         # logits processor can leave every beam short at the limit. Then they end as they are.
@@ -67,7 +68,7 @@ class ConstrainedStrategy:
             not unmet and total > -math.inf
             for unmet, total in zip(unmet_terms, beams.sums[row], strict=True)
         )
-        must_end = beams.limit[row] == beams.step and not any_complete
+        must_end = beams.limit[row] == beams.step[row] and not any_complete
         banks: dict[int, list[Move]] = collections.defaultdict(list)
         for parent, (path, unmet) in enumerate(zip(paths, unmet_terms, strict=True)):
             relevant, everything = set(itertools.chain(*unmet)), sum(map(len, unmet))

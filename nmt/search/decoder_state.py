@@ -1,84 +1,115 @@
-"""The decoder's state during search.
-
-A sentence's beams are the queries of one attention row. So the source's keys and values are never
-copied for a beam, and the KV cache is never reordered: all beams append to their sentence's row,
-and a mask records which entries are each beam's ancestors.
-"""
+"""The decoder's state during a search: its KV caches, and which of their entries are in use."""
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from nmt.data.token_files import Ints
-from nmt.model.attention import KVCache
-from nmt.model.attention_backends import KeysValues
-from nmt.model.layout import Layout, pack_sentences, to_device
+from nmt.model.kv_cache import as_entries
+from nmt.model.layout import pack_sentences, to_device
 from nmt.model.transformer import Transformer
+from nmt.search.beams import columns_for
+from nmt.search.cuda_graphs import CudaGraphs
+from nmt.search.step import Shapes, Step, StepInputs, Tables
 
-_FIRST_STEPS = 32  # The cache starts with room for this many steps, and doubles when full.
+_LEAST_CAPACITY = 512
+_STEPS_BETWEEN_SWEEPS = 4
 
 
-def _as_bias(allowed: Tensor, like: Tensor) -> Tensor:
-    """Attention would otherwise convert the mask again in every layer and step."""
-    return like.new_zeros(allowed.shape).masked_fill_(~allowed, -math.inf)
+class Cache:
+    """Tables that all layers of all models fill in the same places, and their free entries.
+
+    Nothing is ever handed back. When the known free entries run out, all those that no live beam
+    lists are free again. So a path that lost takes no room, and neither does a finished sentence.
+    """
+
+    def __init__(self, widths: Sequence[Sequence[int]], like: Tensor) -> None:
+        self.capacity = 0
+        self.tables = [[like.new_empty(0, width) for width in own] for own in widths]
+        self.free: Ints = np.zeros(0, np.int64)
+
+    def sweep(self, in_use: Sequence[Ints], wanted: int) -> None:
+        """Find `wanted` free entries: the lowest, so that little memory is ever touched."""
+        is_free = np.ones(self.capacity + wanted, bool)
+        for entries in in_use:
+            is_free[entries] = False
+        free = np.flatnonzero(is_free)[:wanted]
+        if free[-1] >= self.capacity:
+            self._grow(max(_LEAST_CAPACITY, 2 * int(free[-1] + 1)))
+        self.free = free
+
+    def take(self, count: int) -> Ints:
+        taken, self.free = self.free[:count], self.free[count:]
+        return taken
+
+    def copy_from(self, other: "Cache", entries: Ints, in_use: Sequence[Ints]) -> Ints:
+        """Copy another cache's `entries` here, and return their new numbers, in the same shape."""
+        distinct, places = np.unique(entries, return_inverse=True)
+        self.sweep(in_use, len(distinct))
+        new = self.take(len(distinct))
+        for table, theirs in zip(chain(*self.tables), chain(*other.tables), strict=True):
+            table[new] = theirs[distinct]
+        return new[places].reshape(entries.shape)
+
+    def _grow(self, capacity: int) -> None:
+        for own in self.tables:
+            for layer, table in enumerate(own):
+                own[layer] = table.new_empty(capacity, table.size(1))
+                own[layer][: len(table)] = table
+        self.capacity = capacity
 
 
 class DecoderState:
-    def __init__(self, model: Transformer, source: Tensor, layout: Layout, beam: int) -> None:
-        self.model, self.device, self.position = model, source.device, 0
-        encoded = model.encode(source, layout)
-        self.source_mask = _as_bias(layout.mask, encoded[0].keys)
-        self.source = [(each.keys.contiguous(), each.values.contiguous()) for each in encoded]
-        self.caches = [KVCache(_FIRST_STEPS * beam) for _ in encoded]
-        # [sentences, beams, cache entries]: True where an entry is on the beam's path.
-        self.ancestry = np.zeros((len(layout.mask), 1, 0), bool)
+    """It serves one search at a time, with one model or an ensemble."""
 
-    def step(self, tokens: Ints, parents: Ints) -> Tensor:
-        """Extend beam `parents[s, b]` by `tokens[s, b]`; give log P(next) [sentences, beams, V]."""
-        sentences, beams = tokens.shape
-        inherited = self.ancestry[np.arange(sentences)[:, None], parents]
-        itself = np.eye(beams, dtype=bool)[None].repeat(sentences, axis=0)
-        self.ancestry = np.concatenate([inherited, itself], axis=2)
-        ancestry = _as_bias(to_device(self.ancestry[:, None], self.device), self.source_mask)
-        for cache in self.caches:
-            cache.mask = ancestry
+    def __init__(
+        self,
+        models: Sequence[Transformer],
+        steps: Sequence[Step],
+        shapes: Sequence[Shapes],
+        graphs: CudaGraphs | None = None,
+    ) -> None:
+        self.models, self.steps, self.graphs = models, steps, graphs
+        self.device, like = models[0].device, models[0].source_weight
+        self.target = Cache([own.target_widths for own in shapes], like)
+        self.source = Cache([[each.width for each in own.source] for own in shapes], like)
+        self._tables = list(map(Tables, self.target.tables, self.source.tables))
 
-        layout = Layout.side_by_side(sentences, beams, self.position, self.device)
-        source = [KeysValues(keys, values, self.source_mask) for keys, values in self.source]
-        previous = to_device(tokens.flatten(), self.device)
-        states = self.model.decode(previous, layout, source, self.caches)
-        self.position += 1
-        log_probs = self.model.logits(states).log_softmax(-1, dtype=torch.float32)
-        return log_probs.view(sentences, beams, -1)
+    def encode(self, sources: Sequence[Sequence[int]], in_use: Sequence[Ints]) -> Ints:
+        """Run the encoder. Return each source's entries, [sentences, columns] as in `Seen`."""
+        ids, layout = pack_sentences(sources, self.models[0].config.tokens.eos_id, self.device)
+        self.source.sweep(in_use, len(ids))
+        entries = self.source.take(len(ids))
+        places = to_device(entries, self.device)
+        for model, tables in zip(self.models, self.source.tables, strict=True):
+            for table, (keys, values, _) in zip(tables, model.encode(ids, layout), strict=True):
+                table.index_copy_(0, places, layout.unpad(as_entries(keys, values)))
 
-    def drop(self, finished: NDArray[np.bool_]) -> Ints:
-        """Remove the sentences where `finished` is True. Return the old rows of those that stay.
+        lengths = np.array([len(source) + 1 for source in sources])
+        within = np.minimum(np.arange(columns_for(lengths.max())), lengths[:, None] - 1)
+        return entries[(lengths.cumsum() - lengths)[:, None] + within]
 
-        The last rows move into the gaps, so the cost is that of the sentences that leave.
-        """
-        staying = np.flatnonzero(~finished)
-        rows = np.arange(len(staying))
-        moving = np.stack([np.flatnonzero(finished[: len(rows)]), staying[staying >= len(rows)]])
-        rows[moving[0]] = moving[1]
-        gaps, movers = to_device(moving, self.device)
+    def new_entries(self, count: int, in_use: Sequence[Ints]) -> Ints:
+        """For one step's tokens."""
+        if len(self.target.free) < count:
+            self.target.sweep(in_use, _STEPS_BETWEEN_SWEEPS * count)
+        return self.target.take(count)
 
-        def compact(entries: Tensor, used: int | None = None) -> Tensor:
-            if len(gaps):
-                filled = entries[:, :, :used]
-                filled.index_copy_(0, gaps, filled.index_select(0, movers))
-            return entries[: len(rows)]
+    def step(self, inputs: Sequence[Ints]) -> Tensor:
+        """The fields of `StepInputs` -> the next token's log-probabilities [rows, vocabulary]."""
+        if self.graphs:
+            # A cache only moves when it grows, so the capacities tell whether a graph still holds.
+            return self.graphs.run(self._step, inputs, (self.target.capacity, self.source.capacity))
+        return self._step(StepInputs(*[to_device(each, self.device) for each in inputs]))
 
-        used = self.ancestry.shape[2]
-        for cache in self.caches:
-            if not cache.is_empty:  # A plug-in layer may have no self-attention.
-                cache.keys, cache.values = compact(cache.keys, used), compact(cache.values, used)
-        self.source = [(compact(keys), compact(values)) for keys, values in self.source]
-        self.source_mask, self.ancestry = compact(self.source_mask), self.ancestry[rows]
-        return rows
+    def _step(self, inputs: StepInputs) -> Tensor:
+        return mean_probability(
+            [step(inputs, own) for step, own in zip(self.steps, self._tables, strict=True)]
+        )
 
 
 def mean_probability(log_probs: Sequence[Tensor]) -> Tensor:
@@ -86,27 +117,3 @@ def mean_probability(log_probs: Sequence[Tensor]) -> Tensor:
     if len(log_probs) == 1:
         return log_probs[0]
     return torch.stack(list(log_probs)).logsumexp(0).sub_(math.log(len(log_probs)))
-
-
-@torch.no_grad()
-def stepwise_error(model: Transformer) -> float:
-    """How far the log-probabilities of search are from those of a pass over a whole sentence.
-
-    It is rounding alone, unless a layer mixes tokens in a way that the KV cache does not see.
-    """
-    tokens, device = model.config.tokens, model.device
-    random = np.random.default_rng(0)
-    sources = [random.integers(tokens.source_vocab_size, size=n).tolist() for n in (5, 2)]
-    targets = random.integers(tokens.target_vocab_size, size=(2, 2, 4))  # [sentences, beams, steps]
-    state = DecoderState(model, *pack_sentences(sources, tokens.eos_id, device), beam=2)
-    own_beam = np.array([[0, 1], [0, 1]])
-    steps = [state.step(targets[..., 0], 0 * own_beam)]  # The first step ignores its tokens.
-    steps += [state.step(targets[..., step], own_beam) for step in range(4)]
-    stepwise = torch.stack(steps, dim=2)  # [sentences, beams, 1 + steps, vocabulary]
-    errors = []
-    for sentence, beam in np.ndindex(2, 2):
-        source = pack_sentences([sources[sentence]], tokens.eos_id, device)
-        target = pack_sentences([targets[sentence, beam].tolist()], tokens.eos_id, device)
-        whole = model.logits(model(*source, *target)).log_softmax(-1)
-        errors.append((whole - stepwise[sentence, beam]).abs().max())
-    return float(torch.stack(errors).max())

@@ -15,13 +15,12 @@ from nmt.config.settings import SearchConfig
 from nmt.data.token_files import Ints
 from nmt.model.config import TokenConfig
 from nmt.model.layout import to_device
-from nmt.search.beams import Beams, Request
+from nmt.search.beams import Beams, Live
 
 
 class LogitsProcessors:
     def __init__(
         self,
-        requests: Sequence[Request],
         banned_ids: Sequence[int],
         config: SearchConfig,
         tokens: TokenConfig,
@@ -30,43 +29,49 @@ class LogitsProcessors:
         self.tokens, self.device, self.ngram = tokens, device, config.no_repeat_ngram
         self.eos = eos = tokens.eos_id
         self.banned = to_device(np.array([i for i in banned_ids if i != eos], np.int64), device)
-        self.prefixes = np.full((len(requests), max(len(r.prefix) for r in requests)), -1)
-        for row, request in zip(self.prefixes, requests, strict=True):
-            row[: len(request.prefix)] = request.prefix
 
-    def __call__(self, log_probs: Tensor, beams: Beams) -> None:
-        """Set entries of `log_probs` [rows, beams, vocabulary] to -inf."""
-        if is_forcing := beams.step < self.prefixes.shape[1] or beams.step in beams.limit.tolist():
-            forced = self._forced_tokens(beams)
-            rows = to_device(np.flatnonzero(forced >= 0), self.device)
+    def __call__(self, log_probs: Tensor, beams: Beams, live: Live) -> None:
+        """Set entries of `log_probs` [live beams, vocabulary] to -inf."""
+        is_forced = (beams.step < beams.prefix_length) | (beams.step == beams.limit)
+        if is_forcing := np.count_nonzero(is_forced):
+            rows = to_device(np.flatnonzero(is_forced[live.sentence]), self.device)
+            forced = self._forced_tokens(beams, is_forced)[live.sentence]
             tokens = to_device(forced[forced >= 0], self.device)
-            forced_log_probs = log_probs[rows, :, tokens]  # Kept, since no ban applies to these.
+            forced_log_probs = log_probs[rows, tokens]  # Kept, since no ban applies to these.
             if self.tokens.forced_end_is_free:
-                forced_log_probs.masked_fill_((tokens == self.eos)[:, None], 0.0)
+                forced_log_probs.masked_fill_(tokens == self.eos, 0.0)
 
-        log_probs.index_fill_(2, self.banned, -math.inf)
-        if self.ngram and beams.step >= self.ngram:
-            self._forbid_repeats(log_probs, beams, self.ngram)
+        log_probs.index_fill_(1, self.banned, -math.inf)
+        if self.ngram and self.ngram < beams.paths.shape[2]:
+            self._forbid_repeats(log_probs, beams, live, self.ngram)
         if self.tokens.renormalise:
-            log_probs -= log_probs.logsumexp(2, keepdim=True)
-        if not beams.step:  # With a wide beam, an empty line would often win.
-            log_probs[:, :, self.eos] = -math.inf
+            log_probs -= log_probs.logsumexp(1, keepdim=True)
+        if np.count_nonzero(beams.step) < len(
+            beams
+        ):  # With a wide beam, an empty line would often win.
+            self._forbid(log_probs, np.flatnonzero(live.step == 0), self.eos)
 
         if is_forcing:
             log_probs.index_fill_(0, rows, -math.inf)
-            log_probs[rows, :, tokens] = forced_log_probs
+            log_probs[rows, tokens] = forced_log_probs
 
-    def _forced_tokens(self, beams: Beams) -> Ints:
-        """[rows]: the end at the length limit, the next token of a prefix, or else -1."""
-        forced = np.where(beams.limit == beams.step, self.eos, -1)
-        if beams.step < self.prefixes.shape[1]:
-            forced = np.where(forced < 0, self.prefixes[beams.sentence, beams.step], forced)
+    def _forced_tokens(self, beams: Beams, is_forced: np.ndarray) -> Ints:
+        """[sentences]: the end at the length limit, the next token of a prefix, or else -1."""
+        forced = np.full(len(beams), -1)
+        for index in np.flatnonzero(is_forced):
+            step, prefix = beams.step[index], beams.sentences[index].request.prefix
+            forced[index] = self.eos if step == beams.limit[index] else prefix[step]
         return forced
 
-    def _forbid_repeats(self, log_probs: Tensor, beams: Beams, n: int) -> None:
-        ngrams = sliding_window_view(beams.paths[:, :, 1:], n, axis=2)  # [rows, beams, count, n]
-        rows, slots, which = np.nonzero((ngrams[..., :-1] == ngrams[:, :, -1:, 1:]).all(3))
-        places = np.ravel_multi_index(
-            (rows, slots, ngrams[rows, slots, which, -1]), log_probs.shape
-        )
-        log_probs.view(-1).index_fill_(0, to_device(np.asarray(places), self.device), -math.inf)
+    def _forbid_repeats(self, log_probs: Tensor, beams: Beams, live: Live, n: int) -> None:
+        paths = beams.paths[live.sentence, live.slot, 1:]
+        ngrams = sliding_window_view(paths, n, axis=1)  # [live beams, count, n]
+        last = live.step - n  # Which of them ends with the newest token.
+        newest = ngrams[np.arange(len(paths)), last.clip(0), None, 1:]
+        is_real = np.arange(ngrams.shape[1]) <= last[:, None]
+        rows, which = np.nonzero(is_real & (ngrams[..., :-1] == newest).all(2))
+        self._forbid(log_probs, rows, ngrams[rows, which, -1])
+
+    def _forbid(self, log_probs: Tensor, rows: Ints, tokens: Ints | int) -> None:
+        places = to_device(rows * log_probs.size(1) + tokens, self.device)
+        log_probs.view(-1).index_fill_(0, places, -math.inf)

@@ -1,7 +1,6 @@
 """Sampling: each beam is one sample, and draws its next token at random."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -10,31 +9,34 @@ from torch.nn import functional as F
 
 from nmt.config.settings import SearchConfig
 from nmt.model.layout import to_device
-from nmt.search.beams import Beams, Moves, Request, to_host, top_k
+from nmt.search.beams import Beams, Live, Moves
+from nmt.search.top_k import to_host, top_k
 
 _BLOCK = 128
 
 
 class SamplingStrategy:
-    def __init__(self, requests: Sequence[Request], config: SearchConfig, eos: int) -> None:
-        self.requests, self.config, self.eos = requests, config, eos
-        self.width = config.mbr or config.nbest
+    def __init__(self, config: SearchConfig, width: int, eos: int) -> None:
+        self.config, self.width, self.eos = config, width, eos
 
-    def choose(self, log_probs: Tensor, beams: Beams) -> Moves:
-        rows, old_width, _ = log_probs.shape
-        weights = self._weights(log_probs.flatten(0, 1)).view(log_probs.shape)
-        drawn = self._draw(weights.expand(-1, self.width, -1), beams)  # [rows, width, 1]
-        scores = log_probs.expand(-1, self.width, -1).gather(2, drawn)
-        gains, tokens = to_host(scores[..., 0], drawn[..., 0])
+    def choose(self, log_probs: Tensor, beams: Beams, live: Live) -> Moves:
+        # A sentence's first step has one live beam, which all its samples grow from.
+        parents = np.where(beams.step[:, None] > 0, np.arange(self.width), 0)
+        row_of_beam = np.full(parents.shape, -1)
+        row_of_beam[live.sentence, live.slot] = np.arange(len(log_probs))
+        row_of_sample = np.take_along_axis(row_of_beam, parents, axis=1)
+        drawing = row_of_sample >= 0  # [sentences, width]
+        rows = to_device(row_of_sample[drawing], log_probs.device)
+        drawn = self._draw(self._weights(log_probs), rows, beams, drawing)
 
-        sums, ends = beams.sums + gains, tokens == self.eos
-        never = np.float32(-math.inf)
-        parents = np.tile(np.arange(self.width) % old_width, (rows, 1))
-        endings = np.where(ends, sums, never)[:, :old_width]
-        return Moves(np.where(ends, never, sums), parents, tokens, endings)
+        never, tokens = np.float32(-math.inf), np.zeros_like(parents)
+        gains = np.full(parents.shape, never)
+        gains[drawing], tokens[drawing] = to_host(log_probs[rows, drawn], drawn)
+        sums, ends = np.take_along_axis(beams.sums, parents, axis=1) + gains, tokens == self.eos
+        return Moves(np.where(ends, never, sums), parents, tokens, np.where(ends, sums, never))
 
     def _weights(self, log_probs: Tensor) -> Tensor:
-        """[samples, vocabulary], in proportion to the chance of each token."""
+        """[live beams, vocabulary], in proportion to the chance of each token."""
         config = self.config
         weights = (log_probs / config.temperature).softmax(1)
         if config.top_k:
@@ -47,19 +49,19 @@ class SamplingStrategy:
             kept = kept * (kept.cumsum(1) - kept < config.top_p * kept.sum(1, keepdim=True))
         return torch.zeros_like(weights).scatter_(1, tokens, kept)
 
-    def _draw(self, weights: Tensor, beams: Beams) -> Tensor:
-        """The token whose weight over exponential noise is largest has the wanted distribution.
+    def _draw(self, weights: Tensor, rows: Tensor, beams: Beams, drawing: np.ndarray) -> Tensor:
+        """A token from each of `rows` of the weights.
 
+        The token whose weight over exponential noise is largest has the wanted distribution.
         Unlike a search in cumulative sums, that is hardly moved by the rounding that differs from
         batch to batch. Drawing a block first, and then within it, needs far less noise.
         """
-        blocks = F.pad(weights, (0, -weights.size(2) % _BLOCK)).unflatten(2, (-1, _BLOCK))
-        shape = (self.width, blocks.size(2) + _BLOCK)
-        seeds = ([self.requests[sentence].seed, beams.step] for sentence in beams.sentence)
-        draws = np.stack(
-            [np.random.default_rng(seed).standard_exponential(shape) for seed in seeds]
-        )
-        noise = to_device(draws.astype(np.float32).clip(1e-30), weights.device)
-        block = (blocks.sum(3) / noise[..., _BLOCK:]).argmax(2, keepdim=True)
-        within = blocks.gather(2, block[..., None].expand(-1, -1, -1, _BLOCK))[:, :, 0]
-        return block * _BLOCK + (within / noise[..., :_BLOCK]).argmax(2, keepdim=True)
+        blocks = F.pad(weights, (0, -weights.size(1) % _BLOCK)).unflatten(1, (-1, _BLOCK))
+        shape = (self.width, blocks.size(1) + _BLOCK)
+        draws = [
+            np.random.default_rng([sentence.request.seed, step]).standard_exponential(shape)
+            for sentence, step in zip(beams.sentences, beams.step.tolist(), strict=True)
+        ]
+        noise = to_device(np.stack(draws)[drawing].astype(np.float32).clip(1e-30), weights.device)
+        block = (blocks.sum(2)[rows] / noise[:, _BLOCK:]).argmax(1)
+        return block * _BLOCK + (blocks[rows, block] / noise[:, :_BLOCK]).argmax(1)

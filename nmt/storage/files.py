@@ -37,6 +37,12 @@ def bundled(relative: str) -> Path:
     return (installed if installed.is_dir() else package.parent) / relative
 
 
+def cache_folder() -> Path:
+    if chosen := os.environ.get("NMT_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nmt"
+
+
 def _temporary_name(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
 

@@ -4,7 +4,7 @@ import errno
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Any], notes: Mapping[str, An
         on_host[name] = tensor.clone() if is_shared else tensor
         storages.add(on_host[name].untyped_storage().data_ptr())
     notes = json.loads(json.dumps(notes))
-    notes |= {"checksum": _checksum(on_host, notes)}
+    notes |= {"checksum": _checksum(sorted(on_host.items()), notes)}
     try:
         # One metadata key: safetensors orders several at random, and equal runs should
         # give equal bytes.
@@ -39,37 +39,57 @@ def write_tensors(path: Path, tensors: Mapping[str, Any], notes: Mapping[str, An
     path.chmod(path.parent.stat().st_mode & 0o666)
 
 
-def _checksum(tensors: Mapping[str, Any], notes: Mapping[str, Any]) -> str:
-    """It is stored in the file itself, so that it stays with a file that is copied alone."""
+def _checksum(tensors: Iterable[tuple[str, Any]], notes: Mapping[str, Any]) -> str:
+    """Of tensors in the order of their names.
+
+    It is stored in the file itself, so that it stays with a file that is copied alone.
+    """
     import torch
 
     digest = xxhash.xxh3_64(json.dumps(notes, sort_keys=True).encode())
-    for name, tensor in sorted(tensors.items()):
+    for name, tensor in tensors:
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
         digest.update(tensor.flatten().view(torch.uint8).numpy())
     return digest.hexdigest()
 
 
-def open_tensors(path: Path, framework: str = "pt") -> Any:
+def open_tensors(path: Path, framework: str = "pt", backend: str = "mmap") -> Any:
     try:
-        return safe_open(path, framework)
+        return safe_open(path, framework, backend=backend)
     except (SafetensorError, ValueError) as error:
         raise DamagedFileError(path, error) from None
 
 
-def read_tensors(path: Path) -> dict[str, Any]:
-    """They are checked against the file's checksum, unless it is from before those."""
-    with open_tensors(path) as stored:
-        tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-    notes = read_notes(path)
-    if (checksum := notes.pop("checksum", None)) and checksum != _checksum(tensors, notes):
+def read_tensors(path: Path, convert: Callable[[Any], Any] | None = None) -> dict[str, Any]:
+    """They are checked against the file's checksum, unless it is from before those.
+
+    Without `convert` they are mapped from the file. With it, each is read, converted and dropped
+    before the next, so that the file is never in memory beside what is made of it.
+    """
+    tensors = {}
+    with open_tensors(path, backend="pread" if convert else "mmap") as stored:
+
+        def each() -> Iterator[tuple[str, Any]]:
+            for name in sorted(stored.keys()):
+                tensor = stored.get_tensor(name)
+                tensors[name] = convert(tensor) if convert else tensor
+                yield name, tensor
+
+        notes = _notes(stored, path)
+        expected = notes.pop("checksum", None)
+        found = _checksum(each(), notes)
+    if expected and expected != found:
         raise DamagedFileError(path, "it does not match its checksum")
     return tensors
 
 
 def read_notes(path: Path) -> Record:
     with open_tensors(path, "numpy") as stored:
-        try:
-            return Record(json.loads((stored.metadata() or {}).get("nmt", "{}")), path)
-        except (ValueError, TypeError) as error:
-            raise DamagedFileError(path, error) from None
+        return _notes(stored, path)
+
+
+def _notes(stored: Any, path: Path) -> Record:
+    try:
+        return Record(json.loads((stored.metadata() or {}).get("nmt", "{}")), path)
+    except (ValueError, TypeError) as error:
+        raise DamagedFileError(path, error) from None

@@ -20,7 +20,7 @@ from nmt.model.folder import write_model
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter, counted
 from nmt.registry import explaining_failure_of, plugins_in
-from nmt.search.decoder_state import stepwise_error
+from nmt.search.decoder import Decoder
 from nmt.storage.tensors import read_tensors
 from nmt.training.batches import TrainingData
 from nmt.training.checkpoints import Progress, new_checkpoint, prune, publish
@@ -253,12 +253,12 @@ def _check_plugins_can_decode(model: Transformer) -> None:
     for parameter in shaken.requires_grad_(False).parameters():
         if not parameter.any():
             parameter.normal_(std=0.1, generator=random)
-    error = stepwise_error(shaken)
+    error = Decoder.plain([shaken]).stepwise_error()
     if not error < _STEPWISE_TOLERANCE:
         names = ", ".join(f"{part.kind} {part.name}" for part in plugins)
         raise NmtError(
             f"With the plug-ins {names}, decoding token by token differs from decoding a whole "
-            f"sentence, by {error:.2g} in a log-probability. Only attention may mix tokens, the "
+            f"sentence, by {error:.2%} in log-probability. Only attention may mix tokens, the "
             "decoder's self-attention must be causal and get the KV cache, and nothing may be "
             "random in eval mode."
         )

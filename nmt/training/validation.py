@@ -16,6 +16,7 @@ from nmt.model.transformer import Transformer
 from nmt.progress import Silent
 from nmt.scoring.comparison import score_quietly
 from nmt.scoring.metrics import Score
+from nmt.search.decoder import Decoder
 from nmt.tokenizers.base import Vocabulary
 from nmt.training.batches import GlobalBatch, length_limit
 from nmt.training.checkpoints import Validation
@@ -100,7 +101,10 @@ class Validator:
     def _translations(self, model: Transformer) -> list[str]:
         rank, size = self.distributed.rank, self.distributed.size
         search = dataclasses.replace(self.config.search, beam=self.config.train.valid_beam, nbest=1)
-        translator, own = Translator([model], self.vocabulary, Silent()), list[str]()
+        translator, own = (
+            Translator(Decoder.fastest([model], Silent()), self.vocabulary, Silent()),
+            list[str](),
+        )
         for chunk in cut_into_chunks([self.sources[rank::size]], len(self.sources)):
             own += [best.text for best, *_ in translator.translate_chunk(chunk, Options(search))]
         shares = self.distributed.gather(own)

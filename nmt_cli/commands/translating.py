@@ -74,6 +74,9 @@ NAMED_FILE = click.Path(dir_okay=False, path_type=Path)
     default="float32",
     help="The weights' precision. int8 is faster on a CPU, and bf16 or fp16 on a GPU.",
 )
+@click.option(
+    "--compile", is_flag=True, help="Compile the decoder. It takes about a minute the first time."
+)
 @device_option
 @click.option(
     "--devices", type=click.IntRange(1), default=1, help="How many GPUs, or CPU processes, to use."

@@ -7,6 +7,7 @@ from nmt.inference import translator as translator_module
 from nmt.inference.segments import LineCutter
 from nmt.model.folder import read_vocabulary
 from nmt.search.beams import Hypothesis
+from nmt.search.decoder_state import DecoderState
 from tests.helpers import demo_lines
 
 SENTENCES = demo_lines("test.en")[:40]
@@ -62,15 +63,16 @@ def test_lines_that_reach_the_limit_are_reported(translator):
 
 
 def test_a_batch_that_does_not_fit_in_memory_is_halved(translator, monkeypatch):
-    expected, search = translator.translate(SENTENCES), translator_module.search
+    expected, step, rows = translator.translate(SENTENCES), DecoderState.step, []
 
-    def cramped(models, requests, *rest):
-        if len(requests) > 6:
+    def cramped(state, inputs):
+        rows.append(len(inputs[0]))
+        if rows[-1] > 24:
             raise MemoryError
-        return search(models, requests, *rest)
+        return step(state, inputs)
 
-    monkeypatch.setattr(translator_module, "search", cramped)
-    assert translator.translate(SENTENCES) == expected
+    monkeypatch.setattr(DecoderState, "step", cramped)
+    assert translator.translate(SENTENCES) == expected and max(rows) > 24
 
 
 @pytest.mark.parametrize(

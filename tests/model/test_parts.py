@@ -11,7 +11,9 @@ from transformers.models.t5.modeling_t5 import T5DenseGatedActDense
 
 from nmt import registry
 from nmt.config.settings import Architecture
-from nmt.search.decoder_state import stepwise_error
+from nmt.progress import Reporter
+from nmt.search.decoder import Decoder
+from nmt.search.step import FastStep
 from tests.helpers import pack, random_model, random_sentences
 
 KINDS = ("activation", "norm", "feed_forward", "positions", "encoder_layer", "decoder_layer")
@@ -20,7 +22,10 @@ KINDS = ("activation", "norm", "feed_forward", "positions", "encoder_layer", "de
 @pytest.mark.parametrize("pre_norm", [False, True])
 @pytest.mark.parametrize(("kind", "name"), [(k, n) for k in KINDS for n in registry.names(k)])
 def test_cached_decoding_equals_full_decoding(kind, name, pre_norm):
-    assert stepwise_error(random_model(**{kind: name}, pre_norm=pre_norm)) < 1e-5
+    models = [random_model(**{kind: name}, pre_norm=pre_norm)]
+    fastest = Decoder.fastest(models, Reporter())
+    assert isinstance(fastest.steps[0], FastStep)
+    assert max(Decoder.plain(models).stepwise_error(), fastest.stepwise_error()) < 1e-5
 
 
 def test_the_papers_parts_are_the_defaults():

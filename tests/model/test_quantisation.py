@@ -1,28 +1,26 @@
-"""Each fast path against the plain one, and what a step costs the host."""
+"""Each fast path against the plain one."""
 
 import copy
+import gc
 import platform
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 from nmt import Translator
-from nmt.config.settings import SearchConfig
-from nmt.model import quantisation
-from nmt.model.devices import map_on_shared_cores
+from nmt.model import products, quantisation
+from nmt.model.folder import load_model
 from nmt.progress import Reporter, Silent
-from nmt.search.beam_search import search
-from nmt.search.beams import Request
-from tests.helpers import EOS, Operators, demo_lines, pack, random_model, random_sentences
+from tests.helpers import demo_lines, pack, random_model, random_sentences
 
 CPU = torch.device("cpu")
+TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
 @pytest.fixture(autouse=True)
 def pack_everything(monkeypatch):
-    monkeypatch.setattr(quantisation, "SMALLEST_PACKED", 0)
+    monkeypatch.setattr(quantisation, "SMALLEST_REPLACED", 0)
 
 
 @torch.no_grad()
@@ -37,9 +35,9 @@ def error_against_plain(precision, reporter):
 @pytest.mark.parametrize(
     ("precision", "packer", "least", "most"),
     [
-        ("float32", quantisation.pack_float32, 0, 1e-5),
-        ("int8", quantisation.pack_int8_fbgemm, 1e-4, 0.08),
-        ("int8", quantisation.pack_int8_onednn, 1e-4, 0.08),
+        ("float32", products.OneDnnLinear, 0, 1e-5),
+        ("int8", products.FbgemmInt8Linear, 1e-4, 0.08),
+        ("int8", products.OneDnnInt8Linear, 1e-4, 0.08),
         ("bf16", None, 1e-4, 0.05),
         ("fp16", None, 1e-5, 0.01),
     ],
@@ -49,13 +47,13 @@ def test_a_fast_path_agrees_with_the_plain_one(monkeypatch, precision, packer, l
         if platform.machine() == "x86_64" and torch.__version__.startswith("2.13."):
             pytest.fail("the pinned PyTorch has this kernel, but it raised an error")
         pytest.skip("this PyTorch lacks the kernel")
-    monkeypatch.setitem(quantisation.PACKERS, precision, [packer])
+    monkeypatch.setattr(quantisation, "kernels_for", lambda _: [packer] if packer else [])
     with warnings.catch_warnings(action="error"):  # A kernel that fails its check is not used.
         assert least <= error_against_plain(precision, Reporter()) < most
 
 
 def test_a_missing_kernel_falls_back(monkeypatch):
-    monkeypatch.setitem(quantisation.PACKERS, "int8", [lambda *_: torch.ops.mkldnn.gone()])
+    monkeypatch.setattr(quantisation, "kernels_for", lambda _: [lambda *_: torch.ops.mkldnn.gone()])
     with pytest.warns(UserWarning, match="no int8 kernels"):
         assert error_against_plain("int8", Reporter()) == 0
 
@@ -63,18 +61,21 @@ def test_a_missing_kernel_falls_back(monkeypatch):
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 @pytest.mark.parametrize("fault", ["no bias", "slightly off"])
 def test_a_wrong_kernel_is_named_and_not_used(monkeypatch, precision, fault):
-    (sound, *_), off = quantisation.PACKERS[precision], {"float32": 1e-5, "int8": 0.02}[precision]
+    sound = {"float32": products.OneDnnLinear, "int8": products.FbgemmInt8Linear}[precision]
+    off = {"float32": 1e-5, "int8": 0.02}[precision]
 
     def wrong(weight, bias):
         return sound(weight, None) if fault == "no bias" else sound(weight * (1 + off), bias)
 
-    monkeypatch.setitem(quantisation.PACKERS, precision, [wrong])
+    monkeypatch.setattr(quantisation, "kernels_for", lambda _: [wrong])
     with pytest.warns(UserWarning) as caught:
         assert error_against_plain(precision, Reporter()) == 0
     assert "is wrong by" in str(caught[0].message)
 
 
-def test_a_subclass_keeps_its_forward_and_a_hook_its_effect():
+def test_a_subclass_keeps_its_forward_and_a_hook_its_effect(monkeypatch):
+    monkeypatch.setattr(quantisation, "kernels_for", lambda _: [products.OneDnnLinear])
+
     class Doubling(torch.nn.Linear):
         def forward(self, x):
             return 2 * super().forward(x)
@@ -86,7 +87,7 @@ def test_a_subclass_keeps_its_forward_and_a_hook_its_effect():
     with torch.no_grad():
         expected = model.logits(model(*inputs))
     fast = quantisation.optimise_for_search(model, CPU, "float32", Silent())
-    assert type(fast.encoder.layers[1].feed_forward.inner) is quantisation.PackedLinear
+    assert type(fast.encoder.layers[1].feed_forward.inner) is products.OneDnnLinear
     torch.testing.assert_close(fast.logits(fast(*inputs)), expected)
 
 
@@ -99,34 +100,39 @@ def test_lower_precision_translates_nearly_alike(trained_original, precision):
     assert sum(map(str.__eq__, exact, rough)) >= 24
 
 
-@pytest.mark.parametrize("options", [{}, {"sampling": True, "top_p": 0.9}, {"no_repeat_ngram": 2}])
-def test_a_step_reads_from_the_device_once_and_calls_few_operators(monkeypatch, options):
-    model, reads = random_model(output_bias=True), []
-    model.output_bias.data[EOS] = -50
-    for name in ("cpu", "tolist"):
-        read = getattr(torch.Tensor, name)
-        monkeypatch.setattr(torch.Tensor, name, lambda t, read=read: reads.append(1) or read(t))
-    with Operators() as operators:
-        search(
-            [model],
-            [Request([4] * 3), Request([5] * 9)],
-            [0],
-            SearchConfig(max_len_b=10, **options),
-        )
-    steps, layers = 9 + 10 + 1, 2
-    assert len(reads) == steps and not Operators.WAITING & set(operators.calls)
-    assert operators.calls.total() / steps < 70 + 60 * layers
+@pytest.mark.parametrize("kind", [products.FbgemmInt8Linear, products.OneDnnInt8Linear])
+def test_an_int8_row_does_not_depend_on_the_other_rows(kind):
+    torch.manual_seed(0)
+    layer, x = kind(torch.randn(24, 32), torch.randn(24)), torch.randn(3, 32)
+    x[1] *= 100
+    x[2] = 0
+    assert layer(x).equal(torch.cat([layer(row[None]) for row in x]))
+    assert layer(x)[2].equal(layer.bias)
 
 
-def test_batches_side_by_side_each_get_a_share_of_the_cores_and_other_threads_keep_all():
-    def count_here_and_in_a_new_thread(_item):
-        assert "mkl_get_max_threads() : 4" not in torch.__config__.parallel_info()
-        with ThreadPoolExecutor(1) as other:
-            return torch.get_num_threads(), other.submit(torch.get_num_threads).result()
+@pytest.mark.parametrize("kernels", [[], [products.OneDnnLinear]])
+def test_a_loaded_model_holds_each_matrix_once(trained_original, monkeypatch, kernels):
+    monkeypatch.setattr(quantisation, "kernels_for", lambda _: kernels)
+    folder = trained_original / "runs/mine/best"
+    stored = sum(tensor.numel() for tensor in load_model(folder).parameters() if tensor.dim() == 2)
+    gc.collect()
+    before = {id(each): each for each in gc.get_objects() if type(each) in TENSORS}
+    translator = Translator.load(folder)
+    gc.collect()
+    new = [each for each in gc.get_objects() if type(each) in TENSORS and id(each) not in before]
+    positions = translator.models[0].config.architecture.max_positions
+    matrices = {
+        id(each) if each.is_mkldnn else each.untyped_storage().data_ptr(): each.numel()
+        for each in new
+        if each.dim() == 2 and len(each) not in (positions, 512)  # Nor a KV cache.
+    }
+    assert sum(matrices.values()) == stored
 
-    torch.set_num_threads(4)
-    try:
-        assert set(map_on_shared_cores(count_here_and_in_a_new_thread, range(4))) == {(2, 4)}
-        assert torch.get_num_threads() == 4
-    finally:
-        torch.set_num_threads(1)
+
+def test_a_gpus_output_layer_is_aligned_and_shares_its_matrix():
+    model, states = random_model(output_bias=True).requires_grad_(False), torch.randn(5, 16)
+    expected = model.logits(states)
+    model.output_layer = quantisation.AlignedOutput(model)
+    torch.testing.assert_close(model.logits(states), expected)
+    assert model.output_layer.padded.shape == (64, 16)
+    assert model.source_weight.data_ptr() == model.output_layer.padded.data_ptr()

@@ -13,10 +13,9 @@ from sacrebleu import sentence_chrf
 from nmt.config.settings import SearchConfig
 from nmt.inference.glossary import Glossary
 from nmt.inference.mbr import pairwise_chrf
-from nmt.search.beam_search import search
 from nmt.search.beams import Request
 from tests.helpers import EOS, random_model
-from tests.search.common import BANNED, full_log_probs
+from tests.search.common import BANNED, full_log_probs, search
 
 SOURCE = [4, 6, 5]
 
@@ -26,7 +25,7 @@ def tiny(seed):
 
 
 def run(models, requests, **settings):
-    return search(models, requests, BANNED, SearchConfig(max_len_a=0, **settings))
+    return search(models, requests, SearchConfig(max_len_a=0, **settings))
 
 
 def ranked(models, longest, allowed=lambda ids: True):

@@ -6,41 +6,16 @@ import torch
 from torch.testing import assert_close
 
 from nmt.config.settings import SearchConfig
-from nmt.search.beam_search import search as search_requests
-from nmt.search.beams import Request, top_k
-from nmt.search.decoder_state import DecoderState
-from tests.helpers import EOS, pack, random_model, random_sentences
-from tests.search.common import BANNED, full_log_probs
+from nmt.search.beams import Request
+from nmt.search.top_k import top_k, top_k_on_host
+from tests.helpers import EOS, random_model, random_sentences
+from tests.search.common import full_log_probs
+from tests.search.common import search as search_requests
 
 
 def search(model, sources, **settings):
     requests = [Request(source[:-1]) for source in sources]
-    return [
-        found[0] for found in search_requests([model], requests, BANNED, SearchConfig(**settings))
-    ]
-
-
-@pytest.mark.parametrize("options", [{}, {"pre_norm": True, "d_k": 4, "positions": "learned"}])
-@torch.no_grad()
-def test_cached_decoding_equals_full_decoding_as_beams_fork_and_sentences_leave(options):
-    model, sources = random_model(**options), random_sentences([4, 9, 2, 6, 5])
-    state = DecoderState(model, *pack(sources), beam=3)
-    start = np.zeros((5, 1), np.int64)
-    state.step(start, start)
-    paths = [[[]] for _ in sources]
-    for step in range(40):  # Long enough for the cache to grow.
-        if step in (3, 35):
-            rows = state.drop(np.arange(len(sources)) % 3 == 0).tolist()
-            sources, paths = [sources[row] for row in rows], [paths[row] for row in rows]
-        tokens = torch.randint(4, 23, (len(sources), 3))
-        parents = torch.randint(len(paths[0]), (len(sources), 3))
-        log_probs = state.step(tokens.numpy(), parents.numpy())
-        for row, source in enumerate(sources):
-            moves = zip(parents[row].tolist(), tokens[row].tolist(), strict=True)
-            paths[row] = [[*paths[row][parent], token] for parent, token in moves]
-            full = full_log_probs(model, source, [[*path, EOS] for path in paths[row]])
-            assert_close(log_probs[row], torch.stack([f[-1] for f in full]), atol=2e-5, rtol=0)
-    assert len(sources) == 2
+    return [found[0] for found in search_requests([model], requests, SearchConfig(**settings))]
 
 
 @pytest.mark.parametrize(
@@ -113,3 +88,6 @@ def test_two_stage_top_k_is_exact(columns):
     scores[0, -1] = 9
     scores[1, :3] = torch.tensor([7.0, 9.0, 8.0])
     assert_close(tuple(top_k(scores, 4)), tuple(scores.topk(min(4, columns))))
+    values, places = top_k_on_host(scores, 4)
+    assert np.sort(values)[:, ::-1].tolist() == scores.topk(min(4, columns)).values.tolist()
+    assert np.take_along_axis(scores.numpy(), places, 1).tolist() == values.tolist()

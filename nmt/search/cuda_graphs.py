@@ -1,0 +1,89 @@
+"""Replay a step as a CUDA graph, which launches all its kernels with one call from the host.
+
+A graph has fixed shapes and fixed addresses. So a step's inputs are padded to the next power of
+two, and copied into the buffers of the graph for those sizes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nmt.data.token_files import Ints
+from nmt.model.layout import to_device
+from nmt.search.step import StepInputs
+
+Replay = Callable[[], object]
+Capture = Callable[[Callable[[], object]], Replay]
+
+
+class _Graph(NamedTuple):
+    inputs: Tensor  # All of them, end to end, so that one copy fills them.
+    replay: Replay
+
+
+class CudaGraphs:
+    def __init__(self, device: torch.device, capture: Capture | None = None) -> None:
+        self.device, self.capture = device, capture or self._capture
+        self.graphs: dict[tuple[tuple[int, ...], ...], _Graph] = {}
+        self.output = torch.empty(0, device=device)  # [most rows, vocabulary], for all graphs.
+        self._pool: Any = None  # Their other memory, which they share since they take turns.
+        self._version: object = None
+
+    def _forget(self) -> None:
+        self.graphs.clear()
+        self._pool = None
+
+    def run(
+        self, step: Callable[[StepInputs], Tensor], inputs: Sequence[Ints], version: object
+    ) -> Tensor:
+        """The result is only valid until the next call.
+
+        `version` must change whenever another tensor that `step` uses has moved.
+        """
+        if version != self._version:
+            self._forget()
+            self._version = version
+        # An added row repeats the last one, so it writes the same values to the same entry.
+        padded = [
+            np.pad(array, [(0, _next_power_of_two(n) - n) for n in array.shape], mode="edge")
+            for array in inputs
+        ]
+        shapes = tuple(array.shape for array in padded)
+        values = to_device(np.concatenate([array.ravel() for array in padded]), self.device)
+        if shapes not in self.graphs:
+            self.graphs[shapes] = self._record(step, values.clone(), shapes)
+        graph = self.graphs[shapes]
+        graph.inputs.copy_(values)
+        graph.replay()
+        return self.output[: len(inputs[0])]
+
+    def _record(
+        self, step: Callable[[StepInputs], Tensor], values: Tensor, shapes: Sequence[Sequence[int]]
+    ) -> _Graph:
+        parts = values.split([int(np.prod(shape)) for shape in shapes])
+        inputs = StepInputs(*(part.view(shape) for part, shape in zip(parts, shapes, strict=True)))
+        # Compilation and a library's set-up cannot be captured, so they happen in this call.
+        # Taking the same step twice does no harm.
+        first = step(inputs)
+        if len(first) > len(self.output):
+            self._forget()
+            self.output = torch.empty_like(first)
+        output = self.output[: len(first)]
+        return _Graph(values, self.capture(lambda: output.copy_(step(inputs))))
+
+    def _capture(self, work: Callable[[], object]) -> Replay:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.device(self.device):
+            stream = torch.cuda.Stream()
+            with torch.cuda.graph(graph, self._pool, stream, capture_error_mode="thread_local"):
+                work()
+        self._pool = graph.pool()
+        return graph.replay
+
+
+def _next_power_of_two(size: int) -> int:
+    """At least 2, since a compiler treats a size of 1 as a case of its own."""
+    return max(2, 1 << (size - 1).bit_length())

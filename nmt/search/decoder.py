@@ -1,0 +1,129 @@
+"""Models made ready for search: which step they take, and the check that it is the right one."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+
+from nmt.model.devices import is_out_of_memory
+from nmt.model.kv_cache import Gathered, InPlace
+from nmt.model.layout import pack_sentences
+from nmt.model.products import Int8Linear
+from nmt.model.transformer import Transformer
+from nmt.progress import Reporter
+from nmt.search.beams import COLUMNS
+from nmt.search.compilation import compile_step
+from nmt.search.cuda_graphs import CudaGraphs
+from nmt.search.decoder_state import DecoderState, mean_probability
+from nmt.search.step import FastStep, PlainStep, Shapes, Step
+
+# The error in the log-probabilities, over their spread, that rounding explains.
+_TOLERANCES = {torch.float32: 1e-3, torch.float16: 0.03, torch.bfloat16: 0.15}
+_TOLERANCE_OF_INT8 = 0.15
+
+
+class Decoder:
+    """One model or an ensemble. Several threads may search with it at once."""
+
+    def __init__(
+        self, models: Sequence[Transformer], steps: Sequence[Step], is_compiled: bool = False
+    ) -> None:
+        self.models, self.steps, self.is_compiled = models, steps, is_compiled
+        self.shapes = [Shapes.of(model) for model in models]
+        self._idle: list[DecoderState] = []
+
+    @classmethod
+    def plain(cls, models: Sequence[Transformer]) -> "Decoder":
+        return cls(models, [PlainStep(model, Shapes.of(model)) for model in models])
+
+    @classmethod
+    def fastest(
+        cls, models: Sequence[Transformer], reporter: Reporter, compile: bool = False
+    ) -> "Decoder":
+        """Each faster route must first agree with a pass over whole sentences."""
+        if compile:
+            try:
+                steps = [compile_step(model, Shapes.of(model), reporter) for model in models]
+                return cls(models, steps, is_compiled=True)._checked()
+            except Exception as error:  # A compiler has many ways to fail, and none is fatal.
+                reporter.warn(f"Translating without `compile`: {_first_line(error)}")
+        if not all(map(FastStep.suits, models)):
+            return cls.plain(models)
+        weight = models[0].source_weight
+        attention = InPlace if weight.is_cpu and weight.dtype == torch.float32 else Gathered
+        try:
+            # PyTorch says once in a process that its sparse tensors are in beta.
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sparse CSR tensor support")
+                return cls(models, [FastStep(model, attention) for model in models])._checked()
+        except (RuntimeError, TypeError) as error:
+            if is_out_of_memory(error):
+                raise
+            reporter.warn(f"Translating with the plain decoder: {_first_line(error)}")
+            return cls.plain(models)
+
+    @contextlib.contextmanager
+    def state(self) -> Iterator[DecoderState]:
+        """For one search. It is kept for the next, with its caches and its CUDA graphs."""
+        try:
+            state = self._idle.pop()
+        except IndexError:
+            device = self.models[0].device
+            graphs = CudaGraphs(device) if self.is_compiled and device.type == "cuda" else None
+            state = DecoderState(self.models, self.steps, self.shapes, graphs)
+        yield state
+        self._idle.append(state)  # Not after an error, which may well be a lack of memory.
+
+    def _checked(self) -> "Decoder":
+        model = self.models[0]
+        is_int8 = any(isinstance(module, Int8Linear) for module in model.modules())
+        tolerance = _TOLERANCE_OF_INT8 if is_int8 else _TOLERANCES[model.source_weight.dtype]
+        # NaN passes: then the model itself is damaged, which search reports.
+        if (error := self.stepwise_error()) > tolerance:
+            raise RuntimeError(f"its results differ from the plain model's by {error:.2%}.")
+        return self
+
+    @torch.inference_mode()
+    def stepwise_error(self) -> float:
+        """How far the steps' log-probabilities are from those of a pass over whole sentences.
+
+        It is rounding alone, unless a kernel is wrong, or a layer mixes tokens in a way that the
+        KV cache does not see. The result is relative to the spread of the log-probabilities.
+        """
+        tokens, device = self.models[0].config.tokens, self.models[0].device
+        random, lengths, steps = np.random.default_rng(0), np.array([5, 2, 3]), 4
+        sources = [random.integers(tokens.source_vocab_size, size=n - 1).tolist() for n in lengths]
+        targets = random.integers(tokens.target_vocab_size, size=(len(lengths), steps))
+        source = pack_sentences(sources, tokens.eos_id, device)
+        target = pack_sentences(targets[:, 1:].tolist(), tokens.eos_id, device)
+        logits = (model.logits(model(*source, *target)) for model in self.models)
+        whole = mean_probability([each.log_softmax(1, dtype=torch.float32) for each in logits])
+
+        found = []
+        with self.state() as state:
+            source_entries = state.encode(sources, in_use=[])
+            entries = state.new_entries(targets.size, in_use=[]).reshape(targets.shape)
+            for step in range(steps):
+                so_far = entries[:, np.minimum(np.arange(COLUMNS), step)]
+                positions = np.full(len(lengths), step)
+                inputs = [
+                    targets[:, step].copy(),
+                    positions,
+                    so_far.copy(),
+                    lengths,
+                    source_entries,
+                ]
+                found.append(state.step(inputs).clone())
+        difference = torch.stack(found, dim=1).flatten(0, 1) - whole
+        if not whole.isfinite().all():
+            return math.nan
+        return float((difference.std() / whole.std().clamp(min=1e-3)).nan_to_num(math.inf))
+
+
+def _first_line(error: Exception) -> str:
+    if type(error).__name__ == "InvalidCxxCompiler":
+        return "there is no C++ compiler. Install g++ or clang++, or name one in CXX."
+    return (str(error).strip() or type(error).__name__).splitlines()[0]

@@ -1,0 +1,194 @@
+"""The search loop. Sentences join it while it runs, and each leaves as soon as it is complete."""
+
+import collections
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from nmt.config.settings import SearchConfig
+from nmt.data.token_files import Ints
+from nmt.model.transformer import Transformer
+from nmt.search.beam_search import BeamStrategy, are_complete, record_endings
+from nmt.search.beams import COLUMNS, Beams, Hypothesis, Request, Sentence, Strategy
+from nmt.search.constraints import ConstrainedStrategy
+from nmt.search.decoder_state import DecoderState
+from nmt.search.logits_processors import LogitsProcessors
+from nmt.search.sampling import SamplingStrategy
+
+# Waiting sentences come in once this share of the batch is free, or once there is room for all.
+# One at a time, they would each cost a pass of the encoder.
+_REFILL_AT = 0.5
+_FEW = 8  # Sentences.
+_STRAGGLERS_TURN = 4  # While a larger batch is at work, they get one step in so many.
+
+
+class BatchSize(NamedTuple):
+    """The most that takes a step together."""
+
+    sentences: int
+    source_tokens: int  # With padding.
+
+
+class Finished(NamedTuple):
+    ticket: int
+    hypotheses: list[Hypothesis]  # The best first, or samples as they were drawn.
+
+
+def longest_sentence(models: Sequence[Transformer]) -> int:
+    """In tokens, without the end-of-sentence token."""
+    return min(model.config.architecture.max_positions for model in models) - 1
+
+
+def beam_width(config: SearchConfig, has_terms: bool) -> int:
+    if config.draws_samples:
+        return config.mbr or config.nbest
+    return max(config.beam, config.glossary_beam) if has_terms else config.beam
+
+
+class Engine:
+    """Searches with one set of options. Call `add` at any time, and `step` until it is idle.
+
+    Requests with terms need an engine of their own, since they have another beam. Only one thread
+    may call `step`, but any may call `add`.
+    """
+
+    def __init__(
+        self,
+        state: DecoderState,
+        config: SearchConfig,
+        banned_ids: Sequence[int],
+        size: BatchSize,
+        has_terms: bool = False,
+    ) -> None:
+        self.state, self.config, self.size, self.has_terms = state, config, size, has_terms
+        tokens = state.models[0].config.tokens
+        self.strategy = _strategy(config, has_terms, tokens.eos_id)
+        self.processors = LogitsProcessors(banned_ids, config, tokens, state.device)
+        self.waiting = collections.deque[Sentence]()
+        self.batch: Beams | None = None
+        # Every row of a step pays for the longest path in it. So outputs that have run far past
+        # their sources are kept apart from newcomers.
+        self.stragglers: Beams | None = None
+        self._turns = itertools.count(1)
+        self._steps_taken = self._tokens_read = 0  # By the sentences that are complete.
+
+    def add(self, request: Request, ticket: int) -> None:
+        """Its result will carry `ticket`."""
+        assert self.has_terms or not request.terms
+        self.waiting.append(Sentence(ticket, request))
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.waiting or self.batch or self.stragglers)
+
+    @torch.inference_mode()
+    def step(self) -> list[Finished]:
+        """Add a token to the beams of one batch, and return the sentences that this completes."""
+        self._refill()
+        finished: list[Finished] = []
+        is_their_turn = next(self._turns) % _STRAGGLERS_TURN == 0
+        if self.stragglers and (is_their_turn or len(self.stragglers) > len(self.batch or ())):
+            self.stragglers, finished = self._advance(self.stragglers)
+        elif self.batch:
+            self.batch, finished = self._advance(self.batch)
+        return finished
+
+    @property
+    def is_winding_down(self) -> bool:
+        """Whether so few sentences are left that a step's time is mostly Python's."""
+        return not self.waiting and sum(map(len, self._running())) <= _FEW
+
+    @torch.inference_mode()
+    def take_over(self, other: "Engine") -> None:
+        """Go on with the sentences that `other` has begun."""
+        for beams in other._running():
+            beams.entries = self.state.target.copy_from(
+                other.state.target, beams.entries, self._target_entries()
+            )
+            beams.source_entries = self.state.source.copy_from(
+                other.state.source, beams.source_entries, self._source_entries()
+            )
+            self.batch = Beams.join(self.batch, beams)
+        other.batch = other.stragglers = None
+
+    def _advance(self, beams: Beams) -> tuple[Beams | None, list[Finished]]:
+        live = beams.live()
+        entries = self.state.new_entries(len(live.step), self._target_entries())
+        log_probs = self.state.step(beams.step_inputs(live, entries))  # [live beams, vocabulary]
+        self.processors(log_probs, beams, live)
+        moves = self.strategy.choose(log_probs, beams, live)
+        record_endings(beams, moves, self.config)
+        beams.extend(moves)
+
+        done = are_complete(beams, self.config)
+        if not np.count_nonzero(done):
+            return beams, []
+        self._steps_taken += int(beams.step[done].sum())
+        self._tokens_read += int(beams.source_length[done].sum())
+        return beams.select(~done), list(map(self._result, beams.sentences[done]))
+
+    def _result(self, sentence: Sentence) -> Finished:
+        if self.config.draws_samples:
+            sentence.hypotheses.sort(key=lambda hypothesis: hypothesis.slot)
+        return Finished(sentence.ticket, sentence.hypotheses)
+
+    def _running(self) -> list[Beams]:
+        return [beams for beams in (self.batch, self.stragglers) if beams]
+
+    def _target_entries(self) -> list[Ints]:
+        return [beams.entries for beams in self._running()]
+
+    def _source_entries(self) -> list[Ints]:
+        return [beams.source_entries for beams in self._running()]
+
+    def _refill(self) -> None:
+        if not self.waiting:
+            # At the end of a job, a step of their own would cost more than their long paths do.
+            if self.stragglers and self.is_winding_down:
+                self.batch, self.stragglers = Beams.join(self.batch, self.stragglers), None
+            return
+        if self.batch:
+            is_long = self.batch.step > self._longest_usual(self.batch.source_length)
+            if is_long.any():
+                self.stragglers = Beams.join(self.stragglers, self.batch.select(is_long))
+                self.batch = self.batch.select(~is_long)
+        if count := self._room():
+            self._admit([self.waiting.popleft() for _ in range(count)])
+
+    def _longest_usual(self, source_lengths: Ints) -> np.ndarray:
+        """In steps. How long outputs are depends on the languages, so it is learned on the way."""
+        ratio = self._steps_taken / self._tokens_read if self._tokens_read else 2
+        return np.maximum(COLUMNS, 1.25 * ratio * source_lengths)
+
+    def _room(self) -> int:
+        """How many of the waiting sentences to take in now."""
+        running = sum(map(len, self._running()))
+        longest = max((int(beams.source_length.max()) for beams in self._running()), default=0)
+        count, waiting = 0, len(self.waiting)
+        while count < min(waiting, self.size.sentences - running):
+            longest = max(longest, len(self.waiting[count].request.source) + 1)
+            if running + count and (running + count + 1) * longest > self.size.source_tokens:
+                break
+            count += 1
+        return count if count == waiting or count >= _REFILL_AT * (running + count) else 0
+
+    def _admit(self, sentences: list[Sentence]) -> None:
+        requests = [sentence.request for sentence in sentences]
+        encoded = self.state.encode([each.source for each in requests], self._source_entries())
+        limits = np.minimum(list(map(self._limit, requests)), longest_sentence(self.state.models))
+        newcomers = Beams.start(sentences, limits, encoded, self.strategy.width)
+        self.batch = Beams.join(self.batch, newcomers)
+
+    def _limit(self, request: Request) -> int:
+        imposed = len(request.prefix) + sum(map(len, request.terms))
+        return int(self.config.max_len_a * len(request.source) + self.config.max_len_b) + imposed
+
+
+def _strategy(config: SearchConfig, has_terms: bool, eos: int) -> Strategy:
+    width = beam_width(config, has_terms)
+    if config.draws_samples:
+        return SamplingStrategy(config, width, eos)
+    return ConstrainedStrategy(width, eos) if has_terms else BeamStrategy(width, eos)

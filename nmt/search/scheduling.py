@@ -1,0 +1,115 @@
+"""Search for many sentences: how many at a time, in which order, and on how many threads."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Generator, Iterator, Sequence
+
+from nmt.config.settings import SearchConfig
+from nmt.model.devices import (
+    can_share_cores,
+    explaining_out_of_memory,
+    free_memory,
+    on_shared_cores,
+    with_halving,
+)
+from nmt.search.beams import Hypothesis, Request
+from nmt.search.decoder import Decoder
+from nmt.search.engine import BatchSize, Engine, Finished, beam_width
+
+# What fills a device: the sentences in a step, and their beams. More make it no faster.
+_FULL_STEP = {"cpu": (128, 2048), "cuda": (4096, 4096)}
+
+
+def batch_size_for(
+    decoder: Decoder, config: SearchConfig, given: frozenset[str], has_terms: bool
+) -> BatchSize:
+    """Sizes that nobody chose follow the device.
+
+    `given` names the caller's settings. A model folder stores every setting, so there a value
+    counts as chosen if it is not the default.
+    """
+    device, width = decoder.models[0].device, beam_width(config, has_terms)
+    sentences, tokens = config.batch_size, config.max_tokens
+    if "batch_size" not in given and sentences == SearchConfig.batch_size:
+        most_sentences, most_beams = _FULL_STEP.get(device.type, _FULL_STEP["cpu"])
+        sentences = min(most_sentences, max(1, most_beams // width))
+    if "max_tokens" not in given and tokens == SearchConfig.max_tokens and device.type == "cuda":
+        tokens = max(1, _source_tokens_that_fit(decoder, width, free_memory(device) // 2))
+    return BatchSize(sentences, tokens)
+
+
+def _source_tokens_that_fit(decoder: Decoder, width: int, memory: int) -> int:
+    """An estimate. If it is too high, the search starts again with half the batch."""
+    model = decoder.models[0]
+    source = sum(each.width for shapes in decoder.shapes for each in shapes.source)
+    target = sum(sum(shapes.target_widths) for shapes in decoder.shapes)
+    # A cache may be twice as large as its contents, and an output twice as long as its source.
+    cache = 2 * (source + 2 * width * target) * model.source_weight.element_size()
+    # A beam has three float32 copies of its scores, and a short sentence has eight tokens.
+    scores = width * 3 * 4 * model.config.tokens.target_vocab_size * len(decoder.models) // 8
+    return memory // (cache + scores)
+
+
+def search(
+    decoder: Decoder,
+    requests: Sequence[Request],
+    banned_ids: Sequence[int],
+    config: SearchConfig,
+    given: frozenset[str] = frozenset(),
+    advance: Callable[[int], None] | None = None,
+) -> list[list[Hypothesis]]:
+    """For each request, its finished hypotheses: the best first, or samples as they were drawn."""
+    found: dict[int, list[Hypothesis]] = {}
+
+    def run_group(group: list[int], has_terms: bool) -> None:
+        size = batch_size_for(decoder, config, given, has_terms)
+
+        def attempt(sentences: int) -> None:
+            left = [index for index in group if index not in found]
+            with contextlib.ExitStack() as stack:
+                count = _engines_for(decoder, len(left), sentences)
+                states = [stack.enter_context(decoder.state()) for _ in range(count)]
+                each = size._replace(sentences=sentences)
+                engines = [Engine(state, config, banned_ids, each, has_terms) for state in states]
+                for index, engine in zip(left, itertools.cycle(engines)):
+                    engine.add(requests[index], ticket=index)
+                for finished in stack.enter_context(contextlib.closing(_steps(engines))):
+                    found.update(finished)
+                    if advance and finished:
+                        advance(len(finished))
+
+        advice = f"Out of memory on one sentence at beam {config.beam}. Use a smaller beam."
+        with explaining_out_of_memory(advice):
+            with_halving(attempt, min(size.sentences, len(group)))
+
+    # Similar lengths come together, and the longest first, so that the job ends with quick ones.
+    order = sorted(range(len(requests)), key=lambda index: -len(requests[index].source))
+    for has_terms in (False, True):
+        if group := [index for index in order if bool(requests[index].terms) == has_terms]:
+            run_group(group, has_terms)
+    return [found[index] for index in range(len(requests))]
+
+
+def _steps(engines: Sequence[Engine]) -> Generator[list[Finished], None, None]:
+    """Run the engines side by side. The first one finishes the last few sentences of all."""
+
+    def until_winding_down(engine: Engine) -> Iterator[list[Finished]]:
+        while not engine.is_winding_down:
+            yield engine.step()
+
+    first, *others = engines
+    if others:
+        yield from on_shared_cores([until_winding_down(engine) for engine in engines])
+    for other in others:
+        first.take_over(other)
+    while not first.is_idle:
+        yield first.step()
+
+
+def _engines_for(decoder: Decoder, sentences: int, batch: int) -> int:
+    """On a CPU two, so that one computes while the other is in Python.
+
+    More would mostly wait for the interpreter's lock, and a compiled step holds it throughout.
+    """
+    is_eager_on_cpu = decoder.models[0].device.type == "cpu" and not decoder.is_compiled
+    return 2 if is_eager_on_cpu and sentences >= 2 * batch >= 32 and can_share_cores() else 1

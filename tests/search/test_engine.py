@@ -1,0 +1,230 @@
+"""Sentences that join and leave a running search, against each one searched alone."""
+
+import itertools
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from nmt.config.settings import SearchConfig
+from nmt.model.devices import on_shared_cores
+from nmt.model.kv_cache import Gathered, InPlace, ProductsAndSums
+from nmt.progress import Reporter
+from nmt.search import decoder_state, scheduling
+from nmt.search.beams import Request
+from nmt.search.cuda_graphs import CudaGraphs
+from nmt.search.decoder import Decoder
+from nmt.search.decoder_state import DecoderState
+from nmt.search.engine import BatchSize, Engine
+from nmt.search.step import FastStep, PlainStep
+from tests.helpers import EOS, Operators, random_model
+from tests.search.common import BANNED, assert_same_results, full_log_probs, mixed_requests
+
+OPTIONS = {
+    "beam": {"beam": 3, "nbest": 2},
+    "greedy": {"beam": 1},
+    "first": {"beam": 3, "stop": "first", "length_penalty": "power"},
+    "estimate": {"beam": 3, "stop": "estimate"},
+    "repeats": {"beam": 2, "no_repeat_ngram": 3},
+    "samples": {"sampling": True, "nbest": 3, "top_p": 0.9},
+    "terms": {"beam": 2, "glossary_beam": 3},
+}
+
+
+@pytest.fixture(autouse=True)
+def caches_start_small(monkeypatch):
+    monkeypatch.setattr(decoder_state, "_LEAST_CAPACITY", 1)
+
+
+def a_model(**architecture):
+    """Its outputs are of all lengths, from one token to the limit."""
+    model = random_model(output_bias=True, tie_embeddings="none", **architecture)
+    model.output_bias.data[EOS] += 0.3
+    return model
+
+
+def one_by_one(model, requests, config):
+    plain = Decoder.plain([model])
+    return [scheduling.search(plain, [request], BANNED, config)[0] for request in requests]
+
+
+def as_they_come(state, requests, config, size=4):
+    """A new request arrives at every other step."""
+    engine, found = Engine(state, config, BANNED, BatchSize(size, 99), bool(requests[0].terms)), {}
+    for ticket, request in enumerate(requests):
+        engine.add(request, ticket)
+        found.update(engine.step() + engine.step())
+    while not engine.is_idle:
+        found.update(engine.step())
+    return [found[ticket] for ticket in range(len(requests))]
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_a_result_does_not_depend_on_what_shares_the_batch(name):
+    model, config = a_model(), SearchConfig(max_len_a=3, max_len_b=4, **OPTIONS[name])
+    requests = mixed_requests(10, terms=name == "terms")
+    with Decoder.fastest([model], Reporter()).state() as state:
+        assert_same_results(
+            as_they_come(state, requests, config), one_by_one(model, requests, config)
+        )
+
+
+@pytest.mark.parametrize("attention", [InPlace, Gathered, ProductsAndSums, None])
+@pytest.mark.parametrize("shape", [{}, {"pre_norm": True, "positions": "rotary"}])
+def test_each_token_has_the_score_of_a_pass_over_the_whole_sentence(attention, shape):
+    model, requests = a_model(**shape), mixed_requests(6)
+    decoder = (
+        Decoder([model], [FastStep(model, attention)]) if attention else Decoder.plain([model])
+    )
+    with decoder.state() as state:
+        found = as_they_come(state, requests, SearchConfig(max_len_a=3, lenpen=3, max_len_b=9))
+    assert max(len(each.ids) for own in found for each in own) > 32
+    for request, (best, *_) in zip(requests, found, strict=True):
+        target = [*best.ids, EOS]
+        (whole,) = full_log_probs(model, [*request.source, EOS], [target])
+        expected = whole[range(len(target)), target].tolist()
+        assert best.token_scores == pytest.approx(expected, abs=1e-4)
+
+
+def test_keys_and_values_of_different_widths_take_the_plain_step():
+    decoder = Decoder.fastest([a_model(d_k=4)], Reporter())
+    assert isinstance(decoder.steps[0], PlainStep) and decoder.stepwise_error() < 1e-5
+
+
+def test_a_long_output_holds_up_nothing_and_takes_little_room():
+    model, config = a_model(), SearchConfig(beam=2, max_len_a=0, max_len_b=3)
+    requests = [Request([4, 5], prefix=[6] * 300), *[Request([7, 8])] * 60]
+    order, widths = [], []
+    with Decoder.fastest([model], Reporter()).state() as state:
+        engine = Engine(state, config, BANNED, BatchSize(4, 99))
+        for ticket, request in enumerate(requests):
+            engine.add(request, ticket)
+        while not engine.is_idle:
+            order += [each.ticket for each in engine.step()]
+            if engine.waiting and engine.batch:
+                widths.append(engine.batch.paths.shape[2])
+    assert order[-1] == 0 and sorted(order) == list(range(61))
+    assert max(widths) <= 20  # The short ones never paid for its 300 positions.
+    assert state.target.capacity < 2 * 330 and state.source.capacity < 40
+
+
+def test_two_engines_side_by_side_give_the_same(monkeypatch):
+    model, config = a_model(), SearchConfig(beam=2, max_len_a=3, max_len_b=4, batch_size=16)
+    requests, taken_over, take_over = mixed_requests(40), [], Engine.take_over
+
+    def counting(engine, other):
+        taken_over.append(other.is_idle)
+        take_over(engine, other)
+
+    monkeypatch.setattr(Engine, "take_over", counting)
+    monkeypatch.setattr(scheduling, "can_share_cores", lambda: True)
+    found = scheduling.search(Decoder.fastest([model], Reporter()), requests, BANNED, config)
+    assert taken_over == [False]
+    assert_same_results(found, one_by_one(model, requests, config))
+
+
+def test_threads_side_by_side_each_get_a_share_of_the_cores_and_other_threads_keep_all():
+    def count_here_and_in_a_new_thread():
+        assert "mkl_get_max_threads() : 4" not in torch.__config__.parallel_info()
+        with ThreadPoolExecutor(1) as other:
+            yield torch.get_num_threads(), other.submit(torch.get_num_threads).result()
+
+    torch.set_num_threads(4)
+    try:
+        tasks = [count_here_and_in_a_new_thread() for _ in range(2)]
+        assert list(on_shared_cores(tasks)) == [(2, 4)] * 2 and torch.get_num_threads() == 4
+    finally:
+        torch.set_num_threads(1)
+
+
+def test_a_thread_that_fails_stops_the_other():
+    with pytest.raises(ZeroDivisionError):
+        list(on_shared_cores([itertools.count(), (1 / n for n in [1, 0])]))
+
+
+def test_replaying_fixed_buffers_gives_the_same_with_few_graphs():
+    """A CUDA graph repeats its operators on the same memory. So does this stand-in for one."""
+    model, config = a_model(), SearchConfig(beam=3, max_len_a=3, max_len_b=4)
+    captured = []
+
+    class Recording(Operators):
+        def __torch_dispatch__(self, operator, _types, args=(), kwargs=None):
+            assert operator.overloadpacket.__name__ not in Operators.WAITING
+            result = operator(*args, **kwargs or {})
+            captured[-1].append((operator, args, kwargs or {}, result))
+            return result
+
+    def capture(work):
+        captured.append(calls := [])
+        with Recording():
+            work()
+
+        def replay():
+            for operator, args, kwargs, result in calls:
+                again = operator(*args, **kwargs)
+                if isinstance(result, torch.Tensor) and again.data_ptr() != result.data_ptr():
+                    result.copy_(again)
+
+        return replay
+
+    decoder, requests = Decoder([model], [FastStep(model, ProductsAndSums)]), mixed_requests(10)
+    graphs = CudaGraphs(torch.device("cpu"), capture)
+    state = DecoderState(decoder.models, decoder.steps, decoder.shapes, graphs)
+    expected = one_by_one(model, requests, config)
+    for _ in range(2):  # The caches grow in the first round, which ends the graphs before.
+        assert_same_results(as_they_come(state, requests, config), expected)
+    settled = len(captured)
+    assert_same_results(as_they_come(state, requests, config), expected)
+    assert len(captured) == settled and len(graphs.graphs) <= 12
+
+
+@pytest.mark.parametrize("options", [{}, {"sampling": True, "top_p": 0.9}, {"no_repeat_ngram": 2}])
+def test_a_step_reads_from_the_device_once_and_calls_few_operators(monkeypatch, options):
+    model, reads = a_model(), []
+    model.output_bias.data[EOS] = -50
+    decoder = Decoder([model], [FastStep(model, Gathered)])
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+    for name in ("cpu", "tolist"):
+        read = getattr(torch.Tensor, name)
+        monkeypatch.setattr(torch.Tensor, name, lambda t, read=read: reads.append(1) or read(t))
+    requests, config = [Request([4] * 3), Request([5] * 9)], SearchConfig(max_len_b=10, **options)
+    with Operators() as operators:
+        scheduling.search(decoder, requests, BANNED, config)
+    steps, layers = 9 + 10 + 1, 2
+    assert len(reads) == steps and not Operators.WAITING & set(operators.calls)
+    assert operators.calls.total() / steps < 70 + 45 * layers
+
+
+def test_a_wrong_fast_step_is_named_and_not_used(monkeypatch):
+    attend = InPlace.attend
+    monkeypatch.setattr(InPlace, "attend", lambda *arguments: 1.05 * attend(*arguments))
+    with pytest.warns(UserWarning, match="plain decoder: its results differ"):
+        assert isinstance(Decoder.fastest([a_model()], Reporter()).steps[0], PlainStep)
+    monkeypatch.undo()
+    with warnings.catch_warnings(action="error"):
+        assert isinstance(Decoder.fastest([a_model()], Reporter()).steps[0], FastStep)
+
+
+def test_batch_sizes_follow_the_device_unless_they_were_chosen(monkeypatch):
+    def size(device, free=0, given=(), **settings):
+        monkeypatch.setattr(type(model), "device", torch.device(device))
+        monkeypatch.setattr(scheduling, "free_memory", lambda _: free)
+        return scheduling.batch_size_for(decoder, SearchConfig(**settings), frozenset(given), False)
+
+    decoder = Decoder.plain([model := a_model()])
+    assert size("cpu") == (128, 4096) and size("cpu", beam=100).sentences == 20
+    assert size("cuda", 8 << 30).sentences == 1024
+    assert size("cuda", 80 << 30).source_tokens > 9 * size("cuda", 8 << 30).source_tokens > 9 * 4096
+    assert size("cuda", 8 << 30, ["batch_size", "max_tokens"]) == (64, 4096)
+    assert size("cuda", 8 << 30, batch_size=7, max_tokens=99) == (7, 99)
+
+
+def test_the_cache_gives_out_only_entries_that_no_beam_lists():
+    cache = decoder_state.Cache([[2]], torch.zeros(()))
+    cache.sweep([], 6)
+    cache.tables[0][0][cache.take(6)] = torch.arange(6.0)[:, None]
+    cache.sweep([np.array([[0, 2], [5, 5]])], 20)
+    assert cache.take(5).tolist() == [1, 3, 4, 6, 7]
+    assert cache.tables[0][0][[0, 2, 5], 0].tolist() == [0, 2, 5]
