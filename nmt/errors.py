@@ -50,3 +50,10 @@ def import_extra(module: str, purpose: str) -> Any:
     except ImportError:
         package = module.partition(".")[0].replace("_", "-")
         raise NmtError(f"{purpose} needs {package}: pip install {package}") from None
+
+
+def first_line(error: Exception) -> str:
+    """Of what a compiler or a kernel raised, which may go on for pages."""
+    if "InvalidCxxCompiler" in f"{type(error).__name__} {error}":
+        return "there is no C++ compiler. Install g++ or clang++, or name one in CXX."
+    return (str(error).strip() or type(error).__name__).splitlines()[0]

@@ -1,7 +1,6 @@
 """A rough estimate of time and disk, before anything is spent."""
 
 import multiprocessing
-import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -13,9 +12,10 @@ from nmt.config.settings import Config
 from nmt.corpus.download import bytes_to_fetch
 from nmt.corpus.prepared import is_prepared
 from nmt.model.config import ModelConfig, TokenConfig, training_flops
-from nmt.model.devices import DTYPES, pick_device
+from nmt.model.devices import DTYPES, count_gpus, pick_device
 from nmt.model.transformer import Transformer
 from nmt.training.checkpoints import RESUMABLE
+from nmt.training.peak import measured_peak
 from nmt.training.precision import pick_precision
 from reproduce.experiment import Experiment, Lab
 
@@ -44,7 +44,7 @@ class Estimate:
 
 
 def estimate(lab: Lab, experiments: Sequence[Experiment], mirror: str | None) -> Estimate:
-    count, kind = max(1, torch.cuda.device_count()), pick_device().type
+    count, kind = max(1, count_gpus()), "cuda" if count_gpus() else "cpu"
     # In a process of its own: this one would hold on to the GPU for the days to come.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as probe:
         name, rate = probe.submit(_measure_device).result() if kind == "cuda" else _measure_device()
@@ -83,12 +83,5 @@ def _model_of(config: Config) -> Transformer:
 def _measure_device() -> tuple[str, float]:
     """Its name, and FLOP/s in large products at the precision that training will use."""
     device = pick_device()
-    size = 8192 if device.type == "cuda" else 1024
-    matrix = torch.randn(size, size, device=device).to(DTYPES[pick_precision("auto", device)])
-    seconds = []
-    for _ in range(5):
-        start = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
-        seconds.append(time.perf_counter() - start)
     name = torch.cuda.get_device_name() if device.type == "cuda" else "CPU"
-    return name, 2 * size**3 / min(seconds)
+    return name, measured_peak(device, DTYPES[pick_precision("auto", device)])

@@ -12,6 +12,7 @@ train:
   log_every: 20
   validate_every: 500
   save_every: 100
+  min_save_minutes: 1
 
 # Muon is used only at the size where it was measured.
 for_model:
@@ -24,6 +25,7 @@ for_model:
     train:
       tokens_per_update: 2000
       save_every: 25
+      min_save_minutes: 1
   transformer_small:
     optim:
       lr: 0.002

@@ -17,3 +17,4 @@ for_model:
     train:
       tokens_per_update: 3000
       save_every: 100
+      min_save_minutes: 1

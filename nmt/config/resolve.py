@@ -86,13 +86,16 @@ def _last_words(layers: Iterable[Layer]) -> tuple[Flat, dict[str, Layer]]:
     """Each key's value, and the layer that decided it. Later layers win.
 
     One that sets a limit on training replaces earlier limits of both kinds. Otherwise
-    `train.max_steps=50000` would still stop at a preset's four epochs.
+    `train.max_steps=50000` would still stop at a preset's four epochs. Likewise, one that
+    says how often to save is obeyed, whatever pause between saves an earlier one allowed.
     """
     values: Flat = {}
     winners: dict[str, Layer] = {}
     for layer in layers:
         sets_limit = any(layer.values.get(key) is not None for key in _LIMITS)
         own = dict.fromkeys(_LIMITS) | layer.values if sets_limit else layer.values
+        if "train.save_every" in own and values.get("train.min_save_minutes"):
+            own = {"train.min_save_minutes": 0.0} | own
         values |= own
         winners |= dict.fromkeys(own, layer)
     return values, winners

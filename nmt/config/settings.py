@@ -285,7 +285,7 @@ class TrainConfig:
     )
     max_tokens: int | None = setting(
         None,
-        "Tokens in a micro-batch, with padding; by default 4,096 on a GPU and 1,024 on a CPU.",
+        "Tokens in a micro-batch; by default as many as fit on a GPU, and 1,024 on a CPU.",
         ge=1,
     )
     max_length: int = setting(256, "Leave out pairs with more tokens on a side.", fixed=True, ge=2)
@@ -321,6 +321,9 @@ class TrainConfig:
         "`auto` trains in bf16 on GPUs that have it, fp16 on older ones, float32 on a CPU.",
     )
     compile: bool = setting(False, "Compile the layers with `torch.compile`.")
+    checkpoint_activations: bool = setting(
+        False, "Save memory by running each layer again in the backward pass."
+    )
     unpadded_attention: bool = setting(
         True, "On a GPU in half precision, use the variable-length kernel if it passes a check."
     )
@@ -334,6 +337,12 @@ class TrainConfig:
     )
     save_every: int | None = setting(1500, "Updates between checkpoints.", ge=1)
     save_minutes: float | None = setting(None, "Minutes between checkpoints.", gt=0)
+    min_save_minutes: float = setting(
+        0.0,
+        "Skip a checkpoint of `train.save_every` that comes this soon after the last one, unless "
+        "it will be averaged.",
+        ge=0,
+    )
     keep_last: int = setting(5, "Newest checkpoints to keep, and to average.", ge=1)
     keep_best: int = setting(1, "Best checkpoints to keep as well.", ge=1)
 
@@ -361,8 +370,14 @@ class SearchConfig:
     max_len_a: float = setting(1.0, "The a of the limit on output, a * input + b tokens.", ge=0)
     max_len_b: int = setting(50, "The b of the limit on output, a * input + b tokens.", ge=1)
     max_input_tokens: int = setting(250, "Translate longer lines in parts.", ge=6)
-    batch_size: int = setting(64, "Sentences searched together.", ge=1)
-    max_tokens: int = setting(4096, "Source tokens searched together, with padding.", ge=1)
+    batch_size: int = setting(
+        64, "Sentences searched together. Unless it is chosen, it follows the device.", ge=1
+    )
+    max_tokens: int = setting(
+        4096,
+        "Source tokens searched together, with padding. Unless it is chosen, a GPU takes more.",
+        ge=1,
+    )
     nbest: int = setting(
         1, "Translations, or samples, to give for each line.", ge=1, le=limits.HYPOTHESES
     )

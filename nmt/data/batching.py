@@ -3,6 +3,7 @@
 Everything here works on arrays of lengths and indices, and depends on nothing else but a seed.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -86,6 +87,7 @@ def cut_micro_batches(
     max_tokens: int,
     rank: int = 0,
     ranks: int = 1,
+    is_padded: bool = True,
 ) -> list[Ints]:
     """One rank's share of `pairs`, in batches of similar length. It may be empty."""
     source, target = source_lengths[pairs], target_lengths[pairs]
@@ -93,7 +95,22 @@ def cut_micro_batches(
     order = np.lexsort((source, target, widths))
     bounds = _equal_shares((source + target)[order], ranks)
     mine = order[bounds[rank] : bounds[rank + 1]]
-    return [pairs[mine[rows]] for rows in cut_sorted(widths[mine], max_tokens)]
+    if is_padded:
+        return [pairs[mine[rows]] for rows in cut_sorted(widths[mine], max_tokens)]
+    return [pairs[mine[rows]] for rows in _cut_evenly(source[mine], target[mine], max_tokens)]
+
+
+def _cut_evenly(source: Ints, target: Ints, max_tokens: int) -> list[slice]:
+    """The fewest parts of about one size in which each side is within `max_tokens`, or one pair."""
+    if not len(source):
+        return []
+    parts = min(len(source), -(-int(max(source.sum(), target.sum())) // max_tokens))
+    while True:
+        bounds = _equal_shares(np.maximum(source, target), parts)
+        sides = (np.add.reduceat(side.astype(np.int64), bounds[:-1]) for side in (source, target))
+        if ((np.maximum(*sides) <= max_tokens) | (np.diff(bounds) == 1)).all():
+            return [slice(start, end) for start, end in itertools.pairwise(bounds)]
+        parts += 1
 
 
 def cut_sorted(widths: Ints, max_tokens: int, max_rows: int | None = None) -> list[slice]:

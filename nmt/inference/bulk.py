@@ -15,6 +15,8 @@ from nmt.inference.segments import Chunk, Input
 from nmt.inference.translator import Translator, summarise_warnings
 from nmt.model.config import CONFIG, WEIGHTS, read_description
 from nmt.model.devices import pick_device
+from nmt.model.fair_share import fair_share_of_cores
+from nmt.model.kernel_choice import with_tf32
 from nmt.parallel import keep_freed_memory, map_in_processes, usable_cores, worker_number
 from nmt.progress import Advance, Reporter, Silent, counted
 from nmt.storage.files import content_hash, file_hash, taking_turns
@@ -66,6 +68,7 @@ class _Worker(Reporter):
         self.warnings.append(message)
 
     @functools.cached_property
+    @with_tf32()
     def translator(self) -> Translator:
         job, device = self.job, self.job.device
         if job.devices > 1:  # Then this process is nmt's own.
@@ -77,6 +80,8 @@ class _Worker(Reporter):
             job.models, device=device, precision=job.precision, compile=job.compile, reporter=self
         )
 
+    @with_tf32()
+    @fair_share_of_cores()
     def __call__(self, chunk: Chunk, advance: Advance | None = None) -> Translated:
         options = self.job.options
         results = self.translator.translate_chunk(chunk, options, advance)

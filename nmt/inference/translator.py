@@ -24,6 +24,7 @@ from nmt.inference.segments import (
 )
 from nmt.model.devices import pick_device
 from nmt.model.folder import read_vocabulary
+from nmt.model.kernel_choice import without_cudnn_attention
 from nmt.model.quantisation import load_for_search
 from nmt.model.transformer import Transformer
 from nmt.progress import Advance, Reporter, name_lines
@@ -171,6 +172,7 @@ class Translator:
         """In tokens, without the end-of-sentence token."""
         return min(search.max_input_tokens, longest_sentence(self.models))
 
+    @without_cudnn_attention()
     def translate_chunk(
         self, chunk: Chunk, options: Options, advance: Advance | None = None
     ) -> list[list[Translation]]:
@@ -215,6 +217,7 @@ class Translator:
             )
         return results
 
+    @without_cudnn_attention()
     def score_chunk(self, chunk: Chunk) -> list[list[float]]:
         """`log_probs` of the chunk's references."""
         longest = longest_sentence(self.models)

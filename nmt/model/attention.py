@@ -34,19 +34,14 @@ class MultiHeadAttention(nn.Module):
         self.values_width = config.heads * config.value_width
         self.output = nn.Linear(self.values_width, config.d_model, config.attention_bias)
 
-    def split_heads(self, padded: Tensor, *widths: int) -> Sequence[Tensor]:
-        """[rows, length, sum(widths)] -> a [rows, heads, length, width / heads] for each width."""
-        rows, length, _ = padded.shape
-        if self.keys_width == self.values_width:  # The usual case takes fewer operations.
-            return padded.view(rows, length, len(widths), self.heads, -1).transpose(1, 3).unbind(2)
-        parts = padded.split_with_sizes(widths, dim=-1)
-        return [part.view(rows, length, self.heads, -1).transpose(1, 2) for part in parts]
+    def split_heads(self, flat: Tensor, layout: Layout, *widths: int) -> Sequence[Tensor]:
+        """[tokens, sum(widths)] -> a [rows, heads, length, width / heads] for each width."""
+        return layout.backend.split_heads(flat, layout, self.heads, widths)
 
     def attend(self, queries: Tensor, seen: KeysValues, layout: Layout) -> Tensor:
         """Queries [rows, heads, length, d_k] -> [tokens, d_model]"""
         dropout = self.dropout if self.training else 0.0
-        heads = layout.backend.attend(self, queries, layout.mask, seen, dropout)
-        return self.output(layout.unpad(heads.transpose(1, 2)))
+        return self.output(layout.backend.attend(self, queries, layout, seen, dropout))
 
 
 class SelfAttention(MultiHeadAttention):
@@ -63,11 +58,11 @@ class SelfAttention(MultiHeadAttention):
         projected = self.query_key_value(x)
         if layout.rotate is not None:
             projected = self.turned(projected, layout)
-        queries, keys, values = self.split_heads(layout.pad(projected), *self.widths)
+        queries, keys, values = self.split_heads(projected, layout, *self.widths)
         if cache is not None:
             return self.attend(queries, cache.extend(keys, values), layout)
         # Padding comes last in a row, so the causal mask hides it too.
-        mask = None if self.causal else layout.mask
+        mask = None if self.causal else layout.backend.mask_of(layout)
         return self.attend(queries, KeysValues(keys, values, mask), layout)
 
     def turned(self, projected: Tensor, layout: Layout) -> Tensor:
@@ -92,9 +87,9 @@ class CrossAttention(MultiHeadAttention):
 
     def project_source(self, encoded: Tensor, layout: Layout) -> KeysValues:
         """This is apart from `forward`, so that search does it once and not at every step."""
-        keys, values = self.split_heads(layout.pad(self.key_value(encoded)), *self.widths)
-        return KeysValues(keys, values, layout.mask)
+        keys, values = self.split_heads(self.key_value(encoded), layout, *self.widths)
+        return KeysValues(keys, values, layout.backend.mask_of(layout))
 
     def forward(self, x: Tensor, layout: Layout, source: KeysValues) -> Tensor:
-        (queries,) = self.split_heads(layout.pad(self.query(x)), self.keys_width)
+        (queries,) = self.split_heads(self.query(x), layout, self.keys_width)
         return self.attend(queries, source, layout)

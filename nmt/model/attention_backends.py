@@ -1,15 +1,18 @@
 """Ways to compute softmax(Q K^T / sqrt(d_k)) V. A batch's `Layout` says which one it uses."""
 
-from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+if TYPE_CHECKING:
+    from nmt.model.layout import Layout
+
 
 class KeysValues(NamedTuple):
-    """What queries attend to."""
+    """What queries attend to. `VariableLengthAttention` has other shapes, which it describes."""
 
     keys: Tensor  # [rows, heads, length, d_k]
     values: Tensor  # [rows, heads, length, d_v]
@@ -23,16 +26,31 @@ class FusedAttention:
 
     is_padded = True
 
-    def attend(
-        self, module: nn.Module, queries: Tensor, rows: Tensor, seen: KeysValues, dropout: float
-    ) -> Tensor:
-        """[rows, heads, queries, d_k] -> [rows, heads, queries, d_v]
+    def split_heads(
+        self, flat: Tensor, layout: "Layout", heads: int, widths: Sequence[int]
+    ) -> Sequence[Tensor]:
+        """[tokens, sum(widths)] -> a [rows, heads, length, width / heads] for each width."""
+        padded = layout.pad(flat)
+        rows, length, _ = padded.shape
+        if len(widths) == 1:
+            return [padded.view(rows, length, heads, -1).transpose(1, 2)]
+        if min(widths) == max(widths):  # The usual case takes fewer operations.
+            return padded.view(rows, length, len(widths), heads, -1).transpose(1, 3).unbind(2)
+        parts = padded.split_with_sizes(widths, dim=-1)
+        return [part.view(rows, length, heads, -1).transpose(1, 2) for part in parts]
 
-        `module` is the caller, and `rows` is the mask of the queries' layout.
-        """
-        return F.scaled_dot_product_attention(
+    def mask_of(self, layout: "Layout") -> Tensor:
+        """For `KeysValues` of these sentences."""
+        return layout.mask
+
+    def attend(
+        self, module: nn.Module, queries: Tensor, layout: "Layout", seen: KeysValues, dropout: float
+    ) -> Tensor:
+        """-> [tokens, heads * d_v]. `module` is the caller, and `layout` is the queries'."""
+        heads = F.scaled_dot_product_attention(
             queries, seen.keys, seen.values, seen.mask, dropout, is_causal=seen.mask is None
         )
+        return layout.unpad(heads.transpose(1, 2))
 
 
 class RecordedAttention(FusedAttention):
@@ -43,34 +61,64 @@ class RecordedAttention(FusedAttention):
         self.weights: dict[nn.Module, Tensor] = {}  # [rows, heads, queries, keys]
 
     def attend(
-        self, module: nn.Module, queries: Tensor, rows: Tensor, seen: KeysValues, dropout: float
+        self, module: nn.Module, queries: Tensor, layout: "Layout", seen: KeysValues, dropout: float
     ) -> Tensor:
         if module not in self.modules:
-            return super().attend(module, queries, rows, seen, dropout)
+            return super().attend(module, queries, layout, seen, dropout)
         scores = queries @ seen.keys.mT / queries.size(-1) ** 0.5
         allowed = torch.ones_like(scores).tril().bool() if seen.mask is None else seen.mask
         self.weights[module] = scores.masked_fill(~allowed, -torch.inf).softmax(-1)
-        return self.weights[module] @ seen.values
+        return layout.unpad((self.weights[module] @ seen.values).transpose(1, 2))
+
+
+def flash_attention(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    query_offsets: Tensor,
+    key_offsets: Tensor,
+    longest: int,
+    causal: bool,
+) -> Tensor:
+    """The kernel behind `torch.nn.attention.varlen.varlen_attn`. It needs CUDA and half precision.
+
+    That function costs a call into Python each way, and some releases send long sentences to
+    cuDNN, which plans anew for each shape.
+    """
+    return torch.ops.aten._flash_attention_forward(
+        queries, keys, values, query_offsets, key_offsets, longest, longest, 0.0, causal, False
+    )[0]
 
 
 class VariableLengthAttention(FusedAttention):
-    """No padding at all: the sentences lie in one row, and the masks only tell where each ends.
+    """No padding at all, and no dropout.
 
-    `kernel` is `torch.nn.attention.varlen.varlen_attn`, which needs CUDA and has no dropout.
+    Queries, keys and values are [tokens, heads, d], and a mask is the sentences' offsets.
     """
 
     is_padded = False
 
-    def __init__(self, kernel: Callable[..., Any]) -> None:
-        self.kernel = kernel
+    def __init__(self, longest: int, kernel: Callable[..., Tensor] = flash_attention) -> None:
+        """No sentence may have more than `longest` tokens."""
+        self.longest, self.kernel = longest, kernel
+
+    def split_heads(
+        self, flat: Tensor, layout: "Layout", heads: int, widths: Sequence[int]
+    ) -> Sequence[Tensor]:
+        d = widths[0] // heads
+        if len(widths) == 1:
+            return [flat.view(-1, heads, d)]
+        return flat.view(-1, len(widths) * heads, d).split(heads, dim=1)
+
+    def mask_of(self, layout: "Layout") -> Tensor:
+        assert layout.offsets is not None
+        return layout.offsets
 
     def attend(
-        self, module: nn.Module, queries: Tensor, rows: Tensor, seen: KeysValues, dropout: float
+        self, module: nn.Module, queries: Tensor, layout: "Layout", seen: KeysValues, dropout: float
     ) -> Tensor:
-        masks = rows, rows if seen.mask is None else seen.mask
-        offsets = [F.pad(m.flatten(1).sum(1).cumsum(0, dtype=torch.int32), (1, 0)) for m in masks]
-        longest = [mask.size(-1) for mask in masks]
-        flat = [each[0].transpose(0, 1) for each in (queries, *seen[:2])]  # [tokens, heads, d]
-        # How far a query sees to its left and to its right. -1 is no limit.
-        window = (-1, 0) if seen.mask is None else (-1, -1)
-        return self.kernel(*flat, *offsets, *longest, window_size=window).transpose(0, 1)[None]
+        causal = seen.mask is None
+        offsets = layout.offsets, layout.offsets if causal else seen.mask
+        return self.kernel(queries, seen.keys, seen.values, *offsets, self.longest, causal).flatten(
+            1
+        )

@@ -6,9 +6,11 @@ import functools
 import itertools
 import platform
 import queue
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,22 +26,57 @@ DTYPES = {"float32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float1
 def pick_device(name: str | torch.device | None = None) -> torch.device:
     """The device that `name` names, or else CUDA where it is present."""
     if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return with_kernels(torch.device("cuda" if count_gpus() else "cpu"))
     try:
         device = torch.device(name)
     except RuntimeError:
         raise NmtError(f"{name!r} is no device. Use cpu, cuda or cuda:N.") from None
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+    if device.type == "cuda" and (device.index or 0) >= count_gpus():
         raise NmtError(
-            f"There is no device {name}: PyTorch sees {torch.cuda.device_count()} GPUs. "
-            "Use cpu, or check CUDA_VISIBLE_DEVICES."
+            f"There is no device {name}: PyTorch sees {count_gpus()} GPUs. "
+            + (why_gpus_are_unusable() or "Use cpu, or check CUDA_VISIBLE_DEVICES.")
         )
     if device.type not in ("cpu", "cuda"):
         try:
             torch.zeros(1, device=device).tolist()
         except (RuntimeError, AssertionError, ImportError):
             raise NmtError(f"This PyTorch cannot compute on {name}. Use cpu or cuda.") from None
+    return with_kernels(device)
+
+
+def count_gpus() -> int:
+    """Those that work. `device_count` asks the driver, and counts them even if it is too old."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def why_gpus_are_unusable() -> str | None:
+    if count_gpus() or not torch.cuda.device_count():
+        return None
+    return (
+        f"This machine has a GPU, but this PyTorch, built for CUDA {torch.version.cuda}, cannot "
+        "use it. Update the NVIDIA driver, or install a PyTorch for the CUDA that nvidia-smi shows."
+    )
+
+
+def with_kernels(device: torch.device) -> torch.device:
+    """Refuse a card that is older than all those that this PyTorch was built for."""
+    if device.type != "cuda":
+        return device
+    major, minor = torch.cuda.get_device_capability(device)
+    built_for = [int(n) for n in re.findall(r"_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    if torch.version.cuda and built_for and 10 * major + minor < min(built_for):
+        raise NmtError(
+            f"This PyTorch has no kernels for the {torch.cuda.get_device_name(device)} "
+            f"(sm_{major}{minor}): its oldest are for sm_{min(built_for)}. Install a build for an "
+            "older CUDA, such as 12.6, or hide the card with CUDA_VISIBLE_DEVICES= to use the CPU."
+        )
     return device
+
+
+def mixed_precision(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
+    return (
+        contextlib.nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
+    )
 
 
 def free_memory(device: torch.device) -> int:
@@ -118,15 +155,17 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
-def with_halving(attempt: Callable[[int], Result], size: int, least: int = 1) -> tuple[Result, int]:
-    """`attempt(size)`, at half the size each time that memory runs out, and the size that did."""
+def with_shrinking(
+    attempt: Callable[[int], Result], size: int, least: int = 1, factor: float = 0.5
+) -> tuple[Result, int]:
+    """`attempt(size)`, smaller each time that memory runs out, and the size that fitted."""
     while True:
         try:
             return attempt(size), size
         except (RuntimeError, MemoryError) as error:
             if size <= least or not is_out_of_memory(error):
                 raise
-        size = max(least, size // 2)
+        size = max(least, int(size * factor))
 
 
 @contextlib.contextmanager

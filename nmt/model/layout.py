@@ -19,6 +19,13 @@ _FUSED = FusedAttention()
 _CPU = torch.device("cpu")
 
 
+RunLayer = Callable[..., Tensor]  # (layer, *its arguments) -> its output
+
+
+def call_layer(layer: Callable[..., Tensor], *arguments: object) -> Tensor:
+    return layer(*arguments)
+
+
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     """Copy without making the host wait for the device."""
     tensor = torch.from_numpy(array)
@@ -32,7 +39,9 @@ class Layout:
     positions: Tensor  # [tokens]: each token's place in its sentence.
     slots: Tensor | None  # [tokens]: its place in the flattened rows. None: no padding is needed.
     mask: Tensor  # [rows, 1, 1, width]: True where there is a token.
+    offsets: Tensor | None  # [rows + 1]: where each sentence starts, and where the last one ends.
     backend: FusedAttention = _FUSED
+    run_layer: RunLayer = call_layer  # Training may compile the layers, or recompute them.
     # With rotary positions: (queries or keys [tokens, heads, d_k], positions) -> the same, turned.
     rotate: Callable[[Tensor, Tensor], Tensor] | None = None
 
@@ -44,21 +53,20 @@ class Layout:
             to_device(positions_within(lengths), device),
             to_device(np.flatnonzero(mask), device),
             to_device(mask[:, None, None, :], device),
+            to_device(np.append(0, lengths.cumsum()).astype(np.int32), device),
         )
 
     @classmethod
     def one_token_a_row(cls, positions: Tensor) -> Self:
         """One step of search: each row is a beam, at a position of its own."""
         mask = positions.new_ones((positions.size(0), 1, 1, 1), dtype=torch.bool)
-        return cls(positions, None, mask, _FUSED)
+        return cls(positions, None, mask, None, _FUSED, call_layer)
 
     def with_backend(self, backend: FusedAttention) -> Self:
-        return replace(self, backend=backend, slots=self.slots if backend.is_padded else None)
+        return replace(self, backend=backend)
 
     def pad(self, flat: Tensor) -> Tensor:
         """[tokens, d] -> [rows, width, d]"""
-        if not self.backend.is_padded:
-            return flat[None]
         rows, _, _, width = self.mask.shape
         if self.slots is not None:
             flat = flat.new_zeros(rows * width, flat.size(1)).index_copy_(0, self.slots, flat)

@@ -28,6 +28,7 @@ class PackedLinear(nn.Module):
     It may also stand for the output layer, which is given its weights at each call.
     """
 
+    kernel: Product
     key: Tensor
     bias: Tensor | None
 
@@ -111,7 +112,7 @@ class OneDnnInt8Linear(Int8Linear):
 
         def kernel(x: Tensor) -> Tensor:
             shifted = (63 * x).add_(64.5).to(torch.uint8)
-            plain_output = 1.0, 0, torch.float32, "none", [], ""
+            plain_output = 1.0, 0, torch.float32, "none", list[float](), ""
             return torch.ops.onednn.qlinear_pointwise(
                 shifted, 1 / 63, 64, packed, scales, zeros, None, *plain_output
             )

@@ -5,7 +5,7 @@ keeps its `forward`. Each new form of a matrix takes the place of the old one.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -20,6 +20,8 @@ from nmt.model.products import PackedLinear
 from nmt.model.transformer import Transformer, aligned_rows
 from nmt.progress import Reporter
 from nmt.registry import plugins_in
+
+Kernel = Callable[[Tensor, Tensor | None], PackedLinear]  # From a weight and a bias.
 
 PRECISIONS = (*DTYPES, "int8")
 SMALLEST_REPLACED = 1 << 18  # Weights. A smaller matrix gains less than these kernels' calls cost.
@@ -86,7 +88,7 @@ def is_exactly(module: nn.Module, kind: type[nn.Module]) -> bool:
     return type(module) is kind and not module._forward_hooks and not module._forward_pre_hooks
 
 
-def kernels_for(precision: str) -> Sequence[type[PackedLinear]]:
+def kernels_for(precision: str) -> Sequence[Kernel]:
     """Those that may beat `F.linear` on this CPU, the best first."""
     if precision == "int8":
         return [products.FbgemmInt8Linear, products.OneDnnInt8Linear]
@@ -95,7 +97,7 @@ def kernels_for(precision: str) -> Sequence[type[PackedLinear]]:
     return [products.OneDnnLinear] if precision == "float32" and not has_tuned_mkl else []
 
 
-def _pick_kernel(precision: str, reporter: Reporter) -> type[PackedLinear] | None:
+def _pick_kernel(precision: str, reporter: Reporter) -> Kernel | None:
     for kind in kernels_for(precision):
         if _is_sound(kind, precision, reporter):
             return kind
@@ -104,7 +106,7 @@ def _pick_kernel(precision: str, reporter: Reporter) -> type[PackedLinear] | Non
     return None
 
 
-def _is_sound(kind: type[PackedLinear], precision: str, reporter: Reporter) -> bool:
+def _is_sound(kind: Kernel, precision: str, reporter: Reporter) -> bool:
     error = kernel_error(kind)
     if error is not None and not error <= TOLERANCES[precision]:
         reporter.warn(
@@ -114,7 +116,7 @@ def _is_sound(kind: type[PackedLinear], precision: str, reporter: Reporter) -> b
 
 
 @functools.cache
-def kernel_error(kind: type[PackedLinear]) -> float | None:
+def kernel_error(kind: Kernel) -> float | None:
     """The relative error on a small case, or None if this PyTorch lacks the kernel."""
     random = torch.Generator().manual_seed(0)
     x, weight = 2 * torch.rand(2, 32, 32, generator=random) - 1

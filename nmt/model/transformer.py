@@ -56,12 +56,9 @@ class Stack(nn.Module):
 
 def aligned_rows(tensor: Tensor, value: float = 0.0) -> Tensor:
     """With rows added up to a multiple of 64. A GPU's fast products need such a vocabulary."""
-    missing = -len(tensor) % 64
-    return (
-        F.pad(tensor, (0, 0) * (tensor.dim() - 1) + (0, missing), value=value)
-        if missing
-        else tensor
-    )
+    if not (missing := -len(tensor) % 64):
+        return tensor
+    return torch.cat([tensor, tensor.new_full((missing, *tensor.shape[1:]), value)])
 
 
 class OutputLayer(nn.Module):
@@ -116,7 +113,7 @@ class Transformer(nn.Module):
             x = edit_embeddings(x)
         x, layout = self.encoder.add_positions(x, layout)
         for layer in self.encoder.layers:
-            x = layer(x, layout)
+            x = layout.run_layer(layer, x, layout)
         x = self.encoder.final_norm(x)
         return [layer.project_source(x, layout) for layer in self.decoder.layers]
 
@@ -131,7 +128,7 @@ class Transformer(nn.Module):
         """The id before each target token [tokens] -> the state that predicts it [tokens, d]."""
         x, layout = self.embed_target(previous, layout, edit_embeddings)
         for index, layer in enumerate(self.decoder.layers):
-            x = layer(x, layout, source[index], caches[index] if caches else None)
+            x = layout.run_layer(layer, x, layout, source[index], caches[index] if caches else None)
         return self.decoder.final_norm(x)
 
     def embed_target(

@@ -24,7 +24,7 @@ from nmt.search.step import FastStep, PlainStep, Shapes, Step, StepInputs, Table
 from nmt.storage.files import cache_folder, content_hash, file_hash, new_folder, taking_turns
 
 # The engine only ever passes entries that it took from the cache, so no index needs checking.
-_OPTIONS = {"assert_indirect_indexing": False, "size_asserts": False}
+_OPTIONS: dict[str, Any] = {"assert_indirect_indexing": False, "size_asserts": False}
 _AHEAD_OF_TIME_OPTIONS = {
     "aot_inductor.package_constants_in_so": False,
     "always_keep_tensor_constants": True,  # Or small weights would become part of the code.
@@ -32,7 +32,10 @@ _AHEAD_OF_TIME_OPTIONS = {
 # On a CPU there are two builds. With few rows, threads would meet more often than they could help,
 # so then only the matrix products use them.
 _FEW_ROWS = 16
-_BUILDS = {"few-rows.pt2": {"cpp.threads": 1}, "many-rows.pt2": {"cpp.dynamic_threads": True}}
+_BUILDS: dict[str, dict[str, Any]] = {
+    "few-rows.pt2": {"cpp.threads": 1},
+    "many-rows.pt2": {"cpp.dynamic_threads": True},
+}
 
 
 def compile_step(model: Transformer, shapes: Shapes, reporter: Reporter) -> Step:
@@ -57,7 +60,7 @@ def compile_in_process(model: Transformer, shapes: Shapes, backend: Any = "induc
     """With `torch.compile`, which keeps its kernels in PyTorch's own cache on disk."""
     step = _step_to_compile(model, shapes)
     options = _OPTIONS if backend == "inductor" else None
-    compiled = torch.compile(step.__call__, fullgraph=True, backend=backend, options=options)
+    compiled = torch.compile(step, fullgraph=True, backend=backend, options=options)
 
     def with_free_sizes(inputs: StepInputs, tables: Tables) -> Tensor:
         for tensor in inputs:

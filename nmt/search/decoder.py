@@ -8,7 +8,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
+from nmt.errors import first_line
 from nmt.model.devices import is_out_of_memory
+from nmt.model.kernel_choice import without_cudnn_attention
 from nmt.model.kv_cache import Gathered, InPlace
 from nmt.model.layout import pack_sentences
 from nmt.model.products import Int8Linear
@@ -40,6 +42,7 @@ class Decoder:
         return cls(models, [PlainStep(model, Shapes.of(model)) for model in models])
 
     @classmethod
+    @without_cudnn_attention()
     def fastest(
         cls, models: Sequence[Transformer], reporter: Reporter, compile: bool = False
     ) -> "Decoder":
@@ -49,7 +52,7 @@ class Decoder:
                 steps = [compile_step(model, Shapes.of(model), reporter) for model in models]
                 return cls(models, steps, is_compiled=True)._checked()
             except Exception as error:  # A compiler has many ways to fail, and none is fatal.
-                reporter.warn(f"Translating without `compile`: {_first_line(error)}")
+                reporter.warn(f"Translating without `compile`: {first_line(error)}")
         if not all(map(FastStep.suits, models)):
             return cls.plain(models)
         weight = models[0].source_weight
@@ -62,7 +65,7 @@ class Decoder:
         except (RuntimeError, TypeError) as error:
             if is_out_of_memory(error):
                 raise
-            reporter.warn(f"Translating with the plain decoder: {_first_line(error)}")
+            reporter.warn(f"Translating with the plain decoder: {first_line(error)}")
             return cls.plain(models)
 
     @contextlib.contextmanager
@@ -81,6 +84,8 @@ class Decoder:
         model = self.models[0]
         is_int8 = any(isinstance(module, Int8Linear) for module in model.modules())
         tolerance = _TOLERANCE_OF_INT8 if is_int8 else _TOLERANCES[model.source_weight.dtype]
+        if model.device.type == "cuda":  # TF32 may be on, and has as many bits as float16.
+            tolerance = max(tolerance, _TOLERANCES[torch.float16])
         # NaN passes: then the model itself is damaged, which search reports.
         if (error := self.stepwise_error()) > tolerance:
             raise RuntimeError(f"its results differ from the plain model's by {error:.2%}.")
@@ -121,9 +126,3 @@ class Decoder:
         if not whole.isfinite().all():
             return math.nan
         return float((difference.std() / whole.std().clamp(min=1e-3)).nan_to_num(math.inf))
-
-
-def _first_line(error: Exception) -> str:
-    if type(error).__name__ == "InvalidCxxCompiler":
-        return "there is no C++ compiler. Install g++ or clang++, or name one in CXX."
-    return (str(error).strip() or type(error).__name__).splitlines()[0]

@@ -46,9 +46,8 @@ class LogitsProcessors:
             self._forbid_repeats(log_probs, beams, live, self.ngram)
         if self.tokens.renormalise:
             log_probs -= log_probs.logsumexp(1, keepdim=True)
-        if np.count_nonzero(beams.step) < len(
-            beams
-        ):  # With a wide beam, an empty line would often win.
+        # No output may end at once. With a wide beam, an empty line would often win.
+        if np.count_nonzero(beams.step) < len(beams):
             self._forbid(log_probs, np.flatnonzero(live.step == 0), self.eos)
 
         if is_forcing:

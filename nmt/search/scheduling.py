@@ -10,7 +10,7 @@ from nmt.model.devices import (
     explaining_out_of_memory,
     free_memory,
     on_shared_cores,
-    with_halving,
+    with_shrinking,
 )
 from nmt.search.beams import Hypothesis, Request
 from nmt.search.decoder import Decoder
@@ -80,7 +80,7 @@ def search(
 
         advice = f"Out of memory on one sentence at beam {config.beam}. Use a smaller beam."
         with explaining_out_of_memory(advice):
-            with_halving(attempt, min(size.sentences, len(group)))
+            with_shrinking(attempt, min(size.sentences, len(group)))
 
     # Similar lengths come together, and the longest first, so that the job ends with quick ones.
     order = sorted(range(len(requests)), key=lambda index: -len(requests[index].source))

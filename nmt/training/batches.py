@@ -1,8 +1,8 @@
 """The pairs of each training step, as tensors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from nmt.data.batching import EpochPlan, Pool, count_updates, cut_micro_batches,
 from nmt.data.binarize import TokenFolder
 from nmt.data.token_files import Ints, Pairs
 from nmt.model.attention_backends import FusedAttention
-from nmt.model.layout import Layout, pack
+from nmt.model.layout import Layout, RunLayer, call_layer, pack
 from nmt.storage.files import content_hash
 from nmt.tokenizers.base import Vocabulary
 from nmt.training.distributed import DistributedContext
@@ -26,6 +26,13 @@ def derive_seed(*parts: object) -> int:
 def length_limit(config: Config) -> int:
     """Most tokens that a side may have, its end-of-sentence token included."""
     return min(config.train.max_length, config.model.max_positions)
+
+
+class Route(NamedTuple):
+    """How a batch goes through the model. `route.py` chooses it."""
+
+    attention: FusedAttention = FusedAttention()
+    run_layer: RunLayer = call_layer
 
 
 class Batch(NamedTuple):
@@ -43,10 +50,11 @@ class Batch(NamedTuple):
         )
         return cls(*source, *target)
 
-    def with_backend(self, backend: FusedAttention) -> Self:
+    def along(self, route: Route) -> Self:
+        how: dict[str, Any] = {"backend": route.attention, "run_layer": route.run_layer}
         return self._replace(
-            source_layout=self.source_layout.with_backend(backend),
-            target_layout=self.target_layout.with_backend(backend),
+            source_layout=replace(self.source_layout, **how),
+            target_layout=replace(self.target_layout, **how),
         )
 
     @classmethod
@@ -73,11 +81,13 @@ class GlobalBatch:
     def target_tokens(self) -> int:
         return int(self.lengths[1].sum())
 
-    def micro_batches(self, distributed: DistributedContext, max_tokens: int) -> list[Batch]:
-        """This process's share."""
+    def micro_batches(
+        self, distributed: DistributedContext, max_tokens: int, is_padded: bool = True
+    ) -> list[Batch]:
+        """This process's share. Padding counts towards `max_tokens` only where there is any."""
         lengths = self.pairs.source.lengths, self.pairs.target.lengths
         cut = cut_micro_batches(
-            self.numbers, *lengths, max_tokens, distributed.rank, distributed.size
+            self.numbers, *lengths, max_tokens, distributed.rank, distributed.size, is_padded
         )
         return [Batch.of(self.pairs, numbers, distributed.device) for numbers in cut]
 

@@ -47,7 +47,8 @@ class Progress:
     step: int = 0
     target_tokens: int = 0
     flops: float = 0.0
-    seconds: float = 0.0
+    seconds: float = 0.0  # Of updates alone.
+    wall_seconds: float = 0.0  # With validation and saving.
     validations: list[Validation] = field(default_factory=list)
 
     def ranking(self, metric: str) -> list[Validation]:

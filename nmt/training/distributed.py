@@ -18,9 +18,10 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from nmt.errors import NmtError, explain_os_error
+from nmt.model.devices import count_gpus, with_kernels
+from nmt.model.kernel_choice import without_cudnn_attention
 from nmt.parallel import keep_freed_memory, worker_context
 
 # Preparing a large corpus takes hours. A process that dies meanwhile is noticed at once anyway.
@@ -97,18 +98,17 @@ def started_by_torchrun() -> bool:
 
 @contextlib.contextmanager
 def using_device(local_rank: int) -> Iterator[torch.device]:
-    if not torch.cuda.is_available():
+    if not (gpus := count_gpus()):
         yield torch.device("cpu")
         return
-    if local_rank >= torch.cuda.device_count():
+    if local_rank >= gpus:
         raise NmtError(
-            f"Process {local_rank} of this machine has no GPU: {torch.cuda.device_count()} are "
-            "visible. Start one process for each GPU."
+            f"Process {local_rank} of this machine has no GPU: {gpus} are visible. Start one "
+            "process for each GPU."
         )
-    # Not cuDNN's attention: it plans anew for each shape, and ours never repeat.
-    kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    with torch.cuda.device(local_rank), sdpa_kernel(kernels):
-        yield torch.device("cuda", local_rank)
+    device = with_kernels(torch.device("cuda", local_rank))
+    with torch.cuda.device(device), without_cudnn_attention():
+        yield device
 
 
 @contextlib.contextmanager
@@ -117,26 +117,31 @@ def joined(
     size: int,
     device: torch.device,
     timeout_seconds: float,
-    store_file: str | None = None,
+    store: dist.Store | None = None,
 ) -> Iterator[DistributedContext]:
-    """Meet the other processes: through `store_file`, or else at the address torchrun gives."""
-    timeout = timedelta(seconds=timeout_seconds)
+    """Meet the other processes: through `store`, or else at the address that a launcher gives."""
+    timeout, has_met = timedelta(seconds=timeout_seconds), False
     try:
         dist.init_process_group(
             "nccl" if device.type == "cuda" else "gloo",
-            store=dist.FileStore(store_file, size) if store_file else None,
+            store=store,
             rank=rank,
             world_size=size,
             timeout=timeout,
         )
-        yield DistributedContext(
-            device, rank, size, dist.new_group(backend="gloo", timeout=timeout)
-        )
+        hosts, has_met = dist.new_group(backend="gloo", timeout=timeout), True
+        yield DistributedContext(device, rank, size, hosts)
         # Not after a failure: this can wait for a process that will never answer.
         dist.destroy_process_group()
     except RuntimeError as error:
         if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
             raise
+        if not has_met:
+            raise PeerLostError(
+                f"Rank {rank} could not reach the other processes. Check that all have started. "
+                "If a machine's name resolves to its loopback address, or to nothing, name the "
+                f"interface that they share, as in GLOO_SOCKET_IFNAME=eth0.\n{error}".strip()
+            ) from None
         raise PeerLostError(
             f"Rank {rank} lost the other processes: one died, or kept silent for "
             f"train.timeout_seconds ({timeout_seconds:g}). Its own output has the cause. Run the "
@@ -179,10 +184,29 @@ def stop_requests(in_worker: bool = False) -> Iterator[StopRequest]:
                 signal.signal(number, previous[number])
 
 
+@dataclass(frozen=True)
+class Ranks:
+    """The part of a job that one machine runs."""
+
+    first: int
+    in_all: int
+    store_file: str | None = None  # Where they meet. None: at the launcher's address.
+
+    def store(self, timeout_seconds: float) -> dist.Store:
+        if self.store_file:
+            return dist.FileStore(self.store_file, self.in_all)
+        address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+        client = dist.TCPStore(address, port, timeout=timedelta(seconds=timeout_seconds))
+        return dist.PrefixStore("nmt-workers", client)
+
+
 def run_in_processes(
-    work: Callable[[DistributedContext], T], count: int, timeout_seconds: float
+    work: Callable[[DistributedContext], T],
+    count: int,
+    timeout_seconds: float,
+    ranks: Ranks | None = None,
 ) -> T | None:
-    """Call `work`, which must pickle, in each of `count` processes. Return rank 0's result.
+    """Call `work`, which must pickle, in each of `count` processes. Return the first one's result.
 
     That is None if a signal came while they were starting, before they could handle it.
     """
@@ -194,16 +218,16 @@ def run_in_processes(
         worker_context() as (context, join),
         tempfile.TemporaryDirectory(prefix="nmt-") as meeting_place,
     ):
-        store = str(Path(meeting_place) / "store")
+        ranks = ranks or Ranks(0, count, str(Path(meeting_place) / "store"))
         try:
             for rank in range(count):
                 inbox, outbox = context.Pipe(duplex=False)
-                arguments = (join, work, rank, count, threads, timeout_seconds, store, outbox)
+                arguments = (join, work, rank, ranks, threads, timeout_seconds, outbox)
                 processes.append(context.Process(target=_worker, args=arguments))
                 processes[-1].start()
                 inboxes.append(inbox)
                 outbox.close()
-            results = _supervise(processes, inboxes, request)
+            results = _supervise(processes, inboxes, request, ranks.first)
         finally:
             for process in processes:
                 if process.pid and process.is_alive():
@@ -218,7 +242,7 @@ def run_in_processes(
 
 
 def _supervise(
-    processes: list[BaseProcess], inboxes: list[Any], request: StopRequest
+    processes: list[BaseProcess], inboxes: list[Any], request: StopRequest, first_rank: int
 ) -> dict[int, Any]:
     """Each process's result or failure, in order of arrival. Signals are passed on meanwhile."""
     results: dict[int, Any] = {}
@@ -232,7 +256,7 @@ def _supervise(
         pending = [inbox for rank, inbox in enumerate(inboxes) if rank not in results]
         for inbox in wait(pending, timeout=0.1):
             rank = inboxes.index(inbox)
-            results[rank] = _receive(inboxes[rank], processes[rank], rank)
+            results[rank] = _receive(inboxes[rank], processes[rank], first_rank + rank)
             if isinstance(results[rank], NmtError):
                 deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
     return results
@@ -255,23 +279,26 @@ def _receive(inbox: Connection, process: BaseProcess, rank: int) -> object:
 def _worker(
     join: Callable[[], None],
     work: Callable[[DistributedContext], object],
-    rank: int,
-    count: int,
+    local_rank: int,
+    ranks: Ranks,
     threads: int,
     timeout_seconds: float,
-    store: str,
     outbox: Connection,
 ) -> None:
     torch.set_num_threads(threads)
-    if sys.platform == "linux":  # All are on this machine, whose name may not even resolve.
+    rank = ranks.first + local_rank
+    if sys.platform == "linux" and ranks.store_file:
+        # All are on this machine, whose name may not even resolve.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     keep_freed_memory()
     try:
         join()
         with (
             stop_requests(in_worker=True),
-            using_device(rank) as device,
-            joined(rank, count, device, timeout_seconds, store) as distributed,
+            using_device(local_rank) as device,
+            joined(
+                rank, ranks.in_all, device, timeout_seconds, ranks.store(timeout_seconds)
+            ) as distributed,
         ):
             result = work(distributed)
     except NmtError as error:

@@ -277,7 +277,9 @@ def _accepted_changes(run: Run, config: Config) -> dict[str, str]:
 
 def _refuse_changes_to_finished(run: Run, changes: dict[str, str], reporter: Reporter) -> None:
     """A script that is run again may give other limits or devices, which only get a warning."""
-    changes = {key: change for key, change in changes.items() if key != "train.devices"}
+    # The recipes of earlier releases had no pause between saves.
+    harmless = ("train.devices", "train.min_save_minutes")
+    changes = {key: change for key, change in changes.items() if key not in harmless}
     if refused := [change for key, change in changes.items() if key not in _OF_ONE_INVOCATION]:
         raise NmtError(
             f"{run.folder} is finished, so these were not applied:\n  "

@@ -9,12 +9,15 @@ import torch
 
 from nmt.config.settings import Config
 from nmt.errors import Interrupted, NmtError, explain_os_error
-from nmt.model.devices import explaining_out_of_memory
+from nmt.model.devices import count_gpus, explaining_out_of_memory, why_gpus_are_unusable
+from nmt.model.fair_share import fair_share_of_cores
+from nmt.model.kernel_choice import with_tf32
 from nmt.parallel import keep_freed_memory
-from nmt.progress import Reporter, Silent
+from nmt.progress import Reporter, Silent, counted
 from nmt.storage.workspace import Workspace
 from nmt.training.distributed import (
     DistributedContext,
+    Ranks,
     joined,
     run_in_processes,
     started_by_torchrun,
@@ -22,9 +25,11 @@ from nmt.training.distributed import (
     using_device,
 )
 from nmt.training.job import Job, set_up
+from nmt.training.precision import pick_precision
 from nmt.training.run import Run
 from nmt.training.trainer import Outcome, Trainer
-from nmt.training.update import independent_sizes
+
+_CPU = torch.device("cpu")
 
 
 def launch(
@@ -42,15 +47,18 @@ def launch(
             held.enter_context(run.locked())
             return set_up(workspace, run, config, mirror, reporter)
 
-        group, processes = None, 1
+        group, ranks, timeout = None, None, config.train.timeout_seconds
+        processes = _count_processes(config, reporter)
         if started_by_torchrun():
-            _check_devices_under_torchrun(config.train.devices, reporter)
-            device = held.enter_context(using_device(int(os.environ.get("LOCAL_RANK", 0))))
+            # With several processes to start here, this one only represents its machine.
+            local_rank = int(os.environ.get("LOCAL_RANK", 0))
+            device = held.enter_context(using_device(local_rank)) if processes == 1 else _CPU
             rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-            group = held.enter_context(joined(rank, size, device, config.train.timeout_seconds))
+            group = held.enter_context(joined(rank, size, device, timeout))
+            counts = group.gather(processes)
+            ranks = Ranks(sum(counts[:rank]), sum(counts))
             job = group.from_main(lock_and_set_up, is_slow=True)
         else:
-            processes = _count_processes(config)
             job = lock_and_set_up()
         if job is None:
             return
@@ -62,7 +70,7 @@ def launch(
         def work() -> Outcome:
             if processes > 1:
                 each = functools.partial(_train, job, reporter)
-                if outcome := run_in_processes(each, processes, config.train.timeout_seconds):
+                if outcome := run_in_processes(each, processes, timeout, ranks):
                     return outcome
                 raise Interrupted(request.signal, run.name)
             if group:
@@ -75,23 +83,36 @@ def launch(
         raise Interrupted(outcome.signal, run.name)
 
 
-def _check_devices_under_torchrun(wanted: int | None, reporter: Reporter) -> None:
-    started = {os.environ.get(name) for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE")}
-    if wanted and str(wanted) not in started:
-        reporter.warn(
-            "`train.devices` has no effect, since a launcher has set RANK and WORLD_SIZE. Have it "
-            "start one process for each device, or unset those."
-        )
-
-
-def _count_processes(config: Config) -> int:
-    gpus, wanted = torch.cuda.device_count(), config.train.devices
+def _count_processes(config: Config, reporter: Reporter) -> int:
+    """How many this one is to start on its machine, or 1 to train in this one."""
+    gpus, wanted = count_gpus(), config.train.devices
+    if problem := why_gpus_are_unusable():
+        if wanted and wanted > 1:
+            raise NmtError(f"{problem} To use the CPU, hide it with CUDA_VISIBLE_DEVICES=.")
+        reporter.warn(f"{problem} Training on the CPU.")
+    # A launcher that starts one process for each machine sets no LOCAL_RANK.
+    if started_by_torchrun() and "LOCAL_RANK" in os.environ:
+        _check_devices_under_torchrun(wanted, gpus, reporter)
+        return 1
+    if started_by_torchrun() and str(wanted) == os.environ["WORLD_SIZE"] and gpus < 2:
+        return 1  # It counts the launcher's own processes.
     if wanted and 0 < gpus < wanted:
         raise NmtError(
             f"train.devices is {wanted}, but {gpus} GPUs are visible. Give "
             f"`train.devices={gpus}`, or check CUDA_VISIBLE_DEVICES."
         )
     return wanted or max(1, gpus)
+
+
+def _check_devices_under_torchrun(wanted: int | None, gpus: int, reporter: Reporter) -> None:
+    here = os.environ.get("LOCAL_WORLD_SIZE")
+    if wanted and str(wanted) not in (os.environ["WORLD_SIZE"], here):
+        reporter.warn(
+            "`train.devices` has no effect, since a launcher has set LOCAL_RANK. Have it start one "
+            "process for each device, or unset that."
+        )
+    elif not wanted and here and int(here) < gpus and os.environ["LOCAL_RANK"] == "0":
+        reporter.warn(f"The launcher started {counted(int(here), 'rank')} here, for {gpus} GPUs.")
 
 
 def _train(job: Job, reporter: Reporter, distributed: DistributedContext) -> Outcome:
@@ -101,8 +122,10 @@ def _train(job: Job, reporter: Reporter, distributed: DistributedContext) -> Out
         device = distributed.device
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         stack.enter_context(torch.enable_grad())
-        if job.config.train.compile:
-            stack.enter_context(independent_sizes())
+        if pick_precision(job.config.train.precision, device) != "float32":
+            stack.enter_context(with_tf32())  # It is finer than the updates' own precision.
+        if device.type == "cpu":
+            stack.enter_context(fair_share_of_cores())
         stack.callback(torch.cuda.empty_cache)
         with explaining_out_of_memory(
             f"Rank {distributed.rank} ran out of memory for the model, its optimizer or "

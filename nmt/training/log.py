@@ -76,18 +76,18 @@ class Clock:
         if activity == "save":
             self._saved = end
 
-    def lap(self) -> float:
-        """Seconds of training since the last call, without validation and saving."""
+    def lap(self) -> tuple[float, float]:
+        """Seconds since the last call: without validation and saving, and with them."""
         now = time.monotonic()
-        seconds = now - self._lap - self._paused
+        wall, paused = now - self._lap, self._paused
         self._lap, self._paused = now, 0.0
-        return seconds
+        return wall - paused, wall
 
-    def save_is_due(self) -> bool:
-        minutes = self.config.save_minutes
-        return minutes is not None and time.monotonic() - self._saved >= 60 * minutes
+    def minutes_unsaved(self) -> float:
+        return (time.monotonic() - self._saved) / 60
 
-    def is_running_out(self) -> bool:
+    def is_running_out(self, write_seconds: float) -> bool:
         """Whether one more update, with a validation and a save, might pass `train.max_hours`."""
-        hours, needed = self.config.max_hours, sum(self._longest.values())
+        # The last checkpoint may have to wait for one that is still being written.
+        hours, needed = self.config.max_hours, sum(self._longest.values()) + 2 * write_seconds
         return hours is not None and time.time() - self.began + needed >= 3600 * hours

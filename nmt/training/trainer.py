@@ -16,17 +16,19 @@ import torch
 from nmt import __version__
 from nmt.errors import NmtError
 from nmt.model.config import WEIGHTS, training_flops
-from nmt.model.folder import write_model
+from nmt.model.devices import DTYPES
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter, counted
 from nmt.registry import explaining_failure_of, plugins_in
 from nmt.search.decoder import Decoder
 from nmt.storage.tensors import read_tensors
-from nmt.training.batches import TrainingData
-from nmt.training.checkpoints import Progress, new_checkpoint, prune, publish
+from nmt.training.batches import GlobalBatch, TrainingData
+from nmt.training.checkpoint_writer import CheckpointWriter
+from nmt.training.checkpoints import Progress
 from nmt.training.distributed import DistributedContext, StopRequest
 from nmt.training.job import Job, corpus_weights
 from nmt.training.log import Clock, Entry, TrainingLog
+from nmt.training.peak import peak_flops
 from nmt.training.schedules import make_schedule, peak_rate
 from nmt.training.update import Updater
 from nmt.training.validation import ValidationReport, Validator
@@ -67,12 +69,15 @@ class Trainer:
             self.updater.restore(job.checkpoint.folder)
             self.progress = job.checkpoint.progress()
         with explaining_failure_of(plugins_in(config.train)):
-            self.updater.warm_up(self.data.longest())
+            self.updater.warm_up(self.data.longest(), self._next_batch())
 
         self.schedule = make_schedule(config.optim, job.last_step)
+        self.writer = CheckpointWriter(job, self.vocabulary)
+        own_peak = peak_flops(distributed.device, DTYPES[self.updater.precision])
+        self.peak = sum(each or 0 for each in distributed.gather(own_peak))  # 0 on CPUs.
         self.clock = Clock(config.train, job.began)
         self.log = TrainingLog(job.run, self.progress.step) if distributed.is_main else None
-        self._logged_tokens = self.progress.target_tokens
+        self._logged_tokens, self._logged_flops = self.progress.target_tokens, self.progress.flops
         self._skipped = int(self.updater.scaler.skipped)
         self._rate_factor, self._status = 0.0, "loss -"
         self._save_is_owed = False  # A scheduled checkpoint was put off, and is still to be made.
@@ -85,17 +90,23 @@ class Trainer:
             while not outcome:
                 self._update()
                 step, is_last = progress.step, progress.step >= self.job.last_step
-                stop_signal, out_of_time, save_is_due = self.distributed.all_reduce_max(
-                    request.signal, self.clock.is_running_out(), self.clock.save_is_due()
+                stop_signal, out_of_time, save_is_due, save_failed = (
+                    self.distributed.all_reduce_max(
+                        request.signal,
+                        self.clock.is_running_out(self.writer.longest_write),
+                        self._save_is_due(),
+                        self.writer.has_failed,
+                    )
                 )
+                if save_failed:
+                    self.distributed.from_main(self.writer.wait)
                 validating = self.validator and (is_last or step % settings.validate_every == 0)
                 report = self._validate() if validating else None
 
                 outcome = self._outcome(stop_signal, out_of_time)
                 # Only scheduled checkpoints are averaged. The others keep a stop or a best score.
-                on_step = settings.save_every and step % settings.save_every == 0
                 finished = outcome and outcome.finished
-                scheduled = bool(on_step or save_is_due or self._save_is_owed or finished)
+                scheduled = bool(save_is_due or self._save_is_owed or finished)
                 saving = scheduled or outcome or (report and self._is_among_best())
                 if saving or report or step % settings.log_every == 0 or step == 1:
                     self._log(report)
@@ -105,14 +116,33 @@ class Trainer:
         return outcome
 
     def close(self) -> None:
+        self.writer.close()
         if self.log:
             with contextlib.suppress(OSError):  # A full disk was reported by whatever met it first.
                 self.log.close()
 
+    def _next_batch(self) -> GlobalBatch:
+        return self.data.update(self.progress.step + 1, self.job.updates_per_epoch)
+
+    def _save_is_due(self) -> bool:
+        settings, step, minutes = (
+            self.config.train,
+            self.progress.step,
+            self.clock.minutes_unsaved(),
+        )
+        if settings.save_minutes is not None and minutes >= settings.save_minutes:
+            return True
+        if not settings.save_every or step % settings.save_every:
+            return False
+        # A checkpoint that is pruned before the end only guards against a crash. With patience,
+        # the end may come at any time.
+        may_be_averaged = step + settings.keep_last * settings.save_every > self.job.last_step
+        return may_be_averaged or bool(settings.patience) or minutes >= settings.min_save_minutes
+
     def _update(self) -> None:
         step = self.progress.step + 1
         with self.clock.timing("update"):
-            batch = self.data.update(step, self.job.updates_per_epoch)
+            batch = self._next_batch()
             self._rate_factor = self.schedule(step)
             self.updater.update(batch, step, self._rate_factor)
         self.progress.step = step
@@ -150,9 +180,12 @@ class Trainer:
         """Reads the device's counters, and so waits for it."""
         progress, scaler = self.progress, self.updater.scaler
         statistics = self.updater.take_statistics()
-        seconds = self.clock.lap()
+        seconds, wall_seconds = self.clock.lap()
         progress.seconds += seconds
-        speed = (progress.target_tokens - self._logged_tokens) / max(seconds, 1e-9)
+        progress.wall_seconds += wall_seconds
+        speed = (progress.target_tokens - self._logged_tokens) / max(wall_seconds, 1e-9)
+        flops_a_second = (progress.flops - self._logged_flops) / max(wall_seconds, 1e-9)
+        self._logged_flops = progress.flops
         newly_skipped = int(scaler.skipped) - self._skipped
         self._logged_tokens, self._skipped = progress.target_tokens, int(scaler.skipped)
         peak = peak_rate(self.config.optim, self.config.model.d_model)
@@ -164,8 +197,11 @@ class Trainer:
             "lr": peak * self._rate_factor,
             "tokens_per_second": speed,
             "seconds": progress.seconds,
+            "wall_seconds": progress.wall_seconds,
             "skipped_updates": self._skipped,
         }
+        if self.peak:
+            entry["share_of_peak"] = flops_a_second / self.peak
         if scaler.scaling:
             entry["loss_scale"] = float(scaler.scale)
         if report:
@@ -187,6 +223,8 @@ class Trainer:
             )
         loss = "-" if statistics["loss"] is None else f"{statistics['loss']:.3f}"
         self._status = f"loss {loss}, {speed:,.0f} tokens/s"
+        if self.peak:
+            self._status += f", {entry['share_of_peak']:.0%} of peak"
 
     def _save(self, scheduled: bool, stopping: bool) -> None:
         if not self.updater.weights_are_finite():
@@ -199,17 +237,17 @@ class Trainer:
             self._save_is_owed = scheduled
             return
         self._save_is_owed = False
+        # The other processes wait only for a copy to the host, unless the run ends here.
+        save = self.writer.write if stopping else self.writer.start
         with self.clock.timing("save"):
-            self.distributed.from_main(lambda: self._write_checkpoint(scheduled))
-
-    def _write_checkpoint(self, scheduled: bool) -> None:
-        run, weights = self.job.run, self.updater.model_to_save.state_dict()
-        with new_checkpoint(run, self.progress, scheduled) as folder:
-            origin = {"step": self.progress.step}
-            write_model(folder, self.job.model_config, self.vocabulary, weights, origin)
-            self.updater.write_state(folder)
-        publish(run, self.config.train)
-        prune(run, self.config.train)
+            self.distributed.from_main(
+                lambda: save(
+                    self.updater.model_to_save.state_dict(),
+                    self.updater.state(),
+                    self.progress,
+                    scheduled,
+                )
+            )
 
     def _diverged(self, problem: str) -> NoReturn:
         raise NmtError(
@@ -231,12 +269,13 @@ class Trainer:
             "device": hardware,
             "precision": self.updater.precision,
             "max_tokens": self.updater.max_tokens,
+            "peak_flops": self.peak or None,
             "versions": {"nmt": __version__, "python": platform.python_version()}
             | {name: importlib.metadata.version(name) for name in _LIBRARIES},
         }
         starts = [*self.job.run.read_record()["starts"], start]
         self.job.run.update_record(starts=starts, finished=False, stopped=None)
-        tokens = self.data.update(self.progress.step + 1, self.job.updates_per_epoch).target_tokens
+        tokens = self._next_batch().target_tokens
         self.reporter.note(
             f"Training {parameters:,}{of_total} parameters with {self.config.optim.name} on {size} "
             f"x {hardware} in {self.updater.precision}: {counted(self.job.last_step, 'update')} of "

@@ -17,20 +17,24 @@ from nmt.config.settings import Config
 from nmt.config.validation import section
 from nmt.errors import NmtError
 from nmt.model.config import WEIGHTS
-from nmt.model.devices import DTYPES, explaining_out_of_memory, with_halving
+from nmt.model.devices import DTYPES, explaining_out_of_memory, with_shrinking
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter
 from nmt.registry import plugins_in
-from nmt.storage.tensors import read_tensors, write_tensors
+from nmt.storage.tensors import read_tensors
 from nmt.training.batches import Batch, GlobalBatch, derive_seed
 from nmt.training.checkpoints import TRAINER_STATE
 from nmt.training.criteria import ModelWithLoss, Sums
 from nmt.training.distributed import DistributedContext
 from nmt.training.optimizers import make_optimizers
-from nmt.training.precision import LossScaler, pick_attention, pick_precision
+from nmt.training.precision import LossScaler, pick_precision
+from nmt.training.route import pick_route
 
 # A CPU is no faster with more tokens at once, while attention pads more and memory grows.
-_MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 4096}
+_CPU_MICRO_BATCH_TOKENS = 1024
+# On a GPU, the trial before step 1 is larger than any later batch. Its allocator cannot use all
+# the memory that is free, once batches of many sizes have come and gone.
+_GPU_HEADROOM = 1.15
 
 
 class Updater:
@@ -49,15 +53,13 @@ class Updater:
         freeze(model, config.train.freeze)
         self.parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
         self.ema_model = copy.deepcopy(model) if config.train.ema_decay else None
-        if config.train.compile:
-            compile_layers(model)
         self.precision = pick_precision(config.train.precision, self.device)
-        self.attention = pick_attention(model, config.train, DTYPES[self.precision], reporter)
+        self.route = pick_route(model, config.train, DTYPES[self.precision], reporter)
         self.model_with_loss = ModelWithLoss(model, config.train, DTYPES[self.precision])
         self.ddp = _wrap_in_ddp(self.model_with_loss) if distributed.size > 1 else None
         self.optimizers = make_optimizers(model, config.optim)
         self.scaler = LossScaler(self.precision == "fp16", self.device)
-        self.max_tokens = config.train.max_tokens or _MICRO_BATCH_TOKENS[self.device.type]
+        self.max_tokens = config.train.max_tokens or _CPU_MICRO_BATCH_TOKENS  # Until `warm_up`.
         self._has_plugins = bool(plugins_in(config.model))
         self._zero = torch.zeros((), device=self.device)
         # Since the last `take_statistics`: the criterion's sums, and the update's own.
@@ -99,7 +101,10 @@ class Updater:
         scale = self.scaler.scale * (self.distributed.size / batch.target_tokens)
 
         def attempt(max_tokens: int) -> Sums:
-            return self._accumulate(batch.micro_batches(self.distributed, max_tokens), scale, step)
+            parts = batch.micro_batches(
+                self.distributed, max_tokens, self.route.attention.is_padded
+            )
+            return self._accumulate(parts, scale, step)
 
         if not self.ddp:
             return self._within_memory(attempt, int(max(side.max() for side in batch.lengths)))
@@ -123,8 +128,7 @@ class Updater:
 
     def _backward(self, batch: Batch, scale: Tensor, step: int, reduce: bool) -> Sums:
         with self.ddp.no_sync() if self.ddp and not reduce else contextlib.nullcontext():
-            batch = batch.with_backend(self.attention)
-            loss, sums = (self.ddp or self.model_with_loss)(batch, scale, step)
+            loss, sums = (self.ddp or self.model_with_loss)(batch.along(self.route), scale, step)
             if self.ddp and reduce and self._has_plugins:
                 # DDP waits for a gradient for each parameter, and a plug-in may leave some out
                 # of a pass, as a mixture of experts does.
@@ -141,19 +145,24 @@ class Updater:
             for own, current in zip(self.ema_model.buffers(), self.model.buffers(), strict=True):
                 own.copy_(current)
 
-    def warm_up(self, longest: int) -> None:
+    def warm_up(self, longest: int, typical: GlobalBatch) -> None:
         """Find a micro-batch size that fits, by trying the worst batch that could come."""
+        is_on_cpu, given = self.device.type == "cpu", self.config.train.max_tokens
+        # A process's whole share of an update, with room for chance and for any padding.
+        share = max(int(side.sum()) for side in typical.lengths) / self.distributed.size
+        whole = max(longest, round(share * (2 if self.route.attention.is_padded else 1.25)))
+        is_searching = not given and not is_on_cpu
+        self.max_tokens = whole if is_searching else self.max_tokens
 
         def attempt(max_tokens: int) -> None:
             for parameter in self.parameters:  # As when an earlier micro-batch left them.
                 parameter.grad = torch.zeros_like(parameter)
-            # A micro-batch is part of an update, so it never gets much larger than one.
-            rows = max(1, min(max_tokens, 2 * self.config.train.tokens_per_update) // longest)
-            worst = Batch.blank(rows, longest, self.device).with_backend(self.attention)
-            self.model_with_loss(worst, self._zero, 0)[0].backward()
+            tokens = min(max_tokens, 2 * whole) * (1 if is_on_cpu else _GPU_HEADROOM)
+            worst = Batch.blank(max(1, int(tokens // longest)), longest, self.device)
+            self.model_with_loss(worst.along(self.route), self._zero, 0)[0].backward()
 
         buffers = [buffer.clone() for buffer in self.model.buffers()]
-        self._within_memory(attempt, longest)
+        self._within_memory(attempt, longest, is_searching)
         self.max_tokens = min(self.distributed.gather(self.max_tokens))
         if self.ddp:
             # DDP regroups its buckets after its first pass, which changes the order of its sums.
@@ -163,18 +172,24 @@ class Updater:
         for buffer, before in zip(self.model.buffers(), buffers, strict=True):
             buffer.copy_(before)
 
-    def _within_memory(self, attempt: Callable[[int], Any], longest: int) -> Any:
-        """Call `attempt` with the size of a micro-batch, which is halved until it fits."""
+    def _within_memory(
+        self, attempt: Callable[[int], Any], longest: int, is_searching: bool = False
+    ) -> Any:
+        """Call `attempt` with the size of a micro-batch, which shrinks until it fits."""
+        remedy = (
+            "" if self.config.train.checkpoint_activations else "`train.checkpoint_activations`, "
+        )
         with explaining_out_of_memory(
-            f"Out of memory on a single pair of {longest} tokens. Start a run with a smaller "
-            "model or a lower train.max_length, or free the device."
+            f"Out of memory on a single pair of {longest} tokens. Start a run with {remedy}a "
+            "smaller model or a lower train.max_length, or free the device."
         ):
-            result, size = with_halving(attempt, self.max_tokens, least=longest)
-        if size < self.max_tokens:
-            self.max_tokens = size
+            factor = 0.8 if is_searching else 0.5
+            result, size = with_shrinking(attempt, self.max_tokens, longest, factor)
+        if size < self.max_tokens and not is_searching:
             self.reporter.warn(
                 f"Out of memory: micro-batches shrink to {size:,} tokens. Updates stay the same."
             )
+        self.max_tokens = size
         return result
 
     def take_statistics(self) -> dict[str, float | None]:
@@ -190,14 +205,14 @@ class Updater:
     def weights_are_finite(self) -> bool:
         return math.isfinite(torch.nn.utils.get_total_norm(self.parameters, math.inf).item())
 
-    def write_state(self, folder: Path) -> None:
-        """Add to a model folder what resuming needs beyond its weights."""
+    def state(self) -> dict[str, Tensor]:
+        """What resuming needs beyond the saved model's weights."""
         state = self.scaler.state()
         for optimizer in self.optimizers:
             state |= optimizer.state()
         if self.ema_model:
             state |= {f"weights.{name}": t for name, t in self.model.state_dict().items()}
-        write_tensors(folder / TRAINER_STATE, state, {})
+        return state
 
     @torch.no_grad()
     def restore(self, folder: Path) -> None:
@@ -229,24 +244,13 @@ def freeze(model: Transformer, patterns: Sequence[str]) -> None:
         raise NmtError("train.freeze leaves no parameter to train. Narrow its patterns.")
 
 
-def compile_layers(model: Transformer, backend: object = "inductor") -> None:
-    """Compile once for all shapes. The layers of a stack share one graph, so depth is free."""
-    for layer in [*model.encoder.layers, *model.decoder.layers]:
-        layer.compile(dynamic=True, backend=backend)
-
-
-def independent_sizes() -> contextlib.AbstractContextManager[None]:
-    """Otherwise the compiler assumes that sizes which are equal in the first batch stay equal."""
-    from torch.fx.experimental import _config
-
-    return _config.patch(use_duck_shape=False)  # type: ignore[attr-defined]
-
-
 def _wrap_in_ddp(module: ModelWithLoss) -> DistributedDataParallel:
     # Buffers need no broadcast before each pass. The option was renamed in PyTorch 2.13.
     known = inspect.signature(DistributedDataParallel).parameters
     option = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
     options: dict[str, Any] = {option: False, "gradient_as_bucket_view": True}
+    if "batched_grad_copy" in known:  # Two kernels for each bucket, not for each parameter.
+        options["batched_grad_copy"] = True
     return DistributedDataParallel(module, **options)
 
 

@@ -1,17 +1,16 @@
 """Loss and score on the validation set, shared among the processes."""
 
-import contextlib
 import dataclasses
 
 import torch
 
-from nmt.config.settings import Config, TrainConfig
+from nmt.config.settings import Config
 from nmt.data.binarize import TokenFolder
 from nmt.data.token_files import Pairs
 from nmt.inference.options import Options
 from nmt.inference.segments import cut_into_chunks
 from nmt.inference.translator import Translator
-from nmt.model.devices import with_halving
+from nmt.model.devices import with_shrinking
 from nmt.model.transformer import Transformer
 from nmt.progress import Silent
 from nmt.scoring.comparison import score_quietly
@@ -20,8 +19,8 @@ from nmt.search.decoder import Decoder
 from nmt.tokenizers.base import Vocabulary
 from nmt.training.batches import GlobalBatch, length_limit
 from nmt.training.checkpoints import Validation
-from nmt.training.criteria import ModelWithLoss
 from nmt.training.distributed import DistributedContext
+from nmt.training.fused_loss import negative_log_likelihood
 
 SAMPLES = 3
 
@@ -64,13 +63,10 @@ class Validator:
         self.metric = "brackets" if config.corpus.treebank else "bleu"
 
     def validate(self, model: Transformer, step: int, max_tokens: int) -> ValidationReport:
-        """Always in float32."""
-        # Search has shapes of its own, which are not worth compiling for.
-        compiled = self.config.train.compile
-        with torch.compiler.set_stance("force_eager") if compiled else contextlib.nullcontext():
-            model.eval()
-            loss, translations = self._loss(model, max_tokens), self._translations(model)
-            model.train()
+        """Always with float32 weights."""
+        model.eval()
+        loss, translations = self._loss(model, max_tokens), self._translations(model)
+        model.train()
         language = self.config.score.language or self.config.corpus.target_lang
         settings = dataclasses.replace(self.config.score, metrics=[self.metric], language=language)
         scored = score_quietly(translations, self.references, settings)
@@ -87,24 +83,22 @@ class Validator:
     @torch.no_grad()
     def _loss(self, model: Transformer, max_tokens: int) -> float:
         """The negative log-likelihood a token, whatever the criterion."""
-        plain = ModelWithLoss(model, TrainConfig(), torch.float32)
-        one = torch.ones((), device=model.device)
+        output = model.output_weight, model.output_bias
 
         def own_sum(max_tokens: int) -> torch.Tensor:
             batches = self.pairs.micro_batches(self.distributed, max_tokens)
-            return sum((plain(batch, one, 0)[1]["nll"] for batch in batches), start=0 * one)
+            sums = (negative_log_likelihood(model(*each), *output, each.target) for each in batches)
+            return sum(sums, start=torch.zeros((), device=model.device))
 
         # In float32, batches that fitted in half precision may not.
-        nll, _ = with_halving(own_sum, max_tokens)
+        nll, _ = with_shrinking(own_sum, max_tokens)
         return self.distributed.all_reduce_sums({"nll": nll})["nll"] / self.pairs.target_tokens
 
     def _translations(self, model: Transformer) -> list[str]:
         rank, size = self.distributed.rank, self.distributed.size
         search = dataclasses.replace(self.config.search, beam=self.config.train.valid_beam, nbest=1)
-        translator, own = (
-            Translator(Decoder.fastest([model], Silent()), self.vocabulary, Silent()),
-            list[str](),
-        )
+        translator = Translator(Decoder.fastest([model], Silent()), self.vocabulary, Silent())
+        own: list[str] = []
         for chunk in cut_into_chunks([self.sources[rank::size]], len(self.sources)):
             own += [best.text for best, *_ in translator.translate_chunk(chunk, Options(search))]
         shares = self.distributed.gather(own)

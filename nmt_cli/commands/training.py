@@ -32,6 +32,7 @@ COUNT = click.IntRange(min=1)
 @shorthand("--devices", key="train.devices")
 @shorthand("--init-from", key="train.init_from", metavar="MODEL")
 @shorthand("--max-tokens", key="train.max_tokens")
+@shorthand("--checkpoint-activations", key="train.checkpoint_activations")
 @reverse_option
 @mirror_option
 @command()

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -78,3 +79,13 @@ def test_pairs_of_several_corpora_stay_aligned():
     assert source[::2].tolist() == target[::3].tolist()
     assert [part.tolist() for part in pairs.no_longer_than(3)] == [[0, 1], [2, 3, 4]]
     assert [len(part) for part in pairs.no_longer_than(2)] == [0, 0]
+
+
+@pytest.mark.parametrize("budget", [1, 700, 9000, 100_000])
+def test_without_padding_micro_batches_are_few_and_even(budget):
+    source, target = np.random.default_rng(0).integers(2, 100, (2, 500))
+    batches = cut_micro_batches(np.arange(500), source, target, budget, is_padded=False)
+    sizes = [max(source[batch].sum(), target[batch].sum()) for batch in batches]
+    assert sorted(np.concatenate(batches)) == list(range(500))
+    assert all(size <= budget or len(b) == 1 for size, b in zip(sizes, batches, strict=True))
+    assert len(batches) <= min(500, 1 + 1.6 * source.sum() / budget)

@@ -45,7 +45,7 @@ def test_compiling_changes_no_translation_and_is_done_once_for_all_checkpoints(t
     assert first.stdout == trained("generate").stdout
 
     other, lines = trained.run("mine") / "checkpoints/step-0000260", demo_lines("test.en")[:20]
-    for options in ("--batch-size 1", "--sampling --nbest 2", "--prefix Der --no-repeat-ngram 2"):
+    for options in ("--batch-size 1", "--mbr 3", "--prefix Der --no-repeat-ngram 2"):
         compiled, eager = (
             trained(f"generate --model {other} -i - {options} {flag}", "\n".join(lines))
             for flag in ("--compile", "")

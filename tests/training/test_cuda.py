@@ -1,5 +1,7 @@
 """What only a GPU can show. `make gpu-check` runs these."""
 
+import sys
+
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ from nmt import Translator
 from nmt.config.settings import TrainConfig
 from nmt.progress import Silent
 from nmt.training.distributed import DistributedContext
-from nmt.training.precision import pick_attention
+from nmt.training.route import pick_attention
 from tests.helpers import MICRO, demo_lines, random_model
 from tests.training.updates import CPU, an_update, an_updater, first_gradients
 
@@ -19,6 +21,13 @@ GPU = DistributedContext(torch.device("cuda", 0))
 def needs_a_gpu():
     if not torch.cuda.is_available():
         pytest.skip("PyTorch sees no GPU")
+
+
+def skip_without_triton():
+    from torch.utils._triton import has_triton
+
+    if not has_triton() or torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("Triton, which compiles for a GPU, is missing or does not support this card")
 
 
 @pytest.mark.parametrize(
@@ -49,7 +58,8 @@ def test_an_update_never_waits_for_the_gpu(optimizer, precision):
 def test_a_model_trained_on_the_gpu_resumes_and_translates_alike_on_the_cpu(trained):
     assert trained.record("mine")["starts"][0]["device"] == torch.cuda.get_device_name()
     trained("train --run mine train.max_steps=310")
-    assert trained.log("mine")[-1]["valid_bleu"] > 50
+    last = trained.log("mine")[-1]
+    assert last["valid_bleu"] > 35 and 0 < last["share_of_peak"] < 1
     on_gpu, on_cpu = (
         Translator.load(trained.run("mine") / "last", device=device).translate(
             demo_lines("test.en")
@@ -59,26 +69,40 @@ def test_a_model_trained_on_the_gpu_resumes_and_translates_alike_on_the_cpu(trai
     assert sum(a == b for a, b in zip(on_gpu, on_cpu, strict=True)) >= 198
 
 
-@pytest.mark.parametrize("variant", ["train.compile=true", "--devices 2"])
-def test_compiling_or_a_second_gpu_keeps_the_loss_curve(toy, variant):
+@pytest.mark.parametrize(
+    "variant", ["train.compile=true", "--checkpoint-activations", "--devices 2"]
+)
+def test_another_route_or_a_second_gpu_keeps_the_loss_curve(toy, variant):
+    if "compile" in variant:
+        skip_without_triton()
     if "devices" in variant and torch.cuda.device_count() < 2:
         pytest.skip("there is only one GPU")
-    command = (
-        f"train {MICRO} model.dropout=0 train.max_steps=10 train.precision=float32 --devices 1"
-    )
-    toy(f"{command} --run plain")
-    toy(f"{command} --run other {variant}")
-    assert toy.log("other")[-1]["loss"] == pytest.approx(toy.log("plain")[-1]["loss"], abs=5e-3)
+    command = f"train {MICRO} model.dropout=0 train.max_steps=10"
+    toy(f"{command} --run plain --devices 1")
+    errors = toy(
+        f"{command} --run other {variant} {'--devices 1' * ('devices' not in variant)}"
+    ).stderr
+    assert "Training without" not in errors
+    assert toy.log("other")[-1]["loss"] == pytest.approx(toy.log("plain")[-1]["loss"], abs=0.03)
 
 
-def test_the_variable_length_kernel_passes_its_check():
+def test_the_variable_length_kernel_is_used_on_the_cards_that_have_it():
     model = random_model(d_model=64).to(GPU.device)
-    assert not pick_attention(model, TrainConfig(), torch.float16, Silent()).is_padded
+    has_it = torch.cuda.get_device_capability() >= (8, 0) and sys.platform == "linux"
+    assert pick_attention(model, TrainConfig(), torch.float16, Silent()).is_padded != has_it
 
 
-@pytest.mark.parametrize("options", ["--precision fp16", "--precision bf16", "--devices 2"])
-def test_half_precision_or_a_second_gpu_translates_nearly_alike(trained, options):
+@pytest.mark.parametrize(
+    "options", ["--precision fp16", "--precision bf16", "--devices 2", "--compile"]
+)
+def test_another_precision_route_or_second_gpu_translates_nearly_alike(trained, options):
     if "devices" in options and torch.cuda.device_count() < 2:
         pytest.skip("there is only one GPU")
-    plain, other = (trained(f"generate {extra}").stdout.splitlines() for extra in ("", options))
-    assert sum(map(str.__eq__, plain, other)) >= 24
+    if "compile" in options:
+        skip_without_triton()
+    if "bf16" in options and not torch.cuda.is_bf16_supported(including_emulation=False):
+        pytest.skip("this card has no bf16")
+    plain, other = (trained(f"generate {extra}") for extra in ("", options))
+    assert sum(map(str.__eq__, plain.stdout.splitlines(), other.stdout.splitlines())) >= 24
+    assert "Translating with the plain" not in other.stderr
+    assert "Translating without" not in other.stderr

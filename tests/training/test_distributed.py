@@ -108,13 +108,37 @@ def test_a_lost_node_ends_the_other(toy, port):
     assert code and other_code and "Rank 0 lost the other processes" in errors
 
 
-def test_devices_under_another_launcher_get_a_warning(toy, port):
-    launched = {
-        "RANK": "0",
-        "WORLD_SIZE": "1",
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
-    }
+def launched_by_hand(port, rank, size, **more):
+    place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo"}
+    return place | {"RANK": str(rank), "WORLD_SIZE": str(size)} | more
+
+
+def test_devices_under_a_launcher_of_ranks_get_a_warning(toy, port):
     command = f"train {MICRO} train.max_steps=1 search.max_len_b=1 --devices 2"
-    code, errors = finish(toy.start(command, env=launched | {"GLOO_SOCKET_IFNAME": "lo"}))
+    code, errors = finish(toy.start(command, env=launched_by_hand(port, 0, 1, LOCAL_RANK="0")))
     assert code == 0 and "--devices has no effect" in errors
+
+
+@pytest.mark.slow
+def test_a_launcher_of_one_process_a_node_leaves_the_devices_to_nmt(toy, port):
+    command = f"{COMMAND} train.max_steps=8 --run"
+    env = [launched_by_hand(port, node, 2) for node in (0, 1)]
+    nodes = [toy.start(f"{command} nodes --devices 3", env=each) for each in env]
+    (code, errors), (other_code, other_errors) = map(finish, nodes)
+    assert (code, other_code) == (0, 0), errors + other_errors
+    assert "Finished at step 8" in errors and "Finished" not in other_errors
+    toy(f"{command} one")
+    assert toy.record("nodes")["starts"][0]["processes"] == 6
+    assert_same_curve(toy, "one", "nodes")
+
+
+def test_processes_that_cannot_meet_are_told_about_the_interface(toy, port):
+    env = launched_by_hand(port, 0, 1, GLOO_SOCKET_IFNAME="none-such")
+    code, errors = finish(toy.start(f"{COMMAND} train.max_steps=1", env=env))
+    assert code == 1 and "GLOO_SOCKET_IFNAME=eth0" in errors and "died" not in errors
+
+
+def test_a_launcher_of_one_node_leaves_the_devices_to_nmt(toy, port):
+    command = f"{COMMAND} train.max_steps=2 --run a --devices 2"
+    code, errors = finish(toy.start(command, env=launched_by_hand(port, 0, 1)))
+    assert code == 0 and toy.record("a")["starts"][0]["processes"] == 2, errors

@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from nmt.model.transformer import Transformer
 from nmt.training.criteria import ModelWithLoss
 from nmt.training.update import Updater
 from tests.helpers import MICRO, ROOT, Cli, finish, snapshot, wait_until
@@ -223,16 +224,18 @@ def test_a_short_streak_costs_no_checkpoint(toy, monkeypatch, precision, steps, 
 
 def test_validation_that_runs_out_of_memory_uses_smaller_batches(toy, monkeypatch):
     toy(f"{COMMAND} roomy train.max_steps=1")
-    forward = ModelWithLoss.forward
+    forward, refused = Transformer.forward, []
 
-    def cramped(self, batch, *rest):
-        if not self.model.training and len(batch.target_layout.mask) > 2:
+    def cramped(self, source, layout, *rest):
+        if not self.training and len(layout.mask) > 3:
+            refused.append(len(layout.mask))
             raise MemoryError
-        return forward(self, batch, *rest)
+        return forward(self, source, layout, *rest)
 
-    monkeypatch.setattr(ModelWithLoss, "forward", cramped)
+    monkeypatch.setattr(Transformer, "forward", cramped)
     toy(f"{COMMAND} cramped train.max_steps=1")
     assert toy.log("cramped")[0]["valid_loss"] == pytest.approx(toy.log("roomy")[0]["valid_loss"])
+    assert refused
 
 
 def test_a_stopped_run_whose_limit_is_lowered_counts_as_finished(toy):

@@ -3,7 +3,8 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from nmt.training.criteria import fused_cross_entropy
+from nmt.training.fused_loss import fused_cross_entropy, negative_log_likelihood
+from tests.helpers import Operators
 
 
 def inputs(with_bias=True):
@@ -15,7 +16,11 @@ def inputs(with_bias=True):
 
 @pytest.mark.parametrize("rows", [1, 10, None])
 @pytest.mark.parametrize(("smoothing", "with_bias"), [(0.0, False), (0.1, False), (0.3, True)])
-def test_the_chunked_loss_equals_cross_entropy(rows, smoothing, with_bias):
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_the_chunked_loss_equals_cross_entropy(
+    monkeypatch, rows, smoothing, with_bias, as_on_a_gpu
+):
+    monkeypatch.setattr(torch.Tensor, "is_cpu", not as_on_a_gpu, raising=False)  # It aligns.
     states, weight, bias, targets = inputs(with_bias)
     leaves = [tensor for tensor in (states, weight, bias) if tensor is not None]
     logits = F.linear(states, weight, bias)
@@ -23,7 +28,7 @@ def test_the_chunked_loss_equals_cross_entropy(rows, smoothing, with_bias):
     nll = F.cross_entropy(logits, targets, reduction="sum")
 
     loss, sums = fused_cross_entropy(
-        states, weight, bias, targets, smoothing, torch.tensor(0.25), rows
+        states, weight, bias, targets, smoothing, torch.tensor(0.25), chunk_rows=rows
     )
     assert_close(loss, 0.25 * expected)
     assert_close(sums, torch.stack([expected, nll]))
@@ -34,9 +39,33 @@ def test_the_chunked_loss_equals_cross_entropy(rows, smoothing, with_bias):
 def test_under_mixed_precision_the_loss_and_gradients_stay_float32(dtype):
     states, weight, bias, targets = inputs()
     results = []
-    for enabled in (True, False):
-        with torch.autocast("cpu", dtype, enabled=enabled):
-            loss, _ = fused_cross_entropy(states, weight, bias, targets, 0.1, torch.tensor(1.0), 10)
+    for each in (dtype, torch.float32):
+        loss, _ = fused_cross_entropy(
+            states, weight, bias, targets, 0.1, torch.tensor(0.5), each, 10
+        )
         results.append((loss, *torch.autograd.grad(loss, [states, weight, bias])))
     assert_close(*results, atol=0.08, rtol=0.02)
     assert not torch.equal(results[0][1], results[1][1])
+
+
+@pytest.mark.parametrize(("dtype", "passes"), [(torch.bfloat16, 1), (torch.float16, 2)])
+def test_few_operators_read_all_the_logits(dtype, passes):
+    class WholePasses(Operators):
+        def __torch_dispatch__(self, operator, _types, args=(), kwargs=None):
+            if getattr(args[0], "shape", None) == (37, 50) and not operator.is_view:
+                self.calls[operator.overloadpacket.__name__] += 1
+            return operator(*args, **kwargs or {})
+
+    states, weight, _, targets = inputs()
+    with WholePasses() as operators:
+        fused_cross_entropy(states, weight, None, targets, 0.1, torch.tensor(1.0), dtype)
+    # The others touch one entry a row, are products, or are a cast that a GPU's softmax includes.
+    whole = set(operators.calls) - {"gather", "scatter_", "mm", "_to_copy"}
+    assert sum(operators.calls[name] for name in whole) == passes
+
+
+def test_the_validation_loss_is_exact_for_a_hopeless_token():
+    states, weight, bias, targets = inputs()
+    expected = F.cross_entropy(F.linear(100 * states, weight, bias), targets, reduction="sum")
+    assert_close(negative_log_likelihood(100 * states, weight, bias, targets), expected)
+    assert expected > 37 * 200

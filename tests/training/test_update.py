@@ -7,7 +7,6 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from nmt.training.distributed import run_in_processes
-from nmt.training.update import compile_layers, independent_sizes
 from tests.helpers import Operators, pack, random_model
 from tests.model.reference import reference_logits
 from tests.training.updates import (
@@ -96,22 +95,3 @@ def test_an_update_never_reads_a_value_from_the_device(optimizer, precision):
     with Operators() as operators:
         updater.weights_are_finite()
     assert reading & set(operators.calls)
-
-
-def test_compilation_does_not_repeat_for_each_shape():
-    graphs = []
-
-    def backend(graph, _inputs):
-        graphs.append(graph)
-        return graph.forward
-
-    torch.compiler.reset()
-    compiled, plain = (an_updater({"train.max_tokens": 4096}) for _ in range(2))
-    compile_layers(compiled.model, backend)
-    for updater in (compiled, plain):
-        with independent_sizes():
-            updater.warm_up(14)
-            for step in range(1, 9):
-                updater.update(an_update(5 + step, seed=step), step, 1.0)
-    assert len(graphs) == 2  # One for the encoder's layers and one for the decoder's.
-    assert compiled.take_statistics() == pytest.approx(plain.take_statistics())

@@ -1,0 +1,77 @@
+"""Write checkpoints in a thread, so that training goes on while they reach the disk."""
+
+import copy
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import torch
+from torch import Tensor
+
+from nmt.model.folder import write_model
+from nmt.storage.tensors import write_tensors
+from nmt.tokenizers.base import Vocabulary
+from nmt.training.checkpoints import TRAINER_STATE, Progress, new_checkpoint, prune, publish
+from nmt.training.job import Job
+
+Tensors = Mapping[str, Tensor]
+
+
+class CheckpointWriter:
+    """It writes one at a time, in the order in which they were given."""
+
+    def __init__(self, job: Job, vocabulary: Vocabulary) -> None:
+        self.job, self.vocabulary = job, vocabulary
+        self._pending: Future[None] | None = None
+        self.longest_write = 0.0  # In seconds.
+
+    def write(self, weights: Tensors, state: Tensors, progress: Progress, scheduled: bool) -> None:
+        """Return once it is on the disk."""
+        self.wait()
+        self._write(weights, state, progress, scheduled)
+
+    def start(self, weights: Tensors, state: Tensors, progress: Progress, scheduled: bool) -> None:
+        """Return once the tensors are copied to the host, and may change again."""
+        self.wait()
+        weights, state = _snapshot(weights), _snapshot(state)
+        arguments = weights, state, copy.deepcopy(progress), scheduled
+        # A thread that lived on could keep a team of OpenMP's, which makes the others spin less.
+        thread = ThreadPoolExecutor(1)
+        self._pending = thread.submit(self._write, *arguments)
+        thread.shutdown(wait=False)
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._pending and self._pending.done() and self._pending.exception())
+
+    def wait(self) -> None:
+        """Raise whatever went wrong with the checkpoint that was started last."""
+        pending, self._pending = self._pending, None
+        if pending:
+            pending.result()
+
+    def close(self) -> None:
+        """However training ends, a checkpoint that was started is finished."""
+        if self._pending:
+            self._pending.exception()
+
+    def _write(self, weights: Tensors, state: Tensors, progress: Progress, scheduled: bool) -> None:
+        run, settings, start = self.job.run, self.job.config.train, time.monotonic()
+        with new_checkpoint(run, progress, scheduled) as folder:
+            origin = {"step": progress.step}
+            write_model(folder, self.job.model_config, self.vocabulary, weights, origin)
+            write_tensors(folder / TRAINER_STATE, state, {})
+        publish(run, settings)
+        prune(run, settings)
+        self.longest_write = max(self.longest_write, time.monotonic() - start)
+
+
+def _snapshot(tensors: Tensors) -> Tensors:
+    # From a GPU, a non-blocking copy goes to pinned memory, which is several times as fast.
+    copies = {
+        name: tensor.detach().to("cpu", non_blocking=True, copy=True)
+        for name, tensor in tensors.items()
+    }
+    if any(tensor.is_cuda for tensor in tensors.values()):
+        torch.cuda.synchronize()
+    return copies

@@ -1,0 +1,136 @@
+"""The output layer and label-smoothed cross-entropy as one function.
+
+The logits of a batch would be its largest tensor by far. So they are made a chunk of rows at a
+time, and each chunk's gradients are formed before the next one is made.
+
+Apart from the matrix products, only the softmax reads a whole chunk. The gradient for the logits
+is P - (1 - e) one_hot - e / V, with smoothing e. Its second term changes one entry in a row, and
+its third is the same everywhere, so that it can be applied to the small results instead.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from nmt.model.transformer import aligned_rows
+
+# Logits in a chunk. A CPU is fastest while they fit its cache; a GPU wants few, large kernels.
+_CHUNK_ELEMENTS = {"cpu": 1 << 22, "cuda": 1 << 28}
+_MIN_CHUNK_ROWS = 256
+
+
+def fused_cross_entropy(
+    states: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    targets: Tensor,
+    smoothing: float,
+    scale: Tensor,
+    dtype: torch.dtype = torch.float32,
+    chunk_rows: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`scale` times the summed loss, to differentiate; and the sums [loss, NLL], to log.
+
+    `dtype` is that of the matrix products. The scale goes in here, and not onto the result,
+    because float16 gradients would already have underflowed by then.
+    """
+    elements = _CHUNK_ELEMENTS["cpu" if states.is_cpu else "cuda"]
+    rows = chunk_rows or max(_MIN_CHUNK_ROWS, elements // len(weight))
+    return _FusedCrossEntropy.apply(states, weight, bias, targets, smoothing, scale, rows, dtype)
+
+
+def negative_log_likelihood(
+    states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor
+) -> Tensor:
+    """Its sum, without gradients. Unlike the logged one, it is exact however unlikely a token."""
+    rows = max(
+        _MIN_CHUNK_ROWS, _CHUNK_ELEMENTS["cpu" if states.is_cpu else "cuda"] // 4 // len(weight)
+    )
+    chunks = zip(states.split(rows), targets.split(rows), strict=True)
+    sums = [F.cross_entropy(F.linear(x, weight, bias), gold, reduction="sum") for x, gold in chunks]
+    return torch.stack(sums).sum()
+
+
+def _for_products(
+    weight: Tensor, bias: Tensor | None, dtype: torch.dtype
+) -> tuple[Tensor, Tensor | None]:
+    """On a GPU, with rows added that get no probability."""
+    matrix, offset = weight.to(dtype), None if bias is None else bias.to(dtype)
+    if weight.is_cpu or (aligned := aligned_rows(matrix)) is matrix:
+        return matrix, offset
+    return aligned, aligned_rows(
+        matrix.new_zeros(len(weight)) if offset is None else offset, -math.inf
+    )
+
+
+class _FusedCrossEntropy(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        states: Tensor,  # [tokens, d]
+        weight: Tensor,  # [vocabulary, d]
+        bias: Tensor | None,
+        targets: Tensor,  # [tokens]
+        smoothing: float,
+        scale: Tensor,
+        rows: int,
+        dtype: torch.dtype,
+    ) -> tuple[Tensor, Tensor]:
+        size = len(weight)
+        matrix, offset = _for_products(weight, bias, dtype)
+        is_narrow = dtype == torch.float16  # Then the scale must come before the products.
+        gold_logits, gold_probs, d_states = [], [], []
+        d_weight = weight.new_zeros(matrix.shape) if weight.requires_grad else None
+        d_bias = None if bias is None else bias.new_zeros(len(matrix))
+
+        chunks = zip(states.to(dtype).split(rows), targets[:, None].split(rows), strict=True)
+        for x, gold in chunks:
+            logits = F.linear(x, matrix, offset)  # [rows, vocabulary]
+            gold_logits.append(logits.gather(1, gold))
+            if is_narrow:
+                probs = logits.softmax(1, dtype=weight.dtype)
+            else:
+                probs = torch.softmax(logits, 1, out=logits)
+            gold_probs.append(probs.gather(1, gold).to(weight.dtype))
+            d_logits = probs.scatter_(1, gold, (gold_probs[-1] - (1 - smoothing)).to(probs.dtype))
+            if is_narrow:
+                d_logits = torch.mul(d_logits, scale, out=logits)
+            d_states.append(d_logits @ matrix)
+            if d_weight is not None and dtype == weight.dtype:
+                d_weight.addmm_(d_logits.T, x)
+            elif d_weight is not None:
+                d_weight += d_logits.T @ x
+            if d_bias is not None:
+                d_bias += d_logits.sum(0, dtype=d_bias.dtype)
+
+        def finished(gradient: Tensor | None, uniform: Tensor | float) -> Tensor | None:
+            """With the scale, and with the term of the uniform distribution."""
+            if gradient is None:
+                return None
+            scaled = gradient if is_narrow else gradient.mul_(scale)
+            return scaled.sub_(smoothing * scale * uniform)
+
+        mean_weight, sum_of_states = weight.mean(0), states.sum(0, dtype=weight.dtype)
+        ctx.save_for_backward(
+            finished(torch.cat(d_states).to(states.dtype), mean_weight),
+            finished(None if d_weight is None else d_weight[:size], sum_of_states / size),
+            finished(None if d_bias is None else d_bias[:size], len(targets) / size),
+        )
+
+        # The mean of -log P over the vocabulary is the gold token's, plus its lead in the logits.
+        nll = -torch.cat(gold_probs).clamp(min=torch.finfo(weight.dtype).tiny).log().sum()
+        mean_logits = sum_of_states @ mean_weight + (
+            0 if bias is None else len(targets) * bias.mean()
+        )
+        loss = nll + smoothing * (torch.cat(gold_logits).sum(dtype=weight.dtype) - mean_logits)
+        sums = torch.stack([loss, nll])
+        ctx.mark_non_differentiable(sums)
+        return loss * scale, sums
+
+    @staticmethod
+    def backward(ctx: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = [None if d is None else d * d_outputs[0] for d in ctx.saved_tensors]
+        return (*gradients, *[None] * 5)

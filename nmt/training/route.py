@@ -1,0 +1,168 @@
+"""How a training batch goes through the model: its attention kernel, and how layers are called.
+
+Each choice other than the plain one is compared with the plain one before it is used.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import get_total_norm
+from torch.utils.checkpoint import checkpoint
+
+from nmt.config.settings import Architecture, TrainConfig
+from nmt.errors import first_line
+from nmt.model.attention_backends import FusedAttention, KeysValues, VariableLengthAttention
+from nmt.model.devices import is_out_of_memory, mixed_precision
+from nmt.model.layout import Layout, RunLayer, call_layer, pack
+from nmt.model.transformer import Transformer
+from nmt.progress import Reporter
+from nmt.registry import plugins_in
+from nmt.training.batches import Batch, Route
+
+# The relative error in a model's gradients that rounding explains.
+_TOLERANCES = {torch.float32: 0.01, torch.float16: 0.1, torch.bfloat16: 0.3}
+
+
+def pick_route(
+    model: Transformer, config: TrainConfig, dtype: torch.dtype, reporter: Reporter
+) -> Route:
+    route = Route(pick_attention(model, config, dtype, reporter))
+    if config.compile:
+        route = _compiled_if_sound(model, route, dtype, reporter)
+    if config.checkpoint_activations:
+        route = route._replace(run_layer=recomputed(route.run_layer))
+    return route
+
+
+def _compiled_if_sound(
+    model: Transformer, eager: Route, dtype: torch.dtype, reporter: Reporter
+) -> Route:
+    reporter.note("Compiling the layers.")
+    compiled = eager._replace(run_layer=compiled_layers())
+    try:
+        error = gradient_error(model, compiled, eager, dtype)
+        if error < _TOLERANCES[dtype]:
+            return compiled
+        reason = f"its gradients differ from the plain model's by {error:.2%}."
+    except Exception as failure:  # A compiler has many ways to fail, and none is fatal.
+        if is_out_of_memory(failure):
+            raise
+        reason = first_line(failure)
+    reporter.warn(f"Training without train.compile: {reason}")
+    return eager
+
+
+def recomputed(run_layer: RunLayer = call_layer) -> RunLayer:
+    """Keep only a layer's input, and run it again for the backward pass, with the same masks."""
+    return lambda *arguments: checkpoint(run_layer, *arguments, use_reentrant=False)
+
+
+def compiled_layers(backend: Any = "inductor") -> RunLayer:
+    """Compiled once for all shapes. The layers of a stack share one graph, so depth is free."""
+    from torch.fx.experimental import _config
+
+    compiled = torch.compile(call_layer, dynamic=True, backend=backend)
+
+    def run(layer: nn.Module, *arguments: Any) -> Tensor:
+        # Otherwise the compiler assumes that sizes which are equal in the first batch stay equal.
+        with _config.patch(use_duck_shape=False):  # type: ignore[attr-defined]
+            return compiled(layer, *arguments)
+
+    return run
+
+
+def gradient_error(model: Transformer, route: Route, plain: Route, dtype: torch.dtype) -> float:
+    """The relative difference between two routes' gradients, without dropout."""
+    random, tokens = np.random.default_rng(0), model.config.tokens
+    sides = ((tokens.source_vocab_size, [2, 7, 3]), (tokens.target_vocab_size, [5, 2, 6]))
+    source, target = (
+        pack(random.integers(size, size=sum(lengths)), np.array(lengths), model.device)
+        for size, lengths in sides
+    )
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+    def gradients(route: Route) -> list[Tensor]:
+        with mixed_precision(model.device, dtype):
+            logits = model.logits(model(*Batch(*source, *target).along(route)))
+        loss = nn.functional.cross_entropy(logits.float(), target[0], reduction="sum")
+        return list(torch.autograd.grad(loss, parameters, materialize_grads=True))
+
+    with _without_dropout(model):
+        found, exact = gradients(route), gradients(plain)
+    torch._foreach_sub_(found, exact)
+    return float(get_total_norm(found) / get_total_norm(exact))
+
+
+@contextlib.contextmanager
+def _without_dropout(model: Transformer) -> Iterator[None]:
+    was_training = model.training
+    model.eval()
+    try:
+        yield
+    finally:
+        model.train(was_training)
+
+
+def pick_attention(
+    model: Transformer, config: TrainConfig, dtype: torch.dtype, reporter: Reporter
+) -> FusedAttention:
+    """The variable-length kernel where it is wanted, is there, and agrees with the padded one."""
+    shape = model.config.architecture
+    wanted = config.unpadded_attention and not shape.attention_dropout
+    # A plug-in layer may make its own `KeysValues`, in the padded shapes.
+    if not wanted or model.device.type != "cuda" or plugins_in(shape):
+        return FusedAttention()
+    backend = VariableLengthAttention(min(config.max_length, shape.max_positions))
+    try:
+        is_sound = shape.key_width == shape.value_width and (
+            attention_error(backend, shape, model.device, dtype) < attention_tolerance(dtype)
+        )
+    except (AttributeError, RuntimeError, TypeError):  # As in float32, or on a card before Ampere.
+        is_sound = False
+    reporter.note(f"Attention is {'variable-length' if is_sound else 'padded'}.")
+    return backend if is_sound else FusedAttention()
+
+
+def attention_tolerance(dtype: torch.dtype) -> float:
+    """The relative error that rounding to `dtype` explains."""
+    return 2 * torch.finfo(dtype).eps + 1e-6
+
+
+def attention_error(
+    backend: VariableLengthAttention, shape: Architecture, device: torch.device, dtype: torch.dtype
+) -> float:
+    """The largest relative error of outputs and gradients, against padded attention in float32.
+
+    Kernels treat long sentences differently, so the longest that may come is among those tried.
+    """
+    random = torch.Generator().manual_seed(0)
+    lengths = np.minimum([2, 7, backend.longest, 3], backend.longest)
+    source, target = Layout.of(lengths, device), Layout.of(np.roll(lengths, 1), device)
+    width = shape.heads * shape.key_width
+    *inputs, upstream = torch.randn(4, lengths.sum(), width, generator=random).to(device, dtype)
+
+    def results(backend: FusedAttention, dtype: torch.dtype, causal: bool) -> list[Tensor]:
+        key_side = target if causal else source
+        flat = [each.to(dtype).detach().requires_grad_() for each in inputs]
+        queries, keys, values = (
+            backend.split_heads(each, layout, shape.heads, [width])[0]
+            for layout, each in zip((target, key_side, key_side), flat, strict=True)
+        )
+        seen = KeysValues(keys, values, None if causal else backend.mask_of(source))
+        output = backend.attend(nn.Identity(), queries, target, seen, 0.0)
+        return [output.detach(), *torch.autograd.grad(output, flat, upstream.to(dtype))]
+
+    errors = [
+        (found.float() - exact).norm() / exact.norm()
+        for causal in (False, True)
+        for found, exact in zip(
+            results(backend, dtype, causal),
+            results(FusedAttention(), torch.float32, causal),
+            strict=True,
+        )
+    ]
+    return float(torch.stack(errors).max())

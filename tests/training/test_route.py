@@ -1,0 +1,237 @@
+"""A GPU's route through the model: on meta tensors, or with a plain loop in the kernel's place."""
+
+import itertools
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
+from torch.nn import functional as F
+from torch.nn.attention.varlen import varlen_attn
+from torch.testing import assert_close
+
+from nmt.config.settings import Architecture, Config, SearchConfig, TrainConfig
+from nmt.config.validation import build
+from nmt.model.attention_backends import VariableLengthAttention, flash_attention
+from nmt.model.config import ModelConfig, TokenConfig
+from nmt.model.layout import pack as pack_ids
+from nmt.model.transformer import Transformer
+from nmt.progress import Reporter, Silent
+from nmt.training import route as route_module
+from nmt.training.batches import Batch, Route
+from nmt.training.criteria import ModelWithLoss
+from nmt.training.distributed import DistributedContext
+from nmt.training.route import (
+    attention_error,
+    attention_tolerance,
+    compiled_layers,
+    pick_route,
+    recomputed,
+)
+from nmt.training.update import Updater
+from tests.helpers import MICRO, Operators, pack, random_model, random_sentences
+from tests.training.updates import an_update, an_updater
+
+META = torch.device("meta")
+SHAPES = {"base": {}, "big": {"d_model": 1024, "d_ff": 4096, "heads": 16, "dropout": 0.3}}
+
+
+def looped(queries, keys, values, query_offsets, key_offsets, longest, causal):
+    rows = []
+    spans = (itertools.pairwise(offsets.tolist()) for offsets in (query_offsets, key_offsets))
+    for (a, b), (c, d) in zip(*spans, strict=True):
+        assert max(b - a, d - c) <= longest
+        parts = (part.transpose(0, 1) for part in (queries[a:b], keys[c:d], values[c:d]))
+        rows.append(F.scaled_dot_product_attention(*parts, is_causal=causal))
+    return torch.cat(rows, dim=1).transpose(0, 1)
+
+
+def gradients(model, route):
+    batch = Batch(*pack(random_sentences([4, 9, 2])), *pack(random_sentences([7, 3, 5], seed=1)))
+    with_loss = ModelWithLoss(model, TrainConfig(), torch.float32)
+    torch.manual_seed(0)
+    loss, _ = with_loss(batch.along(route), torch.ones(()), 1)
+    return torch.autograd.grad(loss, list(model.parameters()))
+
+
+@pytest.mark.parametrize("positions", ["sinusoidal", "rotary"])
+def test_unpadded_attention_gives_the_same_gradients(positions):
+    model, calls = random_model(positions=positions), []
+    counting = VariableLengthAttention(9, lambda *a: calls.append(1) or looped(*a))
+    assert_close(gradients(model, Route(counting)), gradients(model, Route()), atol=1e-5, rtol=1e-4)
+    assert len(calls) == 6
+
+
+def passes_the_check(kernel, dtype):
+    shape, backend = Architecture(d_model=64, heads=4), VariableLengthAttention(200, kernel)
+    return attention_error(backend, shape, torch.device("cpu"), dtype) < attention_tolerance(dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_the_check_allows_rounding_and_no_more(dtype):
+    slightly_off = 1 + 3 * attention_tolerance(dtype)
+
+    def with_wrong_gradient(queries, *rest):
+        scaled = queries * slightly_off
+        return looped(scaled + (queries - scaled).detach(), *rest)
+
+    def wrong_when_long(*arguments):
+        return looped(*arguments) * (2 if arguments[3].diff().max() > 128 else 1)
+
+    assert passes_the_check(looped, dtype)
+    assert not passes_the_check(lambda *a: looped(*a[:-1], False), dtype)
+    assert not passes_the_check(lambda *a: looped(*a) * slightly_off, dtype)
+    assert not passes_the_check(with_wrong_gradient, dtype)
+    assert not passes_the_check(wrong_when_long, dtype)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_the_kernel_gets_what_pytorchs_own_function_gives_it(causal, monkeypatch):
+    calls, real = [], torch.ops.aten._flash_attention_forward
+    names = [argument.name for argument in real.default._schema.arguments]
+
+    def recording(*arguments, **options):
+        calls.append(dict(zip(names, arguments, strict=False)) | options)
+        return [torch.zeros(5, 2, 8) for _ in range(5)]
+
+    monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", recording)
+    tensors = [*torch.zeros(3, 5, 2, 8), *torch.tensor([[0, 2, 5], [0, 1, 5]], dtype=torch.int32)]
+    flash_attention(*tensors, 9, causal)
+    varlen_attn(*tensors, 9, 9, window_size=(-1, 0 if causal else -1))
+    ours, theirs = calls
+    assert_close(ours, {name: theirs[name] for name in ours})
+
+
+def on_meta(size):
+    tokens = TokenConfig(37_001, 37_001, 0, 1, 3, 2)
+    with META:
+        model = Transformer(ModelConfig(Architecture(**SHAPES[size]), tokens, SearchConfig()))
+    return model.to(META)
+
+
+def backward_on_meta(model, route, sentences=900, seed=0):
+    """The weights are bf16, since there is no autocast for meta tensors."""
+    lengths = np.random.default_rng(seed).integers(2, 55, (2, sentences))
+    source, target = (pack_ids(np.zeros(side.sum(), np.int64), side, META) for side in lengths)
+    batch, scale = Batch(*source, *target).along(route), torch.ones((), device=META)
+    model.zero_grad()
+    ModelWithLoss(model, TrainConfig(), torch.float32)(batch, scale, 1)[0].backward()
+    assert all(parameter.grad.shape == parameter.shape for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("size", SHAPES)
+def test_the_papers_models_go_forward_and_backward_in_few_operators(size):
+    model = on_meta(size)
+    with Operators() as operators:
+        backward_on_meta(model, Route(VariableLengthAttention(256)))
+    calls = operators.calls
+    assert calls["_flash_attention_forward"] == calls["_flash_attention_backward"] == 18
+    assert calls.total() <= 1400 and not Operators.WAITING & set(calls)
+
+
+@pytest.mark.parametrize("size", ["base", pytest.param("big", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("wrap", [lambda run: run, recomputed])
+def test_unpadded_layers_compile_whole_and_once_for_all_shapes(size, wrap):
+    graphs = []
+
+    def keep(graph, _inputs):
+        graphs.append(graph.code)
+        return make_boxed_func(graph.forward)
+
+    torch.compiler.reset()
+    compiled = wrap(compiled_layers(aot_autograd(fw_compiler=keep, bw_compiler=keep)))
+    model, route = on_meta(size), Route(VariableLengthAttention(256), compiled)
+    for seed, sentences in enumerate([900, 311, 7]):
+        backward_on_meta(model, route, sentences, seed)
+    # Forward and backward, for the encoder's layers and for the decoder's.
+    assert len(graphs) == 4 and all("_flash_attention" in code for code in graphs)
+
+
+def test_padded_layers_compile_once_too_and_change_nothing():
+    graphs = []
+
+    def backend(graph, _inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    torch.compiler.reset()
+    compiled, plain = (an_updater({"train.max_tokens": 4096}) for _ in range(2))
+    compiled.route = Route(run_layer=compiled_layers(backend=backend))
+    for updater in (compiled, plain):
+        updater.warm_up(14, an_update())
+        for step in range(1, 9):
+            updater.update(an_update(5 + step, seed=step), step, 1.0)
+    assert len(graphs) == 2
+    assert compiled.take_statistics() == pytest.approx(plain.take_statistics())
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [(lambda layer, *a: layer(*a).roll(1, 0), "gradients differ"), (lambda *_: 1 / 0, "by zero")],
+)
+def test_a_compiler_that_fails_or_is_wrong_is_named_and_not_used(monkeypatch, fault, reason):
+    monkeypatch.setattr(route_module, "compiled_layers", lambda: fault)
+    model = random_model().train()
+    with pytest.warns(UserWarning, match=f"without train.compile.*{reason}"):
+        route = pick_route(model, TrainConfig(compile=True), torch.float32, Reporter(quiet=True))
+    assert route.run_layer is not fault and model.training
+
+
+def test_recomputed_layers_keep_far_less_and_give_the_same_gradients_with_dropout():
+    model, kept = random_model(dropout=0.3, encoder_layers=4, decoder_layers=4).train(), []
+
+    def counted(route):
+        kept.append(0)
+
+        def keep(tensor):
+            kept[-1] += tensor.numel() * (not isinstance(tensor, torch.nn.Parameter))
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            return gradients(model, route)
+
+    assert_close(counted(Route(run_layer=recomputed())), counted(Route()), atol=0, rtol=0)
+    assert kept[0] < kept[1] / 5
+
+
+def test_checkpointed_activations_give_the_same_run(toy):
+    command = f"train {MICRO} train.max_steps=3 search.max_len_b=1 --run"
+    toy(f"{command} plain")
+    toy(f"{command} lean --checkpoint-activations")
+    assert toy.weights("plain") == toy.weights("lean")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("g++"), reason="there is no g++")
+def test_inductor_trains_with_checkpointed_activations(toy):
+    command = f"train {MICRO} model.dropout=0 train.max_steps=5 search.max_len_b=1 --run"
+    toy(f"{command} plain")
+    errors = toy(f"{command} fast train.compile=true --checkpoint-activations").stderr
+    assert "Training without" not in errors
+    assert toy.log("fast")[-1]["loss"] == pytest.approx(toy.log("plain")[-1]["loss"], abs=1e-3)
+
+
+@pytest.mark.parametrize(("room", "parts"), [(100_000, 1), (1300, 2), (700, 4)])
+def test_a_gpus_micro_batch_is_as_large_as_fits(monkeypatch, room, parts):
+    forward, sizes = ModelWithLoss.forward, []
+
+    def cramped(self, batch, *rest):
+        if len(batch.target) > room:
+            raise torch.OutOfMemoryError
+        sizes.append(len(batch.target))
+        return forward(self, batch, *rest)
+
+    monkeypatch.setattr(ModelWithLoss, "forward", cramped)
+    updater = Updater(
+        random_model().to(META), build(Config, {}), DistributedContext(META), Silent()
+    )
+    updater.route, update = Route(VariableLengthAttention(14)), an_update(250)
+    updater.warm_up(14, update)
+    trial = sizes.pop()
+    updater._accumulate(
+        update.micro_batches(updater.distributed, updater.max_tokens, False), updater._zero, 1
+    )
+    assert 1900 < sum(sizes) < 2100 and parts <= len(sizes) <= parts + (parts > 1)
+    assert trial > 1.1 * max(sizes)
