@@ -71,10 +71,10 @@ test-fairseq: $(INSTALLED)  ## Check the importer against fairseq, installed int
 benchmark: $(INSTALLED)  ## Speed against the peers. Options: ONLY='base tiny', ROUNDS=3.
 	$(PYTHON) -m benchmarks $(ONLY) $(if $(ROUNDS),--rounds $(ROUNDS))
 
-gpu-check: $(INSTALLED)  ## The CUDA tests and a short throughput measurement.
-	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch sees no GPU.")'
+gpu-check: $(INSTALLED)  ## The CUDA tests, and a table of speeds on the default settings.
+	$(PYTHON) -m benchmarks.gpu_check --find-card
 	$(PYTEST) -m cuda tests/training/test_cuda.py
-	$(PYTHON) -m benchmarks.gpu_throughput
+	$(PYTHON) -m benchmarks.gpu_check
 
 lint: $(INSTALLED)  ## ruff, mypy and import-linter.
 	$(PYTHON) -m ruff check .

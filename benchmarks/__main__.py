@@ -8,11 +8,12 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks import decoding, preprocessing, training
-from benchmarks.common import Row
+from benchmarks.common import COMPILED, Row
 from benchmarks.peers import HOME
 
 PARTS = {
     "training": training.throughput,
+    "busy": training.beside_a_busy_process,
     "base": decoding.base_shape,
     "tiny": decoding.trained_tiny,
     "start": decoding.start_and_growth,
@@ -32,6 +33,8 @@ def as_table(rows: list[Row]) -> str:
         for number, (system, values) in enumerate(row.values.items()):
             spread = f"{_figure(min(values))} to {_figure(max(values))}" if values[1:] else ""
             ratio = f"{row.advantage(system):.2f}" if system.startswith(_PEERS) else ""
+            if ratio and COMPILED in row.values:
+                ratio += f"; compiled {row.advantage(system, COMPILED):.2f}"
             median, memory = (
                 f"{_figure(row.median(system))} {row.unit}",
                 f"{row.gigabytes[system]:.2f}",
@@ -43,8 +46,9 @@ def as_table(rows: list[Row]) -> str:
 
 def plot(rows: list[Row], path: Path) -> None:
     ratios = {
-        f"{row.work}: {system}": row.advantage(system)
+        f"{row.work}{', compiled' * bool(ours)}: {system}": row.advantage(system, ours)
         for row in rows
+        for ours in ([None, COMPILED] if COMPILED in row.values else [None])
         for system in row.values
         if system.startswith(_PEERS)
     }

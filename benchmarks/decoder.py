@@ -21,8 +21,12 @@ def ours(options: argparse.Namespace) -> Translate:
     warnings.simplefilter("ignore")
     if options.pack_everything:
         quantisation.SMALLEST_REPLACED = 0
-    translator = Translator.load(options.model, precision=options.precision)
-    search = {"beam": 4, "lenpen": 0.6, "batch_size": options.batch, "max_len_a": 0}
+    translator = Translator.load(
+        options.model, precision=options.precision, compile=options.compile
+    )
+    assert translator.decoder.is_compiled == options.compile
+    search = {"beam": 4, "lenpen": 0.6, "max_len_a": 0}
+    search |= {"batch_size": options.batch} if options.batch else {}
     return lambda lines: translator.translate(lines, max_len_b=options.length - 1, **search)
 
 
@@ -55,8 +59,10 @@ def main() -> None:
     parser.add_argument("toolkit", choices=["ours", "ctranslate2"])
     for name in ("model", "input", "precision"):
         parser.add_argument(name)
-    for name in ("lines", "batch", "length", "threads"):
+    for name in ("lines", "batch", "length"):
         parser.add_argument(name, type=int)
+    parser.add_argument("--threads", type=int, default=1, help="CTranslate2's, in all")
+    parser.add_argument("--compile", action="store_true")
     parser.add_argument("--side-by-side", type=int, default=1, help="batches at a time")
     parser.add_argument("--pack-everything", action="store_true", help="small matrices too")
     options = parser.parse_args()

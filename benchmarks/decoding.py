@@ -6,14 +6,14 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import sacrebleu
 import torch
 
-from benchmarks.common import NMT, ROOT, Finished, Row, nmt, run
+from benchmarks.common import COMPILED, NMT, ROOT, Finished, Row, nmt, run
 from benchmarks.peers import programs
 from benchmarks.training import (
     CORPUS,
@@ -39,7 +39,7 @@ TEST = f"data/{CORPUS}/test"
 def _decode(work: Path, toolkit: str, arguments: str, *flags: str) -> tuple[dict, Finished]:
     python = sys.executable if toolkit == "ours" else programs(toolkit) / "python"
     script = ROOT / "benchmarks/decoder.py"
-    finished = run(work, python, script, toolkit, *arguments.split(), usable_cores(), *flags)
+    finished = run(work, python, script, toolkit, *arguments.split(), *flags)
     return json.loads(finished.output.splitlines()[-1]), finished
 
 
@@ -50,6 +50,35 @@ def _rate(
     if each > 1 and any(len(line.split()) < each - 1 for line in result["output"]):
         sys.exit(f"{toolkit} ended a sentence early, so the work is not the same for all.")
     return each * len(result["output"]) / result["seconds"], finished
+
+
+def _best_of_ctranslate2(
+    work: Path, row: Row, task: str, batches: Sequence[int], each: int
+) -> Callable[[], tuple[float, Finished]]:
+    """Try its ways to use the cores, at each batch size. `task` has {} in that size's place."""
+    cores = usable_cores()
+    ways = {"one thread": [], f"{cores} threads": [f"--threads={cores}"]}
+    if batches != [1] and not ON_GPU:
+        del ways["one thread"]
+        ways["a batch a core"] = [f"--threads={cores}", f"--side-by-side={cores}"]
+    settings = {
+        f"{name}, batch {batch}": functools.partial(
+            _rate, work, "ctranslate2", task.format(batch), each, *flags
+        )
+        for name, flags in ways.items()
+        for batch in batches
+    }
+    rates = {name: measure()[0] for name, measure in settings.items()}
+    tried = "; ".join(f"{name}: {rate:,.0f}" for name, rate in rates.items())
+    row.notes.append(f"CTranslate2's trials gave {tried}")
+    return settings[max(rates, key=rates.__getitem__)]
+
+
+def _ours(work: Path, task: str, each: int) -> dict[str, Callable[[], tuple[float, Finished]]]:
+    eager = functools.partial(_rate, work, "ours", task, each)
+    compiled = functools.partial(eager, "--compile")
+    compiled()  # So that the compiler's memory is not counted.
+    return {"nmt": eager, COMPILED: compiled}
 
 
 def _make_base(work: Path) -> None:
@@ -81,16 +110,13 @@ def base_shape(work: Path, rounds: int) -> Iterator[Row]:
     _make_base(work)
     for precision in ("float32",) if ON_GPU else ("float32", "int8"):
         for batch, lines in ((32, 32), (1, 6)):
-            task = f"news {precision} {lines} {batch} {BASE_OUTPUT}"
-            systems = {
-                "nmt": functools.partial(_rate, work, "ours", f"base {task}", BASE_OUTPUT),
-                "CTranslate2": functools.partial(
-                    _rate, work, "ctranslate2", f"base-{precision} {task}", BASE_OUTPUT
-                ),
-            }
-            yield Row(f"Beam 4, base, {precision}, batch {batch}", "tokens/s").in_turns(
-                systems, rounds
+            row = Row(f"Beam 4, base, {precision}, batch {batch}", "tokens/s")
+            task = f"news {precision} {lines} {{}} {BASE_OUTPUT}"
+            systems = _ours(work, f"base {task.format(batch)}", BASE_OUTPUT)
+            systems["CTranslate2"] = _best_of_ctranslate2(
+                work, row, f"base-{precision} {task}", [32, 16] if batch > 1 else [1], BASE_OUTPUT
             )
+            yield row.in_turns(systems, rounds)
 
 
 def _trained_tiny(work: Path) -> tuple[Path, Path]:
@@ -121,18 +147,19 @@ def trained_tiny(work: Path, rounds: int) -> Iterator[Row]:
         finished = run(work, *command, *options.split())
         return float(re.findall(r"([\d.]+) sentences/s", finished.output)[0]), finished
 
-    for batch, lines in ((64, 1000), (1, 100)):
-        task = f"{TEST}.en float32 {lines} {batch} 201"
-        theirs = functools.partial(_rate, work, "ctranslate2", f"exported {task}", 1)
-        systems = {
-            "nmt": functools.partial(_rate, work, "ours", f"imported {task}", 1),
-            "CTranslate2": theirs,
-        }
-        if batch > 1:
-            side_by_side = functools.partial(theirs, f"--side-by-side={usable_cores()}")
-            systems |= {"CTranslate2, a batch a core": side_by_side, "fairseq": fairseq}
-        row = Row(f"Beam 4, trained tiny, batch {batch}", "lines/s").in_turns(systems, rounds)
-        if batch > 1 and not ON_GPU:
+    # nmt chooses its own batch size where it is given as 0.
+    for name, lines, ours, theirs in (
+        ("a test set", 1000, 0, [32, 64, 128]),
+        ("batch 1", 100, 1, [1]),
+    ):
+        row, task = (
+            Row(f"Beam 4, trained tiny, {name}", "lines/s"),
+            f"{TEST}.en float32 {lines} {{}} 201",
+        )
+        systems = _ours(work, f"imported {task.format(ours)}", 1)
+        systems["CTranslate2"] = _best_of_ctranslate2(work, row, f"exported {task}", theirs, 1)
+        row.in_turns(systems | ({} if ours else {"fairseq": fairseq}), rounds)
+        if not ours and not ON_GPU:
             row.notes.append(_cost_of_int8(work))
         yield row
 
@@ -146,7 +173,7 @@ def _cost_of_int8(work: Path) -> str:
     }
     references, scores = [list(read_lines(work / f"{TEST}.de"))], []
     for name, (precision, *flags) in cases.items():
-        result, _ = _decode(work, "ours", f"imported {TEST}.en {precision} 1000 64 201", *flags)
+        result, _ = _decode(work, "ours", f"imported {TEST}.en {precision} 1000 0 201", *flags)
         scores.append(f"{name} {sacrebleu.corpus_bleu(result['output'], references).score:.2f}")
     return f"BLEU: {', '.join(scores)}"
 
@@ -164,9 +191,11 @@ def start_and_growth(work: Path, rounds: int) -> Iterator[Row]:
         return functools.partial(timed, *NMT, *f"generate --model imported -i {options}".split())
 
     yield Row("nmt --help", "s").in_turns({"nmt": lambda: timed(*NMT, "--help")}, rounds)
+    generate("one --compile")()  # It fills the cache.
     torch_alone = functools.partial(timed, sys.executable, "-c", "import torch")
     yield Row("First translation", "s").in_turns(
-        {"nmt": generate("one"), "import torch": torch_alone}, rounds
+        {"nmt": generate("one"), COMPILED: generate("one --compile"), "import torch": torch_alone},
+        rounds,
     )
     sizes = {"10,000 lines": generate("long --beam 1"), "1,000 lines": generate("short --beam 1")}
     yield Row("Ten times the input", "s").in_turns(sizes | {"1 line": generate("one --beam 1")}, 1)

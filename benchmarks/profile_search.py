@@ -12,8 +12,8 @@ from nmt.parallel import keep_freed_memory
 from nmt.text.lines import read_lines
 
 KINDS = {
+    "attention": ("attention", "sampled_addmm", "embedding_bag"),
     "matrix products": ("mm", "linear"),
-    "attention": ("attention",),
     "softmax and top-k": ("softmax", "topk", "amax"),
     "copying": ("copy", "index", "cat", "gather"),
 }

@@ -4,7 +4,8 @@ import functools
 import json
 import re
 import shutil
-import time
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from benchmarks.peers import programs
 from nmt.data.bpe import open_vocabulary
 from nmt.parallel import usable_cores
 from nmt.text.lines import encode_lines, read_lines
+from nmt.training.peak import measured_peak
 
 CORPUS = "multi30k-en-de"
 ON_GPU = torch.cuda.is_available()
@@ -46,16 +48,6 @@ def share_data(work: Path) -> None:
     options = "-s en -t de --trainpref train --validpref valid --testpref test --joined-dictionary"
     run(work, programs("fairseq") / "fairseq-preprocess", *options.split())
     (work / "data-bin/done").touch()
-
-
-def matrix_product_rate() -> float:
-    """FLOP/s in large float32 products: the best of several, since it is to be a ceiling."""
-    matrix, best = torch.randn(2048, 2048, device="cuda" if ON_GPU else "cpu"), 0.0
-    for _ in range(6):
-        start = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
-        best = max(best, 2 * 2048**3 / (time.perf_counter() - start))
-    return best
 
 
 def _fairseq_train(work: Path, model: str, options: str) -> Finished:
@@ -137,12 +129,29 @@ def throughput(work: Path, rounds: int) -> Iterator[Row]:
         log = read_log(work / "runs/timed")[-1]
         ours, ceiling = (
             row.median("nmt") * log["flops"] / log["target_tokens"],
-            matrix_product_rate(),
+            measured_peak(torch.device("cuda" if ON_GPU else "cpu"), torch.float32),
         )
         row.notes.append(
             f"{ours / ceiling:.0%} of the matrix-product rate, {ceiling / 1e9:,.0f} GFLOP/s"
         )
         yield row
+
+
+def beside_a_busy_process(work: Path, rounds: int) -> Iterator[Row]:
+    share_data(work)
+    trial = _Throughput(work, "tiny")
+
+    def beside_one() -> tuple[float, Finished]:
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+            try:
+                return trial.ours()
+            finally:
+                other.kill()
+
+    row = Row("Training, tiny, on a shared machine", "tokens/s")
+    row.in_turns({"beside a busy process": beside_one, "alone": trial.ours}, rounds)
+    row.notes.append(f"it keeps {row.advantage('alone'):.2f} of its rate")
+    yield row
 
 
 def _validation_bleu(work: Path, model: str) -> float:

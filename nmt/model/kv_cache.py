@@ -6,6 +6,7 @@ and of their source, and any sentences can take a step together, whatever their 
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import torch
@@ -13,6 +14,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nmt.model.attention_backends import KeysValues
+
+_FEW_ENTRIES = 256
 
 
 class Seen(NamedTuple):
@@ -57,10 +60,11 @@ class CacheAttention(Protocol):
     It is made once in a step, and serves all layers.
     """
 
-    def __init__(self, seen: Seen, heads: int, capacity: int) -> None: ...
-
     def attend(self, queries: Tensor, table: Tensor) -> Tensor:
         """[rows, heads * d] -> the same"""
+
+
+MakeAttention = Callable[[Seen, int, int], CacheAttention]  # Also from heads and capacity.
 
 
 class Gathered:
@@ -128,3 +132,8 @@ class InPlace:
         # The function behind `F.embedding_bag`, whose checks take longer than a small case does.
         sums = torch.embedding_bag(matrix, self.values, self.starts, False, 0, False, weights, True)
         return sums[0].view(rows, -1)
+
+
+def for_a_cpu(seen: Seen, heads: int, capacity: int) -> CacheAttention:
+    """A few entries are copied in less time than `InPlace` takes to set up."""
+    return (Gathered if seen.entries.numel() <= _FEW_ENTRIES else InPlace)(seen, heads, capacity)

@@ -11,12 +11,11 @@ import torch
 from nmt.errors import first_line
 from nmt.model.devices import is_out_of_memory
 from nmt.model.kernel_choice import without_cudnn_attention
-from nmt.model.kv_cache import Gathered, InPlace
+from nmt.model.kv_cache import Gathered, for_a_cpu
 from nmt.model.layout import pack_sentences
 from nmt.model.products import Int8Linear
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter
-from nmt.search.beams import COLUMNS
 from nmt.search.compilation import compile_step
 from nmt.search.cuda_graphs import CudaGraphs
 from nmt.search.decoder_state import DecoderState, mean_probability
@@ -25,6 +24,8 @@ from nmt.search.step import FastStep, PlainStep, Shapes, Step
 # The error in the log-probabilities, over their spread, that rounding explains.
 _TOLERANCES = {torch.float32: 1e-3, torch.float16: 0.03, torch.bfloat16: 0.15}
 _TOLERANCE_OF_INT8 = 0.15
+# So many that a CPU attends to the target in place, while it copies the short sources.
+_CHECKED_COLUMNS = 128
 
 
 class Decoder:
@@ -56,7 +57,7 @@ class Decoder:
         if not all(map(FastStep.suits, models)):
             return cls.plain(models)
         weight = models[0].source_weight
-        attention = InPlace if weight.is_cpu and weight.dtype == torch.float32 else Gathered
+        attention = for_a_cpu if weight.is_cpu and weight.dtype == torch.float32 else Gathered
         try:
             # PyTorch says once in a process that its sparse tensors are in beta.
             with warnings.catch_warnings():
@@ -112,7 +113,7 @@ class Decoder:
             source_entries = state.encode(sources, in_use=[])
             entries = state.new_entries(targets.size, in_use=[]).reshape(targets.shape)
             for step in range(steps):
-                so_far = entries[:, np.minimum(np.arange(COLUMNS), step)]
+                so_far = entries[:, np.minimum(np.arange(_CHECKED_COLUMNS), step)]
                 positions = np.full(len(lengths), step)
                 inputs = [
                     targets[:, step].copy(),

@@ -4,7 +4,6 @@ Its shapes follow from those of its inputs, it reads no value on the host, and i
 but the new entries of the KV cache. So a compiler takes it whole, and a CUDA graph can replay it.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from nmt.model.attention import CrossAttention, SelfAttention
-from nmt.model.kv_cache import CacheAttention, KVCache, Seen, as_entries, gather
+from nmt.model.kv_cache import CacheAttention, KVCache, MakeAttention, Seen, as_entries, gather
 from nmt.model.layers import DecoderLayer, FeedForward, Residual
 from nmt.model.layout import Layout, pack_sentences
 from nmt.model.products import PackedLinear
@@ -91,7 +90,7 @@ class PlainStep:
 class FastStep:
     """The same for standard layers, in fewer calls, and with a choice of how to attend."""
 
-    def __init__(self, model: Transformer, attention: type[CacheAttention]) -> None:
+    def __init__(self, model: Transformer, attention: MakeAttention) -> None:
         self.model, self.attention = model, attention
         self.heads = model.config.architecture.heads
         self.layers = [_FlatLayer(layer) for layer in model.decoder.layers]
@@ -128,7 +127,7 @@ def _seen(inputs: StepInputs, dtype: torch.dtype) -> tuple[Seen, Seen]:
 
     def up_to(lengths: Tensor, entries: Tensor) -> Seen:
         columns = torch.arange(entries.size(1), device=entries.device)
-        return Seen(entries, torch.where(columns < lengths[:, None], 0.0, -math.inf).to(dtype))
+        return Seen(entries, (columns < lengths.unsqueeze(1)).to(dtype).log_())  # 0 or -inf.
 
     return (
         up_to(inputs.positions + 1, inputs.target_entries),

@@ -132,15 +132,15 @@ OTHER_VALUES = {
     "train.mix": "{toy:2}",
     "train.precision": "bf16",
     **{f"train.{name}": "1" for name in ("log_every", "validate_every", "save_every")},
-    "train.save_minutes
-    train.min_save_minutes train.checkpoint_activations": "0.0000001",
+    "train.save_minutes": "0.0000001",
     "train.valid_beam": "3",
 }
 # These need plug-ins, several processes, a GPU, faults or long runs, and have tests of their own.
 ELSEWHERE = (
     "model.encoder_layer model.decoder_layer model.parts optim.parts train.parts train.init_from "
     "train.devices train.compile train.unpadded_attention train.timeout_seconds "
-    "train.max_nonfinite train.best_metric train.keep_last train.keep_best"
+    "train.max_nonfinite train.best_metric train.keep_last train.keep_best "
+    "train.min_save_minutes train.checkpoint_activations"
 )
 
 

@@ -199,7 +199,7 @@ def test_a_step_reads_from_the_device_once_and_calls_few_operators(monkeypatch, 
 
 def test_a_wrong_fast_step_is_named_and_not_used(monkeypatch):
     attend = InPlace.attend
-    monkeypatch.setattr(InPlace, "attend", lambda *arguments: 1.05 * attend(*arguments))
+    monkeypatch.setattr(InPlace, "attend", lambda *arguments: 1.2 * attend(*arguments))
     with pytest.warns(UserWarning, match="plain decoder: its results differ"):
         assert isinstance(Decoder.fastest([a_model()], Reporter()).steps[0], PlainStep)
     monkeypatch.undo()
