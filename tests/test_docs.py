@@ -63,6 +63,9 @@ def run_nmt(cli, words, stdin=None):
     if words[0] == "train" and "--print-config" not in words:
         words += SHORT.split() + ([] if "--init-from" in words else MICRO.split())
     if words[0] == "generate":
+        # Compiling takes a minute, and has tests of its own.
+        assert "--compile" not in words or cli([*words, "--print-config"])
+        words = [word for word in words if word != "--compile"]
         words += ["search.max_len_b=2"]
     cli(words, stdin)
 

@@ -6,22 +6,20 @@ from collections.abc import Callable, Iterator
 
 import torch
 
+Undo = Callable[[], None]
+
 
 class _Borrowed:
-    """A switch that has another value for as long as any thread is inside."""
+    """A switch that is changed for as long as any thread is inside."""
 
-    def __init__(
-        self, read: Callable[[], object], write: Callable[..., None], value: object
-    ) -> None:
-        self.read, self.write, self.value = read, write, value
-        self.lock, self.users = threading.Lock(), 0
+    def __init__(self, change: Callable[[], Undo]) -> None:
+        self.change, self.lock, self.users = change, threading.Lock(), 0
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[None]:
         with self.lock:
             if not self.users:
-                self.before = self.read()
-                self.write(self.value)
+                self.undo = self.change()
             self.users += 1
         try:
             yield
@@ -29,29 +27,31 @@ class _Borrowed:
             with self.lock:
                 self.users -= 1
                 if not self.users:
-                    self.write(self.before)
+                    self.undo()
 
 
-# cuDNN's attention plans anew for each shape, which takes far longer than using the plan once.
-without_cudnn_attention = _Borrowed(
-    torch.backends.cuda.cudnn_sdp_enabled, torch.backends.cuda.enable_cudnn_sdp, False
-)
-
-_MATMUL = torch.backends.cuda.matmul
-# PyTorch 2.9 renamed this switch, and refuses a process that mixes the two names.
-_HAS_NEW_NAME = hasattr(_MATMUL, "fp32_precision")
+@_Borrowed
+def without_cudnn_attention() -> Undo:
+    """It plans anew for each shape, which takes far longer than using the plan once."""
+    before = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    return lambda: torch.backends.cuda.enable_cudnn_sdp(before)
 
 
-def _read_tf32() -> object:
-    return _MATMUL.fp32_precision if _HAS_NEW_NAME else _MATMUL.allow_tf32
+@_Borrowed
+def with_tf32() -> Undo:
+    """TF32 rounds the inputs of float32 products to ten bits, so that they run on tensor cores."""
+    # Since PyTorch 2.9 this switch has two names. Only the new one can always be read, and only
+    # writing the old one keeps both readable, which parts of Inductor need.
+    matmul = torch.backends.cuda.matmul
+    before = getattr(matmul, "fp32_precision", None)
+    if before == "tf32" or (before is None and matmul.allow_tf32):
+        return lambda: None
+    matmul.allow_tf32 = True
 
+    def undo() -> None:
+        matmul.allow_tf32 = False
+        if before is not None:
+            matmul.fp32_precision = before
 
-def _write_tf32(value: object) -> None:
-    if _HAS_NEW_NAME:
-        _MATMUL.fp32_precision = value
-    else:
-        _MATMUL.allow_tf32 = value
-
-
-# TF32 rounds the inputs of float32 products to ten bits, so that they run on tensor cores.
-with_tf32 = _Borrowed(_read_tf32, _write_tf32, "tf32" if _HAS_NEW_NAME else True)
+    return undo

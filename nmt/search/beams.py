@@ -60,6 +60,8 @@ class Sentence:
     ticket: int
     request: Request
     hypotheses: list[Hypothesis] = field(default_factory=list)
+    # In sampling, one for each sample, so that none depends on the others or on the batch.
+    generators: list[np.random.Generator] = field(default_factory=list)
 
 
 @dataclass

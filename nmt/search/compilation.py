@@ -37,6 +37,15 @@ _BUILDS: dict[str, dict[str, Any]] = {
     "many-rows.pt2": {"cpp.dynamic_threads": True},
 }
 
+_EXAMPLE_SIZES = {
+    "rows": 200,
+    "width": 32,
+    "source_width": 48,
+    "capacity": 700,
+    "source_capacity": 600,
+}
+_INPUT_SIZES = [["rows"], ["rows"], ["rows", "width"], ["rows"], ["rows", "source_width"]]
+
 
 def compile_step(model: Transformer, shapes: Shapes, reporter: Reporter) -> Step:
     if model.device.type == "cpu":
@@ -67,9 +76,22 @@ def compile_in_process(model: Transformer, shapes: Shapes, backend: Any = "induc
             torch._dynamo.maybe_mark_dynamic(tensor, list(range(tensor.dim())))
         for table in (*tables.target, *tables.source):
             torch._dynamo.maybe_mark_dynamic(table, 0)
-        return compiled(inputs, tables)
+        # Each shape of model in this process is a graph of the same function.
+        with torch._dynamo.config.patch(cache_size_limit=256):
+            return compiled(inputs, tables)
 
+    with torch.inference_mode():
+        with_free_sizes(*_example(model, shapes))
     return with_free_sizes
+
+
+def _example(model: Transformer, shapes: Shapes) -> tuple[StepInputs, Tables]:
+    """The code works for all sizes, but the compiler tunes it for those that it sees first."""
+    like, sizes = model.source_weight, _EXAMPLE_SIZES
+    inputs = [like.new_zeros([sizes[n] for n in names], dtype=torch.long) for names in _INPUT_SIZES]
+    target = [like.new_zeros(sizes["capacity"], width) for width in shapes.target_widths]
+    source = [like.new_zeros(sizes["source_capacity"], each.width) for each in shapes.source]
+    return StepInputs(*inputs), Tables(target, source)
 
 
 def _compiled_folder(model: Transformer, shapes: Shapes, reporter: Reporter) -> Path:
@@ -128,19 +150,11 @@ def _compile_ahead_of_time(model: Transformer, shapes: Shapes, folder: Path) -> 
     from torch._inductor.cpp_builder import get_cpp_compiler
 
     get_cpp_compiler()  # It raises if there is none, before the tracing that would be in vain.
-    # The sizes of the example only guide how loops are shared out among threads.
-    example = {"rows": 64, "width": 32, "source_width": 48, "capacity": 512, "source_capacity": 640}
-    dimensions = {name: torch.export.Dim(name) for name in example}
-    per_row, by_width, by_source_width = ["rows"], ["rows", "width"], ["rows", "source_width"]
-    inputs = [per_row, per_row, by_width, per_row, by_source_width]
-    like = model.source_weight
-    arguments = (
-        [torch.zeros([example[name] for name in names], dtype=torch.long) for names in inputs],
-        [like.new_zeros(example["capacity"], width) for width in shapes.target_widths],
-        [like.new_zeros(example["source_capacity"], each.width) for each in shapes.source],
-    )
+    dimensions = {name: torch.export.Dim(name) for name in _EXAMPLE_SIZES}
+    inputs, tables = _example(model, shapes)
+    arguments = list(inputs), *tables
     free_sizes = (
-        [dict(enumerate(dimensions[name] for name in names)) for names in inputs],
+        [dict(enumerate(dimensions[name] for name in names)) for names in _INPUT_SIZES],
         [{0: dimensions["capacity"]}] * len(shapes.target_widths),
         [{0: dimensions["source_capacity"]}] * len(shapes.source),
     )

@@ -4,6 +4,8 @@ A graph has fixed shapes and fixed addresses. So a step's inputs are padded to t
 two, and copied into the buffers of the graph for those sizes.
 """
 
+import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,11 +14,13 @@ import torch
 from torch import Tensor
 
 from nmt.data.token_files import Ints
-from nmt.model.layout import to_device
+from nmt.search.beams import with_columns
 from nmt.search.step import StepInputs
 
 Replay = Callable[[], object]
 Capture = Callable[[Callable[[], object]], Replay]
+
+_ONE_RECORDING = threading.Lock()  # A process can capture only one graph at a time.
 
 
 class _Graph(NamedTuple):
@@ -47,16 +51,18 @@ class CudaGraphs:
             self._forget()
             self._version = version
         # An added row repeats the last one, so it writes the same values to the same entry.
-        padded = [
-            np.pad(array, [(0, _next_power_of_two(n) - n) for n in array.shape], mode="edge")
-            for array in inputs
-        ]
+        rows = np.arange(_next_power_of_two(len(inputs[0])))
+        padded = [array.take(rows, axis=0, mode="clip") for array in inputs]
+        padded = [with_columns(array, _next_power_of_two(array.shape[-1])) for array in padded]
         shapes = tuple(array.shape for array in padded)
-        values = to_device(np.concatenate([array.ravel() for array in padded]), self.device)
+        values = torch.from_numpy(np.concatenate([array.ravel() for array in padded]))
         if shapes not in self.graphs:
-            self.graphs[shapes] = self._record(step, values.clone(), shapes)
+            with _ONE_RECORDING:
+                self.graphs[shapes] = self._record(step, values.to(self.device, copy=True), shapes)
         graph = self.graphs[shapes]
-        graph.inputs.copy_(values)
+        graph.inputs.copy_(
+            values.pin_memory() if graph.inputs.is_cuda else values, non_blocking=True
+        )
         graph.replay()
         return self.output[: len(inputs[0])]
 
@@ -72,14 +78,21 @@ class CudaGraphs:
             self._forget()
             self.output = torch.empty_like(first)
         output = self.output[: len(first)]
+        del first  # It is as large as all else that a step needs.
         return _Graph(values, self.capture(lambda: output.copy_(step(inputs))))
+
+    @functools.cached_property
+    def _stream(self) -> torch.cuda.Stream:
+        """Graphs only share memory if they were captured on the same stream."""
+        return torch.cuda.Stream(self.device)
 
     def _capture(self, work: Callable[[], object]) -> Replay:
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.device(self.device):
-            stream = torch.cuda.Stream()
-            with torch.cuda.graph(graph, self._pool, stream, capture_error_mode="thread_local"):
-                work()
+        with (
+            torch.cuda.device(self.device),
+            torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"),
+        ):
+            work()
         self._pool = graph.pool()
         return graph.replay
 

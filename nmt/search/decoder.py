@@ -1,6 +1,7 @@
 """Models made ready for search: which step they take, and the check that it is the right one."""
 
 import contextlib
+import functools
 import math
 import warnings
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from nmt.errors import first_line
-from nmt.model.devices import is_out_of_memory
+from nmt.model.devices import free_memory, is_out_of_memory
 from nmt.model.kernel_choice import without_cudnn_attention
 from nmt.model.kv_cache import Gathered, for_a_cpu
 from nmt.model.layout import pack_sentences
@@ -68,6 +69,11 @@ class Decoder:
                 raise
             reporter.warn(f"Translating with the plain decoder: {first_line(error)}")
             return cls.plain(models)
+
+    @functools.cached_property
+    def memory_for_search(self) -> int:
+        """On a GPU, in bytes. It is found once, since later idle caches would count as taken."""
+        return free_memory(self.models[0].device) // 2
 
     @contextlib.contextmanager
     def state(self) -> Iterator[DecoderState]:

@@ -22,7 +22,7 @@ from nmt.search.sampling import SamplingStrategy
 # One at a time, they would each cost a pass of the encoder.
 _REFILL_AT = 0.5
 _FEW = 8  # Sentences.
-_STRAGGLERS_TURN = 4  # While a larger batch is at work, they get one step in so many.
+_TURN_OF_THE_SMALLER = 4  # Of the batch and the stragglers, the fewer get one step in so many.
 
 
 class BatchSize(NamedTuple):
@@ -78,6 +78,7 @@ class Engine:
     def add(self, request: Request, ticket: int) -> None:
         """Its result will carry `ticket`."""
         assert self.has_terms or not request.terms
+        assert len(request.source) <= longest_sentence(self.state.models)
         self.waiting.append(Sentence(ticket, request))
 
     @property
@@ -89,8 +90,9 @@ class Engine:
         """Add a token to the beams of one batch, and return the sentences that this completes."""
         self._refill()
         finished: list[Finished] = []
-        is_their_turn = next(self._turns) % _STRAGGLERS_TURN == 0
-        if self.stragglers and (is_their_turn or len(self.stragglers) > len(self.batch or ())):
+        wants_the_smaller = next(self._turns) % _TURN_OF_THE_SMALLER == 0
+        are_stragglers_fewer = len(self.stragglers or ()) <= len(self.batch or ())
+        if self.stragglers and (not self.batch or wants_the_smaller == are_stragglers_fewer):
             self.stragglers, finished = self._advance(self.stragglers)
         elif self.batch:
             self.batch, finished = self._advance(self.batch)
@@ -156,7 +158,9 @@ class Engine:
                 self.stragglers = Beams.join(self.stragglers, self.batch.select(is_long))
                 self.batch = self.batch.select(~is_long)
         if count := self._room():
-            self._admit([self.waiting.popleft() for _ in range(count)])
+            self._admit([self.waiting[index] for index in range(count)])
+            for _ in range(count):  # Only now, so that a lack of memory loses no request.
+                self.waiting.popleft()
 
     def _longest_usual(self, source_lengths: Ints) -> np.ndarray:
         """In steps. How long outputs are depends on the languages, so it is learned on the way."""
@@ -165,15 +169,21 @@ class Engine:
 
     def _room(self) -> int:
         """How many of the waiting sentences to take in now."""
-        running = sum(map(len, self._running()))
-        longest = max((int(beams.source_length.max()) for beams in self._running()), default=0)
-        count, waiting = 0, len(self.waiting)
-        while count < min(waiting, self.size.sentences - running):
+        running, waiting = len(self.batch or ()), len(self.waiting)
+        free = self.size.sentences - running - len(self.stragglers or ())
+
+        def is_worth_it(count: int) -> bool:
+            return count == waiting or count >= _REFILL_AT * (running + count)
+
+        if not is_worth_it(min(free, waiting)):
+            return 0
+        count, longest = 0, int(self.batch.source_length.max()) if self.batch else 0
+        while count < min(free, waiting):
             longest = max(longest, len(self.waiting[count].request.source) + 1)
             if running + count and (running + count + 1) * longest > self.size.source_tokens:
                 break
             count += 1
-        return count if count == waiting or count >= _REFILL_AT * (running + count) else 0
+        return count if is_worth_it(count) else 0
 
     def _admit(self, sentences: list[Sentence]) -> None:
         requests = [sentence.request for sentence in sentences]

@@ -57,11 +57,12 @@ class SamplingStrategy:
         batch to batch. Drawing a block first, and then within it, needs far less noise.
         """
         blocks = F.pad(weights, (0, -weights.size(1) % _BLOCK)).unflatten(1, (-1, _BLOCK))
-        shape = (self.width, blocks.size(1) + _BLOCK)
-        draws = [
-            np.random.default_rng([sentence.request.seed, step]).standard_exponential(shape)
-            for sentence, step in zip(beams.sentences, beams.step.tolist(), strict=True)
-        ]
-        noise = to_device(np.stack(draws)[drawing].astype(np.float32).clip(1e-30), weights.device)
+        for sentence in beams.sentences[beams.step == 0]:
+            seeds = ([sentence.request.seed, slot] for slot in range(self.width))
+            sentence.generators = list(map(np.random.default_rng, seeds))
+        draws = np.empty((len(rows), blocks.size(1) + _BLOCK), np.float32)
+        for (index, slot), own in zip(np.argwhere(drawing).tolist(), draws, strict=True):
+            beams.sentences[index].generators[slot].standard_exponential(dtype=np.float32, out=own)
+        noise = to_device(draws, weights.device).clamp_(min=1e-30)
         block = (blocks.sum(2)[rows] / noise[:, _BLOCK:]).argmax(1)
         return block * _BLOCK + (blocks[rows, block] / noise[:, :_BLOCK]).argmax(1)

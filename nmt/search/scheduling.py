@@ -8,7 +8,6 @@ from nmt.config.settings import SearchConfig
 from nmt.model.devices import (
     can_share_cores,
     explaining_out_of_memory,
-    free_memory,
     on_shared_cores,
     with_shrinking,
 )
@@ -18,6 +17,8 @@ from nmt.search.engine import BatchSize, Engine, Finished, beam_width
 
 # What fills a device: the sentences in a step, and their beams. More make it no faster.
 _FULL_STEP = {"cpu": (128, 2048), "cuda": (4096, 4096)}
+_WIDE_BEAM = 32  # Above this, even a chosen size shrinks, since the scores could fill the memory.
+_LEAST_FOR_A_THREAD = 16  # Sentences.
 
 
 def batch_size_for(
@@ -30,12 +31,14 @@ def batch_size_for(
     """
     device, width = decoder.models[0].device, beam_width(config, has_terms)
     sentences, tokens = config.batch_size, config.max_tokens
+    most_sentences, most_beams = _FULL_STEP.get(device.type, _FULL_STEP["cpu"])
     if "batch_size" not in given and sentences == SearchConfig.batch_size:
-        most_sentences, most_beams = _FULL_STEP.get(device.type, _FULL_STEP["cpu"])
-        sentences = min(most_sentences, max(1, most_beams // width))
+        sentences = min(most_sentences, most_beams // width)
+    elif width > _WIDE_BEAM:
+        sentences = min(sentences, most_beams // width)
     if "max_tokens" not in given and tokens == SearchConfig.max_tokens and device.type == "cuda":
-        tokens = max(1, _source_tokens_that_fit(decoder, width, free_memory(device) // 2))
-    return BatchSize(sentences, tokens)
+        tokens = max(1, _source_tokens_that_fit(decoder, width, decoder.memory_for_search))
+    return BatchSize(max(1, sentences), tokens)
 
 
 def _source_tokens_that_fit(decoder: Decoder, width: int, memory: int) -> int:
@@ -112,4 +115,10 @@ def _engines_for(decoder: Decoder, sentences: int, batch: int) -> int:
     More would mostly wait for the interpreter's lock, and a compiled step holds it throughout.
     """
     is_eager_on_cpu = decoder.models[0].device.type == "cpu" and not decoder.is_compiled
-    return 2 if is_eager_on_cpu and sentences >= 2 * batch >= 32 and can_share_cores() else 1
+    return (
+        2
+        if is_eager_on_cpu
+        and min(sentences // 2, batch) >= _LEAST_FOR_A_THREAD
+        and can_share_cores()
+        else 1
+    )

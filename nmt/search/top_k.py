@@ -12,6 +12,7 @@ from nmt.data.token_files import Ints
 from nmt.search.beams import Floats
 
 _BLOCK = 64
+_FEW_ROWS = 64  # On a GPU, with so few the launches would cost more than they save.
 
 
 def to_host(scores: Tensor, indices: Tensor) -> tuple[Floats, Ints]:
@@ -25,7 +26,7 @@ def to_host(scores: Tensor, indices: Tensor) -> tuple[Floats, Ints]:
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """`scores.topk(k)` for [rows, columns]."""
     blocks = scores.size(1) // _BLOCK
-    if blocks <= 4 * k:
+    if blocks <= 4 * k or (scores.is_cuda and len(scores) <= _FEW_ROWS):
         return scores.topk(min(k, scores.size(1)))
     maxima = scores[:, : blocks * _BLOCK].unflatten(1, (blocks, _BLOCK)).amax(2)
     starts = maxima.topk(k, sorted=False).indices * _BLOCK

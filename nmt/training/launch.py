@@ -56,6 +56,11 @@ def launch(
             rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
             group = held.enter_context(joined(rank, size, device, timeout))
             counts = group.gather(processes)
+            if min(counts) == 1 < max(counts):
+                raise NmtError(
+                    f"The machines have {', '.join(map(str, counts))} devices. If any has only "
+                    "one, start a process for each device with torchrun."
+                )
             ranks = Ranks(sum(counts[:rank]), sum(counts))
             job = group.from_main(lock_and_set_up, is_slow=True)
         else:

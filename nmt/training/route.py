@@ -44,6 +44,9 @@ def _compiled_if_sound(
     reporter.note("Compiling the layers.")
     compiled = eager._replace(run_layer=compiled_layers())
     try:
+        # First the graphs that will train, with dropout, at a size that is worth tuning for.
+        with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
+            _gradients(model, compiled, dtype, sentences=60)
         error = gradient_error(model, compiled, eager, dtype)
         if error < _TOLERANCES[dtype]:
             return compiled
@@ -69,7 +72,11 @@ def compiled_layers(backend: Any = "inductor") -> RunLayer:
 
     def run(layer: nn.Module, *arguments: Any) -> Tensor:
         # Otherwise the compiler assumes that sizes which are equal in the first batch stay equal.
-        with _config.patch(use_duck_shape=False):  # type: ignore[attr-defined]
+        # And under DDP it would cut a layer's graph at each bucket of gradients.
+        with (
+            _config.patch(use_duck_shape=False),  # type: ignore[attr-defined]
+            torch._dynamo.config.patch(optimize_ddp=False),
+        ):
             return compiled(layer, *arguments)
 
     return run
@@ -77,24 +84,40 @@ def compiled_layers(backend: Any = "inductor") -> RunLayer:
 
 def gradient_error(model: Transformer, route: Route, plain: Route, dtype: torch.dtype) -> float:
     """The relative difference between two routes' gradients, without dropout."""
-    random, tokens = np.random.default_rng(0), model.config.tokens
-    sides = ((tokens.source_vocab_size, [2, 7, 3]), (tokens.target_vocab_size, [5, 2, 6]))
-    source, target = (
-        pack(random.integers(size, size=sum(lengths)), np.array(lengths), model.device)
-        for size, lengths in sides
-    )
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-
-    def gradients(route: Route) -> list[Tensor]:
-        with mixed_precision(model.device, dtype):
-            logits = model.logits(model(*Batch(*source, *target).along(route)))
-        loss = nn.functional.cross_entropy(logits.float(), target[0], reduction="sum")
-        return list(torch.autograd.grad(loss, parameters, materialize_grads=True))
-
     with _without_dropout(model):
-        found, exact = gradients(route), gradients(plain)
+        found, exact = (_gradients(model, each, dtype, sentences=5) for each in (route, plain))
     torch._foreach_sub_(found, exact)
     return float(get_total_norm(found) / get_total_norm(exact))
+
+
+def _gradients(
+    model: Transformer, route: Route, dtype: torch.dtype, sentences: int
+) -> list[Tensor]:
+    """For random pairs, which are the same at each call. The model stays as it was."""
+    random, tokens = np.random.default_rng(0), model.config.tokens
+    longest = getattr(route.attention, "longest", min(30, model.config.architecture.max_positions))
+    lengths = random.integers(2, min(30, longest) + 1, (2, sentences))
+    source, target = (
+        pack(random.integers(size, size=side.sum()), side, model.device)
+        for size, side in zip(
+            (tokens.source_vocab_size, tokens.target_vocab_size), lengths, strict=True
+        )
+    )
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    with buffers_kept(model):
+        with mixed_precision(model.device, dtype):
+            states = model(*Batch(*source, *target).along(route))
+        loss = (states.float() * model.output_weight[target[0]]).sum()  # The gold tokens' logits.
+        return list(torch.autograd.grad(loss, parameters, materialize_grads=True))
+
+
+@contextlib.contextmanager
+def buffers_kept(model: Transformer) -> Iterator[None]:
+    """A plug-in may keep running statistics, in which trial passes must not count."""
+    before = [buffer.clone() for buffer in model.buffers()]
+    yield
+    for buffer, value in zip(model.buffers(), before, strict=True):
+        buffer.copy_(value)
 
 
 @contextlib.contextmanager

@@ -28,7 +28,7 @@ from nmt.training.criteria import ModelWithLoss, Sums
 from nmt.training.distributed import DistributedContext
 from nmt.training.optimizers import make_optimizers
 from nmt.training.precision import LossScaler, pick_precision
-from nmt.training.route import pick_route
+from nmt.training.route import buffers_kept, pick_route
 
 # A CPU is no faster with more tokens at once, while attention pads more and memory grows.
 _CPU_MICRO_BATCH_TOKENS = 1024
@@ -158,19 +158,21 @@ class Updater:
             for parameter in self.parameters:  # As when an earlier micro-batch left them.
                 parameter.grad = torch.zeros_like(parameter)
             tokens = min(max_tokens, 2 * whole) * (1 if is_on_cpu else _GPU_HEADROOM)
-            worst = Batch.blank(max(1, int(tokens // longest)), longest, self.device)
-            self.model_with_loss(worst.along(self.route), self._zero, 0)[0].backward()
+            # Padded attention needs most memory for long sentences, and unpadded for many.
+            for width in (
+                [longest] if self.route.attention.is_padded else [min(8, longest), longest]
+            ):
+                worst = Batch.blank(max(1, int(tokens // width)), width, self.device)
+                self.model_with_loss(worst.along(self.route), self._zero, 0)[0].backward()
 
-        buffers = [buffer.clone() for buffer in self.model.buffers()]
-        self._within_memory(attempt, longest, is_searching)
-        self.max_tokens = min(self.distributed.gather(self.max_tokens))
-        if self.ddp:
-            # DDP regroups its buckets after its first pass, which changes the order of its sums.
-            # With that pass out of the way, a resumed run rounds like an unbroken one.
-            self._accumulate([], self._zero, step=0)
-        # A plug-in may keep running statistics, in which these passes must not count.
-        for buffer, before in zip(self.model.buffers(), buffers, strict=True):
-            buffer.copy_(before)
+        with buffers_kept(self.model):
+            self._within_memory(attempt, longest, is_searching)
+            self.max_tokens = min(self.distributed.gather(self.max_tokens))
+            if self.ddp:
+                torch.cuda.empty_cache()  # NCCL takes memory of its own when it is first used.
+                # DDP regroups its buckets after its first pass, which changes the order of its
+                # sums. With that pass out of the way, a resumed run rounds like an unbroken one.
+                self._accumulate([], self._zero, step=0)
 
     def _within_memory(
         self, attempt: Callable[[int], Any], longest: int, is_searching: bool = False

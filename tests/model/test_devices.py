@@ -84,6 +84,8 @@ def test_a_switch_goes_back_only_when_its_last_user_leaves(borrow):
     before, first, second = switches(), borrow(), borrow()
     first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
     assert switches() != before
+    assert torch.backends.cuda.matmul.allow_tf32 == (borrow is with_tf32)  # It can still be read.
+    assert torch.backends.mkldnn.matmul.fp32_precision == "none"  # A CPU's products stay exact.
     second.__exit__(None, None, None)
     assert switches() == before
 

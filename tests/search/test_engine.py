@@ -110,6 +110,18 @@ def test_a_long_output_holds_up_nothing_and_takes_little_room():
     assert state.target.capacity < 2 * 330 and state.source.capacity < 40
 
 
+def test_many_stragglers_do_not_starve_a_newcomer():
+    config = SearchConfig(beam=1, max_len_a=0, max_len_b=3)
+    with Decoder.fastest([a_model()], Reporter()).state() as state:
+        engine = Engine(state, config, BANNED, BatchSize(16, 999))
+        for ticket in range(10):
+            engine.add(Request([4], prefix=[6] * 200), ticket)
+        assert not any(engine.step() for _ in range(30))
+        engine.add(Request([5]), 99)
+        assert [each.ticket for _ in range(16) for each in engine.step()] == [99]
+        assert len(engine.stragglers) == 10
+
+
 def test_two_engines_side_by_side_give_the_same(monkeypatch):
     model, config = a_model(), SearchConfig(beam=2, max_len_a=3, max_len_b=4, batch_size=16)
     requests, taken_over, take_over = mixed_requests(40), [], Engine.take_over
@@ -210,7 +222,7 @@ def test_a_wrong_fast_step_is_named_and_not_used(monkeypatch):
 def test_batch_sizes_follow_the_device_unless_they_were_chosen(monkeypatch):
     def size(device, free=0, given=(), **settings):
         monkeypatch.setattr(type(model), "device", torch.device(device))
-        monkeypatch.setattr(scheduling, "free_memory", lambda _: free)
+        decoder.memory_for_search = free // 2
         return scheduling.batch_size_for(decoder, SearchConfig(**settings), frozenset(given), False)
 
     decoder = Decoder.plain([model := a_model()])

@@ -229,7 +229,8 @@ def test_a_gpus_micro_batch_is_as_large_as_fits(monkeypatch, room, parts):
     )
     updater.route, update = Route(VariableLengthAttention(14)), an_update(250)
     updater.warm_up(14, update)
-    trial = sizes.pop()
+    trial = min(sizes[-2:])
+    sizes.clear()
     updater._accumulate(
         update.micro_batches(updater.distributed, updater.max_tokens, False), updater._zero, 1
     )
