@@ -7,7 +7,6 @@ checkpoint serves all others of its shape.
 import dataclasses
 import inspect
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -54,9 +53,12 @@ def compile_step(model: Transformer, shapes: Shapes, reporter: Reporter) -> Step
             few, many = (_load(folder / name, model) for name in _BUILDS)
         except RuntimeError as error:
             raise NmtError(f"what was compiled does not load. Delete {folder}.") from error
-        return lambda inputs, tables: (few if inputs.tokens.numel() <= _FEW_ROWS else many)(
-            inputs, tables
-        )
+
+        def step(inputs: StepInputs, tables: Tables) -> Tensor:
+            build = few if inputs.tokens.numel() <= _FEW_ROWS else many
+            return build(inputs, tables)
+
+        return step
     reporter.note("Compiling the decoder.")
     return compile_in_process(model, shapes)
 
@@ -171,7 +173,7 @@ def _compile_ahead_of_time(model: Transformer, shapes: Shapes, folder: Path) -> 
             aoti_compile_and_package(program, package_path=path, inductor_configs=options)
 
 
-def _load(path: Path, model: Transformer) -> Callable[[StepInputs, Tables], Tensor]:
+def _load(path: Path, model: Transformer) -> Step:
     # This is what `aoti_load_package` calls, without the seconds that importing Inductor takes.
     bindings: Any = torch._C._aoti
     library = bindings.AOTIModelPackageLoader(str(path), "model", False, 1, -1)

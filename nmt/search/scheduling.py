@@ -115,10 +115,5 @@ def _engines_for(decoder: Decoder, sentences: int, batch: int) -> int:
     More would mostly wait for the interpreter's lock, and a compiled step holds it throughout.
     """
     is_eager_on_cpu = decoder.models[0].device.type == "cpu" and not decoder.is_compiled
-    return (
-        2
-        if is_eager_on_cpu
-        and min(sentences // 2, batch) >= _LEAST_FOR_A_THREAD
-        and can_share_cores()
-        else 1
-    )
+    has_work_for_two = min(sentences // 2, batch) >= _LEAST_FOR_A_THREAD
+    return 2 if is_eager_on_cpu and has_work_for_two and can_share_cores() else 1

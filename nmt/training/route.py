@@ -95,7 +95,7 @@ def _gradients(
 ) -> list[Tensor]:
     """For random pairs, which are the same at each call. The model stays as it was."""
     random, tokens = np.random.default_rng(0), model.config.tokens
-    longest = getattr(route.attention, "longest", min(30, model.config.architecture.max_positions))
+    longest = getattr(route.attention, "longest", model.config.architecture.max_positions)
     lengths = random.integers(2, min(30, longest) + 1, (2, sentences))
     source, target = (
         pack(random.integers(size, size=side.sum()), side, model.device)
