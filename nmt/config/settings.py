@@ -321,6 +321,9 @@ class TrainConfig:
         "`auto` trains in bf16 on GPUs that have it, fp16 on older ones, float32 on a CPU.",
     )
     compile: bool = setting(False, "Compile the layers with `torch.compile`.")
+    cuda_graph: bool | None = setting(
+        None, "Replay each pass as a CUDA graph; by default on one GPU, but not on several."
+    )
     checkpoint_activations: bool = setting(
         False, "Save memory by running each layer again in the backward pass."
     )

@@ -19,6 +19,7 @@ from nmt.model.fair_share import fair_share_of_cores
 from nmt.model.kernel_choice import with_tf32
 from nmt.parallel import keep_freed_memory, map_in_processes, usable_cores, worker_number
 from nmt.progress import Advance, Reporter, Silent, counted
+from nmt.search.scheduling import is_chosen
 from nmt.storage.files import content_hash, file_hash, taking_turns
 from nmt.storage.outputs import move_into_place
 from nmt.storage.records import Journal
@@ -40,8 +41,12 @@ class BulkJob:
     @property
     def chunk_lines(self) -> int:
         """Enough to sort into batches of similar length, and few enough to share out."""
-        batch = self.options.search.batch_size
-        if pick_device(self.device).type == "cuda" and "batch_size" not in self.options.given:
+        search, given, batch = (
+            self.options.search,
+            self.options.given,
+            self.options.search.batch_size,
+        )
+        if pick_device(self.device).type == "cuda" and not is_chosen("batch_size", search, given):
             return 8192
         return max(4096, 8 * batch) if self.devices == 1 else max(1024, 4 * batch)
 

@@ -30,7 +30,7 @@ _AHEAD_OF_TIME_OPTIONS = {
 }
 # On a CPU there are two builds. With few rows, threads would meet more often than they could help,
 # so then only the matrix products use them.
-_FEW_ROWS = 16
+FEW_ROWS = 16
 _BUILDS: dict[str, dict[str, Any]] = {
     "few-rows.pt2": {"cpp.threads": 1},
     "many-rows.pt2": {"cpp.dynamic_threads": True},
@@ -55,7 +55,7 @@ def compile_step(model: Transformer, shapes: Shapes, reporter: Reporter) -> Step
             raise NmtError(f"what was compiled does not load. Delete {folder}.") from error
 
         def step(inputs: StepInputs, tables: Tables) -> Tensor:
-            build = few if inputs.tokens.numel() <= _FEW_ROWS else many
+            build = few if inputs.tokens.numel() <= FEW_ROWS else many
             return build(inputs, tables)
 
         return step

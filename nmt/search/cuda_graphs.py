@@ -1,44 +1,37 @@
-"""Replay a step as a CUDA graph, which launches all its kernels with one call from the host.
+"""Replay a decoding step as a CUDA graph.
 
 A graph has fixed shapes and fixed addresses. So a step's inputs are padded to the next power of
 two, and copied into the buffers of the graph for those sizes.
 """
 
-import functools
-import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from nmt.data.token_files import Ints
+from nmt.model.recording import Recorder, Work
 from nmt.search.beams import with_columns
 from nmt.search.step import StepInputs
-
-Replay = Callable[[], object]
-Capture = Callable[[Callable[[], object]], Replay]
-
-_ONE_RECORDING = threading.Lock()  # A process can capture only one graph at a time.
 
 
 class _Graph(NamedTuple):
     inputs: Tensor  # All of them, end to end, so that one copy fills them.
-    replay: Replay
+    replay: Work
 
 
 class CudaGraphs:
-    def __init__(self, device: torch.device, capture: Capture | None = None) -> None:
-        self.device, self.capture = device, capture or self._capture
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.recorder = device, Recorder(device)
         self.graphs: dict[tuple[tuple[int, ...], ...], _Graph] = {}
         self.output = torch.empty(0, device=device)  # [most rows, vocabulary], for all graphs.
-        self._pool: Any = None  # Their other memory, which they share since they take turns.
         self._version: object = None
 
     def _forget(self) -> None:
         self.graphs.clear()
-        self._pool = None
+        self.recorder.start_anew()
 
     def run(
         self, step: Callable[[StepInputs], Tensor], inputs: Sequence[Ints], version: object
@@ -57,8 +50,7 @@ class CudaGraphs:
         shapes = tuple(array.shape for array in padded)
         values = torch.from_numpy(np.concatenate([array.ravel() for array in padded]))
         if shapes not in self.graphs:
-            with _ONE_RECORDING:
-                self.graphs[shapes] = self._record(step, values.to(self.device, copy=True), shapes)
+            self.graphs[shapes] = self._record(step, values.to(self.device, copy=True), shapes)
         graph = self.graphs[shapes]
         graph.inputs.copy_(
             values.pin_memory() if graph.inputs.is_cuda else values, non_blocking=True
@@ -79,22 +71,7 @@ class CudaGraphs:
             self.output = torch.empty_like(first)
         output = self.output[: len(first)]
         del first  # It is as large as all else that a step needs.
-        return _Graph(values, self.capture(lambda: output.copy_(step(inputs))))
-
-    @functools.cached_property
-    def _stream(self) -> torch.cuda.Stream:
-        """Graphs only share memory if they were captured on the same stream."""
-        return torch.cuda.Stream(self.device)
-
-    def _capture(self, work: Callable[[], object]) -> Replay:
-        graph = torch.cuda.CUDAGraph()
-        with (
-            torch.cuda.device(self.device),
-            torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"),
-        ):
-            work()
-        self._pool = graph.pool()
-        return graph.replay
+        return _Graph(values, self.recorder(lambda: output.copy_(step(inputs))))
 
 
 def _next_power_of_two(size: int) -> int:

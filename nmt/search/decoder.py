@@ -4,10 +4,11 @@ import contextlib
 import functools
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from nmt.errors import first_line
 from nmt.model.devices import free_memory, is_out_of_memory
@@ -17,7 +18,7 @@ from nmt.model.layout import pack_sentences
 from nmt.model.products import Int8Linear
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter
-from nmt.search.compilation import compile_step
+from nmt.search.compilation import FEW_ROWS, compile_step
 from nmt.search.cuda_graphs import CudaGraphs
 from nmt.search.decoder_state import DecoderState, mean_probability
 from nmt.search.step import FastStep, PlainStep, Shapes, Step
@@ -33,15 +34,19 @@ class Decoder:
     """One model or an ensemble. Several threads may search with it at once."""
 
     def __init__(
-        self, models: Sequence[Transformer], steps: Sequence[Step], is_compiled: bool = False
+        self,
+        models: Sequence[Transformer],
+        make_step: Callable[[Transformer, Shapes], Step],
+        is_compiled: bool = False,
     ) -> None:
-        self.models, self.steps, self.is_compiled = models, steps, is_compiled
+        self.models, self.is_compiled = models, is_compiled
         self.shapes = [Shapes.of(model) for model in models]
+        self.steps = list(map(make_step, models, self.shapes))
         self._idle: list[DecoderState] = []
 
     @classmethod
     def plain(cls, models: Sequence[Transformer]) -> "Decoder":
-        return cls(models, [PlainStep(model, Shapes.of(model)) for model in models])
+        return cls(models, PlainStep)
 
     @classmethod
     @without_cudnn_attention()
@@ -51,8 +56,8 @@ class Decoder:
         """Each faster route must first agree with a pass over whole sentences."""
         if compile:
             try:
-                steps = [compile_step(model, Shapes.of(model), reporter) for model in models]
-                return cls(models, steps, is_compiled=True)._checked()
+                make_step = functools.partial(compile_step, reporter=reporter)
+                return cls(models, make_step, is_compiled=True)._checked()
             except Exception as error:  # A compiler has many ways to fail, and none is fatal.
                 reporter.warn(f"Translating without `compile`: {first_line(error)}")
         if not all(map(FastStep.suits, models)):
@@ -63,7 +68,7 @@ class Decoder:
             # PyTorch says once in a process that its sparse tensors are in beta.
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sparse CSR tensor support")
-                return cls(models, [FastStep(model, attention) for model in models])._checked()
+                return cls(models, lambda model, _: FastStep(model, attention))._checked()
         except (RuntimeError, TypeError) as error:
             if is_out_of_memory(error):
                 raise
@@ -93,20 +98,29 @@ class Decoder:
         tolerance = _TOLERANCE_OF_INT8 if is_int8 else _TOLERANCES[model.source_weight.dtype]
         if model.device.type == "cuda":  # TF32 may be on, and has as many bits as float16.
             tolerance = max(tolerance, _TOLERANCES[torch.float16])
-        # NaN passes: then the model itself is damaged, which search reports.
-        if (error := self.stepwise_error()) > tolerance:
-            raise RuntimeError(f"its results differ from the plain model's by {error:.2%}.")
+        # A CPU has another compiled step for many rows.
+        for sentences in (3, FEW_ROWS + 1) if self.is_compiled else (3,):
+            # NaN passes: then the model itself is damaged, which search reports.
+            if (error := self.stepwise_error(sentences)) > tolerance:
+                raise RuntimeError(f"its results differ from the plain model's by {error:.2%}.")
         return self
 
-    @torch.inference_mode()
-    def stepwise_error(self) -> float:
-        """How far the steps' log-probabilities are from those of a pass over whole sentences.
+    def stepwise_error(self, sentences: int = 3) -> float:
+        """Between the results of `stepwise_and_whole`, relative to their spread."""
+        stepwise, whole = self.stepwise_and_whole(sentences)
+        if not whole.isfinite().all():
+            return math.nan
+        return float(((stepwise - whole).std() / whole.std().clamp(min=1e-3)).nan_to_num(math.inf))
 
-        It is rounding alone, unless a kernel is wrong, or a layer mixes tokens in a way that the
-        KV cache does not see. The result is relative to the spread of the log-probabilities.
+    @torch.inference_mode()
+    def stepwise_and_whole(self, sentences: int = 3) -> tuple[Tensor, Tensor]:
+        """Log-probabilities for random pairs, from the steps and from a pass over whole sentences.
+
+        They differ by rounding alone, unless a kernel is wrong, or a layer mixes tokens in a way
+        that the KV cache does not see.
         """
         tokens, device = self.models[0].config.tokens, self.models[0].device
-        random, lengths, steps = np.random.default_rng(0), np.array([5, 2, 3]), 4
+        random, lengths, steps = np.random.default_rng(0), np.resize([5, 2, 3], sentences), 4
         sources = [random.integers(tokens.source_vocab_size, size=n - 1).tolist() for n in lengths]
         targets = random.integers(tokens.target_vocab_size, size=(len(lengths), steps))
         source = pack_sentences(sources, tokens.eos_id, device)
@@ -129,7 +143,4 @@ class Decoder:
                     source_entries,
                 ]
                 found.append(state.step(inputs).clone())
-        difference = torch.stack(found, dim=1).flatten(0, 1) - whole
-        if not whole.isfinite().all():
-            return math.nan
-        return float((difference.std() / whole.std().clamp(min=1e-3)).nan_to_num(math.inf))
+        return torch.stack(found, dim=1).flatten(0, 1), whole

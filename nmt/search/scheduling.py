@@ -21,22 +21,26 @@ _WIDE_BEAM = 32  # Above this, even a chosen size shrinks, since the scores coul
 _LEAST_FOR_A_THREAD = 16  # Sentences.
 
 
+def is_chosen(setting: str, config: SearchConfig, given: frozenset[str]) -> bool:
+    """`given` names the caller's settings.
+
+    A model folder stores every setting, so there a value counts as chosen if it is not the default.
+    """
+    return setting in given or getattr(config, setting) != getattr(SearchConfig, setting)
+
+
 def batch_size_for(
     decoder: Decoder, config: SearchConfig, given: frozenset[str], has_terms: bool
 ) -> BatchSize:
-    """Sizes that nobody chose follow the device.
-
-    `given` names the caller's settings. A model folder stores every setting, so there a value
-    counts as chosen if it is not the default.
-    """
+    """Sizes that nobody chose follow the device."""
     device, width = decoder.models[0].device, beam_width(config, has_terms)
     sentences, tokens = config.batch_size, config.max_tokens
     most_sentences, most_beams = _FULL_STEP.get(device.type, _FULL_STEP["cpu"])
-    if "batch_size" not in given and sentences == SearchConfig.batch_size:
+    if not is_chosen("batch_size", config, given):
         sentences = min(most_sentences, most_beams // width)
     elif width > _WIDE_BEAM:
         sentences = min(sentences, most_beams // width)
-    if "max_tokens" not in given and tokens == SearchConfig.max_tokens and device.type == "cuda":
+    if not is_chosen("max_tokens", config, given) and device.type == "cuda":
         tokens = max(1, _source_tokens_that_fit(decoder, width, decoder.memory_for_search))
     return BatchSize(max(1, sentences), tokens)
 

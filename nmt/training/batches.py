@@ -43,13 +43,6 @@ class Batch(NamedTuple):
     target: Tensor  # [target tokens]
     target_layout: Layout
 
-    @classmethod
-    def of(cls, pairs: Pairs, numbers: Ints, device: torch.device) -> Self:
-        source, target = (
-            pack(*side.gather(numbers), device) for side in (pairs.source, pairs.target)
-        )
-        return cls(*source, *target)
-
     def along(self, route: Route) -> Self:
         how: dict[str, Any] = {"backend": route.attention, "run_layer": route.run_layer}
         return self._replace(
@@ -68,7 +61,7 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class GlobalBatch:
-    """The pairs of an update, or of a validation set. It is the same on every process."""
+    """The pairs of an update or of a validation set, or a part of them, still on the host."""
 
     pairs: Pairs
     numbers: Ints
@@ -83,13 +76,18 @@ class GlobalBatch:
 
     def micro_batches(
         self, distributed: DistributedContext, max_tokens: int, is_padded: bool = True
-    ) -> list[Batch]:
+    ) -> list["GlobalBatch"]:
         """This process's share. Padding counts towards `max_tokens` only where there is any."""
         lengths = self.pairs.source.lengths, self.pairs.target.lengths
         cut = cut_micro_batches(
             self.numbers, *lengths, max_tokens, distributed.rank, distributed.size, is_padded
         )
-        return [Batch.of(self.pairs, numbers, distributed.device) for numbers in cut]
+        return [GlobalBatch(self.pairs, numbers) for numbers in cut]
+
+    def on(self, device: torch.device) -> Batch:
+        sides = self.pairs.source, self.pairs.target
+        source, target = (pack(*side.gather(self.numbers), device) for side in sides)
+        return Batch(*source, *target)
 
 
 class TrainingData:

@@ -107,8 +107,13 @@ class ModelWithLoss(nn.Module):
                 "nor saved. Put them into a layer."
             )
 
-    def forward(self, batch: Batch, scale: Tensor, step: int) -> tuple[Tensor, Sums]:
-        """`scale` times the summed loss, to differentiate, and the sums to log."""
+    def forward(
+        self, batch: Batch, scale: Tensor, step: int, is_real: Tensor | None = None
+    ) -> tuple[Tensor, Sums]:
+        """`scale` times the summed loss, to differentiate, and the sums to log.
+
+        With the fused loss, `is_real` [target tokens] can leave filler out.
+        """
         model, smoothing = self.model, self.config.label_smoothing
         forward = Forward(model, batch, step, smoothing, self.dtype)
         if self.criterion is cross_entropy:
@@ -116,10 +121,11 @@ class ModelWithLoss(nn.Module):
                 states = model(*batch)
             output = model.output_weight, model.output_bias
             scaled, (loss, nll) = fused_cross_entropy(
-                states, *output, batch.target, smoothing, scale, self.dtype
+                states, *output, batch.target, smoothing, scale, self.dtype, is_real=is_real
             )
             return scaled, {"loss": loss, "nll": nll}
 
+        assert is_real is None
         logits = forward.logits()
         nll = F.cross_entropy(logits.detach(), batch.target, reduction="sum")
         loss, own = self._checked(self.criterion(logits, batch.target, forward))

@@ -31,15 +31,23 @@ def fused_cross_entropy(
     scale: Tensor,
     dtype: torch.dtype = torch.float32,
     chunk_rows: int | None = None,
+    is_real: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`scale` times the summed loss, to differentiate; and the sums [loss, NLL], to log.
 
     `dtype` is that of the matrix products. The scale goes in here, and not onto the result,
-    because float16 gradients would already have underflowed by then.
+    because float16 gradients would already have underflowed by then. Only the tokens for which
+    `is_real` holds count.
     """
     elements = _CHUNK_ELEMENTS["cpu" if states.is_cpu else "cuda"]
     rows = chunk_rows or max(_MIN_CHUNK_ROWS, elements // len(weight))
-    return _FusedCrossEntropy.apply(states, weight, bias, targets, smoothing, scale, rows, dtype)
+    if is_real is None:
+        counts = weight.new_ones(len(targets))
+    else:
+        # A state of zeros gives the weights no gradient, and gets none itself.
+        counts, states = is_real.to(weight.dtype), states * is_real[:, None]
+    arguments = states, weight, bias, targets, counts, smoothing, scale, rows, dtype
+    return _FusedCrossEntropy.apply(*arguments)
 
 
 def negative_log_likelihood(
@@ -74,6 +82,7 @@ class _FusedCrossEntropy(torch.autograd.Function):
         weight: Tensor,  # [vocabulary, d]
         bias: Tensor | None,
         targets: Tensor,  # [tokens]
+        counts: Tensor,  # [tokens]: 1, or 0 for filler.
         smoothing: float,
         scale: Tensor,
         rows: int,
@@ -86,8 +95,8 @@ class _FusedCrossEntropy(torch.autograd.Function):
         d_weight = weight.new_zeros(matrix.shape) if weight.requires_grad else None
         d_bias = None if bias is None else bias.new_zeros(len(matrix))
 
-        chunks = zip(states.to(dtype).split(rows), targets[:, None].split(rows), strict=True)
-        for x, gold in chunks:
+        columns = states.to(dtype), targets[:, None], counts[:, None]
+        for x, gold, count in zip(*(column.split(rows) for column in columns), strict=True):
             logits = F.linear(x, matrix, offset)  # [rows, vocabulary]
             gold_logits.append(logits.gather(1, gold))
             if is_narrow:
@@ -104,9 +113,9 @@ class _FusedCrossEntropy(torch.autograd.Function):
             elif d_weight is not None:
                 d_weight += d_logits.T @ x
             if d_bias is not None:
-                d_bias += d_logits.sum(0, dtype=d_bias.dtype)
+                d_bias += d_logits.mul_(count).sum(0, dtype=d_bias.dtype)
 
-        def finished(gradient: Tensor | None, uniform: Tensor | float) -> Tensor | None:
+        def finished(gradient: Tensor | None, uniform: Tensor) -> Tensor | None:
             """With the scale, and with the term of the uniform distribution."""
             if gradient is None:
                 return None
@@ -114,18 +123,18 @@ class _FusedCrossEntropy(torch.autograd.Function):
             return scaled.sub_(smoothing * scale * uniform)
 
         mean_weight, sum_of_states = weight.mean(0), states.sum(0, dtype=weight.dtype)
+        tokens = counts.sum()
         ctx.save_for_backward(
             finished(torch.cat(d_states).to(states.dtype), mean_weight),
             finished(None if d_weight is None else d_weight[:size], sum_of_states / size),
-            finished(None if d_bias is None else d_bias[:size], len(targets) / size),
+            finished(None if d_bias is None else d_bias[:size], tokens / size),
         )
 
         # The mean of -log P over the vocabulary is the gold token's, plus its lead in the logits.
-        nll = -torch.cat(gold_probs).clamp(min=torch.finfo(weight.dtype).tiny).log().sum()
-        mean_logits = sum_of_states @ mean_weight + (
-            0 if bias is None else len(targets) * bias.mean()
-        )
-        loss = nll + smoothing * (torch.cat(gold_logits).sum(dtype=weight.dtype) - mean_logits)
+        gold_log_probs = torch.cat(gold_probs).clamp(min=torch.finfo(weight.dtype).tiny).log()
+        nll = -(gold_log_probs[:, 0] * counts).sum()
+        mean_logits = sum_of_states @ mean_weight + (0 if bias is None else tokens * bias.mean())
+        loss = nll + smoothing * ((torch.cat(gold_logits)[:, 0] * counts).sum() - mean_logits)
         sums = torch.stack([loss, nll])
         ctx.mark_non_differentiable(sums)
         return loss * scale, sums
@@ -133,4 +142,4 @@ class _FusedCrossEntropy(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         gradients = [None if d is None else d * d_outputs[0] for d in ctx.saved_tensors]
-        return (*gradients, *[None] * 5)
+        return (*gradients, *[None] * 6)

@@ -35,6 +35,7 @@ from nmt.training.validation import ValidationReport, Validator
 
 _LIBRARIES = ("torch", "numpy", "sentencepiece", "sacrebleu", "safetensors")
 _STEPWISE_TOLERANCE = 1e-3
+_USUAL_UPDATES = 32
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Trainer:
             self.updater.restore(job.checkpoint.folder)
             self.progress = job.checkpoint.progress()
         with explaining_failure_of(plugins_in(config.train)):
-            self.updater.warm_up(self.data.longest(), self._next_batch())
+            self.updater.warm_up(self.data.longest(), self._usual_batches())
 
         self.schedule = make_schedule(config.optim, job.last_step)
         self.writer = CheckpointWriter(job, self.vocabulary)
@@ -123,6 +124,13 @@ class Trainer:
 
     def _next_batch(self) -> GlobalBatch:
         return self.data.update(self.progress.step + 1, self.job.updates_per_epoch)
+
+    def _usual_batches(self) -> list[GlobalBatch]:
+        """A GPU's batch shapes follow from these, so there a resumed run takes the same ones."""
+        if self.distributed.device.type == "cpu":
+            return [self._next_batch()]
+        steps = range(1, _USUAL_UPDATES + 1)
+        return [self.data.update(step, self.job.updates_per_epoch) for step in steps]
 
     def _save_is_due(self) -> bool:
         settings, step, minutes = (
@@ -292,12 +300,13 @@ def _check_plugins_can_decode(model: Transformer) -> None:
     for parameter in shaken.requires_grad_(False).parameters():
         if not parameter.any():
             parameter.normal_(std=0.1, generator=random)
-    error = Decoder.plain([shaken]).stepwise_error()
+    stepwise, whole = Decoder.plain([shaken]).stepwise_and_whole()
+    error = float((stepwise - whole).abs().max())
     if not error < _STEPWISE_TOLERANCE:
         names = ", ".join(f"{part.kind} {part.name}" for part in plugins)
         raise NmtError(
             f"With the plug-ins {names}, decoding token by token differs from decoding a whole "
-            f"sentence, by {error:.2%} in log-probability. Only attention may mix tokens, the "
+            f"sentence, by {error:.2g} in a log-probability. Only attention may mix tokens, the "
             "decoder's self-attention must be causal and get the KV cache, and nothing may be "
             "random in eval mode."
         )

@@ -15,9 +15,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from nmt.config.settings import Config
 from nmt.config.validation import section
-from nmt.errors import NmtError
+from nmt.errors import NmtError, first_line
 from nmt.model.config import WEIGHTS
-from nmt.model.devices import DTYPES, explaining_out_of_memory, with_shrinking
+from nmt.model.devices import DTYPES, explaining_out_of_memory, is_out_of_memory, with_shrinking
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter
 from nmt.registry import plugins_in
@@ -28,6 +28,7 @@ from nmt.training.criteria import ModelWithLoss, Sums
 from nmt.training.distributed import DistributedContext
 from nmt.training.optimizers import make_optimizers
 from nmt.training.precision import LossScaler, pick_precision
+from nmt.training.recorded_pass import RecordedPass, record_pass, wants_cuda_graph
 from nmt.training.route import buffers_kept, pick_route
 
 # A CPU is no faster with more tokens at once, while attention pads more and memory grows.
@@ -56,7 +57,14 @@ class Updater:
         self.precision = pick_precision(config.train.precision, self.device)
         self.route = pick_route(model, config.train, DTYPES[self.precision], reporter)
         self.model_with_loss = ModelWithLoss(model, config.train, DTYPES[self.precision])
-        self.ddp = _wrap_in_ddp(self.model_with_loss) if distributed.size > 1 else None
+        self.ddp: DistributedDataParallel | None = None
+        self.recorded_pass: RecordedPass | None = None
+        # For a CUDA graph, the gradients stay in one place, end to end. Then there is no DDP.
+        self._all_gradients: Tensor | None = None
+        if wants_cuda_graph(config.train, self.route, distributed.size, reporter):
+            self._all_gradients = _gradients_end_to_end(self.parameters)
+        elif distributed.size > 1:
+            self.ddp = _wrap_in_ddp(self.model_with_loss)
         self.optimizers = make_optimizers(model, config.optim)
         self.scaler = LossScaler(self.precision == "fp16", self.device)
         self.max_tokens = config.train.max_tokens or _CPU_MICRO_BATCH_TOKENS  # Until `warm_up`.
@@ -97,17 +105,17 @@ class Updater:
 
     def _compute_gradients(self, batch: GlobalBatch, step: int) -> Sums:
         """Leave the loss scale times the gradient of the mean loss in each `.grad`."""
-        # DDP divides by the number of processes.
-        scale = self.scaler.scale * (self.distributed.size / batch.target_tokens)
+        divided_by_ddp = self.distributed.size if self.ddp else 1
+        scale = self.scaler.scale * (divided_by_ddp / batch.target_tokens)
 
         def attempt(max_tokens: int) -> Sums:
-            parts = batch.micro_batches(
-                self.distributed, max_tokens, self.route.attention.is_padded
-            )
-            return self._accumulate(parts, scale, step)
+            return self._accumulate(self._own_parts(batch, max_tokens), scale, step)
 
         if not self.ddp:
-            return self._within_memory(attempt, int(max(side.max() for side in batch.lengths)))
+            sums = self._within_memory(attempt, int(max(side.max() for side in batch.lengths)))
+            if self.distributed.size > 1:
+                torch.distributed.all_reduce(self._all_gradients)
+            return sums
         # The other processes may be half-way through a reduction, so this one cannot start again.
         with explaining_out_of_memory(
             f"Rank {self.distributed.rank} ran out of memory. Continue from the last checkpoint "
@@ -115,15 +123,24 @@ class Updater:
         ):
             return attempt(self.max_tokens)
 
-    def _accumulate(self, micro_batches: list[Batch], scale: Tensor, step: int) -> Sums:
-        self.model.zero_grad()
-        if not micro_batches:  # Every process must join the reduction, even with nothing to add.
+    def _own_parts(self, batch: GlobalBatch, max_tokens: int) -> list[GlobalBatch]:
+        return batch.micro_batches(self.distributed, max_tokens, self.route.attention.is_padded)
+
+    def _accumulate(self, micro_batches: list[GlobalBatch], scale: Tensor, step: int) -> Sums:
+        if self._all_gradients is None:
+            self.model.zero_grad()
+        else:
+            self._all_gradients.zero_()
+        if self.ddp and not micro_batches:  # It must join the reduction, with nothing to add.
             self._backward(Batch.blank(2, 2, self.device), self._zero, step, reduce=True)
         sums: Sums = {}
-        for index, batch in enumerate(micro_batches):
+        for index, part in enumerate(micro_batches):
             _seed(derive_seed(self.config.seed, step, self.distributed.rank, index), self.device)
-            is_last = index == len(micro_batches) - 1
-            _add_to(sums, self._backward(batch, scale, step, reduce=is_last))
+            if self.recorded_pass and self.recorded_pass.holds(part):
+                _add_to(sums, self.recorded_pass(part, scale))
+            else:
+                is_last = index == len(micro_batches) - 1
+                _add_to(sums, self._backward(part.on(self.device), scale, step, reduce=is_last))
         return sums
 
     def _backward(self, batch: Batch, scale: Tensor, step: int, reduce: bool) -> Sums:
@@ -145,18 +162,18 @@ class Updater:
             for own, current in zip(self.ema_model.buffers(), self.model.buffers(), strict=True):
                 own.copy_(current)
 
-    def warm_up(self, longest: int, typical: GlobalBatch) -> None:
+    def warm_up(self, longest: int, usual: Sequence[GlobalBatch]) -> None:
         """Find a micro-batch size that fits, by trying the worst batch that could come."""
         is_on_cpu, given = self.device.type == "cpu", self.config.train.max_tokens
         # A process's whole share of an update, with room for chance and for any padding.
-        share = max(int(side.sum()) for side in typical.lengths) / self.distributed.size
+        share = max(int(side.sum()) for side in usual[0].lengths) / self.distributed.size
         whole = max(longest, round(share * (2 if self.route.attention.is_padded else 1.25)))
         is_searching = not given and not is_on_cpu
         self.max_tokens = whole if is_searching else self.max_tokens
 
         def attempt(max_tokens: int) -> None:
             for parameter in self.parameters:  # As when an earlier micro-batch left them.
-                parameter.grad = torch.zeros_like(parameter)
+                _gradient_of(parameter)
             tokens = min(max_tokens, 2 * whole) * (1 if is_on_cpu else _GPU_HEADROOM)
             # Padded attention needs most memory for long sentences, and unpadded for many.
             for width in (
@@ -168,11 +185,36 @@ class Updater:
         with buffers_kept(self.model):
             self._within_memory(attempt, longest, is_searching)
             self.max_tokens = min(self.distributed.gather(self.max_tokens))
-            if self.ddp:
+            if self.distributed.size > 1:
                 torch.cuda.empty_cache()  # NCCL takes memory of its own when it is first used.
+            if self._all_gradients is not None:
+                if self.distributed.size > 1:
+                    torch.distributed.all_reduce(self._all_gradients)
+                self._record_pass(usual, longest, lambda: attempt(self.max_tokens))
+            elif self.ddp:
                 # DDP regroups its buckets after its first pass, which changes the order of its
                 # sums. With that pass out of the way, a resumed run rounds like an unbroken one.
                 self._accumulate([], self._zero, step=0)
+
+    def _record_pass(
+        self, usual: Sequence[GlobalBatch], longest: int, worst_plain_pass: Callable[[], None]
+    ) -> None:
+        """A graph keeps its memory, so there must also be room for a batch that it cannot take."""
+        assert self._all_gradients is not None
+        parts = [part for batch in usual for part in self._own_parts(batch, self.max_tokens)]
+        try:
+            recorded = record_pass(
+                self.model_with_loss, self.route, self._all_gradients, parts, longest
+            )
+            worst_plain_pass()
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                self.reporter.note("Training without a CUDA graph, for which there is no room.")
+            else:
+                self.reporter.warn(f"Training without a CUDA graph: {first_line(error)}")
+        else:
+            self.recorded_pass = recorded
+            self.reporter.note("Each pass is replayed as a CUDA graph.")
 
     def _within_memory(
         self, attempt: Callable[[int], Any], longest: int, is_searching: bool = False
@@ -254,6 +296,15 @@ def _wrap_in_ddp(module: ModelWithLoss) -> DistributedDataParallel:
     if "batched_grad_copy" in known:  # Two kernels for each bucket, not for each parameter.
         options["batched_grad_copy"] = True
     return DistributedDataParallel(module, **options)
+
+
+def _gradients_end_to_end(parameters: Sequence[Tensor]) -> Tensor:
+    """Make each parameter's gradient a part of the result."""
+    sizes = [parameter.numel() for parameter in parameters]
+    whole = parameters[0].new_zeros(sum(sizes))
+    for parameter, part in zip(parameters, whole.split(sizes), strict=True):
+        parameter.grad = part.view_as(parameter)
+    return whole
 
 
 def _gradient_of(parameter: Tensor) -> Tensor:

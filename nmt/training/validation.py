@@ -86,7 +86,8 @@ class Validator:
         output = model.output_weight, model.output_bias
 
         def own_sum(max_tokens: int) -> torch.Tensor:
-            batches = self.pairs.micro_batches(self.distributed, max_tokens)
+            parts = self.pairs.micro_batches(self.distributed, max_tokens)
+            batches = (part.on(model.device) for part in parts)
             sums = (negative_log_likelihood(model(*each), *output, each.target) for each in batches)
             return sum(sums, start=torch.zeros((), device=model.device))
 

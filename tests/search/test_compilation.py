@@ -32,7 +32,7 @@ def test_torch_compile_takes_the_step_whole_and_once(shape):
     config = SearchConfig(beam=3, max_len_a=3, max_len_b=4, batch_size=5)
     found, expected = (
         scheduling.search(decoder, requests, BANNED, config)
-        for decoder in (Decoder([model], [step]), Decoder.plain([model]))
+        for decoder in (Decoder([model], lambda *_: step), Decoder.plain([model]))
     )
     assert_same_results(found, expected)
     assert len(graphs) == 1
@@ -99,4 +99,4 @@ def test_a_model_of_plugins_compiles(toy):
 def test_the_route_of_a_gpu_compiles_with_inductor():
     model = random_model().requires_grad_(False)
     step = compilation.compile_in_process(model, Shapes.of(model))
-    assert Decoder([model], [step]).stepwise_error() < 1e-5
+    assert Decoder([model], lambda *_: step).stepwise_error() < 1e-5

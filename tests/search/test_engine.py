@@ -12,7 +12,7 @@ from nmt.config.settings import SearchConfig
 from nmt.model.devices import on_shared_cores
 from nmt.model.kv_cache import Gathered, InPlace, ProductsAndSums
 from nmt.progress import Reporter
-from nmt.search import decoder_state, scheduling
+from nmt.search import cuda_graphs, decoder_state, scheduling
 from nmt.search.beams import Request
 from nmt.search.cuda_graphs import CudaGraphs
 from nmt.search.decoder import Decoder
@@ -20,6 +20,7 @@ from nmt.search.decoder_state import DecoderState
 from nmt.search.engine import BatchSize, Engine
 from nmt.search.step import FastStep, PlainStep
 from tests.helpers import EOS, Operators, random_model
+from tests.recording import CpuRecorder
 from tests.search.common import BANNED, assert_same_results, full_log_probs, mixed_requests
 
 OPTIONS = {
@@ -76,7 +77,9 @@ def test_a_result_does_not_depend_on_what_shares_the_batch(name):
 def test_each_token_has_the_score_of_a_pass_over_the_whole_sentence(attention, shape):
     model, requests = a_model(**shape), mixed_requests(6)
     decoder = (
-        Decoder([model], [FastStep(model, attention)]) if attention else Decoder.plain([model])
+        Decoder([model], lambda *_: FastStep(model, attention))
+        if attention
+        else Decoder.plain([model])
     )
     with decoder.state() as state:
         found = as_they_come(state, requests, SearchConfig(max_len_a=3, lenpen=3, max_len_b=9))
@@ -156,47 +159,28 @@ def test_a_thread_that_fails_stops_the_other():
         list(on_shared_cores([itertools.count(), (1 / n for n in [1, 0])]))
 
 
-def test_replaying_fixed_buffers_gives_the_same_with_few_graphs():
-    """A CUDA graph repeats its operators on the same memory. So does this stand-in for one."""
+def test_replaying_fixed_buffers_gives_the_same_with_few_graphs(monkeypatch):
+    monkeypatch.setattr(cuda_graphs, "Recorder", CpuRecorder)
     model, config = a_model(), SearchConfig(beam=3, max_len_a=3, max_len_b=4)
-    captured = []
-
-    class Recording(Operators):
-        def __torch_dispatch__(self, operator, _types, args=(), kwargs=None):
-            assert operator.overloadpacket.__name__ not in Operators.WAITING
-            result = operator(*args, **kwargs or {})
-            captured[-1].append((operator, args, kwargs or {}, result))
-            return result
-
-    def capture(work):
-        captured.append(calls := [])
-        with Recording():
-            work()
-
-        def replay():
-            for operator, args, kwargs, result in calls:
-                again = operator(*args, **kwargs)
-                if isinstance(result, torch.Tensor) and again.data_ptr() != result.data_ptr():
-                    result.copy_(again)
-
-        return replay
-
-    decoder, requests = Decoder([model], [FastStep(model, ProductsAndSums)]), mixed_requests(10)
-    graphs = CudaGraphs(torch.device("cpu"), capture)
+    decoder, requests = (
+        Decoder([model], lambda *_: FastStep(model, ProductsAndSums)),
+        mixed_requests(10),
+    )
+    graphs = CudaGraphs(torch.device("cpu"))
     state = DecoderState(decoder.models, decoder.steps, decoder.shapes, graphs)
     expected = one_by_one(model, requests, config)
     for _ in range(2):  # The caches grow in the first round, which ends the graphs before.
         assert_same_results(as_they_come(state, requests, config), expected)
-    settled = len(captured)
+    settled = graphs.recorder.recordings
     assert_same_results(as_they_come(state, requests, config), expected)
-    assert len(captured) == settled and len(graphs.graphs) <= 12
+    assert graphs.recorder.recordings == settled and len(graphs.graphs) <= 12
 
 
 @pytest.mark.parametrize("options", [{}, {"sampling": True, "top_p": 0.9}, {"no_repeat_ngram": 2}])
 def test_a_step_reads_from_the_device_once_and_calls_few_operators(monkeypatch, options):
     model, reads = a_model(), []
     model.output_bias.data[EOS] = -50
-    decoder = Decoder([model], [FastStep(model, Gathered)])
+    decoder = Decoder([model], lambda *_: FastStep(model, Gathered))
     monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
     for name in ("cpu", "tolist"):
         read = getattr(torch.Tensor, name)

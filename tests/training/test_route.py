@@ -160,7 +160,7 @@ def test_padded_layers_compile_once_too_and_change_nothing():
     compiled, plain = (an_updater({"train.max_tokens": 4096}) for _ in range(2))
     compiled.route = Route(run_layer=compiled_layers(backend=backend))
     for updater in (compiled, plain):
-        updater.warm_up(14, an_update())
+        updater.warm_up(14, [an_update()])
         for step in range(1, 9):
             updater.update(an_update(5 + step, seed=step), step, 1.0)
     assert len(graphs) == 2
@@ -228,7 +228,7 @@ def test_a_gpus_micro_batch_is_as_large_as_fits(monkeypatch, room, parts):
         random_model().to(META), build(Config, {}), DistributedContext(META), Silent()
     )
     updater.route, update = Route(VariableLengthAttention(14)), an_update(250)
-    updater.warm_up(14, update)
+    updater.warm_up(14, [update])
     trial = min(sizes[-2:])
     sizes.clear()
     updater._accumulate(

@@ -33,7 +33,7 @@ def an_updater(settings=(), distributed=CPU, **architecture):
 
 def first_gradients(count, settings, distributed):
     updater = an_updater(settings, distributed)
-    updater.warm_up(14, an_update(count))
+    updater.warm_up(14, [an_update(count)])
     updater.update(an_update(count), step=1, rate_factor=1.0)
     return [parameter.grad.cpu().numpy().copy() for parameter in updater.parameters]
 

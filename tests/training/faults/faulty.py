@@ -18,7 +18,7 @@ def with_fault(kind, rank, first_step, last_step):
         if self.distributed.rank == rank and first_step <= step <= last_step:
             if kind == "nan":
                 scale = scale * torch.nan
-            elif any(batch.target_layout.mask.numel() > 150 for batch in batches):
+            elif any(batch.on(self.device).target_layout.mask.numel() > 150 for batch in batches):
                 torch.empty(1 << 60, dtype=torch.uint8)  # The allocator's own error.
         return accumulate(self, batches, scale, step)
 

@@ -1,0 +1,43 @@
+"""Record work as a CUDA graph, which launches all its kernels with one call from the host."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+Work = Callable[[], object]
+
+_ONE_AT_A_TIME = threading.Lock()  # A process can record only one graph at a time.
+
+
+class Recorder:
+    """Its graphs share their working memory, so they must take turns.
+
+    The work must have run once before, since compilation and a library's set-up cannot be recorded.
+    Recording it does not run it.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self._stream = torch.cuda.Stream(device)  # Only graphs of one stream share memory.
+        self._pool: Any = None
+
+    def start_anew(self) -> None:
+        """Call this once all graphs are dropped, since their memory has gone with them."""
+        self._pool = None
+
+    def __call__(self, work: Work) -> Work:
+        """The result repeats the work, on the same addresses."""
+        # Not `torch.cuda.graph`, which first waits for the device and gives up all cached memory.
+        graph = torch.cuda.CUDAGraph()
+        self._stream.wait_stream(torch.cuda.current_stream(self.device))
+        with _ONE_AT_A_TIME, torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            graph.capture_begin(self._pool, capture_error_mode="thread_local")
+            try:
+                work()
+            finally:
+                graph.capture_end()
+        torch.cuda.current_stream(self.device).wait_stream(self._stream)
+        self._pool = graph.pool()
+        return graph.replay
