@@ -285,7 +285,7 @@ class TrainConfig:
     )
     max_tokens: int | None = setting(
         None,
-        "Tokens in a micro-batch; by default as many as fit on a GPU, and 1,024 on a CPU.",
+        "Tokens in a micro-batch; by default as many as fit on a GPU, and up to 2,048 on a CPU.",
         ge=1,
     )
     max_length: int = setting(256, "Leave out pairs with more tokens on a side.", fixed=True, ge=2)

@@ -33,6 +33,7 @@ from nmt.training.route import buffers_kept, pick_route
 
 # A CPU is no faster with more tokens at once, while attention pads more and memory grows.
 _CPU_MICRO_BATCH_TOKENS = 1024
+_NARROW = 128  # With no larger a d_model, operators are so short that twice the tokens do help.
 # On a GPU, the trial before step 1 is larger than any later batch. Its allocator cannot use all
 # the memory that is free, once batches of many sizes have come and gone.
 _GPU_HEADROOM = 1.15
@@ -67,7 +68,8 @@ class Updater:
             self.ddp = _wrap_in_ddp(self.model_with_loss)
         self.optimizers = make_optimizers(model, config.optim)
         self.scaler = LossScaler(self.precision == "fp16", self.device)
-        self.max_tokens = config.train.max_tokens or _CPU_MICRO_BATCH_TOKENS  # Until `warm_up`.
+        on_a_cpu = _CPU_MICRO_BATCH_TOKENS * (2 if config.model.d_model <= _NARROW else 1)
+        self.max_tokens = config.train.max_tokens or on_a_cpu  # Until `warm_up`.
         self._has_plugins = bool(plugins_in(config.model))
         self._zero = torch.zeros((), device=self.device)
         # Since the last `take_statistics`: the criterion's sums, and the update's own.

@@ -140,7 +140,7 @@ ELSEWHERE = (
     "model.encoder_layer model.decoder_layer model.parts optim.parts train.parts train.init_from "
     "train.devices train.compile train.unpadded_attention train.timeout_seconds "
     "train.max_nonfinite train.best_metric train.keep_last train.keep_best "
-    "train.min_save_minutes train.checkpoint_activations"
+    "train.min_save_minutes train.checkpoint_activations train.cuda_graph"
 )
 
 

@@ -23,6 +23,10 @@ def needs_a_gpu():
         pytest.skip("PyTorch sees no GPU")
 
 
+def has_unpadded_attention():
+    return torch.cuda.get_device_capability() >= (8, 0) and sys.platform == "linux"
+
+
 def skip_without_triton():
     from torch.utils._triton import has_triton
 
@@ -46,6 +50,7 @@ def test_gradients_equal_the_cpus(precision, tolerance):
 def test_an_update_never_waits_for_the_gpu(optimizer, precision):
     settings = {"optim.name": optimizer, "train.precision": precision, "optim.clip_norm": 1.0}
     updater = an_updater(settings, GPU, dropout=0.1)
+    updater.warm_up(14, [an_update(seed=seed) for seed in range(3)])
     updater.update(an_update(), 1, 1.0)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -69,14 +74,34 @@ def test_a_model_trained_on_the_gpu_resumes_and_translates_alike_on_the_cpu(trai
     assert sum(a == b for a, b in zip(on_gpu, on_cpu, strict=True)) >= 198
 
 
+def test_a_stopped_run_ends_with_the_weights_of_an_unbroken_one(toy):
+    command = f"train {MICRO} --devices 1 search.max_len_b=1 optim.schedule=inverse_sqrt"
+    errors = toy(f"{command} --run whole train.max_steps=20").stderr
+    assert ("replayed as a CUDA graph" in errors) == has_unpadded_attention()
+    toy(f"{command} --run parts train.max_steps=11")
+    toy("train --run parts train.max_steps=20")
+    if has_unpadded_attention():  # The padded kernel adds up its gradients in no fixed order.
+        assert toy.weights("whole") == toy.weights("parts")
+
+
 @pytest.mark.parametrize(
-    "variant", ["train.compile=true", "--checkpoint-activations", "--devices 2"]
+    "variant",
+    [
+        "train.compile=true",
+        "train.cuda_graph=false",
+        "train.unpadded_attention=false",
+        "--checkpoint-activations",
+        "--devices 2",
+        "--devices 2 train.cuda_graph=true",
+    ],
 )
 def test_another_route_or_a_second_gpu_keeps_the_loss_curve(toy, variant):
     if "compile" in variant:
         skip_without_triton()
     if "devices" in variant and torch.cuda.device_count() < 2:
         pytest.skip("there is only one GPU")
+    if "cuda_graph=true" in variant and not has_unpadded_attention():
+        pytest.skip("this card has no unpadded attention")
     command = f"train {MICRO} model.dropout=0 train.max_steps=10"
     toy(f"{command} --run plain --devices 1")
     errors = toy(
@@ -88,8 +113,8 @@ def test_another_route_or_a_second_gpu_keeps_the_loss_curve(toy, variant):
 
 def test_the_variable_length_kernel_is_used_on_the_cards_that_have_it():
     model = random_model(d_model=64).to(GPU.device)
-    has_it = torch.cuda.get_device_capability() >= (8, 0) and sys.platform == "linux"
-    assert pick_attention(model, TrainConfig(), torch.float16, Silent()).is_padded != has_it
+    attention = pick_attention(model, TrainConfig(), torch.float16, Silent())
+    assert attention.is_padded != has_unpadded_attention()
 
 
 @pytest.mark.parametrize(
