@@ -26,7 +26,7 @@ from nmt.model.kernel_choice import with_tf32
 from nmt.text.lines import encode_lines, read_lines
 
 OUTPUT_TOKENS = 28
-_REMARKS = ("Attention is", "Training without", "Out of memory")
+_REMARKS = ("Attention is", "Each pass is", "Training without", "Out of memory")
 
 
 @dataclasses.dataclass(frozen=True)

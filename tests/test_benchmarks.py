@@ -25,8 +25,8 @@ def test_the_table_of_gpu_check(nmt):
 @pytest.mark.slow
 def test_compilation_leaves_few_calls(nmt):
     counts = re.findall(r"([\d,]+) calls", output_of(nmt, "benchmarks.count_operators"))
-    eager, compiled = (int(count.replace(",", "")) for count in counts)
-    assert eager <= 1400 and compiled < eager / 2
+    eager, compiled, replayed = (int(count.replace(",", "")) for count in counts)
+    assert eager <= 1400 and compiled < eager / 2 and replayed < eager / 10
 
 
 @pytest.mark.slow

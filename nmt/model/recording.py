@@ -37,7 +37,18 @@ class Recorder:
             try:
                 work()
             finally:
-                graph.capture_end()
+                _end_capture(graph)
         torch.cuda.current_stream(self.device).wait_stream(self._stream)
         self._pool = graph.pool()
         return graph.replay
+
+
+def _end_capture(graph: torch.cuda.CUDAGraph) -> None:
+    try:
+        graph.capture_end()
+    except RuntimeError:
+        # The generator would go on believing that it is being recorded, and refuse to draw
+        # (pytorch#171263). A copy of its state does not.
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        generator.graphsafe_set_state(generator.clone_state())
+        raise

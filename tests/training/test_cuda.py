@@ -7,6 +7,7 @@ import torch
 
 from nmt import Translator
 from nmt.config.settings import TrainConfig
+from nmt.model.recording import Recorder
 from nmt.progress import Silent
 from nmt.training.distributed import DistributedContext
 from nmt.training.route import pick_attention
@@ -58,6 +59,13 @@ def test_an_update_never_waits_for_the_gpu(optimizer, precision):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert updater.take_statistics()["loss"] > 0
+
+
+def test_dropout_works_after_a_recording_has_failed():
+    ones = torch.ones(1000, device=GPU.device)
+    with pytest.raises(RuntimeError):
+        Recorder(GPU.device)(lambda: ones.sum().item())  # A graph cannot wait for a value.
+    assert 400 < torch.dropout(ones, 0.5, train=True).count_nonzero() < 600
 
 
 def test_a_model_trained_on_the_gpu_resumes_and_translates_alike_on_the_cpu(trained):
