@@ -16,6 +16,7 @@ __all__ = [
     "Reporter",
     "Run",
     "Score",
+    "ScoreTable",
     "Translation",
     "Translator",
     "__version__",
@@ -32,6 +33,7 @@ __all__ = [
     "register",
     "resolve_config",
     "score",
+    "score_table",
     "train",
 ]
 
@@ -42,6 +44,7 @@ _MODULES = {
     "nmt.api.training": ["train", "resolve_config", "average"],
     "nmt.api.translating": ["generate", "attention"],
     "nmt.api.scoring": ["score", "compare", "log_probs"],
+    "nmt.api.table": ["score_table"],
     "nmt.api.exchange": ["import_model", "export_model"],
     "nmt.corpus.prepared": ["Corpus"],
     "nmt.inference.segments": ["Translation"],
@@ -49,6 +52,7 @@ _MODULES = {
     "nmt.progress": ["Reporter"],
     "nmt.registry": ["register"],
     "nmt.scoring.metrics": ["Score"],
+    "nmt.scoring.results": ["ScoreTable"],
     "nmt.training.run": ["Run"],
 }
 
@@ -56,6 +60,7 @@ if TYPE_CHECKING:
     from nmt.api.data import binarize, bpe, prepare
     from nmt.api.exchange import export_model, import_model
     from nmt.api.scoring import compare, log_probs, score
+    from nmt.api.table import score_table
     from nmt.api.training import average, resolve_config, train
     from nmt.api.translating import attention, generate
     from nmt.corpus.prepared import Corpus
@@ -64,6 +69,7 @@ if TYPE_CHECKING:
     from nmt.progress import Reporter
     from nmt.registry import register
     from nmt.scoring.metrics import Score
+    from nmt.scoring.results import ScoreTable
     from nmt.training.run import Run
 else:
 

@@ -58,6 +58,12 @@ def or_stdin(path: Path | None) -> Any:
     return sys.stdin.buffer if path == Path("-") else path
 
 
+def corpora_option(help_text: str) -> Decorator:
+    return click.option(
+        "--corpus", metavar="NAME", multiple=True, shell_complete=completion.corpora, help=help_text
+    )
+
+
 corpus_option = shorthand(
     "--corpus", key="corpus.name", metavar="NAME", shell_complete=completion.corpora
 )
@@ -73,6 +79,20 @@ models_option = click.option(
     type=PATH,
     multiple=True,
     help="A model folder to use in place of a run. Repeat it for an ensemble.",
+)
+source_lang_option = click.option(
+    "-s",
+    "--source-lang",
+    type=prose,
+    metavar="LANG",
+    help="The language to translate from, where a multilingual model or corpus leaves a choice.",
+)
+target_lang_option = click.option(
+    "-t",
+    "--target-lang",
+    type=prose,
+    metavar="LANG",
+    help="The language to translate into, for a multilingual model.",
 )
 device_option = click.option(
     "--device", metavar="NAME", help="Run on cpu, cuda or cuda:N; by default CUDA if present."

@@ -1,5 +1,6 @@
 """One call of a public function: its workspace, what was given, and what fills the gaps."""
 
+import copy
 import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -23,10 +24,13 @@ from nmt.config.validation import section, settings_of
 from nmt.corpus.prepared import Corpus, CorpusMemory, is_prepared, names_files, prepared_names
 from nmt.errors import NmtError, suggest
 from nmt.model.config import read_model_config
+from nmt.model.languages import ChosenLanguages, ModelLanguages
 from nmt.progress import Reporter
 from nmt.registry import load_user_dir, with_part_settings
 from nmt.storage.files import Location, Paths, as_paths
 from nmt.storage.workspace import Workspace
+from nmt.text.directions import Direction
+from nmt.text.languages import find_language, spellings_of
 from nmt.text.lines import read_lines
 from nmt.training.run import Run
 from nmt.training.seen import count_seen
@@ -56,6 +60,12 @@ class Call:
         self.inputs: list[object] = [p for f in as_paths(user_dir) for p in f.glob("*.py")]
         self.inputs += [path for folder in self.config_dirs for path in folder.glob("*/*.yaml")]
         self.given = combine(overrides or {})
+
+    def for_corpus(self, name: str) -> "Call":
+        """In the same workspace, with none of this call's settings."""
+        other = copy.copy(self)
+        other.given = {"corpus.name": name}
+        return other
 
     def also_given(self, name: str, /, **keywords: Any) -> None:
         """Keywords that stand for settings of the section `name`. None means not given."""
@@ -170,11 +180,15 @@ class Call:
             raise NmtError(f"{mismatch} Name the files to translate or to score.")
         return corpus
 
-    def count_trained_on(self, run: Run | None, corpus: Corpus, split: str) -> int:
+    def count_trained_on(
+        self, run: Run | None, corpus: Corpus, split: str, direction: Direction
+    ) -> int:
         """How many of the split's sources the run saw in training, with a warning if any."""
         if run is None:
             return 0
-        count = count_seen(run, list(read_lines(corpus.files(split)[0])))
+        sources = list(read_lines(corpus.files(split, *direction)[0]))
+        count = count_seen(run, sources)
+        split = f"{direction} {split}" if corpus.is_multilingual else split
         if count is None:
             self.reporter.warn(
                 f"The token files of {run.name} are gone or damaged, so it is not known whether it "
@@ -182,22 +196,47 @@ class Call:
             )
         elif count:
             self.reporter.warn(
-                f"{run.name} was trained on {count:,} of the {corpus.splits[split]:,} sources of "
+                f"{run.name} was trained on {count:,} of the {len(sources):,} sources of "
                 f"the {split} split, so its score there is too high."
             )
         return count or 0
 
-    def choose_corpus_for(self, run: Run | None, model: Path) -> tuple[Run | None, Corpus]:
+    def choose_corpus_for(self, run: Run | None) -> tuple[Run | None, Corpus]:
         """The run comes back only if the corpus is its own."""
         own = run.read_config().corpus.name if run else None
         if run and self.given.get("corpus.name", own) == own:
             return run, self.corpus_of(run)
         self.choose_corpus()
         corpus = Corpus.open(self.workspace, self.given["corpus.name"])
-        trained = read_model_config(model)
-        if mismatch := corpus.mismatch(model, trained.source_lang, trained.target_lang):
-            self.reporter.warn(mismatch)
         return None, corpus
+
+    def choose_direction(
+        self,
+        corpus: Corpus,
+        split: str,
+        model: Path,
+        source_lang: str | None,
+        target_lang: str | None,
+    ) -> tuple[Direction, ChosenLanguages]:
+        """Of a split that the model is to work on: as the corpus has it, and as the model does."""
+        languages, trained = ModelLanguages.read(model), read_model_config(model)
+        if corpus.is_multilingual and not (source_lang and target_lang):
+            # What the model can do may leave only one choice.
+            fitting = corpus.directions_with(split, source_lang, target_lang)
+            if len(possible := list(filter(languages.translates, fitting))) == 1:
+                source_lang, target_lang = possible[0]
+        direction = corpus.choose_direction(split, source_lang, target_lang)
+        if corpus.is_multilingual or languages.directions:
+            given = source_lang or direction.source, target_lang or direction.target
+            for code, own in zip(given, direction, strict=True):
+                find_language(code, [own], f"The corpus {corpus.name}")
+            return direction, languages.choose(*direction, self.reporter)
+        if languages.placement and spellings_of(direction.target, languages.codes):
+            is_tagged = corpus.source_tag in languages.vocabulary.source.tags
+            target_lang = target_lang or (None if is_tagged else direction.target)
+        elif mismatch := corpus.mismatch(model, trained.source_lang, trained.target_lang):
+            self.reporter.warn(mismatch)
+        return direction, languages.choose(source_lang, target_lang, self.reporter)
 
 
 def _layer_of(model: Path) -> Layer:

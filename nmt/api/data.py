@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from nmt.api.call import Call, Overrides
 from nmt.config.settings import DATA_SECTIONS
@@ -21,18 +21,28 @@ from nmt.tokenizers.base import Vocabulary
 
 _SPLITS = ("train", "valid", "test")
 _PATH_KEYS = (
-    *("corpus.wsj", "corpus.fairseq", "corpus.tests"),
+    *("corpus.wsj", "corpus.fairseq", "corpus.valids", "corpus.tests"),
     *(f"corpus.{split}{side}" for split in _SPLITS for side in ("", "_source", "_target")),
 )
+# Its corpora are clean already, and have their own validation and test sets.
+_OF_A_JOIN = {
+    **dict.fromkeys(["cleaning.max_words", "cleaning.max_ratio"], None),
+    **dict.fromkeys(["cleaning.drop_duplicates", "cleaning.drop_copies"], False),
+    **dict.fromkeys(["holdout.valid", "holdout.test"], 0),
+    "cleaning.control_characters": "keep",
+    "cleaning.compose_accents": False,
+}
 
 
 def prepare(
     name: str | None = None,
     *,
-    source_lang: str | None = None,
-    target_lang: str | None = None,
+    source_lang: str | Sequence[str] | None = None,
+    target_lang: str | Sequence[str] | None = None,
+    both_ways: bool | None = None,
+    join: Paths | None = None,
     train: Paths | None = None,
-    valid: Paths = (),
+    valid: Paths | Mapping[str, Location] = (),
     test: Paths | Mapping[str, Location] = (),
     source_column: str | int | None = None,
     target_column: str | int | None = None,
@@ -49,11 +59,13 @@ def prepare(
 ) -> Corpus:
     """Download or read a corpus, clean it, and store it in data/NAME with a report.
 
-    `train`, `valid` and `test` are files, folders or prefixes, and `test` may map names to them.
-    A validation or test set that is not given is held out from the training pairs.
+    `train`, `valid` and `test` are files, folders or prefixes, and the last two may map names to
+    them. A validation or test set that is not given is held out from the training pairs. With
+    several languages on a side, with `both_ways`, or with corpora to `join`, it is multilingual.
     """
     call = Call(overrides, workdir, config_dirs, user_dir, reporter)
-    call.also_given("corpus", name=name, source_lang=source_lang, target_lang=target_lang)
+    call.also_given("corpus", name=name, both_ways=both_ways, join=join)
+    call.also_given("corpus", source_lang=_codes(source_lang), target_lang=_codes(target_lang))
     call.also_given("corpus", train=train, encoding=encoding, treebank=treebank, wsj=wsj)
     call.also_given("corpus", source_column=source_column, target_column=target_column)
     call.uses(*DATA_SECTIONS)
@@ -65,6 +77,8 @@ def prepare(
         keys = ("corpus.source_lang", "corpus.target_lang")
         languages = find_languages(Path(data_bin), *map(call.given.get, keys))
         call.given |= dict(zip(keys, languages, strict=True))
+    if call.given.get("corpus.join"):
+        describe_join(call, mirror)
     call.choose_corpus()
     _add_held_out_sets(call, valid, test)
     # Paths are remembered, and later calls may come from another folder.
@@ -94,7 +108,7 @@ def bpe(
     user_dir: Paths = (),
     reporter: Reporter | None = None,
 ) -> Path:
-    """Learn one subword vocabulary for both languages, and return its folder."""
+    """Learn one subword vocabulary for all languages, and return its folder."""
     call = Call(overrides, workdir, config_dirs, user_dir, reporter)
     call.also_given("subwords", vocab_size=vocab_size, algorithm=algorithm)
     return vocabulary_folder(*_up_to_subwords(call, corpus, mirror))
@@ -145,6 +159,34 @@ def turn_round(call: Call, mirror: Location | None) -> Corpus:
     return backwards
 
 
+def describe_join(call: Call, mirror: Location | None) -> None:
+    """Prepare the corpora that `corpus.join` names, and put their folders in its place."""
+    members, name = call.given["corpus.join"], call.given["corpus.name"]
+    for key in ("corpus.source_lang", "corpus.target_lang"):
+        if key in call.given:
+            raise NmtError(f"`{key}` cannot go with `corpus.join`, whose corpora have their own.")
+    folders = []
+    for member in members:
+        is_path = len(Path(member).parts) > 1
+        folder = Path(member) if is_path else call.workspace.corpus_folder(member)
+        folders.append(str(folder.absolute()))
+        if folder.resolve() == call.workspace.corpus_folder(name).resolve():
+            raise NmtError(f"{name} cannot be joined into itself. Give the result another name.")
+        if not is_path and not call.is_preview:
+            own = call.for_corpus(member)
+            own.choose_corpus()
+            ensure_prepared(own, mirror)
+    if len(set(folders)) < len(folders):
+        raise NmtError(f"A corpus is twice among {', '.join(members)}. Give each once.")
+    call.given = _OF_A_JOIN | call.given | {"corpus.join": folders}
+
+
+def _codes(languages: str | Sequence[str] | None) -> str | None:
+    return (
+        ",".join(languages) if isinstance(languages, list | tuple) else cast(str | None, languages)
+    )
+
+
 def _up_to_subwords(
     call: Call, name: str | None, mirror: Location | None
 ) -> tuple[Corpus, Vocabulary]:
@@ -161,35 +203,37 @@ def _up_to_subwords(
     return corpus, vocabulary
 
 
-def _add_held_out_sets(call: Call, valid: Paths, test: Paths | Mapping[str, Location]) -> None:
+def _add_held_out_sets(
+    call: Call, valid: Paths | Mapping[str, Location], test: Paths | Mapping[str, Location]
+) -> None:
     corpus = call.new_settings().config.corpus
-    languages = (corpus.source_lang or "", corpus.target_lang or "")
-    if valid:
-        *ignored, last = join_aligned(list(map(str, as_paths(valid))), languages)
-        call.also_given("corpus", valid=last)
-        if ignored:
-            call.reporter.warn(f"A corpus has one validation set, so {ignored[0]} is not used.")
-    if isinstance(test, Mapping):
-        named = {name: os.fspath(path) for name, path in test.items()}
-    else:
-        named = _name_test_sets(join_aligned(list(map(str, as_paths(test))), languages))
-    call.also_given("corpus", test=named.pop("test", None))
-    if named:  # Those of an earlier call stay.
-        call.also_given("corpus", tests=corpus.tests | named)
+    for split, places, earlier in (("valid", valid, corpus.valids), ("test", test, corpus.tests)):
+        if isinstance(places, Mapping):
+            named = {name: os.fspath(path) for name, path in places.items()}
+        else:
+            named = _name_sets(
+                join_aligned(list(map(str, as_paths(places))), *corpus.directions), split
+            )
+        call.also_given("corpus", **{split: named.pop(split, None)})
+        if named:  # Those of an earlier call stay.
+            call.also_given("corpus", **{f"{split}s": earlier | named})
 
 
-def _name_test_sets(places: list[str]) -> dict[str, str]:
-    """The first is `test` and later ones are named after their files, unless given as NAME=PATH."""
+def _name_sets(places: list[str], split: str) -> dict[str, str]:
+    """The first is `split`, and later ones are named after their files. NAME=PATH names any."""
     named: dict[str, str] = {}
     for place in places:
-        name = re.sub(r"\W+", "-", Path(place).name.partition(".")[0]) if named else "test"
+        name = re.sub(r"\W+", "-", Path(place).name.partition(".")[0]) if named else split
         if given := re.fullmatch(r"(\w[\w-]*)=(.+)", place):
             # A path may hold = itself, so what is on disk decides.
             start = Path(place).parts[0].partition("{lang}")[0]
             if not any(entry.name.startswith(start) for entry in Path().iterdir()):
                 name, place = given.groups()
+        elif name in named and split == "valid":  # As with a/valid and b/valid.
+            name = str(len(named) + 1)
         if name in named:
-            raise NmtError(f"Two test sets are named {name}. Give each as NAME=PATH.")
+            kind = "validation" if split == "valid" else split
+            raise NmtError(f"Two {kind} sets are named {name}. Give each as NAME=PATH.")
         named[name] = place
     return named
 

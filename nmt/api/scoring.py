@@ -9,18 +9,20 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from nmt.api.call import Call, Overrides
+from nmt.api.kept import ensure_translated
 from nmt.errors import NmtError
 from nmt.formats.segments import Role, read_one_text, read_texts
+from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter
 from nmt.scoring.comparison import Comparison
 from nmt.scoring.metrics import Likelihood, Score
 from nmt.scoring.report import render_report
-from nmt.storage.files import Location, Paths, file_hash
+from nmt.storage.files import Location, Paths
 from nmt.storage.outputs import output_file
 from nmt.text.compression import without_compression
-from nmt.text.languages import language_in_name
+from nmt.text.languages import find_language, language_in_name
 from nmt.text.lines import Text, checked_lines, read_file_blocks
-from nmt.training.run import INDEX, KeptTranslations, read_index
+from nmt.training.run import KeptTranslations, last_translated_split
 from nmt.training.seen import run_around
 
 # A file, a binary stream, or a list of sentences.
@@ -36,6 +38,7 @@ def score(
     run: str | None = None,
     split: str | None = None,
     metrics: Sequence[str] | None = None,
+    source_lang: str | None = None,
     target_lang: str | None = None,
     confidence: bool = False,
     encoding: str | None = None,
@@ -48,12 +51,15 @@ def score(
     """Score translations by each metric. Without `hypotheses`, score a run's.
 
     A text is a list of sentences or the path of a file. `references` is one text, or a list of
-    lists or of `Path`s for several. `target_lang` picks BLEU's tokeniser.
+    lists or of `Path`s for several. `target_lang` picks BLEU's tokeniser. With `source_lang`, it
+    also picks the direction of a multilingual run.
     """
     call = Call(overrides, workdir, config_dirs, user_dir, reporter)
     call.also_given("score", metrics=metrics, language=target_lang)
     systems = [] if hypotheses is None else [hypotheses]
-    comparison = _compare(call, systems, references, None, run, split, confidence, encoding)
+    comparison = _compare(
+        call, systems, references, None, run, split, source_lang, confidence, encoding
+    )
     if len(comparison.systems) > 1:
         raise NmtError(f"{hypotheses} holds several systems. Score them with nmt.compare.")
     return comparison.scores[0]
@@ -67,6 +73,7 @@ def compare(
     run: str | None = None,
     split: str | None = None,
     metrics: Sequence[str] | None = None,
+    source_lang: str | None = None,
     target_lang: str | None = None,
     confidence: bool = False,
     report: Location | None = None,
@@ -85,7 +92,9 @@ def compare(
     call.also_given("score", metrics=metrics, language=target_lang)
     if isinstance(systems, str | os.PathLike):
         raise NmtError("This takes a list of systems. For one, pass [system].")
-    comparison = _compare(call, systems, references, source, run, split, confidence, encoding)
+    comparison = _compare(
+        call, systems, references, source, run, split, source_lang, confidence, encoding
+    )
     if report:
         with output_file(Path(report), call.inputs) as stream:
             stream.write(render_report(comparison).encode())
@@ -101,6 +110,8 @@ def log_probs(
     model: Paths = (),
     corpus: str | None = None,
     split: str | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
     encoding: str | None = None,
     device: str | None = None,
     overrides: Overrides | None = None,
@@ -118,16 +129,20 @@ def log_probs(
     call.uses("corpus.name")
     chosen, models = call.choose_models(run, model)
     if source is None and target is None:
-        _, prepared = call.choose_corpus_for(chosen, models[0])
+        _, prepared = call.choose_corpus_for(chosen)
         split = split or prepared.first_test_set
         prepared.check(split, call.reporter)
+        direction, languages = call.choose_direction(
+            prepared, split, models[0], source_lang, target_lang
+        )
         if split != "train":
-            call.count_trained_on(run_around(models[0]), prepared, split)
-        source, target = prepared.files(split)
+            call.count_trained_on(run_around(models[0]), prepared, split, direction)
+        source, target = prepared.files(split, *direction)
         sources, targets = read_file_blocks(source), read_file_blocks(target)
     elif split or "corpus.name" in call.given or source is None or target is None:
         raise NmtError("Give a `split` of a corpus, or two files: a source and its translation.")
     else:
+        languages = ModelLanguages.read(models[0]).choose(source_lang, target_lang, call.reporter)
         sources = read_one_text(Path(source), encoding, "source", call.reporter)
         targets = read_one_text(Path(target), encoding, "reference", call.reporter)
     call.reporter.note(f"Scoring {target} as the translation of {source} with {models[0]}.")
@@ -137,7 +152,8 @@ def log_probs(
     def each_pair() -> Iterator[Likelihood]:
         with call.reporter.task("Scoring", "pairs") as advance:
             for chunk in cut_into_chunks(sources, _CHUNK_PAIRS, references=references):
-                yield from (Likelihood(sum(own), len(own)) for own in translator.score_chunk(chunk))
+                scored = translator.score_chunk(chunk, languages.leading)
+                yield from (Likelihood(sum(own), len(own)) for own in scored)
                 advance(len(chunk.lines))
 
     return each_pair()
@@ -150,13 +166,16 @@ def _compare(
     source: Lines | None,
     run: str | None,
     split: str | None,
+    source_lang: str | None,
     confidence: bool,
     encoding: str | None,
 ) -> Comparison:
     call.uses("score.")
     references = _several(references)
-    if systems and (run or split or not references):
-        raise NmtError("`hypotheses` needs `references`, and takes no `run` or `split`.")
+    if systems and (run or split or source_lang or not references):
+        raise NmtError(
+            "`hypotheses` needs `references`, and takes no `run`, `split` or `source_lang`."
+        )
     chosen = None if systems else call.choose_run(run)
     settings = call.settings_of(chosen, "score")
     call.preview(lambda: settings)
@@ -165,12 +184,18 @@ def _compare(
     call.inputs += [*systems, *references, source, config.evalb_params]
     if chosen:
         corpus = call.corpus_of(chosen)
-        split = split or next(reversed(read_index(chosen)), corpus.first_test_set)
+        split = split or last_translated_split(chosen) or corpus.first_test_set
         corpus.check(split, call.reporter)
-        own_source, own_reference = map(Text.read, corpus.files(split))
+        direction = corpus.choose_direction(split, source_lang, config.language)
+        if source_lang:
+            find_language(source_lang, [direction.source], f"The corpus {corpus.name}")
+        if corpus.is_multilingual:
+            config = dataclasses.replace(config, language=direction.target)
+        own_source, own_reference = map(Text.read, corpus.files(split, *direction))
         source, references = source or own_source, references or [own_reference]
-        systems = [_ensure_translated(call, KeptTranslations(chosen, corpus, split))]
-        language, trained_on = corpus.target_lang, call.count_trained_on(chosen, corpus, split)
+        systems = [ensure_translated(call, KeptTranslations(chosen, corpus, split, direction))]
+        language = direction.target
+        trained_on = call.count_trained_on(chosen, corpus, split, direction)
     elif isinstance(references[0], str | os.PathLike):
         language = language_in_name(without_compression(Path(references[0]).name))
 
@@ -208,39 +233,3 @@ def _read(
     if hasattr(lines, "read1"):
         return read_texts(lines, encoding, role, reporter)
     return [lines if isinstance(lines, Text) else Text(name, checked_lines(lines))]
-
-
-def _ensure_translated(call: Call, kept: KeptTranslations) -> Text:
-    """The kept translations, made first if they are missing or stale."""
-    call.inputs.append(kept.path)
-    entries, index = read_index(kept.run), kept.run.folder / INDEX
-    if index.exists() and not entries:
-        call.reporter.warn(f"{index} is damaged, so the model's own search settings are used.")
-    entry = entries.get(kept.split, {})
-    search, extras = entry.get("search", {}), entry.get("with", [])
-    if entry and kept.path.exists():
-        if entry.get("output") not in (None, file_hash(kept.path)):
-            raise NmtError(
-                f"{kept.path} has changed since nmt wrote it. Score it as it is with `hypotheses`, "
-                "or run `nmt generate` to replace it."
-            )
-        if entry["made_from"] == kept.made_from(kept.run.model()):
-            if how := [*(f"search.{key}={value}" for key, value in search.items()), *extras]:
-                call.reporter.note(f"{kept.path} was made with {', '.join(how)}.")
-            return Text.read(kept.path)
-        changed = f"The model or the text changed since {kept.path} was made"
-        if extras:
-            raise NmtError(f"{changed}, with {' and '.join(extras)}. Run `nmt generate` again.")
-        call.reporter.note(f"{changed}.")
-
-    from nmt.api.translating import generate  # Late: scoring needs no torch.
-
-    generated = generate(
-        run=kept.run.name,
-        split=kept.split,
-        precision=entry.get("precision", "float32"),
-        workdir=call.workspace.root,
-        reporter=call.reporter,
-        **search,
-    )
-    return Text(str(generated.kept or "the translations"), generated.translations or [])

@@ -1,9 +1,10 @@
 """`train` and `average`: from a corpus to model folders."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from nmt.api.call import Call, Overrides
-from nmt.api.data import ensure_prepared, mirror_of, turn_round
+from nmt.api.data import describe_join, ensure_prepared, mirror_of, turn_round
 from nmt.config.resolve import Settings
 from nmt.config.settings import Config
 from nmt.config.validation import as_flat, checked
@@ -17,7 +18,7 @@ _SECTIONS_WITH_PARTS = ("model", "optim", "train")
 
 
 def train(
-    corpus: str | None = None,
+    corpus: str | Sequence[str] | None = None,
     *,
     run: str | None = None,
     init_from: Location | None = None,
@@ -33,13 +34,14 @@ def train(
 ) -> Run:
     """Train a model, or continue a run from its last checkpoint. Missing stages run first.
 
+    Several corpora are joined into one, for a multilingual model.
     `overrides` holds settings and presets, as in {"model": "transformer_big", "seed": 2}.
     A signal saves the run and raises `Interrupted`. `tune_allocator` is faster on a CPU, but
     makes this process keep the memory that it frees.
     """
     call = Call(overrides, workdir, config_dirs, user_dir, reporter)
-    call.also_given("corpus", name=corpus)
     call.also_given("train", init_from=init_from, devices=devices)
+    _name_corpus(call, corpus, mirror)
     chosen, settings = _choose_run(call, run, reverse, mirror)
     call.preview(lambda: settings)
     assert chosen
@@ -108,6 +110,16 @@ def average(
     folder = Path(output or chosen.average)
     average_run(chosen, count, best is not None, folder, call.reporter)
     return folder
+
+
+def _name_corpus(call: Call, corpus: str | Sequence[str] | None, mirror: Location | None) -> None:
+    """The corpora a and b become the corpus a+b."""
+    names = list(dict.fromkeys(checked("`corpus`", corpus or [], list[str])))
+    call.also_given("corpus", name="+".join(names) or None)
+    if names[1:]:
+        call.also_given("corpus", join=names)
+    if call.given.get("corpus.join") and "corpus.name" in call.given:
+        describe_join(call, mirror)
 
 
 def _choose_run(

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Literal, Protocol, Unpack, cast
+from typing import Any, BinaryIO, Literal, Protocol, Unpack, cast
 
 from typing_extensions import TypeIs
 
@@ -25,12 +25,13 @@ from nmt.inference.output import fairseq_summary
 from nmt.inference.pictures import write_all
 from nmt.inference.segments import Input
 from nmt.inference.translator import Translator
-from nmt.model.config import read_model_config
+from nmt.model.languages import ModelLanguages
 from nmt.parallel import keep_freed_memory
 from nmt.progress import Reporter
 from nmt.storage.files import Location, Paths
 from nmt.storage.outputs import check_output, is_ordinary_file, output_file
 from nmt.text.compression import SUFFIXES
+from nmt.text.directions import Direction
 from nmt.training.run import KeptTranslations
 
 Format = Literal["text", "jsonl", "fairseq"]
@@ -63,6 +64,8 @@ def generate(
     model: Paths = (),
     corpus: str | None = None,
     split: str | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
     format: Format = "text",
     alignments: bool = False,
     glossary: Mapping[str, str] | Location | None = None,
@@ -83,7 +86,8 @@ def generate(
     """Translate a file or a binary stream line for line, or else a split of the corpus.
 
     From a file to a file, the same call continues a job that was interrupted. Several folders as
-    `model` are an ensemble. The other keywords are the `search.*` settings.
+    `model` are an ensemble. A multilingual model needs `target_lang`, and may need `source_lang`.
+    The other keywords are the `search.*` settings.
     """
     call = Call(overrides, workdir, config_dirs, user_dir, reporter)
     call.also_given("corpus", name=corpus)
@@ -102,10 +106,20 @@ def generate(
         raise NmtError(f"`format={format}` needs an `output` to write to.")
     chosen, models = call.choose_models(run, model)
     changes, prefixes = section(call.given, "search"), Path(prefix_file) if prefix_file else None
-    trained = read_model_config(models[0])
-    terms = None if glossary is None else Glossary.of(glossary, trained, call.reporter, encoding)
+    trained = ModelLanguages.read(models[0])
+    if source is None:
+        chosen, prepared = call.choose_corpus_for(chosen)
+        split = split or prepared.first_test_set
+        prepared.check(split, call.reporter)
+        direction, languages = call.choose_direction(
+            prepared, split, models[0], source_lang, target_lang
+        )
+    else:
+        languages = trained.choose(source_lang, target_lang, call.reporter)
+    terms = None if glossary is None else Glossary.of(glossary, languages, call.reporter, encoding)
+    prefixes_as = "prefix_file" if prefixes else None
     options = Options.checked(
-        trained.search, changes, terms, alignments, "prefix_file" if prefixes else None
+        trained.config.search, changes, terms, alignments, prefixes_as, languages
     )
     job = BulkJob(models, options, device, devices, precision, format, compile)
     call.warn_of_idle(Settings(Config(search=options.search), []))
@@ -118,16 +132,14 @@ def generate(
     if source is not None:
         text = Input(Path(source) if _is_path(source) else source, encoding, prefixes)
         return Generated(_translate(call, job, text, output, collect=output is None))
-    chosen, prepared = call.choose_corpus_for(chosen, models[0])
-    split = split or prepared.first_test_set
-    prepared.check(split, call.reporter)
-    source_file, reference = prepared.files(split)
-    kept = KeptTranslations(chosen, prepared, split) if chosen else None
+    assert split
+    source_file, reference = prepared.files(split, *direction)
+    kept = KeptTranslations(chosen, prepared, split, direction) if chosen else None
     origin = kept.made_from(models[0]) if kept else {}  # Now, since training may replace the model.
     text = Input(source_file, encoding, prefixes, reference)
     call.inputs += [*prepared.all_files(), *prepared.original_files()]
     collect = bool(kept) or output is None or format == "fairseq"
-    best = _translate(call, job, text, output, collect, prepared.splits[split])
+    best = _translate(call, job, text, output, collect, prepared.bitext(split, direction).pairs)
     if not kept or best is None:
         return Generated(best, reference)
     extras = {"a glossary": terms, "prefixes": prefixes}
@@ -141,10 +153,28 @@ def generate(
     return Generated(best, reference, kept.path)
 
 
+def translate_prepared(
+    call: Call,
+    model: Path,
+    files: tuple[Path, Path],
+    direction: Direction,
+    search: Mapping[str, Any],
+    device: str | None,
+) -> list[str]:
+    """Translate a split's source file, with a model that is known to have its direction."""
+    trained = ModelLanguages.read(model)
+    languages = trained.choose(*direction, call.reporter)
+    options = Options.checked(trained.config.search, search, None, False, None, languages)
+    text = Input(files[0], references=files[1])
+    return _translate(call, BulkJob([model], options, device), text, None, collect=True) or []
+
+
 def attention(
     source: str,
     *,
     target: str | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
     run: str | None = None,
     model: Location | None = None,
     kinds: Sequence[AttentionKind] = (),
@@ -168,8 +198,10 @@ def attention(
     kinds = checked("`kinds`", kinds, list[AttentionKind])
     chosen, models = call.choose_models(run, model or ())
     translator = Translator.load(models, device=device, reporter=call.reporter)
-    options = Options.checked(translator.search, section(call.given, "search"), None, False, None)
-    everything = record_attention(translator, options.search, source, target)
+    languages = translator.languages.choose(source_lang, target_lang, call.reporter)
+    changes = section(call.given, "search")
+    options = Options.checked(translator.search, changes, None, False, None, languages)
+    everything = record_attention(translator, options, source, target)
     maps = [
         each.select(layers, heads) for each in everything.maps if not kinds or each.kind in kinds
     ]
@@ -201,7 +233,9 @@ def _translate(
     if text.is_typed and job.devices > 1:
         raise NmtError("`devices` is for large jobs, and cannot answer line by line.")
     ending = " Ctrl-D ends." if text.is_typed else ""
-    reporter.note(f"Translating {text.name} with {' and '.join(map(str, job.models))}.{ending}")
+    languages, models = job.options.languages, " and ".join(map(str, job.models))
+    into = f" into {languages.target}" if any(languages.leading) else ""
+    reporter.note(f"Translating {text.name}{into} with {models}.{ending}")
 
     best: list[str] = []
     if path and is_ordinary_file(path) and text.is_on_disk and not collect:
@@ -216,10 +250,7 @@ def _translate(
                 if collect:
                     best += translated.best
             if stream and text.references and job.format == "fairseq":
-                language, beam = (
-                    read_model_config(job.models[0]).target_lang,
-                    job.options.search.beam,
-                )
+                language, beam = job.options.languages.target, job.options.search.beam
                 stream.write(fairseq_summary(best, text.references, language, beam))
     if path and is_ordinary_file(path):
         reporter.note(f"Wrote {path}.")

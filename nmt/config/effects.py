@@ -7,7 +7,11 @@ from nmt.config.validation import as_flat
 
 
 def _has_own(config: Config, split: str) -> bool:
-    return bool(config.corpus.places[split] or getattr(config.corpus, f"{split}_source"))
+    corpus = config.corpus
+    if corpus.is_multilingual:  # The set may lack some directions, which then hold their own out.
+        return False
+    named = split == "valid" and corpus.valids
+    return bool(corpus.places[split] or named or getattr(corpus, f"{split}_source"))
 
 
 def _scores_by(config: Config, *metrics: str) -> bool:
@@ -27,6 +31,17 @@ _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
     ),
     (("cleaning.lengths",), lambda c: not c.cleaning.max_ratio, "cleaning.max_ratio is null"),
     (("subwords.",), lambda c: c.train.init_from, "a fine-tuned model keeps its subwords"),
+    (
+        ("subwords.language_temperature",),
+        lambda c: not c.corpus.is_multilingual and not c.train.mix,
+        "the corpus has one direction",
+    ),
+    (
+        ("train.direction_temperature", "train.language_tokens"),
+        lambda c: not c.corpus.is_multilingual and not (c.train.init_from and c.train.mix),
+        "the corpus has one direction",
+    ),
+    (("train.language_tokens",), lambda c: c.train.init_from, "a fine-tuned model keeps its own"),
     (("subwords.parts_of_speech",), lambda c: not c.corpus.treebank, "the corpus is no treebank"),
     (
         ("model.position_offset",),

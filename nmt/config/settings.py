@@ -4,7 +4,7 @@ The defaults are the paper's base model and recipe. The presets in conf/ hold wh
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from annotated_types import Gt, Le
@@ -12,13 +12,23 @@ from annotated_types import Gt, Le
 from nmt import limits
 from nmt.config.validation import as_flat, setting, settings_of
 from nmt.errors import NmtError
+from nmt.text.directions import Direction, split_codes, with_reverses
 from nmt.text.lines import check_encoding
 
 # These decide what the token files hold.
 DATA_SECTIONS = ("corpus.", "cleaning.", "holdout.", "subwords.")
 
+VALID_PREFIX = "valid-"  # The validation set NAME is the split valid-NAME.
+
+# Where a multilingual model is told its languages. `source_tag` starts the source with the target
+# language's token. `both_sides` starts each side with its own language's token.
+LanguageTokens = Literal["source_tag", "both_sides"]
+
 # The settings of the parts that a section names: {"rdrop": {"alpha": 5.0}}.
 PartSettings = dict[str, dict[str, Any]]
+
+
+_NAME = re.compile(r"\w[\w-]*")  # Of a language or a split. It becomes part of a file's name.
 
 
 @dataclass(frozen=True)
@@ -34,10 +44,17 @@ class Download:
 @dataclass(frozen=True)
 class CorpusConfig:
     name: str | None = setting(None, "The corpus; by default the last one used.")
-    source_lang: str | None = setting(None, "The language to translate from, such as en.")
-    target_lang: str | None = setting(None, "The language to translate into, such as de.")
+    source_lang: str | None = setting(
+        None, "The language to translate from, such as en, or a list such as en,de."
+    )
+    target_lang: str | None = setting(
+        None, "The language to translate into, such as de, or a list such as de,fr,cs."
+    )
+    both_ways: bool = setting(False, "Add the reverse of each direction.")
+    join: list[str] = setting([], "Prepared corpora to join, in place of files.")
     train: list[str] = setting([], "Training pairs: a file, a folder, or X for X.en and X.de.")
     valid: str | None = setting(None, "The validation set: a file, a folder or a prefix.")
+    valids: dict[str, str] = setting({}, "More validation sets, by name.")
     test: str | None = setting(None, "The test set: a file, a folder or a prefix.")
     tests: dict[str, str] = setting({}, "More test sets, by name.")
     train_source: list[str] = setting([], "Source sides of aligned training files.")
@@ -63,17 +80,26 @@ class CorpusConfig:
     description: str = setting("", "What the corpus is and whom to credit.")
 
     def __post_init__(self) -> None:
-        for code in (self.source_lang, self.target_lang):
-            if code is not None and not re.fullmatch(r"\w[\w-]*", code):
-                raise NmtError(f"{code!r} is no language code. Use one like en or pt-BR.")
-        if self.source_lang and self.source_lang.lower() == (self.target_lang or "").lower():
+        for codes in map(split_codes, (self.source_lang, self.target_lang)):
+            for code in codes:
+                if not _NAME.fullmatch(code):
+                    raise NmtError(f"{code!r} is no language code. Use one like en or pt-BR.")
+                if [each.lower() for each in codes].count(code.lower()) > 1:
+                    raise NmtError(f"{code!r} is twice in {','.join(codes)}. Give it once.")
+        if self.source_lang and self.target_lang and not self.directions:
             raise NmtError(
                 f"Source and target are both {self.source_lang!r}. The codes name the files, so "
                 "they must differ. For one language, use codes such as src and tgt."
             )
+        for name in self.valids:
+            if not _NAME.fullmatch(name):
+                raise NmtError(f"{name!r} cannot name a validation set. Use a name like news-2024.")
+        taken = {"train", "valid", "test", *(split.lower() for split in self.validation_sets)}
         for name in self.tests:
-            if name.lower() in ("train", "valid", "test") or not re.fullmatch(r"\w[\w-]*", name):
+            if name.lower() in taken or not _NAME.fullmatch(name):
                 raise NmtError(f"{name!r} cannot name a test set. Use a name like news-2024.")
+        if self.is_multilingual:
+            self._refuse_what_needs_one_pair()
         if self.source_tag and self.source_tag.split() != [self.source_tag]:
             raise NmtError(
                 f"{self.source_tag!r} cannot be a tag. Use one like <bt>, without spaces."
@@ -81,10 +107,60 @@ class CorpusConfig:
         if self.encoding:
             check_encoding(self.encoding)
 
+    def _refuse_what_needs_one_pair(self) -> None:
+        keys = ["source_tag", "treebank", "wsj", "fairseq"]
+        keys += [f"{s}_{side}" for s in ("train", "valid", "test") for side in ("source", "target")]
+        if key := next((key for key in keys if getattr(self, key)), None):
+            raise NmtError(
+                f"`corpus.{key}` is for a corpus of one direction. Prepare each direction by "
+                "itself, and then `join` them."
+            )
+        if self.join and any(self.places.values()):
+            raise NmtError("`corpus.join` takes every split from its corpora. Give no other files.")
+        for side, columns in zip(("source", "target"), self.columns, strict=True):
+            languages = getattr(self, f"{side}_lang")
+            if columns and len(split_codes(columns)) != len(split_codes(languages)):
+                raise NmtError(
+                    f"`corpus.{side}_column` needs one column for each of {languages}, with "
+                    "commas between them."
+                )
+
     @property
     def languages(self) -> tuple[str, str]:
         assert self.source_lang and self.target_lang
         return self.source_lang, self.target_lang
+
+    @property
+    def directions(self) -> list[Direction]:
+        """From each source language into each other target language. A join has its own."""
+        sources = {code.lower(): code for code in split_codes(self.source_lang)}
+        targets = [sources.get(code.lower(), code) for code in split_codes(self.target_lang)]
+        forwards = [Direction(s, t) for s in sources.values() for t in targets if s != t]
+        return with_reverses(forwards) if self.both_ways else forwards
+
+    @property
+    def is_multilingual(self) -> bool:
+        return bool(self.join) or len(self.directions) > 1
+
+    def of_pair(self, pair: Direction) -> "CorpusConfig":
+        """A multilingual corpus's description, narrowed to two of its languages."""
+        columns: dict[str, str] = {}
+        for codes, names in zip((self.source_lang, self.target_lang), self.columns, strict=True):
+            columns |= zip(split_codes(codes), split_codes(names), strict=False)
+        return replace(
+            self,
+            source_lang=pair.source,
+            target_lang=pair.target,
+            source_column=columns.get(pair.source),
+            target_column=columns.get(pair.target),
+            both_ways=False,
+            join=[],
+        )
+
+    @property
+    def validation_sets(self) -> list[str]:
+        """The names that their splits have, or would have."""
+        return ["valid", *(VALID_PREFIX + name for name in self.valids)]
 
     @property
     def columns(self) -> tuple[str | None, str | None]:
@@ -92,12 +168,13 @@ class CorpusConfig:
 
     @property
     def names_files(self) -> bool:
-        return bool(self.train or self.train_source or self.wsj or self.fairseq)
+        return bool(self.train or self.train_source or self.wsj or self.fairseq or self.join)
 
     @property
     def places(self) -> dict[str, list[str]]:
         """By split, its files, folders and prefixes."""
-        single = {"valid": self.valid, "test": self.test} | self.tests
+        valids = {VALID_PREFIX + name: place for name, place in self.valids.items()}
+        single = {"valid": self.valid, **valids, "test": self.test, **self.tests}
         return {"train": self.train} | {name: [p] if p else [] for name, p in single.items()}
 
     def file_pairs(self, split: str) -> list[tuple[str, str]]:
@@ -158,6 +235,12 @@ class SubwordConfig:
         ge=0.98, le=1,
     )  # fmt: skip
     sample_lines: int = setting(2_000_000, "Learn from at most this many lines.", ge=2)
+    language_temperature: float = setting(
+        5.0,
+        "A language's share of those lines is its share of the text to the power 1/T. "
+        "1 leaves the shares as they are, and a higher T evens them out.",
+        ge=1,
+    )
     seed: int = setting(1, "The seed that chooses the lines to learn from.", ge=0)
     parts_of_speech: bool = setting(False, "A parser predicts each word's tag, in place of XX.")
 
@@ -302,6 +385,19 @@ class TrainConfig:
         "More corpora to train on, each with the times that an epoch sees its pairs.",
         fixed=True,
     )
+    direction_temperature: float = setting(
+        1.5,
+        "A direction's share of an epoch is its share of the pairs to the power 1/T. "
+        "1 leaves the shares as they are, and a higher T evens them out.",
+        fixed=True,
+        ge=1,
+    )
+    language_tokens: LanguageTokens = setting(
+        "source_tag",
+        "How a multilingual model learns of its languages: the target's token starts the source, "
+        "or each side starts with its own.",
+        fixed=True,
+    )
     subword_sampling: float | None = setting(
         None, "Segment anew each epoch: BPE's chance to skip a merge, or unigram's alpha.",
         fixed=True, gt=0, lt=1,
@@ -335,8 +431,11 @@ class TrainConfig:
     log_every: int = setting(100, "Updates between lines of `log.jsonl`.", ge=1)
     validate_every: int = setting(1500, "Updates between validations.", ge=1)
     valid_beam: int = setting(1, "Beam size for the validation score.", ge=1, le=limits.HYPOTHESES)
-    best_metric: Literal["score", "loss"] = setting(
+    best_metric: Literal["score", "bleu", "chrf", "loss"] = setting(
         "score", "What decides `best` and `patience`. The score is BLEU, or a parser's F1."
+    )
+    best_set: str | None = setting(
+        None, "The validation set or the direction that decides; by default the mean of all."
     )
     save_every: int | None = setting(1500, "Updates between checkpoints.", ge=1)
     save_minutes: float | None = setting(None, "Minutes between checkpoints.", gt=0)

@@ -35,6 +35,7 @@ REASONS = {
     "copy": "the target is a copy of the source",
     "wrong_language": "a side looks like another language",
     "overlap": "the source is also in a validation or test set",
+    "held_out": "a side is in a validation or test set of some direction",
     "duplicate": "the same pair came earlier",
 }
 CHANGES = {

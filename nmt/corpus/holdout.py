@@ -1,6 +1,7 @@
 """Take validation and test sets out of the training pairs, with no source in two splits."""
 
 import contextlib
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ SPLITS = ("train", "valid", "test")
 FEWEST_PAIRS = 40
 _SHARE, _MOST_PAIRS = 20, 2000  # One pair in 20, up to a usual test set's size.
 _MOST_TRANSLATIONS = 10  # A source with more would weigh too much in a small set.
+_NONE = np.zeros(0, np.uint64)
 
 
 class Earlier(NamedTuple):
@@ -29,18 +31,37 @@ class Earlier(NamedTuple):
     seed: int
 
     @classmethod
-    def of(cls, corpus: Corpus) -> "Earlier":
+    def of(cls, corpus: Corpus, language: str | None = None) -> "Earlier":
+        """The sentences in `language`, or else in the first direction's source language."""
         tag, sources = f"{corpus.source_tag} " if corpus.source_tag else "", {}
         for split in SPLITS:
             if split not in corpus.splits or (split != "train" and split in corpus.inputs):
                 continue
-            if (path := corpus.files(split)[0]).exists() and path not in corpus.edited_files(split):
-                lines = (line.removeprefix(tag) for line in read_lines(path))
+            paths = corpus.files_in(split, language or corpus.directions[0].source)
+            if all(map(Path.exists, paths)) and not set(paths) & set(corpus.edited_files(split)):
+                lines = (line.removeprefix(tag) for path in paths for line in read_lines(path))
                 sources[split] = np.fromiter(map(hash_source, lines), np.uint64)
         return cls(sources, corpus.cleaning.get("holdout.seed", 1))
 
+    def and_also(self, more: dict[str, Hashes]) -> "Earlier":
+        joined = {s: np.append(self.sources.get(s, _NONE), more.get(s, _NONE)) for s in SPLITS}
+        return Earlier(joined, self.seed)
+
     def had_in(self, split: str, sources: Hashes) -> NDArray[np.bool_]:
-        return np.isin(sources, self.sources.get(split, np.zeros(0, np.uint64)))
+        return np.isin(sources, self.sources.get(split, _NONE))
+
+    def warnings_about(self, now_held_out: Hashes) -> list[str]:
+        if not (moved := self.had_in("train", now_held_out).sum()):
+            return []
+        return [
+            f"{moved:,} of the held-out pairs were training text until now, so they cannot "
+            "test a model that was trained before."
+        ]
+
+
+def with_validation_as_one(splits: Iterable[str], validation_sets: Sequence[str]) -> list[str]:
+    """Any given validation set, whatever its name, spares holding one out."""
+    return ["valid" if split in validation_sets else split for split in splits]
 
 
 def _wanted_sizes(config: HoldoutConfig, pairs: int, given: list[str]) -> dict[str, int]:

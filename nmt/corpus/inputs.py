@@ -11,7 +11,7 @@ from nmt.errors import NmtError
 from nmt.formats.aligned import AlignedFiles
 from nmt.formats.detect import data_among, is_paperwork, readers_for, settings_used_by
 from nmt.formats.fairseq import data_bin_inputs
-from nmt.formats.reader import Reader, TextFile
+from nmt.formats.reader import MissingLanguageError, Reader, TextFile
 from nmt.formats.treebank import Treebank
 from nmt.storage.files import bundled
 from nmt.text.compression import SUFFIXES, zip_members
@@ -35,7 +35,7 @@ def find_inputs(config: CorpusConfig, downloaded: Mapping[str, Path]) -> Inputs:
     wsj = _wsj_files(Path(config.wsj)) if config.wsj else {}
     inputs: Inputs = {}
     for split, places in config.places.items():
-        readers = _readers(places, split, config, downloaded)
+        readers = readers_at(places, split, config, downloaded)
         for pair in config.file_pairs(split):
             source, target = (TextFile(_existing(path), encoding=config.encoding) for path in pair)
             readers.append(AlignedFiles((source, target), config.languages))
@@ -47,7 +47,11 @@ def find_inputs(config: CorpusConfig, downloaded: Mapping[str, Path]) -> Inputs:
     return inputs
 
 
-def _readers(
+def files_of(inputs: Inputs, *splits: str) -> list[TextFile]:
+    return [file for split in splits or inputs for reader in inputs[split] for file in reader.files]
+
+
+def readers_at(
     places: Sequence[str], split: str, config: CorpusConfig, downloaded: Mapping[str, Path]
 ) -> list[Reader]:
     """In the order of `places`. Each is a prefix, or else a file, a zip archive or a folder."""
@@ -65,10 +69,12 @@ def _readers(
             found += _files_in(Path(place), config)
         elif source or target:
             missing = _side_name(place, config.languages[1 if source else 0])
-            raise NmtError(f"{missing} does not exist. Check `source_lang` and `target_lang`.")
+            raise MissingLanguageError(
+                f"{missing} does not exist. Check `source_lang` and `target_lang`."
+            )
         else:
             names = " and ".join(_side_name(place, lang) for lang in config.languages)
-            raise NmtError(f"{place} does not exist, nor do {names}. Check the path.")
+            raise MissingLanguageError(f"{place} does not exist, nor do {names}. Check the path.")
     files = [item for item in found if isinstance(item, TextFile)]
     by_first_file = {reader.files[0]: reader for reader in readers_for(files, config)}
     readers = (by_first_file.get(item) if isinstance(item, TextFile) else item for item in found)

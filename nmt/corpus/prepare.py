@@ -2,14 +2,17 @@
 
 import itertools
 import shutil
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nmt.config.settings import Config, CorpusConfig
 from nmt.config.validation import as_flat
 from nmt.corpus import holdout
 from nmt.corpus.download import bytes_to_fetch, fetch_all
-from nmt.corpus.inputs import Inputs, doubts_about, find_inputs
+from nmt.corpus.inputs import Inputs, doubts_about, files_of, find_inputs
+from nmt.corpus.multiway import BY_PAIR, training_file, write_multiway
+from nmt.corpus.multiway_inputs import find_multiway_inputs
 from nmt.corpus.prepared import (
     DROPPED,
     INCOMING,
@@ -23,7 +26,6 @@ from nmt.corpus.prepared import (
 from nmt.corpus.report import Report, as_text, explain_emptiness, make_report, summary
 from nmt.corpus.writing import SplitWriter
 from nmt.errors import NmtError
-from nmt.formats.reader import TextFile
 from nmt.progress import Reporter
 from nmt.registry import chosen_in
 from nmt.storage.files import (
@@ -38,11 +40,21 @@ from nmt.storage.files import (
 from nmt.storage.migrations import FORMAT_1_SETTINGS
 from nmt.storage.records import read_record, write_record
 from nmt.storage.workspace import Workspace
+from nmt.text.directions import Direction, languages_of, sources_of, targets_of
 from nmt.text.languages import are_distinct_languages, check_identifiable
 from nmt.text.lines import read_lines
 
 PARTIAL = ".partial"  # The files being written. They stay after an interruption, to be continued.
 _ALPHABET_LINES = 20_000
+
+
+class _Written(NamedTuple):
+    """The splits' files are in the folder. These are the facts for the manifest and the report."""
+
+    contents: dict[str, Any]  # The manifest's entries that say what the files hold.
+    files: list[str]
+    sample: list[str]  # One of the files for each language.
+    reports: dict[str, Report]  # By pair of languages.
 
 
 def prepare(workspace: Workspace, config: Config, mirror: str | None, reporter: Reporter) -> Corpus:
@@ -65,12 +77,16 @@ def prepare(workspace: Workspace, config: Config, mirror: str | None, reporter: 
             reporter.note(f"The files or settings of {name} changed: preparing it again.")
 
         _check_space(folder, config.corpus, mirror)
-        inputs = find_inputs(config.corpus, fetch_all(config.corpus.downloads, mirror, reporter))
+        downloaded = fetch_all(config.corpus.downloads, mirror, reporter)
+        write = _write_multilingual if config.corpus.is_multilingual else _write_bilingual
         try:
-            report = _write_corpus(folder / PARTIAL, inputs, config, fingerprint, earlier, reporter)
+            written = write(folder / PARTIAL, downloaded, config, fingerprint, earlier, reporter)
         except NmtError:  # The input is at fault, so there is nothing to continue.
-            shutil.rmtree(folder / PARTIAL, ignore_errors=True)
+            for unfinished in (PARTIAL, BY_PAIR):
+                shutil.rmtree(folder / unfinished, ignore_errors=True)
             raise
+        _write_records(folder / PARTIAL, written, config, fingerprint, earlier)
+        shutil.rmtree(folder / BY_PAIR, ignore_errors=True)
         for path in edited:
             kept = set_aside(path, "edited")
             reporter.warn(f"{path} had changed, so it was made again. The other one is {kept}.")
@@ -82,7 +98,7 @@ def prepare(workspace: Workspace, config: Config, mirror: str | None, reporter: 
             if path.exists():  # Not deleted: the files that it came from may be gone.
                 kept = set_aside(path, "unused")
                 reporter.note(f"{path.name} is no longer part of the corpus. It is now {kept}.")
-    _describe(corpus, config, report, reporter)
+    _describe(corpus, config, written.reports, reporter)
     return corpus
 
 
@@ -107,7 +123,7 @@ def ensure_prepared(
 def _checked_name(config: CorpusConfig) -> str:
     if config.treebank and not config.names_files:
         raise NmtError(f"To prepare {config.name}, name its trees: `wsj=FOLDER` or `train=PATH`.")
-    if not (config.name and config.names_files and config.source_lang and config.target_lang):
+    if not (config.name and config.names_files and (config.join or config.directions)):
         raise NmtError(
             f"To prepare {config.name} from your own files, give `source_lang`, `target_lang` "
             "and `train`."
@@ -136,11 +152,10 @@ def _check_space(folder: Path, config: CorpusConfig, mirror: str | None) -> None
 
 
 def _refuse_to_overwrite(
-    folder: Path, splits: list[str], inputs: Inputs, config: CorpusConfig, earlier: Corpus | None
+    folder: Path, names: list[str], inputs: Inputs, config: CorpusConfig, earlier: Corpus | None
 ) -> None:
     read = {file.path.resolve() for file in files_of(inputs)}
     ours = [*earlier.all_files(), *(folder / n for n in earlier.reports)] if earlier else []
-    names = [f"{split}.{lang}" for split in splits for lang in config.languages]
     for path in [*(folder / name for name in [*names, REPORT, READABLE_REPORT, DROPPED]), *ours]:
         if path.exists() and (path not in ours or path.resolve() in read):
             raise NmtError(
@@ -149,22 +164,32 @@ def _refuse_to_overwrite(
             )
 
 
-def _write_corpus(
+def _warn_of_doubts(
+    inputs: Inputs, pairs: Iterable[Direction], config: Config, reporter: Reporter
+) -> None:
+    if config.cleaning.drop_wrong_language:
+        for language in dict.fromkeys(code for pair in pairs for code in check_identifiable(pair)):
+            reporter.warn(f"py3langid does not know {language}, so that side is not checked.")
+    for warning in doubts_about(config.corpus, inputs):
+        reporter.warn(warning)
+
+
+def _write_bilingual(
     folder: Path,
-    inputs: Inputs,
+    downloaded: Mapping[str, Path],
     config: Config,
     fingerprint: str,
     earlier: Corpus | None,
     reporter: Reporter,
-) -> Report:
-    """Write the splits, the manifest and the report. Return the report."""
-    corpus, languages = config.corpus, config.corpus.languages
-    _refuse_to_overwrite(folder.parent, list(inputs), inputs, corpus, earlier)
-    if config.cleaning.drop_wrong_language:
-        for language in check_identifiable(languages):
-            reporter.warn(f"py3langid does not know {language}, so that side is not checked.")
-    for warning in doubts_about(corpus, inputs):
-        reporter.warn(warning)
+) -> _Written:
+    corpus, languages = config.corpus, Direction(*config.corpus.languages)
+
+    def names_of(splits: Iterable[str]) -> list[str]:
+        return [f"{split}.{lang}" for split in splits for lang in languages]
+
+    inputs = find_inputs(corpus, downloaded)
+    _refuse_to_overwrite(folder.parent, names_of(inputs), inputs, corpus, earlier)
+    _warn_of_doubts(inputs, [languages], config, reporter)
     writer = SplitWriter(folder, config, fingerprint, reporter)
     splits = dict.fromkeys(inputs, 0)
     for split, readers in reversed(inputs.items()):  # Training text comes last.
@@ -186,46 +211,91 @@ def _write_corpus(
 
     held_out: dict[str, int] = {}
     if "train" in splits:  # A data-bin that was published for testing has none.
+        given = holdout.with_validation_as_one(splits, corpus.validation_sets)
         may_hold_out = any(
-            split not in splits and getattr(config.holdout, split) != 0
+            split not in given and getattr(config.holdout, split) != 0
             for split in ("valid", "test")
         )
         before = holdout.Earlier.of(earlier) if earlier and may_hold_out else None
-        assigned = holdout.assign(facts["source"], list(splits), config.holdout, before)
-        if before and (moved := before.had_in("train", facts["source"][assigned > 0]).sum()):
-            writer.findings["warnings"].append(
-                f"{moved:,} of the held-out pairs were training text until now, so they cannot "
-                "test a model that was trained before."
-            )
+        assigned = holdout.assign(facts["source"], given, config.holdout, before)
+        if before:
+            writer.findings["warnings"] += before.warnings_about(facts["source"][assigned > 0])
         held_out, facts = holdout.count(assigned), facts[assigned == 0]
         splits["train"] = len(facts)
-        _refuse_to_overwrite(folder.parent, list(held_out), inputs, corpus, earlier)
+        _refuse_to_overwrite(folder.parent, names_of(held_out), inputs, corpus, earlier)
         if held_out:
             for language in languages:
                 holdout.deal_out(folder, language, assigned)
 
-    file_names = [f"{split}.{lang}" for split in splits | held_out for lang in languages]
-    manifest = {
-        "description": corpus.description,
+    splits |= held_out
+    contents = {
         "source_lang": corpus.source_lang,
         "target_lang": corpus.target_lang,
-        "treebank": corpus.treebank,
-        "splits": splits | held_out,
-        "characters": _count_characters(
-            [folder / f"{next(iter(splits))}.{lang}" for lang in languages]
-        ),
+        "splits": splits,
+        "validation_sets": [split for split in corpus.validation_sets if split in splits],
+    }
+    report = make_report(writer.findings, facts["words"], languages, held_out)
+    return _Written(contents, names_of(splits), names_of(splits)[:2], {str(languages): report})
+
+
+def _write_multilingual(
+    folder: Path,
+    downloaded: Mapping[str, Path],
+    config: Config,
+    fingerprint: str,
+    earlier: Corpus | None,
+    reporter: Reporter,
+) -> _Written:
+    inputs = find_multiway_inputs(config.corpus, downloaded)
+    directions, together = inputs.directions, inputs.all_together()
+    sample = list(map(training_file, languages_of(directions)))
+    _refuse_to_overwrite(folder.parent, sample, together, config.corpus, earlier)
+    _warn_of_doubts(together, inputs.by_pair, config, reporter)
+    bitexts, reports = write_multiway(folder, inputs, config, fingerprint, earlier, reporter)
+    files = sorted(path.name for path in folder.iterdir() if path.name != DROPPED)
+    _refuse_to_overwrite(folder.parent, files, together, config.corpus, earlier)
+
+    def count_pairs(entries: list[dict[str, Any]]) -> int:
+        sizes = {entry["languages"]: entry["pairs"] for entry in entries}
+        return sum(sizes.get(each) or sizes.get(each.reversed, 0) for each in directions)
+
+    contents = {
+        "source_lang": ",".join(sources_of(directions)),
+        "target_lang": ",".join(targets_of(directions)),
+        "splits": {split: count_pairs(entries) for split, entries in bitexts.items()},
+        "validation_sets": [s for s in bitexts if s in ("valid", *inputs.validation_sets)],
+        "directions": directions,
+        "bitexts": bitexts,
+    }
+    return _Written(contents, files, sample, reports)
+
+
+def _write_records(
+    folder: Path, written: _Written, config: Config, fingerprint: str, earlier: Corpus | None
+) -> None:
+    manifest = {
+        "description": config.corpus.description,
+        **written.contents,
+        "treebank": config.corpus.treebank,
+        "characters": _count_characters([folder / name for name in written.sample]),
         "kept_settings": earlier.kept_settings if earlier else {},
         "reports": [REPORT, READABLE_REPORT, DROPPED],
-        "checksums": {name: file_hash(folder / name) for name in file_names},
-        "inputs": own_files(corpus),
+        "checksums": {name: file_hash(folder / name) for name in written.files},
+        "inputs": own_files(config.corpus),
         "cleaning": deciding_settings(config),
         "fingerprint": fingerprint,
     }
-    report = make_report(writer.findings, facts["words"], languages, held_out)
     write_record(folder / MANIFEST, manifest)
+    if config.corpus.is_multilingual:
+        report: Report = {"pairs": written.reports}
+        lines = [
+            line for pair, own in written.reports.items() for line in (pair, *as_text(own), "")
+        ]
+    else:
+        (report,) = written.reports.values()
+        lines = [*as_text(report), ""]
     write_record(folder / REPORT, report, editable=True)
-    write_file(folder / READABLE_REPORT, "\n".join([*as_text(report), ""]).encode(errors="replace"))
-    return report
+    write_file(folder / READABLE_REPORT, "\n".join(lines).encode(errors="replace"))
 
 
 def _count_characters(paths: list[Path]) -> int:
@@ -234,25 +304,36 @@ def _count_characters(paths: list[Path]) -> int:
     return len(set("".join(lines)))
 
 
-def _describe(corpus: Corpus, config: Config, report: Report, reporter: Reporter) -> None:
+def _describe(
+    corpus: Corpus, config: Config, reports: dict[str, Report], reporter: Reporter
+) -> None:
     if config.corpus.description:
         reporter.note(config.corpus.description)
-    for line in summary(report):
-        reporter.note(line)
-    if "valid" not in corpus.splits and config.holdout.valid is None:
+    warnings = []
+    for pair, report in reports.items():
+        label = f"{pair}: " if corpus.is_multilingual else ""
+        for line in summary(report):
+            reporter.note(label + line)
+        warnings += [label + warning for warning in report["warnings"]]
+    if not corpus.validation_sets and config.holdout.valid is None:
         reporter.note("The corpus is too small to hold pairs out for validation and testing.")
-    if config.cleaning.drop_copies is None and not are_distinct_languages(*config.corpus.languages):
-        reporter.note(
-            f"{corpus.source_lang} and {corpus.target_lang} are not taken for two languages, so "
-            "pairs whose target is their source stay. See cleaning.drop_copies."
-        )
+    for source, target in corpus.bitexts[next(iter(corpus.splits))]:
+        if config.cleaning.drop_copies is None and not are_distinct_languages(source, target):
+            reporter.note(
+                f"{source} and {target} are not taken for two languages, so pairs whose target "
+                "is their source stay. See cleaning.drop_copies."
+            )
     if config.corpus.tests and "test" not in corpus.splits and config.holdout.test is None:
         reporter.note(
             f"The test sets are {', '.join(config.corpus.tests)}, and none is held out of the "
             "training pairs. For one of that kind too, give holdout.test=N."
         )
-    for warning in report["warnings"]:
+    for warning in warnings:
         reporter.warn(warning)
+    for direction in corpus.directions if corpus.is_multilingual else []:
+        own = [split for split in corpus.splits if direction in corpus.directions_of(split)]
+        sizes = ", ".join(f"{corpus.bitext(split, direction).pairs:,} {split}" for split in own)
+        reporter.note(f"{direction}: {sizes} pairs.")
     sizes = ", ".join(f"{pairs:,} {split}" for split, pairs in corpus.splits.items())
     reporter.note(f"Wrote {corpus.folder}: {sizes} pairs, with {READABLE_REPORT} and {DROPPED}.")
 
@@ -265,36 +346,38 @@ def deciding_settings(config: Config) -> dict[str, Any]:
     return settings | ({"cleaning.filters": cleaning.filters} if cleaning.filters else {})
 
 
-def files_of(inputs: Inputs, *splits: str) -> list[TextFile]:
-    return [file for split in splits or inputs for reader in inputs[split] for file in reader.files]
-
-
 def _unfetched(config: CorpusConfig) -> tuple[Inputs, dict[Path, str]]:
     """The inputs with a made-up path for each download, and the checksum behind each such path."""
     paths = {name: Path("<download>", name) for name in config.downloads}
-    return find_inputs(config, paths), {paths[n]: d.checksum for n, d in config.downloads.items()}
+    checksums = {paths[name]: each.checksum for name, each in config.downloads.items()}
+    if config.is_multilingual:
+        return find_multiway_inputs(config, paths).all_together(), checksums
+    return find_inputs(config, paths), checksums
 
 
 def fingerprint_of(config: Config) -> str:
     """A corpus is made again only when this changes. Downloads count by checksum, unfetched."""
     corpus = config.corpus
     inputs, checksums = _unfetched(corpus)
-    files = {
-        split: [
-            (checksums.get(f.path) or file_hash(f.path), f.member) for f in files_of(inputs, split)
-        ]
-        for split in inputs
-    }
+    hashes = {p: checksums.get(p) or file_hash(p) for p in {f.path for f in files_of(inputs)}}
+    files = {s: [(hashes[f.path], f.member) for f in files_of(inputs, s)] for s in inputs}
     filters = [
         (part.source_code(), part.settings(config.cleaning.parts))
         for part in chosen_in(config.cleaning)
     ]
     settings = deciding_settings(config)
-    return content_hash(corpus.languages, corpus.treebank, files, settings, *filters)
+    languages: object = corpus.source_lang, corpus.target_lang
+    if corpus.is_multilingual:
+        members = [Corpus.at(Path(each)).directions for each in corpus.join]
+        languages = corpus.directions, corpus.both_ways, members
+    return content_hash(languages, corpus.treebank, files, settings, *filters)
 
 
 def own_files(config: CorpusConfig) -> dict[str, dict[str, str]]:
     """By split, the hash of each file that is not a download."""
     inputs, checksums = _unfetched(config)
-    own = {s: [f.path for f in files_of(inputs, s) if f.path not in checksums] for s in inputs}
+    own = {
+        split: dict.fromkeys(f.path for f in files_of(inputs, split) if f.path not in checksums)
+        for split in inputs
+    }
     return {split: {str(p.absolute()): file_hash(p) for p in paths} for split, paths in own.items()}

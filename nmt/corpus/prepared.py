@@ -6,18 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nmt.config.settings import DATA_SECTIONS
+from nmt.config.settings import DATA_SECTIONS, VALID_PREFIX
 from nmt.config.validation import Flat
-from nmt.errors import NmtError, suggest
+from nmt.corpus.bitext import Bitext, bitexts_of
+from nmt.errors import NmtError, SeveralSetsError, suggest
 from nmt.progress import Reporter
 from nmt.storage.files import content_hash, file_hash
 from nmt.storage.records import read_record, write_record
 from nmt.storage.workspace import Workspace
+from nmt.text.directions import Direction, languages_of, listed
+from nmt.text.languages import find_language
 
 MANIFEST = "corpus.json"
 REPORT = "report.json"
 READABLE_REPORT = "report.txt"
 REVERSED = "-reversed"  # Ends the name of a corpus's reverse direction.
+ALL = "all"  # In a table of scores, it stands for every test set.
 DROPPED = "dropped.jsonl"
 REMEMBERED = "settings.json"
 INCOMING = ".incoming"  # A complete new version of the files, on its way into the folder.
@@ -43,9 +47,9 @@ def finish_moving_in(folder: Path) -> None:
 @dataclass(frozen=True)
 class Corpus:
     folder: Path
-    source_lang: str
+    source_lang: str  # A multilingual corpus has lists here, such as de,fr,cs.
     target_lang: str
-    splits: dict[str, int]  # Name -> pairs.
+    splits: dict[str, int]  # Name -> pairs, over all directions.
     treebank: bool  # Its target side holds parse trees.
     inputs: dict[str, dict[str, str]]  # By split: the user's files that it came from, with hashes.
     characters: int  # About how many distinct ones it has.
@@ -53,6 +57,9 @@ class Corpus:
     reports: list[str]  # The names of the report files that nmt wrote here.
     checksums: dict[str, str]  # Of the splits' files, by name. Formats 1 and 2 have none.
     cleaning: Flat  # The settings that decided what the splits hold, where they are not format 1's.
+    directions: list[Direction]
+    validation_sets: list[str]  # The splits that training validates on.
+    bitexts: dict[str, dict[Direction, Bitext]]  # By split. Some also serve their reverses.
 
     @classmethod
     def open(cls, workspace: Workspace, name: str) -> "Corpus":
@@ -64,7 +71,22 @@ class Corpus:
                 f"There is no prepared corpus {name} in {workspace.data}. "
                 f"{suggest(name, known) if known else 'Make it with `nmt prepare`.'}"
             )
+        return cls.at(folder)
+
+    @classmethod
+    def at(cls, folder: Path) -> "Corpus":
+        if not (folder / MANIFEST).exists():
+            raise NmtError(f"There is no prepared corpus at {folder}. Make it with `nmt prepare`.")
         manifest = read_record(folder / MANIFEST)
+        # A corpus of one direction, with at most one validation set, need not state these.
+        only = Direction(manifest["source_lang"], manifest["target_lang"])
+        manifest["directions"] = [Direction(*each) for each in manifest.get("directions", [only])]
+        manifest.setdefault("validation_sets", [s for s in manifest["splits"] if s == "valid"])
+        entries = manifest.get("bitexts") or {
+            split: [{"languages": only, "pairs": n, "files": [f"{split}.{code}" for code in only]}]
+            for split, n in manifest["splits"].items()
+        }
+        manifest["bitexts"] = {split: bitexts_of(folder, own) for split, own in entries.items()}
         stored = dataclasses.fields(cls)[1:]
         return cls(folder, **{field.name: manifest[field.name] for field in stored})
 
@@ -73,8 +95,16 @@ class Corpus:
         return self.folder.name
 
     @property
+    def is_multilingual(self) -> bool:
+        return len(self.directions) > 1
+
+    @property
+    def test_sets(self) -> list[str]:
+        return [split for split in self.splits if split not in ("train", *self.validation_sets)]
+
+    @property
     def first_test_set(self) -> str:
-        return next((split for split in self.splits if split not in ("train", "valid")), "test")
+        return next(iter(self.test_sets), "test")
 
     @property
     def source_tag(self) -> str | None:
@@ -82,8 +112,11 @@ class Corpus:
 
     def edited_files(self, *splits: str) -> list[Path]:
         """Those of `splits`, or of all, that are there but are not as `prepare` wrote them."""
-        paths = [path for split in splits or self.splits for path in self.files(split)]
-        known = [path for path in paths if path.name in self.checksums and path.exists()]
+        known = [
+            path
+            for path in self.all_files(*splits)
+            if path.name in self.checksums and path.exists()
+        ]
         return [path for path in known if file_hash(path) != self.checksums[path.name]]
 
     def refuse_edits(self, *splits: str) -> None:
@@ -95,26 +128,102 @@ class Corpus:
 
     def require(self, split: str) -> None:
         if split not in self.splits:
-            raise NmtError(
+            raise (SeveralSetsError if split == ALL else NmtError)(
                 f"The corpus {self.name} has no {split} split, only {', '.join(self.splits)}. "
                 "Prepare it with `train`, `valid` or `test` to add one."
             )
 
-    def files(self, split: str) -> tuple[Path, Path]:
-        """The source and target files of a split."""
+    def directions_of(self, split: str) -> list[Direction]:
+        """A validation or test set may lack some of the corpus's."""
         self.require(split)
-        return (
-            self.folder / f"{split}.{self.source_lang}",
-            self.folder / f"{split}.{self.target_lang}",
+        stored = self.bitexts[split]
+        return [each for each in self.directions if each in stored or each.reversed in stored]
+
+    def find_bitext(self, split: str, direction: Direction) -> Bitext | None:
+        """Also for two languages that are each aligned with the same text in a third."""
+        self.require(split)
+        stored = self.bitexts[split]
+        both_ways = {pair.reversed: each.reversed for pair, each in stored.items()} | stored
+        if direction in both_ways:
+            return both_ways[direction]
+        for (source, pivot), first in both_ways.items():
+            second = both_ways.get(Direction(pivot, direction.target))
+            is_aligned = second and second.source == first.target and not second.index
+            if second and is_aligned and source == direction.source != direction.target:
+                return Bitext(first.source, second.target, first.pairs)
+        return None
+
+    def bitext(self, split: str, direction: Direction) -> Bitext:
+        if found := self.find_bitext(split, direction):
+            return found
+        raise NmtError(
+            f"The {split} split of {self.name} has no {direction} pairs, only "
+            f"{listed(self.directions_of(split))}."
         )
 
-    def all_files(self) -> list[Path]:
-        return [path for split in self.splits for path in self.files(split)]
+    def directions_with(
+        self, split: str, source_lang: str | None, target_lang: str | None
+    ) -> list[Direction]:
+        """Those of a split that have these languages, in any spelling. None stands for any."""
+        codes, owner = languages_of(self.directions), f"The corpus {self.name}"
+        source, target = (
+            find_language(c, codes, owner) if c else None for c in (source_lang, target_lang)
+        )
+        if source and target:
+            return [d for d in [Direction(source, target)] if self.find_bitext(split, d)]
+        known = self.directions_of(split)
+        return [d for d in known if source in (None, d.source) and target in (None, d.target)]
+
+    def choose_direction(
+        self, split: str, source_lang: str | None = None, target_lang: str | None = None
+    ) -> Direction:
+        """The one that is meant. Only a multilingual corpus looks at the languages."""
+        if not self.is_multilingual:
+            return self.directions[0]
+        if len(fitting := self.directions_with(split, source_lang, target_lang)) != 1:
+            raise (SeveralSetsError if fitting else NmtError)(
+                f"The {split} split of {self.name} has {listed(self.directions_of(split))}. "
+                "Choose one of those with `source_lang` and `target_lang`."
+            )
+        return fitting[0]
+
+    def files(
+        self, split: str, source_lang: str | None = None, target_lang: str | None = None
+    ) -> tuple[Path, Path]:
+        """A split's source and target files. A multilingual corpus needs the direction."""
+        bitext = self.bitext(split, self.choose_direction(split, source_lang, target_lang))
+        if bitext.index:
+            raise NmtError(
+                f"The training text of {self.name} is stored by language, and not line for line. "
+                "Choose another `split`, or name a file."
+            )
+        return bitext.source, bitext.target
+
+    def files_in(self, split: str, language: str) -> list[Path]:
+        """All of a split's text in one language."""
+        found = [
+            path
+            for pair, each in self.bitexts[split].items()
+            for code, path in zip(pair, (each.source, each.target), strict=True)
+            if code == language
+        ]
+        return list(dict.fromkeys(found))
+
+    def all_files(self, *splits: str) -> list[Path]:
+        """Of `splits`, or of all."""
+        for split in splits:
+            self.require(split)
+        bitexts = (each for s in splits or self.splits for each in self.bitexts[s].values())
+        return list(dict.fromkeys(path for each in bitexts for path in each.paths))
 
     def fingerprint(self, *splits: str) -> str:
         """Changes when the text of one of `splits` does."""
         present = [split for split in splits if split in self.splits]
-        return content_hash(*(file_hash(path) for split in present for path in self.files(split)))
+        hashes = [file_hash(path) for split in present for path in self.all_files(split)]
+        # Then the same text could also come with other directions, or under other names.
+        if self.is_multilingual or set(present) - {"train", "valid"}:
+            return content_hash(self.directions, present, *hashes)
+        return content_hash(*hashes)
 
     def changed_inputs(self, *splits: str) -> list[str]:
         """The user's files behind `splits` that are still there, and have changed since."""
@@ -139,13 +248,20 @@ class Corpus:
         self.require("train")
         if self.treebank:
             raise NmtError(f"{self.name} is a treebank, which has no reverse direction.")
+        if self.is_multilingual:
+            raise NmtError(
+                f"{self.name} has several directions. In place of `reverse`, prepare it with "
+                "`both_ways`, or with `source_lang` and `target_lang` swapped."
+            )
         prefixes = {split: str(self.folder.absolute() / split) for split in self.splits}
+        named = [split for split in self.validation_sets if split != "valid"]
         return {
             "corpus.name": self.name + REVERSED,
             "corpus.source_lang": self.target_lang,
             "corpus.target_lang": self.source_lang,
             "corpus.train": [prefixes.pop("train")],
             "corpus.valid": prefixes.pop("valid", None),
+            "corpus.valids": {s.removeprefix(VALID_PREFIX): prefixes.pop(s) for s in named},
             "corpus.test": prefixes.pop("test", None),
             "corpus.tests": prefixes,
             "holdout.valid": 0,
@@ -159,7 +275,7 @@ class Corpus:
         """A sentence, if what lies at `place` is known to be for other languages than this is."""
         if not source_lang or (source_lang, target_lang) == (self.source_lang, self.target_lang):
             return None
-        ours = f"{self.source_lang}-{self.target_lang}"
+        ours = listed(self.directions)
         return f"{place} is {source_lang}-{target_lang}, but the corpus {self.name} is {ours}."
 
 
@@ -183,9 +299,9 @@ class CorpusMemory:
         """New training files describe the corpus afresh: an earlier test set must not linger."""
         if not names_files(given):
             return self.settings
-        lasting = (
-            [] if given.get("corpus.treebank") else ["corpus.source_lang", "corpus.target_lang"]
-        )
+        lasting = ["corpus.source_lang", "corpus.target_lang", "corpus.both_ways"]
+        if given.get("corpus.treebank") or given.get("corpus.join"):
+            lasting = []
         return {
             k: v for k, v in self.settings.items() if k in lasting or not k.startswith("corpus.")
         }
@@ -199,4 +315,6 @@ class CorpusMemory:
 
 
 def names_files(given: Flat) -> bool:
-    return any(f"corpus.{key}" in given for key in ("train", "train_source", "wsj", "fairseq"))
+    return any(
+        f"corpus.{key}" in given for key in ("train", "train_source", "wsj", "fairseq", "join")
+    )

@@ -33,8 +33,16 @@ class SplitWriter:
     Held-out splits must be written before the training split, which is cleaned against them.
     """
 
-    def __init__(self, folder: Path, config: Config, fingerprint: str, reporter: Reporter) -> None:
-        self.folder, self.reporter = folder, reporter
+    def __init__(
+        self,
+        folder: Path,
+        config: Config,
+        fingerprint: str,
+        reporter: Reporter,
+        is_one_of_several: bool = False,
+    ) -> None:
+        """As one of several pairs of languages, it need not find its own in each input."""
+        self.folder, self.reporter, self.is_one_of_several = folder, reporter, is_one_of_several
         self.languages, self.cleaning = config.corpus.languages, config.cleaning
         self.tag = f"{config.corpus.source_tag} " if config.corpus.source_tag else ""
         self._journal = Journal(folder, fingerprint)
@@ -66,7 +74,9 @@ class SplitWriter:
                     sample.extend(block_sample)
                     pairs += len(sources)
                     advance(len(sources))
-            if not pairs:
+            if self.is_one_of_several:
+                done.setdefault("by_file", {})[str(file)] = pairs
+            elif not pairs:
                 self.findings["warnings"].append(f"{file} gives no {split} pairs.")
             elif 1 < len(readers) <= _INPUTS_LISTED:
                 self.reporter.note(f"{file}: {counted(pairs, f'{split} pair')}.")
@@ -75,6 +85,10 @@ class SplitWriter:
             done["pairs"] += pairs
             self._journal.commit()
         return done["pairs"]
+
+    def pairs_read(self, split: str, file: str) -> int:
+        """From the input that starts with `file`. Only one of several writers keeps count."""
+        return self._journal.state["splits"].get(split, {}).get("by_file", {}).get(file, 0)
 
     def keep_out_of_training(self, split: str) -> None:
         for sources in read_file_blocks(self.folder / f"{split}.{self.languages[0]}"):

@@ -28,7 +28,7 @@ class EpochPlan:
 
 @dataclass(frozen=True)
 class Pool:
-    """The usable pairs of one corpus, and how often an epoch sees each."""
+    """The usable pairs of one corpus in one direction, and how often an epoch sees each."""
 
     pairs: Ints
     weight: float = 1.0
@@ -36,6 +36,15 @@ class Pool:
     @property
     def draws(self) -> int:
         return max(1, round(self.weight * len(self.pairs)))
+
+
+def temperature_factors(sizes: Sequence[float], temperature: float) -> list[float]:
+    """How often to repeat each, so that its share becomes share^(1/T) and the total stays."""
+    if temperature == 1 or len(sizes) == 1:
+        return [1.0] * len(sizes)
+    evened = [size ** (1 / temperature) for size in sizes]
+    scale = sum(sizes) / sum(evened)
+    return [scale * new / old for new, old in zip(evened, sizes, strict=True)]
 
 
 def count_updates(pools: Sequence[Pool], target_lengths: Ints, tokens_per_update: int) -> int:
@@ -62,6 +71,7 @@ def plan_epoch(
         if rest:
             parts.append(random.permutation(pool.pairs)[:rest])
     order = np.concatenate(parts)
+    del parts  # A part of a permutation keeps all of it in memory.
     random.shuffle(order)
     return EpochPlan(order, _equal_shares(target_lengths[order], updates))
 

@@ -3,14 +3,17 @@
 import dataclasses
 import itertools
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nmt.config.settings import SubwordConfig
 from nmt.corpus.prepared import Corpus
+from nmt.data.batching import temperature_factors
 from nmt.progress import Reporter
 from nmt.storage.files import content_hash, new_folder, taking_turns
 from nmt.storage.records import read_disposable, read_record, write_record
+from nmt.text.directions import languages_of
+from nmt.text.languages import closeness
 from nmt.text.lines import read_lines
 from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.subwords import learn_subwords
@@ -49,7 +52,11 @@ def ensure_vocabulary(
     home = corpora[0]
     tags = dict.fromkeys([*config.tags, *(each.source_tag for each in corpora if each.source_tag)])
     config = dataclasses.replace(config, tags=list(tags))
-    key = content_hash([c.fingerprint("train") for c in corpora], dataclasses.asdict(config))
+    languages = _languages(corpora) if home.is_multilingual else {}
+    settings = dataclasses.asdict(config)
+    if not languages:
+        del settings["language_temperature"]
+    key = content_hash([c.fingerprint("train") for c in corpora], settings, *languages)
     with taking_turns(home.folder, reporter):
         index_file = home.folder / INDEX
         index = read_disposable(index_file).get("learned", {})
@@ -58,9 +65,9 @@ def ensure_vocabulary(
             reporter.note(f"{folder} is up to date: {vocabulary.source.size:,} pieces.")
             return vocabulary
 
-        lines = sample_lines(corpora, config)
+        lines = sample_evenly(languages, config) if languages else sample_lines(corpora, config)
         reporter.note(f"Learning {config.algorithm} subwords from {len(lines):,} lines.")
-        tokenizer = learn_subwords(lines, config)
+        tokenizer = learn_subwords(lines, config, list(languages))
         vocabulary = Vocabulary(
             tokenizer, _tree_tokenizer(corpora, config) if home.treebank else tokenizer
         )
@@ -91,11 +98,40 @@ def sample_lines(corpora: Sequence[Corpus], config: SubwordConfig) -> list[str]:
     """All lines of text, or a seeded sample where there are too many."""
     sides = 1 if corpora[0].treebank else 2
     paths = [path for corpus in corpora for path in corpus.files("train")[:sides]]
-    lines = itertools.chain.from_iterable(map(read_lines, paths))
     total = sides * sum(corpus.splits["train"] for corpus in corpora)
-    if total <= config.sample_lines:
+    return _draw(paths, total, min(total, config.sample_lines), random.Random(config.seed))
+
+
+def sample_evenly(languages: Mapping[str, Sequence[Path]], config: SubwordConfig) -> list[str]:
+    """Small languages are repeated and large ones thinned out, so that each gets its pieces."""
+    sizes = [sum(1 for path in paths for _ in read_lines(path)) for paths in languages.values()]
+    factors = temperature_factors(sizes, config.language_temperature)
+    scale, chance = min(1.0, config.sample_lines / sum(sizes)), random.Random(config.seed)
+    lines = []
+    for paths, size, factor in zip(languages.values(), sizes, factors, strict=True):
+        passes, rest = divmod(max(1, round(scale * factor * size)), size)
+        lines += _draw(paths, size, size, chance) * passes if passes else []
+        lines += _draw(paths, size, rest, chance)
+    chance.shuffle(lines)  # A long stretch that comes twice slows the unigram trainer down.
+    return lines
+
+
+def _draw(paths: Sequence[Path], total: int, count: int, chance: random.Random) -> list[str]:
+    """`count` of the files' `total` lines, in their order."""
+    lines = itertools.chain.from_iterable(map(read_lines, paths))
+    if count == total:
         return list(lines)
     chosen = bytearray(total)
-    for index in random.Random(config.seed).sample(range(total), config.sample_lines):
+    for index in chance.sample(range(total), count):
         chosen[index] = True
     return list(itertools.compress(lines, chosen))
+
+
+def _languages(corpora: Sequence[Corpus]) -> dict[str, list[Path]]:
+    """Each language's training files, under the code that it is first met with."""
+    files: dict[str, list[Path]] = {}
+    for corpus in corpora:
+        for code in languages_of(corpus.directions):
+            known = next((each for each in files if closeness(each, code) == 2), code)
+            files.setdefault(known, []).extend(corpus.files_in("train", code))
+    return files

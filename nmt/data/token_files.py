@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from nmt.storage.records import DamagedFileError
 from nmt.tokenizers.base import Tokenizer
+from nmt.tokenizers.language_tokens import LeadingIds
 
 Ints = NDArray[np.integer[Any]]
 
 _OFFSET = np.dtype("<i8")
+_NUMBER, _LENGTH = np.dtype("<u4"), np.dtype("<i4")
 _HASHED_AT_ONCE = 1 << 16
 REBUILD = "Delete its folder, and nmt will write it again."
 
@@ -87,6 +89,41 @@ class Sentences:
         return np.asarray(ids, np.int64), lengths
 
 
+@dataclass(frozen=True)
+class Selection:
+    """One side of a multilingual corpus's pairs. Its sentences are stored once, for all pairs."""
+
+    sentences: Sentences
+    numbers: Ints  # [pairs]: each one's sentence.
+    # The lengths are stored too, so that planning an epoch need not visit every sentence's offsets.
+    lengths_file: Path
+
+    @classmethod
+    def open(cls, prefix: Path, sentences: Sentences, pairs: int) -> Self:
+        numbers_file, lengths_file = _selection_files(prefix)
+        _check_size(numbers_file, pairs * _NUMBER.itemsize)
+        _check_size(lengths_file, pairs * _LENGTH.itemsize)
+        return cls(sentences, np.memmap(numbers_file, _NUMBER, "r"), lengths_file)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: int) -> list[int]:
+        return self.sentences[int(self.numbers[index])]
+
+    def lengths(self) -> Ints:
+        return np.fromfile(self.lengths_file, _LENGTH)
+
+    def hashes(self) -> NDArray[np.uint64]:
+        return self.sentences.hashes()[self.numbers]
+
+    def gather(self, indices: Ints) -> tuple[Ints, Ints]:
+        return self.sentences.gather(self.numbers[indices].astype(np.int64))
+
+
+Part = Sentences | Selection  # One side of one corpus.
+
+
 def positions_within(lengths: Ints) -> Ints:
     """For lengths [2, 3]: [0, 1, 0, 1, 2]."""
     starts = np.cumsum(lengths) - lengths
@@ -107,6 +144,20 @@ def write_sentences(prefix: Path, blocks: Iterable[Sentences], dtype: str) -> tu
     return count, tokens
 
 
+def write_selection(prefix: Path, sentences: Sentences, blocks: Iterable[Ints]) -> None:
+    """`blocks` holds numbers of `sentences`."""
+    numbers_file, lengths_file = _selection_files(prefix)
+    all_lengths = sentences.lengths()
+    with numbers_file.open("wb") as numbers, lengths_file.open("wb") as lengths:
+        for block in blocks:
+            numbers.write(block.astype(_NUMBER).tobytes())
+            lengths.write(all_lengths[block].astype(_LENGTH).tobytes())
+
+
+def _selection_files(prefix: Path) -> tuple[Path, Path]:
+    return Path(f"{prefix}.numbers"), Path(f"{prefix}.lengths")
+
+
 def _files(prefix: Path) -> tuple[Path, Path]:
     return Path(f"{prefix}.bin"), Path(f"{prefix}.idx")
 
@@ -118,39 +169,51 @@ def _check_size(path: Path, expected: int) -> None:
 
 
 class Side:
-    """One language of the pairs."""
+    """The sources of the pairs, or their targets.
 
-    def __init__(self, parts: Sequence[Sentences]) -> None:
-        self.parts = parts
+    The pairs are numbered corpus by corpus, and within a corpus direction by direction. Direction i
+    has the numbers from `bounds[i]` up to `bounds[i + 1]`, and `leading[i]` starts its sentences.
+    """
+
+    def __init__(
+        self, parts: Sequence[Part], bounds: Ints, leading: Sequence[tuple[int, ...]]
+    ) -> None:
+        self.parts, self.bounds, self.leading = parts, bounds, leading
         self.starts = np.cumsum([0, *map(len, parts)])
-        self.lengths: Ints = np.concatenate([part.lengths() for part in parts])
+        lengths = [part.lengths() for part in parts]
+        self.lengths: Ints = np.concatenate(lengths) if lengths[1:] else lengths[0]
+        for (start, end), ids in zip(itertools.pairwise(bounds), leading, strict=True):
+            self.lengths[start:end] += len(ids)
+        all_leading = np.fromiter(itertools.chain(*leading), np.int64)
+        self._leading = Sentences(all_leading, np.cumsum([0, *map(len, leading)]))
 
     def gather(self, indices: Ints) -> tuple[Ints, Ints]:
         """Ids end to end and lengths, grouped by corpus: in the same order on both sides."""
         owners = np.searchsorted(self.starts, indices, side="right") - 1
-        ids, lengths = zip(
-            *(
-                part.gather(indices[owners == number] - self.starts[number])
-                for number, part in enumerate(self.parts)
-            ),
-            strict=True,
-        )
-        return np.concatenate(ids), np.concatenate(lengths)
+        groups = [indices[owners == number] for number in range(len(self.parts))]
+        own = zip(self.parts, groups, self.starts, strict=False)
+        gathered = [part.gather(group - start) for part, group, start in own]
+        ids, lengths = map(np.concatenate, zip(*gathered, strict=True))
+        if not len(self._leading.ids):
+            return ids, lengths
+        directions = np.searchsorted(self.bounds, np.concatenate(groups), side="right") - 1
+        leading, counts = self._leading.gather(directions)
+        places = np.repeat(lengths.cumsum() - lengths, counts)
+        return np.insert(ids, places, leading), lengths + counts
 
     def resegmented(
         self, tokenizer: Tokenizer, strength: float, seed: int, max_length: int
     ) -> "Side":
         """The same text, split into subwords at random. The result is held in memory."""
-        parts = []
+        parts, room = [], max_length - max(map(len, self.leading))
         for number, part in enumerate(self.parts):
             plain = [part[index] for index in range(len(part))]
             sampled = tokenizer.resegment(plain, strength, seed + number)
             fitting = [
-                new if len(new) < max_length else old
-                for old, new in zip(plain, sampled, strict=True)
+                new if len(new) < room else old for old, new in zip(plain, sampled, strict=True)
             ]
             parts.append(Sentences.from_lists(fitting, tokenizer.eos_id))
-        return Side(parts)
+        return Side(parts, self.bounds, self.leading)
 
 
 class Pairs:
@@ -158,15 +221,23 @@ class Pairs:
         self.source, self.target = source, target
 
     @classmethod
-    def joining(cls, corpora: Sequence[tuple[Sentences, Sentences]]) -> "Pairs":
+    def joining(
+        cls,
+        corpora: Sequence[tuple[Part, Part]],
+        sizes: Sequence[int] = (),
+        leading: Sequence[LeadingIds] = (),
+    ) -> "Pairs":
+        """`sizes` and `leading` are by direction. By default each corpus is one, without tokens."""
         sources, targets = zip(*corpora, strict=True)
-        return cls(Side(sources), Side(targets))
+        bounds = np.cumsum([0, *(sizes or map(len, sources))])
+        of_sources, of_targets = zip(*leading or [LeadingIds()] * (len(bounds) - 1), strict=True)
+        return cls(Side(sources, bounds, of_sources), Side(targets, bounds, of_targets))
 
     def __len__(self) -> int:
         return len(self.source.lengths)
 
     def no_longer_than(self, max_length: int) -> list[Ints]:
-        """For each corpus, the numbers of the pairs that fit."""
+        """For each direction of each corpus, the numbers of the pairs that fit."""
         fits = (self.source.lengths <= max_length) & (self.target.lengths <= max_length)
-        numbers = np.arange(len(self), dtype=np.uint32)[fits]
-        return np.split(numbers, np.searchsorted(numbers, self.source.starts[1:-1]))
+        spans = itertools.pairwise(self.source.bounds.tolist())
+        return [np.arange(start, end, dtype=np.uint32)[fits[start:end]] for start, end in spans]

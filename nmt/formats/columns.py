@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nmt.config.settings import CorpusConfig
 from nmt.errors import NmtError
-from nmt.formats.reader import Entry, runs_backwards
+from nmt.formats.reader import Entry, MissingLanguageError, runs_backwards
 from nmt.text.languages import PLACEHOLDERS, closeness, language_of, names_in
 
 _ROLES = (
@@ -175,7 +175,9 @@ def choose_columns(
     for side, language in zip(found, config.languages, strict=True):
         if not side:
             if labels and (not spare or set(foreign) - set(taken) or (taken and len(spare) > 1)):
-                raise NmtError(f"{place} has no column for {language}, only {listed}. {CHOOSE}")
+                raise MissingLanguageError(
+                    f"{place} has no column for {language}, only {listed}. {CHOOSE}"
+                )
             if not spare:
                 raise NmtError(f"{place} does not have two columns of text. {CHOOSE}")
             side.append(spare.pop(0))

@@ -64,15 +64,25 @@ def readers_for(files: Sequence[TextFile], config: CorpusConfig) -> list[Reader]
     ]
 
 
-def join_aligned(places: Sequence[str], languages: tuple[str, str]) -> list[str]:
+def join_aligned(places: Sequence[str], *pairs: tuple[str, str]) -> list[str]:
     """Give a.en and a.de as the one pattern a.{lang}, and other places as they are."""
-    targets = _aligned([TextFile(Path(place)) for place in places], languages)
+    files = [TextFile(Path(place)) for place in places]
     patterns: dict[Path, str] = {}
-    for source, target in targets.items():
-        before, _, after = str(source).rpartition(languages[0])
-        if before + languages[1] + after == str(target):
-            patterns |= {source.path: f"{before}{{lang}}{after}", target.path: ""}
-    return [joined for place in places if (joined := patterns.get(Path(place), place))]
+    for languages in pairs:
+        for source, target in _aligned(files, languages).items():
+            before, _, after = str(source).rpartition(languages[0])
+            if before + languages[1] + after == str(target):
+                patterns |= dict.fromkeys([source.path, target.path], f"{before}{{lang}}{after}")
+    joined: list[str] = []
+    for place in places:
+        if (pattern := patterns.get(Path(place))) is None or pattern not in joined:
+            joined.append(pattern or place)
+    return joined
+
+
+def is_one_side(file: TextFile, pairs: Sequence[tuple[str, str]]) -> bool:
+    """Whether its name has a language of `pairs` where an aligned file's would."""
+    return any(_without_language(file, a, b) or _without_language(file, b, a) for a, b in pairs)
 
 
 def settings_used_by(suffixes: set[str]) -> dict[str, bool]:

@@ -11,7 +11,7 @@ import polib
 from nmt.config.settings import CorpusConfig
 from nmt.errors import NmtError
 from nmt.formats.markup import with_declared_encoding
-from nmt.formats.reader import Entry, TextFile, runs_backwards, translated
+from nmt.formats.reader import Entry, MissingLanguageError, TextFile, runs_backwards, translated
 from nmt.progress import Reporter
 from nmt.text.languages import language_of
 
@@ -33,7 +33,9 @@ def read_catalogue(file: TextFile, config: CorpusConfig, reporter: Reporter) -> 
             plurals = _usual_forms(catalogue.metadata.get("Plural-Forms", ""))
             language = catalogue.metadata.get("Language", "").partition("@")[0]
             if (backwards := runs_backwards("", language, config)) is None:
-                raise NmtError(f"{file} translates into {language}. Give that as a language.")
+                raise MissingLanguageError(
+                    f"{file} translates into {language}. Give that as a language."
+                )
             original = config.languages[1 if backwards else 0]
             if language_of(original) != "en":
                 reporter.warn(f"{file}: taking msgid as {original}, though it is usually English.")

@@ -11,7 +11,7 @@ from lxml import etree
 from nmt import limits
 from nmt.config.settings import CorpusConfig
 from nmt.errors import NmtError
-from nmt.formats.reader import Entry, TextFile, runs_backwards, translated
+from nmt.formats.reader import Entry, MissingLanguageError, TextFile, runs_backwards, translated
 from nmt.progress import Reporter
 from nmt.text.languages import closeness, closest
 from nmt.text.lines import decode_blocks
@@ -150,7 +150,9 @@ def read_tmx(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterat
 
     for wanted, taken in zip(config.languages, used, strict=True):
         if seen and not taken:
-            raise NmtError(f"{file} has no {wanted} text. Choose from: {', '.join(sorted(seen))}.")
+            raise MissingLanguageError(
+                f"{file} has no {wanted} text. Choose from: {', '.join(sorted(seen))}."
+            )
         if len(taken) > 1:
             reporter.warn(
                 f"{file} has {' and '.join(sorted(taken))} in different units, and each was taken "
@@ -182,7 +184,7 @@ def read_xliff(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iter
             yield entry.directed(backwards)
     if directions and set(directions.values()) == {None}:
         pairs = ", ".join(f"{source or '?'} to {target or '?'}" for source, target in directions)
-        raise NmtError(f"{file} translates {pairs}. Give those as the languages.")
+        raise MissingLanguageError(f"{file} translates {pairs}. Give those as the languages.")
 
 
 def _version_1(unit: Element, file: TextFile) -> Iterator[Entry]:

@@ -25,6 +25,10 @@ _BLOCK_CHARACTERS = 1 << 21  # Ends a block early, so that long texts do not fil
 _LINE_BREAK = re.compile(r"[\r\n]")
 
 
+class MissingLanguageError(NmtError):
+    """An input lacks one of the two languages. A multilingual corpus may find it in another."""
+
+
 def suffix_of(name: str) -> str:
     """Of what a file holds: `.tsv` for A.TSV.gz."""
     return posixpath.splitext(without_compression(name))[1].lower()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from nmt.config.settings import CorpusConfig
 from nmt.errors import NmtError
 from nmt.formats.markup import parse_elements
-from nmt.formats.reader import Entry, TextFile, one_line
+from nmt.formats.reader import Entry, MissingLanguageError, TextFile, one_line
 from nmt.progress import Reporter, counted
 from nmt.text.languages import closeness
 
@@ -55,7 +55,7 @@ class TestSet:
         human = [key for key in self.versions if key[0] != "hyp"]
         if not (fitting := [key for key in human if closeness(language, key[1])]):
             found = ", ".join(sorted({key[1] for key in human}))
-            raise NmtError(f"{self.name} has no {language} text. Choose from: {found}.")
+            raise MissingLanguageError(f"{self.name} has no {language} text. Choose from: {found}.")
         if len(fitting) > 1:
             self.reporter.note(f"{self.name}: taking one of its {len(fitting)} {language} texts.")
         return self._merged(fitting)

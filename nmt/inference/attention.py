@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from nmt import limits
-from nmt.config.settings import SearchConfig
 from nmt.errors import NmtError, suggest
 from nmt.inference.forced import attention_modules
 from nmt.inference.options import Options
@@ -58,20 +57,23 @@ class SentenceAttention:
 
 @torch.inference_mode()
 def record_attention(
-    translator: Translator, search: SearchConfig, source: str, target: str | None
+    translator: Translator, options: Options, source: str, target: str | None
 ) -> SentenceAttention:
     """For `source` with the given `target`, or else with the model's own translation."""
     model, (source_side, target_side) = translator.models[0], translator.vocabulary
     (source_ids,) = source_side.encode([source_side.in_own_form(source.strip())])
-    limit = min(limits.ATTENTION_TOKENS, longest_sentence([model]))
+    leading = options.languages.leading
+    limit = min(limits.ATTENTION_TOKENS, longest_sentence([model]) - max(map(len, leading)))
     _check_length("sentence", len(source_ids), limit)
     if target is None:
-        target_ids = translator.search_all([Request(source_ids)], Options(search))[0][0].ids
+        target_ids = translator.search_all([Request(source_ids)], options)[0][0].ids
         target = target_side.finish(target_side.decode(target_ids), source)
     else:
         (target_ids,) = target_side.encode([target_side.in_own_form(target)])
         _check_length("target", max(1, len(target_ids)), limit)
 
+    source_ids = translator.with_leading(source_ids, leading)
+    target_ids = [*leading.target, *target_ids]
     recorded, inputs = RecordedAttention(set(model.modules())), list[object]()
     for ids in (source_ids, target_ids):
         packed, layout = pack_sentences([ids], target_side.eos_id, model.device)

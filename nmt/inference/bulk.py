@@ -169,7 +169,8 @@ def _fingerprint(job: BulkJob, text: Input) -> str:
     search = vars(dataclasses.replace(options.search, batch_size=1, max_tokens=1))
     terms = options.glossary.targets if options.glossary else None
     how = [search, terms, options.alignments, text.encoding, job.precision, job.format]
-    return content_hash(list(map(file_hash, files)), how)
+    languages = [options.languages] if any(options.languages.leading) else []
+    return content_hash(list(map(file_hash, files)), how, *languages)
 
 
 def _after(chunks: Iterable[Chunk], lines: int) -> Iterator[Chunk]:

@@ -35,11 +35,16 @@ def token_log_probs(models: Sequence[Transformer], sources: Ids, targets: Ids) -
 
 @torch.inference_mode()
 def word_alignments(
-    model: Transformer, sources: Ids, targets: Ids, vocabulary: Vocabulary
+    model: Transformer,
+    sources: Ids,
+    targets: Ids,
+    texts: Sequence[tuple[Sequence[int], Sequence[int]]],
+    vocabulary: Vocabulary,
 ) -> list[list[tuple[int, int]]]:
     """For each target word, the source word that the last layer but one attends to most.
 
-    That layer, averaged over its heads, aligned best in Garg et al. (2019).
+    That layer, averaged over its heads, aligned best in Garg et al. (2019). `texts` has each pair
+    without the language tokens at its start, which belong to no word.
     """
     found: dict[int, list[tuple[int, int]]] = {}
     modules = attention_modules(model.decoder, CrossAttention)
@@ -49,8 +54,10 @@ def word_alignments(
         model(*source, target, layout.with_backend(recorded))
         mean_of_heads = recorded.weights[module].float().mean(1).cpu().numpy()
         for index, weights in zip(batch, mean_of_heads, strict=True):
-            keys, queries = map(_words_of_tokens, vocabulary, (sources[index], targets[index]))
-            by_word = queries.T @ weights[: len(queries), : len(keys)] @ keys
+            keys, queries = map(_words_of_tokens, vocabulary, texts[index])
+            rows, columns = len(targets[index]), len(sources[index])
+            of_text = weights[rows - len(queries) : rows, columns - len(keys) : columns]
+            by_word = queries.T @ of_text @ keys
             found[index] = [(int(row.argmax()), word) for word, row in enumerate(by_word)]
     return [found[index] for index in range(len(sources))]
 

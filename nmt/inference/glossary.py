@@ -12,7 +12,7 @@ from nmt import limits
 from nmt.config.settings import CorpusConfig
 from nmt.errors import NmtError
 from nmt.formats.terms import read_terms
-from nmt.model.config import ModelConfig
+from nmt.model.languages import ChosenLanguages
 from nmt.progress import Reporter, counted
 from nmt.storage.files import Location
 from nmt.text.lines import checked_lines
@@ -61,18 +61,18 @@ class Glossary:
     def of(
         cls,
         terms: Mapping[str, str] | Location,
-        model: ModelConfig,
+        languages: ChosenLanguages,
         reporter: Reporter,
         encoding: str | None = None,
     ) -> Self:
-        """From a mapping, or from a table whose header may name the model's languages."""
+        """From a mapping, or from a table whose header may name the languages."""
         if isinstance(terms, Mapping):
             pairs = zip(checked_lines(terms), checked_lines(terms.values()), strict=True)
             return cls((source, target, "The glossary") for source, target in pairs)
         if not isinstance(terms, str | os.PathLike):
             raise NmtError("The glossary must map source terms to target terms, or name a file.")
         try:
-            wanted = CorpusConfig(None, model.source_lang or "src", model.target_lang or "tgt")
+            wanted = CorpusConfig(None, languages.source or "src", languages.target or "tgt")
         except NmtError:  # An imported model may list several languages for a side.
             wanted = CorpusConfig(None, "src", "tgt")
         return cls(read_terms(Path(terms), encoding, wanted, reporter))

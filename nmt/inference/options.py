@@ -1,13 +1,14 @@
 """The options of a translation, and which of them cannot go together."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypedDict
 
 from nmt.config.settings import SearchConfig
 from nmt.config.validation import as_flat, build
 from nmt.errors import NmtError
 from nmt.inference.glossary import Glossary
+from nmt.model.languages import ChosenLanguages
 
 Precision = Literal["float32", "int8", "bf16", "fp16"]
 
@@ -43,6 +44,7 @@ class Options:
     glossary: Glossary | None = None
     alignments: bool = False
     given: frozenset[str] = frozenset()  # The search settings that the caller chose.
+    languages: ChosenLanguages = field(default_factory=ChosenLanguages)
 
     @classmethod
     def checked(
@@ -52,6 +54,7 @@ class Options:
         glossary: Glossary | None,
         alignments: bool,
         prefixes_as: str | None,
+        languages: ChosenLanguages,
     ) -> Self:
         """`prefixes_as` names the argument that gave a prefix for each line, if one did."""
         search = build(SearchConfig, {**as_flat(defaults), **changes}, "search.")
@@ -80,4 +83,4 @@ class Options:
             )
         if prefixes_as and search.prefix:
             raise NmtError(f"Give `search.prefix` or `{prefixes_as}`, not both.")
-        return cls(search, glossary, alignments, frozenset(changes))
+        return cls(search, glossary, alignments, frozenset(changes), languages)

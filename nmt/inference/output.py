@@ -74,5 +74,5 @@ def fairseq_summary(best: list[str], references: Path, language: str | None, bea
     from nmt.scoring.comparison import score_quietly  # Late: sacreBLEU loads slowly.
 
     bleu = score_quietly(best, Text.read(references), ScoreConfig(["bleu"], language=language))
-    task = f"{references.stem} with beam={beam}"
+    task = f"{references.name.partition('.')[0]} with beam={beam}"
     return encode_lines([f"Generate {task}: BLEU4 = {bleu.score:.2f}, {bleu.signature}"])

@@ -17,6 +17,7 @@ from nmt.errors import NmtError
 from nmt.formats.segments import read_one_text
 from nmt.progress import Reporter, Silent
 from nmt.storage.files import hash_text
+from nmt.text.directions import listed
 from nmt.text.lines import name_of, read_file_blocks, read_lines
 from nmt.text.scripts import space_between
 from nmt.text.sentences import best_cut, looks_like_paragraph, split_sentences
@@ -144,7 +145,10 @@ class LineCutter:
                 "several sentences, of which some may be left out. Try `search.split_sentences`"
             )
         if self.needed_tags and whole.text and not tag:
-            warnings.append(f"no known tag, such as {self.needed_tags[0]}, is at the start")
+            warning = f"no known tag, such as {self.needed_tags[0]}, is at the start"
+            if self.tokenizer.needs_tag:
+                warning += f". Give `target_lang`, one of {listed(self.tokenizer.language_ids)}"
+            warnings.append(warning)
         return segments, warnings
 
     def split_to_fit(self, text: str, tag: str = "") -> list[Segment]:

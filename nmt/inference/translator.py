@@ -25,6 +25,7 @@ from nmt.inference.segments import (
 from nmt.model.devices import pick_device
 from nmt.model.folder import read_vocabulary
 from nmt.model.kernel_choice import without_cudnn_attention
+from nmt.model.languages import ModelLanguages
 from nmt.model.quantisation import load_for_search
 from nmt.model.transformer import Transformer
 from nmt.progress import Advance, Reporter, name_lines
@@ -36,6 +37,7 @@ from nmt.search.scheduling import search
 from nmt.storage.files import Location, Paths, as_paths, hash_text
 from nmt.text.lines import checked_lines
 from nmt.tokenizers.base import Vocabulary
+from nmt.tokenizers.language_tokens import LeadingIds
 
 _LINES_WITHOUT_TERMS = 20  # With so many, a glossary that matches nothing is worth a warning.
 
@@ -91,12 +93,19 @@ class Translator:
                     f"{other} has another vocabulary than {folders[0]}, so they cannot be an "
                     "ensemble. Train its members on one prepared corpus, with different seeds."
                 )
+        if len({model.config.tokens.language_tokens for model in models}) > 1:
+            raise NmtError(
+                f"{folders[0]} and another of the models differ in train.language_tokens, so they "
+                "cannot be an ensemble."
+            )
         return cls(Decoder.fastest(models, reporter, compile), vocabulary, reporter)
 
     def translate(
         self,
         sentences: Iterable[str],
         *,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
         glossary: Mapping[str, str] | Location | None = None,
         prefixes: Iterable[str] | None = None,
         alignments: bool = False,
@@ -110,13 +119,22 @@ class Translator:
             raise NmtError(
                 "translate() gives one text each. For nbest or alignments, call alternatives()."
             )
-        found = self.alternatives(sentences, glossary=glossary, prefixes=prefixes, **search)
+        found = self.alternatives(
+            sentences,
+            source_lang=source_lang,
+            target_lang=target_lang,
+            glossary=glossary,
+            prefixes=prefixes,
+            **search,
+        )
         return [alternatives[0].text for alternatives in found]
 
     def alternatives(
         self,
         sentences: Iterable[str],
         *,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
         glossary: Mapping[str, str] | Location | None = None,
         prefixes: Iterable[str] | None = None,
         alignments: bool = False,
@@ -124,18 +142,16 @@ class Translator:
     ) -> list[list[Translation]]:
         """For each sentence, up to `nbest` translations, each with its scores and warnings.
 
-        `glossary` maps source terms to target terms, or names a file of them. `prefixes` holds the
-        start of each sentence's translation. The other keywords are the `search.*` settings, and
-        those left out keep the model's defaults.
+        A multilingual model needs `target_lang`, and may need `source_lang`. `glossary` maps source
+        terms to target terms, or names a file of them. `prefixes` holds the start of each
+        sentence's translation. The other keywords are the `search.*` settings, and those left out
+        keep the model's defaults.
         """
-        terms = (
-            None
-            if glossary is None
-            else Glossary.of(glossary, self.models[0].config, self.reporter)
-        )
+        languages = self.languages.choose(source_lang, target_lang, self.reporter)
+        terms = None if glossary is None else Glossary.of(glossary, languages, self.reporter)
         starts = None if prefixes is None else checked_lines(prefixes)
         options = Options.checked(
-            self.search, search, terms, alignments, "prefixes" if starts else None
+            self.search, search, terms, alignments, "prefixes" if starts else None, languages
         )
         lines, is_sampling = checked_lines(sentences), options.search.draws_samples
         chunks = list(cut_into_chunks([lines], sys.maxsize, starts, is_sampling=is_sampling))
@@ -146,7 +162,14 @@ class Translator:
             self.reporter.warn(warning)
         return results
 
-    def log_probs(self, sources: Iterable[str], targets: Iterable[str]) -> list[list[float]]:
+    def log_probs(
+        self,
+        sources: Iterable[str],
+        targets: Iterable[str],
+        *,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
+    ) -> list[list[float]]:
         """For each pair, the natural log-probability of each target token and of the end.
 
         A pair that is too long for the model gets an empty list.
@@ -154,9 +177,22 @@ class Translator:
         sources, targets = checked_lines(sources), checked_lines(targets)
         if len(sources) != len(targets):
             raise NmtError(f"There are {len(sources)} sources but {len(targets)} targets.")
-        return self.score_chunk(Chunk(1, sources, [], references=targets))
+        languages = self.languages.choose(source_lang, target_lang, self.reporter)
+        return self.score_chunk(Chunk(1, sources, [], references=targets), languages.leading)
+
+    @property
+    def directions(self) -> list[tuple[str, str]]:
+        """The (source, target) languages that it was trained on, as far as its folder says."""
+        config = self.models[0].config
+        if self.languages.is_multilingual or not (config.source_lang and config.target_lang):
+            return [(source, target) for source, target in self.languages.directions]
+        return [(config.source_lang, config.target_lang)]
 
     # What follows is for nmt's own use.
+
+    @property
+    def languages(self) -> ModelLanguages:
+        return ModelLanguages(self.models[0].config, self.vocabulary)
 
     @property
     def models(self) -> Sequence[Transformer]:
@@ -168,9 +204,10 @@ class Translator:
         """The first model's defaults."""
         return self.models[0].config.search
 
-    def longest_input(self, search: SearchConfig) -> int:
-        """In tokens, without the end-of-sentence token."""
-        return min(search.max_input_tokens, longest_sentence(self.models))
+    def longest_input(self, options: Options) -> int:
+        """In tokens of text."""
+        room = longest_sentence(self.models) - len(options.languages.leading.source)
+        return min(options.search.max_input_tokens, room)
 
     @without_cudnn_attention()
     def translate_chunk(
@@ -178,12 +215,14 @@ class Translator:
     ) -> list[list[Translation]]:
         """For each line, up to `nbest` translations. A blank line has one, which is blank."""
         config, (source, target) = options.search, self.vocabulary
-        model = self.models[0].config
-        needed_tags = model.source_tags or (source.tags if source.needs_tag else [])
+        languages = options.languages
+        needed_tags = self.models[0].config.source_tags
+        if source.needs_tag and not languages.leading.source:
+            needed_tags = needed_tags or source.tags
         cutter = LineCutter(
             source,
-            model.source_lang or "en",
-            self.longest_input(config),
+            languages.source or "en",
+            self.longest_input(options),
             config.split_sentences,
             needed_tags,
         )
@@ -191,6 +230,8 @@ class Translator:
         tasks, warnings = [], []
         for index, whole in enumerate(map(Segment, lines, source.encode(lines))):
             segments, about_input = cutter.cut(whole)
+            if (typed := self._typed_language(whole.ids)) and languages.target not in (None, typed):
+                about_input.append(f"its own tag asks for {typed}, and goes before `target_lang`")
             warnings.append(about_input)
             tasks += [self._task(chunk, index, n, each, options) for n, each in enumerate(segments)]
 
@@ -218,23 +259,47 @@ class Translator:
         return results
 
     @without_cudnn_attention()
-    def score_chunk(self, chunk: Chunk) -> list[list[float]]:
+    def score_chunk(self, chunk: Chunk, leading: LeadingIds) -> list[list[float]]:
         """`log_probs` of the chunk's references."""
-        longest = longest_sentence(self.models)
+        longest = longest_sentence(self.models) - max(map(len, leading))
         sides = zip(self.vocabulary, (chunk.lines, chunk.references or []), strict=True)
         sources, targets = (t.encode([t.in_own_form(x.strip()) for x in text]) for t, text in sides)
         fits = [max(map(len, pair)) <= longest for pair in zip(sources, targets, strict=True)]
         if too_long := [number for number, fit in enumerate(fits, chunk.first_line) if not fit]:
             self.reporter.warn(f"{name_lines(too_long)}: over {longest} tokens, so not scored.")
         sources, targets = (list(itertools.compress(side, fits)) for side in (sources, targets))
-        found = iter(token_log_probs(self.models, sources, targets))
-        return [next(found) if fit else [] for fit in fits]
+        sources = [self.with_leading(ids, leading) for ids in sources]
+        found = iter(
+            token_log_probs(self.models, sources, [[*leading.target, *t] for t in targets])
+        )
+        return [next(found)[len(leading.target) :] if fit else [] for fit in fits]
 
     def search_all(
         self, requests: Sequence[Request], options: Options, advance: Advance | None = None
     ) -> list[list[Hypothesis]]:
-        banned = self.vocabulary.target.banned_ids
-        return search(self.decoder, requests, banned, options.search, options.given, advance)
+        """The requests, and the hypotheses that come back, hold no language tokens."""
+        banned, leading = self.vocabulary.target.banned_ids, options.languages.leading
+        if any(leading):
+            requests = [
+                dataclasses.replace(
+                    each,
+                    source=self.with_leading(each.source, leading),
+                    prefix=[*leading.target, *each.prefix],
+                )
+                for each in requests
+            ]
+        found = search(self.decoder, requests, banned, options.search, options.given, advance)
+        if forced := len(leading.target):
+            return [[each.without_first(forced) for each in own] for own in found]
+        return found
+
+    def with_leading(self, source: Sequence[int], leading: LeadingIds) -> list[int]:
+        """A line's own language tag, which only an OPUS-MT model can be given, goes first."""
+        return list(source) if self._typed_language(source) else [*leading.source, *source]
+
+    def _typed_language(self, source: Sequence[int]) -> str | None:
+        ids = self.vocabulary.source.language_ids
+        return next((code for code in ids if source and ids[code] == source[0]), None)
 
     def _task(
         self, chunk: Chunk, line: int, number: int, segment: Segment, options: Options
@@ -247,7 +312,8 @@ class Translator:
         imposed = [target.in_own_form(each.strip()) for each in (prefix, *terms)]
         prefix_ids = target.encode(imposed[:1])[0] if imposed[0] else []
         term_ids = list(map(target.encode_term, imposed[1:]))
-        if len(prefix_ids) + sum(map(len, term_ids)) > longest_sentence(self.models):
+        forced = [options.languages.leading.target, prefix_ids, *term_ids]
+        if sum(map(len, forced)) > longest_sentence(self.models):
             raise NmtError(
                 f"Line {chunk.first_line + line}: its prefix and terms have more tokens than the "
                 "model can write. Shorten them."
@@ -266,7 +332,13 @@ class Translator:
         if options.alignments:
             sources = [t.request.source for t, own in zip(tasks, chosen, strict=True) for _ in own]
             targets = [hypothesis.ids for own in chosen for _, hypothesis in own]
-            alignments = iter(word_alignments(self.models[0], sources, targets, self.vocabulary))
+            leading = options.languages.leading
+            inputs = [self.with_leading(ids, leading) for ids in sources]
+            outputs = [[*leading.target, *ids] for ids in targets]
+            texts = list(zip(sources, targets, strict=True))
+            alignments = iter(
+                word_alignments(self.models[0], inputs, outputs, texts, self.vocabulary)
+            )
 
         def describe(task: _Task, text: str, hypothesis: Hypothesis) -> Translation:
             warnings = []

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from nmt.errors import import_extra
 from nmt.interop.scripts import distinct_pieces, write_script
+from nmt.model.languages import ModelLanguages
 from nmt.model.layers import GatedFeedForward
 from nmt.model.transformer import Transformer
 from nmt.registry import with_part_settings
@@ -55,20 +56,25 @@ def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization
     write_script(
         folder,
         "for_ctranslate2",
-        vocabulary,
+        ModelLanguages(model.config, vocabulary),
         beam=search.beam,
         lenpen=search.lenpen,
-        max_length=min(256, shape.max_positions - 1),
+        max_length=min(256, shape.max_positions - 1 - (tokens.language_tokens == "both_sides")),
         banned=[target[index] for index in vocabulary.target.banned_ids],
     )
 
 
 def log_probs(
-    script: dict[str, Any], text: str, vocabulary: Vocabulary, ids: Sequence[int]
+    script: dict[str, Any],
+    text: str,
+    tag: Sequence[int],
+    vocabulary: Vocabulary,
+    ids: Sequence[int],
 ) -> list[float]:
-    """Of the target `ids` and the end after them, by the export."""
+    """Of the target `ids` and the end after them, by the export. `tag` starts the source."""
+    source = vocabulary.source.pieces(tag) + script["split"](text)
     target = vocabulary.target.pieces(ids)
-    return script["translator"].score_batch([script["split"](text)], [target])[0].log_probs
+    return script["translator"].score_batch([source], [target])[0].log_probs
 
 
 def _array(tensor: Tensor) -> np.ndarray:

@@ -5,6 +5,7 @@ import runpy
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -70,13 +71,18 @@ def _compare(folder: Path, ours: Translator, writer: ModuleType) -> tuple[float,
     """Run the export's own script. Scores decide, since a near tie can change a translation."""
     script, (source, target) = runpy.run_path(str(folder / SCRIPT)), ours.vocabulary
     sentences = _sentences(ours.vocabulary)
-    limit = min(20, ours.models[0].config.architecture.max_positions - 2)
-    expected = ours.translate(sentences, beam=1, max_len_a=0, max_len_b=limit)
-    found = script["translate"](sentences, beam=1, max_length=limit)
-    targets = [ids[:limit] for ids in target.encode(expected)]
-    our_scores = token_log_probs(ours.models, source.encode(sentences), targets)
+    limit = min(20, ours.models[0].config.architecture.max_positions - 3)
+    source_lang, target_lang = next(iter(ours.languages.directions), (None, None))
+    chosen = ours.languages.choose(source_lang, target_lang, Silent())
+    languages: dict[str, Any] = {"source_lang": chosen.source, "target_lang": chosen.target}
+    expected = ours.translate(sentences, beam=1, max_len_a=0, max_len_b=limit, **languages)
+    found = script["translate"](sentences, beam=1, max_length=limit, **languages)
+    tag, forced = chosen.leading
+    sources = [[*tag, *ids] for ids in source.encode(sentences)]
+    targets = [[*forced, *ids[:limit]] for ids in target.encode(expected)]
+    our_scores = token_log_probs(ours.models, sources, targets)
     gaps = [
-        np.abs(np.subtract(writer.log_probs(script, text, ours.vocabulary, ids), scores))
+        np.abs(np.subtract(writer.log_probs(script, text, tag, ours.vocabulary, ids), scores))
         for text, ids, scores in zip(sentences, targets, our_scores, strict=True)
     ]
     gap, same = np.concatenate(gaps).mean(), sum(map(str.__eq__, expected, found))

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from nmt.config.settings import Architecture, Config, SearchConfig
+from nmt.config.settings import Architecture, Config, LanguageTokens, SearchConfig
 from nmt.config.validation import Flat, build, flatten
 from nmt.data.token_files import Ints
 from nmt.errors import NmtError
@@ -29,6 +29,7 @@ class TokenConfig:
     # shared out among the others, and the end that the length limit forces costs nothing.
     renormalise: bool = False
     forced_end_is_free: bool = False
+    language_tokens: LanguageTokens | None = None  # Where a multilingual model has them.
 
     @classmethod
     def of(cls, vocabulary: Vocabulary) -> Self:
@@ -43,16 +44,20 @@ class ModelConfig:
     architecture: Architecture
     tokens: TokenConfig
     search: SearchConfig  # The defaults for translating with this model.
-    source_lang: str | None = None
+    source_lang: str | None = None  # A multilingual model has lists here, such as de,fr,cs.
     target_lang: str | None = None
     # If every source that it was trained on began with a tag, these are the tags.
     source_tags: list[str] = field(default_factory=list)
+    # Of a multilingual model: the [source, target] of each direction that it was trained on.
+    directions: list[list[str]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         tokens = self.tokens
         for index in (tokens.pad_id, tokens.unk_id, tokens.eos_id, tokens.start_id or 0):
             if not 0 <= index < tokens.target_vocab_size:
                 raise NmtError(f"the special id {index} lies outside the vocabulary")
+        if any(len(each) != 2 for each in self.directions):
+            raise NmtError("a direction is not a source and a target language")
         tied = self.architecture.tie_embeddings == "all"
         if tied and self.tokens.source_vocab_size != self.tokens.target_vocab_size:
             raise NmtError("model.tie_embeddings=all needs a joint vocabulary. Use target or none.")

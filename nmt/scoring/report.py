@@ -31,6 +31,11 @@ def _as_values(scores: Scores) -> dict[str, Any]:
     }
 
 
+def is_significant(score: Score, baseline: Score) -> bool:
+    # sacreBLEU's tests give their smallest p when there is no difference at all.
+    return score.figures.get("p_value", 1) < SIGNIFICANT and score.score != baseline.score
+
+
 def _cell(score: Score, baseline: Score) -> str:
     text = f"{score.score:.2f}"
     if "ci" in score.figures:
@@ -38,9 +43,7 @@ def _cell(score: Score, baseline: Score) -> str:
     if seen := score.figures.get("trained_on"):
         text += f" (trained on {seen:,} of the lines)"
     if (p := score.figures.get("p_value")) is not None:
-        # sacreBLEU's tests give their smallest p when there is no difference at all.
-        is_significant = p < SIGNIFICANT and score.score != baseline.score
-        text += f" (p = {p:.4f}) *" if is_significant else f" (p = {p:.4f})"
+        text += f" (p = {p:.4f}) *" if is_significant(score, baseline) else f" (p = {p:.4f})"
     return text
 
 
@@ -89,7 +92,7 @@ def score_lines(comparison: Comparison, as_json: bool) -> list[str]:
     if len(scores) == 1:
         return [f"{score}  {score.signature}" for score in scores[0].values()]
     signatures = [f"{score.name}: {score.signature}" for score in scores[0].values()]
-    return [*_aligned(system_rows(comparison, scores)), "", LEGEND, *signatures]
+    return [*aligned(system_rows(comparison, scores)), "", LEGEND, *signatures]
 
 
 def sentence_lines(comparison: Comparison, as_json: bool) -> list[str]:
@@ -103,10 +106,10 @@ def sentence_lines(comparison: Comparison, as_json: bool) -> list[str]:
 def length_lines(comparison: Comparison, as_json: bool) -> list[str]:
     if as_json:
         return list(map(json.dumps, _length_records(comparison)))
-    return _aligned(length_rows(comparison))
+    return aligned(length_rows(comparison))
 
 
-def _aligned(rows: Rows) -> list[str]:
+def aligned(rows: Rows) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -34,6 +34,9 @@ class Hypothesis:
     hit_limit: bool
     token_scores: list[float]  # Log-probabilities of `ids`, and of the end after them.
     slot: int = 0  # The beam that it ended in.
+
+    def without_first(self, count: int) -> Self:
+        return replace(self, ids=self.ids[count:], token_scores=self.token_scores[count:])
 
 
 class Moves(NamedTuple):

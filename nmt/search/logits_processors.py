@@ -27,6 +27,8 @@ class LogitsProcessors:
         device: torch.device,
     ) -> None:
         self.tokens, self.device, self.ngram = tokens, device, config.no_repeat_ngram
+        # The step of the first token of text. A language's token may be forced before it.
+        self.first_step = int(tokens.language_tokens == "both_sides")
         self.eos = eos = tokens.eos_id
         self.banned = to_device(np.array([i for i in banned_ids if i != eos], np.int64), device)
 
@@ -40,6 +42,9 @@ class LogitsProcessors:
             forced_log_probs = log_probs[rows, tokens]  # Kept, since no ban applies to these.
             if self.tokens.forced_end_is_free:
                 forced_log_probs.masked_fill_(tokens == self.eos, 0.0)
+            if self.first_step:  # The model cannot know which language was wanted.
+                is_language = live.step[is_forced[live.sentence]] < self.first_step
+                forced_log_probs.masked_fill_(to_device(is_language, self.device), 0.0)
 
         log_probs.index_fill_(1, self.banned, -math.inf)
         if self.ngram and self.ngram < beams.paths.shape[2]:
@@ -47,8 +52,8 @@ class LogitsProcessors:
         if self.tokens.renormalise:
             log_probs -= log_probs.logsumexp(1, keepdim=True)
         # No output may end at once. With a wide beam, an empty line would often win.
-        if np.count_nonzero(beams.step) < len(beams):
-            self._forbid(log_probs, np.flatnonzero(live.step == 0), self.eos)
+        if beams.step.min() <= self.first_step:
+            self._forbid(log_probs, np.flatnonzero(live.step == self.first_step), self.eos)
 
         if is_forcing:
             log_probs.index_fill_(0, rows, -math.inf)

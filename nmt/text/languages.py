@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nmt.errors import NmtError, import_extra
@@ -47,6 +47,50 @@ def closest(wanted: str, found: Iterable[str]) -> list[str]:
     ranked = {code: closeness(wanted, code) for code in found}
     best = max(ranked.values(), default=0)
     return [code for code, rank in ranked.items() if rank and rank == best]
+
+
+def spellings_of(wanted: str, codes: Iterable[str]) -> list[str]:
+    """Those of `codes` that best fit any usual way to write a language, its name included.
+
+    More than one is an ambiguity.
+    """
+    codes = list(codes)
+    if wanted in codes:
+        return [wanted]
+    names: dict[str, str] = {}
+    for speakers in [*(code for code in codes if language_of(code) != "en"), "en"]:
+        names |= names_in(speakers) if len(wanted) > 3 else {}
+    wanted = names.get(wanted.strip().casefold(), wanted)
+    if same := [code for code in codes if closeness(wanted, code) == 2]:
+        return same
+    # A region or a script may be stated on either side, or on both.
+    related = [code for code in codes if _label(code) == _label(wanted)]
+    in_its_script = [code for code in related if _likely_script(code) == _likely_script(wanted)]
+    if stated_script(wanted) and not in_its_script:
+        return closest(wanted, related)
+    fitting = in_its_script or related
+    return closest(wanted, fitting) or fitting
+
+
+def find_language(wanted: str, codes: Sequence[str], owner: str) -> str:
+    """`wanted` as `codes` has it. `owner` starts the message if it is not there."""
+    found = spellings_of(wanted, codes)
+    if len(found) > 1:
+        raise NmtError(
+            f"{owner} has {' and '.join(found)}, which could each be {wanted}. Name one in full."
+        )
+    if not found:
+        raise NmtError(f"{owner} has no language {wanted}. Choose from: {', '.join(codes)}.")
+    return found[0]
+
+
+def _likely_script(code: str) -> str | None:
+    """As `script_of`, but a region counts too: zh-TW is written in Hant."""
+    from babel.core import get_global
+
+    language, *rest = _subtags(code)
+    likely = get_global("likely_subtags").get(f"{language}_{''.join(rest[-1:]).upper()}")
+    return stated_script(code) or (str(likely).split("_")[1] if likely else usual_script(code))
 
 
 @functools.cache
@@ -142,9 +186,9 @@ def language_in_name(name: str) -> str | None:
 
 
 @functools.cache
-def _identifier() -> Any:
+def _identifier(normalised: bool = True) -> Any:
     langid = import_extra("py3langid.langid", "Language identification")
-    return langid.LanguageIdentifier.from_model_file(langid.MODEL_FILE, norm_probs=True)
+    return langid.LanguageIdentifier.from_model_file(langid.MODEL_FILE, norm_probs=normalised)
 
 
 def _label(code: str) -> str:
@@ -196,3 +240,16 @@ def is_other_language(text: str, code: str, other_side: str) -> bool:
         return _label(label) == _label(other_side) and chance > 1 - _UNLIKELY
     chances = [p for label, p in _identifier().rank(text) if _label(label) == _label(code)]
     return bool(chances) and sum(chances) < _UNLIKELY
+
+
+def share_in_other_languages(lines: Sequence[str], wanted: str, others: Iterable[str]) -> float:
+    """Of the lines with letters, those that look more like one of `others` than like `wanted`."""
+    rivals = {_label(code) for code in others if is_identifiable(code)} - {_label(wanted)}
+    if not is_identifiable(wanted) or not rivals:
+        unknown = "the other languages" if is_identifiable(wanted) else wanted
+        raise NmtError(f"py3langid does not know {unknown}.")
+    candidates, texts = {_label(wanted), *rivals}, [x for x in lines if any(map(str.isalpha, x))]
+    # With normalised probabilities, all but the likeliest language could round to 0 and tie.
+    ranked = (_identifier(normalised=False).rank(text) for text in texts)
+    likeliest = (next(_label(c) for c, _ in own if _label(c) in candidates) for own in ranked)
+    return sum(label in rivals for label in likeliest) / max(1, len(texts))

@@ -63,6 +63,11 @@ class Tokenizer(ABC):
         """Pieces such as <2de>. At the start of a line, one tells the model what to do with it."""
         return []
 
+    @property
+    def language_ids(self) -> dict[str, int]:
+        """Of a multilingual vocabulary: each language's token, by its code."""
+        return {}
+
     def split_tag(self, line: str) -> tuple[str, str]:
         """The tags at the start of `line`, and the rest."""
         rest = line

@@ -104,3 +104,7 @@ class ImportedTokenizer(Tokenizer):
     def tags(self) -> list[str]:
         pieces = self.table.pieces if self.table.language_tags else []
         return list(filter(LANGUAGE_TAG.fullmatch, pieces))
+
+    @cached_property
+    def language_ids(self) -> dict[str, int]:
+        return {tag.strip("<>"): self._ids[tag] for tag in self.tags}

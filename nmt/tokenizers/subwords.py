@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from random import Random
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import sentencepiece
@@ -105,12 +105,22 @@ class SentencePieceTokenizer(Tokenizer):
     def banned_ids(self) -> list[int]:
         pieces = self.pieces(range(self.size))
         breaks = [index for index, piece in enumerate(pieces) if breaks_lines(piece)]
-        return [self.pad_id, self.unk_id, self.start_id, *breaks]
+        return [self.pad_id, self.unk_id, self.start_id, *breaks, *self.language_ids.values()]
 
     @cached_property
     def tags(self) -> list[str]:
-        """They lie between the special pieces and the bytes."""
-        return self.pieces(range(len(SPECIAL_PIECES), self._processor.piece_to_id("<0x00>")))
+        return self.pieces([i for i in self._added_ids if not self._processor.is_control(i)])
+
+    @cached_property
+    def language_ids(self) -> dict[str, int]:
+        """They are control symbols, which no text is ever encoded as."""
+        controls = filter(self._processor.is_control, self._added_ids)
+        return {self.pieces([index])[0].strip("<>"): index for index in controls}
+
+    @property
+    def _added_ids(self) -> range:
+        """Language tokens and tags lie between the special pieces and the bytes."""
+        return range(len(SPECIAL_PIECES), self._processor.piece_to_id("<0x00>"))
 
     @cached_property
     def _scores(self) -> dict[str, float]:
@@ -171,15 +181,21 @@ def read_foreign_model(path: Path) -> tuple[bytes, set[str]]:
     return path.read_bytes(), set(tokenizer.pieces(range(tokenizer.size)))
 
 
-def learn_subwords(lines: Iterable[str], config: SubwordConfig) -> SentencePieceTokenizer:
-    """The vocabulary is smaller than asked when the text cannot fill it."""
+def learn_subwords(
+    lines: Iterable[str], config: SubwordConfig, languages: Sequence[str] = ()
+) -> SentencePieceTokenizer:
+    """Each of `languages` gets a token. The vocabulary is smaller if the text cannot fill it."""
+    # OPUS-MT's spelling, which the tokenizer of an export to transformers takes for one token.
+    language_tokens = [f">>{code}<<" for code in languages]
     for tag in config.tags:
-        reserved = tag in SPECIAL_PIECES or _BYTE_PIECE.fullmatch(tag)
+        reserved = tag in (*SPECIAL_PIECES, *language_tokens) or _BYTE_PIECE.fullmatch(tag)
         if reserved or tag.split() != [tag] or SPACE_MARK in tag:
             raise NmtError(
                 f"{tag!r} cannot be a tag. Use one like <2de>: no spaces, and none of "
-                f"{' '.join(SPECIAL_PIECES)}."
+                f"{' '.join([*SPECIAL_PIECES, *language_tokens])}."
             )
+    # A bilingual vocabulary is learned without the option, so that its hash stays what it was.
+    of_languages: dict[str, Any] = {"control_symbols": language_tokens} if languages else {}
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
@@ -189,6 +205,7 @@ def learn_subwords(lines: Iterable[str], config: SubwordConfig) -> SentencePiece
             vocab_size=config.vocab_size,
             hard_vocab_limit=False,
             user_defined_symbols=list(dict.fromkeys(config.tags)),
+            **of_languages,
             character_coverage=config.character_coverage,
             byte_fallback=True,
             normalization_rule_name="identity",

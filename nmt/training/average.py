@@ -56,10 +56,10 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _best(run: Run, count: int, reporter: Reporter) -> list[Checkpoint]:
-    checkpoints, metric = list_checkpoints(run), run.read_config().train.best_metric
-    if not (chosen := best_first(checkpoints, metric)[:count]):
+    checkpoints, config = list_checkpoints(run), run.read_config().train
+    if not (chosen := best_first(checkpoints, config)[:count]):
         raise NmtError(f"No checkpoint of {run.name} has a validation score. Use `last` instead.")
-    top, kept = checkpoints[-1].progress().ranking(metric)[:count], {c.step for c in chosen}
+    top, kept = checkpoints[-1].progress().ranking(config)[:count], {c.step for c in chosen}
     if gone := [str(validation.step) for validation in top if validation.step not in kept]:
         reporter.warn(
             f"The run kept no checkpoint of step {', '.join(gone)}, which scored among the best "

@@ -9,13 +9,22 @@ import torch
 from torch import Tensor
 
 from nmt.config.settings import Config
-from nmt.data.batching import EpochPlan, Pool, count_updates, cut_micro_batches, plan_epoch
+from nmt.data.batching import (
+    EpochPlan,
+    Pool,
+    count_updates,
+    cut_micro_batches,
+    plan_epoch,
+    temperature_factors,
+)
 from nmt.data.binarize import TokenFolder
 from nmt.data.token_files import Ints, Pairs
 from nmt.model.attention_backends import FusedAttention
 from nmt.model.layout import Layout, RunLayer, call_layer, pack
 from nmt.storage.files import content_hash
+from nmt.text.directions import Direction
 from nmt.tokenizers.base import Vocabulary
+from nmt.tokenizers.language_tokens import LeadingIds
 from nmt.training.distributed import DistributedContext
 
 
@@ -90,20 +99,32 @@ class GlobalBatch:
         return Batch(*source, *target)
 
 
-class TrainingData:
-    """`weights[i]` is how often an epoch sees the pairs of `folders[i]`."""
+class RunCorpus(NamedTuple):
+    tokens: TokenFolder
+    weight: float = 1.0  # How often an epoch sees its pairs, before the directions are evened out.
+    # Both are empty unless the model is told its languages.
+    directions: Sequence[Direction] = ()
+    leading: Sequence[LeadingIds] = ()
 
+
+class TrainingData:
     def __init__(
-        self,
-        folders: Sequence[TokenFolder],
-        weights: Sequence[float],
-        vocabulary: Vocabulary,
-        config: Config,
+        self, corpora: Sequence[RunCorpus], vocabulary: Vocabulary, config: Config
     ) -> None:
         self.vocabulary, self.config = vocabulary, config
-        self.stored = Pairs.joining([folder.sentences("train") for folder in folders])
-        fitting = self.stored.no_longer_than(length_limit(config))
-        self.pools = [Pool(pairs, weight) for pairs, weight in zip(fitting, weights, strict=True)]
+        self.stored = Pairs.joining(
+            [corpus.tokens.sentences("train") for corpus in corpora],
+            [size for corpus in corpora for size in corpus.tokens.sizes("train")],
+            [ids for corpus in corpora for ids in corpus.leading],
+        )
+        # There is a pool for each direction of each corpus.
+        self.directions = [each for corpus in corpora for each in corpus.directions]
+        weights = [corpus.weight for corpus in corpora for _ in corpus.tokens.sizes("train")]
+        self.pools = list(map(Pool, self.stored.no_longer_than(length_limit(config)), weights))
+        if self.directions:
+            self.pools = _evened_out(
+                self.pools, self.directions, config.train.direction_temperature
+            )
         self._epoch: tuple[int, Pairs, EpochPlan] | None = None
 
     def count_updates(self) -> int:
@@ -142,3 +163,12 @@ class TrainingData:
             for n, (side, tokenizer) in enumerate(sides)
         )
         return Pairs(source, target)
+
+
+def _evened_out(pools: list[Pool], directions: list[Direction], temperature: float) -> list[Pool]:
+    sizes = dict.fromkeys(directions, 0.0)
+    for pool, direction in zip(pools, directions, strict=True):
+        sizes[direction] += pool.draws
+    factors = dict(zip(sizes, temperature_factors(list(sizes.values()), temperature), strict=True))
+    own = zip(pools, directions, strict=True)
+    return [Pool(pool.pairs, pool.weight * factors[direction]) for pool, direction in own]

@@ -9,6 +9,7 @@ import dataclasses
 import itertools
 import math
 import re
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,15 +27,27 @@ TRAINER_STATE = "trainer.safetensors"
 RESUMABLE = 2  # The newest, and one to fall back on. The trainer's state is twice the model's size.
 
 
+def is_meant(name: str, chosen: str | None) -> bool:
+    """Whether `train.best_set` includes a set. Both news and en-de include news/en-de."""
+    return chosen is None or chosen in (name, *name.split("/"))
+
+
 @dataclass(frozen=True)
 class Validation:
     step: int
+    # Both are means over the validation sets.
     loss: float  # Nats a token, without label smoothing.
     score: float  # BLEU, or a parser's F1.
+    # By set, such as en-de or news/en-de: its loss, score and chrf. Older runs have none.
+    sets: dict[str, dict[str, float]] = field(default_factory=dict)
 
-    @property
-    def perplexity(self) -> float:
-        return math.exp(min(self.loss, 100))
+    def mean(self, figure: str, chosen: str | None = None) -> float | None:
+        """Over all sets, or those that `chosen` names. None if it was not measured then."""
+        sets = self.sets or {"valid": {"loss": self.loss, "score": self.score}}
+        values = [
+            own[figure] for name, own in sets.items() if is_meant(name, chosen) and figure in own
+        ]
+        return statistics.fmean(values) if values else None
 
 
 @dataclass
@@ -51,14 +64,20 @@ class Progress:
     wall_seconds: float = 0.0  # With validation and saving.
     validations: list[Validation] = field(default_factory=list)
 
-    def ranking(self, metric: str) -> list[Validation]:
+    def ranking(self, config: TrainConfig) -> list[Validation]:
         """Best first. Loss breaks ties in the score, and the earlier step those in both."""
-        return sorted(
-            self.validations, key=lambda v: (-v.score if metric == "score" else 0, v.loss)
-        )
+        figure = "score" if config.best_metric == "bleu" else config.best_metric
 
-    def validations_since_best(self, metric: str) -> int:
-        ranking = self.ranking(metric)
+        def rank(validation: Validation) -> tuple[float, float]:
+            score, loss = (validation.mean(name, config.best_set) for name in (figure, "loss"))
+            if score is None or loss is None:
+                return math.inf, validation.loss
+            return 0 if figure == "loss" else -score, loss
+
+        return sorted(self.validations, key=rank)
+
+    def validations_since_best(self, config: TrainConfig) -> int:
+        ranking = self.ranking(config)
         return sum(validation.step > ranking[0].step for validation in ranking)
 
 
@@ -115,10 +134,10 @@ def scheduled_checkpoints(run: Run) -> list[Checkpoint]:
     return [checkpoint for checkpoint in list_checkpoints(run) if checkpoint.is_scheduled()]
 
 
-def best_first(checkpoints: list[Checkpoint], metric: str) -> list[Checkpoint]:
+def best_first(checkpoints: list[Checkpoint], config: TrainConfig) -> list[Checkpoint]:
     """Those that were validated, by the scores that the newest of `checkpoints` records."""
     by_step = {checkpoint.step: checkpoint for checkpoint in checkpoints}
-    ranking = checkpoints[-1].progress().ranking(metric)
+    ranking = checkpoints[-1].progress().ranking(config)
     return [by_step[validation.step] for validation in ranking if validation.step in by_step]
 
 
@@ -157,7 +176,7 @@ def newest_sound_checkpoint(run: Run, reporter: Reporter) -> Checkpoint:
 def publish(run: Run, config: TrainConfig) -> None:
     """Make `last` and `best` agree with the checkpoints. It is safe to repeat."""
     checkpoints = list_checkpoints(run)
-    ranked = best_first(checkpoints, config.best_metric)
+    ranked = best_first(checkpoints, config)
     if best := next((c for c in ranked if not c.damage(resumable=False)), None):
         _mirror(best, run.best)
     _mirror(checkpoints[-1], run.last)
@@ -177,7 +196,7 @@ def prune(run: Run, config: TrainConfig) -> None:
     keep = {checkpoint.step for checkpoint in resumable}
     keep |= {checkpoint.step for checkpoint in scheduled_checkpoints(run)[-config.keep_last :]}
     # Also what was best as of the fallback, since a run that falls back needs its `best`.
-    ranked = [checkpoint.step for checkpoint in best_first(checkpoints, config.best_metric)]
+    ranked = [checkpoint.step for checkpoint in best_first(checkpoints, config)]
     for checkpoint in resumable:
         keep.update([step for step in ranked if step <= checkpoint.step][: config.keep_best])
     for checkpoint in checkpoints[:-RESUMABLE]:

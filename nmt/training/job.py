@@ -17,22 +17,40 @@ from nmt.corpus.prepare import ensure_prepared
 from nmt.corpus.prepared import Corpus, is_prepared
 from nmt.data.binarize import TokenFolder, ensure_tokens, token_folder
 from nmt.data.bpe import ensure_vocabulary, open_vocabulary
-from nmt.errors import NmtError
+from nmt.errors import NmtError, suggest
 from nmt.model.config import WEIGHTS, ModelConfig, TokenConfig, read_model_config
 from nmt.model.folder import read_vocabulary
+from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter, Silent, counted
 from nmt.registry import with_part_settings
 from nmt.storage.files import remove_leftovers
 from nmt.storage.records import write_record
 from nmt.storage.tensors import read_tensors
 from nmt.storage.workspace import Workspace
+from nmt.text.directions import Direction
 from nmt.tokenizers.base import Tokenizer, Vocabulary
-from nmt.training.batches import TrainingData, length_limit
-from nmt.training.checkpoints import Checkpoint, Progress, newest_sound_checkpoint, prune, publish
+from nmt.training.batches import RunCorpus, TrainingData, length_limit
+from nmt.training.checkpoints import (
+    Checkpoint,
+    Progress,
+    is_meant,
+    newest_sound_checkpoint,
+    prune,
+    publish,
+)
+from nmt.training.directions import (
+    RunDirections,
+    describe_sampling,
+    directions_of_fine_tuning,
+    directions_of_new_model,
+    refuse_multilingual_additions,
+    warn_of_mixed_corpora,
+    with_directions,
+)
 from nmt.training.run import CONFIG, LOG, RECORD, Run
 from nmt.training.schedules import total_steps
 from nmt.training.seen import record_seen
-from nmt.training.validation import validation_pairs
+from nmt.training.validation import validation_sets
 
 _OF_ONE_INVOCATION = [
     f"train.{key}" for key in ("max_steps", "max_epochs", "max_hours", "max_tokens", "patience")
@@ -45,6 +63,7 @@ class Job:
     config: Config
     model_config: ModelConfig
     token_folders: list[Path]  # The main corpus's first.
+    directions: RunDirections
     updates_per_epoch: int
     checkpoint: Checkpoint | None
     began: float  # When this invocation did, for `train.max_hours`.
@@ -53,16 +72,24 @@ class Job:
     def last_step(self) -> int:
         return total_steps(self.config.train, self.updates_per_epoch)
 
-    def open_data(self) -> tuple[Vocabulary, list[TokenFolder]]:
+    def open_data(self) -> tuple[Vocabulary, list[RunCorpus]]:
         vocabulary = open_vocabulary(self.token_folders[0].parent)
-        return vocabulary, [TokenFolder.open(path, vocabulary) for path in self.token_folders]
+        languages, corpora = ModelLanguages(self.model_config, vocabulary), []
+        weights = corpus_weights(self.config).values()
+        for number, (path, weight) in enumerate(zip(self.token_folders, weights, strict=True)):
+            directions = self.directions[number] if self.directions else []
+            leading = list(map(languages.leading_ids, directions))
+            corpora.append(
+                RunCorpus(TokenFolder.open(path, vocabulary), weight, directions, leading)
+            )
+        return vocabulary, corpora
 
     def why_finished(self, progress: Progress) -> str | None:
         train = self.config.train
         if progress.step >= self.last_step:
             key = "max_steps" if self.last_step == train.max_steps else "max_epochs"
             return f"it reached train.{key}={getattr(train, key)}"
-        if train.patience and progress.validations_since_best(train.best_metric) >= train.patience:
+        if train.patience and progress.validations_since_best(train) >= train.patience:
             return f"the {train.best_metric} did not improve for train.patience={train.patience}"
         return None
 
@@ -102,34 +129,48 @@ def _new(
     stored = {key: getattr(corpus, key) for key in ("source_lang", "target_lang", "treebank")}
     config = dataclasses.replace(config, corpus=dataclasses.replace(config.corpus, **stored))
     for other in corpora[1:]:
-        if mismatch := corpus.mismatch(other.folder, other.source_lang, other.target_lang):
-            reporter.warn(mismatch)
         other.check("train", reporter)
 
+    start = None
     if config.train.init_from:
         trained = read_model_config(folder := Path(config.train.init_from))
         _check_same_structure(folder, trained.architecture, config.model)
-        if mismatch := corpus.mismatch(folder, trained.source_lang, trained.target_lang):
+        vocabulary = read_vocabulary(folder)
+        start = ModelLanguages(trained, vocabulary)
+        directions = directions_of_fine_tuning(corpora, start, folder)
+        mismatch = corpus.mismatch(folder, trained.source_lang, trained.target_lang)
+        if mismatch and not (directions and start.placement):
             reporter.warn(mismatch)
-        vocabulary, tokens = read_vocabulary(folder), trained.tokens
+        tokens = trained.tokens
         read_tensors(folder / WEIGHTS)  # Damage should show before the corpus is binarized.
         _check_subwords_suit(folder, vocabulary.source, corpora, config, reporter)
         reporter.note(f"Starting from the weights and subwords of {folder}.")
     else:
+        refuse_multilingual_additions(corpora)
         vocabulary = ensure_vocabulary(corpora, config.subwords, reporter)
-        tokens = TokenConfig.of(vocabulary)
+        directions = directions_of_new_model(corpora, vocabulary)
+        placement = config.train.language_tokens if directions else None
+        tokens = dataclasses.replace(TokenConfig.of(vocabulary), language_tokens=placement)
 
     folders = [ensure_tokens(each, vocabulary, reporter) for each in corpora]
-    data = TrainingData(folders, list(corpus_weights(config).values()), vocabulary, config)
-    _check_lengths(data, folders, corpora, config, reporter)
-    _check_validation(folders[0], config, reporter)
-    languages, tags = config.corpus.languages, _leading_tags(data, vocabulary.source)
-    model_config = ModelConfig(config.model, tokens, config.search, *languages, tags)
+    warn_of_mixed_corpora(corpora, folders, directions, vocabulary, reporter)
+    model_config = ModelConfig(config.model, tokens, config.search, *config.corpus.languages)
     paths = [each.folder for each in folders]
-    job = Job(run, config, model_config, paths, data.count_updates(), None, began)
+    job = Job(
+        run,
+        config,
+        with_directions(model_config, directions, start),
+        paths,
+        directions,
+        0,
+        None,
+        began,
+    )
+    job = _fitted_to_data(job, reporter)
     record = {
         "vocabulary": vocabulary.hash,
         "tokens": [path.relative_to(workspace.root).as_posix() for path in paths],
+        "directions": directions,
         "updates_per_epoch": job.updates_per_epoch,
         "seen": record_seen(run, folders, config.train.init_from),
         "starts": [],
@@ -139,6 +180,21 @@ def _new(
     return job
 
 
+def _fitted_to_data(job: Job, reporter: Reporter) -> Job:
+    """Check the pairs, and fill in what follows from them."""
+    vocabulary, corpora = job.open_data()
+    data = TrainingData(corpora, vocabulary, job.config)
+    _check_lengths(data, corpora, job.config, reporter)
+    _check_validation(corpora[0], job.config, reporter)
+    if len(set(data.directions)) > 1:
+        reporter.note(describe_sampling(data))
+    tags = _leading_tags(data, vocabulary.source)
+    model_config = dataclasses.replace(job.model_config, source_tags=tags)
+    return dataclasses.replace(
+        job, model_config=model_config, updates_per_epoch=data.count_updates()
+    )
+
+
 def _continued(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> Job | None:
     began = time.time()
     changes = _accepted_changes(run, config)
@@ -146,7 +202,9 @@ def _continued(workspace: Workspace, run: Run, config: Config, reporter: Reporte
     record = run.read_record()
     model_config = dataclasses.replace(read_model_config(checkpoint.folder), search=config.search)
     paths = [workspace.root / path for path in record["tokens"]]
-    job = Job(run, config, model_config, paths, record["updates_per_epoch"], checkpoint, began)
+    directions = [[Direction(*each) for each in own] for own in record.get("directions", [])]
+    updates = record["updates_per_epoch"]
+    job = Job(run, config, model_config, paths, directions, updates, checkpoint, began)
 
     if reason := job.why_finished(checkpoint.progress()):
         _refuse_changes_to_finished(run, changes, reporter)
@@ -218,33 +276,46 @@ def _leading_tags(data: TrainingData, tokenizer: Tokenizer) -> list[str]:
 
 
 def _check_lengths(
-    data: TrainingData,
-    folders: list[TokenFolder],
-    corpora: list[Corpus],
-    config: Config,
-    reporter: Reporter,
+    data: TrainingData, corpora: list[RunCorpus], config: Config, reporter: Reporter
 ) -> None:
-    for corpus, folder, pool in zip(corpora, folders, data.pools, strict=True):
-        over = f"over {length_limit(config)} tokens (train.max_length, model.max_positions)"
-        if not len(pool.pairs):
-            raise NmtError(f"Every training pair of {corpus.name} is {over}. Raise the limit.")
-        if left_out := folder.splits["train"]["pairs"] - len(pool.pairs):
-            reporter.warn(f"Leaving out {counted(left_out, 'pair')} of {corpus.name}: {over}.")
+    over = f"over {length_limit(config)} tokens (train.max_length, model.max_positions)"
+    pools = iter(data.pools)
+    for name, corpus in zip(corpus_weights(config), corpora, strict=True):
+        sizes = corpus.tokens.sizes("train")
+        fitting = [len(next(pools).pairs) for _ in sizes]
+        if not all(fitting):
+            which = f"{corpus.directions[fitting.index(0)]} " if sizes[1:] else ""
+            raise NmtError(f"Every {which}training pair of {name} is {over}. Raise the limit.")
+        if left_out := sum(sizes) - sum(fitting):
+            reporter.warn(f"Leaving out {counted(left_out, 'pair')} of {name}: {over}.")
 
 
-def _check_validation(tokens: TokenFolder, config: Config, reporter: Reporter) -> None:
-    if "valid" not in tokens.splits:
+def _check_validation(corpus: RunCorpus, config: Config, reporter: Reporter) -> None:
+    train, limit = config.train, length_limit(config)
+    if not (sets := validation_sets(corpus, config)):
         lack = f"{config.corpus.name} has no validation set"
-        if config.train.patience:
-            raise NmtError(f"{lack}, which train.patience needs. Prepare it with `valid`.")
+        if needs := "patience" if train.patience else "best_set" if train.best_set else None:
+            raise NmtError(f"{lack}, which train.{needs} needs. Prepare it with `valid`.")
         reporter.warn(
             f"{lack}, so the run will have no best model. Prepare it with `valid` for one."
         )
         return
-    usable, limit = validation_pairs(tokens, config), length_limit(config)
-    if not len(usable.numbers):
-        raise NmtError(f"Every validation pair is over {limit} tokens. Raise train.max_length.")
-    if left_out := len(usable.pairs) - len(usable.numbers):
+    if not any(is_meant(each.name, train.best_set) for each in sets):
+        names = {part for each in sets for part in (each.name, *each.name.split("/"))}
+        raise NmtError(
+            f"train.best_set={train.best_set} names no validation set. "
+            f"{suggest(train.best_set or '', names)}"
+        )
+    if config.corpus.treebank and train.best_metric in ("bleu", "chrf"):
+        raise NmtError(
+            f"A parser has no {train.best_metric}. Set train.best_metric to score or loss."
+        )
+    if empty := next((each.name for each in sets if not len(each.for_loss.numbers)), None):
+        which = f" of {empty}" if sets[1:] else ""
+        raise NmtError(
+            f"Every validation pair{which} is over {limit} tokens. Raise train.max_length."
+        )
+    if left_out := sum(len(each.sources) - len(each.for_loss.numbers) for each in sets):
         reporter.warn(
             f"The validation loss leaves out {counted(left_out, 'pair')} over {limit} tokens. "
             "The score counts every line."

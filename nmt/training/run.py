@@ -27,6 +27,7 @@ from nmt.storage.records import (
 )
 from nmt.storage.tensors import read_notes, read_tensors
 from nmt.storage.workspace import Workspace
+from nmt.text.directions import Direction
 from nmt.text.lines import encode_lines
 
 CONFIG = "config.yaml"
@@ -139,8 +140,12 @@ class Run:
 
 
 def read_index(run: Run) -> dict[str, Any]:
-    """By split, how its translation was made. The newest comes last."""
+    """How each kept translation was made, by its `name`. The newest comes last."""
     return read_disposable(run.folder / INDEX).get("splits", {})
+
+
+def last_translated_split(run: Run) -> str | None:
+    return next((name.partition(".")[0] for name in reversed(read_index(run))), None)
 
 
 @dataclass(frozen=True)
@@ -148,17 +153,22 @@ class KeptTranslations:
     run: Run
     corpus: Corpus
     split: str
+    direction: Direction
+
+    @property
+    def name(self) -> str:
+        return f"{self.split}.{self.direction}" if self.corpus.is_multilingual else self.split
 
     @property
     def path(self) -> Path:
-        return self.run.folder / "translations" / f"{self.split}.{self.corpus.target_lang}"
+        return self.run.folder / "translations" / f"{self.name}.{self.direction.target}"
 
     def made_from(self, model: Path) -> dict[str, str]:
-        source = self.corpus.files(self.split)[0]
+        source = self.corpus.files(self.split, *self.direction)[0]
         return {"weights": file_hash(model / WEIGHTS), "text": file_hash(source)}
 
     def store(self, translations: list[str], entry: dict[str, Any]) -> None:
         write_file(self.path, encode_lines(translations))
-        others = {name: own for name, own in read_index(self.run).items() if name != self.split}
+        others = {name: own for name, own in read_index(self.run).items() if name != self.name}
         entry = entry | {"output": file_hash(self.path)}
-        write_record(self.run.folder / INDEX, {"splits": others | {self.split: entry}})
+        write_record(self.run.folder / INDEX, {"splits": others | {self.name: entry}})

@@ -26,7 +26,7 @@ from nmt.training.batches import GlobalBatch, TrainingData
 from nmt.training.checkpoint_writer import CheckpointWriter
 from nmt.training.checkpoints import Progress
 from nmt.training.distributed import DistributedContext, StopRequest
-from nmt.training.job import Job, corpus_weights
+from nmt.training.job import Job
 from nmt.training.log import Clock, Entry, TrainingLog
 from nmt.training.peak import peak_flops
 from nmt.training.schedules import make_schedule, peak_rate
@@ -51,12 +51,11 @@ class Trainer:
     def __init__(self, job: Job, distributed: DistributedContext, reporter: Reporter) -> None:
         self.job, self.distributed, self.reporter = job, distributed, reporter
         config = self.config = job.config
-        self.vocabulary, folders = job.open_data()
-        weights = list(corpus_weights(config).values())
-        self.data = TrainingData(folders, weights, self.vocabulary, config)
+        self.vocabulary, corpora = job.open_data()
+        self.data = TrainingData(corpora, self.vocabulary, config)
         self.validator = None
-        if "valid" in folders[0].splits:
-            self.validator = Validator(folders[0], self.vocabulary, config, distributed)
+        if corpora[0].tokens.validation_sets:
+            self.validator = Validator(corpora[0], self.vocabulary, config, distributed)
 
         torch.default_generator.manual_seed(config.seed)
         with explaining_failure_of(plugins_in(config.model)):
@@ -171,17 +170,18 @@ class Trainer:
         step, max_tokens = self.progress.step, self.updater.max_tokens
         with self.clock.timing("validation"):
             report = self.validator.validate(self.updater.model_to_save, step, max_tokens)
-        if not math.isfinite(report.result.loss):
+        if not math.isfinite((result := report.result).loss):
             self._diverged("the validation loss is not finite")
-        self.progress.validations.append(report.result)
-        is_best = self.progress.ranking(self.config.train.best_metric)[0] is report.result
+        self.progress.validations.append(result)
+        is_best = self.progress.ranking(self.config.train)[0] is result
         remark = ", the best so far" if is_best else ""
-        self.reporter.note(f"Validation at step {step:,}: {report}{remark}")
+        summary, *by_set = report.lines()
+        self.reporter.note("\n".join([f"Validation at step {step:,}: {summary}{remark}", *by_set]))
         self.reporter.note(report.samples)
         return report
 
     def _is_among_best(self) -> bool:
-        ranking = self.progress.ranking(self.config.train.best_metric)
+        ranking = self.progress.ranking(self.config.train)
         return self.progress.validations[-1] in ranking[: self.config.train.keep_best]
 
     def _log(self, report: ValidationReport | None) -> None:

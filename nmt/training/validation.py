@@ -1,23 +1,28 @@
-"""Loss and score on the validation set, shared among the processes."""
+"""Loss and score on each validation set, shared among the processes."""
 
 import dataclasses
+import math
+from statistics import fmean
+from typing import NamedTuple
 
 import torch
 
-from nmt.config.settings import Config
-from nmt.data.binarize import TokenFolder
+from nmt.config.settings import VALID_PREFIX, Config
 from nmt.data.token_files import Pairs
 from nmt.inference.options import Options
 from nmt.inference.segments import cut_into_chunks
 from nmt.inference.translator import Translator
 from nmt.model.devices import with_shrinking
+from nmt.model.languages import ChosenLanguages
 from nmt.model.transformer import Transformer
 from nmt.progress import Silent
 from nmt.scoring.comparison import score_quietly
 from nmt.scoring.metrics import Score
 from nmt.search.decoder import Decoder
+from nmt.text.directions import Direction
 from nmt.tokenizers.base import Vocabulary
-from nmt.training.batches import GlobalBatch, length_limit
+from nmt.tokenizers.language_tokens import LeadingIds
+from nmt.training.batches import GlobalBatch, RunCorpus, length_limit
 from nmt.training.checkpoints import Validation
 from nmt.training.distributed import DistributedContext
 from nmt.training.fused_loss import negative_log_likelihood
@@ -25,82 +30,165 @@ from nmt.training.fused_loss import negative_log_likelihood
 SAMPLES = 3
 
 
-def validation_pairs(tokens: TokenFolder, config: Config) -> GlobalBatch:
-    """The pairs that count for the loss. The score has all lines, the over-long ones in parts."""
-    pairs = Pairs.joining([tokens.sentences("valid")])
-    (fitting,) = pairs.no_longer_than(length_limit(config))
-    return GlobalBatch(pairs, fitting.astype("int64"))
+@dataclasses.dataclass(frozen=True)
+class ValidationSet:
+    """One direction of one of the corpus's validation splits."""
+
+    name: str  # Such as news, en-de or news/en-de: as much as it takes to tell it from the others.
+    for_loss: GlobalBatch  # The score has all lines, the over-long ones in parts.
+    sources: list[str]
+    references: list[str]
+    languages: ChosenLanguages
+
+
+def validation_sets(corpus: RunCorpus, config: Config) -> list[ValidationSet]:
+    tokens, sets = corpus.tokens, []
+    directions = corpus.directions or [Direction(*config.corpus.languages)]
+    leading = corpus.leading or [LeadingIds()]
+    for split in tokens.validation_sets:
+        pairs = Pairs.joining([tokens.sentences(split)], tokens.sizes(split), leading)
+        for number, fitting in enumerate(pairs.no_longer_than(length_limit(config))):
+            if not tokens.sizes(split)[number]:
+                continue
+            parts = [split.removeprefix(VALID_PREFIX)]
+            if len(directions) > 1:
+                own = [str(directions[number])]
+                parts = own if tokens.validation_sets == ["valid"] else parts + own
+            batch = GlobalBatch(pairs, fitting.astype("int64"))
+            languages = ChosenLanguages(*directions[number], leading[number])
+            text = tokens.validation_text(split, number)
+            sets.append(ValidationSet("/".join(parts), batch, *text, languages))
+    return sets
+
+
+class _Measured(NamedTuple):
+    loss: float
+    scores: dict[str, Score]  # By metric. The first is the run's score.
+    samples: list[str]
+
+    @property
+    def score(self) -> Score:
+        return next(iter(self.scores.values()))
+
+    def __str__(self) -> str:
+        return _describe(self.loss, list(map(str, self.scores.values())))
 
 
 @dataclasses.dataclass(frozen=True)
 class ValidationReport:
-    result: Validation
-    metric: str
-    score: Score
-    samples: str  # A few translations to look at.
+    step: int
+    sets: dict[str, _Measured]
 
-    def __str__(self) -> str:
-        result = self.result
-        return f"loss {result.loss:.3f}, perplexity {result.perplexity:.2f}, {self.score}"
+    @property
+    def result(self) -> Validation:
+        figures = {
+            name: {"loss": own.loss, "score": own.score.score}
+            | {metric: own.scores[metric].score for metric in list(own.scores)[1:]}
+            for name, own in self.sets.items()
+        }
+        loss, score = (fmean(own[key] for own in figures.values()) for key in ("loss", "score"))
+        return Validation(self.step, loss, score, figures)
+
+    @property
+    def samples(self) -> str:
+        """A few translations to look at, from as many sets as possible."""
+        rows = zip(*(own.samples for own in self.sets.values()), strict=False)
+        return "\n".join([sample for row in rows for sample in row][:SAMPLES])
+
+    def lines(self) -> list[str]:
+        """The first sums up. Where there are several sets, one for each follows."""
+        first, *others = self.sets.values()
+        if not others:
+            return [str(first)]
+        means = self.for_log()
+        scores = [
+            f"{s.name} = {means[f'valid_{metric}']:.2f}" for metric, s in first.scores.items()
+        ]
+        summary = f"{_describe(means['valid_loss'], scores)}, as means over {len(self.sets)} sets"
+        return [summary, *(f"  {name}: {own}" for name, own in self.sets.items())]
 
     def for_log(self) -> dict[str, float]:
-        figures = {"loss": self.result.loss, "perplexity": self.result.perplexity}
-        figures |= {self.metric: self.result.score} | self.score.figures
-        return {f"valid_{name}": value for name, value in figures.items()}
+        """The means, and where there are several sets, each one's own figures."""
+        by_set = {
+            name: {"loss": own.loss, "perplexity": _perplexity(own.loss)}
+            | {metric: score.score for metric, score in own.scores.items()}
+            | own.score.figures
+            for name, own in self.sets.items()
+        }
+        keys = next(iter(by_set.values()))
+        entry = {f"valid_{key}": fmean(own[key] for own in by_set.values()) for key in keys}
+        entry["valid_perplexity"] = _perplexity(entry["valid_loss"])
+        for name, own in by_set.items() if len(by_set) > 1 else []:
+            entry |= {f"valid_{key}/{name}": value for key, value in own.items()}
+        return entry
+
+
+def _perplexity(loss: float) -> float:
+    return math.exp(min(loss, 100))
+
+
+def _describe(loss: float, scores: list[str]) -> str:
+    return ", ".join([f"loss {loss:.3f}", f"perplexity {_perplexity(loss):.2f}", *scores])
 
 
 class Validator:
     def __init__(
         self,
-        tokens: TokenFolder,
+        corpus: RunCorpus,
         vocabulary: Vocabulary,
         config: Config,
         distributed: DistributedContext,
     ) -> None:
         self.vocabulary, self.config, self.distributed = vocabulary, config, distributed
-        self.pairs = validation_pairs(tokens, config)
-        self.sources, self.references = tokens.validation_text()
-        self.metric = "brackets" if config.corpus.treebank else "bleu"
+        self.sets = validation_sets(corpus, config)
+        self.metrics = ["brackets"] if config.corpus.treebank else ["bleu", "chrf"]
 
     def validate(self, model: Transformer, step: int, max_tokens: int) -> ValidationReport:
         """Always with float32 weights."""
         model.eval()
-        loss, translations = self._loss(model, max_tokens), self._translations(model)
+        translator = Translator(Decoder.fastest([model], Silent()), self.vocabulary, Silent())
+        losses = [self._loss(model, each.for_loss, max_tokens) for each in self.sets]
+        outputs = [self._translations(translator, each) for each in self.sets]
         model.train()
-        language = self.config.score.language or self.config.corpus.target_lang
-        settings = dataclasses.replace(self.config.score, metrics=[self.metric], language=language)
-        scored = score_quietly(translations, self.references, settings)
-        rows = list(zip(self.sources, self.references, translations, strict=True))[:SAMPLES]
+        measured = map(self._measure, self.sets, losses, outputs)
+        return ValidationReport(step, {s.name: m for s, m in zip(self.sets, measured, strict=True)})
+
+    def _measure(self, own: ValidationSet, loss: float, translations: list[str]) -> _Measured:
+        language = self.config.score.language or own.languages.target
+        scores = {}
+        for metric in self.metrics:
+            settings = dataclasses.replace(self.config.score, metrics=[metric], language=language)
+            scores[metric] = score_quietly(translations, own.references, settings)
+        rows = list(zip(own.sources, own.references, translations, strict=True))[:SAMPLES]
+        labels = "source", "reference", "output"
         samples = [
-            f"  {label:9}  {text[:200]}"
+            "\n".join(f"  {label:9}  {text[:200]}" for label, text in zip(labels, row, strict=True))
             for row in rows
-            for label, text in zip(("source", "reference", "output"), row, strict=True)
         ]
-        return ValidationReport(
-            Validation(step, loss, scored.score), self.metric, scored, "\n".join(samples)
-        )
+        return _Measured(loss, scores, samples)
 
     @torch.no_grad()
-    def _loss(self, model: Transformer, max_tokens: int) -> float:
+    def _loss(self, model: Transformer, pairs: GlobalBatch, max_tokens: int) -> float:
         """The negative log-likelihood a token, whatever the criterion."""
         output = model.output_weight, model.output_bias
 
         def own_sum(max_tokens: int) -> torch.Tensor:
-            parts = self.pairs.micro_batches(self.distributed, max_tokens)
+            parts = pairs.micro_batches(self.distributed, max_tokens)
             batches = (part.on(model.device) for part in parts)
             sums = (negative_log_likelihood(model(*each), *output, each.target) for each in batches)
             return sum(sums, start=torch.zeros((), device=model.device))
 
         # In float32, batches that fitted in half precision may not.
         nll, _ = with_shrinking(own_sum, max_tokens)
-        return self.distributed.all_reduce_sums({"nll": nll})["nll"] / self.pairs.target_tokens
+        return self.distributed.all_reduce_sums({"nll": nll})["nll"] / pairs.target_tokens
 
-    def _translations(self, model: Transformer) -> list[str]:
-        rank, size = self.distributed.rank, self.distributed.size
+    def _translations(self, translator: Translator, own: ValidationSet) -> list[str]:
+        rank, size, lines = self.distributed.rank, self.distributed.size, len(own.sources)
         search = dataclasses.replace(self.config.search, beam=self.config.train.valid_beam, nbest=1)
-        translator = Translator(Decoder.fastest([model], Silent()), self.vocabulary, Silent())
-        own: list[str] = []
-        for chunk in cut_into_chunks([self.sources[rank::size]], len(self.sources)):
-            own += [best.text for best, *_ in translator.translate_chunk(chunk, Options(search))]
-        shares = self.distributed.gather(own)
-        return [shares[line % size][line // size] for line in range(len(self.sources))]
+        options, found = Options(search, languages=own.languages), []
+        for chunk in cut_into_chunks(
+            [own.sources[rank::size]], lines, is_sampling=search.draws_samples
+        ):
+            found += [best.text for best, *_ in translator.translate_chunk(chunk, options)]
+        shares = self.distributed.gather(found)
+        return [shares[line % size][line // size] for line in range(lines)]

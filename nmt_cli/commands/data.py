@@ -28,13 +28,16 @@ def _aligned_file_options(function: Callable[..., Any]) -> Callable[..., Any]:
 @click.command(options_metavar="[OPTIONS] NAME")
 @shorthand("-s", "--source-lang", key="corpus.source_lang", metavar="LANG")
 @shorthand("-t", "--target-lang", key="corpus.target_lang", metavar="LANG")
+@shorthand("--both-ways", key="corpus.both_ways")
+@shorthand("--join", key="corpus.join", metavar="CORPUS")
 @shorthand("--train", "--trainpref", key="corpus.train", metavar="PATH")
 @click.option(
     "--valid",
     "--validpref",
-    metavar="PATH",
+    metavar="[NAME=]PATH",
     multiple=True,
-    help="Validation pairs: a file, folder or prefix; by default some are held out. [corpus.valid]",
+    help="Validation pairs: a file, folder or prefix; by default some are held out. Repeat it for "
+    "several named sets. [corpus.valid, corpus.valids]",
 )
 @click.option(
     "--test",
@@ -64,8 +67,9 @@ def prepare(call: Invocation, **options: Any) -> None:
     Your files may be aligned text, TSV, CSV, xlsx, JSON, Parquet, TMX, XLIFF, PO, or WMT's or
     IWSLT's markup, compressed or not. Only training pairs are cleaned.
 
-    NAME is a name for them, or a built-in corpus: demo-en-de, multi30k-en-de, wmt14-en-de,
-    wmt14-en-fr (the last three also reversed), wsj or wsj-semi.
+    NAME is a name for them, or a built-in corpus: demo-en-de, multi30k (four languages),
+    multi30k-en-cs, multi30k-en-fr, multi30k-en-de, wmt14-en-de, wmt14-en-fr (the last three also
+    reversed), wsj or wsj-semi.
     """
     if len(call.words) > 1:
         raise click.UsageError(
@@ -87,7 +91,7 @@ def prepare(call: Invocation, **options: Any) -> None:
 @mirror_option
 @command()
 def bpe(call: Invocation, mirror: str | None) -> None:
-    """Learn one subword vocabulary for both languages.
+    """Learn one subword vocabulary for all languages.
 
     What you set here holds for the corpus until you change it.
     """

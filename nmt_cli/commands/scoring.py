@@ -6,25 +6,50 @@ from typing import Any
 import click
 
 import nmt
+from nmt.errors import SeveralSetsError
+from nmt_cli import completion
 from nmt_cli.options import (
+    PATH,
     Invocation,
     command,
-    corpus_option,
+    corpora_option,
     device_option,
     encoding_option,
-    models_option,
     or_stdin,
-    run_option,
+    prose,
     shorthand,
+    source_lang_option,
 )
 
 FILE = click.Path(allow_dash=True, path_type=Path)
+# These are about the translations of one text.
+_OF_ONE_TEXT = (
+    *("hypotheses", "references", "source", "encoding"),
+    *("by_sentence", "by_length", "report"),
+)
 
 
 @click.command()
-@run_option
 @click.option(
-    "--split", metavar="NAME", help="The run's split to score; by default the last one translated."
+    "--run",
+    metavar="NAME",
+    multiple=True,
+    shell_complete=completion.runs,
+    help="The run; by default the last one trained. Repeat it for a table.",
+)
+@click.option(
+    "--model",
+    type=PATH,
+    multiple=True,
+    help="A model folder to put into the table. With --log-prob, several are an ensemble.",
+)
+@corpora_option("A corpus whose splits to use; by default those of the runs. May be repeated.")
+@click.option(
+    "--split",
+    metavar="NAME",
+    multiple=True,
+    help="The split to score; by default the last one translated. For a table, repeat it, or give "
+    "all for every test set.",
 )
 @click.option(
     "--hyp",
@@ -47,7 +72,16 @@ FILE = click.Path(allow_dash=True, path_type=Path)
     metavar="NAME",
     help="bleu, chrf, chrf++, ter, paper-bleu, lc-tok-bleu, brackets or a plug-in metric.",
 )
-@shorthand("-t", "--target-lang", key="score.language", metavar="LANG")
+@source_lang_option
+@shorthand(
+    "-t",
+    "--target-lang",
+    key="score.language",
+    type=prose,
+    metavar="LANG",
+    help="The translations' language; by default the run's, or the one in the reference's name. "
+    "It also chooses among the directions of a multilingual corpus.",
+)
 @click.option("--confidence", is_flag=True, help="Give confidence intervals for a single system.")
 @shorthand("--test", key="score.test")
 @click.option("--by-sentence", is_flag=True, help="Print a score for each sentence.")
@@ -60,25 +94,57 @@ FILE = click.Path(allow_dash=True, path_type=Path)
 @click.option(
     "--log-prob", is_flag=True, help="Give a model's log-probability of the pairs, and no metric."
 )
-@models_option
-@corpus_option
 @device_option
 @encoding_option
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
+@click.option("--markdown", is_flag=True, help="Print the table as Markdown.")
 @command()
 def score(call: Invocation, log_prob: bool, as_json: bool, **options: Any) -> None:
     """Score translations with sacreBLEU and chrF, or by another metric.
 
     Without --hyp, it scores the run's translations of its test split, and makes them first if
-    they are missing or out of date. --model implies --log-prob.
+    they are missing or out of date. Several runs, models, splits or directions make a table:
+
+    \b
+      nmt score --run A --run B --model M --split all
+
+    --model without any of that, and without --metric, implies --log-prob.
     """
     given = [name for name, value in options.items() if value] + list(call.common["overrides"])
-    by_model = log_prob or "model" in given
+    if log_prob or not _is_for_a_table(given, options):
+        try:
+            _score_one_text(call, given, log_prob or "model" in given, as_json, dict(options))
+            return
+        except SeveralSetsError:  # Only the corpus shows that, as with several directions.
+            if log_prob or any(name in _OF_ONE_TEXT for name in given):
+                raise
+    _refuse(given, _OF_ONE_TEXT, "a table of runs and models")
+    _score_as_table(call, as_json, options)
+
+
+def _is_for_a_table(given: list[str], options: dict[str, Any]) -> bool:
+    has_several = any(len(set(options[name])) > 1 for name in ("run", "split", "corpus"))
+    if "model" in given:
+        return has_several or bool(
+            {"run", "markdown", "confidence", "score.metrics", "score.test"} & set(given)
+        )
+    return has_several or "markdown" in given or ("corpus" in given and "hypotheses" not in given)
+
+
+def _score_one_text(
+    call: Invocation, given: list[str], by_model: bool, as_json: bool, options: dict[str, Any]
+) -> None:
+    for name in ("run", "split", "corpus"):
+        if len(values := dict.fromkeys(options[name])) > 1:
+            raise nmt.NmtError(f"`{name}` takes one value here, but got {' and '.join(values)}.")
+        options[name] = next(iter(values), None)
     _refuse_clashes(given, by_model, options)
-    if by_model:
-        _score_by_model(call, as_json, options)
-    else:
-        _score_by_metrics(call, as_json, options)
+    (_score_by_model if by_model else _score_by_metrics)(call, as_json, options)
+
+
+def _refuse(given: list[str], names: tuple[str, ...], other: str) -> None:
+    if name := next((name for name in given if name in names), None):
+        raise nmt.NmtError(f"`{name}` cannot go with {other}.")
 
 
 def _refuse_clashes(given: list[str], by_model: bool, options: dict[str, Any]) -> None:
@@ -86,15 +152,38 @@ def _refuse_clashes(given: list[str], by_model: bool, options: dict[str, Any]) -
     if len(displays) > 1:
         raise nmt.NmtError(f"`{displays[0]}` cannot go with `{displays[1]}`.")
     if "score.test" in given and len(options["hypotheses"]) < 2:
-        raise nmt.NmtError("--test compares systems, so it needs several --hyp files.")
+        raise nmt.NmtError("--test compares systems, so it needs several --hyp files or runs.")
     if options["report"] == Path("-"):
         raise nmt.NmtError("--report needs a file, since the scores go to stdout.")
-    for name in given:
-        is_for_metrics = name in ("report", "confidence", "by_length") or name.startswith("score.")
-        if by_model and is_for_metrics:
-            raise nmt.NmtError(f"`{name}` cannot go with --log-prob.")
-        if not by_model and name in ("device", "corpus.name"):
-            raise nmt.NmtError(f"`{name}` only goes with --log-prob.")
+    if by_model:
+        settings = [
+            name for name in given if name.startswith("score.") and name != "score.language"
+        ]
+        _refuse(given, ("report", "confidence", "by_length", "markdown", *settings), "--log-prob")
+    elif name := next((n for n in given if n in ("device", "corpus", "corpus.name")), None):
+        raise nmt.NmtError(f"`{name}` only goes with --log-prob, or with a table.")
+
+
+def _with_target_lang(call: Invocation) -> dict[str, Any]:
+    """The common keywords, for a function that takes -t as a direction and not as a setting."""
+    overrides = dict(call.common["overrides"])
+    language = overrides.pop("score.language", None)
+    return call.common | {"overrides": overrides, "target_lang": language}
+
+
+def _score_as_table(call: Invocation, as_json: bool, options: dict[str, Any]) -> None:
+    if as_json and options["markdown"]:
+        raise nmt.NmtError("--json cannot go with --markdown.")
+    # click keeps the options in the order in which they were first typed.
+    systems = [each for name in options if name in ("run", "model") for each in options[name]]
+    passed_on = {key: options[key] for key in ("corpus", "source_lang", "confidence", "device")}
+    table = nmt.score_table(
+        systems, split=options["split"] or "all", **passed_on, **_with_target_lang(call)
+    )
+    text = (
+        table.as_json() if as_json else table.as_markdown() if options["markdown"] else str(table)
+    )
+    call.display.write_lines([text])
 
 
 def _score_by_metrics(call: Invocation, as_json: bool, options: dict[str, Any]) -> None:
@@ -103,7 +192,10 @@ def _score_by_metrics(call: Invocation, as_json: bool, options: dict[str, Any]) 
     systems, references = (
         [or_stdin(path) for path in options[key]] for key in ("hypotheses", "references")
     )
-    passed_on = {key: options[key] for key in ("run", "split", "confidence", "report", "encoding")}
+    passed_on = {
+        key: options[key]
+        for key in ("run", "split", "source_lang", "confidence", "report", "encoding")
+    }
     source = or_stdin(options["source"])
     if source and not (options["by_length"] or options["report"]):
         call.display.warn("--source is only checked for its length. See --by-length and --report.")
@@ -123,6 +215,13 @@ def _score_by_model(call: Invocation, as_json: bool, options: dict[str, Any]) ->
         raise nmt.NmtError(
             "For --log-prob, give a --split, or two files: --source, and one --hyp or --ref."
         )
-    passed_on = {key: options[key] for key in ("run", "model", "split", "encoding", "device")}
-    pairs = nmt.log_probs(source, targets[0] if targets else None, **passed_on, **call.common)
+    passed_on = {
+        key: options[key]
+        for key in ("run", "model", "corpus", "split", "source_lang", "encoding", "device")
+    }
+    pairs = nmt.log_probs(
+        source, targets[0] if targets else None, **passed_on, **_with_target_lang(call)
+    )
     call.display.write_lines(likelihood_lines(pairs, options["by_sentence"], as_json))
+    if options["model"] and not source:
+        call.display.note("For BLEU and chrF in place of this, add --split all.")

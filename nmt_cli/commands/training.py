@@ -11,7 +11,7 @@ from nmt_cli.options import (
     PATH,
     Invocation,
     command,
-    corpus_option,
+    corpora_option,
     mirror_option,
     reverse_option,
     run_option,
@@ -22,7 +22,9 @@ COUNT = click.IntRange(min=1)
 
 
 @click.command()
-@corpus_option
+@corpora_option(
+    "The corpus; by default the last one used. Repeat it to join several for a multilingual model."
+)
 @click.option(
     "--run",
     metavar="NAME",

@@ -18,6 +18,8 @@ from nmt_cli.options import (
     prose,
     run_option,
     shorthand,
+    source_lang_option,
+    target_lang_option,
 )
 
 FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
@@ -30,6 +32,8 @@ NAMED_FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("-i", "--input", "source", type=FILE, help="Text to translate, or - for stdin.")
 @click.option("--split", metavar="NAME", help="The corpus's split to translate; by default test.")
 @corpus_option
+@source_lang_option
+@target_lang_option
 @click.option("-o", "--output", type=FILE, default="-", help="A file to write in place of stdout.")
 @click.option(
     "--format",
@@ -105,6 +109,8 @@ def generate(call: Invocation, source: Path | None, output: Path, **options: Any
 @model_option
 @click.option("--source", metavar="TEXT", help="The sentence, if it could be taken for KEY=VALUE.")
 @click.option("--target", metavar="TEXT", help="A translation to use in place of the model's.")
+@source_lang_option
+@target_lang_option
 @click.option(
     "--kind",
     "kinds",

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 from nmt import Translator
 from nmt.inference.attention import record_attention
+from nmt.inference.options import Options
 
 SENTENCE = "The dog sees the lamp because it is old."
 AWKWARD = "</script><b id=x>$\\frac$ {{data}} 犬 &amp;"
@@ -20,7 +21,7 @@ AWKWARD = "</script><b id=x>$\\frac$ {{data}} 犬 &amp;"
 
 def test_the_weights_are_those_that_the_fused_kernel_uses(trained, monkeypatch):
     translator, target = Translator.load(trained.run("mine") / "best"), "Der Hund sieht sie."
-    attention = record_attention(translator, translator.search, SENTENCE, target)
+    attention = record_attention(translator, Options(translator.search), SENTENCE, target)
     calls, fused = [], F.scaled_dot_product_attention
 
     def spy(queries, keys, values, *rest, **options):

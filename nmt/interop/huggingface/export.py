@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from nmt.errors import NmtError
 from nmt.interop.names import SOURCE, TARGET, their_names
 from nmt.interop.scripts import distinct_pieces, splitter_of, write_json, write_script
+from nmt.model.languages import ModelLanguages
 from nmt.model.transformer import Transformer
 from nmt.tokenizers.base import Vocabulary
 
@@ -40,16 +41,21 @@ def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization
     if splitter.style != "sentencepiece" or splitter.moses:
         script = "for_transformers_without_tokenizer"
         (folder / "tokenizer_config.json").unlink()
-    max_length = min(256, shape.max_positions - 2)
-    write_script(folder, script, vocabulary, beam=search.beam, max_length=max_length)
+    languages = ModelLanguages(model.config, vocabulary)
+    max_length = min(256, shape.max_positions - 2 - (languages.placement == "both_sides"))
+    write_script(folder, script, languages, beam=search.beam, max_length=max_length)
 
 
 @torch.no_grad()
 def log_probs(
-    script: dict[str, Any], text: str, vocabulary: Vocabulary, ids: Sequence[int]
+    script: dict[str, Any],
+    text: str,
+    tag: Sequence[int],
+    vocabulary: Vocabulary,
+    ids: Sequence[int],
 ) -> list[float]:
-    """Of the target `ids` and the end after them, by the export."""
-    source, target = torch.tensor([script["encode"](text)]), vocabulary.target
+    """Of the target `ids` and the end after them, by the export. `tag` starts the source."""
+    source, target = torch.tensor([[*tag, *script["encode"](text)]]), vocabulary.target
     previous = torch.tensor([[target.start_id, *ids]])
     logits = script["model"](source, decoder_input_ids=previous).logits[0]
     return (
@@ -135,13 +141,17 @@ def _write_settings(
         "attention_dropout": shape.attention_dropout,
         "activation_dropout": shape.activation_dropout,
     }
+    # transformers would suppress a language's token even where `forced_bos_token_id` asks for it.
+    forced = (
+        vocabulary.target.language_ids.values() if tokens.language_tokens == "both_sides" else ()
+    )
     generation = ids | {
         "forced_eos_token_id": tokens.eos_id,
         "num_beams": config.search.beam,
         "length_penalty": config.search.lenpen,
         "renormalize_logits": tokens.renormalise,
         "max_length": min(258, shape.max_positions),
-        "suppress_tokens": vocabulary.target.banned_ids,
+        "suppress_tokens": [index for index in vocabulary.target.banned_ids if index not in forced],
         "begin_suppress_tokens": [tokens.eos_id],
     }
     source, target = ({p: i for i, p in enumerate(distinct_pieces(c))} for c in vocabulary)

@@ -75,9 +75,9 @@ def import_marian(
         folder / "vocab.json", folder / "source.spm", len(weights[SOURCE]), settings
     )
     target = _tokenizer(folder / target_ids, folder / "target.spm", len(weights[TARGET]), settings)
-    if tags := source.tags:
-        shown = " ".join(tags[:12]) + (" and more" if len(tags) > 12 else "")
-        reporter.note(f"Start each line with the language to translate into: {shown}")
+    if codes := list(source.language_ids):
+        shown = ", ".join(codes[:12]) + (" and more" if len(codes) > 12 else "")
+        reporter.note(f"Choose the language to translate into with -t: {shown}.")
     vocabulary = Vocabulary(source, target)
 
     generation = settings | _read_json(folder / "generation_config.json", optional=True)

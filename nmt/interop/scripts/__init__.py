@@ -2,13 +2,17 @@
 
 import dataclasses
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from nmt.errors import NmtError
+from nmt.interop.scripts import languages
+from nmt.model.languages import ModelLanguages
 from nmt.text import pieces
+from nmt.text.directions import sources_of, targets_of
 from nmt.text.pieces import Splitter
-from nmt.tokenizers.base import Tokenizer, Vocabulary
+from nmt.tokenizers.base import Tokenizer
 from nmt.tokenizers.imported import ImportedTokenizer
 from nmt.tokenizers.subwords import SentencePieceTokenizer
 
@@ -35,16 +39,33 @@ def write_json(path: Path, value: object) -> None:
     path.write_bytes(json.dumps(value, ensure_ascii=False, indent=1).encode())
 
 
-def write_script(folder: Path, name: str, vocabulary: Vocabulary, **settings: Any) -> None:
+def write_script(folder: Path, name: str, model: ModelLanguages, **settings: Any) -> None:
     """Copy the script `name`, and write the subword files and the translate.json that it reads."""
-    for side, splitter in zip(("source", "target"), map(splitter_of, vocabulary), strict=True):
+    for side, splitter in zip(
+        ("source", "target"), map(splitter_of, model.vocabulary), strict=True
+    ):
         file = None
         if splitter.subwords:
             file = f"{side}.{'spm' if splitter.style == 'sentencepiece' else 'codes'}"
             (folder / file).write_bytes(splitter.subwords)
         settings[side] = dataclasses.asdict(splitter) | {"subwords": file}
-    write_json(folder / "translate.json", settings)
+    write_json(folder / "translate.json", settings | _language_settings(model))
     script = Path(__file__).with_name(f"{name}.py").read_text("utf-8")
-    code_of_splitter = Path(pieces.__file__).read_text("utf-8").split('"""', 2)[2].strip()
-    script = script.replace("from nmt.text.pieces import Splitter", f"{code_of_splitter}\n")
+    for module in (languages, pieces):  # Each one's code takes the place of its import.
+        code = Path(module.__file__ or "").read_text("utf-8").split('"""', 2)[2].strip()
+        if found := re.search(rf"from {re.escape(module.__name__)} import .*", script):
+            script = script.replace(found[0], f"{code}\n\n")
     (folder / SCRIPT).write_bytes(script.encode())
+
+
+def _language_settings(model: ModelLanguages) -> dict[str, Any]:
+    source = model.vocabulary.source
+    ids = source.language_ids if model.placement else {}
+    sources, targets = sources_of(model.directions), targets_of(model.directions)
+    return {
+        "placement": model.placement,
+        "language_tokens": {code: source.pieces([index])[0] for code, index in ids.items()},
+        "only_source_lang": sources[0] if len(sources) == 1 else None,
+        "only_target_lang": targets[0] if len(targets) == 1 else None,
+        "takes_typed_tags": not model.directions,
+    }

@@ -1,11 +1,11 @@
 """Translate standard input, line for line, with CTranslate2."""
 
 import json
-import sys
 from pathlib import Path
 
 import ctranslate2
 
+from nmt.interop.scripts.languages import language_tokens, translate_standard_input
 from nmt.text.pieces import Splitter
 
 HERE = Path(__file__).parent
@@ -16,19 +16,25 @@ translator = ctranslate2.Translator(str(HERE), device="auto")
 
 
 def translate(
-    sentences: list[str], beam: int = SETTINGS["beam"], max_length: int = SETTINGS["max_length"]
+    sentences: list[str],
+    beam: int = SETTINGS["beam"],
+    max_length: int = SETTINGS["max_length"],
+    source_lang: str | None = None,
+    target_lang: str | None = None,
 ) -> list[str]:
+    before_source, before_target = language_tokens(SETTINGS, source_lang, target_lang)
     results = translator.translate_batch(
-        [split(sentence) for sentence in sentences],
+        [before_source + split(sentence) for sentence in sentences],
+        target_prefix=[before_target] * len(sentences) if before_target else None,
         beam_size=beam,
         length_penalty=SETTINGS["lenpen"],
-        max_decoding_length=max_length,
+        min_decoding_length=len(before_target) + 1,
+        max_decoding_length=len(before_target) + max_length,
         max_batch_size=64,
         suppress_sequences=[[piece] for piece in SETTINGS["banned"]],
     )
-    return [join(result.hypotheses[0]) for result in results]
+    return [join(result.hypotheses[0][len(before_target) :]) for result in results]
 
 
 if __name__ == "__main__":
-    for line in sys.stdin:
-        print(translate([line.strip()])[0] if line.strip() else "", flush=True)
+    translate_standard_input(translate, SETTINGS)

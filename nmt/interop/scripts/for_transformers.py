@@ -1,10 +1,12 @@
 """Translate standard input, line for line, with transformers."""
 
 import json
-import sys
 from pathlib import Path
 
+import torch
 import transformers
+
+from nmt.interop.scripts.languages import language_tokens, translate_standard_input
 
 HERE = Path(__file__).parent
 SETTINGS = json.loads((HERE / "translate.json").read_bytes())
@@ -17,13 +19,28 @@ def encode(text: str) -> list[int]:
 
 
 def translate(
-    sentences: list[str], beam: int = SETTINGS["beam"], max_length: int = SETTINGS["max_length"]
+    sentences: list[str],
+    beam: int = SETTINGS["beam"],
+    max_length: int = SETTINGS["max_length"],
+    source_lang: str | None = None,
+    target_lang: str | None = None,
 ) -> list[str]:
-    inputs = tokenizer(sentences, padding=True, return_tensors="pt")
-    outputs = model.generate(**inputs, num_beams=beam, max_length=max_length + 2)
-    return tokenizer.batch_decode(outputs, skip_special_tokens=True)
+    before_source, before_target = language_tokens(SETTINGS, source_lang, target_lang)
+    # The tokenizer takes a leading >>de<< for one token. A space after it would be another.
+    tagged = ["".join(before_source) + sentence for sentence in sentences]
+    inputs = tokenizer(tagged, padding=True, return_tensors="pt")
+    start = [
+        model.config.decoder_start_token_id,
+        *map(tokenizer.convert_tokens_to_ids, before_target),
+    ]
+    outputs = model.generate(
+        **inputs,
+        decoder_input_ids=torch.tensor([start] * len(sentences)),
+        num_beams=beam,
+        max_length=len(start) + max_length + 1,
+    )
+    return tokenizer.batch_decode(outputs[:, len(start) :], skip_special_tokens=True)
 
 
 if __name__ == "__main__":
-    for line in sys.stdin:
-        print(translate([line.strip()])[0] if line.strip() else "", flush=True)
+    translate_standard_input(translate, SETTINGS)

@@ -1,12 +1,12 @@
 """Translate standard input with transformers, whose tokenizers cannot cut this model's text."""
 
 import json
-import sys
 from pathlib import Path
 
 import torch
 import transformers
 
+from nmt.interop.scripts.languages import language_tokens, translate_standard_input
 from nmt.text.pieces import Splitter
 
 HERE = Path(__file__).parent
@@ -23,13 +23,26 @@ def encode(text: str) -> list[int]:
 
 
 def translate(
-    sentences: list[str], beam: int = SETTINGS["beam"], max_length: int = SETTINGS["max_length"]
+    sentences: list[str],
+    beam: int = SETTINGS["beam"],
+    max_length: int = SETTINGS["max_length"],
+    source_lang: str | None = None,
+    target_lang: str | None = None,
 ) -> list[str]:
-    inputs = [torch.tensor([encode(sentence)]) for sentence in sentences]
-    outputs = [model.generate(ids, num_beams=beam, max_length=max_length + 2)[0] for ids in inputs]
-    return [join([target_pieces[index] for index in ids[1:-1]]) for ids in outputs]
+    before_source, before_target = language_tokens(SETTINGS, source_lang, target_lang)
+    tag = [source_ids[piece] for piece in before_source]
+    start = [model.config.decoder_start_token_id, *map(target_pieces.index, before_target)]
+    translations = []
+    for sentence in sentences:
+        (ids,) = model.generate(
+            torch.tensor([tag + encode(sentence)]),
+            decoder_input_ids=torch.tensor([start]),
+            num_beams=beam,
+            max_length=len(start) + max_length + 1,
+        )
+        translations.append(join([target_pieces[index] for index in ids[len(start) : -1]]))
+    return translations
 
 
 if __name__ == "__main__":
-    for line in sys.stdin:
-        print(translate([line.strip()])[0] if line.strip() else "", flush=True)
+    translate_standard_input(translate, SETTINGS)

@@ -1,0 +1,6 @@
+defaults:
+  - _multi30k
+  - _self_
+
+corpus:
+  target_lang: fr

@@ -1,0 +1,292 @@
+"""Write a multilingual corpus: clean each pair of languages, hold sentences out of all of them,
+and then store each language's text once.
+"""
+
+import itertools
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from nmt.config.settings import Config
+from nmt.corpus import holdout
+from nmt.corpus.bitext import LINE_NUMBER
+from nmt.corpus.cleaning import Hashes, hash_source
+from nmt.corpus.holdout import SPLITS, Earlier
+from nmt.corpus.inputs import Inputs, files_of
+from nmt.corpus.multiway_inputs import MultiwayInputs, RowsOfPair
+from nmt.corpus.prepared import DROPPED, Corpus
+from nmt.corpus.report import Report, explain_emptiness, make_report
+from nmt.corpus.writing import SplitWriter
+from nmt.errors import NmtError
+from nmt.progress import Reporter, counted
+from nmt.text.directions import Direction, languages_of, listed
+
+# Beside the corpus: each pair's cleaned text. It stays after an interruption, to be continued.
+BY_PAIR = ".pairs"
+_OVERLAP = len(SPLITS)  # In `_Pair.assigned`: dropped, since a side is held out somewhere.
+_HASHES = np.dtype([("exact", "<u8"), ("loose", "<u8")])
+
+Bitexts = dict[str, list[dict[str, Any]]]  # By split, as the manifest has them.
+
+
+@dataclass
+class _Pair:
+    """The cleaned text of two languages."""
+
+    languages: Direction
+    writer: SplitWriter
+    given: list[str]  # The splits besides training that its inputs gave.
+    hashes: NDArray[np.void]  # [2, training pairs]
+    assigned: NDArray[np.uint8] = field(init=False)  # Each training pair's index in `SPLITS`.
+
+    def __post_init__(self) -> None:
+        self.assigned = np.zeros(self.hashes.shape[1], np.uint8)
+
+    def touching(self, sentences: Hashes) -> NDArray[np.bool_]:
+        """Which training pairs have one of `sentences` on either side."""
+        sources, targets = np.isin(self.hashes["loose"], sentences)
+        return sources | targets
+
+    def lines(self, split: str, language: str, wanted: NDArray[np.bool_] | None) -> Iterator[bytes]:
+        with (self.writer.folder / f"{split}.{language}").open("rb") as lines:
+            yield from lines if wanted is None else itertools.compress(lines, wanted.tobytes())
+
+    def held_out_text(self, split: str, language: str) -> bytes:
+        if split in self.given:
+            return b"".join(self.lines(split, language, None))
+        if split not in SPLITS:
+            return b""
+        return b"".join(self.lines("train", language, self.assigned == SPLITS.index(split)))
+
+
+def training_file(language: str) -> str:
+    """Not train.en, which other tools would take for one side of two aligned files."""
+    return f"train.{language}.lines"
+
+
+def write_multiway(
+    folder: Path,
+    inputs: MultiwayInputs,
+    config: Config,
+    fingerprint: str,
+    earlier: Corpus | None,
+    reporter: Reporter,
+) -> tuple[Bitexts, dict[str, Report]]:
+    """Fill `folder`. Return what it holds, and a report for each pair of languages."""
+    work = folder.with_name(BY_PAIR)
+    work.mkdir(exist_ok=True)
+    pairs = [
+        _cleaned(work / str(number), languages, own, config, fingerprint, reporter)
+        for number, (languages, own) in enumerate(inputs.by_pair.items())
+    ]
+    _check_each_input_served(pairs, inputs, reporter)
+    _hold_out(pairs, inputs, config, earlier, reporter)
+
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    bitexts = {"train": _write_training_text(folder, pairs)}
+    for split in dict.fromkeys([*inputs.all_together(), *SPLITS]):
+        if split != "train" and (entries := _write_held_out_text(folder, split, pairs)):
+            bitexts[split] = entries
+    with (folder / DROPPED).open("wb") as dropped:
+        for pair in pairs:
+            dropped.writelines(_dropped_pairs(pair))
+    return bitexts, {str(pair.languages): _report(pair) for pair in pairs}
+
+
+def _cleaned(
+    folder: Path,
+    languages: Direction,
+    inputs: Inputs,
+    config: Config,
+    fingerprint: str,
+    reporter: Reporter,
+) -> _Pair:
+    own_config = replace(config, corpus=config.corpus.of_pair(languages))
+    writer = SplitWriter(folder, own_config, fingerprint, reporter, is_one_of_several=True)
+    given = [s for s, readers in inputs.items() if s != "train" and writer.write(s, readers)]
+    for split in given:
+        if not _is_the_training_text(inputs, split):
+            writer.keep_out_of_training(split)
+    if not writer.write("train", inputs.get("train", [])):
+        readers = [each for each in inputs.get("train", []) if isinstance(each, RowsOfPair)]
+        complaints = [str(each.complaint) for each in readers if each.complaint]
+        why = next(iter(complaints), None) or explain_emptiness(writer.findings, "train")
+        if not inputs.get("train"):
+            why = "No input has both languages. Check `source_lang` and `target_lang`."
+        raise NmtError(f"There are no {languages} training pairs. {why}")
+    for reader in itertools.chain(*inputs.values()):
+        if isinstance(reader, RowsOfPair) and reader.incomplete and not reader.complaint:
+            reporter.note(
+                f"{reader.files[0]}: {languages} leaves out {counted(reader.incomplete, 'row')} "
+                "without one of the two languages."
+            )
+    hashes = np.stack([_hashes(folder / f"train.{language}") for language in languages])
+    return _Pair(languages, writer, given, hashes)
+
+
+def _is_the_training_text(inputs: Inputs, split: str) -> bool:
+    """That is a deliberate check that a model can learn it."""
+    return "train" in inputs and files_of(inputs, split) == files_of(inputs, "train")
+
+
+def _hashes(path: Path) -> NDArray[np.void]:
+    """Of each line: one that tells any two apart, and one that overlooks spacing and accents."""
+    with path.open("rb") as lines:
+        both = ((xxhash.xxh3_64_intdigest(line), hash_source(line[:-1].decode())) for line in lines)
+        return np.fromiter(both, _HASHES)
+
+
+def _check_each_input_served(
+    pairs: Sequence[_Pair], inputs: MultiwayInputs, reporter: Reporter
+) -> None:
+    """An input that serves only some pairs is named, since a misspelt header looks the same."""
+    for split, readers in inputs.all_together().items():
+        by_file = {str(r.files[0]): r for r in readers if isinstance(r, RowsOfPair)}
+        for file, reader in by_file.items():
+            served = [p.languages for p in pairs if p.writer.pairs_read(split, file)]
+            if not served:
+                why = reader.complaint or "Check what it holds."
+                raise NmtError(f"{file} gives no {split} pairs in any direction. {why}")
+            if len(served) < len(pairs):
+                reporter.note(f"{file} gives {split} pairs for {listed(served)} only.")
+
+
+def _hold_out(
+    pairs: Sequence[_Pair],
+    inputs: MultiwayInputs,
+    config: Config,
+    earlier: Corpus | None,
+    reporter: Reporter,
+) -> None:
+    """Fill in each pair's `assigned`, so that no held-out sentence is left in any training pair."""
+    if config.cleaning.drop_overlap:
+        given = [np.zeros(0, np.uint64)]
+        for pair in pairs:
+            for split in pair.given:
+                if _is_the_training_text(inputs.by_pair[pair.languages], split):
+                    reporter.warn(
+                        f"The {split} split of {pair.languages} is the training text, so its "
+                        "scores will be too high."
+                    )
+                    continue
+                paths = (pair.writer.folder / f"{split}.{code}" for code in pair.languages)
+                given += [_hashes(path)["loose"] for path in paths]
+        _drop_pairs_with(np.concatenate(given), pairs)
+
+    held = {split: np.zeros(0, np.uint64) for split in SPLITS[1:]}
+    before: dict[str, Earlier] = {}  # By language.
+    for pair in pairs:
+        free, language = np.flatnonzero(pair.assigned == 0), pair.languages.source
+        sources = pair.hashes["loose"][0, free]
+        if language not in before:
+            before[language] = _as_last_prepared(earlier, language, config)
+        # Where rows are multi-way, this pair takes those that the pairs before it took. Otherwise
+        # each pair would cost all the others some training text.
+        taken = {split: sources[pair.touching(held[split])[free]] for split in held}
+        splits = holdout.with_validation_as_one(pair.given, inputs.validation_sets)
+        assigned = holdout.assign(sources, splits, config.holdout, before[language].and_also(taken))
+        pair.writer.findings["warnings"] += before[language].warnings_about(sources[assigned > 0])
+        pair.assigned[free] = assigned
+        for split in held:
+            own = pair.hashes["loose"][:, pair.assigned == SPLITS.index(split)]
+            held[split] = np.union1d(held[split], own)
+    _drop_pairs_with(np.concatenate(list(held.values())), pairs)
+
+
+def _as_last_prepared(corpus: Corpus | None, language: str, config: Config) -> Earlier:
+    may_hold_out = config.holdout.valid != 0 or config.holdout.test != 0
+    earlier = Earlier.of(corpus, language) if corpus and may_hold_out else None
+    if earlier and earlier.seed == config.holdout.seed:
+        return earlier
+    return Earlier({}, config.holdout.seed)
+
+
+def _drop_pairs_with(sentences: Hashes, pairs: Sequence[_Pair]) -> None:
+    for pair in pairs:
+        pair.assigned[pair.touching(sentences) & (pair.assigned == 0)] = _OVERLAP
+        if pair.assigned.all():
+            raise NmtError(
+                f"Every {pair.languages} training pair has a sentence that is held out in some "
+                "direction. Give smaller or other validation and test sets."
+            )
+
+
+def _write_training_text(folder: Path, pairs: Sequence[_Pair]) -> list[dict[str, Any]]:
+    numbers: dict[tuple[Direction, str], NDArray[np.uint32]] = {}  # Each side's lines.
+    for language in languages_of(pair.languages for pair in pairs):
+        own = [pair for pair in pairs if language in pair.languages]
+        hashes = [p.hashes["exact"][p.languages.index(language), p.assigned == 0] for p in own]
+        is_first, lines = _first_occurrences(np.concatenate(hashes))
+        texts = itertools.chain(*(p.lines("train", language, p.assigned == 0) for p in own))
+        with (folder / training_file(language)).open("wb") as stream:
+            stream.writelines(itertools.compress(texts, is_first.tobytes()))
+        shares = np.split(lines, np.cumsum(list(map(len, hashes)))[:-1])
+        numbers |= {(p.languages, language): share for p, share in zip(own, shares, strict=True)}
+
+    entries = []
+    for languages in (pair.languages for pair in pairs):
+        index = np.stack([numbers[languages, language] for language in languages], axis=1)
+        index.tofile(folder / (name := f"train.{languages}.pairs"))
+        files = list(map(training_file, languages))
+        entries.append({"languages": languages, "pairs": len(index), "files": files, "index": name})
+    return entries
+
+
+def _first_occurrences(hashes: Hashes) -> tuple[NDArray[np.bool_], NDArray[np.uint32]]:
+    """Which lines are the first of their kind, and for each line, that one's number among those."""
+    _, first, kind = np.unique(hashes, return_index=True, return_inverse=True)
+    is_first = np.zeros(len(hashes), bool)
+    is_first[first] = True
+    return is_first, (is_first.cumsum() - 1).astype(LINE_NUMBER)[first][kind]
+
+
+def _write_held_out_text(folder: Path, split: str, pairs: Sequence[_Pair]) -> list[dict[str, Any]]:
+    """As aligned files, which other tools can read. Pairs with the same text share its file."""
+    sides = {
+        (pair.languages, language): text
+        for pair in pairs
+        for language in pair.languages
+        if (text := pair.held_out_text(split, language))
+    }
+    names: dict[tuple[str, bytes], str] = {}
+    for (languages, language), text in sides.items():
+        is_the_only = all(text == other for (_, code), other in sides.items() if code == language)
+        name = f"{split}.{language}" if is_the_only else f"{split}.{languages}.{language}"
+        (folder / names.setdefault((language, text), name)).write_bytes(text)
+    return [
+        {
+            "languages": languages,
+            "pairs": sides[languages, languages.source].count(b"\n"),
+            "files": [names[language, sides[languages, language]] for language in languages],
+        }
+        for languages in dict.fromkeys(languages for languages, _ in sides)
+    ]
+
+
+def _dropped_pairs(pair: _Pair) -> Iterator[bytes]:
+    """Those that cleaning dropped, and then those that met another direction's held-out text."""
+    with (pair.writer.folder / DROPPED).open("rb") as cleaned:
+        sides = (pair.lines("train", code, pair.assigned == _OVERLAP) for code in pair.languages)
+        overlapping = (
+            {"split": "train", "reason": "held_out", "file": None, "line": None}
+            | {"source": source[:-1].decode(), "target": target[:-1].decode()}
+            for source, target in zip(*sides, strict=True)
+        )
+        for drop in itertools.chain(map(json.loads, cleaned), overlapping):
+            entry = {"languages": str(pair.languages), **drop}
+            yield f"{json.dumps(entry, ensure_ascii=False)}\n".encode()
+
+
+def _report(pair: _Pair) -> Report:
+    findings, is_dropped = pair.writer.findings, pair.assigned == _OVERLAP
+    findings["dropped"]["held_out"] = {"count": int(is_dropped.sum()), "examples": []}
+    words = pair.writer.facts()["words"][pair.assigned == 0]
+    return make_report(findings, words, pair.languages, holdout.count(pair.assigned[~is_dropped]))

@@ -1,0 +1,186 @@
+"""The inputs of a multilingual corpus, as those of one bilingual corpus for each pair of languages.
+
+A file that holds several pairs is read once for each. So every format's reader, and all of the
+cleaning, know two languages only.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from nmt.config.settings import CorpusConfig
+from nmt.corpus.inputs import Inputs, readers_at
+from nmt.corpus.prepared import Corpus
+from nmt.errors import NmtError
+from nmt.formats.detect import is_one_side, join_aligned
+from nmt.formats.reader import Block, MissingLanguageError, Reader, TextFile, parsed
+from nmt.progress import Reporter
+from nmt.storage.files import content_hash
+from nmt.text.directions import Direction, with_reverses
+from nmt.text.languages import closeness
+
+
+class MultiwayInputs(NamedTuple):
+    directions: list[Direction]
+    # A pair of languages also serves its reverse direction, unless that has inputs of its own.
+    by_pair: dict[Direction, Inputs]
+    validation_sets: list[str]
+
+    def all_together(self) -> Inputs:
+        joined: Inputs = {}
+        for inputs in self.by_pair.values():
+            for split, readers in inputs.items():
+                joined.setdefault(split, []).extend(readers)
+        return joined
+
+
+def find_multiway_inputs(config: CorpusConfig, downloaded: Mapping[str, Path]) -> MultiwayInputs:
+    if config.join:
+        return _of_prepared_corpora([Corpus.at(Path(each)) for each in config.join], config)
+    pairs: list[Direction] = []
+    for direction in config.directions:
+        if direction.reversed not in pairs:
+            pairs.append(direction)
+    by_pair: dict[Direction, Inputs] = {pair: {} for pair in pairs}
+    first_texts: dict[tuple[TextFile, str], str] = {}
+    for split, places in config.places.items():
+        for place in join_aligned(places, *pairs):
+            found = _readers_by_pair(place, split, pairs, config, downloaded)
+            for pair, readers in found.items():
+                own = by_pair[pair].setdefault(split, [])
+                own += [RowsOfPair(reader, pair, first_texts) for reader in readers]
+    return MultiwayInputs(config.directions, by_pair, config.validation_sets)
+
+
+def _readers_by_pair(
+    place: str,
+    split: str,
+    pairs: Sequence[Direction],
+    config: CorpusConfig,
+    downloaded: Mapping[str, Path],
+) -> dict[Direction, list[Reader]]:
+    """A place may lack some of the languages, but must have one pair of them."""
+    found: dict[Direction, list[Reader]] = {}
+    complaints: list[NmtError] = []
+    for pair in pairs:
+        try:
+            readers = readers_at([place], split, config.of_pair(pair), downloaded)
+        except MissingLanguageError as missing:
+            complaints.append(missing)
+            continue
+        # In a folder that lacks this pair, the files of other pairs are left over.
+        if own := [r for r in readers if len(r.files) == 2 or not is_one_side(r.files[0], pairs)]:
+            found[pair] = own
+    if not found:
+        raise next(iter(complaints), None) or NmtError(
+            f"{place} holds one language. Give the path without its language code, or a table "
+            "with a column for each language."
+        )
+    return found
+
+
+@dataclass
+class RowsOfPair:
+    """Reads the rows of a multi-way input that have both languages of a pair."""
+
+    reader: Reader
+    pair: Direction
+    # Shared by all pairs: the language that a file's first block of text was taken for.
+    first_texts: dict[tuple[TextFile, str], str]
+    incomplete: int = 0  # Rows so far that lack one of the two.
+    complaint: NmtError | None = None  # If the input lacks one altogether.
+
+    @property
+    def files(self) -> Sequence[TextFile]:
+        return self.reader.files
+
+    def blocks(self, reporter: Reporter) -> Iterator[Block]:
+        try:
+            for number, block in enumerate(map(parsed, self.reader.blocks(reporter))):
+                complete = self._complete_rows(block)
+                if complete.sources and not number:
+                    self._refuse_one_text_as_two_languages(complete)
+                if complete.sources:
+                    yield complete
+        except MissingLanguageError as missing:
+            self.complaint = missing
+
+    def _complete_rows(self, block: Block) -> Block:
+        def is_complete(row: int) -> bool:
+            reason = block.skipped.get(row)
+            has_both = block.sources[row].strip() and block.targets[row].strip()
+            return reason == "malformed" or bool(has_both and reason != "other_languages")
+
+        rows = list(filter(is_complete, range(len(block.sources))))
+        self.incomplete += len(block.sources) - len(rows)
+        return Block(
+            block.file,
+            [block.lines[row] for row in rows],
+            [block.sources[row] for row in rows],
+            [block.targets[row] for row in rows],
+            {new: block.skipped[row] for new, row in enumerate(rows) if row in block.skipped},
+        )
+
+    def _refuse_one_text_as_two_languages(self, block: Block) -> None:
+        """A reader takes a file that names no languages for whichever pair it is asked for."""
+        files = self.files[0], self.files[-1]
+        sides = zip(files, self.pair, (block.sources, block.targets), strict=True)
+        keys = {(file, content_hash(list(lines))): language for file, language, lines in sides}
+        for key, language in keys.items():
+            if (other := self.first_texts.setdefault(key, language)) != language:
+                raise NmtError(
+                    f"{key[0]} does not say which languages it holds, so the same text would be "
+                    f"both {other} and {language}. Put each language's code in its header or its "
+                    "file's name, or list the columns, as in `corpus.target_column=2,3`."
+                )
+
+
+@dataclass(frozen=True)
+class PreparedPairs:
+    """Reads one direction of a prepared corpus."""
+
+    corpus: Corpus
+    split: str
+    direction: Direction
+
+    @property
+    def files(self) -> Sequence[TextFile]:
+        return list(map(TextFile, self.corpus.bitext(self.split, self.direction).paths))
+
+    def blocks(self, reporter: Reporter) -> Iterator[Block]:
+        self.corpus.refuse_edits(self.split)
+        done = 0
+        for sources, targets in self.corpus.bitext(self.split, self.direction).blocks():
+            numbers = range(done + 1, done + 1 + len(sources))
+            yield Block(str(self.files[0]), numbers, sources, targets)
+            done += len(sources)
+
+
+def _of_prepared_corpora(members: Sequence[Corpus], config: CorpusConfig) -> MultiwayInputs:
+    spellings: list[str] = []
+
+    def as_first_spelt(code: str) -> str:
+        spellings.append(code)
+        return next(known for known in spellings if closeness(known, code) == 2)
+
+    by_pair: dict[Direction, Inputs] = {}
+    validation_sets: list[str] = []
+    for member in members:
+        if member.treebank or member.source_tag:
+            raise NmtError(
+                f"{member.name} {'is a treebank' if member.treebank else 'has a source tag'}, so "
+                "it cannot be joined. Add it to a run with train.mix."
+            )
+        validation_sets += member.validation_sets
+        for split in member.splits:
+            for direction in member.directions_of(split):
+                inputs = by_pair.setdefault(Direction(*map(as_first_spelt, direction)), {})
+                inputs.setdefault(split, []).append(PreparedPairs(member, split, direction))
+    directions = with_reverses(by_pair) if config.both_ways else list(by_pair)
+    if len(directions) < 2:
+        raise NmtError(
+            f"All of these corpora are {directions[0]}. Joining is for different directions: to "
+            "train on several corpora of one direction, give train.mix."
+        )
+    return MultiwayInputs(directions, by_pair, list(dict.fromkeys(validation_sets)))

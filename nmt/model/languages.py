@@ -1,0 +1,132 @@
+"""Which languages a model has, and which of them a caller means."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from nmt.config.settings import LanguageTokens
+from nmt.errors import NmtError
+from nmt.model.config import CONFIG, ModelConfig, read_description, read_model_config
+from nmt.progress import Reporter
+from nmt.text.directions import Direction, languages_of, listed, sources_of, targets_of
+from nmt.text.languages import find_language, is_known_language, language_of, spellings_of
+from nmt.tokenizers.base import Vocabulary
+from nmt.tokenizers.language_tokens import LeadingIds, leading_ids
+from nmt.tokenizers.vocabulary import load_vocabulary
+
+_SEVERAL = "mul"  # The code that OPUS-MT has for a side with many languages.
+
+
+class ChosenLanguages(NamedTuple):
+    """Of a translation. A language is None if nobody named it, and the model need not know it."""
+
+    source: str | None = None
+    target: str | None = None
+    leading: LeadingIds = LeadingIds()
+
+
+@dataclass(frozen=True)
+class ModelLanguages:
+    config: ModelConfig
+    vocabulary: Vocabulary
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        description = read_description(folder)["vocabulary"]
+        return cls(read_model_config(folder), load_vocabulary(description, folder / CONFIG))
+
+    @property
+    def placement(self) -> LanguageTokens | None:
+        """An imported OPUS-MT model shows by its tags alone that it has several targets."""
+        has_tags = self.vocabulary.source.language_ids and self.vocabulary.source.needs_tag
+        return self.config.tokens.language_tokens or ("source_tag" if has_tags else None)
+
+    @property
+    def directions(self) -> list[Direction]:
+        """Those that it was trained on. It is empty where a model does not list them."""
+        return [Direction(*each) for each in self.config.directions]
+
+    @property
+    def is_multilingual(self) -> bool:
+        return bool(self.placement or self.directions[1:])
+
+    @property
+    def codes(self) -> list[str]:
+        """Of the languages that a multilingual model can be asked for."""
+        with_tokens = self.vocabulary.source.language_ids if self.placement else {}
+        return list(with_tokens) or languages_of(self.directions)
+
+    def translates(self, direction: Direction) -> bool:
+        """Whether it was made for this direction, as far as it says."""
+        if self.directions:
+            sources, targets = (
+                spellings_of(code, languages_of(self.directions)) for code in direction
+            )
+            return any(d.source in sources and d.target in targets for d in self.directions)
+        if self.placement and not spellings_of(direction.target, self.codes):
+            return False
+        stated = self.config.source_lang, None if self.placement else self.config.target_lang
+        return not any(map(_contradicts, stated, direction))
+
+    def choose(
+        self, source_lang: str | None, target_lang: str | None, reporter: Reporter
+    ) -> ChosenLanguages:
+        """A language may be left out where the model has only one that fits, or never needs it."""
+        if not self.is_multilingual:
+            return ChosenLanguages(
+                self._as_stated(source_lang, self.config.source_lang, "source_lang"),
+                self._as_stated(target_lang, self.config.target_lang, "target_lang"),
+            )
+        target = find_language(target_lang, self.codes, "The model") if target_lang else None
+        if not self.directions:  # Its tags name its targets, and a line may bring its own.
+            source = self._as_stated(source_lang, self.config.source_lang, "source_lang")
+            leading = self.leading_ids(Direction("", target)) if target else LeadingIds()
+            return ChosenLanguages(source, target, leading)
+
+        languages = languages_of(self.directions)
+        source = find_language(source_lang, languages, "The model") if source_lang else None
+        source, target = self._completed(source, target)
+        if not any(source in (None, d.source) and target == d.target for d in self.directions):
+            unseen = Direction(source, target) if source else f"any direction into {target}"
+            if not self.placement and target not in targets_of(self.directions):
+                raise NmtError(f"The model has no {unseen}, only {listed(self.directions)}.")
+            reporter.warn(
+                f"The model was not trained on {unseen}, so it may translate badly, or into "
+                f"another language. It has {listed(self.directions)}."
+            )
+        return ChosenLanguages(source, target, self.leading_ids(Direction(source or "", target)))
+
+    def leading_ids(self, direction: Direction) -> LeadingIds:
+        return leading_ids(self.vocabulary, self.placement, *direction)
+
+    def _completed(self, source: str | None, target: str | None) -> tuple[str | None, str]:
+        """With what the trained directions leave no doubt about."""
+        fitting = [d for d in self.directions if source in (None, d.source)] or self.directions
+        targets = [target] if target else targets_of(fitting)
+        if len(targets) > 1:
+            raise NmtError(
+                f"The model translates into {listed(targets)}. Choose one with `target_lang`."
+            )
+        fitting = [d for d in self.directions if d.target == targets[0]] or self.directions
+        sources = [source] if source else sources_of(fitting)
+        if len(sources) > 1 and self.placement == "both_sides":
+            raise NmtError(
+                f"The model translates from {listed(sources)}. Choose one with `source_lang`."
+            )
+        return sources[0] if len(sources) == 1 else None, targets[0]
+
+    def _as_stated(self, given: str | None, stated: str | None, argument: str) -> str | None:
+        """For a side that no token names."""
+        if given and _contradicts(stated, given):
+            way = "from" if argument == "source_lang" else "into"
+            raise NmtError(
+                f"The model translates {way} {stated}, and not {way} {given}. Check `{argument}`."
+            )
+        return stated if not given or (stated and spellings_of(given, [stated])) else given
+
+
+def _contradicts(stated: str | None, wanted: str) -> bool:
+    """A model may also state a label, a family or a list of languages, which rules nothing out."""
+    if not stated or language_of(stated) == _SEVERAL or not is_known_language(stated):
+        return False
+    return not spellings_of(wanted, [stated])

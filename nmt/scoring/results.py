@@ -1,0 +1,137 @@
+"""The scores of several systems on several test sets, and their table as text, Markdown or JSON."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from nmt.scoring.metrics import Score
+from nmt.scoring.report import SIGNIFICANT, Rows, aligned, is_significant
+
+_MEAN, _WRONG_LANGUAGE, _NOTHING = "Mean", "Wrong language", "-"
+_MARKDOWN = re.compile(r"[\\`*_|<>\[\]&~$]")
+
+
+@dataclass(frozen=True)
+class Result:
+    """One system on one test set, in one direction."""
+
+    system: str
+    test_set: str
+    source_lang: str
+    target_lang: str
+    scores: dict[str, Score]  # By metric. Their figures hold the p-value against the first system.
+    wrong_language: float | None = None  # For a multilingual model: this share of its lines.
+    trained_on: int = 0  # How many of the sources the system saw in training.
+
+    @property
+    def row(self) -> tuple[str, str]:
+        return self.test_set, f"{self.source_lang}-{self.target_lang}"
+
+
+@dataclass(frozen=True)
+class ScoreTable:
+    """A system has no result in a direction that it was not made for."""
+
+    systems: list[str]
+    results: list[Result]
+
+    @property
+    def means(self) -> dict[str, dict[str, float]]:
+        """By system and metric. A system that lacks a row has none, since it would not compare."""
+        means = {}
+        for system in self.systems:
+            own = [result for result in self.results if result.system == system]
+            if len(own) == len(self._rows):
+                means[system] = {m: fmean(r.scores[m].score for r in own) for m in own[0].scores}
+        return means
+
+    def as_json(self) -> str:
+        def record(result: Result) -> dict[str, Any]:
+            scores = {
+                metric: {"score": score.score, "signature": score.signature, **score.figures}
+                for metric, score in result.scores.items()
+            }
+            return vars(result) | {"scores": scores}
+
+        results = list(map(record, self.results))
+        return json.dumps({"systems": self.systems, "results": results, "means": self.means})
+
+    def as_markdown(self) -> str:
+        def line(cells: list[str]) -> str:
+            return f"| {' | '.join(map(_escaped, cells))} |"
+
+        parts = [
+            "\n".join([line(header), f"|---|---{'|--:' * len(self.systems)}|", *map(line, body)])
+            for header, *body in self._tables()
+        ]
+        return "\n\n".join([*parts, "\n".join(f"- {_escaped(note)}" for note in self._notes())])
+
+    def __str__(self) -> str:
+        parts = ["\n".join(aligned(table)) for table in self._tables()]
+        return "\n\n".join([*parts, "\n".join(self._notes())])
+
+    @property
+    def _rows(self) -> dict[tuple[str, str], dict[str, Result]]:
+        """By test set and direction, and then by system."""
+        rows: dict[tuple[str, str], dict[str, Result]] = {}
+        for result in self.results:
+            rows.setdefault(result.row, {})[result.system] = result
+        return rows
+
+    def _tables(self) -> Iterator[Rows]:
+        """One for each metric, with a row for each test set and direction."""
+        rows, means = self._rows, self.means
+        for metric, first in self.results[0].scores.items():
+            table = [[first.name, "", *self.systems]]
+            for labels, own in rows.items():
+                table.append([*labels, *(self._cell(own, s, metric) for s in self.systems)])
+            if len(rows) > 1 and means:
+                cells = (
+                    f"{means[s][metric]:.2f}" if s in means else _NOTHING for s in self.systems
+                )
+                table.append([_MEAN, "", *cells])
+            yield table
+        if any(result.wrong_language is not None for result in self.results):
+            table = [[_WRONG_LANGUAGE, "", *self.systems]]
+            for labels, own in rows.items():
+                shares = (own[s].wrong_language if s in own else None for s in self.systems)
+                table.append([*labels, *(_NOTHING if x is None else f"{x:.1%}" for x in shares)])
+            yield table
+
+    def _cell(self, row: dict[str, Result], system: str, metric: str) -> str:
+        if system not in row:
+            return _NOTHING
+        score, baseline = row[system].scores[metric], row.get(self.systems[0])
+        text = f"{score.score:.2f}"
+        if "ci" in score.figures:
+            text += f" ± {score.figures['ci']:.2f}"
+        if baseline and is_significant(score, baseline.scores[metric]):
+            text += " *"
+        return text + " †" * bool(row[system].trained_on)
+
+    def _notes(self) -> list[str]:
+        scores = [score for result in self.results for score in result.scores.values()]
+        notes = []
+        if any("p_value" in score.figures for score in scores):
+            notes.append(f"* marks p < {SIGNIFICANT} against {self.systems[0]}.")
+        if any("ci" in score.figures for score in scores):
+            notes.append("± is a 95% confidence interval.")
+        if any(result.trained_on for result in self.results):
+            notes.append("† marks a system that was trained on some of these sentences.")
+        # The tokeniser follows the language, so one metric may have several signatures.
+        targets: dict[tuple[str, str], dict[str, None]] = {}
+        for result in self.results:
+            for score in result.scores.values():
+                targets.setdefault((score.name, score.signature), {})[result.target_lang] = None
+        for (name, signature), codes in targets.items():
+            is_the_only = sum(other == name for other, _ in targets) == 1
+            which = "" if is_the_only else f" into {', '.join(codes)}"
+            notes.append(f"{name}{which}: {signature}")
+        return notes
+
+
+def _escaped(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", text)

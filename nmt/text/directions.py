@@ -1,0 +1,43 @@
+"""A direction of translation, and lists of language codes as users write them."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Direction(NamedTuple):
+    source: str
+    target: str
+
+    def __str__(self) -> str:
+        """For people and for file names. It is never parsed, since a code may hold a hyphen."""
+        return f"{self.source}-{self.target}"
+
+    @property
+    def reversed(self) -> "Direction":
+        return Direction(self.target, self.source)
+
+
+def split_codes(text: str | None) -> list[str]:
+    """Of a list such as de,fr,cs."""
+    return [] if text is None else [code.strip() for code in text.split(",")]
+
+
+def sources_of(directions: Iterable[Direction]) -> list[str]:
+    return list(dict.fromkeys(each.source for each in directions))
+
+
+def targets_of(directions: Iterable[Direction]) -> list[str]:
+    return list(dict.fromkeys(each.target for each in directions))
+
+
+def languages_of(directions: Iterable[Direction]) -> list[str]:
+    return list(dict.fromkeys(code for each in directions for code in each))
+
+
+def with_reverses(directions: Iterable[Direction]) -> list[Direction]:
+    forwards = list(directions)
+    return list(dict.fromkeys([*forwards, *(each.reversed for each in forwards)]))
+
+
+def listed(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))

@@ -1,0 +1,134 @@
+"""The directions that a run trains on, and the language tokens that they get."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from nmt.corpus.cleaning import among_sorted
+from nmt.corpus.prepared import Corpus
+from nmt.data.binarize import TokenFolder
+from nmt.data.token_files import Sentences
+from nmt.errors import NmtError
+from nmt.model.config import ModelConfig
+from nmt.model.languages import ModelLanguages
+from nmt.progress import Reporter, counted
+from nmt.text.directions import Direction, languages_of, listed, sources_of, targets_of
+from nmt.text.languages import find_language, spellings_of
+from nmt.text.lines import read_lines
+from nmt.tokenizers.base import Vocabulary
+from nmt.training.batches import TrainingData
+
+# For each corpus of a run, its directions as the model spells them. It is empty for a run whose
+# model is told nothing of its languages.
+RunDirections = list[list[Direction]]
+
+
+def directions_of_new_model(corpora: Sequence[Corpus], vocabulary: Vocabulary) -> RunDirections:
+    if not corpora[0].is_multilingual:
+        return []
+    codes = list(vocabulary.source.language_ids)
+    return [
+        [Direction(*(find_language(code, codes, "The run") for code in d)) for d in c.directions]
+        for c in corpora
+    ]
+
+
+def directions_of_fine_tuning(
+    corpora: Sequence[Corpus], start: ModelLanguages, folder: Path
+) -> RunDirections:
+    """A model cannot get new language tokens, so the corpora must make do with those it has."""
+    wanted = [direction for corpus in corpora for direction in corpus.directions]
+    if not start.placement:
+        if not corpora[0].is_multilingual:
+            refuse_multilingual_additions(corpora)
+            return []
+        if len(targets := targets_of(wanted)) > 1:
+            raise NmtError(
+                f"{folder} has no language tokens, so it cannot learn to choose among "
+                f"{listed(targets)}. Fine-tune it for one of them, or leave out `init_from`."
+            )
+        return [corpus.directions for corpus in corpora]
+
+    if not start.directions and not any(corpus.is_multilingual for corpus in corpora):
+        # For an OPUS-MT model, the text may have its tags already, or be in no language of theirs.
+        firsts = [next(read_lines(corpus.files("train")[0])) for corpus in corpora]
+        is_tagged = any(start.vocabulary.source.split_tag(line)[0] for line in firsts)
+        if is_tagged or any(len(spellings_of(d.target, start.codes)) != 1 for d in wanted):
+            return []
+
+    def respelt(direction: Direction) -> Direction:
+        source, target = direction
+        if start.placement == "both_sides":
+            source = find_language(source, start.codes, str(folder))
+        else:  # No token names the source, so it may be a new language.
+            source = next(iter(spellings_of(source, languages_of(start.directions))), source)
+        return Direction(source, find_language(target, start.codes, str(folder)))
+
+    return [list(map(respelt, corpus.directions)) for corpus in corpora]
+
+
+def refuse_multilingual_additions(corpora: Sequence[Corpus]) -> None:
+    other = next((corpus for corpus in corpora[1:] if corpus.is_multilingual), None)
+    if other and not corpora[0].is_multilingual:
+        raise NmtError(
+            f"{other.name} has several directions, so it cannot be mixed into {corpora[0].name}, "
+            "which has one. Swap the two, or give each of them as a `corpus`."
+        )
+
+
+def with_directions(
+    config: ModelConfig, directions: RunDirections, start: ModelLanguages | None
+) -> ModelConfig:
+    """A fine-tuned model keeps the directions that it had."""
+    if not directions:
+        return config
+    had = start.directions if start else []
+    known = list(dict.fromkeys([*had, *(each for own in directions for each in own)]))
+    return replace(
+        config,
+        source_lang=",".join(sources_of(known)),
+        target_lang=",".join(targets_of(known)),
+        directions=[list(each) for each in known],
+    )
+
+
+def describe_sampling(data: TrainingData) -> str:
+    draws, pairs = Counter[Direction](), Counter[Direction]()
+    for direction, pool in zip(data.directions, data.pools, strict=True):
+        draws[direction] += pool.draws
+        pairs[direction] += len(pool.pairs)
+    shares = [f"{d} {n / draws.total():.0%} ({n / pairs[d]:.2f} passes)" for d, n in draws.items()]
+    temperature = data.config.train.direction_temperature
+    return f"An epoch at train.direction_temperature={temperature:g}: {listed(shares)}."
+
+
+def warn_of_mixed_corpora(
+    corpora: Sequence[Corpus],
+    folders: Sequence[TokenFolder],
+    directions: RunDirections,
+    vocabulary: Vocabulary,
+    reporter: Reporter,
+) -> None:
+    main = corpora[0]
+    for other in [] if directions else corpora[1:]:
+        if mismatch := main.mismatch(other.folder, other.source_lang, other.target_lang):
+            reporter.warn(f"{mismatch} For a model that tells them apart, give each as a `corpus`.")
+    held_out = [split for split in main.splits if split != "train"]
+    if not (directions[1:] and held_out):
+        return
+    # `prepare` keeps held-out sentences out of a corpus's own pairs, but not out of train.mix.
+    lines = [line.strip() for path in main.all_files(*held_out) for line in read_lines(path)]
+    tags = dict.fromkeys(f"{c.source_tag} " if c.source_tag else "" for c in corpora)
+    ids = vocabulary.source.encode([tag + line for tag in ["", *tags] for line in lines])
+    hashes = np.unique(Sentences.from_lists(ids, vocabulary.source.eos_id).hashes())
+    for corpus, folder in zip(corpora[1:], folders[1:], strict=True):
+        sources, targets = (among_sorted(s.hashes(), hashes) for s in folder.sentences("train"))
+        if count := np.count_nonzero(sources | targets):
+            reporter.warn(
+                f"{corpus.name} has {counted(int(count), 'training pair')} with a sentence that "
+                f"{main.name} holds out, so scores will be too high. To leave those pairs out, "
+                "give both as a `corpus`, in place of train.mix."
+            )
