@@ -4,6 +4,7 @@ Everything here works on arrays of lengths and indices, and depends on nothing e
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -32,6 +33,8 @@ class Pool:
 
     pairs: Ints
     weight: float = 1.0
+    # What a fractional weight adds is drawn anew in each epoch, or else the pairs take turns.
+    takes_turns: bool = False
 
     @property
     def draws(self) -> int:
@@ -68,12 +71,25 @@ def plan_epoch(
     for pool in pools:
         passes, rest = divmod(pool.draws, len(pool.pairs))
         parts += [pool.pairs] * passes
-        if rest:
+        if rest and pool.takes_turns:
+            parts.append(_in_turn(pool.pairs, seed + epoch * rest, rest))
+        elif rest:
             parts.append(random.permutation(pool.pairs)[:rest])
     order = np.concatenate(parts)
-    del parts  # A part of a permutation keeps all of it in memory.
+    del parts  # Before the next large arrays are made.
     random.shuffle(order)
     return EpochPlan(order, _equal_shares(target_lengths[order], updates))
+
+
+def _in_turn(pairs: Ints, first_turn: int, count: int) -> Ints:
+    """`count` steps of a walk that visits every pair once before it repeats any.
+
+    Its stride is the golden section, so any stretch of it is spread over the whole corpus.
+    """
+    size = len(pairs)
+    stride = next(n for n in itertools.count(round(0.618 * size)) if math.gcd(n, size) == 1)
+    start = first_turn * stride % size
+    return pairs[(start + stride * np.arange(count)) % size]
 
 
 def _equal_shares(weights: Ints, shares: int) -> Ints:

@@ -171,4 +171,4 @@ def _evened_out(pools: list[Pool], directions: list[Direction], temperature: flo
         sizes[direction] += pool.draws
     factors = dict(zip(sizes, temperature_factors(list(sizes.values()), temperature), strict=True))
     own = zip(pools, directions, strict=True)
-    return [Pool(pool.pairs, pool.weight * factors[direction]) for pool, direction in own]
+    return [Pool(pool.pairs, pool.weight * factors[d], takes_turns=True) for pool, d in own]
