@@ -74,5 +74,6 @@ subwords:
   tags: []
   character_coverage: 0.9999
   sample_lines: 2000000
+  language_temperature: 5
   seed: 1
   parts_of_speech: false

@@ -191,7 +191,11 @@ def library_nodes():
 def test_no_message_of_the_library_names_an_option():
     texts = [(name, n.value) for name, n in library_nodes() if isinstance(n, ast.Constant)]
     found = [(name, flag) for name, text in texts for flag in re.findall(r"--[a-z]+", str(text))]
-    assert found == [("output.py", "--post")]  # A docstring quotes fairseq's command.
+    # A docstring quotes fairseq's command, and an export's script has options of its own.
+    assert found == [
+        ("output.py", "--post"),
+        *(("languages.py", f) for f in ("--source", "--target")),
+    ]
 
 
 def test_the_library_patches_no_objects_and_never_exits():

@@ -28,10 +28,10 @@ OPTIONS = [
     if isinstance(option, click.Option)
 ]
 FUNCTIONS = "prepare bpe binarize train average generate score compare log_probs attention"
-FUNCTIONS = [*FUNCTIONS.split(), "import_model", "export_model"]
+FUNCTIONS = [*FUNCTIONS.split(), "score_table", "import_model", "export_model"]
 REQUIRED = {"import": "c.pt -o new", "export": "--format ctranslate2 -o new", "attention": "Hi"}
 # These only choose how a result is shown, which the tests of each command cover.
-DISPLAYS = {"print_config", "show_origin", "as_json", "by_sentence", "by_length"}
+DISPLAYS = {"print_config", "show_origin", "as_json", "markdown", "by_sentence", "by_length"}
 
 
 def two_values(option, folder):
@@ -135,12 +135,14 @@ OTHER_VALUES = {
     "train.save_minutes": "0.0000001",
     "train.valid_beam": "3",
 }
-# These need plug-ins, several processes, a GPU, faults or long runs, and have tests of their own.
+# These need plug-ins, several processes or languages, a GPU, faults or long runs,
+# and have tests of their own.
 ELSEWHERE = (
     "model.encoder_layer model.decoder_layer model.parts optim.parts train.parts train.init_from "
     "train.devices train.compile train.unpadded_attention train.timeout_seconds "
     "train.max_nonfinite train.best_metric train.keep_last train.keep_best "
-    "train.min_save_minutes train.checkpoint_activations train.cuda_graph"
+    "train.min_save_minutes train.checkpoint_activations train.cuda_graph "
+    "train.best_set train.direction_temperature train.language_tokens"
 )
 
 

@@ -146,7 +146,7 @@ def test_the_workspace_can_lie_elsewhere(nmt, monkeypatch):
     [
         ("gen", ["generate"]),
         ("train --corpus to", ["toy"]),
-        ("prepare multi30k-e", ["multi30k-en-de"]),
+        ("prepare multi30k-en-d", ["multi30k-en-de"]),
         ("train optim.warm", ["optim.warmup_steps="]),
         ("train recipe=q", ["recipe=quality"]),
     ],

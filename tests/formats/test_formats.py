@@ -164,7 +164,7 @@ def survive_damage(folder, form, edits):
         start = int(place * len(data))
         data = data[:start] + added + data[start + removed :]
     path.write_bytes(data)
-    config = CorpusConfig("x", "en", "de", [str(folder / options.split()[1])])
+    config = CorpusConfig("x", "en", "de", train=[str(folder / options.split()[1])])
     try:
         readers = find_inputs(config, {})["train"]
         blocks = [block for reader in readers for block in reader.blocks(Silent())]

@@ -11,6 +11,7 @@ from tests.helpers import MICRO, finish, snapshot, wait_until, write_demo
 
 slow = pytest.mark.slow
 EXTRAS = "train.ema_decay=0.9 train.subword_sampling=0.1 train.precision=fp16 optim.clip_norm=1"
+MULTILINGUAL = "--corpus toy --corpus few subwords.vocab_size=400 train.direction_temperature=3"
 
 
 def timeless(log):
@@ -44,15 +45,22 @@ def kill_at_a_random_moment(cli, command, chance, during_a_save):
     [
         ("recipe=fast", 2),
         ("recipe=paper --devices 2", 1),
+        (MULTILINGUAL, 1),
+        (f"{MULTILINGUAL} --devices 2 train.language_tokens=both_sides", 1),
         pytest.param("recipe=fast", 6, marks=slow),
         pytest.param("recipe=paper", 6, marks=slow),
         pytest.param("recipe=fast --devices 2", 5, marks=slow),
         pytest.param("recipe=paper --devices 2", 5, marks=slow),
         pytest.param("recipe=fast --devices 3", 2, marks=slow),
         pytest.param(f"recipe=fast {EXTRAS}", 4, marks=slow),
+        pytest.param(f"{MULTILINGUAL} {EXTRAS}", 4, marks=slow),
+        pytest.param(f"{MULTILINGUAL} --devices 2", 4, marks=slow),
     ],
 )
 def test_a_killed_run_ends_byte_identical_to_an_unbroken_one(toy, settings, kills):
+    if MULTILINGUAL in settings:
+        write_demo(toy.root / "few", skip=200, train=25)
+        toy("prepare few -s de -t en --train few/train holdout.valid=3 holdout.test=0")
     steps = 24 + 16 * kills
     command = (
         f"train {MICRO} {settings} model.dropout=0.2 optim.warmup_steps=10 train.max_steps={steps} "
