@@ -16,9 +16,10 @@ from nmt.config.validation import settings_of
 from nmt.corpus import prepare
 from reproduce.stand_ins import wmt14_files, write_treebanks
 from tests.formats.forms import workbook
-from tests.helpers import MICRO, ROOT, demo_lines, forget_plugins, write_demo, write_lines
+from tests.helpers import MICRO, ROOT, demo_lines, forget_plugins, write_lines
 from tests.interop.common import learn_pieces, pieces_of
 from tests.interop.stand_ins import make_marian, stand_in, write_token_files
+from tests.multilingual.common import write_three
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHORT = "train.max_steps=2 search.max_len_b=2"
@@ -72,7 +73,7 @@ def run_nmt(cli, words, stdin=None):
 
 def run_line(cli, line, public_data):
     words = shlex.split(line, comments=True)
-    if any(word.startswith("multi30k-") for word in words) and words[1] == "prepare":
+    if any(word.startswith("multi30k") for word in words) and words[1] == "prepare":
         words += ["--mirror", public_data() / "multi30k"]
     match words:
         case ["nmt", *arguments]:
@@ -89,7 +90,7 @@ def run_line(cli, line, public_data):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
 def test_the_examples_work(nmt, page, request, monkeypatch):
-    write_demo(nmt.root / "corpus", train=200, valid=5, test=5)
+    write_three(nmt.root / "corpus", train=200, valid=5, test=5)
     pairs = list(zip(demo_lines("train.en")[:200], demo_lines("train.de"), strict=False))
     write_lines(nmt.root / "pairs.tsv", map("\t".join, pairs))
     (nmt.root / "translations.xlsx").write_bytes(workbook([("English", "German"), *pairs]))

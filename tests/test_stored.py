@@ -44,6 +44,19 @@ def test_its_corpus_and_token_files_need_no_rework(stored):
     assert "Wrote" not in cli("binarize").stderr
 
 
+def test_a_multilingual_workspace_of_format_3_translates_scores_and_continues(tmp_path):
+    cli = Cli(shutil.copytree(ROOT / "tests/fixtures/multilingual-3", tmp_path / "stored"))
+    expected = json.loads((cli.root / "expected.json").read_text("utf-8"))
+    translator = Translator.load(cli.run("old") / "last")
+    for code, translations in expected["translations"].items():
+        assert translator.translate(expected["sources"], target_lang=code) == translations
+    table = cli("score --split all --json")
+    assert json.loads(table.stdout)["means"]["old"]["chrf"] == pytest.approx(expected["chrf"])
+    assert "Translating" not in table.stderr and "Wrote" not in cli("binarize").stderr
+    cli(expected["continue"])
+    assert cli.log("old")[-1]["loss"] == pytest.approx(expected["loss"], abs=1e-3)
+
+
 def test_a_format_1_corpus_keeps_its_cleaning_and_defaults(nmt):
     """Its manifest is rebuilt here as format 1 wrote it, around files that are still there."""
     write_lines(nmt.root / "x.en", ["Same", "Twice", "Twice"] * 20)
