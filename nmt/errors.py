@@ -15,10 +15,6 @@ class NmtError(Exception):
     """
 
 
-class SeveralSetsError(NmtError):
-    """The call needs one split in one direction, and its arguments fit several."""
-
-
 class Interrupted(KeyboardInterrupt):
     """A signal stopped training. The run was saved first, and the same call continues it."""
 

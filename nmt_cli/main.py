@@ -38,9 +38,11 @@ def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
     for option in (each for each in options if not each.multiple and not each.is_flag):
         if len(given := dict.fromkeys(values.get(str(option.name), ()))) > 1:
             flag = next(flag for flag in option.opts if flag.startswith("--"))
+            remedy = "Keep one, or run the command once for each."
+            if str(option.metavar).endswith("[,...]"):
+                remedy = f"For several, give {flag} {','.join(given)}."
             raise click.UsageError(
-                f"{flag} takes one value, but got {' and '.join(given)}. Keep one, or run the "
-                "command once for each."
+                f"{flag} takes one value, but got {' and '.join(given)}. {remedy}"
             )
 
 

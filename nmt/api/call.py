@@ -30,12 +30,21 @@ from nmt.registry import load_user_dir, with_part_settings
 from nmt.storage.files import Location, Paths, as_paths
 from nmt.storage.workspace import Workspace
 from nmt.text.directions import Direction
-from nmt.text.languages import find_language, spellings_of
+from nmt.text.languages import spellings_of
 from nmt.text.lines import read_lines
 from nmt.training.run import Run
 from nmt.training.seen import count_seen
 
 Overrides = Mapping[str, Any]
+
+# Its corpora are clean already, and have their own validation and test sets.
+_OF_A_JOIN = {
+    **dict.fromkeys(["cleaning.max_words", "cleaning.max_ratio"], None),
+    **dict.fromkeys(["cleaning.drop_duplicates", "cleaning.drop_copies"], False),
+    **dict.fromkeys(["holdout.valid", "holdout.test"], 0),
+    "cleaning.control_characters": "keep",
+    "cleaning.compose_accents": False,
+}
 
 
 class Call:
@@ -97,6 +106,8 @@ class Call:
         if name := self.given.get("corpus.name"):
             memory = CorpusMemory(self.workspace, name)
             remembered, folders = memory.still_valid(self.given), memory.with_folders(folders)
+            if (remembered | self.given).get("corpus.join"):
+                remembered = _OF_A_JOIN | remembered
             if corpus := memory.corpus:
                 size = CorpusSize(corpus.splits.get("train", 0), corpus.characters)
         if init_from := self.given.get("train.init_from"):
@@ -219,22 +230,22 @@ class Call:
         target_lang: str | None,
     ) -> tuple[Direction, ChosenLanguages]:
         """Of a split that the model is to work on: as the corpus has it, and as the model does."""
-        languages, trained = ModelLanguages.read(model), read_model_config(model)
-        if corpus.is_multilingual and not (source_lang and target_lang):
-            # What the model can do may leave only one choice.
+        languages = ModelLanguages.read(model)
+        if corpus.is_multilingual:  # What the model can do may leave only one choice.
             fitting = corpus.directions_with(split, source_lang, target_lang)
             if len(possible := list(filter(languages.translates, fitting))) == 1:
                 source_lang, target_lang = possible[0]
         direction = corpus.choose_direction(split, source_lang, target_lang)
         if corpus.is_multilingual or languages.directions:
-            given = source_lang or direction.source, target_lang or direction.target
-            for code, own in zip(given, direction, strict=True):
-                find_language(code, [own], f"The corpus {corpus.name}")
+            corpus.require_languages(direction, source_lang, target_lang)
             return direction, languages.choose(*direction, self.reporter)
+
+        # A corpus of one direction, and a model that is bilingual or has OPUS-MT's tags.
+        stated = languages.config.source_lang, languages.config.target_lang
         if languages.placement and spellings_of(direction.target, languages.codes):
-            is_tagged = corpus.source_tag in languages.vocabulary.source.tags
-            target_lang = target_lang or (None if is_tagged else direction.target)
-        elif mismatch := corpus.mismatch(model, trained.source_lang, trained.target_lang):
+            if corpus.source_tag not in languages.vocabulary.source.tags:
+                target_lang = target_lang or direction.target
+        elif mismatch := corpus.mismatch(model, *stated):
             self.reporter.warn(mismatch)
         return direction, languages.choose(source_lang, target_lang, self.reporter)
 

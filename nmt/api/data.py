@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from nmt.api.call import Call, Overrides
 from nmt.config.settings import DATA_SECTIONS
 from nmt.corpus import prepare as preparing
+from nmt.corpus.multiway_inputs import join_pairs
 from nmt.corpus.prepared import REVERSED, Corpus, CorpusMemory, is_prepared, names_files
 from nmt.data.binarize import ensure_tokens
 from nmt.data.bpe import ensure_vocabulary, vocabulary_folder
@@ -17,6 +18,7 @@ from nmt.formats.detect import join_aligned
 from nmt.formats.fairseq import find_languages
 from nmt.progress import Reporter
 from nmt.storage.files import Location, Paths, as_paths
+from nmt.text.directions import with_commas
 from nmt.tokenizers.base import Vocabulary
 
 _SPLITS = ("train", "valid", "test")
@@ -24,14 +26,6 @@ _PATH_KEYS = (
     *("corpus.wsj", "corpus.fairseq", "corpus.valids", "corpus.tests"),
     *(f"corpus.{split}{side}" for split in _SPLITS for side in ("", "_source", "_target")),
 )
-# Its corpora are clean already, and have their own validation and test sets.
-_OF_A_JOIN = {
-    **dict.fromkeys(["cleaning.max_words", "cleaning.max_ratio"], None),
-    **dict.fromkeys(["cleaning.drop_duplicates", "cleaning.drop_copies"], False),
-    **dict.fromkeys(["holdout.valid", "holdout.test"], 0),
-    "cleaning.control_characters": "keep",
-    "cleaning.compose_accents": False,
-}
 
 
 def prepare(
@@ -44,8 +38,8 @@ def prepare(
     train: Paths | None = None,
     valid: Paths | Mapping[str, Location] = (),
     test: Paths | Mapping[str, Location] = (),
-    source_column: str | int | None = None,
-    target_column: str | int | None = None,
+    source_column: str | int | Sequence[str | int] | None = None,
+    target_column: str | int | Sequence[str | int] | None = None,
     encoding: str | None = None,
     treebank: bool | None = None,
     wsj: Location | None = None,
@@ -65,9 +59,11 @@ def prepare(
     """
     call = Call(overrides, workdir, config_dirs, user_dir, reporter)
     call.also_given("corpus", name=name, both_ways=both_ways, join=join)
-    call.also_given("corpus", source_lang=_codes(source_lang), target_lang=_codes(target_lang))
+    call.also_given("corpus", source_lang=with_commas(source_lang))
+    call.also_given("corpus", target_lang=with_commas(target_lang))
     call.also_given("corpus", train=train, encoding=encoding, treebank=treebank, wsj=wsj)
-    call.also_given("corpus", source_column=source_column, target_column=target_column)
+    call.also_given("corpus", source_column=with_commas(source_column))
+    call.also_given("corpus", target_column=with_commas(target_column))
     call.uses(*DATA_SECTIONS)
     if call.given.get("corpus.wsj"):
         call.given["corpus.treebank"] = True
@@ -78,7 +74,7 @@ def prepare(
         languages = find_languages(Path(data_bin), *map(call.given.get, keys))
         call.given |= dict(zip(keys, languages, strict=True))
     if call.given.get("corpus.join"):
-        describe_join(call, mirror)
+        prepare_members(call, mirror)
     call.choose_corpus()
     _add_held_out_sets(call, valid, test)
     # Paths are remembered, and later calls may come from another folder.
@@ -159,32 +155,24 @@ def turn_round(call: Call, mirror: Location | None) -> Corpus:
     return backwards
 
 
-def describe_join(call: Call, mirror: Location | None) -> None:
-    """Prepare the corpora that `corpus.join` names, and put their folders in its place."""
-    members, name = call.given["corpus.join"], call.given["corpus.name"]
+def prepare_members(call: Call, mirror: Location | None) -> None:
+    """Of `corpus.join`. Each is a name in this workspace, or the path of a corpus in another."""
+    given, name = call.given["corpus.join"], call.given["corpus.name"]
     for key in ("corpus.source_lang", "corpus.target_lang"):
         if key in call.given:
             raise NmtError(f"`{key}` cannot go with `corpus.join`, whose corpora have their own.")
-    folders = []
+    members = [_absolute(each) if len(Path(each).parts) > 1 else each for each in given]
+    folders = [preparing.folder_of_member(call.workspace, each).resolve() for each in members]
+    if call.workspace.corpus_folder(name).resolve() in folders:
+        raise NmtError(f"{name} cannot be joined into itself. Give the result another name.")
+    if len(set(folders)) < len(folders):
+        raise NmtError(f"A corpus is twice among {', '.join(given)}. Give each once.")
     for member in members:
-        is_path = len(Path(member).parts) > 1
-        folder = Path(member) if is_path else call.workspace.corpus_folder(member)
-        folders.append(str(folder.absolute()))
-        if folder.resolve() == call.workspace.corpus_folder(name).resolve():
-            raise NmtError(f"{name} cannot be joined into itself. Give the result another name.")
-        if not is_path and not call.is_preview:
+        if not Path(member).is_absolute() and not call.is_preview:
             own = call.for_corpus(member)
             own.choose_corpus()
             ensure_prepared(own, mirror)
-    if len(set(folders)) < len(folders):
-        raise NmtError(f"A corpus is twice among {', '.join(members)}. Give each once.")
-    call.given = _OF_A_JOIN | call.given | {"corpus.join": folders}
-
-
-def _codes(languages: str | Sequence[str] | None) -> str | None:
-    return (
-        ",".join(languages) if isinstance(languages, list | tuple) else cast(str | None, languages)
-    )
+    call.given["corpus.join"] = members
 
 
 def _up_to_subwords(
@@ -211,9 +199,8 @@ def _add_held_out_sets(
         if isinstance(places, Mapping):
             named = {name: os.fspath(path) for name, path in places.items()}
         else:
-            named = _name_sets(
-                join_aligned(list(map(str, as_paths(places))), *corpus.directions), split
-            )
+            joined = join_aligned(list(map(str, as_paths(places))), *corpus.directions)
+            named = _name_sets(join_pairs(joined, corpus.directions), split)
         call.also_given("corpus", **{split: named.pop(split, None)})
         if named:  # Those of an earlier call stay.
             call.also_given("corpus", **{f"{split}s": earlier | named})
@@ -226,7 +213,7 @@ def _name_sets(places: list[str], split: str) -> dict[str, str]:
         name = re.sub(r"\W+", "-", Path(place).name.partition(".")[0]) if named else split
         if given := re.fullmatch(r"(\w[\w-]*)=(.+)", place):
             # A path may hold = itself, so what is on disk decides.
-            start = Path(place).parts[0].partition("{lang}")[0]
+            start = Path(place).parts[0].partition("{")[0]
             if not any(entry.name.startswith(start) for entry in Path().iterdir()):
                 name, place = given.groups()
         elif name in named and split == "valid":  # As with a/valid and b/valid.

@@ -20,7 +20,7 @@ from nmt.scoring.report import render_report
 from nmt.storage.files import Location, Paths
 from nmt.storage.outputs import output_file
 from nmt.text.compression import without_compression
-from nmt.text.languages import find_language, language_in_name
+from nmt.text.languages import language_in_name
 from nmt.text.lines import Text, checked_lines, read_file_blocks
 from nmt.training.run import KeptTranslations, last_translated_split
 from nmt.training.seen import run_around
@@ -187,8 +187,7 @@ def _compare(
         split = split or last_translated_split(chosen) or corpus.first_test_set
         corpus.check(split, call.reporter)
         direction = corpus.choose_direction(split, source_lang, config.language)
-        if source_lang:
-            find_language(source_lang, [direction.source], f"The corpus {corpus.name}")
+        corpus.require_languages(direction, source_lang, None)
         if corpus.is_multilingual:
             config = dataclasses.replace(config, language=direction.target)
         own_source, own_reference = map(Text.read, corpus.files(split, *direction))

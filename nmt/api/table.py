@@ -1,8 +1,9 @@
 """`score_table`: several systems, on every test set and in every direction."""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,14 +14,22 @@ from nmt.config.validation import section
 from nmt.corpus.prepared import ALL, Corpus
 from nmt.errors import NmtError
 from nmt.model.languages import ModelLanguages
-from nmt.progress import Reporter
+from nmt.progress import Reporter, Silent
 from nmt.scoring.comparison import Comparison, Scores
 from nmt.scoring.results import Result, ScoreTable
 from nmt.storage.files import Location, Paths, file_hash
-from nmt.text.directions import Direction, languages_of, listed, split_codes
+from nmt.text.directions import (
+    Direction,
+    languages_of,
+    listed,
+    sources_of,
+    split_codes,
+    targets_of,
+    with_commas,
+)
 from nmt.text.languages import share_in_other_languages, spellings_of
 from nmt.text.lines import Text
-from nmt.training.run import KeptTranslations, Run
+from nmt.training.run import KeptTranslations, Run, last_translated_split
 from nmt.training.seen import run_around
 
 
@@ -31,7 +40,8 @@ class _System(NamedTuple):
     run: Run | None  # If it was named as one.
 
 
-class _Row(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Row:
     """One direction of a test set."""
 
     name: str
@@ -43,7 +53,7 @@ class _Row(NamedTuple):
     def files(self) -> tuple[Path, Path]:
         return self.corpus.files(self.split, *self.direction)
 
-    @property
+    @functools.cached_property
     def text_hashes(self) -> tuple[str, ...]:
         return tuple(map(file_hash, self.files))
 
@@ -53,8 +63,8 @@ def score_table(
     *,
     corpus: str | Sequence[str] = (),
     split: str | Sequence[str] = ALL,
-    source_lang: str | None = None,
-    target_lang: str | None = None,
+    source_lang: str | Sequence[str] | None = None,
+    target_lang: str | Sequence[str] | None = None,
     metrics: Sequence[str] | None = None,
     confidence: bool = False,
     device: str | None = None,
@@ -66,12 +76,13 @@ def score_table(
 ) -> ScoreTable:
     """Score runs and models on the test sets of corpora, and translate what is missing for it.
 
-    A system is a run or its name, or the path of a model folder. The first is the baseline. By
-    default the corpora are those of the runs. `source_lang` and `target_lang` narrow the
-    directions, and may be lists such as de,fr.
+    A system is a run or its name, or the path of a model folder. In each row, the first that
+    has a score is the baseline. By default the corpora are those of the runs. `source_lang` and
+    `target_lang` narrow the directions, and may be lists.
     """
     call = Call(overrides, workdir, config_dirs, user_dir, reporter)
     call.also_given("score", metrics=metrics)
+    sources, targets = (split_codes(with_commas(each)) for each in (source_lang, target_lang))
     call.uses("score.", "search.", "corpus.name")
     if isinstance(systems, str | os.PathLike | Run):
         raise NmtError("This takes a list of systems. For one, pass [system].")
@@ -80,10 +91,10 @@ def score_table(
     settings = call.settings_of(chosen[0].run, "score")
     call.warn_of_idle(settings)
     corpora = _choose_corpora(call, chosen, _as_list(corpus))
-    rows = _rows(corpora, _as_list(split), source_lang, target_lang, call.reporter)
+    rows = _rows(_sets(corpora, _as_list(split), call.reporter), sources, targets)
 
     # A direction that is named in full is wanted even of a model that was not trained on it.
-    is_named = bool(source_lang and target_lang)
+    is_named = bool(sources and targets)
     by_row = {key: [s for s in chosen if _takes(s, row, is_named)] for key, row in rows.items()}
     for system in chosen:
         if not any(system.name == each.name for own in by_row.values() for each in own):
@@ -98,14 +109,27 @@ def score_table(
             call.reporter.note(f"No system translates {row.direction}, so it is left out.")
             continue
         outputs = [_translated(call, system, row, device) for system in by_row[key]]
-        is_paired = by_row[key][0] is chosen[0]
-        scores = _scores(outputs, row, settings.config.score, is_paired, confidence, call.reporter)
+        scores = _scores(outputs, row, settings.config.score, confidence, call.reporter)
         for system, output, own in zip(by_row[key], outputs, scores, strict=True):
             trained = system.run or run_around(system.model)
             seen = call.count_trained_on(trained, row.corpus, row.split, row.direction)
             wrong = _wrong_language(system, output, row, call.reporter)
             results.append(Result(system.name, row.name, *row.direction, own, wrong, seen))
     return ScoreTable([system.name for system in chosen], results)
+
+
+def split_for_table(run: str | None, split: str | None, workdir: Location | None) -> str | None:
+    """For the command line: if one run's split is more than one text, the split to tabulate."""
+    call = Call(None, workdir, (), (), Silent())
+    try:
+        chosen = call.choose_run(run)
+        assert chosen
+        corpus = call.corpus_of(chosen)
+    except NmtError:  # The function that the command goes on to call reports it.
+        return None
+    if corpus.is_multilingual:
+        return split or last_translated_split(chosen) or corpus.first_test_set
+    return ALL if split == ALL and ALL not in corpus.splits else None
 
 
 def _as_list(value: str | Sequence[str]) -> list[str]:
@@ -138,71 +162,73 @@ def _choose_corpora(call: Call, systems: Sequence[_System], names: list[str]) ->
     return [Corpus.open(call.workspace, name) for name in names or [call.given["corpus.name"]]]
 
 
-def _rows(
-    corpora: Sequence[Corpus],
-    splits: Sequence[str],
-    source_lang: str | None,
-    target_lang: str | None,
-    reporter: Reporter,
-) -> dict[tuple[str, ...], _Row]:
-    """By their text, so that a test set that is in several corpora comes once."""
+def _sets(
+    corpora: Sequence[Corpus], splits: Sequence[str], reporter: Reporter
+) -> list[tuple[Corpus, str]]:
+    """A split need only be in one of the corpora."""
     for split in splits:
         if split != ALL and not any(split in corpus.splits for corpus in corpora):
             corpora[0].require(split)
-    rows: dict[tuple[str, ...], _Row] = {}
-    offered: list[Direction] = []
+    found = []
     for corpus in corpora:
-        own = (corpus.test_sets if split == ALL else [split] for split in splits)
-        for split in dict.fromkeys(
-            each for names in own for each in names if each in corpus.splits
-        ):
+        wanted = [*splits, *corpus.test_sets] if ALL in splits else splits
+        for split in dict.fromkeys(name for name in wanted if name in corpus.splits):
             corpus.check(split, reporter)
-            offered += corpus.directions_of(split)
-            for direction in _directions(corpus, split, source_lang, target_lang):
-                row = _Row(split, corpus, split, direction)
-                rows.setdefault(row.text_hashes, row)
-    if not offered:
+            found.append((corpus, split))
+    if not found:
         raise NmtError(f"{corpora[0].name} has no test set. Prepare one, or name another `split`.")
-    for side, argument, wanted in (
-        (0, "source_lang", source_lang),
-        (1, "target_lang", target_lang),
+    return found
+
+
+def _rows(
+    sets: Sequence[tuple[Corpus, str]], sources: Sequence[str], targets: Sequence[str]
+) -> dict[tuple[str, ...], _Row]:
+    """By their text, so that a test set that is in several corpora comes once."""
+    rows: dict[tuple[str, ...], _Row] = {}
+    for corpus, split in sets:
+        for direction in _directions(corpus, split, sources, targets):
+            row = _Row(split, corpus, split, direction)
+            rows.setdefault(row.text_hashes, row)
+
+    found = [row.direction for row in rows.values()]
+    for argument, wanted, codes in (
+        ("source_lang", sources, sources_of(found)),
+        ("target_lang", targets, targets_of(found)),
     ):
-        for code in split_codes(wanted):
-            if not spellings_of(code, [row.direction[side] for row in rows.values()]):
-                raise NmtError(
-                    f"No test set fits `{argument}={code}`. They have "
-                    f"{listed(dict.fromkeys(offered))}."
-                )
-    labels = [(row.name, row.direction) for row in rows.values()]
-    if len(set(labels)) < len(labels):  # Different texts go by one name.
-        return {k: r._replace(name=f"{r.corpus.name}/{r.split}") for k, r in rows.items()}
-    return rows
+        if lacking := [code for code in wanted if not spellings_of(code, codes)]:
+            offered = (each for corpus, split in sets for each in corpus.directions_of(split))
+            raise NmtError(
+                f"No test set fits `{argument}={lacking[0]}`. They have "
+                f"{listed(dict.fromkeys(offered))}."
+            )
+
+    if len({(row.name, row.direction) for row in rows.values()}) == len(rows):
+        return rows
+    # Different texts go by one name.
+    return {k: dataclasses.replace(r, name=f"{r.corpus.name}/{r.split}") for k, r in rows.items()}
 
 
 def _directions(
-    corpus: Corpus, split: str, source_lang: str | None, target_lang: str | None
-) -> Iterator[Direction]:
+    corpus: Corpus, split: str, sources: Sequence[str], targets: Sequence[str]
+) -> list[Direction]:
+    """An empty list stands for any language. Two lists may ask for an unseen direction."""
     codes = languages_of(corpus.directions)
-    sources, targets = (
-        [found for code in split_codes(wanted) for found in spellings_of(code, codes)]
-        for wanted in (source_lang, target_lang)
+    own_sources, own_targets = (
+        [found for code in wanted for found in spellings_of(code, codes)] if wanted else codes
+        for wanted in (sources, targets)
     )
-    if source_lang and target_lang and corpus.is_multilingual:
-        named = (Direction(source, target) for source in sources for target in targets)
-        yield from (each for each in named if corpus.find_bitext(split, each))
-        return
-    for each in corpus.directions_of(split):
-        if (not source_lang or each.source in sources) and (
-            not target_lang or each.target in targets
-        ):
-            yield each
+    named = [Direction(source, target) for source in own_sources for target in own_targets]
+    if sources and targets and corpus.is_multilingual:
+        return [each for each in named if corpus.find_bitext(split, each)]
+    return [each for each in corpus.directions_of(split) if each in named]
 
 
 def _takes(system: _System, row: _Row, is_named: bool) -> bool:
     languages = system.languages
-    if is_named and languages.placement and languages.directions:
-        return all(spellings_of(code, languages.codes) for code in row.direction)
-    return languages.translates(row.direction)
+    if languages.translates(row.direction):
+        return True
+    can_try = is_named and bool(languages.placement and languages.directions)
+    return can_try and all(spellings_of(code, languages.codes) for code in row.direction)
 
 
 def _translated(call: Call, system: _System, row: _Row, device: str | None) -> Text:
@@ -217,9 +243,7 @@ def _kept_in_run(call: Call, run: Run, row: _Row) -> KeptTranslations | None:
     """If the run's own corpus has this very test set."""
     try:
         corpus = call.corpus_of(run)
-        own = row._replace(
-            corpus=corpus, direction=corpus.choose_direction(row.split, *row.direction)
-        )
+        own = _Row(row.name, corpus, row.split, corpus.choose_direction(row.split, *row.direction))
         is_same = own.text_hashes == row.text_hashes
     except (NmtError, OSError):  # It lacks the split or the direction, or is gone.
         return None
@@ -227,21 +251,11 @@ def _kept_in_run(call: Call, run: Run, row: _Row) -> KeptTranslations | None:
 
 
 def _scores(
-    outputs: list[Text],
-    row: _Row,
-    config: ScoreConfig,
-    is_paired: bool,
-    confidence: bool,
-    reporter: Reporter,
+    outputs: list[Text], row: _Row, config: ScoreConfig, confidence: bool, reporter: Reporter
 ) -> list[Scores]:
-    """Unless `is_paired`, the baseline has no output here, and so there are no p-values."""
     config = dataclasses.replace(config, language=row.direction.target)
     source, reference = map(Text.read, row.files)
-    groups = [outputs] if is_paired else [[output] for output in outputs]
-    comparisons = [
-        Comparison(own, [reference], source, config, reporter, confidence) for own in groups
-    ]
-    scores = [each for comparison in comparisons for each in comparison.scores]
+    scores = Comparison(outputs, [reference], source, config, reporter, confidence).scores
     for score in (score for own in scores for score in own.values()):
         if not confidence:
             score.figures.pop("ci", None)

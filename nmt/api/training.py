@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nmt.api.call import Call, Overrides
-from nmt.api.data import describe_join, ensure_prepared, mirror_of, turn_round
+from nmt.api.data import ensure_prepared, mirror_of, prepare_members, turn_round
 from nmt.config.resolve import Settings
 from nmt.config.settings import Config
 from nmt.config.validation import as_flat, checked
@@ -59,7 +59,7 @@ def train(
 
 
 def resolve_config(
-    corpus: str | None = None,
+    corpus: str | Sequence[str] | None = None,
     *,
     run: str | None = None,
     overrides: Overrides | None = None,
@@ -70,7 +70,7 @@ def resolve_config(
     """The settings that `train` would use, and where each comes from. Nothing is written."""
     call = Call(overrides, workdir, config_dirs, user_dir, Silent())
     call.is_preview = True
-    call.also_given("corpus", name=corpus)
+    _name_corpus(call, corpus, None)
     return _choose_run(call, run, False, None)[1]
 
 
@@ -119,7 +119,7 @@ def _name_corpus(call: Call, corpus: str | Sequence[str] | None, mirror: Locatio
     if names[1:]:
         call.also_given("corpus", join=names)
     if call.given.get("corpus.join") and "corpus.name" in call.given:
-        describe_join(call, mirror)
+        prepare_members(call, mirror)
 
 
 def _choose_run(
@@ -135,6 +135,9 @@ def _choose_run(
             turn_round(call, mirror)
         elif names_files(call.given) and not call.is_preview:
             ensure_prepared(call, mirror)  # Its size picks the model, and so the run's name.
+            if call.given.get("corpus.join"):  # So that its name alone brings it up to date.
+                described = {k: v for k, v in call.given.items() if k.startswith("corpus.")}
+                CorpusMemory(call.workspace, call.given["corpus.name"]).store(described, [])
     if not run and (corpus := call.given.get("corpus.name")):
         ending = "finetuned" if init_from else call.given.get("presets.model")
         ending = ending or call.new_settings().config.presets.model

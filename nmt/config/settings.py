@@ -12,7 +12,7 @@ from annotated_types import Gt, Le
 from nmt import limits
 from nmt.config.validation import as_flat, setting, settings_of
 from nmt.errors import NmtError
-from nmt.text.directions import Direction, split_codes, with_reverses
+from nmt.text.directions import Direction, languages_of, split_codes, with_reverses
 from nmt.text.lines import check_encoding
 
 # These decide what the token files hold.
@@ -142,12 +142,11 @@ class CorpusConfig:
     def is_multilingual(self) -> bool:
         return bool(self.join) or len(self.directions) > 1
 
-    def of_pair(self, pair: Direction) -> "CorpusConfig":
-        """A multilingual corpus's description, narrowed to two of its languages."""
+    def of_pair(self, pair: Direction) -> "PairOfCorpus":
         columns: dict[str, str] = {}
         for codes, names in zip((self.source_lang, self.target_lang), self.columns, strict=True):
             columns |= zip(split_codes(codes), split_codes(names), strict=False)
-        return replace(
+        narrowed = replace(
             self,
             source_lang=pair.source,
             target_lang=pair.target,
@@ -156,6 +155,12 @@ class CorpusConfig:
             both_ways=False,
             join=[],
         )
+        return PairOfCorpus(**vars(narrowed), of_whole=tuple(languages_of(self.directions)))
+
+    @property
+    def all_languages(self) -> tuple[str, ...]:
+        """A reader must not take the text of one of these for another's, as fr for fr-CA."""
+        return self.languages
 
     @property
     def validation_sets(self) -> list[str]:
@@ -183,6 +188,17 @@ class CorpusConfig:
         if len(sources) != len(targets):
             raise NmtError(f"Give one `corpus.{split}_target` for each `corpus.{split}_source`.")
         return list(zip(sources, targets, strict=True))
+
+
+@dataclass(frozen=True)
+class PairOfCorpus(CorpusConfig):
+    """A multilingual corpus's description, narrowed to two of its languages."""
+
+    of_whole: tuple[str, ...] = ()
+
+    @property
+    def all_languages(self) -> tuple[str, ...]:
+        return self.of_whole
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,11 @@ def files_of(inputs: Inputs, *splits: str) -> list[TextFile]:
     return [file for split in splits or inputs for reader in inputs[split] for file in reader.files]
 
 
+def is_the_training_text(inputs: Inputs, split: str) -> bool:
+    """Testing on the training files is a deliberate check that a model can learn them."""
+    return "train" in inputs and files_of(inputs, split) == files_of(inputs, "train")
+
+
 def readers_at(
     places: Sequence[str], split: str, config: CorpusConfig, downloaded: Mapping[str, Path]
 ) -> list[Reader]:

@@ -5,6 +5,7 @@ and then store each language's text once.
 import itertools
 import json
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from nmt.corpus import holdout
 from nmt.corpus.bitext import LINE_NUMBER
 from nmt.corpus.cleaning import Hashes, hash_source
 from nmt.corpus.holdout import SPLITS, Earlier
-from nmt.corpus.inputs import Inputs, files_of
+from nmt.corpus.inputs import Inputs, is_the_training_text
 from nmt.corpus.multiway_inputs import MultiwayInputs, RowsOfPair
 from nmt.corpus.prepared import DROPPED, Corpus
 from nmt.corpus.report import Report, explain_emptiness, make_report
@@ -113,14 +114,17 @@ def _cleaned(
     writer = SplitWriter(folder, own_config, fingerprint, reporter, is_one_of_several=True)
     given = [s for s, readers in inputs.items() if s != "train" and writer.write(s, readers)]
     for split in given:
-        if not _is_the_training_text(inputs, split):
+        if not is_the_training_text(inputs, split):
             writer.keep_out_of_training(split)
     if not writer.write("train", inputs.get("train", [])):
         readers = [each for each in inputs.get("train", []) if isinstance(each, RowsOfPair)]
         complaints = [str(each.complaint) for each in readers if each.complaint]
-        why = next(iter(complaints), None) or explain_emptiness(writer.findings, "train")
-        if not inputs.get("train"):
-            why = "No input has both languages. Check `source_lang` and `target_lang`."
+        if complaints:
+            why = complaints[0]
+        elif any(each.complete for each in readers):
+            why = explain_emptiness(writer.findings, "train")
+        else:
+            why = "No row of any input has text in both languages."
         raise NmtError(f"There are no {languages} training pairs. {why}")
     for reader in itertools.chain(*inputs.values()):
         if isinstance(reader, RowsOfPair) and reader.incomplete and not reader.complaint:
@@ -130,11 +134,6 @@ def _cleaned(
             )
     hashes = np.stack([_hashes(folder / f"train.{language}") for language in languages])
     return _Pair(languages, writer, given, hashes)
-
-
-def _is_the_training_text(inputs: Inputs, split: str) -> bool:
-    """That is a deliberate check that a model can learn it."""
-    return "train" in inputs and files_of(inputs, split) == files_of(inputs, "train")
 
 
 def _hashes(path: Path) -> NDArray[np.void]:
@@ -149,14 +148,17 @@ def _check_each_input_served(
 ) -> None:
     """An input that serves only some pairs is named, since a misspelt header looks the same."""
     for split, readers in inputs.all_together().items():
-        by_file = {str(r.files[0]): r for r in readers if isinstance(r, RowsOfPair)}
-        for file, reader in by_file.items():
-            served = [p.languages for p in pairs if p.writer.pairs_read(split, file)]
-            if not served:
-                why = reader.complaint or "Check what it holds."
+        served: dict[str, list[Direction]] = {}  # By file, or for aligned files by their place.
+        for reader in (each for each in readers if isinstance(each, RowsOfPair)):
+            file = str(reader.files[0])
+            own = [p.languages for p in pairs if p.writer.pairs_read(split, file)]
+            if not own:
+                why = reader.complaint or "None of its rows has text in two of the languages."
                 raise NmtError(f"{file} gives no {split} pairs in any direction. {why}")
-            if len(served) < len(pairs):
-                reporter.note(f"{file} gives {split} pairs for {listed(served)} only.")
+            served.setdefault(reader.place if reader.files[1:] else file, []).extend(own)
+        for name, own in served.items():
+            if len(set(own)) < len(pairs):
+                reporter.note(f"{name} gives {split} pairs for {listed(dict.fromkeys(own))} only.")
 
 
 def _hold_out(
@@ -167,19 +169,14 @@ def _hold_out(
     reporter: Reporter,
 ) -> None:
     """Fill in each pair's `assigned`, so that no held-out sentence is left in any training pair."""
+    given = _given_held_out_sentences(pairs, inputs, reporter)
     if config.cleaning.drop_overlap:
-        given = [np.zeros(0, np.uint64)]
-        for pair in pairs:
-            for split in pair.given:
-                if _is_the_training_text(inputs.by_pair[pair.languages], split):
-                    reporter.warn(
-                        f"The {split} split of {pair.languages} is the training text, so its "
-                        "scores will be too high."
-                    )
-                    continue
-                paths = (pair.writer.folder / f"{split}.{code}" for code in pair.languages)
-                given += [_hashes(path)["loose"] for path in paths]
-        _drop_pairs_with(np.concatenate(given), pairs)
+        _drop_pairs_with(given, pairs)
+    elif count := sum(int(pair.touching(given).sum()) for pair in pairs):
+        reporter.warn(
+            f"Training keeps {counted(count, 'pair')} with a sentence of a validation or test set. "
+            "To drop such pairs, give cleaning.drop_overlap=true."
+        )
 
     held = {split: np.zeros(0, np.uint64) for split in SPLITS[1:]}
     before: dict[str, Earlier] = {}  # By language.
@@ -199,6 +196,23 @@ def _hold_out(
             own = pair.hashes["loose"][:, pair.assigned == SPLITS.index(split)]
             held[split] = np.union1d(held[split], own)
     _drop_pairs_with(np.concatenate(list(held.values())), pairs)
+
+
+def _given_held_out_sentences(
+    pairs: Sequence[_Pair], inputs: MultiwayInputs, reporter: Reporter
+) -> Hashes:
+    found = [np.zeros(0, np.uint64)]
+    for pair in pairs:
+        for split in pair.given:
+            if is_the_training_text(inputs.by_pair[pair.languages], split):
+                reporter.warn(
+                    f"The {split} split of {pair.languages} is the training text, so its scores "
+                    "will be too high."
+                )
+            else:
+                paths = (pair.writer.folder / f"{split}.{code}" for code in pair.languages)
+                found += [_hashes(path)["loose"] for path in paths]
+    return np.concatenate(found)
 
 
 def _as_last_prepared(corpus: Corpus | None, language: str, config: Config) -> Earlier:
@@ -257,10 +271,12 @@ def _write_held_out_text(folder: Path, split: str, pairs: Sequence[_Pair]) -> li
         if (text := pair.held_out_text(split, language))
     }
     names: dict[tuple[str, bytes], str] = {}
+    versions = Counter(language for language, _ in {(c, text) for (_, c), text in sides.items()})
     for (languages, language), text in sides.items():
-        is_the_only = all(text == other for (_, code), other in sides.items() if code == language)
-        name = f"{split}.{language}" if is_the_only else f"{split}.{languages}.{language}"
-        (folder / names.setdefault((language, text), name)).write_bytes(text)
+        if (language, text) not in names:
+            prefix = split if versions[language] == 1 else f"{split}.{languages}"
+            names[language, text] = f"{prefix}.{language}"
+            (folder / names[language, text]).write_bytes(text)
     return [
         {
             "languages": languages,

@@ -4,6 +4,8 @@ A file that holds several pairs is read once for each. So every format's reader,
 cleaning, know two languages only.
 """
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +21,8 @@ from nmt.progress import Reporter
 from nmt.storage.files import content_hash
 from nmt.text.directions import Direction, with_reverses
 from nmt.text.languages import closeness
+
+_PAIR = "{pair}"  # In a place, it stands for each pair of languages, as en-de or as de-en.
 
 
 class MultiwayInputs(NamedTuple):
@@ -44,13 +48,29 @@ def find_multiway_inputs(config: CorpusConfig, downloaded: Mapping[str, Path]) -
             pairs.append(direction)
     by_pair: dict[Direction, Inputs] = {pair: {} for pair in pairs}
     first_texts: dict[tuple[TextFile, str], str] = {}
+    lacking: dict[tuple[str, Direction], NmtError] = {}  # Why a split's place has no such pair.
     for split, places in config.places.items():
         for place in join_aligned(places, *pairs):
-            found = _readers_by_pair(place, split, pairs, config, downloaded)
+            found, complaints = _readers_by_pair(place, split, pairs, config, downloaded)
+            lacking |= {(split, pair): complaint for pair, complaint in complaints.items()}
             for pair, readers in found.items():
                 own = by_pair[pair].setdefault(split, [])
-                own += [RowsOfPair(reader, pair, first_texts) for reader in readers]
+                own += [RowsOfPair(reader, place, pair, first_texts) for reader in readers]
+    for pair, inputs in by_pair.items():
+        if "train" not in inputs and ("train", pair) in lacking:
+            raise NmtError(f"There are no {pair} training pairs. {lacking['train', pair]}")
     return MultiwayInputs(config.directions, by_pair, config.validation_sets)
+
+
+def join_pairs(places: Sequence[str], directions: Sequence[Direction]) -> list[str]:
+    """Give test.en-de and test.en-fr as the one pattern test.{pair}, and others as they are."""
+    if len(directions) < 2:
+        return list(places)
+    names = sorted(map(str, with_reverses(directions)), key=len, reverse=True)
+    any_pair = rf"(?<![^\W_])({'|'.join(map(re.escape, names))})(?![^\W_])"
+    patterns = {place: re.sub(any_pair, _PAIR, place) for place in places}
+    uses = Counter(patterns.values())
+    return list(dict.fromkeys(own if uses[own] > 1 else place for place, own in patterns.items()))
 
 
 def _readers_by_pair(
@@ -59,25 +79,27 @@ def _readers_by_pair(
     pairs: Sequence[Direction],
     config: CorpusConfig,
     downloaded: Mapping[str, Path],
-) -> dict[Direction, list[Reader]]:
-    """A place may lack some of the languages, but must have one pair of them."""
+) -> tuple[dict[Direction, list[Reader]], dict[Direction, NmtError]]:
+    """A place may lack some pairs, but not all. The second result says why it lacks them."""
     found: dict[Direction, list[Reader]] = {}
-    complaints: list[NmtError] = []
+    complaints: dict[Direction, NmtError] = {}
     for pair in pairs:
-        try:
-            readers = readers_at([place], split, config.of_pair(pair), downloaded)
-        except MissingLanguageError as missing:
-            complaints.append(missing)
-            continue
-        # In a folder that lacks this pair, the files of other pairs are left over.
-        if own := [r for r in readers if len(r.files) == 2 or not is_one_side(r.files[0], pairs)]:
-            found[pair] = own
+        for own in dict.fromkeys(place.replace(_PAIR, str(way)) for way in (pair, pair.reversed)):
+            try:
+                readers = readers_at([own], split, config.of_pair(pair), downloaded)
+            except MissingLanguageError as missing:
+                complaints.setdefault(pair, missing)
+                continue
+            # In a folder that lacks this pair, the files of other pairs are left over.
+            if readers := [r for r in readers if r.files[1:] or not is_one_side(r.files[0], pairs)]:
+                found[pair] = readers
+                break
     if not found:
-        raise next(iter(complaints), None) or NmtError(
+        raise next(iter(complaints.values()), None) or NmtError(
             f"{place} holds one language. Give the path without its language code, or a table "
             "with a column for each language."
         )
-    return found
+    return found, complaints
 
 
 @dataclass
@@ -85,10 +107,12 @@ class RowsOfPair:
     """Reads the rows of a multi-way input that have both languages of a pair."""
 
     reader: Reader
+    place: str  # As the user gave it.
     pair: Direction
     # Shared by all pairs: the language that a file's first block of text was taken for.
     first_texts: dict[tuple[TextFile, str], str]
-    incomplete: int = 0  # Rows so far that lack one of the two.
+    complete: int = 0  # Rows so far that have both languages,
+    incomplete: int = 0  # and those that lack one.
     complaint: NmtError | None = None  # If the input lacks one altogether.
 
     @property
@@ -113,6 +137,7 @@ class RowsOfPair:
             return reason == "malformed" or bool(has_both and reason != "other_languages")
 
         rows = list(filter(is_complete, range(len(block.sources))))
+        self.complete += len(rows)
         self.incomplete += len(block.sources) - len(rows)
         return Block(
             block.file,
@@ -131,8 +156,9 @@ class RowsOfPair:
             if (other := self.first_texts.setdefault(key, language)) != language:
                 raise NmtError(
                     f"{key[0]} does not say which languages it holds, so the same text would be "
-                    f"both {other} and {language}. Put each language's code in its header or its "
-                    "file's name, or list the columns, as in `corpus.target_column=2,3`."
+                    f"both {other} and {language}. Put each language's code in the header, or "
+                    "list the columns, as in `corpus.target_column=2,3`. Or prepare each pair of "
+                    "languages by itself, and `join` them."
                 )
 
 

@@ -3,6 +3,7 @@
 import itertools
 import shutil
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from nmt.config.settings import Config, CorpusConfig
 from nmt.config.validation import as_flat
 from nmt.corpus import holdout
 from nmt.corpus.download import bytes_to_fetch, fetch_all
-from nmt.corpus.inputs import Inputs, doubts_about, files_of, find_inputs
+from nmt.corpus.inputs import Inputs, doubts_about, files_of, find_inputs, is_the_training_text
 from nmt.corpus.multiway import BY_PAIR, training_file, write_multiway
 from nmt.corpus.multiway_inputs import find_multiway_inputs
 from nmt.corpus.prepared import (
@@ -59,7 +60,7 @@ class _Written(NamedTuple):
 
 def prepare(workspace: Workspace, config: Config, mirror: str | None, reporter: Reporter) -> Corpus:
     """Prepare the corpus, unless it was already made from the same text and settings."""
-    name = _checked_name(config.corpus)
+    name, config = _checked_name(config.corpus), _with_members_found(workspace, config)
     folder, fingerprint = workspace.corpus_folder(name), fingerprint_of(config)
     places = itertools.chain(*config.corpus.places.values())
     if folder.resolve() in (Path(place).resolve() for place in places if Path(place).is_dir()):
@@ -114,10 +115,20 @@ def ensure_prepared(
         if not config.corpus.names_files:
             return corpus
         try:
-            fingerprint_of(config)
+            fingerprint_of(_with_members_found(workspace, config))
         except NmtError as missing:
             return _as_prepared(corpus, config, missing, reporter)
     return prepare(workspace, config, mirror, reporter)
+
+
+def folder_of_member(workspace: Workspace, member: str) -> Path:
+    """A join keeps a name for a corpus of its own workspace, so that the workspace can move."""
+    return Path(member) if Path(member).is_absolute() else workspace.corpus_folder(member)
+
+
+def _with_members_found(workspace: Workspace, config: Config) -> Config:
+    folders = [str(folder_of_member(workspace, each).absolute()) for each in config.corpus.join]
+    return replace(config, corpus=replace(config.corpus, join=folders))
 
 
 def _checked_name(config: CorpusConfig) -> str:
@@ -199,8 +210,7 @@ def _write_bilingual(
             raise NmtError(f"{readers[0].files[0]} gives no {split} pairs. {why}")
         if split == "train":
             continue
-        # Testing on the training files is a deliberate check that a model can learn them.
-        if "train" in inputs and files_of(inputs, split) == files_of(inputs, "train"):
+        if is_the_training_text(inputs, split):
             reporter.warn(
                 f"The {split} split is the training text, so its scores will be too high."
             )
@@ -330,10 +340,11 @@ def _describe(
         )
     for warning in warnings:
         reporter.warn(warning)
-    for direction in corpus.directions if corpus.is_multilingual else []:
-        own = [split for split in corpus.splits if direction in corpus.directions_of(split)]
-        sizes = ", ".join(f"{corpus.bitext(split, direction).pairs:,} {split}" for split in own)
-        reporter.note(f"{direction}: {sizes} pairs.")
+    if corpus.is_multilingual:
+        for direction in corpus.directions:
+            own = [split for split in corpus.splits if direction in corpus.directions_of(split)]
+            sizes = ", ".join(f"{corpus.bitext(split, direction).pairs:,} {split}" for split in own)
+            reporter.note(f"{direction}: {sizes} pairs.")
     sizes = ", ".join(f"{pairs:,} {split}" for split, pairs in corpus.splits.items())
     reporter.note(f"Wrote {corpus.folder}: {sizes} pairs, with {READABLE_REPORT} and {DROPPED}.")
 

@@ -9,12 +9,12 @@ from typing import Any
 from nmt.config.settings import DATA_SECTIONS, VALID_PREFIX
 from nmt.config.validation import Flat
 from nmt.corpus.bitext import Bitext, bitexts_of
-from nmt.errors import NmtError, SeveralSetsError, suggest
+from nmt.errors import NmtError, suggest
 from nmt.progress import Reporter
 from nmt.storage.files import content_hash, file_hash
 from nmt.storage.records import read_record, write_record
 from nmt.storage.workspace import Workspace
-from nmt.text.directions import Direction, languages_of, listed
+from nmt.text.directions import Direction, languages_of, listed, split_codes
 from nmt.text.languages import find_language
 
 MANIFEST = "corpus.json"
@@ -128,7 +128,7 @@ class Corpus:
 
     def require(self, split: str) -> None:
         if split not in self.splits:
-            raise (SeveralSetsError if split == ALL else NmtError)(
+            raise NmtError(
                 f"The corpus {self.name} has no {split} split, only {', '.join(self.splits)}. "
                 "Prepare it with `train`, `valid` or `test` to add one."
             )
@@ -181,11 +181,18 @@ class Corpus:
         if not self.is_multilingual:
             return self.directions[0]
         if len(fitting := self.directions_with(split, source_lang, target_lang)) != 1:
-            raise (SeveralSetsError if fitting else NmtError)(
+            raise NmtError(
                 f"The {split} split of {self.name} has {listed(self.directions_of(split))}. "
                 "Choose one of those with `source_lang` and `target_lang`."
             )
         return fitting[0]
+
+    def require_languages(
+        self, direction: Direction, source_lang: str | None, target_lang: str | None
+    ) -> None:
+        """Refuse a language that is given, and is no spelling of the one in `direction`."""
+        for given, own in zip((source_lang, target_lang), direction, strict=True):
+            find_language(given or own, [own], f"The corpus {self.name}")
 
     def files(
         self, split: str, source_lang: str | None = None, target_lang: str | None = None
@@ -273,10 +280,11 @@ class Corpus:
 
     def mismatch(self, place: Path, source_lang: str | None, target_lang: str | None) -> str | None:
         """A sentence, if what lies at `place` is known to be for other languages than this is."""
-        if not source_lang or (source_lang, target_lang) == (self.source_lang, self.target_lang):
+        sources, targets = split_codes(source_lang), split_codes(target_lang)
+        if not sources or any(d.source in sources and d.target in targets for d in self.directions):
             return None
-        ours = listed(self.directions)
-        return f"{place} is {source_lang}-{target_lang}, but the corpus {self.name} is {ours}."
+        theirs = listed(Direction(s, t) for s in sources for t in targets if s != t)
+        return f"{place} is {theirs}, but the corpus {self.name} is {listed(self.directions)}."
 
 
 class CorpusMemory:

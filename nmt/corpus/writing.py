@@ -67,6 +67,7 @@ class SplitWriter:
             self.reporter.note(f"Continuing after {done['inputs']} of {len(readers)} inputs.")
         for reader in readers[done["inputs"] :]:
             file, sample, pairs = reader.files[0], Sample(), 0
+            dropped_before = self._count_dropped()
             blocks = self._cleaned(reader) if split == "train" else self._held_out(split, reader)
             with self.reporter.task(f"Reading {file.name}", "pairs") as advance:
                 for sources, targets, block_sample in blocks:
@@ -75,7 +76,8 @@ class SplitWriter:
                     pairs += len(sources)
                     advance(len(sources))
             if self.is_one_of_several:
-                done.setdefault("by_file", {})[str(file)] = pairs
+                read = pairs + self._count_dropped() - dropped_before
+                done.setdefault("by_file", {})[str(file)] = read
             elif not pairs:
                 self.findings["warnings"].append(f"{file} gives no {split} pairs.")
             elif 1 < len(readers) <= _INPUTS_LISTED:
@@ -87,8 +89,11 @@ class SplitWriter:
         return done["pairs"]
 
     def pairs_read(self, split: str, file: str) -> int:
-        """From the input that starts with `file`. Only one of several writers keeps count."""
+        """Before cleaning, from the input that starts with `file`. Only one of several counts."""
         return self._journal.state["splits"].get(split, {}).get("by_file", {}).get(file, 0)
+
+    def _count_dropped(self) -> int:
+        return sum(entry["count"] for entry in self.findings["dropped"].values())
 
     def keep_out_of_training(self, split: str) -> None:
         for sources in read_file_blocks(self.folder / f"{split}.{self.languages[0]}"):

@@ -114,8 +114,13 @@ def cut_micro_batches(
     rank: int = 0,
     ranks: int = 1,
     is_padded: bool = True,
+    fewest_parts: int = 1,
 ) -> list[Ints]:
-    """One rank's share of `pairs`, in batches of similar length. It may be empty."""
+    """One rank's share of `pairs`, which may be empty.
+
+    Padded batches hold pairs of similar length. Unpadded ones are at least `fewest_parts`, and
+    are as like each other as can be, so that one CUDA graph fits them all.
+    """
     source, target = source_lengths[pairs], target_lengths[pairs]
     widths = np.maximum(source, target)
     order = np.lexsort((source, target, widths))
@@ -123,14 +128,17 @@ def cut_micro_batches(
     mine = order[bounds[rank] : bounds[rank + 1]]
     if is_padded:
         return [pairs[mine[rows]] for rows in cut_sorted(widths[mine], max_tokens)]
-    return [pairs[mine[rows]] for rows in _cut_evenly(source[mine], target[mine], max_tokens)]
+    mine = np.sort(mine)  # Back in the update's own order, which is random.
+    parts = _cut_evenly(source[mine], target[mine], max_tokens, fewest_parts)
+    return [pairs[mine[rows]] for rows in parts]
 
 
-def _cut_evenly(source: Ints, target: Ints, max_tokens: int) -> list[slice]:
+def _cut_evenly(source: Ints, target: Ints, max_tokens: int, fewest: int) -> list[slice]:
     """The fewest parts of about one size in which each side is within `max_tokens`, or one pair."""
     if not len(source):
         return []
-    parts = min(len(source), -(-int(max(source.sum(), target.sum())) // max_tokens))
+    parts = max(fewest, math.ceil(max(source.sum(), target.sum()) / max_tokens))
+    parts = min(parts, len(source))
     while True:
         bounds = _equal_shares(np.maximum(source, target), parts)
         sides = (np.add.reduceat(side.astype(np.int64), bounds[:-1]) for side in (source, target))

@@ -82,6 +82,13 @@ def names_any_side(labels: Sequence[str], config: CorpusConfig) -> bool:
     return any(candidates(labels, config)) or len(others) > 1
 
 
+def names_another_pair(labels: Sequence[str], config: CorpusConfig) -> bool:
+    """Whether a row names one of the two languages, and a third in place of the other."""
+    codes = {language_named(label, config.languages) for label in labels} - {None}
+    own = {code for code in codes if any(closeness(each, code) for each in config.languages)}
+    return len(own) == 1 and len(codes) > 1
+
+
 def text_columns(rows: Sequence[Sequence[str]]) -> list[int]:
     """Those with prose, as opposed to numbers, dates, ids, links or one repeated label."""
     prose, lettered = [], []

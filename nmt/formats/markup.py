@@ -13,7 +13,7 @@ from nmt.config.settings import CorpusConfig
 from nmt.errors import NmtError
 from nmt.formats.reader import Entry, MissingLanguageError, TextFile, runs_backwards, translated
 from nmt.progress import Reporter
-from nmt.text.languages import closeness, closest
+from nmt.text.languages import closest
 from nmt.text.lines import decode_blocks
 
 Element = Any
@@ -128,8 +128,8 @@ def read_tmx(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterat
         seen.update(codes)
         chosen: list[int | None] = []
         for side, wanted in enumerate(config.languages):
-            other, argument = config.languages[1 - side], ("source_lang", "target_lang")[side]
-            own = [code for code in codes if closeness(wanted, code) > closeness(other, code)]
+            argument = ("source_lang", "target_lang")[side]
+            own = [code for code in codes if closest(code, config.all_languages) == [wanted]]
             if len(matches := closest(wanted, own)) > 1:
                 raise NmtError(
                     f"{file} has {' and '.join(matches)}, which could each be {wanted}. "

@@ -18,6 +18,7 @@ from nmt.formats.columns import (
     is_header,
     is_prose,
     language_columns,
+    names_another_pair,
     names_any_side,
     text_columns,
 )
@@ -97,7 +98,8 @@ def table_entries(
     if not (sample := list(itertools.islice(rows, SAMPLE_ROWS))):
         return
     header = find_header(sample, config)
-    if header is None and not (terms and usual_width([cells for _, cells in sample]) == 2):
+    are_two_terms = terms and usual_width([cells for _, cells in sample]) == 2
+    if header is None and (not are_two_terms or names_another_pair(sample[0][1], config)):
         header = _find_other_header(sample, config)
     labels = [] if header is None else sample[header][1]
     titles = next(iter(_wide_rows(sample)), 0) if header is None else header

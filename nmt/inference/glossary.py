@@ -75,7 +75,19 @@ class Glossary:
             wanted = CorpusConfig(None, languages.source or "src", languages.target or "tgt")
         except NmtError:  # An imported model may list several languages for a side.
             wanted = CorpusConfig(None, "src", "tgt")
-        return cls(read_terms(Path(terms), encoding, wanted, reporter))
+        if not any(languages.leading):
+            return cls(read_terms(Path(terms), encoding, wanted, reporter))
+        try:
+            entries = list(read_terms(Path(terms), encoding, wanted, reporter))
+        except NmtError as error:
+            if languages.source:
+                raise
+            raise NmtError(f"{error} If it has more languages, give `source_lang`.") from None
+        # With a column for each language, a term may be missing in some.
+        complete = [entry for entry in entries if entry[0].strip() and entry[1].strip()]
+        if gaps := len(entries) - len(complete):
+            reporter.note(f"{terms}: leaving out {counted(gaps, 'row')} without both terms.")
+        return cls(complete)
 
     def matches(self, line: str) -> list[str]:
         """The source terms in `line`. Of those that overlap, the first and longest counts."""

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from nmt.config.settings import LanguageTokens
+from nmt.config.validation import checked
 from nmt.errors import NmtError
 from nmt.model.config import CONFIG, ModelConfig, read_description, read_model_config
 from nmt.progress import Reporter
@@ -72,6 +73,8 @@ class ModelLanguages:
         self, source_lang: str | None, target_lang: str | None, reporter: Reporter
     ) -> ChosenLanguages:
         """A language may be left out where the model has only one that fits, or never needs it."""
+        source_lang = checked("`source_lang`", source_lang, str | None)
+        target_lang = checked("`target_lang`", target_lang, str | None)
         if not self.is_multilingual:
             return ChosenLanguages(
                 self._as_stated(source_lang, self.config.source_lang, "source_lang"),

@@ -1,5 +1,6 @@
 """Record work as a CUDA graph, which launches all its kernels with one call from the host."""
 
+import contextlib
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -29,16 +30,27 @@ class Recorder:
 
     def __call__(self, work: Work) -> Work:
         """The result repeats the work, on the same addresses."""
-        # Not `torch.cuda.graph`, which first waits for the device and gives up all cached memory.
+        # Not `torch.cuda.graph`, which always waits for the device and gives up all cached memory.
+        with _ONE_AT_A_TIME, torch.cuda.device(self.device):
+            with contextlib.suppress(torch.OutOfMemoryError):
+                return self._record(work)
+            # While it records, PyTorch can neither use nor free the memory that it has cached.
+            torch.cuda.empty_cache()
+            return self._record(work)
+
+    def _record(self, work: Work) -> Work:
         graph = torch.cuda.CUDAGraph()
-        self._stream.wait_stream(torch.cuda.current_stream(self.device))
-        with _ONE_AT_A_TIME, torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
             graph.capture_begin(self._pool, capture_error_mode="thread_local")
             try:
                 work()
-            finally:
-                _end_capture(graph)
-        torch.cuda.current_stream(self.device).wait_stream(self._stream)
+            except BaseException:
+                with contextlib.suppress(RuntimeError):  # It would hide the cause.
+                    _end_capture(graph)
+                raise
+            _end_capture(graph)
+        torch.cuda.current_stream().wait_stream(self._stream)
         self._pool = graph.pool()
         return graph.replay
 
@@ -47,8 +59,8 @@ def _end_capture(graph: torch.cuda.CUDAGraph) -> None:
     try:
         graph.capture_end()
     except RuntimeError:
-        # The generator would go on believing that it is being recorded, and refuse to draw
-        # (pytorch#171263). A copy of its state does not.
+        # In some releases the generator would go on believing that it is being recorded, and
+        # refuse to draw (pytorch#171263). A copy of its state does not.
         generator = torch.cuda.default_generators[torch.cuda.current_device()]
         generator.graphsafe_set_state(generator.clone_state())
         raise

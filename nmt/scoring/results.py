@@ -22,7 +22,7 @@ class Result:
     test_set: str
     source_lang: str
     target_lang: str
-    scores: dict[str, Score]  # By metric. Their figures hold the p-value against the first system.
+    scores: dict[str, Score]  # By metric. Their figures hold the p-value against the row's first.
     wrong_language: float | None = None  # For a multilingual model: this share of its lines.
     trained_on: int = 0  # How many of the sources the system saw in training.
 
@@ -104,11 +104,11 @@ class ScoreTable:
     def _cell(self, row: dict[str, Result], system: str, metric: str) -> str:
         if system not in row:
             return _NOTHING
-        score, baseline = row[system].scores[metric], row.get(self.systems[0])
+        score, baseline = row[system].scores[metric], next(iter(row.values()))
         text = f"{score.score:.2f}"
         if "ci" in score.figures:
             text += f" ± {score.figures['ci']:.2f}"
-        if baseline and is_significant(score, baseline.scores[metric]):
+        if is_significant(score, baseline.scores[metric]):
             text += " *"
         return text + " †" * bool(row[system].trained_on)
 
@@ -116,7 +116,9 @@ class ScoreTable:
         scores = [score for result in self.results for score in result.scores.values()]
         notes = []
         if any("p_value" in score.figures for score in scores):
-            notes.append(f"* marks p < {SIGNIFICANT} against {self.systems[0]}.")
+            firsts = {next(iter(row)) for row in self._rows.values() if len(row) > 1}
+            baseline = firsts.pop() if len(firsts) == 1 else "the first score in its row"
+            notes.append(f"* marks p < {SIGNIFICANT} against {baseline}.")
         if any("ci" in score.figures for score in scores):
             notes.append("± is a 95% confidence interval.")
         if any(result.trained_on for result in self.results):

@@ -1,7 +1,7 @@
 """A direction of translation, and lists of language codes as users write them."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Direction(NamedTuple):
@@ -20,6 +20,11 @@ class Direction(NamedTuple):
 def split_codes(text: str | None) -> list[str]:
     """Of a list such as de,fr,cs."""
     return [] if text is None else [code.strip() for code in text.split(",")]
+
+
+def with_commas(value: Any) -> Any:
+    """A list from Python, as the command line and the settings have it. Other values stay."""
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
 def sources_of(directions: Iterable[Direction]) -> list[str]:

@@ -66,10 +66,7 @@ def spellings_of(wanted: str, codes: Iterable[str]) -> list[str]:
     # A region or a script may be stated on either side, or on both.
     related = [code for code in codes if _label(code) == _label(wanted)]
     in_its_script = [code for code in related if _likely_script(code) == _likely_script(wanted)]
-    if stated_script(wanted) and not in_its_script:
-        return closest(wanted, related)
-    fitting = in_its_script or related
-    return closest(wanted, fitting) or fitting
+    return closest(wanted, in_its_script or related) or in_its_script
 
 
 def find_language(wanted: str, codes: Sequence[str], owner: str) -> str:

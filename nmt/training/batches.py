@@ -84,12 +84,17 @@ class GlobalBatch:
         return int(self.lengths[1].sum())
 
     def micro_batches(
-        self, distributed: DistributedContext, max_tokens: int, is_padded: bool = True
+        self,
+        distributed: DistributedContext,
+        max_tokens: int,
+        is_padded: bool = True,
+        fewest_parts: int = 1,
     ) -> list["GlobalBatch"]:
         """This process's share. Padding counts towards `max_tokens` only where there is any."""
         lengths = self.pairs.source.lengths, self.pairs.target.lengths
+        rank, ranks = distributed.rank, distributed.size
         cut = cut_micro_batches(
-            self.numbers, *lengths, max_tokens, distributed.rank, distributed.size, is_padded
+            self.numbers, *lengths, max_tokens, rank, ranks, is_padded, fewest_parts
         )
         return [GlobalBatch(self.pairs, numbers) for numbers in cut]
 

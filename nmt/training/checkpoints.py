@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nmt.config.settings import TrainConfig
+from nmt.config.settings import VALID_PREFIX, TrainConfig
 from nmt.config.validation import build
 from nmt.errors import NmtError
 from nmt.progress import Reporter
@@ -29,7 +29,7 @@ RESUMABLE = 2  # The newest, and one to fall back on. The trainer's state is twi
 
 def is_meant(name: str, chosen: str | None) -> bool:
     """Whether `train.best_set` includes a set. Both news and en-de include news/en-de."""
-    return chosen is None or chosen in (name, *name.split("/"))
+    return chosen is None or chosen.removeprefix(VALID_PREFIX) in (name, *name.split("/"))
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,14 @@ def directions_of_fine_tuning(
             source = next(iter(spellings_of(source, languages_of(start.directions))), source)
         return Direction(source, find_language(target, start.codes, str(folder)))
 
+    for corpus in corpora:
+        by_spelling: dict[Direction, Direction] = {}
+        for each in corpus.directions:
+            if (other := by_spelling.setdefault(respelt(each), each)) != each:
+                raise NmtError(
+                    f"{folder} would take both {other} and {each} for {respelt(each)}, since it "
+                    "has no token to tell them apart. Fine-tune it on one of them."
+                )
     return [list(map(respelt, corpus.directions)) for corpus in corpora]
 
 
@@ -113,8 +121,9 @@ def warn_of_mixed_corpora(
     reporter: Reporter,
 ) -> None:
     main = corpora[0]
-    for other in [] if directions else corpora[1:]:
-        if mismatch := main.mismatch(other.folder, other.source_lang, other.target_lang):
+    for other in corpora[1:]:
+        mismatch = main.mismatch(other.folder, other.source_lang, other.target_lang)
+        if mismatch and not directions:
             reporter.warn(f"{mismatch} For a model that tells them apart, give each as a `corpus`.")
     held_out = [split for split in main.splits if split != "train"]
     if not (directions[1:] and held_out):

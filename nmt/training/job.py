@@ -162,9 +162,9 @@ def _new(
         with_directions(model_config, directions, start),
         paths,
         directions,
-        0,
-        None,
-        began,
+        updates_per_epoch=0,  # Until the data has been opened.
+        checkpoint=None,
+        began=began,
     )
     job = _fitted_to_data(job, reporter)
     record = {
@@ -294,8 +294,9 @@ def _check_validation(corpus: RunCorpus, config: Config, reporter: Reporter) -> 
     train, limit = config.train, length_limit(config)
     if not (sets := validation_sets(corpus, config)):
         lack = f"{config.corpus.name} has no validation set"
-        if needs := "patience" if train.patience else "best_set" if train.best_set else None:
-            raise NmtError(f"{lack}, which train.{needs} needs. Prepare it with `valid`.")
+        for key in ("patience", "best_set"):
+            if getattr(train, key):
+                raise NmtError(f"{lack}, which train.{key} needs. Prepare it with `valid`.")
         reporter.warn(
             f"{lack}, so the run will have no best model. Prepare it with `valid` for one."
         )

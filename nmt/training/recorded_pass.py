@@ -12,28 +12,37 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nmt.config.settings import TrainConfig
+from nmt.config.settings import Config
 from nmt.data.token_files import Ints, positions_within
 from nmt.model.layout import Layout, to_device
 from nmt.model.recording import Recorder, Work
 from nmt.progress import Reporter
+from nmt.registry import plugins_in
 from nmt.training.batches import Batch, GlobalBatch, Route
 from nmt.training.criteria import ModelWithLoss, Sums
+from nmt.training.route import TOLERANCES, without_dropout
 
-_TOLERANCE = 0.02  # The relative error in the gradients that another order of sums explains.
+# The relative errors that another order of sums explains.
+_REPLAY_TOLERANCE = 0.02  # In the gradients of the very same kernels.
+_LOSS_TOLERANCE = 0.005
 
 
-def wants_cuda_graph(config: TrainConfig, route: Route, processes: int, reporter: Reporter) -> bool:
+def wants_cuda_graph(config: Config, route: Route, processes: int, reporter: Reporter) -> bool:
     """Several processes only get one if they ask, since it keeps DDP from overlapping its work."""
+    train = config.train
     obstacles = {
         "it needs a GPU with unpadded attention": route.attention.is_padded,
-        "it needs train.criterion=cross_entropy": config.criterion != "cross_entropy",
-        "it does not work with train.checkpoint_activations": config.checkpoint_activations,
+        "it needs train.criterion=cross_entropy": train.criterion != "cross_entropy",
+        "it does not work with train.checkpoint_activations": train.checkpoint_activations,
+        # It might replace a weight's or a gradient's tensor, while the graph kept the old one.
+        "it needs a built-in optimizer": any(
+            p.kind == "optimizer" for p in plugins_in(config.optim)
+        ),
     }
     obstacle = next((reason for reason, applies in obstacles.items() if applies), None)
-    if config.cuda_graph and obstacle:
+    if train.cuda_graph and obstacle:
         reporter.warn(f"Training without train.cuda_graph: {obstacle}.")
-    is_wanted = processes == 1 if config.cuda_graph is None else config.cuda_graph
+    is_wanted = processes == 1 if train.cuda_graph is None else train.cuda_graph
     return is_wanted and not obstacle
 
 
@@ -47,12 +56,17 @@ class Shape(NamedTuple):
     @classmethod
     def around(cls, usual: Sequence[GlobalBatch], longest: int) -> Self:
         """With room for batches that are somewhat larger or smaller than any of `usual`."""
-        sizes = np.array([_size_of(batch) for batch in usual])
+        sizes = np.array([_size_of(batch) for batch in usual])  # [batches, 3], in our order.
         middle, most, least = np.median(sizes, axis=0), sizes.max(0), sizes.min(0)
-        most, least = most + (most - middle) / 2, least - (middle - least) / 2
-        # A filler sentence has at least one token on each side, and at most `longest`.
-        sentences = most[0] + 1 + 2 * (most - least)[1:].max() / longest
-        tokens = most[1:] + sentences - max(1, least[0])
+        # Later batches may lie half as far again from the middle.
+        most_sentences, *most_tokens = most + (most - middle) / 2
+        least_sentences, *least_tokens = least - (middle - least) / 2
+        # A filler sentence has at most `longest` tokens on a side. There must be enough of them
+        # for the smallest batch, and twice that leaves room for the tokens that they add here.
+        widest_gap = np.subtract(most_tokens, least_tokens).max()
+        sentences = most_sentences + 1 + 2 * widest_gap / longest
+        # It also has at least one token on each side.
+        tokens = np.add(most_tokens, sentences - max(1, least_sentences))
         return cls(*(int(np.ceil(size)) for size in (sentences, *tokens)))
 
     def holds(self, batch: GlobalBatch, longest: int) -> bool:
@@ -106,15 +120,18 @@ class RecordedPass:
         return [np.pad(ids, (0, spare)), positions_within(lengths), np.append(0, lengths.cumsum())]
 
     def _pass(self) -> None:
-        *sides, real_tokens = self._inputs.split([*self._sizes, 1])
-        batch = Batch(*_unpadded(*sides[:3]), *_unpadded(*sides[3:])).along(self.route)
+        *parts, real_tokens = self._inputs.split([*self._sizes, 1])
+        source, target = _unpadded(*parts[:3]), _unpadded(*parts[3:])
+        batch = Batch(*source, *target).along(self.route)
         is_real = torch.arange(len(batch.target), device=self.device) < real_tokens
         loss, self._sums = self.model_with_loss(batch, self._scale, 0, is_real)
         loss.backward()
 
 
 def _unpadded(ids: Tensor, positions: Tensor, offsets: Tensor) -> tuple[Tensor, Layout]:
+    # Unpadded attention reads no mask, but a layout takes its number of sentences from that.
     no_mask = offsets.new_zeros((len(offsets) - 1, 1, 1, 0), dtype=torch.bool)
+    # Each part is copied, since kernels expect their inputs to start at an aligned address.
     return ids.long(), Layout(positions.long(), None, no_mask, offsets.clone())
 
 
@@ -127,7 +144,7 @@ def record_pass(
 ) -> RecordedPass:
     """For micro-batches like `usual`. `gradients` holds those of all parameters.
 
-    It raises a `RuntimeError` unless the replay agrees with the same pass launched from Python.
+    It raises a `RuntimeError` unless filler leaves a pass as it is, and the replay does too.
     """
     if not usual:
         raise RuntimeError("this process has no share of the first updates.")
@@ -142,11 +159,28 @@ def record_pass(
             recorded(batch, scale)
         return gradients
 
+    # Dropout's masks depend on the shapes, so filler is checked without it.
+    with without_dropout(model_with_loss.model):
+        gradients.zero_()
+        loss, plain_sums = model_with_loss(examples[0].on(gradients.device).along(route), scale, 0)
+        loss.backward()
+        del loss  # Its graph belongs to this stream, and must be gone before the recording.
+        plain = gradients.clone()
+        gradients.zero_()
+        filled_sums = recorded(examples[0], scale)
+    _compare("loss", filled_sums["loss"], plain_sums["loss"], _LOSS_TOLERANCE)
+    _compare("gradient", gradients, plain, TOLERANCES[model_with_loss.dtype])
+    del plain, plain_sums
+
     expected = run(examples[0]).clone()
     run(examples[-1])  # So that the graph is not tested on the inputs that it was recorded with.
     torch.cuda.empty_cache()  # A graph cannot use the memory that PyTorch keeps for reuse.
     recorded.record()
-    error = float(torch.dist(run(examples[0]), expected) / expected.norm())
-    if not error < _TOLERANCE:
-        raise RuntimeError(f"its gradients differ from the plain pass's by {error:.2%}.")
+    _compare("gradient", run(examples[0]), expected, _REPLAY_TOLERANCE)
     return recorded
+
+
+def _compare(name: str, found: Tensor, expected: Tensor, tolerance: float) -> None:
+    error = float(torch.dist(found, expected) / expected.norm())
+    if not error < tolerance:
+        raise RuntimeError(f"its {name} differs from the plain pass's by {error:.2%}.")

@@ -24,7 +24,7 @@ from nmt.registry import plugins_in
 from nmt.training.batches import Batch, Route
 
 # The relative error in a model's gradients that rounding explains.
-_TOLERANCES = {torch.float32: 0.01, torch.float16: 0.1, torch.bfloat16: 0.3}
+TOLERANCES = {torch.float32: 0.01, torch.float16: 0.1, torch.bfloat16: 0.3}
 
 
 def pick_route(
@@ -48,7 +48,7 @@ def _compiled_if_sound(
         with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
             _gradients(model, compiled, dtype, sentences=60)
         error = gradient_error(model, compiled, eager, dtype)
-        if error < _TOLERANCES[dtype]:
+        if error < TOLERANCES[dtype]:
             return compiled
         reason = f"its gradients differ from the plain model's by {error:.2%}."
     except Exception as failure:  # A compiler has many ways to fail, and none is fatal.
@@ -84,7 +84,7 @@ def compiled_layers(backend: Any = "inductor") -> RunLayer:
 
 def gradient_error(model: Transformer, route: Route, plain: Route, dtype: torch.dtype) -> float:
     """The relative difference between two routes' gradients, without dropout."""
-    with _without_dropout(model):
+    with without_dropout(model):
         found, exact = (_gradients(model, each, dtype, sentences=5) for each in (route, plain))
     torch._foreach_sub_(found, exact)
     return float(get_total_norm(found) / get_total_norm(exact))
@@ -121,7 +121,7 @@ def buffers_kept(model: Transformer) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _without_dropout(model: Transformer) -> Iterator[None]:
+def without_dropout(model: Transformer) -> Iterator[None]:
     was_training = model.training
     model.eval()
     try:

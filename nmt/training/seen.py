@@ -24,7 +24,7 @@ def record_seen(run: Run, folders: Sequence[TokenFolder], init_from: str | None)
 
     A fine-tuned model has also seen the text of the run that it started from.
     """
-    parts = [folder.sentences("train")[0].hashes() for folder in folders]
+    parts = list(map(_hashes_of, folders))
     if init_from and (parent := run_around(Path(init_from))):
         with contextlib.suppress(NmtError, OSError):
             parts.append(_seen_by(parent))
@@ -58,6 +58,14 @@ def run_around(model: Path) -> Run | None:
     return next((Run(place) for place in places if (place / RECORD).exists()), None)
 
 
+def _hashes_of(folder: TokenFolder) -> Hashes:
+    """In a multilingual corpus the targets count too, since any language may become a source."""
+    sources, targets = folder.sentences("train")
+    if len(folder.sizes("train")) == 1:
+        return sources.hashes()
+    return np.concatenate([sources.hashes(), targets.hashes()])
+
+
 def _seen_by(run: Run) -> Hashes:
     """In order. A run of an earlier release, or with a damaged list, still has its token files."""
     record, path = run.read_record(), run.folder / SEEN
@@ -66,4 +74,4 @@ def _seen_by(run: Run) -> Hashes:
     folders = [run.folder.parents[1] / each for each in record["tokens"]]
     vocabulary = open_vocabulary(folders[0].parent)
     tokens = [TokenFolder.open(each, vocabulary).verified(vocabulary) for each in folders]
-    return np.unique(np.concatenate([each.sentences("train")[0].hashes() for each in tokens]))
+    return np.unique(np.concatenate(list(map(_hashes_of, tokens))))

@@ -277,6 +277,7 @@ class Trainer:
             "device": hardware,
             "precision": self.updater.precision,
             "max_tokens": self.updater.max_tokens,
+            "cuda_graph": self.updater.recorded_pass is not None,
             "peak_flops": self.peak or None,
             "versions": {"nmt": __version__, "python": platform.python_version()}
             | {name: importlib.metadata.version(name) for name in _LIBRARIES},

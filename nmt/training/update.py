@@ -60,9 +60,10 @@ class Updater:
         self.model_with_loss = ModelWithLoss(model, config.train, DTYPES[self.precision])
         self.ddp: DistributedDataParallel | None = None
         self.recorded_pass: RecordedPass | None = None
+        self._parts_for_graph = 1  # A graph has one size, so all updates are cut into as many.
         # For a CUDA graph, the gradients stay in one place, end to end. Then there is no DDP.
         self._all_gradients: Tensor | None = None
-        if wants_cuda_graph(config.train, self.route, distributed.size, reporter):
+        if wants_cuda_graph(config, self.route, distributed.size, reporter):
             self._all_gradients = _gradients_end_to_end(self.parameters)
         elif distributed.size > 1:
             self.ddp = _wrap_in_ddp(self.model_with_loss)
@@ -111,9 +112,12 @@ class Updater:
         scale = self.scaler.scale * (divided_by_ddp / batch.target_tokens)
 
         def attempt(max_tokens: int) -> Sums:
-            return self._accumulate(self._own_parts(batch, max_tokens), scale, step)
+            if max_tokens < self.max_tokens:  # Out of memory. The graph is too large from now on.
+                self.recorded_pass = None
+            parts = self._parts_for_graph if self.recorded_pass else 1
+            return self._accumulate(self._own_parts(batch, max_tokens, parts), scale, step)
 
-        if not self.ddp:
+        if not self.ddp:  # One process, or several with CUDA graphs.
             sums = self._within_memory(attempt, int(max(side.max() for side in batch.lengths)))
             if self.distributed.size > 1:
                 torch.distributed.all_reduce(self._all_gradients)
@@ -125,8 +129,9 @@ class Updater:
         ):
             return attempt(self.max_tokens)
 
-    def _own_parts(self, batch: GlobalBatch, max_tokens: int) -> list[GlobalBatch]:
-        return batch.micro_batches(self.distributed, max_tokens, self.route.attention.is_padded)
+    def _own_parts(self, batch: GlobalBatch, max_tokens: int, fewest: int = 1) -> list[GlobalBatch]:
+        is_padded = self.route.attention.is_padded
+        return batch.micro_batches(self.distributed, max_tokens, is_padded, fewest)
 
     def _accumulate(self, micro_batches: list[GlobalBatch], scale: Tensor, step: int) -> Sums:
         if self._all_gradients is None:
@@ -203,7 +208,8 @@ class Updater:
     ) -> None:
         """A graph keeps its memory, so there must also be room for a batch that it cannot take."""
         assert self._all_gradients is not None
-        parts = [part for batch in usual for part in self._own_parts(batch, self.max_tokens)]
+        count = max(len(self._own_parts(batch, self.max_tokens)) for batch in usual)
+        parts = [part for batch in usual for part in self._own_parts(batch, self.max_tokens, count)]
         try:
             recorded = record_pass(
                 self.model_with_loss, self.route, self._all_gradients, parts, longest
@@ -215,7 +221,7 @@ class Updater:
             else:
                 self.reporter.warn(f"Training without a CUDA graph: {first_line(error)}")
         else:
-            self.recorded_pass = recorded
+            self.recorded_pass, self._parts_for_graph = recorded, count
             self.reporter.note("Each pass is replayed as a CUDA graph.")
 
     def _within_memory(

@@ -118,8 +118,9 @@ class ValidationReport:
         keys = next(iter(by_set.values()))
         entry = {f"valid_{key}": fmean(own[key] for own in by_set.values()) for key in keys}
         entry["valid_perplexity"] = _perplexity(entry["valid_loss"])
-        for name, own in by_set.items() if len(by_set) > 1 else []:
-            entry |= {f"valid_{key}/{name}": value for key, value in own.items()}
+        if len(by_set) > 1:
+            for name, own in by_set.items():
+                entry |= {f"valid_{key}/{name}": value for key, value in own.items()}
         return entry
 
 

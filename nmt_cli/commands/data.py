@@ -26,8 +26,8 @@ def _aligned_file_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @click.command(options_metavar="[OPTIONS] NAME")
-@shorthand("-s", "--source-lang", key="corpus.source_lang", metavar="LANG")
-@shorthand("-t", "--target-lang", key="corpus.target_lang", metavar="LANG")
+@shorthand("-s", "--source-lang", key="corpus.source_lang", metavar="LANG[,...]")
+@shorthand("-t", "--target-lang", key="corpus.target_lang", metavar="LANG[,...]")
 @shorthand("--both-ways", key="corpus.both_ways")
 @shorthand("--join", key="corpus.join", metavar="CORPUS")
 @shorthand("--train", "--trainpref", key="corpus.train", metavar="PATH")

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 import nmt
-from nmt.errors import SeveralSetsError
 from nmt_cli import completion
 from nmt_cli.options import (
     PATH,
@@ -108,27 +107,41 @@ def score(call: Invocation, log_prob: bool, as_json: bool, **options: Any) -> No
     \b
       nmt score --run A --run B --model M --split all
 
-    --model without any of that, and without --metric, implies --log-prob.
+    So does a multilingual run. --model without any of that, and without --metric, implies
+    --log-prob.
     """
     given = [name for name, value in options.items() if value] + list(call.common["overrides"])
-    if log_prob or not _is_for_a_table(given, options):
-        try:
-            _score_one_text(call, given, log_prob or "model" in given, as_json, dict(options))
-            return
-        except SeveralSetsError:  # Only the corpus shows that, as with several directions.
-            if log_prob or any(name in _OF_ONE_TEXT for name in given):
-                raise
-    _refuse(given, _OF_ONE_TEXT, "a table of runs and models")
-    _score_as_table(call, as_json, options)
+    if not log_prob and (splits := _splits_for_a_table(call, given, options)):
+        _refuse(given, _OF_ONE_TEXT, "a table of runs and models")
+        _score_as_table(call, splits, as_json, options)
+    else:
+        _score_one_text(call, given, log_prob or "model" in given, as_json, options)
 
 
-def _is_for_a_table(given: list[str], options: dict[str, Any]) -> bool:
+def _splits_for_a_table(
+    call: Invocation, given: list[str], options: dict[str, Any]
+) -> tuple[str, ...]:
+    """Empty if one text is to be scored."""
+    splits: tuple[str, ...] = options["split"]
+    languages = options["source_lang"], call.common["overrides"].get("score.language")
     has_several = any(len(set(options[name])) > 1 for name in ("run", "split", "corpus"))
+    if has_several or "markdown" in given or any("," in str(each) for each in languages):
+        return splits or ("all",)
     if "model" in given:
-        return has_several or bool(
-            {"run", "markdown", "confidence", "score.metrics", "score.test"} & set(given)
-        )
-    return has_several or "markdown" in given or ("corpus" in given and "hypotheses" not in given)
+        is_by_metrics = {"run", "confidence", "score.metrics", "score.test"} & set(given)
+        return splits or ("all",) if is_by_metrics or "all" in splits else ()
+    if "hypotheses" in given:
+        return ()
+    if "corpus" in given:
+        return splits or ("all",)
+
+    from nmt.api.table import split_for_table  # Late, to keep --help quick.
+
+    run, split = (next(iter(options[name]), None) for name in ("run", "split"))
+    found = split_for_table(run, split, call.common["workdir"])
+    if not found or (found != "all" and any(name in _OF_ONE_TEXT for name in given)):
+        return ()
+    return (found,)
 
 
 def _score_one_text(
@@ -171,15 +184,15 @@ def _with_target_lang(call: Invocation) -> dict[str, Any]:
     return call.common | {"overrides": overrides, "target_lang": language}
 
 
-def _score_as_table(call: Invocation, as_json: bool, options: dict[str, Any]) -> None:
+def _score_as_table(
+    call: Invocation, splits: tuple[str, ...], as_json: bool, options: dict[str, Any]
+) -> None:
     if as_json and options["markdown"]:
         raise nmt.NmtError("--json cannot go with --markdown.")
     # click keeps the options in the order in which they were first typed.
     systems = [each for name in options if name in ("run", "model") for each in options[name]]
     passed_on = {key: options[key] for key in ("corpus", "source_lang", "confidence", "device")}
-    table = nmt.score_table(
-        systems, split=options["split"] or "all", **passed_on, **_with_target_lang(call)
-    )
+    table = nmt.score_table(systems, split=splits, **passed_on, **_with_target_lang(call))
     text = (
         table.as_json() if as_json else table.as_markdown() if options["markdown"] else str(table)
     )
@@ -204,7 +217,8 @@ def _score_by_metrics(call: Invocation, as_json: bool, options: dict[str, Any]) 
     call.display.write_lines((length_lines if options["by_length"] else show)(comparison, as_json))
     if not systems:
         run = ["--run", options["run"]] if options["run"] else []
-        call.next_command("generate", *run, "--input", "-")
+        language = call.common["overrides"].get("score.language")
+        call.next_command("generate", *run, *(["-t", language] if language else []), "--input", "-")
 
 
 def _score_by_model(call: Invocation, as_json: bool, options: dict[str, Any]) -> None:

@@ -73,8 +73,12 @@ def train(call: Invocation, **options: Any) -> None:
 @command(most_words=None)
 def average(call: Invocation, **options: Any) -> None:
     """Average a run's checkpoints, or the listed model folders, into one model."""
+    from nmt.api.table import split_for_table  # Late, to keep --help quick.
+
     folder = nmt.average(call.words, **options, **call.common)
     if options["output"]:
         call.next_command("generate", "--model", folder)
+    elif split_for_table(folder.parent.name, None, call.common["workdir"]):  # It is multilingual.
+        call.next_command("score", "--run", folder.parent.name, "--split", "all")
     else:
         call.next_command("generate", "--run", folder.parent.name)

@@ -74,7 +74,8 @@ def test_a_row_without_one_language_serves_the_others(nmt):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("-t de,cs --train a", "no en-cs training pairs"),
+        ("-t de,cs --train a", "a.cs does not exist"),
+        ("-t de -t fr --train a", "give --target-lang de,fr"),
         ("-t de,DE --train a", "twice"),
         ("-t de,fr --train bare.tsv", "does not say which languages"),
         ("-t de,fr --train a.tsv --target-column 2", "one column for each of de,fr"),
@@ -192,6 +193,7 @@ def test_named_validation_sets_are_kept_out_of_training(nmt):
         ("pt_br", ["pt-PT", "pt-BR"], ["pt-BR"]),
         ("pt", ["pt-PT", "pt-BR"], ["pt-PT", "pt-BR"]),
         ("zh-TW", ["zho_Hans", "zho_Hant"], ["zho_Hant"]),
+        ("zh-TW", ["zho-CN"], []),
         ("nl", ["en", "de"], []),
     ],
 )
@@ -206,3 +208,50 @@ def test_multi30k_has_four_languages(nmt, public_data):
     assert {d: len(pairs) for d, pairs in test.items()} == dict.fromkeys(train, 1000)
     assert list(train) == ["en-de", "en-fr", "en-cs"] and min(map(len, train.values())) > 28_990
     assert not sentences(train) & sentences(test)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "--train 'raw/train.{pair}' --test 'raw/test.{pair}'",
+        " ".join(f"--{s} raw/{s}.{p}" for s in ("train", "test") for p in ("en-de", "fr-en")),
+    ],
+)
+def test_files_of_each_pair_make_one_set(nmt, given):
+    for pair, own in (("en-de", ROWS[:15]), ("fr-en", ROWS[15:])):
+        write_rows(nmt.root / f"raw/train.{pair}", own[2:], pair.split("-"))
+        write_rows(nmt.root / f"raw/test.{pair}", own[:2], pair.split("-"))
+    nmt(f"prepare x -s en -t de,fr {given}")
+    assert stored_pairs(nmt) == pairs_in(ROWS[2:15], "en-de") | pairs_in(ROWS[17:], "en-fr")
+    assert stored_pairs(nmt, "test") == pairs_in(ROWS[:2], "en-de") | pairs_in(ROWS[15:17], "en-fr")
+
+
+def test_an_input_of_nothing_but_duplicates_is_no_fault(nmt):
+    write_rows(nmt.root / "a", ROWS)
+    write_rows(nmt.root / "again", ROWS, ("en", "de"))
+    errors = nmt("prepare x -s en -t de,fr --train a --train again").stderr
+    assert stored_pairs(nmt) == pairs_in(ROWS, "en-de", "en-fr")
+    assert errors.count(" only.") == 1 and "again gives train pairs for en-de only" in errors
+
+
+def test_a_variety_does_not_take_the_text_of_another_language_of_the_corpus(nmt):
+    units = [row | ({"fr-CA": f"{row['fr']}!"} if n < 5 else {}) for n, row in enumerate(ROWS)]
+    write_files(nmt.root, {"a.tmx": tmx(units).replace("-XX", "")})
+    nmt("prepare x -s en -t fr,fr-CA --train a.tmx")
+    assert [len(pairs) for pairs in stored_pairs(nmt).values()] == [30, 5]
+
+
+def test_overlap_that_is_allowed_to_stay_is_counted(nmt):
+    write_rows(nmt.root / "a", ROWS)
+    write_rows(nmt.root / "b", ROWS[:2])
+    errors = nmt("prepare x -s en -t de,fr --train a --test b cleaning.drop_overlap=false").stderr
+    assert "Training keeps 4 pairs" in errors
+
+
+def test_a_name_that_was_a_join_is_cleaned_again_when_it_gets_files(nmt):
+    write_rows(nmt.root / "a", rows(count=60))
+    for code in ("de", "fr"):
+        nmt(f"prepare {code} -s en -t {code} --train a")
+    nmt("prepare x --join de --join fr")
+    errors = nmt("prepare x -s en -t de --train a --train a").stderr
+    assert "54 train, 3 valid, 3 test" in errors

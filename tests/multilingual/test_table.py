@@ -10,7 +10,7 @@ import nmt as library
 from nmt import Translator
 from nmt.text.languages import share_in_other_languages
 from tests.helpers import MICRO, demo_lines, write_demo
-from tests.multilingual.common import FILES, rows
+from tests.multilingual.common import FILES, rows, write_three
 
 SHORT = f"{MICRO} train.max_steps=2 search.max_len_a=0 search.max_len_b=4"
 
@@ -121,3 +121,47 @@ def test_the_share_of_lines_in_a_wrong_language():
     french = ["Un homme lit le journal dans le jardin.", "Deux enfants jouent avec un ballon."]
     lines = [*demo_lines("test.de")[:17], *french, demo_lines("test.en")[0], "", "12"]
     assert share_in_other_languages(lines, "deu", ["en", "fr", "de"]) == 3 / 20
+
+
+def test_a_multilingual_run_always_gives_a_table_of_the_split_last_translated(three):
+    three(f"train --run a {SHORT}")
+    assert "Next: nmt score --run a --split all" in three("average").stderr
+    for options in ("", "-t de,fr", "--device cpu search.beam=1"):
+        result = three(f"score --json {options}")
+        assert list(cells(result)) == [("a", "test", "en-de"), ("a", "test", "en-fr")]
+        assert "no use" not in result.stderr and result.stderr.count("Using the run") == 1
+    three("generate --split valid -t de")
+    assert list(cells(three("score --json -t fr"))) == [("a", "valid", "en-fr")]
+    assert len(three("score --by-sentence -t fr --json").stdout.splitlines()) == 4
+    assert "cannot go with a table" in three.fails("score --split all --by-sentence")
+
+
+def test_each_row_is_compared_with_its_first_score(three):
+    three(f"train --run both {SHORT}")
+    for code in ("de", "fr"):
+        three(f"prepare {code} -s en -t {code} {FILES} subwords.vocab_size=400")
+        three(f"train --run {code} {SHORT}")
+    found = cells(three("score --run de --run fr --run both --json"))
+    assert {key[0] for key, cell in found.items() if "p_value" in cell["scores"]["bleu"]} == {
+        "both"
+    }
+    assert all("p_value" in found["both", "test", d]["scores"]["bleu"] for d in ("en-de", "en-fr"))
+    assert "first score in its row" in three("score --run de --run fr --run both").stdout
+
+
+def test_earlier_runs_are_still_scored_when_a_corpus_gains_languages(nmt):
+    write_three(nmt.root / "raw", train=40, valid=3, test=3)
+    nmt(f"prepare x -s en -t de {FILES} subwords.vocab_size=400")
+    nmt(f"train --run old {SHORT}")
+    before = json.loads(nmt("score --json").stdout)["chrf"]["score"]
+    nmt("prepare x -t de,fr --both-ways")
+    (cell,) = cells(nmt("score --run old --json")).values()
+    assert cell["scores"]["chrf"]["score"] == before
+    assert len(nmt("generate --run old").stdout.splitlines()) == 3
+
+
+def test_a_training_target_counts_as_seen_in_an_unseen_direction(three):
+    three(f"train --run a {SHORT}")
+    three("prepare leak -s de -t fr --train raw/valid --test raw/train")
+    (cell,) = cells(three("score --run a --corpus leak -s de -t fr --json")).values()
+    assert cell["trained_on"] == 60

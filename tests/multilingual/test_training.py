@@ -1,3 +1,4 @@
+import shutil
 from collections import Counter
 
 import numpy as np
@@ -10,7 +11,7 @@ from nmt.config.settings import TrainConfig
 from nmt.data.batching import Pool, plan_epoch
 from nmt.training import trainer
 from nmt.training.checkpoints import Progress, Validation
-from tests.helpers import MICRO
+from tests.helpers import MICRO, Cli
 from tests.interop.stand_ins import make_marian
 from tests.multilingual.common import language_of, rows, write_rows, write_three
 
@@ -193,3 +194,21 @@ def test_an_opus_mt_model_is_fine_tuned_with_its_own_tags(nmt, seen):
     tags = {(tokens[0], target == "ein") for update in seen for tokens, _, target in update}
     assert tags == {("deu", False), ("fra", True)}
     assert Translator.load(nmt.run("a") / "last").directions == [("en", "deu"), ("en", "fra")]
+
+
+def test_a_joined_run_moves_with_its_workspace_and_follows_its_corpora(uneven, tmp_path_factory):
+    command = f"{TRAIN} --corpus large --corpus small --run a subwords.vocab_size=420"
+    uneven(f"{command} train.max_steps=1")
+    moved = Cli(shutil.copytree(uneven.root, tmp_path_factory.mktemp("moved") / "w"))
+    assert "Finished at step 2" in moved(f"{command} train.max_steps=2").stderr
+    write_rows(uneven.root / "small", rows(count=20))
+    uneven("prepare small")
+    assert "en-fr: 20 train" in uneven("prepare large+small").stderr
+
+
+def test_two_varieties_cannot_be_fine_tuned_onto_one_token(three):
+    three(f"{TRAIN} --run a train.max_steps=1")
+    own = [row | {"fr-CA": f"{row['fr']}!"} for row in rows(count=9)]
+    write_rows(three.root / "two", own, ("en", "fr", "fr-CA"))
+    three("prepare two -s en -t fr,fr-CA --train two")
+    assert "both en-fr and en-fr-CA" in three.fails("train --init-from runs/a/last")

@@ -110,9 +110,12 @@ def test_prefixes_glossaries_and_alignments_know_nothing_of_language_tokens(many
     translator, line = load(many), "The dog sees the ball."
     (found,) = translator.translate([line], target_lang="de", prefixes=["Ein Pferd"])
     assert found.startswith("Ein Pferd ")
-    write_lines(many.root / "terms.tsv", ["en\tde\tfr", "dog\tKatze\tESROH"])
+    write_lines(many.root / "terms.tsv", ["en\tde\tfr", "dog\tKatze\tESROH", "ball\tBall\t"])
     for code, term in (("de", "Katze"), ("fr", "ESROH")):
         assert term in many(f"generate -i - -t {code} --glossary terms.tsv", line).stdout
+    write_lines(many.root / "german.csv", ["en,de", "dog,Hund"])
+    assert "no column for fr" in many.fails("generate -i - -t fr --glossary german.csv", line)
+    assert "--source-lang" in many.fails("generate -i - -t en --glossary terms.tsv", line)
     ((found,),) = translator.alternatives([line], target_lang="fr", alignments=True)
     assert [target for _, target in found.alignment] == list(range(len(found.text.split())))
     assert {source for source, _ in found.alignment} <= set(range(5))

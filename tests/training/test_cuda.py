@@ -52,6 +52,7 @@ def test_an_update_never_waits_for_the_gpu(optimizer, precision):
     settings = {"optim.name": optimizer, "train.precision": precision, "optim.clip_norm": 1.0}
     updater = an_updater(settings, GPU, dropout=0.1)
     updater.warm_up(14, [an_update(seed=seed) for seed in range(3)])
+    assert updater.recorded_pass or updater.route.attention.is_padded
     updater.update(an_update(), 1, 1.0)
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -8,11 +8,14 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from nmt.config.settings import TrainConfig
+from nmt.config.settings import Config, OptimConfig, TrainConfig
+from nmt.data.token_files import Pairs, Sentences
 from nmt.model.attention_backends import VariableLengthAttention
 from nmt.progress import Reporter
+from nmt.registry import register
 from nmt.training import recorded_pass, update
-from nmt.training.batches import Route
+from nmt.training.batches import GlobalBatch, Route
+from nmt.training.criteria import ModelWithLoss
 from nmt.training.distributed import run_in_processes
 from nmt.training.recorded_pass import Shape, wants_cuda_graph
 from tests.recording import CpuRecorder
@@ -79,20 +82,56 @@ def test_several_processes_add_up_their_gradients_without_ddp():
     assert_close(found, results(an_updater()), atol=1e-5, rtol=1e-4)
 
 
-def test_one_shape_holds_nearly_all_updates_with_little_filler():
-    class Lengths:
-        """Of 25,000 target tokens of news."""
+def news_update(seed):
+    """Of 25,000 target tokens, with the lengths of news."""
+    random = np.random.default_rng(seed)
+    target = np.minimum(200, 2 + random.lognormal(3.15, 0.55, 2000).astype(int))
+    target = target[: np.searchsorted(target.cumsum(), 25_000) + seed % 2]
+    source = np.ceil(target * random.uniform(0.7, 1.25, len(target))).astype(int)
+    sides = (Sentences(np.zeros(0), np.append(0, side.cumsum())) for side in (source, target))
+    return GlobalBatch(Pairs.joining([tuple(sides)]), np.arange(len(target)))
 
-        def __init__(self, seed):
-            random = np.random.default_rng(seed)
-            target = np.minimum(200, 2 + random.lognormal(3.15, 0.55, 2000).astype(int))
-            target = target[: np.searchsorted(target.cumsum(), 25_000)]
-            source = np.ceil(target * random.uniform(0.7, 1.25, len(target)))
-            self.lengths = source, target
 
-    shape = Shape.around([Lengths(seed) for seed in range(32)], 256)
-    assert np.mean([shape.holds(Lengths(seed), 256) for seed in range(32, 532)]) > 0.97
-    assert max(shape.source_tokens, shape.target_tokens) < 1.02 * 25_000
+@pytest.mark.parametrize(
+    ("max_tokens", "most"), [(31_250, 1.02), (25_000, 1.05), (12_500, 1.05), (4096, 1.1)]
+)
+def test_one_shape_holds_nearly_all_passes_with_little_filler(max_tokens, most):
+    """Also where chance decides whether an update needs one more part."""
+    updater, work = an_updater({"train.max_tokens": max_tokens}), []
+
+    class Counting(recorded_pass.RecordedPass):
+        def __call__(self, batch, scale):
+            work.append(self.shape.target_tokens / batch.target_tokens)
+            return {}
+
+    def record(model, route, _gradients, usual, _longest):
+        return Counting(model, route, Shape.around(usual, 256), 256)
+
+    updater.route, updater._all_gradients = UNPADDED, torch.zeros(1)
+    with mock.patch.object(update, "record_pass", record):
+        updater._record_pass(list(map(news_update, range(32))), 256, lambda: None)
+    with mock.patch.object(GlobalBatch, "on"), mock.patch.object(updater, "_backward") as plain:
+        for seed in range(32, 232):
+            updater._compute_gradients(news_update(seed), seed)
+    assert plain.call_count < 0.03 * len(work) and np.mean(work) < most
+
+
+def test_filler_that_reaches_the_loss_is_noticed():
+    forward = ModelWithLoss.forward
+    with (
+        mock.patch.object(ModelWithLoss, "forward", lambda *given: forward(*given[:4])),
+        pytest.warns(UserWarning, match="without a CUDA graph: its loss differs"),
+    ):
+        assert not recording_updater({}).recorded_pass
+
+
+def test_the_graph_is_dropped_when_memory_runs_out():
+    updater = recording_updater({"train.max_tokens": 4096})
+    updater.recorded_pass._replay = mock.Mock(side_effect=torch.OutOfMemoryError())
+    with pytest.warns(UserWarning, match="Out of memory"):
+        found = results(updater)
+    assert not updater.recorded_pass
+    assert_close(found, results(an_updater()), atol=1e-5, rtol=1e-4)
 
 
 def failing(error):
@@ -102,7 +141,7 @@ def failing(error):
 @pytest.mark.parametrize(
     ("recorder", "reason"),
     [
-        (lambda _device: lambda _work: lambda: None, "its gradients differ"),
+        (lambda _device: lambda _work: lambda: None, "its gradient differs"),
         (failing(RuntimeError("operation not permitted")), "operation not permitted"),
     ],
 )
@@ -127,12 +166,19 @@ def test_a_lack_of_room_for_the_graph_is_no_fault():
 )
 def test_a_graph_that_was_asked_for_in_vain_gets_a_warning(settings, route, reason):
     with pytest.warns(UserWarning, match=f"without train.cuda_graph.*{reason}"):
-        assert not wants_cuda_graph(TrainConfig(cuda_graph=True, **settings), route, 1, Reporter())
+        config = Config(train=TrainConfig(cuda_graph=True, **settings))
+        assert not wants_cuda_graph(config, route, 1, Reporter())
+
+
+def test_a_plug_in_optimizer_gets_no_graph():
+    register("optimizer", "own")(lambda parameters, config: None)
+    assert not wants_cuda_graph(Config(optim=OptimConfig(name="own")), UNPADDED, 1, Reporter())
 
 
 def test_only_one_process_gets_a_graph_unasked():
     def wants(setting, processes):
-        return wants_cuda_graph(TrainConfig(cuda_graph=setting), UNPADDED, processes, Reporter())
+        config = Config(train=TrainConfig(cuda_graph=setting))
+        return wants_cuda_graph(config, UNPADDED, processes, Reporter())
 
     assert [wants(setting, 1) for setting in (None, True, False)] == [True, True, False]
     assert [wants(setting, 2) for setting in (None, True, False)] == [False, True, False]
