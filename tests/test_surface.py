@@ -49,6 +49,8 @@ def command_facts():
             kind = "switch" if getattr(option, "is_flag", False) else option.type.name
             for flag in (flag for flag in option.opts if flag.startswith("-")):
                 yield f"nmt {name} {flag} {kind}"
+                if kind == "prose":  # It takes any text, and only mends its encoding.
+                    yield f"nmt {name} {flag} text"
                 if option.multiple:
                     yield f"nmt {name} {flag} repeats"
                 if option.envvar:

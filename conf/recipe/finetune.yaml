@@ -1,6 +1,8 @@
-# Adapt a trained model without undoing it: Adam at a low rate, for a few passes.
+# Adapt a trained model without undoing it. The weights of published models differ a thousandfold
+# in size, so the rate is relative to each parameter's.
 optim:
-  lr: 0.0002
+  lr: 0.0002  # For another optimizer than Adam.
+  relative_lr: 0.003
   schedule: linear
   warmup_steps: 100
   clip_norm: 1.0
@@ -8,5 +10,19 @@ train:
   max_epochs: 3
   tokens_per_update: 2000
   log_every: 20
-  validate_every: 250
-  save_every: 50
+  validate_every: 500
+  save_every: 500
+  keep_last: 3
+  patience: 4
+# By the number of training pairs. A small corpus needs small updates to get enough of them.
+for_size:
+  0:
+    train: {max_epochs: 10, tokens_per_update: 250, validate_every: 50, save_every: 50}
+  1000:
+    train: {max_epochs: 6, tokens_per_update: 500, validate_every: 100, save_every: 100}
+  4000:
+    train: {max_epochs: 6, tokens_per_update: 500, validate_every: 250, save_every: 250}
+  20000:
+    train: {max_epochs: 4, tokens_per_update: 2000, validate_every: 250, save_every: 250}
+  200000:
+    train: {max_epochs: 2, tokens_per_update: 8000, validate_every: 500, save_every: 500}

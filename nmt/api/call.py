@@ -236,7 +236,7 @@ class Call:
             if len(possible := list(filter(languages.translates, fitting))) == 1:
                 source_lang, target_lang = possible[0]
         direction = corpus.choose_direction(split, source_lang, target_lang)
-        if corpus.is_multilingual or languages.directions:
+        if corpus.is_multilingual or languages.directions or languages.takes_any_direction:
             corpus.require_languages(direction, source_lang, target_lang)
             return direction, languages.choose(*direction, self.reporter)
 

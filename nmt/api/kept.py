@@ -47,7 +47,7 @@ def ensure_translated(call: Call, kept: KeptTranslations, device: str | None = N
         source_lang=kept.direction.source,
         target_lang=kept.direction.target,
         device=device,
-        precision=entry.get("precision", "float32"),
+        precision=entry.get("precision"),
         workdir=call.workspace.root,
         reporter=call.reporter,
         **search,

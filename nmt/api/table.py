@@ -228,7 +228,7 @@ def _takes(system: _System, row: _Row, is_named: bool) -> bool:
     if languages.translates(row.direction):
         return True
     can_try = is_named and bool(languages.placement and languages.directions)
-    return can_try and all(spellings_of(code, languages.codes) for code in row.direction)
+    return can_try and all(map(languages.can_be_asked_for, row.direction))
 
 
 def _translated(call: Call, system: _System, row: _Row, device: str | None) -> Text:

@@ -1,17 +1,19 @@
 """`train` and `average`: from a corpus to model folders."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nmt.api.call import Call, Overrides
 from nmt.api.data import ensure_prepared, mirror_of, prepare_members, turn_round
 from nmt.config.resolve import Settings
-from nmt.config.settings import Config
+from nmt.config.settings import Config, TrainConfig
 from nmt.config.validation import as_flat, checked
 from nmt.corpus.prepared import REVERSED, CorpusMemory, names_files
 from nmt.errors import NmtError
+from nmt.model.config import CONFIG, WEIGHTS
 from nmt.progress import Reporter, Silent
 from nmt.storage.files import Location, Paths, as_paths
+from nmt.storage.records import read_disposable
 from nmt.training.run import Run
 
 _SECTIONS_WITH_PARTS = ("model", "optim", "train")
@@ -22,6 +24,8 @@ def train(
     *,
     run: str | None = None,
     init_from: Location | None = None,
+    lora: int | None = None,
+    related: Mapping[str, str] | None = None,
     devices: int | None = None,
     reverse: bool = False,
     mirror: Location | None = None,
@@ -35,18 +39,22 @@ def train(
     """Train a model, or continue a run from its last checkpoint. Missing stages run first.
 
     Several corpora are joined into one, for a multilingual model.
+    `init_from` is a model to fine-tune, in full or with adapters of the rank `lora`. `related`
+    maps a language that it lacks to one that it has.
     `overrides` holds settings and presets, as in {"model": "transformer_big", "seed": 2}.
     A signal saves the run and raises `Interrupted`. `tune_allocator` is faster on a CPU, but
     makes this process keep the memory that it frees.
     """
     call = Call(overrides, workdir, config_dirs, user_dir, reporter)
-    call.also_given("train", init_from=init_from, devices=devices)
+    call.also_given(
+        "train", init_from=init_from, lora_rank=lora, related_languages=related, devices=devices
+    )
     _name_corpus(call, corpus, mirror)
     chosen, settings = _choose_run(call, run, reverse, mirror)
     call.preview(lambda: settings)
     assert chosen
-    if settings.config.train.init_from and not chosen.has_weights:
-        _refuse_what_the_model_decides(call, settings.config.train.init_from)
+    if not chosen.has_weights:
+        _refuse_what_the_model_decides(call, settings.config.train)
     call.warn_of_idle(settings)
     _say_what_was_picked(call, chosen, settings.config)
 
@@ -126,20 +134,23 @@ def _choose_run(
     call: Call, name: str | None, reverse: bool, mirror: Location | None
 ) -> tuple[Run | None, Settings]:
     """The run is None only in a preview without any corpus."""
-    if init_from := call.given.get("train.init_from"):
-        call.given["train.init_from"] = str(Path(init_from).absolute())
+    for key in ("train.init_from", "train.vocabulary_from"):
+        if model := call.given.get(key):
+            call.given[key] = str(_as_model_folder(call, model).absolute())
+    init_from = call.given.get("train.init_from")
     run = Run(call.workspace.run_folder(name)) if name is not None else None
     if not (run and run.has_weights):  # Otherwise it knows its corpus.
         call.choose_corpus()
         if reverse and "corpus.name" in call.given:
             turn_round(call, mirror)
-        elif names_files(call.given) and not call.is_preview:
-            ensure_prepared(call, mirror)  # Its size picks the model, and so the run's name.
+        elif (names_files(call.given) or init_from) and not call.is_preview:
+            ensure_prepared(call, mirror)  # Its size picks settings, and may pick the run's name.
             if call.given.get("corpus.join"):  # So that its name alone brings it up to date.
                 described = {k: v for k, v in call.given.items() if k.startswith("corpus.")}
                 CorpusMemory(call.workspace, call.given["corpus.name"]).store(described, [])
     if not run and (corpus := call.given.get("corpus.name")):
-        ending = "finetuned" if init_from else call.given.get("presets.model")
+        tuned = "lora" if call.given.get("train.lora_rank") else "finetuned"
+        ending = tuned if init_from else call.given.get("presets.model")
         ending = ending or call.new_settings().config.presets.model
         run = Run(call.workspace.run_folder(f"{corpus}-{ending}"))
         call.reporter.note(f"Using the run {run.name}.")
@@ -149,28 +160,48 @@ def _choose_run(
     return run, call.settings_of(stored, *_SECTIONS_WITH_PARTS, reread=True)
 
 
-def _refuse_what_the_model_decides(call: Call, model: str) -> None:
-    given = [key for key in call.given if key.startswith(("subwords.", "presets.model"))]
-    if given:
+def _as_model_folder(call: Call, model: str) -> Path:
+    if (Path(model) / WEIGHTS).exists() and read_disposable(Path(model) / CONFIG):
+        return Path(model)
+
+    from nmt.api.exchange import ensure_imported
+
+    return ensure_imported(call, model)
+
+
+def _refuse_what_the_model_decides(call: Call, config: TrainConfig) -> None:
+    if config.lora_rank and not config.init_from:
+        raise NmtError("`lora` adapts a trained model. Name one with `init_from`.")
+    decided = ("subwords.", "presets.model") if config.init_from else ("subwords.",)
+    given = [key for key in call.given if key.startswith(decided)]
+    if given and config.vocabulary_model:
+        option = "init_from" if config.init_from else "train.vocabulary_from"
+        what = "the architecture and the subwords" if config.init_from else "the subwords"
         raise NmtError(
-            f"{given[0].replace('presets.model', 'model=NAME')} cannot go with `init_from`: the "
-            f"architecture and the subwords are those of {model}. Leave one of the two out."
+            f"{given[0].replace('presets.model', 'model=NAME')} cannot go with `{option}`: "
+            f"{what} are those of {config.vocabulary_model}. Leave one of the two out."
         )
 
 
 def _say_what_was_picked(call: Call, run: Run, config: Config) -> None:
     assert config.corpus.name
     memory, values = CorpusMemory(call.workspace, config.corpus.name), as_flat(config)
-    if config.train.init_from:
-        return
     if run.has_weights:
+        if config.train.vocabulary_model:
+            return
         if any(k.startswith("subwords.") and values[k] != v for k, v in memory.settings.items()):
             call.reporter.note("The run keeps its vocabulary. A new run would get the corpus's.")
     elif memory.corpus and "train" in memory.corpus.splits:
+        keys: tuple[str, ...]
         keys = ("subwords.vocab_size", "model.dropout", "train.max_epochs", "train.max_steps")
+        if config.train.init_from:
+            keys = ("optim.relative_lr", "train.tokens_per_update", *keys[2:], "train.patience")
+        elif config.train.vocabulary_from:
+            keys = keys[1:]
         shown = " ".join(f"{key}={values[key]}" for key in keys if values[key] is not None)
+        model = f"model={config.presets.model} " if config.presets.model else ""
         call.reporter.note(
             f"Settings for {memory.corpus.splits['train']:,} training pairs: "
-            f"model={config.presets.model} recipe={config.presets.recipe} {shown}. "
+            f"{model}recipe={config.presets.recipe} {shown}. "
             "Give any of them to change it."
         )

@@ -71,7 +71,7 @@ def generate(
     glossary: Mapping[str, str] | Location | None = None,
     prefix_file: Location | None = None,
     encoding: str | None = None,
-    precision: Precision = "float32",
+    precision: Precision | None = None,
     compile: bool = False,
     device: str | None = None,
     devices: int = 1,

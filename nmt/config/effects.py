@@ -30,7 +30,18 @@ _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
         "no pairs are held out",
     ),
     (("cleaning.lengths",), lambda c: not c.cleaning.max_ratio, "cleaning.max_ratio is null"),
-    (("subwords.",), lambda c: c.train.init_from, "a fine-tuned model keeps its subwords"),
+    (("subwords.",), lambda c: c.train.vocabulary_model, "the subwords are another model's"),
+    (
+        ("train.add_", "train.related_languages", "train.trim_vocabulary"),
+        lambda c: not c.train.vocabulary_model,
+        "the run learns a vocabulary of its own",
+    ),
+    (
+        ("optim.lr",),
+        lambda c: c.optim.relative_lr and c.optim.name == "adam",
+        "optim.relative_lr is set",
+    ),
+    (("optim.relative_lr",), lambda c: c.optim.name != "adam", "optim.name is not adam"),
     (
         ("subwords.language_temperature",),
         lambda c: not c.corpus.is_multilingual and not c.train.mix,
@@ -45,8 +56,8 @@ _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
     (("subwords.parts_of_speech",), lambda c: not c.corpus.treebank, "the corpus is no treebank"),
     (
         ("model.position_offset",),
-        lambda c: c.model.positions == "rotary",
-        "rotary positions depend on distances alone",
+        lambda c: c.model.positions in ("rotary", "relative"),
+        "these positions depend on distances alone",
     ),
     (("optim.muon_",), lambda c: c.optim.name == "adam", "optim.name is adam"),
     (
@@ -74,5 +85,5 @@ def without_effect(config: Config, chosen: Iterable[str]) -> Iterator[str]:
     values = as_flat(config)
     for key in chosen:
         reasons = (why for keys, is_idle, why in _IDLE if key.startswith(keys) and is_idle(config))
-        if values.get(key) not in (None, False, []) and (why := next(reasons, None)):
+        if values.get(key) not in (None, False, [], {}) and (why := next(reasons, None)):
             yield f"{key} has no effect, since {why}."

@@ -125,7 +125,7 @@ def _ancestry(path: Path, files: Mapping[str, Path]) -> Iterator[tuple[Path, dic
 def _restricted(merged: Any, own: Any, key: str = "") -> Any:
     """The part of `merged` whose keys `own` sets. Its values are merged and interpolated."""
     # The settings that are mappings are merged as wholes.
-    is_whole = key in ("downloads", "valids", "tests", "mix")
+    is_whole = key in ("downloads", "valids", "tests", "mix", "related_languages")
     if is_whole or not (isinstance(merged, dict) and isinstance(own, dict | None)):
         return merged
     return {k: _restricted(merged[k], v, k) for k, v in (own or {}).items() if k in merged}

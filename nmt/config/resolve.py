@@ -87,7 +87,8 @@ def _last_words(layers: Iterable[Layer]) -> tuple[Flat, dict[str, Layer]]:
 
     One that sets a limit on training replaces earlier limits of both kinds. Otherwise
     `train.max_steps=50000` would still stop at a preset's four epochs. Likewise, one that
-    says how often to save is obeyed, whatever pause between saves an earlier one allowed.
+    says how often to save is obeyed, whatever pause between saves an earlier one allowed, and
+    one that sets `optim.lr` replaces an earlier `optim.relative_lr`.
     """
     values: Flat = {}
     winners: dict[str, Layer] = {}
@@ -96,6 +97,8 @@ def _last_words(layers: Iterable[Layer]) -> tuple[Flat, dict[str, Layer]]:
         own = dict.fromkeys(_LIMITS) | layer.values if sets_limit else layer.values
         if "train.save_every" in own and values.get("train.min_save_minutes"):
             own = {"train.min_save_minutes": 0.0} | own
+        if "optim.lr" in own and values.get("optim.relative_lr"):
+            own = {"optim.relative_lr": None} | own
         values |= own
         winners |= dict.fromkeys(own, layer)
     return values, winners
@@ -110,7 +113,7 @@ def for_new_run(
 ) -> Settings:
     """`start` holds the architecture and search settings of the model to fine-tune."""
     chosen = (remembered or {}) | given
-    if start or not chosen.get("presets.by_size", True):
+    if not chosen.get("presets.by_size", True):
         size = None
     layers = _preset_layers(PresetLibrary(config_dirs), chosen, size, fine_tuning=bool(start))
     if start:
@@ -149,7 +152,12 @@ def _preset_layers(
     def files_of(preset: Preset) -> list[PresetFile]:
         return [preset.composed, *preset.files] if by_file else [preset.composed]
 
-    def with_size_rows(files: list[PresetFile]) -> list[PresetFile]:
+    # A model that is fine-tuned has its shape already. There the size only matters to the recipe.
+    size_for_corpus, size_for_recipe = (None, size) if fine_tuning else (size, None)
+
+    def with_size_rows(
+        files: list[PresetFile], size: CorpusSize | None = size_for_corpus
+    ) -> list[PresetFile]:
         return [each for file in files for each in (file, *_size_row(file, size))]
 
     # What nmt picks for any corpus, and what this corpus's own preset says.
@@ -190,7 +198,7 @@ def _preset_layers(
     for key, preset in zip(_CHOICES, (model, recipe), strict=True):
         if preset:
             place = picked if deciders[key].origin == _PICKED else named
-            place += layers_of(files_of(preset), [recipe_name])
+            place += layers_of(with_size_rows(files_of(preset), size_for_recipe), [recipe_name])
     # The defaults for a recipe also serve those that extend it, which lie above them.
     by_size = layers_of(defaults, [file.name for file in recipe.files])
     choices = [Layer(deciders[key].origin, {key: names[key]}) for key in _CHOICES]

@@ -296,17 +296,22 @@ class Architecture:
     pre_norm: bool = setting(False, "Normalise before each sub-layer, and at the top of a stack.")
     norm_eps: float = setting(1e-5, "The epsilon of normalisation.", gt=0)
     attention_bias: bool = setting(False, "Give the attention projections biases.")
+    feed_forward_bias: bool = setting(True, "Give the feed-forward networks biases.")
     output_bias: bool = setting(False, "Give the output layer a bias.")
-    tie_embeddings: Literal["all", "target", "none"] = setting(
-        "all", "Which embeddings share the output layer's matrix."
+    tie_embeddings: Literal["all", "target", "inputs", "none"] = setting(
+        "all",
+        "Which embeddings share the output layer's matrix. With `inputs`, the source's and the "
+        "target's share one of their own.",
     )
     scale_embeddings: bool = setting(True, "Multiply embeddings by sqrt(d_model).")
+    scale_output: bool = setting(False, "Divide the decoder's output by sqrt(d_model).")
     embedding_norm: bool = setting(False, "Normalise the sum of embedding and position.")
     positions: str = setting(
         "sinusoidal",
         "How positions are encoded. `sinusoidal` is the paper's table. "
         "`halves` puts all sines before the cosines; "
-        "`halves_inclusive` also ends at frequency 1/10000, as fairseq does.",
+        "`halves_inclusive` also ends at frequency 1/10000, as fairseq does. "
+        "`relative` is T5's bias on attention.",
         part="positions",
     )
     position_offset: int = setting(
@@ -349,6 +354,11 @@ class OptimConfig:
     )
     lr: float | None = setting(
         None, "The peak learning rate; null is the paper's (d_model * warmup_steps)^-0.5.", gt=0
+    )
+    relative_lr: float | None = setting(
+        None,
+        "In place of `optim.lr`, Adam's peak rate as a share of each parameter's typical size.",
+        gt=0,
     )
     schedule: str = setting(
         "inverse_sqrt", "How the learning rate changes during the run.", part="schedule"
@@ -418,7 +428,38 @@ class TrainConfig:
         None, "Segment anew each epoch: BPE's chance to skip a merge, or unigram's alpha.",
         fixed=True, gt=0, lt=1,
     )  # fmt: skip
-    init_from: str | None = setting(None, "A model folder to fine-tune.", fixed=True)
+    init_from: str | None = setting(
+        None, "A model to fine-tune: a folder, or a name on the Hugging Face Hub.", fixed=True
+    )
+    lora_rank: int | None = setting(
+        None,
+        "Fine-tune by LoRA adapters of this rank, which needs far less memory.",
+        fixed=True,
+        ge=1,
+        le=limits.LORA_RANK,
+    )
+    vocabulary_from: str | None = setting(
+        None, "A model whose subwords a new run takes, without its weights.", fixed=True
+    )
+    add_characters: bool = setting(
+        True, "Give a model's vocabulary the characters that it cannot spell.", fixed=True
+    )
+    add_subwords: int = setting(
+        0,
+        "Pieces to learn from the corpus and add to a model's vocabulary.",
+        fixed=True,
+        ge=0,
+        le=limits.ADDED_PIECES,
+    )
+    related_languages: dict[str, str] = setting(
+        {}, "For a language that the model lacks, one of its own to start from.", fixed=True
+    )
+    trim_vocabulary: Literal["alphabet", "text"] | None = setting(
+        None,
+        "Keep only those of a model's pieces that the corpus's characters can spell, or that "
+        "occur in its text.",
+        fixed=True,
+    )
     ema_decay: float | None = setting(
         None, "Validate and save a moving average of the weights.", fixed=True, gt=0, lt=1
     )
@@ -467,6 +508,21 @@ class TrainConfig:
     def __post_init__(self) -> None:
         if self.max_steps is None and self.max_epochs is None:
             raise NmtError("Training needs an end. Set train.max_steps or train.max_epochs.")
+        if self.init_from and self.vocabulary_from:
+            raise NmtError(
+                "A fine-tuned model brings its own subwords. Give `train.init_from` or "
+                "`train.vocabulary_from`, not both."
+            )
+        if self.lora_rank and self.ema_decay:
+            raise NmtError(
+                "train.ema_decay would copy the whole model, which `train.lora_rank` is there to "
+                "avoid. Leave one of the two out."
+            )
+
+    @property
+    def vocabulary_model(self) -> str | None:
+        """The model whose subwords the run takes, if it learns none."""
+        return self.init_from or self.vocabulary_from
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class BulkJob:
     options: Options
     device: str | None = None
     devices: int = 1
-    precision: Precision = "float32"
+    precision: Precision | None = None
     format: str = "text"
     compile: bool = False
 
@@ -168,7 +168,7 @@ def _fingerprint(job: BulkJob, text: Input) -> str:
     options = job.options
     search = vars(dataclasses.replace(options.search, batch_size=1, max_tokens=1))
     terms = options.glossary.targets if options.glossary else None
-    how = [search, terms, options.alignments, text.encoding, job.precision, job.format]
+    how = [search, terms, options.alignments, text.encoding, job.precision or "float32", job.format]
     languages = [options.languages] if any(options.languages.leading) else []
     return content_hash(list(map(file_hash, files)), how, *languages)
 

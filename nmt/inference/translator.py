@@ -26,7 +26,7 @@ from nmt.model.devices import pick_device
 from nmt.model.folder import read_vocabulary
 from nmt.model.kernel_choice import without_cudnn_attention
 from nmt.model.languages import ModelLanguages
-from nmt.model.quantisation import load_for_search
+from nmt.model.quantisation import load_for_search, stored_precision
 from nmt.model.transformer import Transformer
 from nmt.progress import Advance, Reporter, name_lines
 from nmt.registry import load_user_dir
@@ -68,7 +68,7 @@ class Translator:
         folder: Paths,
         *,
         device: str | torch.device | None = None,
-        precision: Precision = "float32",
+        precision: Precision | None = None,
         compile: bool = False,
         user_dir: Paths = (),
         reporter: Reporter | None = None,
@@ -76,8 +76,9 @@ class Translator:
         """Open a model folder, or a list of them as an ensemble.
 
         It runs on CUDA where that is present, unless `device` says otherwise. `precision` may be
-        int8 on a CPU, and bf16 or fp16 on a GPU. `compile` compiles the decoder, which takes about
-        a minute the first time. `user_dir` holds the plug-ins that the model needs.
+        int8 on a CPU, and bf16 or fp16 on a GPU; by default it is that of the stored weights.
+        `compile` compiles the decoder, which takes about a minute the first time. `user_dir` holds
+        the plug-ins that the model needs.
         """
         folders = as_paths(folder)
         if not folders:
@@ -85,7 +86,12 @@ class Translator:
         for plugins in as_paths(user_dir):
             load_user_dir(plugins)
         reporter, place = reporter or Reporter(), pick_device(device)
-        models = [load_for_search(each, place, precision, reporter) for each in folders]
+        chosen = precision or stored_precision(folders)
+        if not precision and chosen != "float32" and place.type == "cpu":
+            reporter.note(
+                f"The weights stay in {chosen}. Most CPUs are faster with int8 or float32."
+            )
+        models = [load_for_search(each, place, chosen, reporter) for each in folders]
         vocabulary = read_vocabulary(folders[0])
         for other in folders[1:]:
             if read_vocabulary(other).hash != vocabulary.hash:
@@ -184,6 +190,8 @@ class Translator:
     def directions(self) -> list[tuple[str, str]]:
         """The (source, target) languages that it was trained on, as far as its folder says."""
         config = self.models[0].config
+        if config.default_source and config.default_target and not config.directions:
+            return [(config.default_source, config.default_target)]
         if self.languages.is_multilingual or not (config.source_lang and config.target_lang):
             return [(source, target) for source, target in self.languages.directions]
         return [(config.source_lang, config.target_lang)]
@@ -298,7 +306,7 @@ class Translator:
         return list(source) if self._typed_language(source) else [*leading.source, *source]
 
     def _typed_language(self, source: Sequence[int]) -> str | None:
-        ids = self.vocabulary.source.language_ids
+        ids = self.vocabulary.source.language_ids if self.vocabulary.source.tags else {}
         return next((code for code in ids if source and ids[code] == source[0]), None)
 
     def _task(
@@ -346,6 +354,8 @@ class Translator:
                 warnings.append("the output reached its length limit (search.max_len_b)")
             if not text:
                 warnings.append("the model wrote nothing but spaces")
+            if target.unk_id in hypothesis.ids:
+                warnings.append("the model wrote <unk> for a character that it cannot spell")
             if any(term not in text for term in task.terms):
                 warnings.append("the model cannot write a glossary term as it is given")
             tokens = target.pieces([*hypothesis.ids, target.eos_id])

@@ -11,9 +11,12 @@ from nmt.errors import import_extra
 from nmt.interop.scripts import distinct_pieces, write_script
 from nmt.model.languages import ModelLanguages
 from nmt.model.layers import GatedFeedForward
+from nmt.model.positions import RelativePositions
 from nmt.model.transformer import Transformer
 from nmt.registry import with_part_settings
 from nmt.tokenizers.base import Vocabulary
+
+_ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish": "SWISH"}
 
 
 def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization: str) -> None:
@@ -23,11 +26,14 @@ def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization
     options = {
         "num_heads": shape.heads,
         "pre_norm": shape.pre_norm,
-        "activation": getattr(specs.Activation, feed_forward.activation.__name__.upper()),
+        "activation": getattr(specs.Activation, _ACTIVATIONS[feed_forward.activation.__name__]),
         "layernorm_embedding": shape.embedding_norm,
         "ffn_glu": isinstance(feed_forward, GatedFeedForward),
         "rms_norm": shape.norm == "rms_norm",
+        "relative_attention_bias": shape.positions == "relative",
     }
+    if shape.key_width * shape.heads != shape.d_model:
+        options["head_dim"] = shape.key_width
     if shape.positions == "rotary":
         base = with_part_settings(shape).parts["rotary"]["base"]
         options |= {"rotary_dim": 0, "rotary_interleave": False, "rotary_base": base}  # 0 is all.
@@ -41,6 +47,8 @@ def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization
     spec.decoder.embeddings.weight = _array(model.target_weight)
     _fill_linear(spec.decoder.projection, model.output_weight, model.output_bias)
     spec.decoder.start_from_zero_embedding = tokens.start_id is None
+    if shape.scale_output:
+        spec.decoder.scale_outputs = shape.d_model**-0.5
 
     source, target = map(distinct_pieces, vocabulary)
     spec.register_source_vocabulary(source)
@@ -95,7 +103,12 @@ def _fill_norm(spec: Any, norm: Any) -> None:
 
 def _fill_stack(spec: Any, stack: Any) -> None:
     spec.scale_embeddings = stack.scale != 1.0
-    if not stack.has_rotation:  # Always our table: the built-in one starts at position 1.
+    if isinstance(stack.positions, RelativePositions):
+        for layer in spec.layer:
+            attention, farthest = layer.self_attention, stack.positions.max_distance
+            attention.relative_attention_bias = _array(stack.positions.table)
+            attention.relative_attention_max_distance = np.int32(farthest)
+    elif not stack.has_rotation:  # Always our table: the built-in one starts at position 1.
         spec.position_encodings.encodings = _array(stack.positions.table[stack.positions.offset :])
     if hasattr(spec, "layer_norm"):
         _fill_norm(spec.layer_norm, stack.final_norm)

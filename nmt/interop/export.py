@@ -3,6 +3,7 @@
 import random
 import runpy
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,10 +15,12 @@ from nmt.inference.forced import token_log_probs
 from nmt.inference.translator import Translator
 from nmt.interop import ctranslate2
 from nmt.interop.huggingface import export as huggingface
+from nmt.interop.model_card import CardScore, write_card
 from nmt.interop.scripts import SCRIPT, splitter_of
 from nmt.model.folder import load_model, read_vocabulary
 from nmt.progress import Reporter, Silent
 from nmt.registry import plugins_in
+from nmt.search.decoder import Decoder
 from nmt.storage.outputs import output_folder
 from nmt.tokenizers.base import Vocabulary
 
@@ -29,7 +32,12 @@ _CHECK_SENTENCES, _CHECK_TOKENS = 6, 6
 
 
 def export(
-    model_folder: Path, output: Path, format: str, quantization: str, reporter: Reporter
+    model_folder: Path,
+    output: Path,
+    format: str,
+    quantization: str,
+    scores: Sequence[CardScore],
+    reporter: Reporter,
 ) -> None:
     model, vocabulary = load_model(model_folder), read_vocabulary(model_folder)
     shape = model.config.architecture
@@ -37,10 +45,10 @@ def export(
     if plugins := plugins_in(shape):
         names = ", ".join(f"model.{part.kind}={part.name}" for part in plugins)
         raise NmtError(f"{format} cannot run a plug-in's code, and this model has {names}.")
-    if not shape.key_width == shape.value_width == shape.d_model / shape.heads:
-        raise NmtError(f"{format} needs heads of width d_model / heads, but d_k or d_v differs.")
+    if shape.key_width != shape.value_width:
+        raise NmtError(f"{format} needs keys and values of one width, but d_k and d_v differ.")
     import_extra(format, "This export")
-    ours = Translator.load(model_folder, device="cpu", reporter=Silent())
+    ours = Translator(Decoder.plain([model]), vocabulary, Silent())
     # Float32 shows whether the conversion is right, which smaller weights would blur.
     with output_folder(output) as staging:
         for precision in dict.fromkeys(["float32", quantization]):
@@ -56,6 +64,7 @@ def export(
                 reporter.warn(
                     f"{precision} changes this model a good deal. Score it before you use it."
                 )
+        write_card(staging, output.name, ours.languages, model.count_parameters(), format, scores)
     if (
         format == "transformers"
         and not shape.pre_norm
@@ -72,7 +81,7 @@ def _compare(folder: Path, ours: Translator, writer: ModuleType) -> tuple[float,
     script, (source, target) = runpy.run_path(str(folder / SCRIPT)), ours.vocabulary
     sentences = _sentences(ours.vocabulary)
     limit = min(20, ours.models[0].config.architecture.max_positions - 3)
-    source_lang, target_lang = next(iter(ours.languages.directions), (None, None))
+    source_lang, target_lang = ours.languages.any_direction()
     chosen = ours.languages.choose(source_lang, target_lang, Silent())
     languages: dict[str, Any] = {"source_lang": chosen.source, "target_lang": chosen.target}
     expected = ours.translate(sentences, beam=1, max_len_a=0, max_len_b=limit, **languages)

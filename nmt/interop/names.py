@@ -1,6 +1,6 @@
-"""Our weights under fairseq's names, which the Marian and Pegasus classes of transformers share."""
+"""Our weights under fairseq's names, which most of transformers' translation models share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,13 @@ from nmt.model.config import ModelConfig
 from nmt.model.transformer import Transformer
 from nmt.tokenizers.base import Vocabulary
 
-ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "swish": "swish", "silu": "swish"}
+ACTIVATIONS = {
+    "relu": "relu",
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "swish": "swish",
+    "silu": "swish",
+}
 # Ours, and theirs. Several of theirs are stacked by rows.
 _MODULES = {
     "self_attention.query_key_value": [f"self_attn.{part}_proj" for part in "qkv"],
@@ -55,13 +61,22 @@ def their_names(ours: str) -> list[str]:
 
 def tying_of(weights: Mapping[str, Tensor]) -> str:
     """By the numbers, since a stored setting need not agree with them."""
-    if not weights[TARGET].equal(weights[OUTPUT]):
-        return "none"
-    return "all" if weights[SOURCE].equal(weights[TARGET]) else "target"
+    is_joint = weights[SOURCE].equal(weights[TARGET])
+    if weights[TARGET].equal(weights[OUTPUT]):
+        return "all" if is_joint else "target"
+    return "inputs" if is_joint else "none"
 
 
-def to_ours(theirs: Mapping[str, Tensor], config: ModelConfig, path: Path) -> dict[str, Tensor]:
-    """Every weight must find its place: one left over would have changed the output."""
+def to_ours(
+    theirs: dict[str, Tensor],
+    config: ModelConfig,
+    path: Path,
+    their_names: Callable[[str], list[str]] = their_names,
+) -> dict[str, Tensor]:
+    """Every weight must find its place: one left over would have changed the output.
+
+    It takes them out of `theirs` as it goes, so that none is in memory twice.
+    """
     with torch.device("meta"):
         expected = Transformer(config).state_dict()
     used = {name for ours in expected for name in their_names(ours)} | {TARGET, OUTPUT}
@@ -76,7 +91,8 @@ def to_ours(theirs: Mapping[str, Tensor], config: ModelConfig, path: Path) -> di
         for name in names:
             if tuple(theirs[name].shape) != shape:
                 raise cannot_represent(path, f"{name} of {tuple(theirs[name].shape)}, not {shape}")
-        weights[ours] = torch.cat([theirs[name].detach().float() for name in names])
+        parts = [theirs.pop(name).detach() for name in names]
+        weights[ours] = torch.cat(parts) if parts[1:] else parts[0]
     return weights
 
 

@@ -61,8 +61,10 @@ class SelfAttention(MultiHeadAttention):
         queries, keys, values = self.split_heads(projected, layout, *self.widths)
         if cache is not None:
             return self.attend(queries, cache.extend(keys, values), layout)
+        mask = layout.score_bias
         # Padding comes last in a row, so the causal mask hides it too.
-        mask = None if self.causal else layout.backend.mask_of(layout)
+        if mask is None and not self.causal:
+            mask = layout.backend.mask_of(layout)
         return self.attend(queries, KeysValues(keys, values, mask), layout)
 
     def turned(self, projected: Tensor, layout: Layout) -> Tensor:

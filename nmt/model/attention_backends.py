@@ -16,8 +16,8 @@ class KeysValues(NamedTuple):
 
     keys: Tensor  # [rows, heads, length, d_k]
     values: Tensor  # [rows, heads, length, d_v]
-    # [rows, 1, queries or 1, length]: True, or 0 rather than -inf, where a query may look.
-    # None is the causal mask.
+    # [rows, heads or 1, queries or 1, length]: True where a query may look, or else a number that
+    # is added to its score. None is the causal mask.
     mask: Tensor | None
 
 
@@ -66,8 +66,9 @@ class RecordedAttention(FusedAttention):
         if module not in self.modules:
             return super().attend(module, queries, layout, seen, dropout)
         scores = queries @ seen.keys.mT / queries.size(-1) ** 0.5
-        allowed = torch.ones_like(scores).tril().bool() if seen.mask is None else seen.mask
-        self.weights[module] = scores.masked_fill(~allowed, -torch.inf).softmax(-1)
+        mask = torch.ones_like(scores).tril().bool() if seen.mask is None else seen.mask
+        scores = scores + mask if mask.is_floating_point() else scores.where(mask, -torch.inf)
+        self.weights[module] = scores.softmax(-1)
         return layout.unpad((self.weights[module] @ seen.values).transpose(1, 2))
 
 

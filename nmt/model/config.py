@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from nmt.tokenizers.base import Vocabulary
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+ADAPTER = "adapter.safetensors"  # What a checkpoint of a LoRA run has in place of the weights.
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class TokenConfig:
     renormalise: bool = False
     forced_end_is_free: bool = False
     language_tokens: LanguageTokens | None = None  # Where a multilingual model has them.
+    # Or text before each source, as in T5. {source} and {target} stand for the languages.
+    prompt: str | None = None
 
     @classmethod
     def of(cls, vocabulary: Vocabulary) -> Self:
@@ -37,6 +40,16 @@ class TokenConfig:
         return cls(
             source.size, target.size, target.pad_id, target.unk_id, target.eos_id, target.start_id
         )
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a model comes from, for its model card."""
+
+    base_model: str | None = None  # What was imported.
+    licence: str | None = None  # The base model's.
+    # For each run since then, the oldest first: its corpora, and its settings.
+    training: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,10 @@ class ModelConfig:
     source_tags: list[str] = field(default_factory=list)
     # Of a multilingual model: the [source, target] of each direction that it was trained on.
     directions: list[list[str]] = field(default_factory=list)
+    # A published multilingual model takes these languages unless it is asked for others.
+    default_source: str | None = None
+    default_target: str | None = None
+    provenance: Provenance = field(default_factory=Provenance)
 
     def __post_init__(self) -> None:
         tokens = self.tokens
@@ -58,9 +75,11 @@ class ModelConfig:
                 raise NmtError(f"the special id {index} lies outside the vocabulary")
         if any(len(each) != 2 for each in self.directions):
             raise NmtError("a direction is not a source and a target language")
-        tied = self.architecture.tie_embeddings == "all"
-        if tied and self.tokens.source_vocab_size != self.tokens.target_vocab_size:
-            raise NmtError("model.tie_embeddings=all needs a joint vocabulary. Use target or none.")
+        tying = self.architecture.tie_embeddings
+        if tying in ("all", "inputs") and tokens.source_vocab_size != tokens.target_vocab_size:
+            raise NmtError(
+                f"model.tie_embeddings={tying} needs a joint vocabulary. Use target or none."
+            )
 
     def inherited_settings(self) -> Flat:
         """What a run or a translation that starts from this model takes over."""
@@ -80,6 +99,8 @@ def read_description(folder: Path) -> Record:
         )
     if not folder.is_dir():
         raise NmtError(f"There is no model folder {folder}. Name one like runs/NAME/best.")
+    if (folder / ADAPTER).exists():
+        raise NmtError(f"{folder} holds only LoRA adapters. Name its run's best or last model.")
     for name in (CONFIG, WEIGHTS):
         if not (folder / name).exists():
             inner = [path.parent for path in sorted(folder.glob(f"*/{WEIGHTS}"))]

@@ -30,10 +30,15 @@ def write_model(
     It is stored with the weights, so the other files are the same at every step of a run, and
     replacing one file turns a folder into another step's model.
     """
+    write_description(folder, config, vocabulary)
+    write_tensors(folder / WEIGHTS, weights, {**origin, "vocabulary": vocabulary.hash})
+
+
+def write_description(folder: Path, config: ModelConfig, vocabulary: Vocabulary) -> None:
+    """All of a model folder but its weights."""
     description = write_vocabulary(vocabulary, folder)
     record = {"model": dataclasses.asdict(config), "vocabulary": description}
     write_record(folder / CONFIG, record, editable=True)
-    write_tensors(folder / WEIGHTS, weights, {**origin, "vocabulary": vocabulary.hash})
 
 
 def own_files(folder: Path) -> set[str]:
@@ -54,9 +59,21 @@ def read_vocabulary(folder: Path) -> Vocabulary:
     return vocabulary
 
 
-def load_model(folder: Path, place: Callable[[Tensor], Tensor] | None = None) -> Transformer:
-    """In eval mode. It is in float32 on the CPU, unless `place` gives each weight another form."""
-    config = read_model_config(folder)
+def in_float32(weight: Tensor) -> Tensor:
+    return weight.float() if weight.is_floating_point() else weight
+
+
+def load_model(
+    folder: Path,
+    place: Callable[[Tensor], Tensor] | None = None,
+    config: ModelConfig | None = None,
+    kind: type[Transformer] = Transformer,
+) -> Transformer:
+    """In eval mode. It is in float32 on the CPU, unless `place` gives each weight another form.
+
+    A run gives its own `config`, since it may have other dropout rates than the folder.
+    """
+    config = config or read_model_config(folder)
     try:
         has_plugins = bool(plugins_in(config.architecture))
     except NmtError as error:
@@ -70,7 +87,7 @@ def load_model(folder: Path, place: Callable[[Tensor], Tensor] | None = None) ->
     # The meta device skips drawing weights that would be overwritten. It would also leave a
     # plug-in without the constants that it computes.
     with torch.random.fork_rng([]), torch.device("cpu" if has_plugins else "meta"):
-        model = Transformer(config)
+        model = kind(config)
     expected = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
     found = {name: tuple(tensor.shape) for name, tensor in weights.items()}
     for name in sorted(expected.keys() | found.keys()):
@@ -78,7 +95,7 @@ def load_model(folder: Path, place: Callable[[Tensor], Tensor] | None = None) ->
             is_now, should_be = found.get(name, "missing"), expected.get(name, "absent")
             raise _misfit(folder, f"{name} is {is_now} but should be {should_be}")
     if not place:
-        weights = {name: t.float() if t.is_floating_point() else t for name, t in weights.items()}
+        weights = {name: in_float32(weight) for name, weight in weights.items()}
     model.load_state_dict(weights, assign=not has_plugins)  # Assigning would untie shared weights.
     return model.eval()
 

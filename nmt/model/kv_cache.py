@@ -22,7 +22,7 @@ class Seen(NamedTuple):
     """Which entries of a cache each row attends to."""
 
     entries: Tensor  # [rows, width]. Past a row's end, it repeats one of that row's own entries.
-    bias: Tensor  # [rows, width]: 0 up to a row's end, and -inf past it.
+    bias: Tensor  # [rows, heads or 1, width]: added to the scores. It is -inf past a row's end.
 
 
 class KVCache(NamedTuple):
@@ -50,7 +50,7 @@ def gather(table: Tensor, seen: Seen, heads: int, d_k: int) -> KeysValues:
     return KeysValues(
         keys.unflatten(2, (heads, -1)).transpose(1, 2),
         values.unflatten(2, (heads, -1)).transpose(1, 2),
-        seen.bias[:, None, None],
+        seen.bias.unsqueeze(2),
     )
 
 
@@ -71,7 +71,7 @@ class Gathered:
     """Copies the entries out, for PyTorch's fused kernel. It works on any device."""
 
     def __init__(self, seen: Seen, heads: int, capacity: int) -> None:
-        self.entries, self.bias, self.heads = seen.entries, seen.bias[:, None, None], heads
+        self.entries, self.bias, self.heads = seen.entries, seen.bias.unsqueeze(2), heads
 
     def attend(self, queries: Tensor, table: Tensor) -> Tensor:
         rows, width = self.entries.shape
@@ -91,10 +91,11 @@ class ProductsAndSums:
         keys, values = table.unflatten(1, (2, self.heads, -1)).unbind(1)  # [capacity, heads, d]
         d = keys.size(2)
         # With the width outermost, Inductor vectorises along d and not across the lookups.
-        entries, bias = self.seen.entries.T, self.seen.bias.T  # [width, rows]
+        entries = self.seen.entries.T  # [width, rows]
+        bias = self.seen.bias.expand(-1, self.heads, -1).flatten(0, 1).T  # [width, rows * heads]
         by_head = queries.unflatten(1, (self.heads, d)).float()
         scores = (by_head * keys[entries]).sum(3).flatten(1)  # [width, rows * heads]
-        weights = (scores * d**-0.5 + bias.repeat_interleave(self.heads, dim=1)).softmax(0)
+        weights = (scores * d**-0.5 + bias).softmax(0)
         weights = weights.unflatten(1, (-1, self.heads, 1))
         return (weights * values[entries]).sum(0).flatten(1).to(queries.dtype)
 
@@ -117,7 +118,7 @@ class InPlace:
         self.bias = torch.sparse_csr_tensor(
             self.starts,
             self.keys,
-            seen.bias.repeat_interleave(heads, dim=0).view(-1),
+            seen.bias.expand(-1, heads, -1).contiguous().view(-1),
             (rows * heads, capacity * 2 * heads),
             check_invariants=False,
         )

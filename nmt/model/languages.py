@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from nmt.config.settings import LanguageTokens
 from nmt.config.validation import checked
@@ -10,7 +10,14 @@ from nmt.errors import NmtError
 from nmt.model.config import CONFIG, ModelConfig, read_description, read_model_config
 from nmt.progress import Reporter
 from nmt.text.directions import Direction, languages_of, listed, sources_of, targets_of
-from nmt.text.languages import find_language, is_known_language, language_of, spellings_of
+from nmt.text.languages import (
+    english_name,
+    find_language,
+    is_known_language,
+    language_of,
+    names_in,
+    spellings_of,
+)
 from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.language_tokens import LeadingIds, leading_ids
 from nmt.tokenizers.vocabulary import load_vocabulary
@@ -37,15 +44,32 @@ class ModelLanguages:
         return cls(read_model_config(folder), load_vocabulary(description, folder / CONFIG))
 
     @property
-    def placement(self) -> LanguageTokens | None:
+    def placement(self) -> LanguageTokens | Literal["prompt"] | None:
         """An imported OPUS-MT model shows by its tags alone that it has several targets."""
-        has_tags = self.vocabulary.source.language_ids and self.vocabulary.source.needs_tag
+        if self.config.tokens.prompt:
+            return "prompt"
+        has_tags = self.vocabulary.source.tags and self.vocabulary.source.needs_tag
         return self.config.tokens.language_tokens or ("source_tag" if has_tags else None)
 
     @property
     def directions(self) -> list[Direction]:
         """Those that it was trained on. It is empty where a model does not list them."""
         return [Direction(*each) for each in self.config.directions]
+
+    @property
+    def takes_any_direction(self) -> bool:
+        """Among its languages. NLLB has 40,000 directions, and lists none."""
+        tokens = self.config.tokens
+        return bool(tokens.language_tokens or tokens.prompt) and not self.config.directions
+
+    @property
+    def names_languages(self) -> bool:
+        """In English, as T5's prompt does. Then it needs no token for a language."""
+        return self.placement == "prompt" and not self.vocabulary.source.language_ids
+
+    @property
+    def needs_source(self) -> bool:
+        return self.placement == "both_sides" or "{source}" in (self.config.tokens.prompt or "")
 
     @property
     def is_multilingual(self) -> bool:
@@ -57,6 +81,20 @@ class ModelLanguages:
         with_tokens = self.vocabulary.source.language_ids if self.placement else {}
         return list(with_tokens) or languages_of(self.directions)
 
+    def find(self, wanted: str) -> str:
+        """The model's own code for a language."""
+        if self.names_languages and not spellings_of(wanted, self.codes):
+            code = names_in("en").get(wanted.strip().casefold(), wanted)
+            if is_known_language(code):
+                return language_of(code)
+            if not self.codes:
+                raise NmtError(f"{wanted} is no known language. Give a code or a name, such as de.")
+        return find_language(wanted, self.codes, "The model")
+
+    def can_be_asked_for(self, code: str) -> bool:
+        is_named = self.names_languages and is_known_language(code)
+        return is_named or bool(spellings_of(code, self.codes))
+
     def translates(self, direction: Direction) -> bool:
         """Whether it was made for this direction, as far as it says."""
         if self.directions:
@@ -64,6 +102,8 @@ class ModelLanguages:
                 spellings_of(code, languages_of(self.directions)) for code in direction
             )
             return any(d.source in sources and d.target in targets for d in self.directions)
+        if self.takes_any_direction:
+            return all(map(self.can_be_asked_for, direction[not self.needs_source :]))
         if self.placement and not spellings_of(direction.target, self.codes):
             return False
         stated = self.config.source_lang, None if self.placement else self.config.target_lang
@@ -80,14 +120,21 @@ class ModelLanguages:
                 self._as_stated(source_lang, self.config.source_lang, "source_lang"),
                 self._as_stated(target_lang, self.config.target_lang, "target_lang"),
             )
-        target = find_language(target_lang, self.codes, "The model") if target_lang else None
+        source_lang = source_lang or self.config.default_source
+        target_lang = target_lang or self.config.default_target
+        target = self.find(target_lang) if target_lang else None
+        if self.takes_any_direction:
+            return self._among_all(source_lang, target)
         if not self.directions:  # Its tags name its targets, and a line may bring its own.
             source = self._as_stated(source_lang, self.config.source_lang, "source_lang")
             leading = self.leading_ids(Direction("", target)) if target else LeadingIds()
             return ChosenLanguages(source, target, leading)
 
-        languages = languages_of(self.directions)
-        source = find_language(source_lang, languages, "The model") if source_lang else None
+        source = None
+        if source_lang and self.needs_source:
+            source = self.find(source_lang)
+        elif source_lang:
+            source = find_language(source_lang, languages_of(self.directions), "The model")
         source, target = self._completed(source, target)
         if not any(source in (None, d.source) and target == d.target for d in self.directions):
             unseen = Direction(source, target) if source else f"any direction into {target}"
@@ -99,8 +146,34 @@ class ModelLanguages:
             )
         return ChosenLanguages(source, target, self.leading_ids(Direction(source or "", target)))
 
+    def any_direction(self) -> tuple[str | None, str | None]:
+        """For an example or a check: one that `choose` takes without a warning."""
+        config = self.config
+        if self.takes_any_direction:
+            codes = self.codes or ["en", "de"]
+            return config.default_source or codes[0], config.default_target or codes[-1]
+        default = Direction(config.default_source or "", config.default_target or "")
+        return default if default in self.directions else next(iter(self.directions), (None, None))
+
     def leading_ids(self, direction: Direction) -> LeadingIds:
+        if self.placement == "prompt":
+            (ids,) = self.vocabulary.source.encode([self.prompt(direction)])
+            return LeadingIds(tuple(ids))
         return leading_ids(self.vocabulary, self.placement, *direction)
+
+    def prompt(self, direction: Direction) -> str:
+        source, target = map(english_name, direction) if self.names_languages else direction
+        prompt = self.config.tokens.prompt or ""
+        return prompt.replace("{source}", source).replace("{target}", target)
+
+    def _among_all(self, source_lang: str | None, target: str | None) -> ChosenLanguages:
+        source = self.find(source_lang) if source_lang and self.needs_source else source_lang
+        if not target or (self.needs_source and not source):
+            lacking = ["`source_lang`"] * (self.needs_source and not source)
+            lacking += ["`target_lang`"] * (not target)
+            choice = f" It has {listed(self.codes)}." if self.codes else ""
+            raise NmtError(f"The model needs its languages. Give {' and '.join(lacking)}.{choice}")
+        return ChosenLanguages(source, target, self.leading_ids(Direction(source or "", target)))
 
     def _completed(self, source: str | None, target: str | None) -> tuple[str | None, str]:
         """With what the trained directions leave no doubt about."""
@@ -112,7 +185,7 @@ class ModelLanguages:
             )
         fitting = [d for d in self.directions if d.target == targets[0]] or self.directions
         sources = [source] if source else sources_of(fitting)
-        if len(sources) > 1 and self.placement == "both_sides":
+        if len(sources) > 1 and self.needs_source:
             raise NmtError(
                 f"The model translates from {listed(sources)}. Choose one with `source_lang`."
             )

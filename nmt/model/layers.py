@@ -80,10 +80,10 @@ class FeedForward(nn.Module):
 
     def __init__(self, config: Architecture, d_ff: int) -> None:
         super().__init__()
-        self.inner = nn.Linear(config.d_model, d_ff)
+        self.inner = nn.Linear(config.d_model, d_ff, config.feed_forward_bias)
         self.activation = make_activation(config)
         self.dropout = Dropout(config.activation_dropout)
-        self.output = nn.Linear(d_ff, config.d_model)
+        self.output = nn.Linear(d_ff, config.d_model, config.feed_forward_bias)
 
     def initialise(self) -> None:
         initialise_linear_layers(self.inner, self.output)
@@ -139,6 +139,11 @@ def gelu(x: Tensor) -> Tensor:
     return F.gelu(x)
 
 
+@register("activation", "gelu_tanh")
+def gelu_tanh(x: Tensor) -> Tensor:
+    return F.gelu(x, approximate="tanh")
+
+
 @register("activation", "swish")
 def swish(x: Tensor) -> Tensor:
     return F.silu(x)
@@ -156,7 +161,7 @@ class GatedFeedForward(FeedForward):
 
     def __init__(self, config: Architecture, d_ff: int) -> None:
         super().__init__(config, d_ff)
-        self.gated = nn.Linear(config.d_model, d_ff)
+        self.gated = nn.Linear(config.d_model, d_ff, config.feed_forward_bias)
 
     def initialise(self) -> None:
         initialise_linear_layers(self.inner, self.output, self.gated)

@@ -44,6 +44,9 @@ class Layout:
     run_layer: RunLayer = call_layer  # Training may compile the layers, or recompute them.
     # With rotary positions: (queries or keys [tokens, heads, d_k], positions) -> the same, turned.
     rotate: Callable[[Tensor, Tensor], Tensor] | None = None
+    # With relative positions: [rows or 1, heads, width, width], which self-attention adds to its
+    # scores. It is -inf where a query may not look.
+    score_bias: Tensor | None = None
 
     @classmethod
     def of(cls, lengths: Ints, device: torch.device) -> Self:

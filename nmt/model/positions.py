@@ -2,15 +2,18 @@
 
 A part of this kind maps positions [tokens] to what is added to the embeddings [tokens, d_model],
 or to None. If it has a method `rotate`, self-attention applies that to its queries and keys.
+If it has a method `score_bias`, self-attention adds that to its scores.
 """
 
+import math
 from typing import Annotated
 
 import torch
-from annotated_types import Gt
+from annotated_types import Ge, Gt, Le
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nmt import limits
 from nmt.config.settings import Architecture
 from nmt.errors import NmtError
 from nmt.registry import register
@@ -82,3 +85,52 @@ class RotaryPositions(nn.Module):
         cos, sin = self.cos[positions], self.sin[positions]
         first, second = x.chunk(2, dim=-1)
         return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)
+
+
+@register("positions", "relative")
+class RelativePositions(nn.Module):
+    """Each head learns a bias for how far a key lies from its query (Raffel et al., 2020).
+
+    Near distances have a bucket each, and far ones share buckets that widen towards
+    `max_distance`. All layers of a stack use the one table.
+    """
+
+    both_ways: Tensor  # [2 * max_distance + 1]: the bucket of each distance, from -max_distance.
+    backwards: Tensor  # The same for a decoder, whose keys never lie ahead.
+
+    def __init__(
+        self,
+        config: Architecture,
+        buckets: Annotated[int, Ge(4), Le(limits.POSITIONS)] = 32,
+        max_distance: Annotated[int, Le(limits.POSITIONS)] = 128,
+    ) -> None:
+        super().__init__()
+        if max_distance <= buckets // 2:
+            raise NmtError(
+                f"model.parts.relative.max_distance must be over {buckets // 2}, half the buckets."
+            )
+        self.max_distance = max_distance
+        self.table = nn.Parameter(torch.empty(buckets, config.heads))
+        distances, half = torch.arange(-max_distance, max_distance + 1, device="cpu"), buckets // 2
+        both_ways = self._bucket(distances.abs(), half) + half * (distances > 0)
+        backwards = self._bucket((-distances).clamp(min=0), buckets)
+        self.register_buffer("both_ways", both_ways, persistent=False)
+        self.register_buffer("backwards", backwards, persistent=False)
+
+    def _bucket(self, distances: Tensor, buckets: int) -> Tensor:
+        exact = buckets // 2
+        share = (distances.clamp(min=exact) / exact).log() / math.log(self.max_distance / exact)
+        far = exact + (share * (buckets - exact)).long()
+        return torch.where(distances < exact, distances, far.clamp(max=buckets - 1))
+
+    def initialise(self) -> None:
+        nn.init.normal_(self.table)
+
+    def forward(self, positions: Tensor) -> None:
+        return None
+
+    def score_bias(self, distances: Tensor, causal: bool) -> Tensor:
+        """A key's position less its query's [queries, keys] -> [queries, keys, heads]"""
+        buckets = self.backwards if causal else self.both_ways
+        places = distances.clamp(-self.max_distance, self.max_distance) + self.max_distance
+        return F.embedding(buckets[places], self.table)

@@ -14,12 +14,14 @@ from torch.nn import functional as F
 
 from nmt.errors import NmtError, suggest
 from nmt.model import products
+from nmt.model.config import WEIGHTS, read_description
 from nmt.model.devices import DTYPES, processor_name
 from nmt.model.folder import load_model
 from nmt.model.products import PackedLinear
 from nmt.model.transformer import Transformer, aligned_rows
 from nmt.progress import Reporter
 from nmt.registry import plugins_in
+from nmt.storage.tensors import stored_dtypes
 
 Kernel = Callable[[Tensor, Tensor | None], PackedLinear]  # From a weight and a bias.
 
@@ -27,6 +29,14 @@ PRECISIONS = (*DTYPES, "int8")
 SMALLEST_REPLACED = 1 << 18  # Weights. A smaller matrix gains less than these kernels' calls cost.
 # The relative error that rounding explains. 7-bit inputs and 8-bit weights give about 1%.
 TOLERANCES = {"float32": 1e-6, "int8": 0.015}
+
+
+def stored_precision(folders: Sequence[Path]) -> str:
+    """Half precision only if all weights have it."""
+    for folder in folders:
+        read_description(folder)
+    kinds = {kind for folder in folders for kind in stored_dtypes(folder / WEIGHTS)}
+    return "bf16" if kinds == {"BF16"} else "fp16" if kinds == {"F16"} else "float32"
 
 
 def load_for_search(
@@ -41,6 +51,8 @@ def load_for_search(
     def place(weight: Tensor) -> Tensor:
         if not weight.is_floating_point():
             return weight
+        if precision == "int8" and weight.dtype != torch.float32:
+            return weight  # So that the matrices are never all in float32 at once.
         return _in_search_layout(weight.to(device, DTYPES.get(precision, torch.float32)))
 
     return optimise_for_search(load_model(folder, place), device, precision, reporter)
@@ -56,22 +68,16 @@ def _in_search_layout(weight: Tensor) -> Tensor:
 def optimise_for_search(
     model: Transformer, device: torch.device, precision: str, reporter: Reporter
 ) -> Transformer:
-    model.requires_grad_(False).to(device, DTYPES.get(precision, torch.float32))
+    model.requires_grad_(False)
+    kind = _pick_kernel(precision, reporter) if device.type == "cpu" else None
+    if kind:
+        _replace_linear_layers(model, kind)
+    model.to(device, DTYPES.get(precision, torch.float32))
     if device.type != "cpu":
         model.output_layer = AlignedOutput(model)
-        return model
-    if not (kind := _pick_kernel(precision, reporter)):
+    if not kind:
         return model
 
-    # A plug-in may read a layer's weight itself, so then the plain matrix has to stay.
-    has_plugins = bool(plugins_in(model.config.architecture))
-    for parent in [module for module in model.modules() if module._modules]:
-        for name in list(parent._modules):
-            child = getattr(parent, name)
-            if is_exactly(child, nn.Linear) and child.weight.numel() >= SMALLEST_REPLACED:
-                parent.register_module(name, fast := kind(child.weight, child.bias))
-                if has_plugins:
-                    fast.weight = child.weight
     if model.output_weight.numel() >= SMALLEST_REPLACED:
         output_kind = products.OneDnnOutput if kind is products.OneDnnLinear else kind
         if _is_sound(output_kind, precision, reporter):
@@ -81,6 +87,18 @@ def optimise_for_search(
             "This model's matrices are too small to gain from int8, so they stay float32."
         )
     return model
+
+
+def _replace_linear_layers(model: Transformer, kind: Kernel) -> None:
+    # A plug-in may read a layer's weight itself, so then the plain matrix has to stay.
+    has_plugins = bool(plugins_in(model.config.architecture))
+    for parent in [module for module in model.modules() if module._modules]:
+        for name in list(parent._modules):
+            child = getattr(parent, name)
+            if is_exactly(child, nn.Linear) and child.weight.numel() >= SMALLEST_REPLACED:
+                parent.register_module(name, fast := kind(child.float().weight, child.bias))
+                if has_plugins:
+                    fast.weight = child.weight
 
 
 def is_exactly(module: nn.Module, kind: type[nn.Module]) -> bool:

@@ -22,9 +22,10 @@ from nmt.registry import bind
 EditEmbeddings = Callable[[Tensor], Tensor]
 
 # For each kind of tying, the stored matrix that serves as source, target and output embedding.
-_EMBEDDING_NAMES = {
+EMBEDDING_NAMES = {
     "all": ("shared", "shared", "shared"),
     "target": ("source", "target", "target"),
+    "inputs": ("shared", "shared", "output"),
     "none": ("source", "target", "output"),
 }
 
@@ -37,6 +38,7 @@ class Stack(nn.Module):
         self.scale = math.sqrt(config.d_model) if config.scale_embeddings else 1.0
         self.positions = bind("positions", config.positions, config.parts)(config)
         self.has_rotation = hasattr(self.positions, "rotate")
+        self.has_score_bias = hasattr(self.positions, "score_bias")
         self.embedding_norm = make_norm(config) if config.embedding_norm else nn.Identity()
         self.dropout = Dropout(config.dropout)
         self.layers: Any = nn.ModuleList(layers)
@@ -52,6 +54,16 @@ class Stack(nn.Module):
         if self.has_rotation:
             layout = dataclasses.replace(layout, rotate=self.positions.rotate)
         return self.dropout(self.embedding_norm(x)), layout
+
+    def with_score_bias(self, layout: Layout, causal: bool) -> Layout:
+        """For whole sentences. In search, the KV cache brings the bias."""
+        if not self.has_score_bias:
+            return layout
+        places = torch.arange(layout.mask.size(3), device=layout.mask.device)
+        distances = places - places[:, None]  # [queries, keys]
+        bias = self.positions.score_bias(distances, causal).permute(2, 0, 1).contiguous()[None]
+        may_look = distances <= 0 if causal else layout.mask
+        return dataclasses.replace(layout, score_bias=bias.where(may_look, -torch.inf))
 
 
 def aligned_rows(tensor: Tensor, value: float = 0.0) -> Tensor:
@@ -75,7 +87,7 @@ class Transformer(nn.Module):
         super().__init__()
         self.config = config
         shape, tokens = config.architecture, config.tokens
-        names = _EMBEDDING_NAMES[shape.tie_embeddings]
+        names = EMBEDDING_NAMES[shape.tie_embeddings]
         self._source, self._target, self._output = names
         sizes = (tokens.source_vocab_size, tokens.target_vocab_size, tokens.target_vocab_size)
         self.embeddings = nn.ParameterDict(
@@ -108,10 +120,11 @@ class Transformer(nn.Module):
         self, source: Tensor, layout: Layout, edit_embeddings: EditEmbeddings | None = None
     ) -> list[KeysValues]:
         """Source ids [tokens] -> what each decoder layer attends to."""
-        x = F.embedding(source, self.source_weight)
+        x = self.embed(source, self._source)
         if edit_embeddings:
             x = edit_embeddings(x)
         x, layout = self.encoder.add_positions(x, layout)
+        layout = self.encoder.with_score_bias(layout, causal=False)
         for layer in self.encoder.layers:
             x = layout.run_layer(layer, x, layout)
         x = self.encoder.final_norm(x)
@@ -127,16 +140,26 @@ class Transformer(nn.Module):
     ) -> Tensor:
         """The id before each target token [tokens] -> the state that predicts it [tokens, d]."""
         x, layout = self.embed_target(previous, layout, edit_embeddings)
+        if not caches:
+            layout = self.decoder.with_score_bias(layout, causal=True)
         for index, layer in enumerate(self.decoder.layers):
             x = layout.run_layer(layer, x, layout, source[index], caches[index] if caches else None)
-        return self.decoder.final_norm(x)
+        return self.scaled(self.decoder.final_norm(x))
+
+    def scaled(self, states: Tensor) -> Tensor:
+        shape = self.config.architecture
+        return states * shape.d_model**-0.5 if shape.scale_output else states
+
+    def embed(self, ids: Tensor, table: str) -> Tensor:
+        """[tokens] -> [tokens, d]"""
+        return F.embedding(ids, self.embeddings[table])
 
     def embed_target(
         self, previous: Tensor, layout: Layout, edit_embeddings: EditEmbeddings | None = None
     ) -> tuple[Tensor, Layout]:
         """A sentence's first token has none before it, so `previous` is ignored there."""
         start_id, first = self.config.tokens.start_id, layout.positions == 0
-        x = F.embedding(previous.masked_fill(first, start_id or 0), self.target_weight)
+        x = self.embed(previous.masked_fill(first, start_id or 0), self._target)
         if start_id is None:
             x = x.masked_fill(first[:, None], 0.0)
         if edit_embeddings:
@@ -175,6 +198,11 @@ class Transformer(nn.Module):
     def output_weight(self) -> Tensor:
         """[target vocabulary, d_model]"""
         return self.embeddings[self._output]
+
+    @property
+    def trained_output_rows(self) -> Tensor:
+        """The last rows of `output_weight`, which its gradient goes to. Here they are all."""
+        return self.output_weight
 
     @property
     def device(self) -> torch.device:

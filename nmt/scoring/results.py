@@ -61,13 +61,13 @@ class ScoreTable:
 
     def as_markdown(self) -> str:
         def line(cells: list[str]) -> str:
-            return f"| {' | '.join(map(_escaped, cells))} |"
+            return f"| {' | '.join(map(escaped, cells))} |"
 
         parts = [
             "\n".join([line(header), f"|---|---{'|--:' * len(self.systems)}|", *map(line, body)])
             for header, *body in self._tables()
         ]
-        return "\n\n".join([*parts, "\n".join(f"- {_escaped(note)}" for note in self._notes())])
+        return "\n\n".join([*parts, "\n".join(f"- {escaped(note)}" for note in self._notes())])
 
     def __str__(self) -> str:
         parts = ["\n".join(aligned(table)) for table in self._tables()]
@@ -135,5 +135,6 @@ class ScoreTable:
         return notes
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
+    """So that it stays text in Markdown."""
     return _MARKDOWN.sub(r"\\\g<0>", text)

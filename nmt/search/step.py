@@ -76,7 +76,7 @@ class PlainStep:
         self.model, self.source_shapes = model, shapes.source
 
     def __call__(self, inputs: StepInputs, tables: Tables) -> Tensor:
-        target, source = _seen(inputs, tables.target[0].dtype)
+        target, source = _seen(self.model, inputs, tables.target[0].dtype)
         caches = [KVCache(table, target, inputs.target_entries[:, -1]) for table in tables.target]
         sources = [
             gather(table, source, shape.heads, shape.d_k)
@@ -110,7 +110,7 @@ class FastStep:
         )
 
     def __call__(self, inputs: StepInputs, tables: Tables) -> Tensor:
-        target, source = _seen(inputs, tables.target[0].dtype)
+        target, source = _seen(self.model, inputs, tables.target[0].dtype)
         over_target = self.attention(target, self.heads, tables.target[0].size(0))
         over_source = self.attention(source, self.heads, tables.source[0].size(0))
         new_entries = inputs.target_entries[:, -1]
@@ -119,19 +119,25 @@ class FastStep:
             x = layer.attend_to_target(x, layout, over_target, own, new_entries)
             x = layer.attend_to_source(x, over_source, of_source)
             x = layer.feed_forward(x)
-        return _log_softmax(self.model.logits(self.final_norm(x)))
+        return _log_softmax(self.model.logits(self.model.scaled(self.final_norm(x))))
 
 
-def _seen(inputs: StepInputs, dtype: torch.dtype) -> tuple[Seen, Seen]:
+def _seen(model: Transformer, inputs: StepInputs, dtype: torch.dtype) -> tuple[Seen, Seen]:
     """Of the target, and of the source."""
 
-    def up_to(lengths: Tensor, entries: Tensor) -> Seen:
-        columns = torch.arange(entries.size(1), device=entries.device)
-        return Seen(entries, (columns < lengths.unsqueeze(1)).to(dtype).log_())  # 0 or -inf.
+    def columns_of(entries: Tensor) -> Tensor:
+        return torch.arange(entries.size(1), device=entries.device)
 
+    def up_to(lengths: Tensor, entries: Tensor) -> Tensor:
+        return (columns_of(entries) < lengths.view(-1, 1, 1)).to(dtype).log_()  # 0 or -inf.
+
+    target_bias = up_to(inputs.positions + 1, inputs.target_entries)  # [rows, 1, width]
+    if model.decoder.has_score_bias:
+        distances = columns_of(inputs.target_entries) - inputs.positions.unsqueeze(1)
+        target_bias = target_bias + model.decoder.positions.score_bias(distances, True).mT
     return (
-        up_to(inputs.positions + 1, inputs.target_entries),
-        up_to(inputs.source_lengths, inputs.source_entries),
+        Seen(inputs.target_entries, target_bias),
+        Seen(inputs.source_entries, up_to(inputs.source_lengths, inputs.source_entries)),
     )
 
 

@@ -83,6 +83,12 @@ def read_tensors(path: Path, convert: Callable[[Any], Any] | None = None) -> dic
     return tensors
 
 
+def stored_dtypes(path: Path) -> set[str]:
+    """As safetensors names them, such as F32 and BF16."""
+    with open_tensors(path, "numpy") as stored:
+        return {stored.get_slice(name).get_dtype() for name in stored.keys()}  # noqa: SIM118
+
+
 def read_notes(path: Path) -> Record:
     with open_tensors(path, "numpy") as stored:
         return _notes(stored, path)

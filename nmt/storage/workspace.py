@@ -13,6 +13,7 @@ Kind = Literal["corpus", "run"]
 class Workspace:
     def __init__(self, root: Path) -> None:
         self.root, self.data, self.runs = root, root / "data", root / "runs"
+        self.models = root / "models"  # Those that `train` imported by itself.
         self.translations = root / ".nmt" / "translations"  # Those that belong to no run.
 
     def corpus_folder(self, name: str) -> Path:

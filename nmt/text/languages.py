@@ -102,6 +102,13 @@ def names_in(language: str) -> dict[str, str]:
     return {name.casefold(): code for code, name in names.items()}
 
 
+def english_name(code: str) -> str:
+    """The code itself, if CLDR has no name for it."""
+    from babel import Locale
+
+    return Locale("en").languages.get(language_of(code), code)
+
+
 def is_known_language(code: str) -> bool:
     """Whether CLDR has a name for it. Thousands of real languages have none."""
     return language_of(code) in names_in("en").values() and language_of(code) not in PLACEHOLDERS

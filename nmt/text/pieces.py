@@ -6,6 +6,7 @@ The script of an export holds a copy of this code, so it must not import nmt.
 import functools
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ Style = Literal["sentencepiece", "bpe", "words"]
 
 LANGUAGE_TAG = re.compile(r">>.*?<<")
 _BYTE_PIECES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
-_NEVER_SEEN = "\U0010fffd"  # A character that SentencePiece can only take for an unknown piece.
+NEVER_SEEN = "\U0010fffd"  # A character that SentencePiece can only take for an unknown piece.
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Splitter:
     language_tags: bool = False  # A leading >>xx<< is one piece.
     # Text that came back from token files has <unk> where a character was lost.
     reads_unk: bool = True
+    # As NLLB's text was: Moses's punctuation, spaces for invisible characters, and then NFKC.
+    normalises: bool = False
 
     @classmethod
     def load(cls, folder: Path, settings: dict[str, Any]) -> "Splitter":
@@ -47,6 +50,10 @@ class Splitter:
         return _moses(self.moses)[1].detokenize(text.split()) if self.moses else text
 
     def tokenise(self, line: str) -> str:
+        if self.normalises:
+            line = _moses_punctuation().normalize(line)
+            visible = (" " if unicodedata.category(c) in ("Cc", "Cf") else c for c in line)
+            line = unicodedata.normalize("NFKC", "".join(visible))
         if self.moses:
             line = _moses(self.moses)[0].tokenize(
                 line, self.moses_splits_hyphens, return_str=True, escape=self.moses_escapes
@@ -67,7 +74,7 @@ class Splitter:
             from sentencepiece import SentencePieceProcessor
 
             model = SentencePieceProcessor(model_proto=self.subwords)
-            unk = _NEVER_SEEN if self.reads_unk else "<unk>"
+            unk = NEVER_SEEN if self.reads_unk else "<unk>"
             return lambda line: model.encode(line.replace("<unk>", unk), out_type=str)
         from subword_nmt.apply_bpe import BPE
 
@@ -84,3 +91,10 @@ def _moses(language: str) -> tuple[Any, Any]:
     from sacremoses import MosesDetokenizer, MosesTokenizer  # It loads slowly.
 
     return MosesTokenizer(language), MosesDetokenizer(language)
+
+
+@functools.cache
+def _moses_punctuation() -> Any:
+    from sacremoses import MosesPunctNormalizer
+
+    return MosesPunctNormalizer("en")

@@ -2,7 +2,7 @@
 
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, NamedTuple, Self
@@ -11,6 +11,7 @@ import numpy as np
 
 from nmt.storage.files import content_hash
 from nmt.text.scripts import is_unspaced
+from nmt.tokenizers.sentencepiece_model import NewPiece
 
 SPECIAL_PIECES = ("<pad>", "<unk>", "<s>", "</s>")  # The first ids of a vocabulary that nmt learns.
 _NEVER_JOINED = "\U0010fffc"  # No piece holds this character together with another.
@@ -18,10 +19,16 @@ _NEVER_JOINED = "\U0010fffc"  # No piece holds this character together with anot
 Encoded = tuple[np.ndarray, np.ndarray]  # Ids end to end, and the offset where each line ends.
 
 
+def language_token(code: str) -> str:
+    """OPUS-MT's spelling, which the tokenizer of an export to transformers takes for one token."""
+    return f">>{code}<<"
+
+
 class Tokenizer(ABC):
     kind: ClassVar[str]  # Its name in stored files.
     can_resegment: ClassVar[bool] = False
     needs_tag: ClassVar[bool] = False  # If it has tags, whether each line must start with one.
+    is_sentencepiece = False  # Then it can be trimmed, and get new subwords.
     size: int
     pad_id: int
     unk_id: int
@@ -67,6 +74,26 @@ class Tokenizer(ABC):
     def language_ids(self) -> dict[str, int]:
         """Of a multilingual vocabulary: each language's token, by its code."""
         return {}
+
+    def language_token(self, code: str) -> str:
+        """How it would spell the token of a new language."""
+        return language_token(code)
+
+    def cut(self, line: str) -> list[str]:
+        """Into pieces. One that the vocabulary lacks keeps its text."""
+        return self.pieces(self.encode([line])[0])
+
+    def missing_pieces(self, lines: Iterable[str]) -> Iterator[str]:
+        """What it would need to spell these lines, once for each use."""
+        return iter(())
+
+    def grown(self, pieces: Sequence[NewPiece]) -> Self:
+        """With these pieces after its own, whose ids stay as they are."""
+        raise NotImplementedError
+
+    def trimmed(self, is_wanted: Callable[[str], bool]) -> tuple[Self, list[int]]:
+        """Without the pieces of text that are not wanted, and the former ids of those that stay."""
+        raise NotImplementedError
 
     def split_tag(self, line: str) -> tuple[str, str]:
         """The tags at the start of `line`, and the rest."""

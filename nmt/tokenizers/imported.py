@@ -2,17 +2,18 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from nmt.errors import import_extra
 from nmt.storage.records import DamagedFileError
 from nmt.text.languages import language_of
-from nmt.text.pieces import LANGUAGE_TAG, Splitter, Style
+from nmt.text.pieces import LANGUAGE_TAG, NEVER_SEEN, Splitter, Style
 from nmt.tokenizers.base import Tokenizer
+from nmt.tokenizers.sentencepiece_model import NewPiece, SentencePieceModel
 from nmt.tokenizers.subwords import breaks_lines
 
 SUBWORD_FILES = {"sentencepiece": "sentencepiece.model", "bpe": "bpe.codes"}
@@ -32,6 +33,10 @@ class PieceTable:
     moses_splits_hyphens: bool = False
     lowercase: bool = False
     language_tags: bool = False
+    normalises: bool = False
+    # Of a published multilingual model: each language's token, by its code.
+    languages: dict[str, str] = field(default_factory=dict)
+    reserved: list[str] = field(default_factory=list)  # Other pieces that are no text.
 
 
 class ImportedTokenizer(Tokenizer):
@@ -54,7 +59,9 @@ class ImportedTokenizer(Tokenizer):
             table.moses_splits_hyphens,
             table.lowercase,
             table.language_tags,
+            normalises=table.normalises,
         )
+        self.is_sentencepiece = table.style == "sentencepiece" and bool(subwords)
 
     @classmethod
     def load(cls, paths: Sequence[Path]) -> Self:
@@ -98,7 +105,9 @@ class ImportedTokenizer(Tokenizer):
     @cached_property
     def banned_ids(self) -> list[int]:
         """Not <unk>, which these models were trained to write."""
-        return [self.pad_id, *(i for i, p in enumerate(self.table.pieces) if breaks_lines(p))]
+        breaks = [index for index, piece in enumerate(self.table.pieces) if breaks_lines(piece)]
+        no_text = [*self.table.reserved, *self.table.languages.values()]
+        return [self.pad_id, *breaks, *map(self._ids.__getitem__, no_text)]
 
     @cached_property
     def tags(self) -> list[str]:
@@ -107,4 +116,63 @@ class ImportedTokenizer(Tokenizer):
 
     @cached_property
     def language_ids(self) -> dict[str, int]:
-        return {tag.strip("<>"): self._ids[tag] for tag in self.tags}
+        tokens = {tag.strip("<>"): tag for tag in self.tags} | self.table.languages
+        return {code: self._ids[token] for code, token in tokens.items()}
+
+    def language_token(self, code: str) -> str:
+        if not self.table.languages:
+            return super().language_token(code)
+        known, token = next(iter(self.table.languages.items()))
+        # NLLB's tokens are bare codes, but a short one such as ki may be a piece of text already.
+        spelt = token.replace(known, code)
+        return f"__{code}__" if spelt in self._ids else spelt
+
+    def cut(self, line: str) -> list[str]:
+        return self.splitter.split(line)
+
+    def missing_pieces(self, lines: Iterable[str]) -> Iterator[str]:
+        if not self.subwords:  # A vocabulary of whole words has no characters to spell with.
+            return
+        unknown = (piece for line in lines for piece in self.cut(line) if piece not in self._ids)
+        for piece in unknown:
+            if self.table.style == "bpe" or piece in self._scores:
+                yield piece
+            elif not LANGUAGE_TAG.fullmatch(piece):  # A run of characters that SentencePiece lacks.
+                yield from (c for c in piece if c not in self._ids and c != NEVER_SEEN)
+
+    def grown(self, pieces: Sequence[NewPiece]) -> Self:
+        table, subwords = self.table, self.subwords
+        if subwords and self.is_sentencepiece:
+            # MADLAD's language tokens are text to SentencePiece. It has never heard of the others'.
+            are_text = any(token in self._scores for token in table.languages.values())
+            model = SentencePieceModel(subwords)
+            model.add(pieces, language_kind="USER_DEFINED" if are_text else None)
+            subwords = model.serialised()
+        languages = {each.language: each.text for each in pieces if each.language}
+        table = dataclasses.replace(
+            table,
+            pieces=[*table.pieces, *(each.text for each in pieces)],
+            languages=table.languages | languages,
+        )
+        return type(self)(table, subwords)
+
+    def trimmed(self, is_wanted: Callable[[str], bool]) -> tuple[Self, list[int]]:
+        model = SentencePieceModel(self.subwords or b"")
+        model.keep(is_wanted)
+        names = ("pad_id", "unk_id", "start_id", "eos_id")
+        special = {name: getattr(self, name) for name in names}
+        # A table that two sides share must lose the same pieces for both, whatever their models.
+        needed = {*special.values(), *self.banned_ids, *self.language_ids.values()}
+        kept = [
+            index
+            for index, piece in enumerate(self.table.pieces)
+            if index in needed or is_wanted(piece) or (piece[:1], piece[-1:]) == ("<", ">")
+        ]
+        moved: dict[str, Any] = {name: kept.index(index) for name, index in special.items()}
+        table = dataclasses.replace(self.table, pieces=self.pieces(kept), **moved)
+        return type(self)(table, model.serialised()), kept
+
+    @cached_property
+    def _scores(self) -> dict[str, float]:
+        """Of SentencePiece's own pieces, which need not all be in the table."""
+        return SentencePieceModel(self.subwords or b"").scores()

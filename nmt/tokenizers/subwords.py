@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from random import Random
@@ -18,7 +18,8 @@ from nmt.config.settings import SubwordConfig
 from nmt.errors import NmtError
 from nmt.parallel import usable_cores
 from nmt.storage.records import DamagedFileError
-from nmt.tokenizers.base import SPECIAL_PIECES, Encoded, Tokenizer
+from nmt.tokenizers.base import SPECIAL_PIECES, Encoded, Tokenizer, language_token
+from nmt.tokenizers.sentencepiece_model import NewPiece, SentencePieceModel
 
 SPACE_MARK = "▁"
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
@@ -30,6 +31,7 @@ _PRIVATE_USE = range(0xF0000, 0x110000)
 class SentencePieceTokenizer(Tokenizer):
     kind = "sentencepiece"
     can_resegment = True
+    is_sentencepiece = True
 
     def __init__(self, model: bytes) -> None:
         self._model = model
@@ -114,12 +116,23 @@ class SentencePieceTokenizer(Tokenizer):
     @cached_property
     def language_ids(self) -> dict[str, int]:
         """They are control symbols, which no text is ever encoded as."""
-        controls = filter(self._processor.is_control, self._added_ids)
+        ids = list(range(len(SPECIAL_PIECES), self.size))
+        controls = itertools.compress(ids, self._processor.is_control(ids))
         return {self.pieces([index])[0].strip("<>"): index for index in controls}
+
+    def grown(self, pieces: Sequence[NewPiece]) -> Self:
+        model = SentencePieceModel(self._model)
+        model.add(pieces, language_kind="CONTROL")
+        return type(self)(model.serialised())
+
+    def trimmed(self, is_wanted: Callable[[str], bool]) -> tuple[Self, list[int]]:
+        model = SentencePieceModel(self._model)
+        kept = model.keep(is_wanted)
+        return type(self)(model.serialised()), kept
 
     @property
     def _added_ids(self) -> range:
-        """Language tokens and tags lie between the special pieces and the bytes."""
+        """The first language tokens and the tags lie between the special pieces and the bytes."""
         return range(len(SPECIAL_PIECES), self._processor.piece_to_id("<0x00>"))
 
     @cached_property
@@ -185,8 +198,7 @@ def learn_subwords(
     lines: Iterable[str], config: SubwordConfig, languages: Sequence[str] = ()
 ) -> SentencePieceTokenizer:
     """Each of `languages` gets a token. The vocabulary is smaller if the text cannot fill it."""
-    # OPUS-MT's spelling, which the tokenizer of an export to transformers takes for one token.
-    language_tokens = [f">>{code}<<" for code in languages]
+    language_tokens = list(map(language_token, languages))
     for tag in config.tags:
         reserved = tag in (*SPECIAL_PIECES, *language_tokens) or _BYTE_PIECE.fullmatch(tag)
         if reserved or tag.split() != [tag] or SPACE_MARK in tag:

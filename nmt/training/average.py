@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from nmt.progress import Reporter, counted
 from nmt.storage.outputs import is_unused, output_folder
 from nmt.storage.tensors import open_tensors, read_notes, read_tensors
 from nmt.training.checkpoints import Checkpoint, best_first, list_checkpoints, scheduled_checkpoints
+from nmt.training.merging import has_adapter, write_merged
 from nmt.training.run import Run
 
 
@@ -39,12 +40,17 @@ def average_run(run: Run, count: int, best: bool, output: Path, reporter: Report
 
     folders = [checkpoint.folder for checkpoint in chosen]
     if output == run.average and (output / WEIGHTS).exists():
-        notes = read_notes(output / WEIGHTS)
+        notes: dict[str, Any] = read_notes(output / WEIGHTS)
         names = [folder.name for folder in folders]
         if notes.get("as_of") == as_of and notes.get("averaged") == names and _is_whole(output):
             reporter.note(f"{output} is up to date: {', '.join(notes['averaged'])}.")
             return
-    average_models(folders, output, {"as_of": as_of}, reporter)
+    if not has_adapter(folders[0]):
+        average_models(folders, output, {"as_of": as_of}, reporter)
+        return
+    with _averaging(folders, output, reporter) as staging:
+        notes = {"as_of": as_of, "averaged": [folder.name for folder in folders]}
+        write_merged(staging, run, folders, notes)
 
 
 def _is_whole(folder: Path) -> bool:
@@ -72,13 +78,19 @@ def average_models(
     folders: Sequence[Path], output: Path, origin: Mapping[str, Any], reporter: Reporter
 ) -> None:
     _check_alike(folders)
+    with _averaging(folders, output, reporter) as staging:
+        config, vocabulary = read_model_config(folders[-1]), read_vocabulary(folders[-1])
+        notes = {**origin, "averaged": [folder.name for folder in folders]}
+        write_model(staging, config, vocabulary, _mean_weights(folders), notes)
+
+
+@contextlib.contextmanager
+def _averaging(folders: Sequence[Path], output: Path, reporter: Reporter) -> Iterator[Path]:
     with output_folder(output, folders, _earlier_average(output)) as staging:
         reporter.note(f"Averaging {counted(len(folders), 'model')}:")
         for folder in folders:
             reporter.note(f"  {folder}")
-        config, vocabulary = read_model_config(folders[-1]), read_vocabulary(folders[-1])
-        notes = {**origin, "averaged": [folder.name for folder in folders]}
-        write_model(staging, config, vocabulary, _mean_weights(folders), notes)
+        yield staging
     reporter.note(f"Wrote {output}.")
 
 

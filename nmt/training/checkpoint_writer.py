@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import torch
 from torch import Tensor
 
+from nmt.model.config import ADAPTER
 from nmt.model.folder import write_model
 from nmt.storage.tensors import write_tensors
 from nmt.tokenizers.base import Vocabulary
@@ -59,7 +60,10 @@ class CheckpointWriter:
         run, settings, start = self.job.run, self.job.config.train, time.monotonic()
         with new_checkpoint(run, progress, scheduled) as folder:
             origin = {"step": progress.step}
-            write_model(folder, self.job.model_config, self.vocabulary, weights, origin)
+            if settings.lora_rank:
+                write_tensors(folder / ADAPTER, weights, origin)
+            else:
+                write_model(folder, self.job.model_config, self.vocabulary, weights, origin)
             write_tensors(folder / TRAINER_STATE, state, {})
         publish(run, settings)
         prune(run, settings)

@@ -1,7 +1,7 @@
 """A run's checkpoints: sealing, finding a sound one, publishing `last` and `best`, pruning.
 
 A checkpoint is a model folder with two more files: the trainer's tensors, and a record of the
-run's progress and of every file's checksum.
+run's progress and of every file's checksum. With LoRA, the adapters take the model's place.
 """
 
 import contextlib
@@ -17,9 +17,11 @@ from pathlib import Path
 from nmt.config.settings import VALID_PREFIX, TrainConfig
 from nmt.config.validation import build
 from nmt.errors import NmtError
+from nmt.model.folder import own_files
 from nmt.progress import Reporter
 from nmt.storage.files import file_hash, link_file, new_folder, remove_folder
 from nmt.storage.records import DamagedFileError, read_disposable, read_record, write_record
+from nmt.training.merging import find_merged, has_adapter, origin_of, write_merged
 from nmt.training.run import Run
 
 RECORD = "checkpoint.json"
@@ -40,6 +42,7 @@ class Validation:
     score: float  # BLEU, or a parser's F1.
     # By set, such as en-de or news/en-de: its loss, score and chrf. Older runs have none.
     sets: dict[str, dict[str, float]] = field(default_factory=dict)
+    signatures: dict[str, dict[str, str]] = field(default_factory=dict)  # By set, and by metric.
 
     def mean(self, figure: str, chosen: str | None = None) -> float | None:
         """Over all sets, or those that `chosen` names. None if it was not measured then."""
@@ -178,15 +181,31 @@ def publish(run: Run, config: TrainConfig) -> None:
     checkpoints = list_checkpoints(run)
     ranked = best_first(checkpoints, config)
     if best := next((c for c in ranked if not c.damage(resumable=False)), None):
-        _mirror(best, run.best)
-    _mirror(checkpoints[-1], run.last)
+        _publish_as(run.best, best, run)
+    _publish_as(run.last, checkpoints[-1], run)
 
 
-def _mirror(checkpoint: Checkpoint, folder: Path) -> None:
+def _publish_as(folder: Path, checkpoint: Checkpoint, run: Run) -> None:
+    if not has_adapter(checkpoint.folder):
+        _mirror(checkpoint.model_files(), folder)
+        return
+    staging = run.checkpoints / "merged"
+    if staging.exists():  # A kill left it.
+        remove_folder(staging)
+    if not (merged := find_merged(checkpoint.folder, [folder, run.best, run.last])):
+        with new_folder(merged := staging) as empty:
+            write_merged(empty, run, [checkpoint.folder], origin_of(checkpoint.folder))
+    if merged != folder:
+        _mirror([merged / name for name in sorted(own_files(merged))], folder)
+    if merged == staging:
+        remove_folder(staging)
+
+
+def _mirror(files: list[Path], folder: Path) -> None:
     # Real files and not a symbolic link, so that `cp -r runs/x/best` copies a model. Only the
     # weights differ between steps, so an existing folder changes in a single rename.
     with contextlib.nullcontext(folder) if folder.exists() else new_folder(folder) as target:
-        for path in checkpoint.model_files():
+        for path in files:
             link_file(path, target / path.name)
 
 

@@ -121,7 +121,14 @@ class ModelWithLoss(nn.Module):
                 states = model(*batch)
             output = model.output_weight, model.output_bias
             scaled, (loss, nll) = fused_cross_entropy(
-                states, *output, batch.target, smoothing, scale, self.dtype, is_real=is_real
+                states,
+                *output,
+                batch.target,
+                smoothing,
+                scale,
+                self.dtype,
+                is_real=is_real,
+                trained_rows=model.trained_output_rows,
             )
             return scaled, {"loss": loss, "nll": nll}
 

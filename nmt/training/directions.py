@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nmt.config.settings import TrainConfig
 from nmt.corpus.cleaning import among_sorted
 from nmt.corpus.prepared import Corpus
 from nmt.data.binarize import TokenFolder
@@ -16,7 +17,7 @@ from nmt.model.config import ModelConfig
 from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter, counted
 from nmt.text.directions import Direction, languages_of, listed, sources_of, targets_of
-from nmt.text.languages import find_language, spellings_of
+from nmt.text.languages import PLACEHOLDERS, find_language, spellings_of
 from nmt.text.lines import read_lines
 from nmt.tokenizers.base import Vocabulary
 from nmt.training.batches import TrainingData
@@ -36,10 +37,40 @@ def directions_of_new_model(corpora: Sequence[Corpus], vocabulary: Vocabulary) -
     ]
 
 
+def languages_to_add(
+    corpora: Sequence[Corpus], model: ModelLanguages, config: TrainConfig
+) -> list[str]:
+    """Those that need a token which the model's vocabulary lacks."""
+    wanted = [direction for corpus in corpora for direction in corpus.directions]
+    if config.vocabulary_from:
+        needed = languages_of(wanted) if corpora[0].is_multilingual else []
+    elif not model.placement or model.names_languages or _brings_own_tags(corpora, model):
+        needed = []
+    else:
+        needed = languages_of(wanted) if model.needs_source else targets_of(wanted)
+    codes = list(model.vocabulary.source.language_ids)
+    new: list[str] = []
+    for code in needed:
+        if not spellings_of(code, [*codes, *new]):
+            new.append(code)
+    return new
+
+
+def _brings_own_tags(corpora: Sequence[Corpus], model: ModelLanguages) -> bool:
+    """For an OPUS-MT model, the text may have its tags already, or not name its language."""
+    if model.directions or model.takes_any_direction or any(c.is_multilingual for c in corpora):
+        return False
+    firsts = [next(read_lines(corpus.files("train")[0])) for corpus in corpora]
+    return any(model.vocabulary.source.split_tag(line)[0] for line in firsts) or any(
+        corpus.target_lang in PLACEHOLDERS or spellings_of(corpus.target_lang, model.codes)[1:]
+        for corpus in corpora
+    )
+
+
 def directions_of_fine_tuning(
     corpora: Sequence[Corpus], start: ModelLanguages, folder: Path
 ) -> RunDirections:
-    """A model cannot get new language tokens, so the corpora must make do with those it has."""
+    """`start` has the tokens of all new languages, unless it has no language tokens at all."""
     wanted = [direction for corpus in corpora for direction in corpus.directions]
     if not start.placement:
         if not corpora[0].is_multilingual:
@@ -52,16 +83,15 @@ def directions_of_fine_tuning(
             )
         return [corpus.directions for corpus in corpora]
 
-    if not start.directions and not any(corpus.is_multilingual for corpus in corpora):
-        # For an OPUS-MT model, the text may have its tags already, or be in no language of theirs.
-        firsts = [next(read_lines(corpus.files("train")[0])) for corpus in corpora]
-        is_tagged = any(start.vocabulary.source.split_tag(line)[0] for line in firsts)
-        if is_tagged or any(len(spellings_of(d.target, start.codes)) != 1 for d in wanted):
-            return []
+    if _brings_own_tags(corpora, start):
+        return []
 
     def respelt(direction: Direction) -> Direction:
         source, target = direction
-        if start.placement == "both_sides":
+        if start.names_languages:
+            known = (spellings_of(code, start.codes) or [code] for code in direction)
+            return Direction(*(spellings[0] for spellings in known))
+        if start.needs_source:
             source = find_language(source, start.codes, str(folder))
         else:  # No token names the source, so it may be a new language.
             source = next(iter(spellings_of(source, languages_of(start.directions))), source)
@@ -93,8 +123,17 @@ def with_directions(
     """A fine-tuned model keeps the directions that it had."""
     if not directions:
         return config
-    had = start.directions if start else []
-    known = list(dict.fromkeys([*had, *(each for own in directions for each in own)]))
+    trained = [each for own in directions for each in own]
+    if start and (start.takes_any_direction or start.placement == "prompt"):
+        # A published model has so many languages that those of the run become its defaults.
+        source, target = (
+            codes[0] if len(codes) == 1 else None
+            for codes in (sources_of(trained), targets_of(trained))
+        )
+        config = replace(config, default_source=source, default_target=target)
+        if not start.directions and not start.names_languages:
+            return replace(config, source_lang=None, target_lang=None)
+    known = list(dict.fromkeys([*(start.directions if start else []), *trained]))
     return replace(
         config,
         source_lang=",".join(sources_of(known)),

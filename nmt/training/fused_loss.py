@@ -32,12 +32,13 @@ def fused_cross_entropy(
     dtype: torch.dtype = torch.float32,
     chunk_rows: int | None = None,
     is_real: Tensor | None = None,
+    trained_rows: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`scale` times the summed loss, to differentiate; and the sums [loss, NLL], to log.
 
     `dtype` is that of the matrix products. The scale goes in here, and not onto the result,
     because float16 gradients would already have underflowed by then. Only the tokens for which
-    `is_real` holds count.
+    `is_real` holds count. `trained_rows` are the last rows of `weight`, and get its gradient.
     """
     elements = _CHUNK_ELEMENTS["cpu" if states.is_cpu else "cuda"]
     rows = chunk_rows or max(_MIN_CHUNK_ROWS, elements // len(weight))
@@ -46,8 +47,9 @@ def fused_cross_entropy(
     else:
         # A state of zeros gives the weights no gradient, and gets none itself.
         counts, states = is_real.to(weight.dtype), states * is_real[:, None]
-    arguments = states, weight, bias, targets, counts, smoothing, scale, rows, dtype
-    return _FusedCrossEntropy.apply(*arguments)
+    differentiated = states, weight if trained_rows is None else trained_rows, bias
+    arguments = weight.detach(), targets, counts, smoothing, scale, rows, dtype
+    return _FusedCrossEntropy.apply(*differentiated, *arguments)
 
 
 def negative_log_likelihood(
@@ -79,8 +81,9 @@ class _FusedCrossEntropy(torch.autograd.Function):
     def forward(
         ctx: Any,
         states: Tensor,  # [tokens, d]
-        weight: Tensor,  # [vocabulary, d]
+        trained_rows: Tensor,
         bias: Tensor | None,
+        weight: Tensor,  # [vocabulary, d]
         targets: Tensor,  # [tokens]
         counts: Tensor,  # [tokens]: 1, or 0 for filler.
         smoothing: float,
@@ -92,7 +95,8 @@ class _FusedCrossEntropy(torch.autograd.Function):
         matrix, offset = _for_products(weight, bias, dtype)
         is_narrow = dtype == torch.float16  # Then the scale must come before the products.
         gold_logits, gold_probs, d_states = [], [], []
-        d_weight = weight.new_zeros(matrix.shape) if weight.requires_grad else None
+        first = size - len(trained_rows)
+        d_weight = weight.new_zeros(matrix[first:].shape) if trained_rows.requires_grad else None
         d_bias = None if bias is None else bias.new_zeros(len(matrix))
 
         columns = states.to(dtype), targets[:, None], counts[:, None]
@@ -109,9 +113,9 @@ class _FusedCrossEntropy(torch.autograd.Function):
                 d_logits = torch.mul(d_logits, scale, out=logits)
             d_states.append(d_logits @ matrix)
             if d_weight is not None and dtype == weight.dtype:
-                d_weight.addmm_(d_logits.T, x)
+                d_weight.addmm_(d_logits.T[first:], x)
             elif d_weight is not None:
-                d_weight += d_logits.T @ x
+                d_weight += d_logits.T[first:] @ x
             if d_bias is not None:
                 d_bias += d_logits.mul_(count).sum(0, dtype=d_bias.dtype)
 
@@ -126,7 +130,7 @@ class _FusedCrossEntropy(torch.autograd.Function):
         tokens = counts.sum()
         ctx.save_for_backward(
             finished(torch.cat(d_states).to(states.dtype), mean_weight),
-            finished(None if d_weight is None else d_weight[:size], sum_of_states / size),
+            finished(None if d_weight is None else d_weight[: size - first], sum_of_states / size),
             finished(None if d_bias is None else d_bias[:size], tokens / size),
         )
 
@@ -142,4 +146,4 @@ class _FusedCrossEntropy(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         gradients = [None if d is None else d * d_outputs[0] for d in ctx.saved_tensors]
-        return (*gradients, *[None] * 6)
+        return (*gradients, *[None] * 7)

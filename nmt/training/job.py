@@ -18,7 +18,7 @@ from nmt.corpus.prepared import Corpus, is_prepared
 from nmt.data.binarize import TokenFolder, ensure_tokens, token_folder
 from nmt.data.bpe import ensure_vocabulary, open_vocabulary
 from nmt.errors import NmtError, suggest
-from nmt.model.config import WEIGHTS, ModelConfig, TokenConfig, read_model_config
+from nmt.model.config import WEIGHTS, ModelConfig, Provenance, TokenConfig, read_model_config
 from nmt.model.folder import read_vocabulary
 from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter, Silent, counted
@@ -47,9 +47,11 @@ from nmt.training.directions import (
     warn_of_mixed_corpora,
     with_directions,
 )
+from nmt.training.provenance import with_current_settings, with_run
 from nmt.training.run import CONFIG, LOG, RECORD, Run
 from nmt.training.schedules import total_steps
 from nmt.training.seen import record_seen
+from nmt.training.start import clear_start, fitted_start, store_start
 from nmt.training.validation import validation_sets
 
 _OF_ONE_INVOCATION = [
@@ -67,6 +69,13 @@ class Job:
     updates_per_epoch: int
     checkpoint: Checkpoint | None
     began: float  # When this invocation did, for `train.max_hours`.
+    new_rows: list[int]  # That the source's and the target's embeddings got for fine-tuning.
+
+    @property
+    def start(self) -> Path:
+        """The model to fine-tune."""
+        is_own = self.config.train.lora_rank or self.run.start.exists()
+        return self.run.start if is_own else Path(self.config.train.init_from or "")
 
     @property
     def last_step(self) -> int:
@@ -124,6 +133,7 @@ def _new(
             raise NmtError(
                 f"The run would overwrite your {run.folder / name}. Choose another `run`."
             )
+    clear_start(run, config.train)
     corpus = ensure_prepared(workspace, config, mirror, reporter)
     corpora = [corpus, *(Corpus.open(workspace, name) for name in list(corpus_weights(config))[1:])]
     stored = {key: getattr(corpus, key) for key in ("source_lang", "target_lang", "treebank")}
@@ -131,40 +141,49 @@ def _new(
     for other in corpora[1:]:
         other.check("train", reporter)
 
-    start = None
+    start, provenance = None, Provenance()
     if config.train.init_from:
         trained = read_model_config(folder := Path(config.train.init_from))
         _check_same_structure(folder, trained.architecture, config.model)
-        vocabulary = read_vocabulary(folder)
-        start = ModelLanguages(trained, vocabulary)
-        directions = directions_of_fine_tuning(corpora, start, folder)
-        mismatch = corpus.mismatch(folder, trained.source_lang, trained.target_lang)
-        if mismatch and not (directions and start.placement):
-            reporter.warn(mismatch)
-        tokens = trained.tokens
         read_tensors(folder / WEIGHTS)  # Damage should show before the corpus is binarized.
-        _check_subwords_suit(folder, vocabulary.source, corpora, config, reporter)
         reporter.note(f"Starting from the weights and subwords of {folder}.")
+        start = fitted_start(folder, corpora, config.train, reporter)
+        vocabulary, tokens = start.languages.vocabulary, start.languages.config.tokens
+        directions = directions_of_fine_tuning(corpora, start.languages, folder)
+        mismatch = corpus.mismatch(folder, trained.source_lang, trained.target_lang)
+        if mismatch and not (directions and start.languages.placement):
+            reporter.warn(mismatch)
+        provenance = trained.provenance
     else:
         refuse_multilingual_additions(corpora)
-        vocabulary = ensure_vocabulary(corpora, config.subwords, reporter)
+        vocabulary = _vocabulary_of_new_model(corpora, config, reporter)
         directions = directions_of_new_model(corpora, vocabulary)
         placement = config.train.language_tokens if directions else None
         tokens = dataclasses.replace(TokenConfig.of(vocabulary), language_tokens=placement)
+    for tag in {each.source_tag for each in corpora} - {None, *vocabulary.source.tags}:
+        reporter.warn(f"{config.train.vocabulary_model} has no piece for {tag}, so it is cut up.")
 
     folders = [ensure_tokens(each, vocabulary, reporter) for each in corpora]
     warn_of_mixed_corpora(corpora, folders, directions, vocabulary, reporter)
-    model_config = ModelConfig(config.model, tokens, config.search, *config.corpus.languages)
+    _warn_of_unknown_targets(corpora, folders, vocabulary.target, reporter)
+    model_config = ModelConfig(
+        config.model,
+        tokens,
+        config.search,
+        *config.corpus.languages,
+        provenance=with_run(provenance, corpora, config),
+    )
     paths = [each.folder for each in folders]
     job = Job(
         run,
         config,
-        with_directions(model_config, directions, start),
+        with_directions(model_config, directions, start.languages if start else None),
         paths,
         directions,
         updates_per_epoch=0,  # Until the data has been opened.
         checkpoint=None,
         began=began,
+        new_rows=start.new_rows if start else [0, 0],
     )
     job = _fitted_to_data(job, reporter)
     record = {
@@ -172,11 +191,15 @@ def _new(
         "tokens": [path.relative_to(workspace.root).as_posix() for path in paths],
         "directions": directions,
         "updates_per_epoch": job.updates_per_epoch,
+        "new_rows": job.new_rows,
+        "has_start": bool(start and (start.is_changed or config.train.lora_rank)),
         "seen": record_seen(run, folders, config.train.init_from),
         "starts": [],
     }
     write_record(run.folder / RECORD, record)
     run.write_config(config)
+    if start and record["has_start"]:
+        store_start(run, start, job.model_config)
     return job
 
 
@@ -200,11 +223,13 @@ def _continued(workspace: Workspace, run: Run, config: Config, reporter: Reporte
     changes = _accepted_changes(run, config)
     checkpoint = newest_sound_checkpoint(run, reporter)
     record = run.read_record()
-    model_config = dataclasses.replace(read_model_config(checkpoint.folder), search=config.search)
+    model = run.start if config.train.lora_rank else checkpoint.folder
+    model_config = dataclasses.replace(read_model_config(model), search=config.search)
+    model_config = with_current_settings(model_config, config)
     paths = [workspace.root / path for path in record["tokens"]]
     directions = [[Direction(*each) for each in own] for own in record.get("directions", [])]
-    updates = record["updates_per_epoch"]
-    job = Job(run, config, model_config, paths, directions, updates, checkpoint, began)
+    updates, new_rows = record["updates_per_epoch"], record.get("new_rows", [0, 0])
+    job = Job(run, config, model_config, paths, directions, updates, checkpoint, began, new_rows)
 
     if reason := job.why_finished(checkpoint.progress()):
         _refuse_changes_to_finished(run, changes, reporter)
@@ -219,7 +244,7 @@ def _continued(workspace: Workspace, run: Run, config: Config, reporter: Reporte
         )
         return None
 
-    vocabulary = read_vocabulary(checkpoint.folder)
+    vocabulary = read_vocabulary(model)
     for name, path in zip(corpus_weights(config), paths, strict=True):
         _find_tokens_again(workspace, name, path, vocabulary, reporter)
     _check_validation(job.open_data()[1][0], config, reporter)
@@ -250,17 +275,28 @@ def _find_tokens_again(
         )
 
 
-def _check_subwords_suit(
-    folder: Path, tokenizer: Tokenizer, corpora: list[Corpus], config: Config, reporter: Reporter
+def _vocabulary_of_new_model(
+    corpora: list[Corpus], config: Config, reporter: Reporter
+) -> Vocabulary:
+    if not (folder := config.train.vocabulary_from):
+        return ensure_vocabulary(corpora, config.subwords, reporter)
+    reporter.note(f"Taking the subwords of {folder}.")
+    return fitted_start(Path(folder), corpora, config.train, reporter).languages.vocabulary
+
+
+def _warn_of_unknown_targets(
+    corpora: list[Corpus], folders: list[TokenFolder], tokenizer: Tokenizer, reporter: Reporter
 ) -> None:
-    if config.train.subword_sampling and not tokenizer.can_resegment:
-        raise NmtError(
-            f"train.subword_sampling needs subwords that nmt learned, and {folder} has imported "
-            "ones. Leave it out."
-        )
-    for corpus in corpora:
-        if corpus.source_tag and corpus.source_tag not in tokenizer.tags:
-            reporter.warn(f"{folder} has no piece for {corpus.source_tag}, so it is cut up.")
+    if tokenizer.unk_id in tokenizer.banned_ids:  # It spells any text, if need be in bytes.
+        return
+    for corpus, folder in zip(corpora, folders, strict=True):
+        targets = folder.sentences("train")[1]
+        if count := sum(tokenizer.unk_id in targets[index] for index in range(len(targets))):
+            reporter.warn(
+                f"{counted(count, 'training target')} of {corpus.name} hold <unk>, which the model "
+                "will learn to write. Keep train.add_characters on, and take any <unk> out of the "
+                "text."
+            )
 
 
 def _leading_tags(data: TrainingData, tokenizer: Tokenizer) -> list[str]:
@@ -294,11 +330,13 @@ def _check_validation(corpus: RunCorpus, config: Config, reporter: Reporter) -> 
     train, limit = config.train, length_limit(config)
     if not (sets := validation_sets(corpus, config)):
         lack = f"{config.corpus.name} has no validation set"
-        for key in ("patience", "best_set"):
+        # Fine-tuning has patience by default, and must work without a validation set too.
+        for key in ("best_set",) if train.init_from else ("patience", "best_set"):
             if getattr(train, key):
                 raise NmtError(f"{lack}, which train.{key} needs. Prepare it with `valid`.")
+        early = ", and train.patience cannot stop it" if train.patience else ""
         reporter.warn(
-            f"{lack}, so the run will have no best model. Prepare it with `valid` for one."
+            f"{lack}, so the run will have no best model{early}. Prepare it with `valid` for one."
         )
         return
     if not any(is_meant(each.name, train.best_set) for each in sets):

@@ -9,6 +9,7 @@ import json
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import torch
@@ -17,11 +18,15 @@ from torch.optim.adamw import adamw
 
 from nmt.config.settings import OptimConfig
 from nmt.errors import NmtError
+from nmt.model.adapters import LoraLinear
 from nmt.model.transformer import Transformer
 from nmt.registry import bind, explaining_failure_of, find, register
 from nmt.training.schedules import peak_rate
 
 Parameters = dict[str, Tensor]
+
+_LEAST_SIZE = 2**-6  # For a relative rate. Biases that are near zero must still be able to move.
+_ADAPTER_FACTOR = 4  # Adapters have few directions in which to move a matrix, so they go faster.
 
 
 class Optimizer(ABC):
@@ -62,7 +67,11 @@ def make_optimizers(model: Transformer, config: OptimConfig) -> list[Optimizer]:
 @register("optimizer", "adam")
 def adam(model: Transformer, config: OptimConfig) -> list[Optimizer]:
     matrices, others = _split_parameters(model)
-    return [Adam(others, config, decay=0.0), Adam(matrices, config, config.weight_decay)]
+    groups = (others, 0.0), (matrices, config.weight_decay)
+    if config.relative_lr:
+        sizes = typical_sizes(model)
+        return [RelativeAdam(named, config, decay, sizes) for named, decay in groups]
+    return [Adam(named, config, decay) for named, decay in groups]
 
 
 @register("optimizer", "muon")
@@ -99,16 +108,23 @@ class Adam(Optimizer):
         self.steps = [p.new_zeros((), dtype=torch.float32) for p in self.parameters]
 
     def step(self, rate_factor: float, finite: Tensor) -> None:
+        self._step_of(range(len(self.names)), self.rate * rate_factor, finite)
+
+    def _step_of(self, numbers: Sequence[int], rate: float, finite: Tensor) -> None:
+        parameters, means, squares, steps = (
+            [tensors[number] for number in numbers]
+            for tensors in (self.parameters, self.means, self.squares, self.steps)
+        )
         adamw(
-            self.parameters,
-            _gradients(self.parameters),
-            self.means,
-            self.squares,
+            parameters,
+            _gradients(parameters),
+            means,
+            squares,
             [],
-            self.steps,
+            steps,
             fused=True,
             found_inf=(~finite).float(),
-            lr=self.rate * rate_factor,
+            lr=rate,
             beta1=self.config.beta1,
             beta2=self.config.beta2,
             eps=self.config.eps,
@@ -124,6 +140,55 @@ class Adam(Optimizer):
             for kind, tensors in kinds.items()
             for name, tensor in zip(self.names, tensors, strict=True)
         }
+
+
+class RelativeAdam(Adam):
+    """A parameter's rate is in proportion to its size at the start, much as in Adafactor.
+
+    T5's embeddings are about 20, and NLLB's matrices under 0.1. No one rate would suit both.
+    """
+
+    def __init__(
+        self, named: Parameters, config: OptimConfig, decay: float, sizes: Mapping[str, float]
+    ) -> None:
+        super().__init__(named, config, decay)
+        self.sizes = torch.tensor([sizes[name] for name in named])  # On the host.
+
+    def step(self, rate_factor: float, finite: Tensor) -> None:
+        by_size = defaultdict(list)
+        for number, size in enumerate(self.sizes.tolist()):
+            by_size[size].append(number)
+        peak = cast(float, self.config.relative_lr)
+        for size, numbers in by_size.items():
+            self._step_of(numbers, peak * size * rate_factor, finite)
+
+    def state(self) -> dict[str, Tensor]:
+        sizes = {f"adam.size.{name}": self.sizes[i] for i, name in enumerate(self.names)}
+        return super().state() | sizes
+
+    def load(self, stored: dict[str, Tensor]) -> None:
+        """A run that only now turns to a relative rate has no sizes stored."""
+        sizes = {name: t for name, t in self.state().items() if name.startswith("adam.size.")}
+        super().load(sizes | stored)
+
+
+@torch.no_grad()
+def typical_sizes(model: Transformer) -> dict[str, float]:
+    """Each parameter's root mean square, as a power of two, so that few kernels update them all."""
+
+    def size_of(tensor: Tensor) -> float:
+        exact = float(torch.linalg.vector_norm(tensor)) / math.sqrt(tensor.numel())
+        return 2.0 ** round(math.log2(max(_LEAST_SIZE, exact)))
+
+    sizes = {name: size_of(parameter) for name, parameter in model.named_parameters()}
+    for name in list(sizes):
+        owner, _, own = name.rpartition(".")
+        if owner == "new_rows":
+            sizes[name] = sizes[f"embeddings.{own}"]
+        elif own in ("down", "up") and isinstance(model.get_submodule(owner), LoraLinear):
+            # `up` starts at zero. It is the factor that carries the matrix's scale.
+            sizes[name] = _ADAPTER_FACTOR * sizes[f"{owner}.weight" if own == "up" else name]
+    return sizes
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

@@ -47,6 +47,7 @@ class Run:
         self.checkpoints = self.folder / "checkpoints"
         self.last, self.best = self.folder / "last", self.folder / "best"
         self.average = self.folder / "average"
+        self.start = self.folder / "start"  # What it fine-tunes, if it needs a copy of its own.
 
     @classmethod
     def open(cls, workspace: Workspace, name: str) -> Self:

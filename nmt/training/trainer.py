@@ -8,20 +8,20 @@ import math
 import platform
 import signal
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NoReturn
 
 import torch
 
 from nmt import __version__
 from nmt.errors import NmtError
-from nmt.model.config import WEIGHTS, training_flops
+from nmt.model.adapters import AdaptedTransformer
+from nmt.model.config import training_flops
 from nmt.model.devices import DTYPES
+from nmt.model.folder import in_float32, load_model
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter, counted
 from nmt.registry import explaining_failure_of, plugins_in
 from nmt.search.decoder import Decoder
-from nmt.storage.tensors import read_tensors
 from nmt.training.batches import GlobalBatch, TrainingData
 from nmt.training.checkpoint_writer import CheckpointWriter
 from nmt.training.checkpoints import Progress
@@ -31,7 +31,7 @@ from nmt.training.log import Clock, Entry, TrainingLog
 from nmt.training.peak import peak_flops
 from nmt.training.schedules import make_schedule, peak_rate
 from nmt.training.update import Updater
-from nmt.training.validation import ValidationReport, Validator
+from nmt.training.validation import ValidationReport, Validator, before_and_after
 
 _LIBRARIES = ("torch", "numpy", "sentencepiece", "sacrebleu", "safetensors")
 _STEPWISE_TOLERANCE = 1e-3
@@ -59,15 +59,14 @@ class Trainer:
 
         torch.default_generator.manual_seed(config.seed)
         with explaining_failure_of(plugins_in(config.model)):
-            model = Transformer(job.model_config).initialise()
+            model = _first_model(job, distributed.device)
             _check_plugins_can_decode(model)
-        if config.train.init_from and not job.checkpoint:
-            model.load_state_dict(read_tensors(Path(config.train.init_from) / WEIGHTS))
         self.updater = Updater(model, config, distributed, reporter)
         self.progress = Progress()
         if job.checkpoint:
-            self.updater.restore(job.checkpoint.folder)
             self.progress = job.checkpoint.progress()
+            if self.progress.step:  # At step 0 the model is all there is, and it is loaded.
+                self.updater.restore(job.checkpoint.folder)
         with explaining_failure_of(plugins_in(config.train)):
             self.updater.warm_up(self.data.longest(), self._usual_batches())
 
@@ -76,7 +75,8 @@ class Trainer:
         own_peak = peak_flops(distributed.device, DTYPES[self.updater.precision])
         self.peak = sum(each or 0 for each in distributed.gather(own_peak))  # 0 on CPUs.
         self.clock = Clock(config.train, job.began)
-        self.log = TrainingLog(job.run, self.progress.step) if distributed.is_main else None
+        logged = self.progress.step if job.checkpoint else -1
+        self.log = TrainingLog(job.run, logged) if distributed.is_main else None
         self._logged_tokens, self._logged_flops = self.progress.target_tokens, self.progress.flops
         self._skipped = int(self.updater.scaler.skipped)
         self._rate_factor, self._status = 0.0, "loss -"
@@ -85,6 +85,8 @@ class Trainer:
     def train(self, request: StopRequest) -> Outcome:
         settings, progress = self.config.train, self.progress
         self.distributed.from_main(self._announce)
+        if settings.init_from and self.validator and not self.job.checkpoint:
+            self._keep_start()
         with self.reporter.task("Training", "steps", self.job.last_step, progress.step) as advance:
             outcome = None
             while not outcome:
@@ -113,7 +115,27 @@ class Trainer:
                 advance(1, f"epoch {step / self.job.updates_per_epoch:.2f}, {self._status}")
                 if saving:
                     self._save(scheduled, stopping=outcome is not None)
+        if outcome.finished:
+            self._compare_with_start()
         return outcome
+
+    def _keep_start(self) -> None:
+        """As the first candidate for `best`, which so is never worse than the model was."""
+        self._log(self._validate())
+        weights = self.updater.weights()
+        self.distributed.from_main(lambda: self.writer.write(weights, {}, self.progress, False))
+
+    def _compare_with_start(self) -> None:
+        validations = self.progress.validations
+        if not validations or validations[0].step:
+            return
+        best = self.progress.ranking(self.config.train)[0]
+        self.reporter.note(before_and_after(validations[0], best))
+        if not best.step:
+            self.reporter.warn(
+                "No step was better than the start, so the best model is the one that the run "
+                "began with. Try more text, or a lower optim.relative_lr."
+            )
 
     def close(self) -> None:
         self.writer.close()
@@ -154,7 +176,9 @@ class Trainer:
             self.updater.update(batch, step, self._rate_factor)
         self.progress.step = step
         self.progress.target_tokens += batch.target_tokens
-        self.progress.flops += training_flops(self.job.model_config, *batch.lengths)
+        flops = training_flops(self.job.model_config, *batch.lengths)
+        # Frozen matrices need no gradient, which is one of their three products.
+        self.progress.flops += flops * 2 / 3 if self.config.train.lora_rank else flops
 
     def _outcome(self, stop_signal: int, out_of_time: int) -> Outcome | None:
         if reason := self.job.why_finished(self.progress):
@@ -196,7 +220,9 @@ class Trainer:
         self._logged_flops = progress.flops
         newly_skipped = int(scaler.skipped) - self._skipped
         self._logged_tokens, self._skipped = progress.target_tokens, int(scaler.skipped)
-        peak = peak_rate(self.config.optim, self.config.model.d_model)
+        optim = self.config.optim
+        relative = optim.relative_lr if optim.name == "adam" else None
+        peak = relative or peak_rate(optim, self.config.model.d_model)
         entry: Entry = {
             **statistics,
             "target_tokens": progress.target_tokens,
@@ -249,18 +275,16 @@ class Trainer:
         save = self.writer.write if stopping else self.writer.start
         with self.clock.timing("save"):
             self.distributed.from_main(
-                lambda: save(
-                    self.updater.model_to_save.state_dict(),
-                    self.updater.state(),
-                    self.progress,
-                    scheduled,
-                )
+                lambda: save(self.updater.weights(), self.updater.state(), self.progress, scheduled)
             )
 
     def _diverged(self, problem: str) -> NoReturn:
+        rate = (
+            "optim.relative_lr" if self.config.optim.relative_lr else "optim.lr (and optim.muon_lr)"
+        )
         raise NmtError(
             f"Training diverged by step {self.progress.step:,}: {problem}. None of this was saved. "
-            "Run again, from the last checkpoint, with a lower optim.lr (and optim.muon_lr), with "
+            f"Run again, from the last checkpoint, with a lower {rate}, with "
             "optim.clip_norm=1, or with train.precision=bf16 or float32 in place of fp16."
         )
 
@@ -290,6 +314,20 @@ class Trainer:
             f"x {hardware} in {self.updater.precision}: {counted(self.job.last_step, 'update')} of "
             f"about {tokens:,} target tokens, {self.job.updates_per_epoch:,} to an epoch."
         )
+
+
+def _first_model(job: Job, device: torch.device) -> Transformer:
+    config, rank = job.model_config, job.config.train.lora_rank
+    if not job.config.train.init_from:
+        return Transformer(config).initialise()
+    if not rank:
+        return load_model(
+            job.checkpoint.folder if job.checkpoint else job.start, in_float32, config
+        )
+    model = load_model(job.start, in_float32, config, AdaptedTransformer).to(device)
+    assert isinstance(model, AdaptedTransformer)
+    model.add_adapters(rank, job.new_rows, job.config.seed)
+    return model
 
 
 def _check_plugins_can_decode(model: Transformer) -> None:

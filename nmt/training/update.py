@@ -16,7 +16,8 @@ from torch.nn.parallel import DistributedDataParallel
 from nmt.config.settings import Config
 from nmt.config.validation import section
 from nmt.errors import NmtError, first_line
-from nmt.model.config import WEIGHTS
+from nmt.model.adapters import AdaptedTransformer
+from nmt.model.config import ADAPTER, WEIGHTS
 from nmt.model.devices import DTYPES, explaining_out_of_memory, is_out_of_memory, with_shrinking
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter
@@ -246,6 +247,8 @@ class Updater:
 
     def take_statistics(self) -> dict[str, float | None]:
         """Means over the updates made since the last call. None if all were skipped."""
+        if not self._totals:  # At step 0.
+            return dict.fromkeys(["loss", "nll", "gradient_norm"])
         sums = self.distributed.all_reduce_sums(self._sums)
         totals = {name: float(value) for name, value in self._totals.items()}
         self._sums, self._totals = {}, {}
@@ -256,6 +259,11 @@ class Updater:
 
     def weights_are_finite(self) -> bool:
         return math.isfinite(torch.nn.utils.get_total_norm(self.parameters, math.inf).item())
+
+    def weights(self) -> dict[str, Tensor]:
+        """Those that a checkpoint holds."""
+        model = self.model_to_save
+        return model.adapter() if isinstance(model, AdaptedTransformer) else model.state_dict()
 
     def state(self) -> dict[str, Tensor]:
         """What resuming needs beyond the saved model's weights."""
@@ -268,7 +276,10 @@ class Updater:
 
     @torch.no_grad()
     def restore(self, folder: Path) -> None:
-        self.model_to_save.load_state_dict(read_tensors(folder / WEIGHTS))
+        if isinstance(self.model, AdaptedTransformer):
+            self.model.load_state_dict(read_tensors(folder / ADAPTER), strict=False)
+        else:
+            self.model_to_save.load_state_dict(read_tensors(folder / WEIGHTS))
         stored = read_tensors(folder / TRAINER_STATE)
         if self.ema_model:
             self.model.load_state_dict(section(stored, "weights"))

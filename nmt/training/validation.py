@@ -87,7 +87,11 @@ class ValidationReport:
             for name, own in self.sets.items()
         }
         loss, score = (fmean(own[key] for own in figures.values()) for key in ("loss", "score"))
-        return Validation(self.step, loss, score, figures)
+        signatures = {
+            name: {metric: each.signature for metric, each in own.scores.items()}
+            for name, own in self.sets.items()
+        }
+        return Validation(self.step, loss, score, figures, signatures)
 
     @property
     def samples(self) -> str:
@@ -130,6 +134,21 @@ def _perplexity(loss: float) -> float:
 
 def _describe(loss: float, scores: list[str]) -> str:
     return ", ".join([f"loss {loss:.3f}", f"perplexity {_perplexity(loss):.2f}", *scores])
+
+
+def before_and_after(before: Validation, after: Validation) -> str:
+    """A table of each set's figures, in which a set that the model is forgetting stands out."""
+    names = {"loss": "Loss", "score": "BLEU", "chrf": "chrF"}
+    if "chrf" not in next(iter(before.sets.values())):
+        names = {"loss": "Loss", "score": "F1"}
+    rows = [["", *names.values()]]
+    for name, old in before.sets.items():
+        new = after.sets[name]
+        changes = (f"{old[k]:.2f} -> {new[k]:.2f} ({new[k] - old[k]:+.2f})" for k in names)
+        rows.append([name, *changes])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join([f"Before fine-tuning, and at the best step, {after.step:,}:", *lines])
 
 
 class Validator:

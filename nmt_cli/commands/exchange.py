@@ -41,21 +41,24 @@ output_option = click.option(
     "-s",
     "--source-lang",
     metavar="LANG",
-    help="The language that the model reads, if its files do not say.",
+    help="The language that the model reads, or a multilingual model's default.",
 )
 @click.option(
     "-t",
     "--target-lang",
     metavar="LANG",
-    help="The language that the model writes, if its files do not say.",
+    help="The language that the model writes, or a multilingual model's default.",
 )
 @command()
 def import_(call: Invocation, **options: Any) -> None:
-    """Make a model folder of a fairseq checkpoint or an OPUS-MT model.
+    """Make a model folder of a fairseq checkpoint or a published model.
+
+    It takes NLLB-200, M2M100, mBART-50, T5, mT5, MADLAD-400, OPUS-MT and nmt's own exports.
 
     \b
       nmt import checkpoint_best.pt --dict-dir data-bin --spm spm.model --output mine
       nmt import Helsinki-NLP/opus-mt-en-de --output opus
+      nmt import google-t5/t5-small -s en -t de --output t5
     """
     folder = nmt.import_model(**options, **call.common)
     call.next_command("generate", "--model", folder, "--input", "-")
@@ -82,7 +85,7 @@ def import_(call: Invocation, **options: Any) -> None:
 def export(call: Invocation, **options: Any) -> None:
     """Convert a model for CTranslate2 or transformers, and check the result.
 
-    It prints a script that runs the export, and leaves a copy in the folder.
+    It prints a script that runs the export, and leaves a copy in the folder, with a model card.
     """
     script = nmt.export_model(**options, **call.common) / "translate.py"
     call.display.write(script.read_bytes())

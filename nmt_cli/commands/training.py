@@ -33,32 +33,51 @@ COUNT = click.IntRange(min=1)
 )
 @shorthand("--devices", key="train.devices")
 @shorthand("--init-from", key="train.init_from", metavar="MODEL")
+@shorthand("--lora", key="train.lora_rank", metavar="RANK")
+@click.option(
+    "--related",
+    metavar="NEW=LANG",
+    multiple=True,
+    help="Start a language that the model lacks from one that it has. May be repeated.",
+)
+@shorthand("--vocabulary-from", key="train.vocabulary_from", metavar="MODEL")
 @shorthand("--max-tokens", key="train.max_tokens")
 @shorthand("--checkpoint-activations", key="train.checkpoint_activations")
 @reverse_option
 @mirror_option
 @command()
-def train(call: Invocation, **options: Any) -> None:
+def train(call: Invocation, related: tuple[str, ...], **options: Any) -> None:
     """Train a model, or continue a run from its last checkpoint.
 
     Stages that are missing run first. Choose presets with model=NAME and recipe=NAME.
 
     \b
       nmt train +model=transformer_big train.max_steps=50000
+      nmt train --init-from google-t5/t5-small --lora 16
     """
     devices = call.common["overrides"].get("train.devices")  # A run does not remember these.
     again = ["--devices", devices] if devices else []
     try:
-        run = nmt.train(tune_allocator=True, **options, **call.common)
+        run = nmt.train(related=_pairs(related), tune_allocator=True, **options, **call.common)
     except nmt.Interrupted as interrupted:
         call.next_command("train", "--run", interrupted.run, *again)
         sys.exit(128 + interrupted.signal)
     if run.finished:
         models = [str(folder) for folder in (run.last, run.best) if folder.exists()]
         call.display.note(f"Models: {', '.join(models)}.")
-        call.next_command("average", "--run", run.name)
+        # A fine-tuned run's best model has been validated, and an average might be worse.
+        is_fine_tuned = run.read_config().train.init_from and run.best.exists()
+        call.next_command("generate" if is_fine_tuned else "average", "--run", run.name)
     else:
         call.next_command("train", "--run", run.name, *again)
+
+
+def _pairs(related: tuple[str, ...]) -> dict[str, str] | None:
+    pairs: dict[str, str] = {}
+    for new, _, known in (each.partition("=") for each in related):
+        if not (new and known) or pairs.setdefault(new, known) != known:
+            raise click.UsageError("Give --related once for each new language, as in gsw=de.")
+    return pairs or None
 
 
 @click.command(options_metavar="[OPTIONS] [MODEL]...")

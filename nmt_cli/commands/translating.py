@@ -75,8 +75,8 @@ NAMED_FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option(
     "--precision",
     type=click.Choice(["float32", "int8", "bf16", "fp16"]),
-    default="float32",
-    help="The weights' precision. int8 is faster on a CPU, and bf16 or fp16 on a GPU.",
+    help="The weights' precision; by default as they are stored. int8 is faster on a CPU, and bf16 "
+    "or fp16 on a GPU.",
 )
 @click.option(
     "--compile", is_flag=True, help="Compile the decoder. It takes about a minute the first time."

@@ -39,6 +39,8 @@ def two_values(option, folder):
         return option.type.choices[-2:]
     if "|" in (option.metavar or "") and option.metavar.islower():
         return option.metavar.split("|")[-2:]
+    if option.name == "related":
+        return "gsw=de", "wa=fr"
     if option.name == "encoding":
         return "cp1252", "cp1251"
     if option.type is click.FLOAT:
@@ -105,7 +107,9 @@ OTHER_VALUES = {
     **dict.fromkeys(["model.heads", "model.d_k", "model.d_v", "model.position_offset"], "4"),
     **{f"model.{name}dropout": "0.5" for name in ("", "attention_", "activation_")},
     **{f"model.{name}": "true" for name in ("attention_bias", "output_bias", "embedding_norm")},
-    **dict.fromkeys(["model.pre_norm", "model.scale_embeddings"], "false"),
+    **{f"model.{name}": "false" for name in ("pre_norm", "scale_embeddings", "feed_forward_bias")},
+    "model.scale_output": "true",
+    "optim.relative_lr": "0.1 optim.name=adam",
     "model.activation": "gelu",
     "model.feed_forward": "swiglu",
     "model.norm": "rms_norm",
@@ -142,7 +146,9 @@ ELSEWHERE = (
     "train.devices train.compile train.unpadded_attention train.timeout_seconds "
     "train.max_nonfinite train.best_metric train.keep_last train.keep_best "
     "train.min_save_minutes train.checkpoint_activations train.cuda_graph "
-    "train.best_set train.direction_temperature train.language_tokens"
+    "train.best_set train.direction_temperature train.language_tokens "
+    "train.lora_rank train.vocabulary_from train.add_characters train.add_subwords "
+    "train.related_languages train.trim_vocabulary"
 )
 
 

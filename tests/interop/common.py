@@ -9,7 +9,7 @@ from tests.helpers import DEMO, demo_lines, pack
 SENTENCES = demo_lines("test.en")[:4]
 
 
-def learn_pieces(path, *languages, size=150):
+def learn_pieces(path, *languages, size=150, **options):
     """A SentencePiece model as others make them: unigram, normalising, with ids of its own."""
     with path.open("wb") as model:
         sentencepiece.SentencePieceTrainer.train(
@@ -18,6 +18,7 @@ def learn_pieces(path, *languages, size=150):
             vocab_size=size,
             hard_vocab_limit=False,
             minloglevel=2,
+            **options,
         )
     return sentencepiece.SentencePieceProcessor(str(path))
 

@@ -66,8 +66,8 @@ def test_a_hub_name_is_fetched_and_other_models_are_refused(nmt, monkeypatch):
     assert "exists already" in nmt.fails("import cached --output ours")
     (folder / "vocab.json").write_text('{"</s>": 0, "<unk>": 1, "<pad>": 2}')
     assert "vocab.json has 3 pieces" in nmt.fails("import cached --output other")
-    (folder / "config.json").write_text('{"model_type": "m2m_100"}')
-    assert "m2m_100" in nmt.fails("import Someone/m2m --output other")
+    (folder / "config.json").write_text('{"model_type": "gpt2"}')
+    assert "of type gpt2" in nmt.fails("import Someone/gpt --output other")
     assert not (nmt.root / "other").exists()
 
 

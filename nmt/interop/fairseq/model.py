@@ -23,7 +23,7 @@ from nmt.interop.names import (
     to_ours,
     tying_of,
 )
-from nmt.model.config import ModelConfig, TokenConfig
+from nmt.model.config import ModelConfig, Provenance, TokenConfig
 from nmt.progress import Reporter
 from nmt.tokenizers.base import Vocabulary
 
@@ -91,8 +91,11 @@ def import_fairseq(
         max_len_b=200,
         max_input_tokens=architecture.max_positions - 1,
     )
-    config = ModelConfig(architecture, TokenConfig.of(vocabulary), search, *pair)
-    return Imported(config, vocabulary, to_ours(weights, config, path))
+    config = ModelConfig(
+        architecture, TokenConfig.of(vocabulary), search, *pair, provenance=Provenance(path.name)
+    )
+    ours = {name: tensor.float() for name, tensor in to_ours(weights, config, path).items()}
+    return Imported(config, vocabulary, ours)
 
 
 def _settings(checkpoint: dict[str, Any], path: Path) -> Settings:

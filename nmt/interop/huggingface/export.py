@@ -1,4 +1,4 @@
-"""Write a model for transformers: as its Marian class if post-norm, and Pegasus if pre-norm."""
+"""Write a model for transformers, as the class of its family."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,41 +9,111 @@ from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn import functional as F
 
+from nmt.config.settings import Architecture
 from nmt.errors import NmtError
+from nmt.interop.huggingface import bart, t5
+from nmt.interop.huggingface.model import OWN_FOLDER
+from nmt.interop.huggingface.vocabularies import write_published_tokenizer
 from nmt.interop.names import SOURCE, TARGET, their_names
 from nmt.interop.scripts import distinct_pieces, splitter_of, write_json, write_script
+from nmt.model.config import ModelConfig
+from nmt.model.folder import write_description
 from nmt.model.languages import ModelLanguages
 from nmt.model.transformer import Transformer
-from nmt.tokenizers.base import Vocabulary
+from nmt.tokenizers.base import Tokenizer, Vocabulary
+from nmt.tokenizers.imported import ImportedTokenizer
+
+_CLASSES = {
+    "marian": "MarianMTModel",
+    "pegasus": "PegasusForConditionalGeneration",
+    "m2m_100": "M2M100ForConditionalGeneration",
+    "mbart": "MBartForConditionalGeneration",
+}
+# What all but T5 have.
+_LIKE_BART = {
+    "norm": "layer_norm",
+    "norm_eps": 1e-5,
+    "feed_forward": "standard",
+    "feed_forward_bias": True,
+    "scale_output": False,
+}
 
 
 def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization: str) -> None:
-    shape, search = model.config.architecture, model.config.search
+    config, shape = model.config, model.config.architecture
+    source = vocabulary.source
+    family = _family(config)
+    _refuse_what_it_cannot_hold(family, config, quantization)
+    if family == "t5":
+        weights, settings = t5.to_theirs(model.state_dict(), shape)
+    else:
+        weights = _weights(model, family)
+        settings = _settings(shape, family, weights)
+    apart = {name: tensor.detach().clone().contiguous() for name, tensor in weights.items()}
+    save_file(apart, folder / "model.safetensors", {"format": "pt"})
+    (folder / "model.safetensors").chmod(folder.stat().st_mode & 0o666)
+    _write_settings(folder, config, vocabulary, settings)
+    (folder / OWN_FOLDER).mkdir()
+    write_description(folder / OWN_FOLDER, config, vocabulary)
+
+    script, splitter = "for_transformers_without_tokenizer", splitter_of(source)
+    if isinstance(source, ImportedTokenizer) and _has_published_tokenizer(config, source):
+        write_published_tokenizer(folder, source, is_t5=config.tokens.prompt is not None)
+    elif splitter.style == "sentencepiece" and not (splitter.moses or _is_published(source)):
+        script = "for_transformers"
+        _write_marian_tokenizer(folder, config, vocabulary)
+    languages = ModelLanguages(config, vocabulary)
+    max_length = min(256, shape.max_positions - 2 - (languages.placement == "both_sides"))
+    write_script(folder, script, languages, beam=config.search.beam, max_length=max_length)
+
+
+def _is_published(tokenizer: Tokenizer) -> bool:
+    """Whether it came from a family other than Marian, and so is beyond Marian's tokenizer."""
+    table = tokenizer.table if isinstance(tokenizer, ImportedTokenizer) else None
+    return bool(table and not table.language_tags and (table.languages or table.reserved))
+
+
+def _has_published_tokenizer(config: ModelConfig, tokenizer: ImportedTokenizer) -> bool:
+    """A model that only took such a vocabulary may place its languages in another way."""
+    is_placed_so = config.tokens.prompt or config.tokens.language_tokens == "both_sides"
+    return bool(is_placed_so) and _is_published(tokenizer)
+
+
+def _family(config: ModelConfig) -> str:
+    shape = config.architecture
+    if shape.positions == "relative":
+        return "t5"
+    for family in ("m2m_100", "mbart"):
+        fits = all(getattr(shape, key) == value for key, value in bart.FIXED[family].items())
+        is_padded_so = family == "mbart" or config.tokens.pad_id == 1  # Positions follow from it.
+        if fits and is_padded_so and shape.tie_embeddings == "all":
+            return family
+    return "pegasus" if shape.pre_norm else "marian"
+
+
+def _refuse_what_it_cannot_hold(family: str, config: ModelConfig, quantization: str) -> None:
+    shape = config.architecture
+    fixed = t5.FIXED if family == "t5" else _LIKE_BART
+    found = [f"model.{k}={getattr(shape, k)}" for k, v in fixed.items() if getattr(shape, k) != v]
     obstacles = {
-        "a norm on the embeddings": shape.embedding_norm,
-        f"model.norm={shape.norm}": shape.norm != "layer_norm",
-        f"model.norm_eps={shape.norm_eps}": shape.norm_eps != 1e-5,
-        f"model.feed_forward={shape.feed_forward}": shape.feed_forward != "standard",
-        f"model.positions={shape.positions}": shape.positions == "rotary",
-        "a zero vector as the first decoder input": model.config.tokens.start_id is None,
+        "a zero vector as the first decoder input": config.tokens.start_id is None,
         f"`quantization={quantization}`": quantization != "float32",
     }
-    if found := [what for what, is_there in obstacles.items() if is_there]:
-        raise NmtError(
-            f"transformers' Marian and Pegasus cannot have {', '.join(found)}. CTranslate2 can."
-        )
-    weights = _weights(model)
-    save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    (folder / "model.safetensors").chmod(folder.stat().st_mode & 0o666)
-    _write_settings(folder, model, vocabulary, weights)
-
-    script, splitter = "for_transformers", splitter_of(vocabulary.source)
-    if splitter.style != "sentencepiece" or splitter.moses:
-        script = "for_transformers_without_tokenizer"
-        (folder / "tokenizer_config.json").unlink()
-    languages = ModelLanguages(model.config, vocabulary)
-    max_length = min(256, shape.max_positions - 2 - (languages.placement == "both_sides"))
-    write_script(folder, script, languages, beam=search.beam, max_length=max_length)
+    if family == "t5":
+        obstacles |= {
+            f"model.tie_embeddings={shape.tie_embeddings}": shape.tie_embeddings
+            not in ("all", "inputs"),
+            "a model.decoder_d_ff": shape.decoder_d_ff not in (None, shape.d_ff),
+        }
+    else:
+        obstacles |= {
+            "a norm on the embeddings": shape.embedding_norm and family != "mbart",
+            f"model.positions={shape.positions}": shape.positions == "rotary",
+            "a d_k other than d_model / heads": shape.key_width * shape.heads != shape.d_model,
+        }
+    if found := found + [what for what, is_there in obstacles.items() if is_there]:
+        name = "T5" if family == "t5" else "Marian and Pegasus"
+        raise NmtError(f"transformers' {name} cannot have {', '.join(found)}. CTranslate2 can.")
 
 
 @torch.no_grad()
@@ -64,7 +134,7 @@ def log_probs(
 
 
 @torch.no_grad()
-def _weights(model: Transformer) -> dict[str, Tensor]:
+def _weights(model: Transformer, family: str) -> dict[str, Tensor]:
     shape, weights = model.config.architecture, dict[str, Tensor]()
     for ours, tensor in model.state_dict().items():
         if ours.startswith(("encoder.", "decoder.")):
@@ -73,6 +143,8 @@ def _weights(model: Transformer) -> dict[str, Tensor]:
     for name in [name for name in weights if name.endswith("_proj.weight")]:
         weights.setdefault(name.replace(".weight", ".bias"), torch.zeros(shape.d_model))
     for name, stack in (("encoder", model.encoder), ("decoder", model.decoder)):
+        if family in ("m2m_100", "mbart"):  # One computes its table, and the other has ours.
+            continue
         weights[f"{name}.embed_positions.weight"] = stack.positions.table[shape.position_offset :]
 
     source, target, output = model.source_weight, model.target_weight, model.output_weight
@@ -90,10 +162,7 @@ def _weights(model: Transformer) -> dict[str, Tensor]:
     if shape.positions == "sinusoidal":
         weights = {name: _sines_first(name, tensor) for name, tensor in weights.items()}
     named = {(n if n.startswith("lm_head") else f"model.{n}"): t for n, t in weights.items()}
-    return {
-        n: t.detach().clone().contiguous()
-        for n, t in (named | {"final_logits_bias": bias[None]}).items()
-    }
+    return named if family == "m2m_100" else named | {"final_logits_bias": bias[None]}
 
 
 def _sines_first(name: str, tensor: Tensor) -> Tensor:
@@ -109,24 +178,17 @@ def _sines_first(name: str, tensor: Tensor) -> Tensor:
     return tensor.index_select(axis, torch.arange(width).view(-1, 2).T.flatten())
 
 
-def _write_settings(
-    folder: Path, model: Transformer, vocabulary: Vocabulary, weights: dict[str, Tensor]
-) -> None:
-    config = model.config
-    shape, tokens = config.architecture, config.tokens
+def _settings(shape: Architecture, family: str, weights: dict[str, Tensor]) -> dict[str, Any]:
     joint = shape.tie_embeddings == "all"
-    ids = {
-        "pad_token_id": tokens.pad_id,
-        "eos_token_id": tokens.eos_id,
-        "decoder_start_token_id": tokens.start_id,
-    }
-    settings = ids | {
-        "model_type": "pegasus" if shape.pre_norm else "marian",
-        "architectures": ["PegasusForConditionalGeneration" if shape.pre_norm else "MarianMTModel"],
+    return {
+        "model_type": family,
+        "architectures": [_CLASSES[family]],
         "vocab_size": len(weights["model.shared.weight" if joint else f"model.{SOURCE}"]),
-        "decoder_vocab_size": weights["final_logits_bias"].numel(),
+        "decoder_vocab_size": len(weights["model.shared.weight" if joint else f"model.{TARGET}"]),
         "share_encoder_decoder_embeddings": joint,
         "tie_word_embeddings": joint,
+        "encoder_layerdrop": 0.0,
+        "decoder_layerdrop": 0.0,
         "d_model": shape.d_model,
         "encoder_layers": shape.encoder_layers,
         "decoder_layers": shape.decoder_layers,
@@ -134,12 +196,23 @@ def _write_settings(
         "decoder_attention_heads": shape.heads,
         "encoder_ffn_dim": shape.d_ff,
         "decoder_ffn_dim": shape.decoder_d_ff or shape.d_ff,
-        "activation_function": shape.activation,
+        "activation_function": shape.activation.replace("gelu_tanh", "gelu_new"),
         "scale_embedding": shape.scale_embeddings,
         "max_position_embeddings": shape.max_positions,
         "dropout": shape.dropout,
         "attention_dropout": shape.attention_dropout,
         "activation_dropout": shape.activation_dropout,
+    }
+
+
+def _write_settings(
+    folder: Path, config: ModelConfig, vocabulary: Vocabulary, settings: dict[str, Any]
+) -> None:
+    shape, tokens = config.architecture, config.tokens
+    ids = {
+        "pad_token_id": tokens.pad_id,
+        "eos_token_id": tokens.eos_id,
+        "decoder_start_token_id": tokens.start_id,
     }
     # transformers would suppress a language's token even where `forced_bos_token_id` asks for it.
     forced = (
@@ -155,15 +228,21 @@ def _write_settings(
         "begin_suppress_tokens": [tokens.eos_id],
     }
     source, target = ({p: i for i, p in enumerate(distinct_pieces(c))} for c in vocabulary)
-    tokeniser = {
+    files = {"config": ids | settings, "generation_config": generation}
+    for name, value in (files | {"vocab": source, "target_vocab": target}).items():
+        write_json(folder / f"{name}.json", value)
+
+
+def _write_marian_tokenizer(folder: Path, config: ModelConfig, vocabulary: Vocabulary) -> None:
+    """It reads the subword models and the vocabularies that are written for the script."""
+    source, target = map(distinct_pieces, vocabulary)
+    settings = {
         "tokenizer_class": "MarianTokenizer",
         "source_lang": config.source_lang,
         "target_lang": config.target_lang,
         "separate_vocabs": source != target,
-        "model_max_length": shape.max_positions,
+        "model_max_length": config.architecture.max_positions,
         "clean_up_tokenization_spaces": False,
         **({"bos_token": "<s>"} if "<s>" in target else {}),
     }
-    files = {"config": settings, "generation_config": generation, "tokenizer_config": tokeniser}
-    for name, value in (files | {"vocab": source, "target_vocab": target}).items():
-        write_json(folder / f"{name}.json", value)
+    write_json(folder / "tokenizer_config.json", settings)

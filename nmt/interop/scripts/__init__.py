@@ -11,6 +11,7 @@ from nmt.interop.scripts import languages
 from nmt.model.languages import ModelLanguages
 from nmt.text import pieces
 from nmt.text.directions import sources_of, targets_of
+from nmt.text.languages import english_name
 from nmt.text.pieces import Splitter
 from nmt.tokenizers.base import Tokenizer
 from nmt.tokenizers.imported import ImportedTokenizer
@@ -62,10 +63,16 @@ def _language_settings(model: ModelLanguages) -> dict[str, Any]:
     source = model.vocabulary.source
     ids = source.language_ids if model.placement else {}
     sources, targets = sources_of(model.directions), targets_of(model.directions)
+    tokens = {code: source.pieces([index])[0] for code, index in ids.items()}
+    config = model.config
+    if model.placement == "prompt":  # Then they are what the prompt has for each language.
+        codes = model.codes or [code for code in model.any_direction() if code]
+        tokens = {code: english_name(code) if model.names_languages else code for code in codes}
     return {
         "placement": model.placement,
-        "language_tokens": {code: source.pieces([index])[0] for code, index in ids.items()},
-        "only_source_lang": sources[0] if len(sources) == 1 else None,
-        "only_target_lang": targets[0] if len(targets) == 1 else None,
-        "takes_typed_tags": not model.directions,
+        "prompt": config.tokens.prompt,
+        "language_tokens": tokens,
+        "only_source_lang": config.default_source or (sources[0] if len(sources) == 1 else None),
+        "only_target_lang": config.default_target or (targets[0] if len(targets) == 1 else None),
+        "takes_typed_tags": not model.directions and not model.takes_any_direction,
     }

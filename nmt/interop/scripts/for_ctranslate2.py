@@ -22,7 +22,7 @@ def translate(
     source_lang: str | None = None,
     target_lang: str | None = None,
 ) -> list[str]:
-    before_source, before_target = language_tokens(SETTINGS, source_lang, target_lang)
+    before_source, before_target = language_tokens(SETTINGS, source_lang, target_lang, split)
     results = translator.translate_batch(
         [before_source + split(sentence) for sentence in sentences],
         target_prefix=[before_target] * len(sentences) if before_target else None,

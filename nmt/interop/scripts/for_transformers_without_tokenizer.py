@@ -1,4 +1,4 @@
-"""Translate standard input with transformers, whose tokenizers cannot cut this model's text."""
+"""Translate standard input with transformers, and cut the text exactly as nmt does."""
 
 import json
 from pathlib import Path
@@ -29,7 +29,7 @@ def translate(
     source_lang: str | None = None,
     target_lang: str | None = None,
 ) -> list[str]:
-    before_source, before_target = language_tokens(SETTINGS, source_lang, target_lang)
+    before_source, before_target = language_tokens(SETTINGS, source_lang, target_lang, split)
     tag = [source_ids[piece] for piece in before_source]
     start = [model.config.decoder_start_token_id, *map(target_pieces.index, before_target)]
     translations = []

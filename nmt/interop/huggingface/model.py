@@ -1,0 +1,161 @@
+"""Convert a model in the layout of Hugging Face's transformers."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from nmt.config.settings import Architecture, SearchConfig
+from nmt.config.validation import build
+from nmt.interop.huggingface import bart, t5
+from nmt.interop.huggingface.files import read_json, read_licence, read_settings, read_weights
+from nmt.interop.huggingface.vocabularies import read_marian_vocabulary, read_published_vocabulary
+from nmt.interop.names import (
+    OUTPUT,
+    OUTPUT_BIAS,
+    SOURCE,
+    TARGET,
+    Imported,
+    their_names,
+    to_ours,
+)
+from nmt.model.config import CONFIG, ModelConfig, Provenance, TokenConfig
+from nmt.model.folder import in_float32
+from nmt.model.languages import ModelLanguages
+from nmt.progress import Reporter
+from nmt.storage.records import Record, read_record
+from nmt.tokenizers.base import Vocabulary
+from nmt.tokenizers.imported import ImportedTokenizer
+from nmt.tokenizers.vocabulary import load_vocabulary
+
+OWN_FOLDER = "nmt"  # In an export: all that nmt knows of the model and transformers does not.
+
+Languages = tuple[str | None, str | None]
+
+_NOT_FOLLOWED = {"repetition_penalty": 1, "min_length": 0, "do_sample": False}
+_STOPS = {False: "estimate", True: "first", "never": "bound"}  # By their `early_stopping`.
+_WITH_MARIAN_TOKENIZER = ("marian", "pegasus")
+_T5_PROMPT, _MADLAD_PROMPT = "translate {source} to {target}:", "<2{target}>"
+_NLLB_LICENCE = "cc-by-nc-4.0"
+
+
+def import_transformers(
+    folder: Path, name: str, languages: Languages, reporter: Reporter
+) -> Imported:
+    """`name` is the one on the Hub, or else the folder's."""
+    settings = read_settings(folder, str(folder))
+    family, weights = settings["model_type"], read_weights(folder, settings)
+    is_t5 = family in ("t5", "mt5")
+    shape = (t5 if is_t5 else bart).read_architecture(settings, weights, folder)
+    if (folder / OWN_FOLDER / CONFIG).exists():
+        config, vocabulary = _as_exported(folder / OWN_FOLDER / CONFIG, shape, weights)
+    else:
+        config, vocabulary = _as_published(folder, settings, shape, weights, reporter)
+        config = dataclasses.replace(config, provenance=_provenance(folder, name, vocabulary))
+    config = _with_languages(config, vocabulary, languages)
+    if family == "mt5" and not config.provenance.training:
+        reporter.note("mT5 as it was published translates only after fine-tuning.")
+
+    names = functools.partial(t5.names_in_t5, shape=shape) if is_t5 else their_names
+    ours = to_ours(weights, config, folder, names)
+    if family in _WITH_MARIAN_TOKENIZER:  # They are small, and a CPU is slow in half precision.
+        ours = {key: in_float32(tensor) for key, tensor in ours.items()}
+    return Imported(config, vocabulary, ours)
+
+
+def _as_exported(
+    path: Path, shape: Architecture, weights: dict[str, Tensor]
+) -> tuple[ModelConfig, Vocabulary]:
+    record = read_record(path)
+    vocabulary = load_vocabulary(record["vocabulary"], path)
+    config = build(ModelConfig, record["model"], f"{path}: ")
+    if shape.pre_norm:  # Pegasus has one vocabulary size, so the smaller side got unused rows.
+        sizes = {SOURCE: vocabulary.source.size}
+        sizes |= dict.fromkeys([TARGET, OUTPUT, OUTPUT_BIAS], vocabulary.target.size)
+        weights |= {name: weights[name][:size] for name, size in sizes.items() if name in weights}
+    return dataclasses.replace(config, architecture=shape), vocabulary
+
+
+def _as_published(
+    folder: Path,
+    settings: Record,
+    shape: Architecture,
+    weights: dict[str, Tensor],
+    reporter: Reporter,
+) -> tuple[ModelConfig, Vocabulary]:
+    family, sizes = settings["model_type"], (len(weights[SOURCE]), len(weights[TARGET]))
+    tasks = t5.translation_tasks(settings)
+    generation = settings | next(iter(tasks.values()), {})
+    generation |= read_json(folder / "generation_config.json", optional=True)
+    search = _search(generation, folder, reporter)
+    of_tokens: dict[str, Any] = {"renormalise": bool(generation.get("renormalize_logits"))}
+    usual_end = None if family in ("m2m_100", "t5", "mt5") else True
+    of_tokens["forced_end_is_free"] = generation.get("forced_eos_token_id", usual_end) is not None
+    of_model: dict[str, Any] = {"directions": [list(each) for each in tasks]}
+
+    if family in _WITH_MARIAN_TOKENIZER:
+        vocabulary = read_marian_vocabulary(folder, sizes, settings)
+        search = dataclasses.replace(search, max_input_tokens=shape.max_positions - 1)
+        stated = read_json(folder / "tokenizer_config.json", optional=True)
+        of_model |= {key: stated.get(key) for key in ("source_lang", "target_lang")}
+    else:
+        vocabulary = read_published_vocabulary(folder, sizes[0], settings)
+        codes = {index: code for code, index in vocabulary.target.language_ids.items()}
+        if family in ("t5", "mt5"):
+            of_tokens["prompt"] = _MADLAD_PROMPT if codes else _T5_PROMPT
+        else:
+            of_tokens["language_tokens"] = "both_sides"
+            of_model["default_target"] = codes.get(generation.get("forced_bos_token_id", -1))
+        if codes:  # Any tasks that it lists were copied from T5's settings.
+            del of_model["directions"]
+    tokens = dataclasses.replace(TokenConfig.of(vocabulary), **of_tokens)
+    return ModelConfig(shape, tokens, search, **of_model), vocabulary
+
+
+def _search(generation: dict[str, Any], folder: Path, reporter: Reporter) -> SearchConfig:
+    for key, neutral in _NOT_FOLLOWED.items():
+        if generation.get(key) not in (None, neutral):
+            reporter.warn(
+                f"{folder} sets {key}={generation[key]}, which nmt's search does not follow."
+            )
+    search = {
+        "beam": generation.get("num_beams") or 1,
+        "lenpen": 1.0 if generation.get("length_penalty") is None else generation["length_penalty"],
+        "length_penalty": "power",
+        "stop": _STOPS.get(generation.get("early_stopping") or False, "estimate"),
+        "no_repeat_ngram": generation.get("no_repeat_ngram_size") or None,
+        "max_len_a": 0.0,
+        "max_len_b": (generation.get("max_length") or 512) - 2,  # Theirs counts start and end.
+    }
+    return build(SearchConfig, search, f"{folder}: ")
+
+
+def _provenance(folder: Path, name: str, vocabulary: Vocabulary) -> Provenance:
+    """What is made of NLLB is bound by its licence, whether or not it has a model card."""
+    is_nllb = (
+        isinstance(vocabulary.source, ImportedTokenizer) and vocabulary.source.table.normalises
+    )
+    return Provenance(name, read_licence(folder) or (_NLLB_LICENCE if is_nllb else None))
+
+
+def _with_languages(
+    config: ModelConfig, vocabulary: Vocabulary, languages: Languages
+) -> ModelConfig:
+    """They are a multilingual model's defaults, and say what any other model is for."""
+    model, (source, target) = ModelLanguages(config, vocabulary), languages
+    if config.directions or model.takes_any_direction:
+        source = model.find(source) if source and model.needs_source else source
+        config = dataclasses.replace(
+            config,
+            default_source=source or config.default_source,
+            default_target=model.find(target) if target else config.default_target,
+        )
+    else:
+        config = dataclasses.replace(
+            config,
+            source_lang=source or config.source_lang,
+            target_lang=target or config.target_lang,
+        )
+    return config

@@ -1,0 +1,208 @@
+"""The tokenizers of transformers' translation models, read into ours and written back."""
+
+import base64
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from nmt.errors import NmtError, import_extra
+from nmt.interop.huggingface.files import read_json
+from nmt.interop.names import cannot_represent
+from nmt.storage.records import Record
+from nmt.tokenizers.base import Vocabulary
+from nmt.tokenizers.imported import ImportedTokenizer, PieceTable
+from nmt.tokenizers.sentencepiece_model import Kind, SentencePieceModel
+from nmt.tokenizers.subwords import read_foreign_model
+
+_SUBWORD_FILES = ("sentencepiece.bpe.model", "spiece.model")
+_FAIRSEQ_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
+# The tokens of languages: M2M100's, mBART's, NLLB's, and in the T5 family MADLAD's.
+_NLLB_LANGUAGE = r"[a-z]{3}_[A-Z][a-z]{3}"
+_LANGUAGE = re.compile(rf"__([\w-]+)__|([a-z]{{2}}_[A-Z]{{2}})|({_NLLB_LANGUAGE})")
+_MADLAD_LANGUAGE = re.compile(r"<2([a-z]{2,3}(?:[_-]\w+)?)>")
+_NO_TEXT = re.compile(r"<s>|<mask>|▁?<extra_id_\d+>|<unused\d+>")
+
+
+def read_marian_vocabulary(folder: Path, sizes: tuple[int, int], settings: Record) -> Vocabulary:
+    """Ids come from the JSON files. SentencePiece's own are not the model's."""
+
+    def side(ids_file: str, subwords: str, size: int) -> ImportedTokenizer:
+        ids = read_json(folder / ids_file)
+        by_id = {index: piece for piece, index in ids.items() if isinstance(index, int)}
+        is_padded = settings["model_type"] == "pegasus"  # Its smaller side has spare rows.
+        if not by_id or min(by_id) < 0 or max(by_id) >= size or (size - 1 not in by_id) > is_padded:
+            raise _misfit(folder / ids_file, len(ids), size)
+        table = PieceTable(
+            _with_gaps_filled(by_id, size),
+            "sentencepiece",
+            pad_id=ids["<pad>"],
+            unk_id=ids["<unk>"],
+            start_id=settings.get("decoder_start_token_id", ids["<pad>"]),
+            eos_id=ids["</s>"],
+            language_tags=True,
+        )
+        return ImportedTokenizer(table, read_foreign_model(folder / subwords)[0])
+
+    is_separate = read_json(folder / "tokenizer_config.json", optional=True).get("separate_vocabs")
+    return Vocabulary(
+        side("vocab.json", "source.spm", sizes[0]),
+        side("target_vocab.json" if is_separate else "vocab.json", "target.spm", sizes[1]),
+    )
+
+
+def read_published_vocabulary(folder: Path, size: int, settings: Record) -> Vocabulary:
+    """Of NLLB, M2M100, mBART-50 or the T5 family. Both sides have the one tokenizer."""
+    is_t5 = settings["model_type"] in ("t5", "mt5")
+    options = read_json(folder / "tokenizer_config.json", optional=True)
+    kind = options.get("tokenizer_class") or settings.get("tokenizer_class") or ""
+    if options.get("legacy_behaviour") or kind.startswith("MBartTokenizer"):
+        raise cannot_represent(folder, "its language token after the sentence, and not before it")
+
+    whole = read_json(folder / "tokenizer.json", optional=True)
+    subwords = _subwords(folder, whole)
+    by_id = _pieces_of_text(folder, whole, subwords, is_t5)
+    added = _added_tokens(folder, whole, options, first_free=max(by_id) + 1, in_order=not is_t5)
+    if max(by_id) >= size:
+        raise _misfit(folder, len(by_id), size)
+    pieces = _with_gaps_filled(by_id | added, size)
+    if "<unk>" not in pieces:
+        raise cannot_represent(folder, "no piece <unk>")
+
+    pattern, candidates = (_MADLAD_LANGUAGE, pieces) if is_t5 else (_LANGUAGE, added.values())
+    found = filter(None, map(pattern.fullmatch, candidates))
+    languages = {each[each.lastindex or 0]: each[0] for each in found if each[0] in pieces}
+    if not languages and not is_t5:
+        raise NmtError(
+            f"{folder} names no language tokens. Download its tokenizer.json or its "
+            "special_tokens_map.json too."
+        )
+    pad, eos, start = (0, 1, 0) if is_t5 else (1, 2, 2)
+    stated_start = settings.get("decoder_start_token_id")
+    table = PieceTable(
+        pieces,
+        "sentencepiece",
+        pad_id=settings.get("pad_token_id", pad),
+        unk_id=pieces.index("<unk>"),
+        start_id=start if stated_start is None else stated_start,
+        eos_id=settings.get("eos_token_id", eos),
+        normalises=any(re.fullmatch(_NLLB_LANGUAGE, token) for token in languages.values()),
+        languages=languages,
+        reserved=list(filter(_NO_TEXT.fullmatch, pieces)),
+    )
+    tokenizer = ImportedTokenizer(table, subwords)
+    return Vocabulary(tokenizer, tokenizer)
+
+
+def _subwords(folder: Path, whole: Record) -> bytes:
+    """transformers 5 saves only tokenizer.json, from which SentencePiece's model is made again."""
+    if path := next((folder / name for name in _SUBWORD_FILES if (folder / name).exists()), None):
+        return read_foreign_model(path)[0]
+    if not whole:
+        raise NmtError(
+            f"{folder} has no tokenizer. Download its {' or '.join(_SUBWORD_FILES)} or "
+            "tokenizer.json."
+        )
+    model = Record(whole["model"], whole.path)
+    if model["type"] == "Unigram":
+        scores = dict(model["vocab"])
+    elif model["type"] == "BPE":  # A piece's score is its place among the merges.
+        merges = ["".join(m.split(" ") if isinstance(m, str) else m) for m in model["merges"]]
+        ranks = {piece: -rank for rank, piece in reversed(list(enumerate(merges)))}
+        scores = {piece: ranks.get(piece, -len(merges)) for piece in model["vocab"]}
+    else:
+        raise cannot_represent(whole.path, f"a tokenizer of type {model['type']}")
+    special = {token["content"] for token in whole.get("added_tokens", []) if token["special"]}
+
+    def kind_of(piece: str) -> Kind:
+        if piece == "<unk>":
+            return "UNKNOWN"
+        if _MADLAD_LANGUAGE.fullmatch(piece):
+            return "USER_DEFINED"
+        if re.fullmatch("<0x[0-9A-F]{2}>", piece):
+            return "BYTE"
+        return "CONTROL" if piece in special or _NO_TEXT.fullmatch(piece) else "NORMAL"
+
+    pieces = ((piece, score, kind_of(piece)) for piece, score in scores.items())
+    charsmap = base64.b64decode(next(_charsmaps(whole.get("normalizer")), ""))
+    return SentencePieceModel.of(model["type"].lower(), pieces, charsmap).serialised()
+
+
+def _charsmaps(normalizer: dict[str, Any] | None) -> Iterator[str]:
+    if normalizer and normalizer.get("precompiled_charsmap"):
+        yield normalizer["precompiled_charsmap"]
+    for inner in (normalizer or {}).get("normalizers", []):
+        yield from _charsmaps(inner)
+
+
+def _pieces_of_text(folder: Path, whole: Record, subwords: bytes, is_t5: bool) -> dict[int, str]:
+    """By id."""
+    ids = whole["model"]["vocab"] if whole else read_json(folder / "vocab.json", optional=True)
+    if isinstance(ids, list):
+        return {index: piece for index, (piece, _score) in enumerate(ids)}
+    if ids:
+        return {index: piece for piece, index in ids.items()}
+    pieces = list(SentencePieceModel(subwords).scores())
+    # fairseq put its four special symbols in the place of SentencePiece's three.
+    return dict(enumerate(pieces if is_t5 else [*_FAIRSEQ_SPECIALS, *pieces[3:]]))
+
+
+def _added_tokens(
+    folder: Path, whole: Record, options: Record, first_free: int, in_order: bool
+) -> dict[int, str]:
+    """By id. With `in_order`, those that are only listed get the ids from `first_free`."""
+    added = {i: t for t, i in read_json(folder / "added_tokens.json", optional=True).items()}
+    added |= {int(i): t["content"] for i, t in (options.get("added_tokens_decoder") or {}).items()}
+    added |= {token["id"]: token["content"] for token in whole.get("added_tokens", [])}
+    if in_order and not any(map(_LANGUAGE.fullmatch, added.values())):
+        lists = options | read_json(folder / "special_tokens_map.json", optional=True)
+        tokens = lists.get("additional_special_tokens") or lists.get("extra_special_tokens") or []
+        names = (token if isinstance(token, str) else token["content"] for token in tokens)
+        added |= dict(enumerate(names, first_free))
+    return added
+
+
+def _with_gaps_filled(by_id: dict[int, str], size: int) -> list[str]:
+    return [by_id.get(index, f"<unused{index}>") for index in range(size)]
+
+
+def _misfit(place: Path, pieces: int, size: int) -> NmtError:
+    return NmtError(
+        f"{place} has {pieces:,} pieces, but the weights have {size:,}. "
+        "Use the files of one model together."
+    )
+
+
+def write_published_tokenizer(folder: Path, tokenizer: ImportedTokenizer, is_t5: bool) -> None:
+    """So that `AutoTokenizer` gives our ids, those of added pieces too.
+
+    It is a tokenizer.json, since transformers' SentencePiece classes fix where the languages lie.
+    """
+    transformers = import_extra("transformers", "This export")
+    model, table = SentencePieceModel(tokenizer.subwords or b""), tokenizer.table
+    scores, languages = model.scores(), list(table.languages.values())
+    options: dict[str, Any] = {
+        "pad_token": table.pieces[table.pad_id],
+        "_spm_precompiled_charsmap": model.charsmap or None,
+    }
+    if model.algorithm == "unigram":
+        # A piece that SentencePiece lacks must never be cut out of text.
+        never = min(scores.values()) - 1e4
+        options["vocab"] = [(piece, scores.get(piece, never)) for piece in table.pieces]
+    else:
+        ids = options["vocab"] = {piece: index for index, piece in enumerate(table.pieces)}
+        options["merges"] = [
+            (piece[:cut], piece[cut:])
+            for piece in sorted(scores, key=lambda piece: -scores[piece])
+            for cut in range(1, len(piece))
+            if all(each in ids and each in scores for each in (piece, piece[:cut], piece[cut:]))
+        ]
+    if is_t5:
+        made = transformers.T5Tokenizer(**options, extra_ids=0)
+    elif model.algorithm == "unigram":
+        made = transformers.MBart50Tokenizer(**options, src_lang=languages[0])
+        made.add_tokens(languages, special_tokens=True)
+    else:
+        options |= {"src_lang": languages[0], "extra_special_tokens": languages, "mask_token": None}
+        made = transformers.NllbTokenizer(**options)
+    made.save_pretrained(folder)

@@ -1,0 +1,93 @@
+"""LoRA (Hu et al., 2022): a frozen model, and a low-rank change to each of its matrices."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nmt.model.transformer import EMBEDDING_NAMES, Transformer
+
+# The change is ALPHA / rank * up @ down. With a fixed alpha, one rate suits all ranks.
+ALPHA = 32
+
+
+class LoraLinear(nn.Module):
+    """It stands for an `nn.Linear`, and computes the same until `up` is trained."""
+
+    def __init__(self, linear: nn.Linear, rank: int, random: torch.Generator) -> None:
+        super().__init__()
+        self.weight, self.bias, self.scale = linear.weight, linear.bias, ALPHA / rank
+        outputs, inputs = linear.weight.shape
+        down = (2 * torch.rand(rank, inputs, generator=random) - 1) * inputs**-0.5
+        self.down = nn.Parameter(down.to(linear.weight.device))
+        self.up = nn.Parameter(linear.weight.new_zeros(outputs, rank))
+
+    def forward(self, x: Tensor) -> Tensor:
+        change = F.linear(F.linear(x, self.down) * self.scale, self.up)
+        return F.linear(x, self.weight, self.bias) + change
+
+
+class AdaptedTransformer(Transformer):
+    """Only its adapters are trained, and the rows that its embeddings got for new pieces.
+
+    Those rows are parameters that share their memory with the frozen table. So the table is
+    always current, and yet no gradient of its size is ever made.
+    """
+
+    def add_adapters(self, rank: int, new_rows: Sequence[int], seed: int) -> None:
+        """Once it is on its device. `new_rows` counts those of the source, and of the target."""
+        self.requires_grad_(False)
+        random = torch.Generator().manual_seed(seed)
+        for parent in list(self.modules()):
+            for name, child in parent.named_children():
+                if type(child) is nn.Linear:
+                    parent.register_module(name, LoraLinear(child, rank, random))
+        tables = EMBEDDING_NAMES[self.config.architecture.tie_embeddings]
+        self.new_rows = nn.ParameterDict(
+            {
+                table: nn.Parameter(self.embeddings[table].data[-count:])
+                for table, count in zip(tables, [*new_rows, new_rows[1]], strict=True)
+                if count
+            }
+        )
+        self._adapter_names = [name for name, p in self.named_parameters() if p.requires_grad]
+
+    def adapter(self) -> dict[str, Tensor]:
+        """All that training changes."""
+        return {name: self.get_parameter(name).detach() for name in self._adapter_names}
+
+    def embed(self, ids: Tensor, table: str) -> Tensor:
+        embedded = super().embed(ids, table)
+        if table not in self.new_rows:
+            return embedded
+        rows = self.new_rows[table]
+        places = ids - (len(self.embeddings[table]) - len(rows))
+        return F.embedding(places.clamp(min=0), rows).where(places[:, None] >= 0, embedded)
+
+    def logits(self, states: Tensor) -> Tensor:
+        logits = super().logits(states)
+        if self._output not in self.new_rows or not torch.is_grad_enabled():
+            return logits
+        rows = self.trained_output_rows
+        through_rows = F.linear(states.detach(), rows)  # It only carries their gradient.
+        return logits + F.pad(through_rows - through_rows.detach(), (logits.size(1) - len(rows), 0))
+
+    @property
+    def trained_output_rows(self) -> Tensor:
+        return self.new_rows.get(self._output, self.output_weight)
+
+
+def merge(weights: dict[str, Tensor], adapters: Sequence[Mapping[str, Tensor]]) -> None:
+    """Change a model's float32 `weights` in place, by the mean of the adapters' changes."""
+    for name in adapters[0]:
+        if name.endswith(".down"):
+            module = name.removesuffix(".down")
+            for adapter in adapters:
+                down, up = adapter[name], adapter[f"{module}.up"]
+                weights[f"{module}.weight"].addmm_(
+                    up, down, alpha=ALPHA / len(down) / len(adapters)
+                )
+        elif name.startswith("new_rows."):
+            rows = torch.stack([adapter[name] for adapter in adapters]).mean(0)
+            weights[name.replace("new_rows.", "embeddings.")][-len(rows) :] = rows

@@ -1,0 +1,166 @@
+"""Fit a model's vocabulary to new text: trim it, and add characters, subwords and languages.
+
+New pieces come after the old ones. Each says which of the old embeddings its own starts from.
+"""
+
+import contextlib
+import heapq
+import itertools
+import string
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Literal
+
+from nmt.tokenizers.base import Tokenizer
+from nmt.tokenizers.sentencepiece_model import NewPiece
+from nmt.tokenizers.subwords import SPACE_MARK
+
+# A new row of an embedding, as weights of old rows. What they lack of 1 goes to the table's mean.
+# In the output layer such a row's logit is a mean of old logits, so it never beats them all.
+Blend = dict[int, float]
+ReadText = Callable[[], Iterable[str]]
+Word = tuple[str, ...]  # Its pieces.
+
+_LEAST_USES = 5  # A rarer subword would not learn an embedding.
+
+
+class TableChanges:
+    """Of the tokenizers that share one table of ids, each with the text that it is to cut."""
+
+    def __init__(self, tokenizers: Sequence[Tokenizer], texts: Sequence[ReadText]) -> None:
+        self.tokenizers, self.texts = list(tokenizers), texts
+        self.old_size = tokenizers[0].size
+        self.kept = list(range(self.old_size))  # The former ids of the pieces that stay.
+        self.added: dict[str, Blend] = {}  # By piece, in the order of their ids.
+
+    @property
+    def is_changed(self) -> bool:
+        return bool(self.added) or len(self.kept) < self.old_size
+
+    def trim(self, to: Literal["alphabet", "text"]) -> None:
+        """Either way, the text is cut as before. It must come before any addition."""
+        used = {piece for word in self._words() for piece in word}
+        alphabet = {*"".join(used), *string.printable, SPACE_MARK}
+        # BPE builds a piece from its parts, and a new word needs short pieces too.
+        parts = {p[a:b] for p in used for a, b in itertools.combinations(range(len(p) + 1), 2)}
+        is_wanted = alphabet.issuperset if to == "alphabet" else (parts | alphabet).__contains__
+        trimmed = [tokenizer.trimmed(is_wanted) for tokenizer in self.tokenizers]
+        self.tokenizers, self.kept = [each for each, _ in trimmed], trimmed[0][1]
+
+    def missing_characters(self) -> list[str]:
+        """Or whatever other pieces the text needs and the table lacks. The commonest are first."""
+        counts = Counter[str]()
+        for tokenizer, read in zip(self.tokenizers, self.texts, strict=True):
+            counts.update(tokenizer.missing_pieces(read()))
+        return [piece for piece, _ in counts.most_common()]
+
+    def add_characters(self, characters: Sequence[str]) -> None:
+        """Each starts halfway between the table's mean and its plain letter, as r is to ř."""
+        old = self._old_ids()
+        blends = {}
+        for character in characters:
+            plain = next((each for each in _plainer(character) if each in old), None)
+            blends[character] = {old[plain]: 0.5} if plain else {}
+        self._add(list(map(NewPiece, characters)), blends)
+
+    def add_subwords(self, count: int) -> int:
+        """Each starts as the mean of its two parts. Return how many the text had room for."""
+        blends = {piece: {index: 1.0} for piece, index in self._old_ids().items()} | self.added
+        merges = learn_merges(self._words(), count, set(blends))
+        for merge in merges:
+            blends[merge.text] = defaultdict(float)
+            for part in merge.parts:
+                for index, weight in blends[part].items():
+                    blends[merge.text][index] += weight / 2
+        self._add(merges, blends)
+        return len(merges)
+
+    def add_languages(self, related: Mapping[str, str | None]) -> None:
+        """Each starts as its related language, or else as the mean of all languages."""
+        first = self.tokenizers[0]
+        known = {code: self.kept[index] for code, index in first.language_ids.items()}
+        pieces = [NewPiece(first.language_token(code), language=code) for code in related]
+        blends = {
+            piece.text: {known[like]: 1.0} if like else {i: 1 / len(known) for i in known.values()}
+            for piece, like in zip(pieces, related.values(), strict=True)
+        }
+        self._add(pieces, blends)
+
+    def _add(self, pieces: Sequence[NewPiece], blends: Mapping[str, Blend]) -> None:
+        if pieces:
+            self.tokenizers = [tokenizer.grown(pieces) for tokenizer in self.tokenizers]
+            self.added |= {piece.text: blends[piece.text] for piece in pieces}
+            assert self.tokenizers[0].size == len(self.kept) + len(self.added)
+
+    def _old_ids(self) -> dict[str, int]:
+        return dict(zip(self.tokenizers[0].pieces(range(len(self.kept))), self.kept, strict=True))
+
+    def _words(self) -> Counter[Word]:
+        words = Counter[Word]()
+        for tokenizer, read in zip(self.tokenizers, self.texts, strict=True):
+            for pieces in map(tokenizer.cut, read()):
+                starts = [i for i, piece in enumerate(pieces) if not i or piece[0] == SPACE_MARK]
+                bounds = itertools.pairwise([*starts, len(pieces)])
+                words.update(tuple(pieces[start:end]) for start, end in bounds)
+        return words
+
+
+def _plainer(character: str) -> Iterable[str]:
+    """Unicode's names also relate Ł to L, which no decomposition does."""
+    if len(character) == 1:
+        with contextlib.suppress(KeyError, ValueError):
+            yield unicodedata.lookup(unicodedata.name(character).partition(" WITH ")[0])
+        yield character.swapcase()
+
+
+def learn_merges(counts: Mapping[Word, int], most: int, known: set[str]) -> list[NewPiece]:
+    """Go on with BPE from where the vocabulary ends: join the commonest pair of pieces, and repeat.
+
+    Only letters are joined, and only into pieces that are not `known`.
+    """
+    words, weights = list(counts), list(counts.values())
+    uses = Counter[tuple[str, str]]()
+    holders: dict[tuple[str, str], set[int]] = defaultdict(set)  # The words that have each pair.
+    queue: list[tuple[int, tuple[str, str]]] = []  # An entry is stale once its count has changed.
+
+    def count(numbers: Iterable[int], sign: int) -> None:
+        changed = set()
+        for number in numbers:
+            for pair in itertools.pairwise(words[number]):
+                uses[pair] += sign * weights[number]
+                holders[pair].add(number)
+                changed.add(pair)
+        for pair in changed:
+            heapq.heappush(queue, (-uses[pair], pair))
+
+    count(range(len(words)), +1)
+    merges: list[NewPiece] = []
+    while queue and len(merges) < most:
+        negated, pair = heapq.heappop(queue)
+        text = "".join(pair)
+        is_current = -negated == uses[pair] >= _LEAST_USES
+        if not (is_current and known.issuperset(pair) and text not in known and _is_letters(text)):
+            continue
+        numbers = sorted(holders[pair])
+        count(numbers, -1)
+        for number in numbers:
+            words[number] = _joined(words[number], pair)
+        count(numbers, +1)
+        merges.append(NewPiece(text, pair))
+        known.add(text)
+    return merges
+
+
+def _is_letters(text: str) -> bool:
+    return all(unicodedata.category(each)[0] in "LM" for each in text.removeprefix(SPACE_MARK))
+
+
+def _joined(word: Word, pair: tuple[str, str]) -> Word:
+    pieces: list[str] = []
+    for piece in word:
+        if pieces and (pieces[-1], piece) == pair:
+            pieces[-1] += piece
+        else:
+            pieces.append(piece)
+    return tuple(pieces)

@@ -1,0 +1,79 @@
+"""Read, build and change the list of pieces in a SentencePiece model."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple
+
+Algorithm = Literal["bpe", "unigram"]
+Kind = Literal["NORMAL", "UNKNOWN", "CONTROL", "USER_DEFINED", "UNUSED", "BYTE"]
+
+# In a unigram model, a joined piece is so much likelier than its parts, in nats, that it wins.
+_LEAD_OVER_PARTS = 0.1
+
+
+class NewPiece(NamedTuple):
+    text: str
+    parts: tuple[str, ...] = ()  # The two pieces that it joins, if it is a subword.
+    language: str | None = None  # Its code, if it is a language's token.
+
+
+class SentencePieceModel:
+    def __init__(self, serialised: bytes = b"") -> None:
+        from sentencepiece import sentencepiece_model_pb2  # Late, since protobuf loads slowly.
+
+        self._proto: Any = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
+        self._proto.ParseFromString(serialised)
+
+    @classmethod
+    def of(
+        cls, algorithm: Algorithm, pieces: Iterable[tuple[str, float, Kind]], charsmap: bytes
+    ) -> "SentencePieceModel":
+        model = cls()
+        model._proto.trainer_spec.model_type = algorithm.upper()
+        model._proto.normalizer_spec.precompiled_charsmap = charsmap
+        for text, score, kind in pieces:
+            model._proto.pieces.add(piece=text, score=score, type=kind)
+            model._proto.trainer_spec.byte_fallback |= kind == "BYTE"
+        return model
+
+    def serialised(self) -> bytes:
+        return self._proto.SerializeToString()
+
+    @property
+    def algorithm(self) -> Algorithm:
+        spec = self._proto.trainer_spec
+        return "bpe" if spec.model_type == spec.BPE else "unigram"
+
+    @property
+    def charsmap(self) -> bytes:
+        """Its normalisation, compiled."""
+        return self._proto.normalizer_spec.precompiled_charsmap
+
+    def scores(self) -> dict[str, float]:
+        """Of all pieces, in the order of their ids."""
+        return {each.piece: each.score for each in self._proto.pieces}
+
+    def add(self, pieces: Iterable[NewPiece], language_kind: Kind | None) -> None:
+        """At the end. A subword whose parts it lacks is left out, and so are the languages'
+        tokens if they have no `language_kind`."""
+        scores = self.scores()
+        lowest = min(scores.values())
+        for text, parts, language in pieces:
+            if text in scores or any(part not in scores for part in parts):
+                continue
+            if language and language_kind:
+                self._proto.pieces.add(piece=text, score=0.0, type=language_kind)
+            elif not language:
+                # BPE makes its merges in the order of their scores, so new ones come last.
+                lowest -= self.algorithm == "bpe"
+                is_joined = parts and self.algorithm == "unigram"
+                joined = sum(scores[part] for part in parts) + _LEAD_OVER_PARTS
+                scores[text] = joined if is_joined else lowest
+                self._proto.pieces.add(piece=text, score=scores[text])
+
+    def keep(self, is_wanted: Callable[[str], bool]) -> list[int]:
+        """Drop the learned pieces that are not wanted. Return the former ids of all that stay."""
+        pieces = list(self._proto.pieces)
+        kept = [i for i, p in enumerate(pieces) if p.type != p.NORMAL or is_wanted(p.piece)]
+        del self._proto.pieces[:]
+        self._proto.pieces.extend(pieces[index] for index in kept)
+        return kept

@@ -1,0 +1,48 @@
+"""Model folders from the checkpoints of a LoRA run, which hold only its adapters."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from nmt.errors import NmtError
+from nmt.model.adapters import merge
+from nmt.model.config import ADAPTER, WEIGHTS, read_model_config
+from nmt.model.folder import in_float32, read_vocabulary, write_model
+from nmt.storage.files import file_hash
+from nmt.storage.tensors import read_notes, read_tensors
+from nmt.training.provenance import with_current_settings
+from nmt.training.run import Run
+
+
+def has_adapter(checkpoint: Path) -> bool:
+    return (checkpoint / ADAPTER).exists()
+
+
+def write_merged(
+    folder: Path, run: Run, checkpoints: Sequence[Path], origin: Mapping[str, Any]
+) -> None:
+    """Fill an empty folder with the run's start, changed by the mean of these adapters."""
+    weights = read_tensors(run.start / WEIGHTS, in_float32)
+    merge(weights, [read_tensors(checkpoint / ADAPTER) for checkpoint in checkpoints])
+    settings = run.read_config()
+    config = dataclasses.replace(read_model_config(run.start), search=settings.search)
+    config = with_current_settings(config, settings)
+    write_model(folder, config, read_vocabulary(run.start), weights, origin)
+
+
+def origin_of(checkpoint: Path) -> dict[str, Any]:
+    """The notes by which a merged model shows that it is this checkpoint's."""
+    adapter = checkpoint / ADAPTER
+    return {"step": read_notes(adapter)["step"], "adapter": file_hash(adapter)}
+
+
+def find_merged(checkpoint: Path, folders: Iterable[Path]) -> Path | None:
+    wanted = origin_of(checkpoint).items()
+    for folder in folders:
+        try:
+            if wanted <= read_notes(folder / WEIGHTS).items():
+                return folder
+        except (NmtError, OSError):  # It is missing or damaged, and will be written anew.
+            continue
+    return None

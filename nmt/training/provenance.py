@@ -1,0 +1,53 @@
+"""What a model remembers of the runs that made it, so that it can be shared with a model card."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from nmt.config.settings import Config
+from nmt.config.validation import as_flat
+from nmt.corpus.prepared import Corpus
+from nmt.model.config import ModelConfig, Provenance
+
+_SECTIONS = ("seed", "presets.recipe", "optim.", "train.")
+# Paths are private, and the others change nothing that a model learns.
+_LEFT_OUT = tuple(
+    f"train.{start}"
+    for start in (
+        *("init_from", "vocabulary_from", "devices", "max_hours", "max_tokens", "timeout"),
+        *("log_", "save_", "min_save_", "keep_", "compile", "cuda_", "checkpoint_", "unpadded_"),
+    )
+)
+
+
+def with_run(before: Provenance, corpora: Sequence[Corpus], config: Config) -> Provenance:
+    described = [
+        {
+            "name": corpus.name,
+            "pairs": corpus.splits["train"],
+            "directions": list(map(str, corpus.directions)),
+            "description": config.corpus.description if corpus is corpora[0] else "",
+        }
+        for corpus in corpora
+    ]
+    entry = {"corpora": described, "settings": _settings(config)}
+    return dataclasses.replace(before, training=[*before.training, entry])
+
+
+def with_current_settings(model: ModelConfig, config: Config) -> ModelConfig:
+    """A run may go on with others than it began with. One of an earlier release has no entry."""
+    *earlier, own = model.provenance.training or [{}]
+    training = [*earlier, own | {"settings": _settings(config)}] if own else []
+    provenance = dataclasses.replace(model.provenance, training=training)
+    return dataclasses.replace(model, provenance=provenance)
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    """Those that differ from the defaults."""
+    defaults = as_flat(Config())
+    return {
+        key: value
+        for key, value in as_flat(config).items()
+        if key.startswith(_SECTIONS) and not key.startswith(_LEFT_OUT)
+        if value != defaults.get(key)
+    }

@@ -1,0 +1,190 @@
+"""The model that a run starts from, with its vocabulary fitted to the run's text."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from nmt.config.settings import TrainConfig
+from nmt.corpus.prepared import Corpus
+from nmt.errors import NmtError
+from nmt.model.config import WEIGHTS, ModelConfig, TokenConfig, read_model_config
+from nmt.model.folder import read_vocabulary, write_description, write_model
+from nmt.model.languages import ModelLanguages
+from nmt.model.transformer import EMBEDDING_NAMES
+from nmt.progress import Reporter, counted
+from nmt.storage.files import link_file, new_folder, remove_folder
+from nmt.storage.records import read_disposable
+from nmt.storage.tensors import read_tensors
+from nmt.text.languages import find_language, spellings_of
+from nmt.text.lines import read_lines
+from nmt.tokenizers.base import Vocabulary
+from nmt.tokenizers.changes import TableChanges
+from nmt.training.directions import languages_to_add
+from nmt.training.run import RECORD, Run
+
+_MOST_NAMED = 60  # Characters.
+
+
+@dataclass(frozen=True)
+class Start:
+    folder: Path
+    languages: ModelLanguages  # Its config and its vocabulary, as the run has them.
+    changes: tuple[TableChanges, TableChanges]  # Of the source's table and the target's.
+
+    @property
+    def new_rows(self) -> list[int]:
+        return [len(each.added) for each in self.changes]
+
+    @property
+    def is_changed(self) -> bool:
+        return any(each.is_changed for each in self.changes)
+
+
+def fitted_start(
+    folder: Path, corpora: Sequence[Corpus], config: TrainConfig, reporter: Reporter
+) -> Start:
+    """For `train.init_from`, and for `train.vocabulary_from`, which takes no weights."""
+    model = ModelLanguages(read_model_config(folder), read_vocabulary(folder))
+    _refuse_what_it_cannot_do(folder, model.vocabulary, config)
+    source, target = model.vocabulary
+    texts = [functools.partial(_text, corpora, model, side) for side in (0, 1)]
+    if source.pieces(range(source.size)) == target.pieces(range(target.size)):
+        tables = [TableChanges(model.vocabulary, texts)]
+    else:
+        tables = [TableChanges([source], texts[:1]), TableChanges([target], texts[1:])]
+
+    languages = _related(languages_to_add(corpora, model, config), model, config, folder)
+    for table in tables:
+        _fit_to_text(table, folder, config, reporter)
+        table.add_languages(languages)
+    for code, like in languages.items():
+        how = like or "the mean of the others. With `related` it can start as a related one"
+        reporter.note(
+            f"Adding the language {code}"
+            + f", which starts as {how}" * bool(config.init_from)
+            + "."
+        )
+
+    vocabulary = Vocabulary(tables[0].tokenizers[0], tables[-1].tokenizers[-1])
+    changed = _with_vocabulary(model.config, vocabulary)
+    return Start(folder, ModelLanguages(changed, vocabulary), (tables[0], tables[-1]))
+
+
+def _refuse_what_it_cannot_do(folder: Path, vocabulary: Vocabulary, config: TrainConfig) -> None:
+    if config.subword_sampling and not vocabulary.source.can_resegment:
+        raise NmtError(
+            f"train.subword_sampling needs subwords that nmt learned, and {folder} has imported "
+            "ones. Leave it out."
+        )
+    for key in ("add_subwords", "trim_vocabulary"):
+        if getattr(config, key) and not all(each.is_sentencepiece for each in vocabulary):
+            raise NmtError(
+                f"`train.{key}` needs SentencePiece on both sides, which {folder} lacks. "
+                "Leave it out."
+            )
+
+
+def _text(corpora: Sequence[Corpus], model: ModelLanguages, side: int) -> Iterator[str]:
+    """All that one side's tokenizer will cut in training."""
+    for corpus in corpora:
+        for code in dict.fromkeys(direction[side] for direction in corpus.directions):
+            for path in corpus.files_in("train", code):
+                yield from read_lines(path)
+        if model.placement == "prompt" and side == 0:
+            yield from map(model.prompt, corpus.directions)
+
+
+def _fit_to_text(
+    table: TableChanges, folder: Path, config: TrainConfig, reporter: Reporter
+) -> None:
+    if config.trim_vocabulary:
+        table.trim(config.trim_vocabulary)
+        reporter.note(f"Keeping {len(table.kept):,} of the {table.old_size:,} pieces.")
+    if missing := table.missing_characters():
+        shown = " ".join(
+            each if each.isprintable() else ascii(each) for each in missing[:_MOST_NAMED]
+        )
+        shown += " and more" * (len(missing) > _MOST_NAMED)
+        noun = "character" if max(map(len, missing)) == 1 else "piece"
+        lack = f"{counted(len(missing), noun)} that {folder} cannot spell: {shown}"
+        if config.add_characters:
+            table.add_characters(missing)
+            reporter.note(f"Adding {lack}")
+        else:
+            reporter.warn(f"With train.add_characters=false, <unk> stands for {lack}")
+    if config.add_subwords:
+        added = table.add_subwords(config.add_subwords)
+        why = ", since no others are common in the text" * (added < config.add_subwords)
+        reporter.note(f"Adding {counted(added, 'subword')}{why}.")
+
+
+def _related(
+    new: Sequence[str], model: ModelLanguages, config: TrainConfig, folder: Path
+) -> dict[str, str | None]:
+    """For each new language, the one of the model's that the user named for it."""
+    related: dict[str, str | None] = dict.fromkeys(new)
+    for code, like in config.related_languages.items():
+        if len(found := spellings_of(code, new)) != 1:
+            those = f"The new ones are {', '.join(new)}" if new else "This run adds none"
+            raise NmtError(
+                f"`related` is for a language that gets a new token, and {code} does not. "
+                f"{those}, so leave {code} out."
+            )
+        related[found[0]] = find_language(like, model.codes, str(folder))
+    return related
+
+
+def _with_vocabulary(config: ModelConfig, vocabulary: Vocabulary) -> ModelConfig:
+    ids = dataclasses.asdict(TokenConfig.of(vocabulary))
+    moved = {key: value for key, value in ids.items() if key.endswith(("_size", "_id"))}
+    if config.tokens.start_id is None:
+        moved["start_id"] = None
+    return dataclasses.replace(config, tokens=dataclasses.replace(config.tokens, **moved))
+
+
+def clear_start(run: Run, config: TrainConfig) -> None:
+    """An attempt that ended before its first checkpoint may have left one."""
+    if not run.start.exists():
+        return
+    is_input = (
+        config.vocabulary_model and run.start.resolve() == Path(config.vocabulary_model).resolve()
+    )
+    if read_disposable(run.folder / RECORD).get("has_start") and not is_input:
+        remove_folder(run.start)
+    elif config.init_from:
+        raise NmtError(f"The run may need {run.start}, which is taken. Choose another `run`.")
+
+
+def store_start(run: Run, start: Start, config: ModelConfig) -> None:
+    """LoRA needs it to the end, whatever becomes of the folder that it was read from."""
+    vocabulary = start.languages.vocabulary
+    with new_folder(run.start) as folder:
+        if start.is_changed:
+            write_model(folder, config, vocabulary, _resized_weights(start), {})
+        else:
+            write_description(folder, config, vocabulary)
+            link_file(start.folder / WEIGHTS, folder / WEIGHTS)
+
+
+def _resized_weights(start: Start) -> dict[str, Tensor]:
+    weights, (source, target) = read_tensors(start.folder / WEIGHTS), start.changes
+    tables = EMBEDDING_NAMES[start.languages.config.architecture.tie_embeddings]
+    names = [f"embeddings.{table}" for table in tables] + ["output_bias"]
+    for name, changes in dict(zip(names, (source, target, target, target), strict=True)).items():
+        if name in weights:
+            weights[name] = _resized(weights[name], changes)
+    return weights
+
+
+def _resized(table: Tensor, changes: TableChanges) -> Tensor:
+    """[old pieces, ...] -> [pieces, ...]"""
+    mean = table.mean(0, dtype=torch.float32)
+    resized = table[torch.tensor(changes.kept + [0] * len(changes.added))]
+    for index, blend in enumerate(changes.added.values(), len(changes.kept)):
+        resized[index] = mean + sum(share * (table[old] - mean) for old, share in blend.items())
+    return resized

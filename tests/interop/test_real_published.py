@@ -1,0 +1,95 @@
+"""With real weights where they can be had, and else with real tokenizers and random weights."""
+
+import shutil
+
+import huggingface_hub
+import pytest
+import torch
+import transformers
+
+import nmt as library
+from nmt import Translator
+from nmt.model.folder import read_vocabulary
+from nmt.text.lines import read_lines
+from tests.interop.common import shake
+from tests.interop.published import MBART_CODES, write_json
+from tests.interop.stand_ins import SHAPE
+
+pytestmark = pytest.mark.slow
+
+PROMPT = "translate English to German: "
+
+
+def from_hub(name, *files):
+    try:
+        return huggingface_hub.snapshot_download(name, allow_patterns=list(files))
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")
+
+
+@torch.inference_mode()
+def their_greedy_text(name, sentences):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model, found = transformers.AutoModelForSeq2SeqLM.from_pretrained(name), []
+    for start in range(0, len(sentences), 50):
+        batch = [PROMPT + each for each in sentences[start : start + 50]]
+        inputs = tokenizer(batch, padding=True, return_tensors="pt")
+        texts = tokenizer.batch_decode(model.generate(**inputs, max_length=299))
+        found += [text.replace("<pad>", "").replace("</s>", "").strip() for text in texts]
+    return found
+
+
+@pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
+def test_real_weights_give_transformers_greedy_text(nmt, public_data, name):
+    from_hub(name, "config.json")
+    nmt(f"import {name} -s en -t de --output ours")
+    sentences = list(read_lines(public_data / "multi30k/val.en.gz"))[:200]
+    ours = Translator.load(nmt.root / "ours").translate(sentences, beam=1)
+    assert sum(map(str.__eq__, ours, their_greedy_text(name, sentences))) >= 198
+
+
+def test_t5_small_scores_what_it_does_in_transformers(nmt, public_data):
+    from_hub("google-t5/t5-small", "config.json")
+    nmt("import google-t5/t5-small -t de --output ours")
+    sources, references = (
+        list(read_lines(public_data / f"multi30k/val.{lang}.gz")) for lang in ("en", "de")
+    )
+    output = Translator.load(nmt.root / "ours").translate(sources, beam=1)
+    assert library.score(output, references)["bleu"].score == pytest.approx(30.70, abs=0.1)
+
+
+def assert_same_ids_on_ntrex(nmt, public_data, theirs):
+    nmt("import hub --output ours")
+    ours = read_vocabulary(nmt.root / "ours").source
+    files = sorted((public_data / "ntrex").glob("*.txt"))
+    assert len(files) > 20
+    for file in files:
+        lines = [line.strip() for line in read_lines(file)]
+        assert ours.encode(lines) == theirs(lines, add_special_tokens=False).input_ids, file.name
+    return ours
+
+
+def test_m2m100s_real_tokenizer(nmt, public_data):
+    hub = nmt.root / "hub"
+    shutil.copytree(
+        public_data / "published-models/m2m100_418M", hub, copy_function=shutil.copyfile
+    )
+    hub.chmod(0o755)
+    small = {key: value for key, value in SHAPE.items() if key != "vocab_size"}
+    config = transformers.M2M100Config.from_pretrained(hub, **small)
+    shake(transformers.M2M100ForConditionalGeneration(config)).save_pretrained(hub)
+    theirs = transformers.M2M100Tokenizer.from_pretrained(hub)
+    ours = assert_same_ids_on_ntrex(nmt, public_data, theirs)
+    assert ours.language_ids == theirs.lang_code_to_id
+
+
+def test_mbart_50s_real_subwords(nmt, public_data):
+    """They are XLM-R's."""
+    hub, name = nmt.root / "hub", "sentencepiece.bpe.model"
+    config = transformers.MBartConfig(**SHAPE | {"vocab_size": 250_054})
+    shake(transformers.MBartForConditionalGeneration(config)).save_pretrained(hub)
+    shutil.copyfile(f"{from_hub('FacebookAI/xlm-roberta-base', name)}/{name}", hub / name)
+    write_json(hub, special_tokens_map={"additional_special_tokens": MBART_CODES})
+    theirs = transformers.MBart50Tokenizer.from_pretrained(hub)
+    ours = assert_same_ids_on_ntrex(nmt, public_data, theirs)
+    assert ours.language_ids == theirs.lang_code_to_id and ours.language_ids["en_XX"] == 250_004
