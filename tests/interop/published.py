@@ -75,7 +75,8 @@ def make_like_bart(folder, family):
         tokenizer_config={"tokenizer_class": kind},
         special_tokens_map={"additional_special_tokens": languages},
     )
-    extra = {"extra_special_tokens": languages} if family == "nllb" else {}
+    # Without a tokenizer.json, transformers would put <mask> before NLLB's languages.
+    extra = {"extra_special_tokens": languages, "mask_token": None} if family == "nllb" else {}
     tokenizer = getattr(transformers, kind).from_pretrained(folder, src_lang=english, **extra)
     shape = SHAPE | {"vocab_size": len(pieces) + len(languages) + 3, "max_position_embeddings": 128}
     shape |= {"scale_embedding": True, "decoder_start_token_id": 2}
@@ -104,7 +105,10 @@ def make_t5(folder, family):
     model = getattr(transformers, f"{name}ForConditionalGeneration")(config)
     if family != "t5":
         model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.shared.weight) / 4)
-    shake(model).save_pretrained(folder)
+    for name, weight in shake(model).named_parameters():
+        if name.endswith(".q.weight"):  # Or attention is so sharp that rounding moves the logits.
+            weight.data /= 4
+    model.save_pretrained(folder)
     if family != "t5":  # As the Hub's files have it, from before transformers 5.
         settings = json.loads((folder / "config.json").read_text()) | {"tie_word_embeddings": False}
         settings.pop("scale_decoder_outputs", None)

@@ -44,7 +44,7 @@ def test_logits_and_greedy_output_are_those_of_transformers(nmt, options, pickle
 
 def test_an_import_is_an_ordinary_model_folder(nmt):
     make_marian(nmt.root / "opus", tags=[">>de<<"])
-    assert ">>de<<" in nmt("import opus --output ours").stderr
+    assert "with -t: de." in nmt("import opus --output ours").stderr
     assert "no known tag" in nmt("generate --model ours --input - search.max_len_b=3", "Hi").stderr
     write_demo(nmt.root, train=30, valid=3)
     nmt("prepare mine -s en -t de --train train --valid valid")

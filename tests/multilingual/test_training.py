@@ -172,11 +172,15 @@ def test_a_model_fine_tuned_in_one_direction_keeps_the_others(many):
     for code in ("de", "fr"):
         (found,) = translator.translate(["The dog sees the ball."], target_lang=code)
         assert language_of(found) == code
-    assert many.log("tuned")[0]["nll"] < 2.5  # With German's token, French would cost far more.
-    assert "no language cs" in many.fails(
+    assert many.log("tuned")[1]["nll"] < 2.5  # With German's token, French would cost far more.
+    many(
         "train --run new --init-from runs/many/best --corpus czech corpus.source_lang=en "
-        "corpus.target_lang=cs corpus.train_source=raw/train.en corpus.train_target=raw/train.de"
+        "corpus.target_lang=cs corpus.train_source=train.en corpus.train_target=train.fra "
+        "train.max_steps=1 --related cs=fr"
     )
+    start = Translator.load(many.run("new") / "start")
+    assert start.directions == [*translator.directions, ("en", "cs")]
+    assert language_of(start.translate(["The dog sees the ball."], target_lang="cs")[0]) == "fr"
 
 
 def test_a_model_without_language_tokens_cannot_be_given_several_targets(three):

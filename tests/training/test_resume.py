@@ -8,10 +8,12 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.helpers import MICRO, finish, snapshot, wait_until, write_demo
+from tests.interop.published import make_published
 
 slow = pytest.mark.slow
 EXTRAS = "train.ema_decay=0.9 train.subword_sampling=0.1 train.precision=fp16 optim.clip_norm=1"
 MULTILINGUAL = "--corpus toy --corpus few subwords.vocab_size=400 train.direction_temperature=3"
+LORA = "--init-from hub --lora 2 train.tokens_per_update=900 train.add_subwords=9 train.patience=99"
 
 
 def timeless(log):
@@ -47,6 +49,10 @@ def kill_at_a_random_moment(cli, command, chance, during_a_save):
         ("recipe=paper --devices 2", 1),
         (MULTILINGUAL, 1),
         (f"{MULTILINGUAL} --devices 2 train.language_tokens=both_sides", 1),
+        (f"{LORA} --devices 2", 1),
+        pytest.param(LORA, 4, marks=slow),
+        pytest.param(f"{LORA} --devices 2", 4, marks=slow),
+        pytest.param(LORA.replace("--lora 2", ""), 3, marks=slow),
         pytest.param("recipe=fast", 6, marks=slow),
         pytest.param("recipe=paper", 6, marks=slow),
         pytest.param("recipe=fast --devices 2", 5, marks=slow),
@@ -61,9 +67,11 @@ def test_a_killed_run_ends_byte_identical_to_an_unbroken_one(toy, settings, kill
     if MULTILINGUAL in settings:
         write_demo(toy.root / "few", skip=200, train=25)
         toy("prepare few -s de -t en --train few/train holdout.valid=3 holdout.test=0")
-    steps = 24 + 16 * kills
+    if is_fine_tuning := "--init-from" in settings:
+        make_published(toy.root / "hub", "flan")
+    steps, shape = 24 + 16 * kills, "" if is_fine_tuning else MICRO
     command = (
-        f"train {MICRO} {settings} model.dropout=0.2 optim.warmup_steps=10 train.max_steps={steps} "
+        f"train {shape} {settings} model.dropout=0.2 optim.warmup_steps=10 train.max_steps={steps} "
         "train.max_tokens=200 train.log_every=1 train.save_every=3 train.validate_every=10 "
         "search.max_len_b=2 --run"
     )

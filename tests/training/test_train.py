@@ -108,8 +108,8 @@ def test_fine_tuning_starts_afresh_from_the_models_weights_and_subwords(trained)
     assert "model.d_ff: 96 -> 8" in trained.fails(f"{command} model.d_ff=8")
     trained(f"{command} model.dropout=0 optim.lr=0.003")
 
-    log = trained.log("new-finetuned")
-    assert log[0]["step"] == 1 and log[-1]["loss"] < log[0]["loss"] < 2.5
+    start, *log = trained.log("new-finetuned")
+    assert start["step"] == 0 and log[0]["step"] == 1 and log[-1]["loss"] < log[0]["loss"] < 2.5
     assert trained.record("new-finetuned")["vocabulary"] == trained.record("mine")["vocabulary"]
     config = yaml.safe_load((trained.run("new-finetuned") / "config.yaml").read_text())
     assert (config["optim"]["name"], config["model"]["pre_norm"]) == ("adam", True)

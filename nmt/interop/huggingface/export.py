@@ -64,7 +64,10 @@ def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization
         _write_marian_tokenizer(folder, config, vocabulary)
     languages = ModelLanguages(config, vocabulary)
     max_length = min(256, shape.max_positions - 2 - (languages.placement == "both_sides"))
-    write_script(folder, script, languages, beam=config.search.beam, max_length=max_length)
+    banned = vocabulary.target.banned_ids
+    write_script(
+        folder, script, languages, beam=config.search.beam, max_length=max_length, banned=banned
+    )
 
 
 def _is_published(tokenizer: Tokenizer) -> bool:

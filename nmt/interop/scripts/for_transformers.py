@@ -37,6 +37,7 @@ def translate(
         **inputs,
         decoder_input_ids=torch.tensor([start] * len(sentences)),
         num_beams=beam,
+        suppress_tokens=SETTINGS["banned"],
         max_length=len(start) + max_length + 1,
     )
     return tokenizer.batch_decode(outputs[:, len(start) :], skip_special_tokens=True)

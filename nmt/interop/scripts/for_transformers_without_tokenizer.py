@@ -38,6 +38,7 @@ def translate(
             torch.tensor([tag + encode(sentence)]),
             decoder_input_ids=torch.tensor([start]),
             num_beams=beam,
+            suppress_tokens=SETTINGS["banned"],
             max_length=len(start) + max_length + 1,
         )
         translations.append(join([target_pieces[index] for index in ids[len(start) : -1]]))

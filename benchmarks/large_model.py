@@ -1,0 +1,63 @@
+"""Peak memory to import, run and fine-tune a model of NLLB-600M's size, with random weights."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.common import ROOT, nmt, run
+
+# NLLB-600M is the 1.3B model with half the layers, and half the width in its feed-forward networks.
+_BUILD = """
+import sys, torch, transformers
+sizes = {"layers": 12, "ffn_dim": 4096}
+shape = {f"{stack}_{key}": n for stack in ("encoder", "decoder") for key, n in sizes.items()}
+config = transformers.M2M100Config.from_pretrained(sys.argv[1], **shape)
+model = transformers.M2M100ForConditionalGeneration(config)
+model.save_pretrained("float32", max_shard_size="1GB")
+model.to(torch.bfloat16).save_pretrained("bf16")
+"""
+
+
+def write_models(folder: Path, published: Path) -> None:
+    """NLLB's own subwords are not among the files, so M2M100's stand in for them."""
+    nllb = published / "nllb-200-1.3B"
+    run(folder, sys.executable, "-c", _BUILD, nllb)
+    files = [nllb / "special_tokens_map.json", published / "m2m100_418M/sentencepiece.bpe.model"]
+    for model in ("float32", "bf16"):
+        for file in files:
+            shutil.copyfile(file, folder / model / file.name)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("published", type=Path, help="holds nllb-200-1.3B and m2m100_418M")
+    published = parser.parse_args().published.resolve()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write_models(folder, published)
+        for code, own in {"en": "en", "de": "gsw"}.items():  # A language that NLLB lacks.
+            lines = (ROOT / f"data/demo/train.{code}").read_bytes().splitlines(keepends=True)
+            (folder / f"text.{own}").write_bytes(b"".join(lines[:200]))
+            (folder / f"few.{own}").write_bytes(b"".join(lines[200:208]))
+        nmt(folder, "prepare new -s en -t gsw --train text --valid few holdout.test=0")
+        generate = "generate --input few.en search.max_len_b=10 --model"
+        train = "train --init-from ours --related gsw=de train.max_steps=3 search.max_len_b=10"
+        commands = {
+            "import, float32": "import float32 -s en -t de --output ours",
+            "import, bf16": "import bf16 -s en -t de --output half",
+            "translate, float32": f"{generate} ours",
+            "translate, bf16": f"{generate} half",
+            "translate, int8 from bf16": f"{generate} half --precision int8",
+            "fine-tune, LoRA of rank 16": f"{train} --lora 16",
+            "fine-tune in full": train,
+        }
+        print(f"import torch: {run(folder, sys.executable, '-c', 'import torch').gigabytes:.2f} GB")
+        for work, command in commands.items():
+            print(f"{work}: {nmt(folder, command).gigabytes:.2f} GB", flush=True)
+            shutil.rmtree(folder / "runs", ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()

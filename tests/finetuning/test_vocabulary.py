@@ -1,0 +1,173 @@
+"""New letters, subwords and languages, and trimming."""
+
+import itertools
+from collections import Counter
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+
+from nmt import Translator
+from nmt.model.folder import read_vocabulary
+from nmt.tokenizers.changes import learn_merges
+from tests.helpers import MICRO, demo_lines, write_lines
+from tests.interop.common import SENTENCES
+from tests.interop.published import make_published
+from tests.interop.stand_ins import make_marian
+
+SHORT = "train.max_steps=1 search.max_len_b=3 search.beam=1"
+GREEDY = {"beam": 1, "max_len_a": 0, "max_len_b": 10}
+POLISH = [
+    line.replace("l", "ł").replace("e", "ę") + " Łukasz" for line in demo_lines("test.de")[:30]
+]
+
+
+def start_from(nmt, family, code="de", lines=POLISH):
+    if family == "opus":
+        make_marian(nmt.root / "hub", tags=[">>de<<", ">>nl<<"])
+    elif family == "separate":
+        make_marian(nmt.root / "hub", separate=True)
+    else:
+        make_published(nmt.root / "hub", family)
+    nmt("import hub --output ours")
+    write_lines(nmt.root / "train.en", demo_lines("test.en")[: len(lines)])
+    write_lines(nmt.root / f"train.{code}", lines)
+    nmt(f"prepare mine -s en -t {code} --train train holdout.valid=2 holdout.test=0")
+
+
+def translations(folder, sentences=SENTENCES):
+    return Translator.load(folder).translate(
+        sentences, source_lang="en", target_lang="de", **GREEDY
+    )
+
+
+@pytest.mark.parametrize("family", ["t5", "m2m100", "opus", "separate"])
+def test_missing_letters_are_named_and_added_and_nothing_old_changes(nmt, family):
+    start_from(nmt, family)
+    errors = nmt(f"train --run a --init-from ours {SHORT}").stderr
+    named = next(line for line in errors.splitlines() if "cannot spell" in line)
+    assert named.startswith("Adding") and all(letter in named for letter in "Łłę")
+    assert "hold <unk>" not in errors
+    old, new = (read_vocabulary(each) for each in (nmt.root / "ours", nmt.run("a") / "start"))
+    assert new.target.decode(new.target.encode(POLISH[:1])[0]) == POLISH[0]
+    for before, after in zip(old, new, strict=True):
+        assert after.pieces(range(before.size)) == before.pieces(range(before.size))
+        assert after.language_ids == before.language_ids
+    assert new.source.encode(SENTENCES) == old.source.encode(SENTENCES)
+    assert translations(nmt.run("a") / "start") == translations(nmt.root / "ours")
+
+
+def test_unk_that_remains_in_targets_or_output_gets_a_warning(nmt):
+    start_from(nmt, "t5", lines=[f"{line} Łukasz" for line in demo_lines("test.de")[:30]])
+    command = "train --run a --init-from ours train.add_characters=false"
+    errors = nmt(f"{command} {SHORT}").stderr
+    assert "<unk> stands for" in errors and "28 training targets of mine hold <unk>" in errors
+    result = nmt("generate --run a --input - --prefix Łukasz search.max_len_b=2", "Hello")
+    assert result.stdout.startswith("<unk>") and "wrote <unk>" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("family", "german"), [("nllb", "deu_Latn"), ("madlad", "de"), ("opus", "de")]
+)
+def test_a_new_language_starts_as_its_relative(nmt, family, german):
+    start_from(nmt, family, "gsw")
+    assert "gsw, which starts as the mean" in nmt(f"train --run b --init-from ours {SHORT}").stderr
+    assert "fr does not" in nmt.fails(f"train --run c --init-from ours --related fr=de {SHORT}")
+    assert "no language ko" in nmt.fails(f"train --run c --init-from ours --related gsw=ko {SHORT}")
+    errors = nmt(f"train --run a --init-from ours --related gsw=German {SHORT}").stderr
+    assert f"gsw, which starts as {german}" in errors
+    start = Translator.load(nmt.run("a") / "start")
+    assert start.translate(SENTENCES, **GREEDY) == translations(nmt.root / "ours")
+    assert translations(nmt.run("a") / "last")  # Its old languages are still there.
+
+
+@pytest.mark.parametrize("family", ["t5", "nllb"])
+def test_new_subwords_shorten_the_text_and_still_spell_it(nmt, family):
+    start_from(nmt, family)
+    nmt(f"train --run letters --init-from ours {SHORT}")
+    assert (
+        "Adding 20 subwords."
+        in nmt(f"train --run a --init-from ours train.add_subwords=20 {SHORT}").stderr
+    )
+    before, after = (read_vocabulary(nmt.run(run) / "last").target for run in ("letters", "a"))
+    assert after.size == before.size + 20
+    long, short = (sum(map(len, each.encode(POLISH))) for each in (before, after))
+    assert short < long - 20 * 4
+    assert list(map(after.decode, after.encode(POLISH[:9]))) == POLISH[:9]
+
+
+def plain_merges(counts, most):
+    """BPE as it is defined: count all pairs anew before each merge."""
+    words, merges = {" ".join(word): n for word, n in counts.items()}, []
+    known = set("abc")
+    while len(merges) < most:
+        uses = Counter()
+        for word, count in words.items():
+            for pair in itertools.pairwise(word.split()):
+                uses[pair] += count
+        options = [(-n, pair) for pair, n in uses.items() if n >= 5 and "".join(pair) not in known]
+        if not options:
+            break
+        merges.append(pair := min(options)[1])
+        known.add("".join(pair))
+        old, new = f" {pair[0]}  {pair[1]} ", f" {''.join(pair)} "
+        words = {f" {'  '.join(w.split())} ".replace(old, new): n for w, n in words.items()}
+    return merges
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.dictionaries(st.text("abc", min_size=1, max_size=7).map(tuple), st.integers(1, 9)))
+def test_the_merges_are_those_of_plain_bpe(counts):
+    assert [each.parts for each in learn_merges(counts, 12, set("abc"))] == plain_merges(counts, 12)
+
+
+@pytest.mark.parametrize("to", ["alphabet", "text"])
+@pytest.mark.parametrize("family", ["nllb", "t5", "opus"])
+def test_trimming_keeps_how_the_text_is_cut_and_each_kept_pieces_row(nmt, family, to):
+    lines = [line for line in demo_lines("test.de") if line.isascii()][:8]
+    start_from(nmt, family, lines=lines)
+    nmt(
+        f"train --run a --init-from ours train.trim_vocabulary={to} train.add_characters=false {SHORT}"
+    )
+    folders = nmt.root / "ours", nmt.run("a") / "start"
+    old, new = (read_vocabulary(each).target for each in folders)
+    assert new.size < old.size and new.language_ids.keys() == old.language_ids.keys()
+    trained_on = (nmt.root / "data/mine/train.de").read_text("utf-8").splitlines()
+    for line in trained_on + (lines if to == "alphabet" else []):
+        assert new.cut(line) == old.cut(line)
+    tables = [load_file(each / "model.safetensors")["embeddings.shared"] for each in folders]
+    places = list(map(old.pieces(range(old.size)).index, new.pieces(range(new.size))))
+    assert torch.equal(tables[1], tables[0][places])
+    for name in ("pad_id", "unk_id", "start_id", "eos_id"):
+        assert places[getattr(new, name)] == getattr(old, name)
+
+
+def test_a_vocabulary_that_nmt_learned_can_be_trimmed_and_grown_too(trained):
+    write_lines(trained.root / "few.en", demo_lines("test.en")[:30])
+    write_lines(trained.root / "few.de", POLISH)
+    trained("prepare few -s en -t de --train few")
+    changes = "train.trim_vocabulary=text train.add_subwords=4"
+    errors = trained(f"train --run a --init-from runs/mine/best {changes} {SHORT}").stderr
+    assert "cannot spell" not in errors  # It has bytes for that.
+    old, new = (read_vocabulary(trained.run(run) / "last").target for run in ("mine", "a"))
+    assert new.size < old.size
+    for line in [*POLISH, "犬 ▁"]:
+        assert new.decode(new.encode([line])[0]) == line
+
+
+def test_a_new_run_takes_a_models_vocabulary_without_its_weights(nmt):
+    start_from(nmt, "nllb", "gsw")
+    command = f"train --vocabulary-from ours {MICRO} {SHORT} --run"
+    assert "subwords are those of" in nmt.fails(f"{command} a subwords.vocab_size=500")
+    assert "not both" in nmt.fails(f"{command} a --init-from ours")
+    nmt(f"{command} a")
+    old, new = (read_vocabulary(each).target for each in (nmt.root / "ours", nmt.run("a") / "last"))
+    assert new.pieces(range(old.size)) == old.pieces(range(old.size)) and new.size > old.size
+    assert Translator.load(nmt.run("a") / "last").directions == [("en", "gsw")]
+    nmt("prepare both --join mine --both-ways")
+    nmt(f"{command} b")
+    assert nmt("generate --run b --input - -t gsw", "A dog.").stdout
+    for format in ("ctranslate2", "transformers"):
+        assert "6 of 6" in nmt(f"export --run b --format {format} --output {format}").stderr
