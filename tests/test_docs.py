@@ -18,7 +18,8 @@ from reproduce.stand_ins import wmt14_files, write_treebanks
 from tests.formats.forms import workbook
 from tests.helpers import MICRO, ROOT, demo_lines, forget_plugins, write_lines
 from tests.interop.common import learn_pieces, pieces_of
-from tests.interop.stand_ins import make_marian, stand_in, write_token_files
+from tests.interop.published import make_published
+from tests.interop.stand_ins import stand_in, write_token_files
 from tests.multilingual.common import write_three
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -49,15 +50,21 @@ def stand_ins(cli, monkeypatch):
 
 
 def foreign_stand_ins(cli, monkeypatch):
-    """For the fairseq and OPUS-MT models that the examples name."""
+    """For the fairseq and published models that the examples name."""
     pieces = pieces_of(learn_pieces(cli.root / "spm.model", "en", "de"))
     _, checkpoint = stand_in(vocab_size=len(pieces) + 4)
     torch.save(checkpoint, cli.root / "checkpoint_best.pt")
     for lang in ("en", "de"):
         write_lines(cli.root / f"data-bin/dict.{lang}.txt", [f"{piece} 1" for piece in pieces])
         write_token_files(cli.root / "data-bin", f"test.en-de.{lang}", [[9, 8, 2]])
-    make_marian(cli.root / "hub")
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: cli.root / "hub")
+
+    def download(name, **_):
+        folder = cli.root / (family := "nllb" if "nllb" in name else "t5").upper()
+        if not folder.exists():
+            make_published(folder, family)
+        return folder
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
 
 
 def run_nmt(cli, words, stdin=None):
@@ -92,12 +99,13 @@ def run_line(cli, line, public_data):
 def test_the_examples_work(nmt, page, request, monkeypatch):
     write_three(nmt.root / "corpus", train=200, valid=5, test=5)
     pairs = list(zip(demo_lines("train.en")[:200], demo_lines("train.de"), strict=False))
-    write_lines(nmt.root / "pairs.tsv", map("\t".join, pairs))
+    for name in ("pairs.tsv", "swiss.tsv"):
+        write_lines(nmt.root / name, map("\t".join, pairs))
     (nmt.root / "translations.xlsx").write_bytes(workbook([("English", "German"), *pairs]))
     write_lines(nmt.root / "terms.tsv", ["dog\tPudel"])
     write_lines(nmt.root / "mono.de", demo_lines("test.de")[:20])
     stand_ins(nmt, monkeypatch)
-    if "nmt import" in "".join(text for _, text in blocks(page)):
+    if re.search("nmt import|--init-from", "".join(text for _, text in blocks(page))):
         foreign_stand_ins(nmt, monkeypatch)
     namespace = {}
     for language, text in blocks(page):

@@ -128,9 +128,8 @@ def test_the_merges_are_those_of_plain_bpe(counts):
 def test_trimming_keeps_how_the_text_is_cut_and_each_kept_pieces_row(nmt, family, to):
     lines = [line for line in demo_lines("test.de") if line.isascii()][:8]
     start_from(nmt, family, lines=lines)
-    nmt(
-        f"train --run a --init-from ours train.trim_vocabulary={to} train.add_characters=false {SHORT}"
-    )
+    changes = f"train.trim_vocabulary={to} train.add_characters=false"
+    nmt(f"train --run a --init-from ours {changes} {SHORT}")
     folders = nmt.root / "ours", nmt.run("a") / "start"
     old, new = (read_vocabulary(each).target for each in folders)
     assert new.size < old.size and new.language_ids.keys() == old.language_ids.keys()

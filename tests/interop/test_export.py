@@ -65,7 +65,8 @@ def test_ctranslate2_holds_the_other_built_in_parts_and_transformers_names_them(
 
 def test_the_script_runs_without_nmt(trained):
     trained("export --format ctranslate2 --output out")
-    code = "import runpy, sys; sys.modules['nmt'] = None; runpy.run_path(sys.argv.pop(), {}, '__main__')"
+    code = "import runpy, sys; sys.modules['nmt'] = None\n"
+    code += "runpy.run_path(sys.argv.pop(), {}, '__main__')"
     command = [sys.executable, "-c", code, trained.root / "out/translate.py"]
     output = subprocess.check_output(command, input="The dog sleeps.\n\n", text=True)
     assert [bool(line) for line in output.splitlines()] == [True, False]
