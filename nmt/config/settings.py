@@ -412,7 +412,7 @@ class TrainConfig:
         fixed=True,
     )
     direction_temperature: float = setting(
-        1.5,
+        2.0,
         "A direction's share of an epoch is its share of the pairs to the power 1/T. "
         "1 leaves the shares as they are, and a higher T evens them out.",
         fixed=True,
