@@ -26,6 +26,10 @@ for_size:
     subwords: {vocab_size: 8000}
     for_model: {transformer_tiny: {model: {dropout: 0.1}}}
     for_recipe: {fast: {train: {max_epochs: 6}}}
+  80000:  # The fast recipe sets the dropout here.
+    presets: {model: transformer_tiny}
+    subwords: {vocab_size: 8000}
+    for_recipe: {fast: {train: {max_epochs: 4}}}
   200000:
     presets: {model: transformer_small}
     subwords: {vocab_size: 16000}

@@ -34,3 +34,13 @@ for_model:
   transformer_big:
     optim:
       lr: 0.0005
+
+# The tiny model cannot fit this much text in a few passes, so dropout would only slow it.
+for_size:
+  80000:
+    for_model:
+      transformer_tiny:
+        model:
+          dropout: 0.0
+        train:
+          tokens_per_update: 4000

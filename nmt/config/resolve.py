@@ -135,11 +135,25 @@ def for_stored_run(
         library = PresetLibrary(config_dirs)
         presets = _preset_layers(library, chosen, None, by_file=not inherited_cases_win)
         settled = (*DATA_SECTIONS, "presets.", *(_OF_A_MODEL if stored.train.init_from else ()))
+        settled += _keys_by_size(library, chosen)
         edited, winners = _last_words(layer.without(settled) for layer in presets)
         for origin in {layer.origin for layer in winners.values() if layer.is_users_preset}:
             own = {key: edited[key] for key in edited if winners[key].origin == origin}
             layers.append(Layer(origin, own))
     return merge([*layers, Layer(GIVEN, given)])
+
+
+def _keys_by_size(library: PresetLibrary, chosen: Flat) -> tuple[str, ...]:
+    """What the user's own tables by size set. A run keeps the row that it started with."""
+    keys: list[str] = []
+    for group, name in (("recipe", chosen["presets.recipe"]), ("corpus", chosen["corpus.name"])):
+        if name not in library.files(group):
+            continue
+        own_files = [file for file in library.load(group, name).files if not file.is_built_in]
+        for row in (row for file in own_files for row in file.for_size.values()):
+            for case in (row.values, *row.for_model.values(), *row.for_recipe.values()):
+                keys += case
+    return tuple(keys)
 
 
 def _preset_layers(
@@ -153,7 +167,7 @@ def _preset_layers(
         return [preset.composed, *preset.files] if by_file else [preset.composed]
 
     # A model that is fine-tuned has its shape already. There the size only matters to the recipe.
-    size_for_corpus, size_for_recipe = (None, size) if fine_tuning else (size, None)
+    size_for_corpus = None if fine_tuning else size
 
     def with_size_rows(
         files: list[PresetFile], size: CorpusSize | None = size_for_corpus
@@ -198,7 +212,7 @@ def _preset_layers(
     for key, preset in zip(_CHOICES, (model, recipe), strict=True):
         if preset:
             place = picked if deciders[key].origin == _PICKED else named
-            place += layers_of(with_size_rows(files_of(preset), size_for_recipe), [recipe_name])
+            place += layers_of(with_size_rows(files_of(preset), size), [recipe_name])
     # The defaults for a recipe also serve those that extend it, which lie above them.
     by_size = layers_of(defaults, [file.name for file in recipe.files])
     choices = [Layer(deciders[key].origin, {key: names[key]}) for key in _CHOICES]

@@ -81,6 +81,23 @@ def test_a_corpus_preset_may_ask_for_the_sizes_or_bring_its_own(tmp_path):
     assert resolved({"corpus.name": "own"}, 500, [tmp_path], keys) == [8000, 10, 0.3, 1]
 
 
+def test_only_the_fast_recipe_drops_the_tiny_models_dropout_on_much_text(tmp_path):
+    keys = ("model.dropout", "train.tokens_per_update")
+    assert resolved({}, 79_999, [tmp_path], keys) == [0.1, 2000]
+    assert resolved({}, 80_000, [tmp_path], keys) == [0.0, 4000]
+    assert resolved({"presets.recipe": "quality"}, 80_000, [tmp_path], keys) == [0.25, 3000]
+    assert resolved({"presets.recipe": "paper"}, 80_000, [tmp_path], keys)[0] == 0.1
+    assert resolved({"presets.model": "transformer_base"}, 80_000, [tmp_path], keys) == [0.1, 8000]
+
+
+def test_a_stored_run_keeps_the_row_of_a_recipes_own_table(toy):
+    recipe = "{defaults: [fast], optim: {lr: 0.004}, for_size: {0: {optim: {lr: 0.005}}}}"
+    write_lines(toy.root / "mine/recipe/mine.yaml", [recipe])
+    toy(f"train --run a --config-dir mine recipe=mine {MICRO} train.max_hours=1e-9")
+    again = yaml.safe_load(toy("train --run a --config-dir mine --print-config").stdout)
+    assert again["optim"]["lr"] == 0.005
+
+
 def test_each_value_shows_where_it_came_from(toy):
     write_lines(toy.root / "mine/recipe/mine.yaml", [MINE])
     command = "train --config-dir mine recipe=mine seed=3"
