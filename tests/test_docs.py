@@ -23,6 +23,7 @@ from tests.interop.stand_ins import stand_in, write_token_files
 from tests.multilingual.common import write_three
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MULTI30K_PARTS = {"few": "train", "two": "train", "val": "valid", "test_2016_flickr": "test"}
 SHORT = "train.max_steps=2 search.max_len_b=2"
 
 
@@ -98,6 +99,9 @@ def run_line(cli, line, public_data):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
 def test_the_examples_work(nmt, page, request, monkeypatch):
     write_three(nmt.root / "corpus", train=200, valid=5, test=5)
+    for name, split in MULTI30K_PARTS.items():
+        for file in (nmt.root / "corpus").glob(f"{split}.*"):
+            shutil.copyfile(file, nmt.root / f"{name}{file.suffix}")
     pairs = list(zip(demo_lines("train.en")[:200], demo_lines("train.de"), strict=False))
     for name in ("pairs.tsv", "swiss.tsv"):
         write_lines(nmt.root / name, map("\t".join, pairs))

@@ -138,12 +138,13 @@ def _choose_run(
         if model := call.given.get(key):
             call.given[key] = str(_as_model_folder(call, model).absolute())
     init_from = call.given.get("train.init_from")
+    has_start = init_from and Path(init_from).exists()  # A run that goes on no longer needs it.
     run = Run(call.workspace.run_folder(name)) if name is not None else None
     if not (run and run.has_weights):  # Otherwise it knows its corpus.
         call.choose_corpus()
         if reverse and "corpus.name" in call.given:
             turn_round(call, mirror)
-        elif (names_files(call.given) or init_from) and not call.is_preview:
+        elif (names_files(call.given) or has_start) and not call.is_preview:
             ensure_prepared(call, mirror)  # Its size picks settings, and may pick the run's name.
             if call.given.get("corpus.join"):  # So that its name alone brings it up to date.
                 described = {k: v for k, v in call.given.items() if k.startswith("corpus.")}

@@ -34,7 +34,7 @@ def resolved(given, pairs=None, folders=(), keys=KEYS):
         ({"presets.recipe": "fast"}, 500, ["muon", 0.01, 0.3, 40, 2000]),
         ({"presets.recipe": "quality"}, 30_000, ["muon", 0.008, 0.25, 31, 3000]),
         ({"presets.recipe": "paper"}, 30_000, ["adam", None, 0.1, None, 25_000]),
-        ({"presets.recipe": "finetune"}, 30_000, ["adam", 0.0002, 0.1, 3, 2000]),
+        ({"presets.recipe": "finetune"}, 30_000, ["adam", 0.0002, 0.1, 4, 2000]),
         ({"presets.model": "transformer_big"}, 500, ["adam", 0.0005, 0.3, 40, 8000]),
         ({"corpus.treebank": True}, 500, ["muon", 0.01, 0.1, 15, 2000]),
         ({"corpus.name": "multi30k-en-de"}, 29_000, ["muon", 0.01, 0.1, 4, 2000]),

@@ -41,7 +41,7 @@ def test_it_validates_the_start_and_ends_with_before_and_after_on_each_set(train
 
 
 def test_best_is_the_start_if_training_only_harms_and_the_run_stops_early(trained):
-    errors = trained(f"{TUNE} optim.relative_lr=5 train.validate_every=2").stderr
+    errors = trained(f"{TUNE} optim.relative_lr=50 train.validate_every=2").stderr
     assert "No step was better" in errors and "train.patience=4" in errors
     assert trained.log("tuned")[-1]["step"] == 8
     start, best = (

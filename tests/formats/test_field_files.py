@@ -204,4 +204,6 @@ def test_a_foreign_model_is_sent_to_import(trained):
     write_files(trained.root, {"c.pt": "x", "hf/config.json": config, "hf/model.safetensors": "x"})
     for model in ("c.pt", "hf"):
         assert f"nmt import {model}" in trained.fails(f"generate --model {model} -i raw/test.en")
-        assert f"nmt import {trained.root / model}" in trained.fails(f"train --init-from {model}")
+    assert f"nmt import {trained.root / 'c.pt'}" in trained.fails("train --init-from c.pt")
+    # A folder of transformers' is imported on the way, so its own fault shows.
+    assert "hf/model.safetensors is damaged" in trained.fails("train --init-from hf")
