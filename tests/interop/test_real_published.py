@@ -4,6 +4,7 @@ import shutil
 
 import huggingface_hub
 import pytest
+import sentencepiece
 import torch
 import transformers
 
@@ -18,6 +19,12 @@ from tests.interop.stand_ins import SHAPE
 pytestmark = pytest.mark.slow
 
 PROMPT = "translate English to German: "
+
+
+@pytest.fixture(autouse=True)
+def online(monkeypatch):
+    """All other tests are kept from the Hub."""
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
 
 
 def from_hub(name, *files):
@@ -58,14 +65,14 @@ def test_t5_small_scores_what_it_does_in_transformers(nmt, public_data):
     assert library.score(output, references)["bleu"].score == pytest.approx(30.70, abs=0.1)
 
 
-def assert_same_ids_on_ntrex(nmt, public_data, theirs):
+def assert_same_ids_on_ntrex(nmt, public_data, encode):
     nmt("import hub --output ours")
     ours = read_vocabulary(nmt.root / "ours").source
     files = sorted((public_data / "ntrex").glob("*.txt"))
     assert len(files) > 20
     for file in files:
         lines = [line.strip() for line in read_lines(file)]
-        assert ours.encode(lines) == theirs(lines, add_special_tokens=False).input_ids, file.name
+        assert ours.encode(lines) == encode(lines, file.stem.rpartition(".")[2]), file.name
     return ours
 
 
@@ -79,7 +86,9 @@ def test_m2m100s_real_tokenizer(nmt, public_data):
     config = transformers.M2M100Config.from_pretrained(hub, **small)
     shake(transformers.M2M100ForConditionalGeneration(config)).save_pretrained(hub)
     theirs = transformers.M2M100Tokenizer.from_pretrained(hub)
-    ours = assert_same_ids_on_ntrex(nmt, public_data, theirs)
+    ours = assert_same_ids_on_ntrex(
+        nmt, public_data, lambda lines, _: theirs(lines, add_special_tokens=False).input_ids
+    )
     assert ours.language_ids == theirs.lang_code_to_id
 
 
@@ -91,5 +100,14 @@ def test_mbart_50s_real_subwords(nmt, public_data):
     shutil.copyfile(f"{from_hub('FacebookAI/xlm-roberta-base', name)}/{name}", hub / name)
     write_json(hub, special_tokens_map={"additional_special_tokens": MBART_CODES})
     theirs = transformers.MBart50Tokenizer.from_pretrained(hub)
-    ours = assert_same_ids_on_ntrex(nmt, public_data, theirs)
+    original = sentencepiece.SentencePieceProcessor(model_file=str(hub / name))
+
+    def encode(lines, language):
+        if language not in ("mya", "yor"):
+            return theirs(lines, add_special_tokens=False).input_ids
+        # On these two, transformers departs from SentencePiece, which cut the training text.
+        # The model's ids are one higher than SentencePiece's, and its <unk> is 3.
+        return [[i + 1 if i else 3 for i in ids] for ids in original.encode(lines)]
+
+    ours = assert_same_ids_on_ntrex(nmt, public_data, encode)
     assert ours.language_ids == theirs.lang_code_to_id and ours.language_ids["en_XX"] == 250_004
