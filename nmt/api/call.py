@@ -118,10 +118,21 @@ class Call:
         """The run's, under those that were given. With `reread`, the user's presets count too."""
         if run is None:
             return self.new_settings(*parts_of)
-        folders = self.config_dirs if reread else []
-        as_then = bool(folders) and run.read_record().get("inherited_cases_win", False)
-        settings = for_stored_run(run.read_config(), self.given, folders, as_then)
+        stored = run.read_config()
+        if not (reread and self.config_dirs):
+            return self._with_parts(for_stored_run(stored, self.given, []), parts_of)
+        record = run.read_record()
+        # The characters only decide the subwords, which a stored run has already.
+        size = CorpusSize(record.get("pairs") or self._pairs_now(stored), characters=0)
+        as_then = record.get("inherited_cases_win", False)
+        settings = for_stored_run(stored, self.given, self.config_dirs, size, as_then)
         return self._with_parts(settings, parts_of)
+
+    def _pairs_now(self, stored: Config) -> int:
+        """For a run that did not record how many pairs it began with."""
+        assert stored.corpus.name
+        corpus = CorpusMemory(self.workspace, stored.corpus.name).corpus
+        return corpus.splits.get("train", 0) if corpus else 0
 
     def _with_parts(self, settings: Settings, parts_of: Sequence[str]) -> Settings:
         # Looking up a model's parts imports torch, so only the sections that matter are checked.

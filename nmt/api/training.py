@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nmt.api.call import Call, Overrides
-from nmt.api.data import ensure_prepared, mirror_of, prepare_members, turn_round
+from nmt.api.data import ensure_prepared, prepare_members, turn_round
 from nmt.config.resolve import Settings
 from nmt.config.settings import Config, TrainConfig
 from nmt.config.validation import as_flat, checked
@@ -60,9 +60,7 @@ def train(
 
     from nmt.training.launch import launch  # Late, as everything that imports torch.
 
-    launch(
-        call.workspace, chosen, settings.config, mirror_of(mirror), call.reporter, tune_allocator
-    )
+    launch(call.workspace, chosen, settings.config, call.reporter, tune_allocator)
     return chosen
 
 
@@ -137,28 +135,33 @@ def _choose_run(
     for key in ("train.init_from", "train.vocabulary_from"):
         if model := call.given.get(key):
             call.given[key] = str(_as_model_folder(call, model).absolute())
-    init_from = call.given.get("train.init_from")
-    has_start = init_from and Path(init_from).exists()  # A run that goes on no longer needs it.
     run = Run(call.workspace.run_folder(name)) if name is not None else None
     if not (run and run.has_weights):  # Otherwise it knows its corpus.
         call.choose_corpus()
         if reverse and "corpus.name" in call.given:
             turn_round(call, mirror)
-        elif (names_files(call.given) or has_start) and not call.is_preview:
+        elif not call.is_preview and (
+            run or names_files(call.given) or not _default_run(call).has_weights
+        ):
             ensure_prepared(call, mirror)  # Its size picks settings, and may pick the run's name.
             if call.given.get("corpus.join"):  # So that its name alone brings it up to date.
                 described = {k: v for k, v in call.given.items() if k.startswith("corpus.")}
                 CorpusMemory(call.workspace, call.given["corpus.name"]).store(described, [])
-    if not run and (corpus := call.given.get("corpus.name")):
-        tuned = "lora" if call.given.get("train.lora_rank") else "finetuned"
-        ending = tuned if init_from else call.given.get("presets.model")
-        ending = ending or call.new_settings().config.presets.model
-        run = Run(call.workspace.run_folder(f"{corpus}-{ending}"))
+    if not run and "corpus.name" in call.given:
+        run = _default_run(call)
         call.reporter.note(f"Using the run {run.name}.")
     stored = run if run and run.has_weights else None
     if reverse and stored and not str(stored.read_config().corpus.name).endswith(REVERSED):
         raise NmtError(f"The run {stored.name} goes the other way. With `reverse`, name another.")
     return run, call.settings_of(stored, *_SECTIONS_WITH_PARTS, reread=True)
+
+
+def _default_run(call: Call) -> Run:
+    if call.given.get("train.init_from"):
+        ending = "lora" if call.given.get("train.lora_rank") else "finetuned"
+    else:
+        ending = call.given.get("presets.model") or call.new_settings().config.presets.model
+    return Run(call.workspace.run_folder(f"{call.given['corpus.name']}-{ending}"))
 
 
 def _as_model_folder(call: Call, model: str) -> Path:

@@ -122,38 +122,35 @@ def for_new_run(
 
 
 def for_stored_run(
-    stored: Config, given: Flat, config_dirs: Sequence[Path], inherited_cases_win: bool = False
+    stored: Config,
+    given: Flat,
+    config_dirs: Sequence[Path],
+    size: CorpusSize | None = None,
+    inherited_cases_win: bool = False,
 ) -> Settings:
     """A run goes on with its stored settings, whatever the built-in presets have become.
 
     With `config_dirs`, the user's own presets are read again, since they may have been edited.
+    `size` is that of the corpus when the run began, so it gets the same rows of their tables.
     """
     values = as_flat(stored) | {"train.devices": None}  # The next machine may have others.
     layers = [Layer("stored with the run", values)]
     if config_dirs:
         chosen = {key: values[key] for key in ("corpus.name", "corpus.treebank", *_CHOICES)}
-        library = PresetLibrary(config_dirs)
-        presets = _preset_layers(library, chosen, None, by_file=not inherited_cases_win)
+        size = size if stored.presets.by_size else None
+        presets = _preset_layers(
+            PresetLibrary(config_dirs),
+            chosen,
+            size,
+            fine_tuning=bool(stored.train.init_from),
+            by_file=not inherited_cases_win,
+        )
         settled = (*DATA_SECTIONS, "presets.", *(_OF_A_MODEL if stored.train.init_from else ()))
-        settled += _keys_by_size(library, chosen)
         edited, winners = _last_words(layer.without(settled) for layer in presets)
         for origin in {layer.origin for layer in winners.values() if layer.is_users_preset}:
             own = {key: edited[key] for key in edited if winners[key].origin == origin}
             layers.append(Layer(origin, own))
     return merge([*layers, Layer(GIVEN, given)])
-
-
-def _keys_by_size(library: PresetLibrary, chosen: Flat) -> tuple[str, ...]:
-    """What the user's own tables by size set. A run keeps the row that it started with."""
-    keys: list[str] = []
-    for group, name in (("recipe", chosen["presets.recipe"]), ("corpus", chosen["corpus.name"])):
-        if name not in library.files(group):
-            continue
-        own_files = [file for file in library.load(group, name).files if not file.is_built_in]
-        for row in (row for file in own_files for row in file.for_size.values()):
-            for case in (row.values, *row.for_model.values(), *row.for_recipe.values()):
-                keys += case
-    return tuple(keys)
 
 
 def _preset_layers(
@@ -169,24 +166,19 @@ def _preset_layers(
     # A model that is fine-tuned has its shape already. There the size only matters to the recipe.
     size_for_corpus = None if fine_tuning else size
 
-    def with_size_rows(
-        files: list[PresetFile], size: CorpusSize | None = size_for_corpus
-    ) -> list[PresetFile]:
-        return [each for file in files for each in (file, *_size_row(file, size))]
-
     # What nmt picks for any corpus, and what this corpus's own preset says.
     defaults = library.load("corpus", _ANY_CORPUS).files
     corpus: list[PresetFile] = []
     if (name := chosen.get("corpus.name")) in library.files("corpus"):
         corpus = files_of(library.load("corpus", name))
         if any(file.name == _ANY_CORPUS for file in corpus):  # Then it asks for the sizes.
-            defaults = with_size_rows(defaults)
+            defaults = _with_size_rows(defaults, size_for_corpus)
             corpus = [file for file in corpus[1:] if file.name != _ANY_CORPUS]
-        corpus = with_size_rows(corpus)
+        corpus = _with_size_rows(corpus, size_for_corpus)
     elif chosen.get("corpus.treebank"):
         defaults += library.load("corpus", _ANY_TREEBANK).files
     else:
-        defaults = with_size_rows(defaults)
+        defaults = _with_size_rows(defaults, size_for_corpus)
 
     picking = [Layer(_PICKED, file.values) for file in defaults]
     naming = [Layer(file.origin, file.values) for file in corpus]
@@ -212,11 +204,15 @@ def _preset_layers(
     for key, preset in zip(_CHOICES, (model, recipe), strict=True):
         if preset:
             place = picked if deciders[key].origin == _PICKED else named
-            place += layers_of(with_size_rows(files_of(preset), size), [recipe_name])
+            place += layers_of(_with_size_rows(files_of(preset), size), [recipe_name])
     # The defaults for a recipe also serve those that extend it, which lie above them.
     by_size = layers_of(defaults, [file.name for file in recipe.files])
     choices = [Layer(deciders[key].origin, {key: names[key]}) for key in _CHOICES]
     return [*picked, *by_size, *named, *layers_of(corpus, [recipe_name]), *choices]
+
+
+def _with_size_rows(files: list[PresetFile], size: CorpusSize | None) -> list[PresetFile]:
+    return [each for file in files for each in (file, *_size_row(file, size))]
 
 
 def _size_row(file: PresetFile, size: CorpusSize | None) -> list[PresetFile]:

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from nmt.config.settings import Architecture, Config, is_fixed
 from nmt.config.validation import as_flat
-from nmt.corpus.prepare import ensure_prepared
 from nmt.corpus.prepared import Corpus, is_prepared
 from nmt.data.binarize import TokenFolder, ensure_tokens, token_folder
 from nmt.data.bpe import ensure_vocabulary, open_vocabulary
@@ -108,25 +107,21 @@ def corpus_weights(config: Config) -> dict[str, float]:
     return {config.corpus.name: 1.0} | dict(sorted(config.train.mix.items()))
 
 
-def set_up(
-    workspace: Workspace, run: Run, config: Config, mirror: str | None, reporter: Reporter
-) -> Job | None:
-    """None if the run is already finished."""
+def set_up(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> Job | None:
+    """None if the run is already finished. A new run's corpus has been prepared."""
     for folder in (run.checkpoints, run.last, run.best):
         remove_leftovers(folder)
     if run.has_weights:
         job = _continued(workspace, run, config, reporter)
     else:
-        job = _new(workspace, run, config, mirror, reporter)
+        job = _new(workspace, run, config, reporter)
     assert config.corpus.name
     workspace.mark_used("corpus", config.corpus.name)
     workspace.mark_used("run", run.name)
     return job
 
 
-def _new(
-    workspace: Workspace, run: Run, config: Config, mirror: str | None, reporter: Reporter
-) -> Job:
+def _new(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> Job:
     began = time.time()
     for name in (CONFIG, LOG):
         if (run.folder / name).exists() and not (run.folder / RECORD).exists():
@@ -134,8 +129,8 @@ def _new(
                 f"The run would overwrite your {run.folder / name}. Choose another `run`."
             )
     clear_start(run, config.train)
-    corpus = ensure_prepared(workspace, config, mirror, reporter)
-    corpora = [corpus, *(Corpus.open(workspace, name) for name in list(corpus_weights(config))[1:])]
+    corpora = [Corpus.open(workspace, name) for name in corpus_weights(config)]
+    corpus = corpora[0]
     stored = {key: getattr(corpus, key) for key in ("source_lang", "target_lang", "treebank")}
     config = dataclasses.replace(config, corpus=dataclasses.replace(config.corpus, **stored))
     for other in corpora[1:]:
@@ -190,6 +185,7 @@ def _new(
         "vocabulary": vocabulary.hash,
         "tokens": [path.relative_to(workspace.root).as_posix() for path in paths],
         "directions": directions,
+        "pairs": corpus.splits["train"],
         "updates_per_epoch": job.updates_per_epoch,
         "new_rows": job.new_rows,
         "has_start": bool(start and (start.is_changed or config.train.lora_rank)),

@@ -33,19 +33,14 @@ _CPU = torch.device("cpu")
 
 
 def launch(
-    workspace: Workspace,
-    run: Run,
-    config: Config,
-    mirror: str | None,
-    reporter: Reporter,
-    tune_allocator: bool,
+    workspace: Workspace, run: Run, config: Config, reporter: Reporter, tune_allocator: bool
 ) -> None:
     """Start or continue `run`. With several devices, each process gets a copy of `reporter`."""
     with contextlib.ExitStack() as held:
 
         def lock_and_set_up() -> Job | None:
             held.enter_context(run.locked())
-            return set_up(workspace, run, config, mirror, reporter)
+            return set_up(workspace, run, config, reporter)
 
         group, ranks, timeout = None, None, config.train.timeout_seconds
         processes = _count_processes(config, reporter)

@@ -7,7 +7,7 @@ import yaml
 
 import nmt as library
 from nmt.config.resolve import CorpusSize, for_new_run
-from tests.helpers import MICRO, write_lines
+from tests.helpers import MICRO, demo_lines, write_lines
 
 KEYS = ("optim.name", "optim.lr", "model.dropout", "train.max_epochs", "train.tokens_per_update")
 MINE = """
@@ -96,6 +96,26 @@ def test_a_stored_run_keeps_the_row_of_a_recipes_own_table(toy):
     toy(f"train --run a --config-dir mine recipe=mine {MICRO} train.max_hours=1e-9")
     again = yaml.safe_load(toy("train --run a --config-dir mine --print-config").stdout)
     assert again["optim"]["lr"] == 0.005
+
+
+def test_a_stored_run_sees_an_edit_to_its_row_even_after_the_corpus_has_shrunk(toy):
+    recipe = "{defaults: [fast], for_size: {0: {optim: {lr: 0.1}}, 100: {optim: {lr: %s}}}}"
+    write_lines(toy.root / "mine/recipe/mine.yaml", [recipe % 0.005])
+    toy(f"train --run a --config-dir mine recipe=mine {MICRO} train.max_hours=1e-9")
+    for lang in ("en", "de"):
+        write_lines(toy.root / f"raw/train.{lang}", demo_lines(f"train.{lang}")[:50])
+    toy("prepare toy")
+    write_lines(toy.root / "mine/recipe/mine.yaml", [recipe % 0.006])
+    again = yaml.safe_load(toy("train --run a --config-dir mine --print-config").stdout)
+    assert again["optim"]["lr"] == 0.006
+
+
+def test_a_corpus_that_train_prepares_gets_the_settings_for_its_size(toy):
+    recipe = "{defaults: [fast], for_size: {100: {optim: {lr: 0.005}}}}"
+    write_lines(toy.root / "mine/recipe/mine.yaml", [recipe])
+    command = f"train --corpus demo-en-de --run a --config-dir mine recipe=mine {MICRO}"
+    toy(f"{command} train.max_hours=1e-9")
+    assert yaml.safe_load((toy.run("a") / "config.yaml").read_text())["optim"]["lr"] == 0.005
 
 
 def test_each_value_shows_where_it_came_from(toy):
