@@ -11,9 +11,10 @@ from nmt.storage.migrations import FORMAT_VERSION
 from tests.helpers import ROOT, Cli, write_lines
 
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("format-*"))
+LORA = ROOT / "tests/fixtures/lora-3"  # Of a random T5, with a letter added.
 
 
-@pytest.fixture(params=FIXTURES, ids=lambda folder: folder.name)
+@pytest.fixture(params=[*FIXTURES, LORA], ids=lambda folder: folder.name)
 def stored(request, tmp_path):
     """`expected.json` holds what the version that wrote the workspace went on to compute."""
     cli = Cli(shutil.copytree(request.param, tmp_path / "stored"))
@@ -39,6 +40,7 @@ def test_its_run_continues_as_it_would_have(stored):
     assert cli.log("old")[-1]["loss"] == pytest.approx(expected["loss"], abs=1e-3)
 
 
+@pytest.mark.parametrize("stored", FIXTURES, indirect=True, ids=lambda folder: folder.name)
 def test_its_corpus_and_token_files_need_no_rework(stored):
     cli, _ = stored
     assert "Wrote" not in cli("binarize").stderr
