@@ -7,6 +7,8 @@ optim:
   warmup_steps: 100
   clip_norm: 1.0
 train:
+  # A model that was trained without smoothing, as T5 was, would spend its few updates on that.
+  label_smoothing: 0.0
   max_epochs: 3
   tokens_per_update: 2000
   log_every: 20

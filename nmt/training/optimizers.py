@@ -26,7 +26,7 @@ from nmt.training.schedules import peak_rate
 Parameters = dict[str, Tensor]
 
 _LEAST_SIZE = 2**-6  # For a relative rate. Biases that are near zero must still be able to move.
-_ADAPTER_FACTOR = 4  # Adapters have few directions in which to move a matrix, so they go faster.
+_ADAPTER_FACTOR = 8  # Adapters have few directions in which to move a matrix, so they go faster.
 
 
 class Optimizer(ABC):
