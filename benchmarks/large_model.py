@@ -7,6 +7,10 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import ROOT, nmt, run
+from nmt.tokenizers.sentencepiece_model import NewPiece, SentencePieceModel
+
+_SUBWORDS, _LANGUAGES = "sentencepiece.bpe.model", "special_tokens_map.json"
+_NLLB_PIECES = 256_000
 
 # NLLB-600M is the 1.3B model with half the layers, and half the width in its feed-forward networks.
 _BUILD = """
@@ -21,13 +25,15 @@ model.to(torch.bfloat16).save_pretrained("bf16")
 
 
 def write_models(folder: Path, published: Path) -> None:
-    """NLLB's own subwords are not among the files, so M2M100's stand in for them."""
+    """NLLB's own subwords are not among the files, so M2M100's stand in, with fillers."""
     nllb = published / "nllb-200-1.3B"
     run(folder, sys.executable, "-c", _BUILD, nllb)
-    files = [nllb / "special_tokens_map.json", published / "m2m100_418M/sentencepiece.bpe.model"]
+    subwords = SentencePieceModel((published / "m2m100_418M" / _SUBWORDS).read_bytes())
+    fillers = [NewPiece(f"filler{n}") for n in range(_NLLB_PIECES - len(subwords.scores()))]
+    subwords.add(fillers, language_kind=None)
     for model in ("float32", "bf16"):
-        for file in files:
-            shutil.copyfile(file, folder / model / file.name)
+        (folder / model / _SUBWORDS).write_bytes(subwords.serialised())
+        shutil.copyfile(nllb / _LANGUAGES, folder / model / _LANGUAGES)
 
 
 def main() -> None:
@@ -52,6 +58,7 @@ def main() -> None:
             "translate, int8 from bf16": f"{generate} half --precision int8",
             "fine-tune, LoRA of rank 16": f"{train} --lora 16",
             "fine-tune in full": train,
+            "export to transformers": "export --model ours --format transformers --output out",
         }
         print(f"import torch: {run(folder, sys.executable, '-c', 'import torch').gigabytes:.2f} GB")
         for work, command in commands.items():

@@ -196,7 +196,7 @@ def command(most_words: int | None = 0) -> Decorator:
 def _option_names(context: click.Context) -> OptionNames:
     """Advice may name another command's argument, but a setting's key works in any command."""
     others = getattr(context.find_root().command, "commands", {}).values()
-    flags: dict[str, str] = {}
+    flags = {"train.related_languages": "--related"}  # It is repeated, and so is no shorthand.
     for each in [*others, context.command]:
         for option in each.params:
             if flag := next((flag for flag in option.opts if flag.startswith("--")), None):

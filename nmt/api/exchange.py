@@ -64,7 +64,10 @@ def import_model(
         )
         model = import_fairseq(path, Path(dict_dir or path.parent), languages, text, call.reporter)
     elif not path.is_dir() and not _is_hub_name(origin):
-        raise NmtError(f"{origin} does not exist. Give a checkpoint, a folder or a Hub name.")
+        raise NmtError(
+            f"{origin} does not exist. Give a checkpoint, a folder, or a Hub name with its "
+            "owner, like google-t5/t5-small."
+        )
     elif dict_dir or subwords or moses:
         raise NmtError(
             "`dict_dir`, `spm`, `bpe_codes` and `moses` go with a fairseq checkpoint, and "
@@ -89,6 +92,11 @@ def ensure_imported(call: Call, origin: str) -> Path:
     elif not path.exists() and _is_hub_name(origin):
         folder = call.workspace.models / origin.replace("/", "--")
     else:
+        if not path.exists():
+            raise NmtError(
+                f"There is no model folder {origin}. Name one like runs/NAME/best, or a model on "
+                "the Hugging Face Hub with its owner, like google-t5/t5-small."
+            )
         return path
     if folder.exists():
         return folder

@@ -32,7 +32,7 @@ _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
     (("cleaning.lengths",), lambda c: not c.cleaning.max_ratio, "cleaning.max_ratio is null"),
     (("subwords.",), lambda c: c.train.vocabulary_model, "the subwords are another model's"),
     (
-        ("train.add_", "train.related_languages", "train.trim_vocabulary"),
+        ("train.add_", "train.keep_characters", "train.related_languages", "train.trim_vocabulary"),
         lambda c: not c.train.vocabulary_model,
         "the run learns a vocabulary of its own",
     ),

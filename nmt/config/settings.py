@@ -444,6 +444,9 @@ class TrainConfig:
     add_characters: bool = setting(
         True, "Give a model's vocabulary the characters that it cannot spell.", fixed=True
     )
+    keep_characters: bool = setting(
+        False, "Keep the targets' characters that a model's normalisation rewrites.", fixed=True
+    )
     add_subwords: int = setting(
         0,
         "Pieces to learn from the corpus and add to a model's vocabulary.",

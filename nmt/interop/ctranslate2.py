@@ -1,5 +1,6 @@
 """Write a model in CTranslate2's format."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish"
 
 def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization: str) -> None:
     specs = import_extra("ctranslate2", "This export").specs
+    if quantization == "int8":  # CTranslate2 scales the arrays in place, and they are views.
+        model = copy.deepcopy(model)
     shape, tokens, search = model.config.architecture, model.config.tokens, model.config.search
     feed_forward = model.encoder.layers[0].feed_forward
     options = {

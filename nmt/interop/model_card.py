@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -37,6 +37,8 @@ def write_card(
 ) -> None:
     config, provenance = model.config, model.config.provenance
     codes = model.codes or [code for code in (config.source_lang, config.target_lang) if code]
+    if _is_trimmed(model):
+        codes = _of_corpora(model, "languages")
     head = {
         "pipeline_tag": "translation",
         "library_name": format,
@@ -69,14 +71,32 @@ def write_card(
 def _languages(model: ModelLanguages) -> Iterator[str]:
     config = model.config
     yield "## Languages"
-    if model.directions:
+    tuned = listed(_of_corpora(model, "directions"))
+    if _is_trimmed(model):
+        yield escaped(
+            f"It was trained on {tuned}. Its vocabulary was trimmed, "
+            "so it may no longer spell its base model's other languages."
+        )
+    elif model.directions:
         yield escaped(f"It was trained on {listed(model.directions)}.")
     elif model.codes:
+        if tuned:
+            yield escaped(f"It was fine-tuned on {tuned}.")
         yield escaped(f"It has tokens for {listed(model.codes)}.")
     elif config.source_lang and config.target_lang:
         yield escaped(f"It translates from {config.source_lang} into {config.target_lang}.")
     else:
         yield "Its files did not name its languages."
+
+
+def _is_trimmed(model: ModelLanguages) -> bool:
+    return any("train.trim_vocabulary" in r["settings"] for r in model.config.provenance.training)
+
+
+def _of_corpora(model: ModelLanguages, key: str) -> list[str]:
+    """Over all its runs. Release 0.5 recorded no `languages`."""
+    corpora = (corpus for run in model.config.provenance.training for corpus in run["corpora"])
+    return list(dict.fromkeys(each for corpus in corpora for each in corpus.get(key, [])))
 
 
 def _base_model(model: ModelLanguages) -> Iterator[str]:
@@ -99,15 +119,16 @@ def _training(model: ModelLanguages) -> Iterator[str]:
     for number, run in enumerate(model.config.provenance.training, 1):
         yield f"Run {number} trained on:"
         yield "\n".join(
-            "- " + escaped(" ".join(_describe(**corpus).split())) for corpus in run["corpora"]
+            "- " + escaped(" ".join(_describe(corpus).split())) for corpus in run["corpora"]
         )
         yield "These of its settings differed from nmt's defaults:"
         rows = [[key, json.dumps(v, ensure_ascii=False)] for key, v in run["settings"].items()]
         yield _table(["Setting", "Value"], rows)
 
 
-def _describe(name: str, pairs: int, directions: list[str], description: str) -> str:
-    return f"{name}, with {pairs:,} pairs of {listed(directions)}. {description}"
+def _describe(corpus: dict[str, Any]) -> str:
+    size = f"{corpus['pairs']:,} pairs of {listed(corpus['directions'])}"
+    return f"{corpus['name']}, with {size}. {corpus['description']}"
 
 
 def _scores(scores: Sequence[CardScore]) -> Iterator[str]:

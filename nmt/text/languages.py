@@ -1,5 +1,6 @@
 """Language codes and names as people write them (from CLDR), and language identification."""
 
+import difflib
 import functools
 import re
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,9 @@ UNKNOWN_LANGUAGE = "und"
 _NO_CODES = {"tok", "new", "raw", "bin", "doc", "got", "sys", *PLACEHOLDERS}  # In a file's name.
 # py3langid has other codes for these.
 _IDENTIFIER_CODES = {"nb": "no", "nn": "no", "fil": "tl", "iw": "he"}
+# NLLB has these codes for languages that are usually given another, and CLDR does not relate them.
+_NLLB_SPELLINGS = {"ps": "pbt", "qu": "quy", "ff": "fuv", "tw": "twi", "ak": "aka"}
+_MOST_LISTED = 12  # Codes in one message.
 _FEWEST_LETTERS = 20  # A shorter text could be anything.
 _UNLIKELY = 0.001
 
@@ -23,8 +27,14 @@ def _subtags(code: str) -> list[str]:
     if len(first) == 3 and first not in PLACEHOLDERS and first != UNKNOWN_LANGUAGE:
         from babel.core import get_global
 
-        first = str(get_global("language_aliases").get(first, first)).partition("_")[0]
+        first, *implied = str(get_global("language_aliases").get(first, first)).lower().split("_")
+        # A code may stand for a variety: swc is sw-CD, and hbs is sr-Latn unless it says otherwise.
+        rest += [tag for tag in implied if _is_region(tag) not in map(_is_region, rest)]
     return [first, *rest]
+
+
+def _is_region(subtag: str) -> bool:
+    return len(subtag) != 4  # Or else it is a script.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -61,12 +71,31 @@ def spellings_of(wanted: str, codes: Iterable[str]) -> list[str]:
     for speakers in [*(code for code in codes if language_of(code) != "en"), "en"]:
         names |= names_in(speakers) if len(wanted) > 3 else {}
     wanted = names.get(wanted.strip().casefold(), wanted)
+    found = _fitting(wanted, codes)
+    if len(found) == 1:
+        return found
+    # CLDR takes twi and aka for one language, and has no alias for pbt.
+    written = _NLLB_SPELLINGS.get(wanted.lower(), wanted.lower())
+    if as_written := [code for code in codes if code.lower().partition("_")[0] == written]:
+        return as_written
+    # Between deu_Latn and de-CH, plain de is the first.
+    regionless = [code for code in found if not any(map(_is_region, _subtags(code)[1:]))]
+    return regionless if regionless and not _subtags(wanted)[1:] else found
+
+
+def _fitting(wanted: str, codes: Sequence[str]) -> list[str]:
     if same := [code for code in codes if closeness(wanted, code) == 2]:
         return same
     # A region or a script may be stated on either side, or on both.
     related = [code for code in codes if _label(code) == _label(wanted)]
     in_its_script = [code for code in related if _likely_script(code) == _likely_script(wanted)]
     return closest(wanted, in_its_script or related) or in_its_script
+
+
+def is_covered_by(wanted: str, found: str) -> bool:
+    """Whether `found` says all that `wanted` does. deu_Latn covers de, but not de-CH."""
+    code = names_in("en").get(wanted.strip().casefold(), wanted)
+    return set(_subtags(code)) <= set(_subtags(found))
 
 
 def find_language(wanted: str, codes: Sequence[str], owner: str) -> str:
@@ -77,8 +106,26 @@ def find_language(wanted: str, codes: Sequence[str], owner: str) -> str:
             f"{owner} has {' and '.join(found)}, which could each be {wanted}. Name one in full."
         )
     if not found:
-        raise NmtError(f"{owner} has no language {wanted}. Choose from: {', '.join(codes)}.")
+        nearest = nearest_languages(wanted, codes) if len(codes) > _MOST_LISTED else ""
+        advice = f"The nearest are {nearest}." if nearest else f"Choose from: {', '.join(codes)}."
+        raise NmtError(f"{owner} has no language {wanted}. {advice}")
     return found[0]
+
+
+def nearest_languages(wanted: str, codes: Sequence[str]) -> str:
+    """For a message: those whose code or English name is spelt nearly as `wanted` is."""
+    by_spelling = {
+        spelling.casefold(): code
+        for code in codes
+        for spelling in (code, code.partition("_")[0], language_of(code), english_name(code))
+    }
+    near = difflib.get_close_matches(wanted.casefold(), by_spelling, n=5, cutoff=0.65)
+    return ", ".join(map(with_name, dict.fromkeys(by_spelling[each] for each in near)))
+
+
+def with_name(code: str) -> str:
+    """Such as gsw (Swiss German)."""
+    return f"{code} ({english_name(code)})" if is_known_language(code) else code
 
 
 def _likely_script(code: str) -> str | None:

@@ -32,6 +32,7 @@ class Splitter:
     reads_unk: bool = True
     # As NLLB's text was: Moses's punctuation, spaces for invisible characters, and then NFKC.
     normalises: bool = False
+    keeps: str = ""  # Characters that this normalisation leaves alone.
 
     @classmethod
     def load(cls, folder: Path, settings: dict[str, Any]) -> "Splitter":
@@ -42,8 +43,8 @@ class Splitter:
 
     def split(self, line: str) -> list[str]:
         if self.language_tags and (tag := LANGUAGE_TAG.match(line)):
-            return [tag[0], *self._cut(line[tag.end() :])]
-        return self._cut(self.tokenise(line))
+            return [tag[0], *self.cut(line[tag.end() :])]
+        return self.cut(self.tokenise(line))
 
     def join(self, pieces: Sequence[str]) -> str:
         text = self.join_subwords(pieces)
@@ -51,9 +52,7 @@ class Splitter:
 
     def tokenise(self, line: str) -> str:
         if self.normalises:
-            line = _moses_punctuation().normalize(line)
-            visible = (" " if unicodedata.category(c) in ("Cc", "Cf") else c for c in line)
-            line = unicodedata.normalize("NFKC", "".join(visible))
+            line = _normalised(line, self.keeps)
         if self.moses:
             line = _moses(self.moses)[0].tokenize(
                 line, self.moses_splits_hyphens, return_str=True, escape=self.moses_escapes
@@ -67,7 +66,8 @@ class Splitter:
         return f"{text} ".replace("@@ ", "").rstrip() if self.style == "bpe" else text
 
     @functools.cached_property
-    def _cut(self) -> Callable[[str], list[str]]:
+    def cut(self) -> Callable[[str], list[str]]:
+        """Into subwords, with none of the steps that come before."""
         if not self.subwords:
             return str.split
         if self.style == "sentencepiece":
@@ -80,6 +80,15 @@ class Splitter:
 
         codes = BPE(io.StringIO(self.subwords.decode()))
         return lambda line: codes.segment_tokens(line.split())
+
+
+def _normalised(line: str, keeps: str) -> str:
+    # Meanwhile private-use characters, which no rule changes, stand in for those that are kept.
+    stand_ins = "".join(chr(ord(NEVER_SEEN) - 1 - index) for index in range(len(keeps)))
+    line = _moses_punctuation().normalize(line.translate(str.maketrans(keeps, stand_ins)))
+    visible = (" " if unicodedata.category(c) in ("Cc", "Cf") else c for c in line)
+    line = unicodedata.normalize("NFKC", "".join(visible))
+    return line.translate(str.maketrans(stand_ins, keeps))
 
 
 def _spelt_out(run: re.Match[str]) -> str:

@@ -87,6 +87,14 @@ class Tokenizer(ABC):
         """What it would need to spell these lines, once for each use."""
         return iter(())
 
+    def normalised(self, character: str) -> str:
+        """What becomes of it within a word, before that is cut into subwords."""
+        return character
+
+    def keeping(self, characters: Sequence[str]) -> Self:
+        """With a normalisation that leaves these as they are."""
+        return self
+
     def grown(self, pieces: Sequence[NewPiece]) -> Self:
         """With these pieces after its own, whose ids stay as they are."""
         raise NotImplementedError

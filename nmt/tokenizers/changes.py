@@ -33,10 +33,25 @@ class TableChanges:
         self.old_size = tokenizers[0].size
         self.kept = list(range(self.old_size))  # The former ids of the pieces that stay.
         self.added: dict[str, Blend] = {}  # By piece, in the order of their ids.
+        self.keeps_characters = False
 
     @property
     def is_changed(self) -> bool:
-        return bool(self.added) or len(self.kept) < self.old_size
+        return bool(self.added) or len(self.kept) < self.old_size or self.keeps_characters
+
+    def rewritten_characters(self) -> dict[str, str]:
+        """What normalisation makes of those that it changes in the last text, commonest first."""
+        counts = Counter[str]()
+        for line in self.texts[-1]():
+            counts.update(unicodedata.normalize("NFC", line))  # Composing an accent loses nothing.
+        visible = (each for each, _ in counts.most_common() if not each.isspace())
+        normalised = {each: self.tokenizers[-1].normalised(each) for each in visible}
+        return {before: after for before, after in normalised.items() if after != before}
+
+    def keep_characters(self, characters: Sequence[str]) -> None:
+        """Normalisation then leaves them alone. Those that the table lacks must still be added."""
+        self.tokenizers = [tokenizer.keeping(characters) for tokenizer in self.tokenizers]
+        self.keeps_characters = True
 
     def trim(self, to: Literal["alphabet", "text"]) -> None:
         """Either way, the text is cut as before. It must come before any addition."""

@@ -34,6 +34,7 @@ class PieceTable:
     lowercase: bool = False
     language_tags: bool = False
     normalises: bool = False
+    keeps: str = ""
     # Of a published multilingual model: each language's token, by its code.
     languages: dict[str, str] = field(default_factory=dict)
     reserved: list[str] = field(default_factory=list)  # Other pieces that are no text.
@@ -60,6 +61,7 @@ class ImportedTokenizer(Tokenizer):
             table.lowercase,
             table.language_tags,
             normalises=table.normalises,
+            keeps=table.keeps,
         )
         self.is_sentencepiece = table.style == "sentencepiece" and bool(subwords)
 
@@ -123,9 +125,10 @@ class ImportedTokenizer(Tokenizer):
         if not self.table.languages:
             return super().language_token(code)
         known, token = next(iter(self.table.languages.items()))
-        # NLLB's tokens are bare codes, but a short one such as ki may be a piece of text already.
+        # NLLB's tokens are bare codes. transformers would find a short one, such as gsw, in words.
         spelt = token.replace(known, code)
-        return f"__{code}__" if spelt in self._ids else spelt
+        could_be_text = spelt in self._ids or (spelt == code and "_" not in code)
+        return f"__{code}__" if could_be_text else spelt
 
     def cut(self, line: str) -> list[str]:
         return self.splitter.split(line)
@@ -139,6 +142,23 @@ class ImportedTokenizer(Tokenizer):
                 yield piece
             elif not LANGUAGE_TAG.fullmatch(piece):  # A run of characters that SentencePiece lacks.
                 yield from (c for c in piece if c not in self._ids and c != NEVER_SEEN)
+
+    def normalised(self, character: str) -> str:
+        if not self.is_sentencepiece:
+            return character
+        line = f"q{character}q"  # No accent composes with q.
+        if self.table.normalises:
+            line = self.splitter.tokenise(line)
+        return self._as_sentencepiece_reads(line)[1:-1]
+
+    def keeping(self, characters: Sequence[str]) -> Self:
+        if not self.is_sentencepiece:
+            return self
+        model = SentencePieceModel(self.subwords or b"")
+        words = {character: f"q{character}q" for character in characters}
+        model.protect(c for c, word in words.items() if self._as_sentencepiece_reads(word) != word)
+        table = dataclasses.replace(self.table, keeps=self.table.keeps + "".join(characters))
+        return type(self)(table, model.serialised())
 
     def grown(self, pieces: Sequence[NewPiece]) -> Self:
         table, subwords = self.table, self.subwords
@@ -171,6 +191,9 @@ class ImportedTokenizer(Tokenizer):
         moved: dict[str, Any] = {name: kept.index(index) for name, index in special.items()}
         table = dataclasses.replace(self.table, pieces=self.pieces(kept), **moved)
         return type(self)(table, model.serialised()), kept
+
+    def _as_sentencepiece_reads(self, line: str) -> str:
+        return self.splitter.join_subwords(self.splitter.cut(line))
 
     @cached_property
     def _scores(self) -> dict[str, float]:

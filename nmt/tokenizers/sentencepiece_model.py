@@ -63,12 +63,19 @@ class SentencePieceModel:
             if language and language_kind:
                 self._proto.pieces.add(piece=text, score=0.0, type=language_kind)
             elif not language:
-                # BPE makes its merges in the order of their scores, so new ones come last.
-                lowest -= self.algorithm == "bpe"
+                if self.algorithm == "bpe":  # It merges in the order of scores, so this comes last.
+                    lowest -= 1
                 is_joined = parts and self.algorithm == "unigram"
                 joined = sum(scores[part] for part in parts) + _LEAD_OVER_PARTS
                 scores[text] = joined if is_joined else lowest
                 self._proto.pieces.add(piece=text, score=scores[text])
+
+    def protect(self, characters: Iterable[str]) -> None:
+        """Make each a user-defined piece, which SentencePiece does not normalise."""
+        pieces = {each.piece: each for each in self._proto.pieces}
+        for character in characters:
+            piece = pieces.get(character) or self._proto.pieces.add(piece=character, score=0.0)
+            piece.type = piece.USER_DEFINED
 
     def keep(self, is_wanted: Callable[[str], bool]) -> list[int]:
         """Drop the learned pieces that are not wanted. Return the former ids of all that stay."""

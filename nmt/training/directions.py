@@ -37,23 +37,16 @@ def directions_of_new_model(corpora: Sequence[Corpus], vocabulary: Vocabulary) -
     ]
 
 
-def languages_to_add(
+def languages_with_tokens(
     corpora: Sequence[Corpus], model: ModelLanguages, config: TrainConfig
 ) -> list[str]:
-    """Those that need a token which the model's vocabulary lacks."""
+    """Those that need a token in the model's vocabulary, as the corpora spell them."""
     wanted = [direction for corpus in corpora for direction in corpus.directions]
     if config.vocabulary_from:
-        needed = languages_of(wanted) if corpora[0].is_multilingual else []
-    elif not model.placement or model.names_languages or _brings_own_tags(corpora, model):
-        needed = []
-    else:
-        needed = languages_of(wanted) if model.needs_source else targets_of(wanted)
-    codes = list(model.vocabulary.source.language_ids)
-    new: list[str] = []
-    for code in needed:
-        if not spellings_of(code, [*codes, *new]):
-            new.append(code)
-    return new
+        return languages_of(wanted) if corpora[0].is_multilingual else []
+    if not model.placement or model.names_languages or _brings_own_tags(corpora, model):
+        return []
+    return languages_of(wanted) if model.needs_source else targets_of(wanted)
 
 
 def _brings_own_tags(corpora: Sequence[Corpus], model: ModelLanguages) -> bool:
@@ -103,7 +96,8 @@ def directions_of_fine_tuning(
             if (other := by_spelling.setdefault(respelt(each), each)) != each:
                 raise NmtError(
                     f"{folder} would take both {other} and {each} for {respelt(each)}, since it "
-                    "has no token to tell them apart. Fine-tune it on one of them."
+                    "has no token to tell them apart. Fine-tune it on one of them, or give a "
+                    "variety a token of its own with `related`."
                 )
     return [list(map(respelt, corpus.directions)) for corpus in corpora]
 

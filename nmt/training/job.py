@@ -372,6 +372,12 @@ def _accepted_changes(run: Run, config: Config) -> dict[str, str]:
     # A plug-in may have gained a setting since, and its default is no change.
     stored = dataclasses.replace(stored, model=with_part_settings(stored.model))
     changes = _differences(as_flat(stored), as_flat(config))
+    if "train.init_from" in changes and config.train.init_from:
+        began = stored.train.init_from or "nothing"
+        raise NmtError(
+            f"{run.folder} exists already, and began from {began}. To start from "
+            f"{config.train.init_from}, name a new `run`."
+        )
     if refused := [change for key, change in changes.items() if is_fixed(key)]:
         raise NmtError(
             f"{run.folder} cannot continue with these changes:\n  " + "\n  ".join(refused) + "\n"

@@ -4,10 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from nmt.config.effects import without_effect
 from nmt.config.settings import Config
 from nmt.config.validation import as_flat
 from nmt.corpus.prepared import Corpus
 from nmt.model.config import ModelConfig, Provenance
+from nmt.text.directions import languages_of
 
 _SECTIONS = ("seed", "presets.recipe", "optim.", "train.")
 # Paths are private, and the others change nothing that a model learns.
@@ -26,6 +28,7 @@ def with_run(before: Provenance, corpora: Sequence[Corpus], config: Config) -> P
             "name": corpus.name,
             "pairs": corpus.splits["train"],
             "directions": list(map(str, corpus.directions)),
+            "languages": languages_of(corpus.directions),
             "description": config.corpus.description if corpus is corpora[0] else "",
         }
         for corpus in corpora
@@ -36,18 +39,20 @@ def with_run(before: Provenance, corpora: Sequence[Corpus], config: Config) -> P
 
 def with_current_settings(model: ModelConfig, config: Config) -> ModelConfig:
     """A run may go on with others than it began with. One of an earlier release has no entry."""
-    *earlier, own = model.provenance.training or [{}]
-    training = [*earlier, own | {"settings": _settings(config)}] if own else []
+    if not model.provenance.training:
+        return model
+    *earlier, own = model.provenance.training
+    training = [*earlier, own | {"settings": _settings(config)}]
     provenance = dataclasses.replace(model.provenance, training=training)
     return dataclasses.replace(model, provenance=provenance)
 
 
 def _settings(config: Config) -> dict[str, Any]:
-    """Those that differ from the defaults."""
+    """Those that differ from the defaults, and had an effect."""
     defaults = as_flat(Config())
     return {
         key: value
         for key, value in as_flat(config).items()
         if key.startswith(_SECTIONS) and not key.startswith(_LEFT_OUT)
-        if value != defaults.get(key)
+        if value != defaults.get(key) and not any(without_effect(config, [key]))
     }

@@ -20,11 +20,11 @@ from nmt.progress import Reporter, counted
 from nmt.storage.files import link_file, new_folder, remove_folder
 from nmt.storage.records import read_disposable
 from nmt.storage.tensors import read_tensors
-from nmt.text.languages import find_language, spellings_of
 from nmt.text.lines import read_lines
 from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.changes import TableChanges
-from nmt.training.directions import languages_to_add
+from nmt.training.directions import languages_with_tokens
+from nmt.training.new_languages import new_languages
 from nmt.training.run import RECORD, Run
 
 _MOST_NAMED = 60  # Characters.
@@ -58,17 +58,12 @@ def fitted_start(
     else:
         tables = [TableChanges([source], texts[:1]), TableChanges([target], texts[1:])]
 
-    languages = _related(languages_to_add(corpora, model, config), model, config, folder)
+    needed = languages_with_tokens(corpora, model, config)
+    languages = new_languages(needed, list(source.language_ids), folder, config, reporter)
+    _see_to_rewritten_characters(tables[-1], folder, config, reporter)
     for table in tables:
         _fit_to_text(table, folder, config, reporter)
         table.add_languages(languages)
-    for code, like in languages.items():
-        how = like or "the mean of the others. With `related` it can start as a related one"
-        reporter.note(
-            f"Adding the language {code}"
-            + f", which starts as {how}" * bool(config.init_from)
-            + "."
-        )
 
     vocabulary = Vocabulary(tables[0].tokenizers[0], tables[-1].tokenizers[-1])
     changed = _with_vocabulary(model.config, vocabulary)
@@ -95,8 +90,27 @@ def _text(corpora: Sequence[Corpus], model: ModelLanguages, side: int) -> Iterat
         for code in dict.fromkeys(direction[side] for direction in corpus.directions):
             for path in corpus.files_in("train", code):
                 yield from read_lines(path)
-        if model.placement == "prompt" and side == 0:
+        if model.names_languages and side == 0:  # MADLAD's prompt is a language's token.
             yield from map(model.prompt, corpus.directions)
+
+
+def _see_to_rewritten_characters(
+    table: TableChanges, folder: Path, config: TrainConfig, reporter: Reporter
+) -> None:
+    """In many orthographies, a curly apostrophe or a raised digit is a letter."""
+    if not (rewritten := table.rewritten_characters()):
+        return
+    count = counted(len(rewritten), "character")
+    if config.keep_characters:
+        table.keep_characters(list(rewritten))
+        shown = _first_few(list(map(_visible, rewritten)))
+        reporter.note(f"Keeping {count} that {folder} would rewrite: {shown}")
+    else:
+        shown = _first_few([f"{_visible(a)}→{_visible(b)}" for a, b in rewritten.items()])
+        reporter.note(
+            f"{folder} rewrites {count} of the targets, so it will never write them unless you "
+            f"give train.keep_characters=true: {shown}"
+        )
 
 
 def _fit_to_text(
@@ -106,10 +120,7 @@ def _fit_to_text(
         table.trim(config.trim_vocabulary)
         reporter.note(f"Keeping {len(table.kept):,} of the {table.old_size:,} pieces.")
     if missing := table.missing_characters():
-        shown = " ".join(
-            each if each.isprintable() else ascii(each) for each in missing[:_MOST_NAMED]
-        )
-        shown += " and more" * (len(missing) > _MOST_NAMED)
+        shown = _first_few(list(map(_visible, missing)))
         noun = "character" if max(map(len, missing)) == 1 else "piece"
         lack = f"{counted(len(missing), noun)} that {folder} cannot spell: {shown}"
         if config.add_characters:
@@ -119,24 +130,16 @@ def _fit_to_text(
             reporter.warn(f"With train.add_characters=false, <unk> stands for {lack}")
     if config.add_subwords:
         added = table.add_subwords(config.add_subwords)
-        why = ", since no others are common in the text" * (added < config.add_subwords)
+        why = ", since no others are common in the text" if added < config.add_subwords else ""
         reporter.note(f"Adding {counted(added, 'subword')}{why}.")
 
 
-def _related(
-    new: Sequence[str], model: ModelLanguages, config: TrainConfig, folder: Path
-) -> dict[str, str | None]:
-    """For each new language, the one of the model's that the user named for it."""
-    related: dict[str, str | None] = dict.fromkeys(new)
-    for code, like in config.related_languages.items():
-        if len(found := spellings_of(code, new)) != 1:
-            those = f"The new ones are {', '.join(new)}" if new else "This run adds none"
-            raise NmtError(
-                f"`related` is for a language that gets a new token, and {code} does not. "
-                f"{those}, so leave {code} out."
-            )
-        related[found[0]] = find_language(like, model.codes, str(folder))
-    return related
+def _first_few(characters: Sequence[str]) -> str:
+    return " ".join(characters[:_MOST_NAMED]) + (" and more" if characters[_MOST_NAMED:] else "")
+
+
+def _visible(text: str) -> str:
+    return text if text.isprintable() and text.strip() else ascii(text)
 
 
 def _with_vocabulary(config: ModelConfig, vocabulary: Vocabulary) -> ModelConfig:
@@ -174,8 +177,10 @@ def store_start(run: Run, start: Start, config: ModelConfig) -> None:
 def _resized_weights(start: Start) -> dict[str, Tensor]:
     weights, (source, target) = read_tensors(start.folder / WEIGHTS), start.changes
     tables = EMBEDDING_NAMES[start.languages.config.architecture.tie_embeddings]
-    names = [f"embeddings.{table}" for table in tables] + ["output_bias"]
-    for name, changes in dict(zip(names, (source, target, target, target), strict=True)).items():
+    of_source, of_target, of_output = (f"embeddings.{table}" for table in tables)
+    # Tied tables have one name, and so one entry.
+    by_name = {of_source: source, of_target: target, of_output: target, "output_bias": target}
+    for name, changes in by_name.items():
         if name in weights:
             weights[name] = _resized(weights[name], changes)
     return weights

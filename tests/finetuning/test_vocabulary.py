@@ -1,6 +1,7 @@
 """New letters, subwords and languages, and trimming."""
 
 import itertools
+import runpy
 from collections import Counter
 
 import pytest
@@ -11,6 +12,7 @@ from safetensors.torch import load_file
 
 from nmt import Translator
 from nmt.model.folder import read_vocabulary
+from nmt.text.languages import spellings_of
 from nmt.tokenizers.changes import learn_merges
 from tests.helpers import MICRO, demo_lines, write_lines
 from tests.interop.common import SENTENCES
@@ -73,14 +75,71 @@ def test_unk_that_remains_in_targets_or_output_gets_a_warning(nmt):
 )
 def test_a_new_language_starts_as_its_relative(nmt, family, german):
     start_from(nmt, family, "gsw")
-    assert "gsw, which starts as the mean" in nmt(f"train --run b --init-from ours {SHORT}").stderr
+    errors = nmt(f"train --run b --init-from ours {SHORT}").stderr
+    assert "gsw (Swiss German), which starts as the mean" in errors
     assert "fr does not" in nmt.fails(f"train --run c --init-from ours --related fr=de {SHORT}")
     assert "no language ko" in nmt.fails(f"train --run c --init-from ours --related gsw=ko {SHORT}")
     errors = nmt(f"train --run a --init-from ours --related gsw=German {SHORT}").stderr
-    assert f"gsw, which starts as {german}" in errors
+    assert f"gsw (Swiss German), which starts as {german}" in errors
     start = Translator.load(nmt.run("a") / "start")
     assert start.translate(SENTENCES, **GREEDY) == translations(nmt.root / "ours")
     assert translations(nmt.run("a") / "last")  # Its old languages are still there.
+    again = f"train --init-from runs/a/last {SHORT} --run"
+    assert "has gsw already" in nmt.fails(f"{again} d --related gsw=de")
+    assert "name a new --run" in nmt.fails(f"{again} a")
+
+
+def test_a_variety_shares_its_languages_token_unless_it_is_given_its_own(nmt):
+    start_from(nmt, "nllb", "de-CH")
+    errors = nmt(f"train --run a --init-from ours {SHORT}").stderr
+    assert "de-CH under the token of deu_Latn (German). Name it in --related" in errors
+    assert "Training en under" not in errors
+    nmt(f"train --run b --init-from ours --related de-CH=de {SHORT}")
+    languages = Translator.load(nmt.run("b") / "last").languages
+    assert [languages.find(code) for code in ("de-CH", "de")] == ["de-CH", "deu_Latn"]
+
+
+def test_an_unknown_code_that_is_near_one_of_the_models_is_pointed_out(nmt):
+    start_from(nmt, "nllb", "dee")
+    errors = nmt(f"train --run a --init-from ours {SHORT}").stderr
+    assert "If dee is a slip, the model has deu_Latn (German)" in errors
+
+
+NLLB = "aka_Latn twi_Latn pes_Arab prs_Arab pbt_Arab quy_Latn fuv_Latn srp_Cyrl swh_Latn ajp_Arab"
+
+
+@pytest.mark.parametrize(
+    ("written", "code"),
+    [
+        *[(each, "twi_Latn") for each in ("tw", "twi", "Twi")],
+        *[(each, "pes_Arab") for each in ("fa", "Persian", "pes")],
+        *[(each, "prs_Arab") for each in ("Dari", "fa-AF", "prs")],
+        *[(each, "pbt_Arab") for each in ("ps", "Pashto")],
+        *{"ak": "aka_Latn", "qu": "quy_Latn", "ff": "fuv_Latn", "ajp": "ajp_Arab"}.items(),
+        *{"cnr": None, "quz": None, "sr": "srp_Cyrl"}.items(),
+    ],
+)
+def test_nllbs_codes_are_found_by_the_usual_ones(written, code):
+    assert spellings_of(written, [*NLLB.split(), "apc_Arab"]) == ([code] if code else [])
+
+
+@pytest.mark.parametrize(("family", "named"), [("nllb", "³→3 ’→' '\\u200c'→' '"), ("t5", "³→3")])
+def test_characters_that_normalisation_rewrites_are_named_and_can_be_kept(nmt, family, named):
+    plain = [line for line in demo_lines("test.de") if line.isascii()][:12]
+    lines = [f"{line} ta³³³ k’a’ mi\u200cra" for line in plain]
+    start_from(nmt, family, lines=lines)
+    assert named in nmt(f"train --run a --init-from ours {SHORT}").stderr
+    errors = nmt(f"train --run b --init-from ours train.keep_characters=true {SHORT}").stderr
+    assert "would rewrite: ³" in errors and "hold <unk>" not in errors
+    lost, kept = (read_vocabulary(nmt.run(run) / "last").target for run in "ab")
+    assert "ta333" in lost.decode(lost.encode(lines)[0])
+    assert list(map(kept.decode, kept.encode(lines))) == lines
+    assert list(map(kept.cut, plain)) == list(map(lost.cut, plain))
+    assert kept.cut("ﬁ²") == kept.cut("fi2")  # Other characters are still normalised.
+    nmt("export --run b --format ctranslate2 --output out")
+    assert runpy.run_path(str(nmt.root / "out/translate.py"))["split"](lines[0]) == kept.cut(
+        lines[0]
+    )
 
 
 @pytest.mark.parametrize("family", ["t5", "nllb"])

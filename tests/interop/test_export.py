@@ -81,7 +81,8 @@ def test_the_papers_positions_become_marians_own_so_that_saving_again_loses_noth
 
 @pytest.mark.parametrize("quantization", ["int8", "float16"])
 def test_smaller_weights(trained, quantization):
-    trained(f"export --format ctranslate2 --quantization {quantization} --output out")
+    result = trained(f"export --format ctranslate2 --quantization {quantization} --output out")
+    assert f"Checked at {quantization}" in result.stderr and "a good deal" not in result.stderr
     parameters = load_model(trained.run("mine") / "best").count_parameters()
     positions = 2 * 1024 * 48 * 4
     assert (trained.root / "out/model.bin").stat().st_size < 2.2 * parameters + positions

@@ -20,7 +20,7 @@ from nmt.progress import Silent
 from nmt.search.decoder import Decoder
 from tests.helpers import write_demo, write_lines
 from tests.interop.common import SENTENCES, our_logits
-from tests.interop.published import FAMILIES, make_published, write_json
+from tests.interop.published import FAMILIES, MBART_CODES, make_published, write_json
 from tests.interop.stand_ins import make_marian
 
 SHORT = {"beam": 1, "max_len_a": 0, "max_len_b": 12}
@@ -175,6 +175,28 @@ def test_a_language_token_after_the_sentence_is_refused(nmt):
     make_published(nmt.root / "hub", "nllb")
     write_json(nmt.root / "hub", tokenizer_config={"legacy_behaviour": True})
     assert "after the sentence" in nmt.fails("import hub --output ours")
+    make_published(hub := nmt.root / "mbart-25", "mbart")  # Its files do not name its tokenizer.
+    (hub / "tokenizer_config.json").unlink()
+    write_json(hub, special_tokens_map={"additional_special_tokens": MBART_CODES[:25]})
+    assert "after the sentence" in nmt.fails("import mbart-25 --output ours")
+
+
+def test_a_tokenizer_that_would_give_other_ids_is_refused(nmt):
+    make_published(nmt.root / "m2m", "m2m100")
+    (nmt.root / "m2m/vocab.json").unlink()
+    assert "has no vocab.json" in nmt.fails("import m2m --output ours")
+    model = make_published(nmt.root / "nllb", "nllb").model
+    model.resize_token_embeddings(3000, mean_resizing=False)
+    model.save_pretrained(nmt.root / "nllb")
+    assert "the weights have 3,000" in nmt.fails("import nllb --output ours")
+
+
+def test_a_slip_in_a_name_gets_advice(nmt):
+    make_published(nmt.root / "m2m", "m2m100")
+    assert "nearest are de (German)" in nmt.fails("import m2m -t Germen --output ours")
+    make_published(nmt.root / "madlad", "madlad")
+    assert "no language xx" in nmt.fails("import madlad -s xx --output ours")
+    assert "with its owner" in nmt.fails("train --init-from t5-small")
 
 
 def test_a_hub_name_costs_one_kind_of_weights_and_train_imports_it_once(nmt, monkeypatch):
@@ -226,7 +248,7 @@ def fine_tune_with_new_letters(nmt, family):
 def test_a_fine_tune_with_new_letters_gives_our_text_in_both_exports(nmt, family, format):
     model = fine_tune_with_new_letters(nmt, family)
     assert "6 of 6" in nmt(f"export --model {model} --format {format} --output out").stderr
-    sentences, ours = [*SENTENCES, "Đeř Hund"], Translator.load(model)
+    sentences, ours = [*SENTENCES, "Zugsweg", "Đeř Hund"], Translator.load(model)
     translate = runpy.run_path(str(nmt.root / "out/translate.py"))["translate"]
     assert translate(sentences, beam=1, max_length=12) == ours.translate(sentences, **SHORT)
     if format == "ctranslate2":
@@ -239,6 +261,19 @@ def test_a_fine_tune_with_new_letters_gives_our_text_in_both_exports(nmt, family
     assert found == tokenizer.encode(sentences) and tokenizer.unk_id not in found[-1]
     for index in tokenizer.language_ids.values():
         assert theirs.convert_tokens_to_ids(tokenizer.pieces([index])) == [index]
+    if forced := ours.languages.choose(None, None, Silent()).leading.target:
+        # Plain use of transformers, with no language named, takes the model's defaults.
+        model = transformers.AutoModelForSeq2SeqLM.from_pretrained(nmt.root / "out")
+        inputs = theirs(sentences[:1], return_tensors="pt")
+        banned = [index for index in tokenizer.banned_ids if index not in forced]
+        (ids,) = model.generate(
+            **inputs, num_beams=1, max_length=15, suppress_tokens=banned
+        ).tolist()
+        assert inputs.input_ids[0, 0] == tokenizer.language_ids[ours.languages.find("en")]
+        assert ids[1] == forced[0]
+        assert tokenizer.decode(ids[2:-1]) == ours.translate(sentences[:1], **SHORT)[0]
+        theirs.src_lang = tokenizer.pieces(forced)[0]
+        assert theirs("Hund").input_ids[0] == forced[0]
     nmt("import out --output back")
     back = Translator.load(nmt.root / "back")
     assert back.translate(sentences, **SHORT) == ours.translate(sentences, **SHORT)
@@ -272,5 +307,16 @@ def test_the_model_card_names_the_base_the_data_the_settings_and_the_scores(nmt)
     plain = card.replace("\\", "")
     for fact in ("made from hub", "mine, with 40 pairs of en-gsw", "| train.add_subwords | 5 |"):
         assert fact in plain
+    assert "fine-tuned on en-gsw" in plain and "optim.lr" not in plain
     assert "mine, validation | beam 1 | chrF" in plain and "-s eng_Latn -t gsw" in plain
     assert f"| BLEU | {scored['bleu']['score']:.2f} | {scored['bleu']['signature']} |" in plain
+
+
+def test_the_card_of_a_trimmed_model_claims_only_the_languages_of_its_text(nmt):
+    imported(nmt, "nllb")
+    write_demo(nmt.root, train=20, valid=2)
+    nmt("prepare mine -s en -t de --train train --valid valid")
+    nmt("train --init-from ours train.max_steps=1 train.trim_vocabulary=text search.max_len_b=2")
+    nmt("export --format ctranslate2 --output out")
+    card = (nmt.root / "out/README.md").read_text("utf-8")
+    assert next(yaml.safe_load_all(card))["language"] == ["en", "de"] and "fra" not in card

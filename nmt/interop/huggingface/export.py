@@ -49,8 +49,7 @@ def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization
     else:
         weights = _weights(model, family)
         settings = _settings(shape, family, weights)
-    apart = {name: tensor.detach().clone().contiguous() for name, tensor in weights.items()}
-    save_file(apart, folder / "model.safetensors", {"format": "pt"})
+    save_file(_apart(weights), folder / "model.safetensors", {"format": "pt"})
     (folder / "model.safetensors").chmod(folder.stat().st_mode & 0o666)
     _write_settings(folder, config, vocabulary, settings)
     (folder / OWN_FOLDER).mkdir()
@@ -58,7 +57,7 @@ def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization
 
     script, splitter = "for_transformers_without_tokenizer", splitter_of(source)
     if isinstance(source, ImportedTokenizer) and _has_published_tokenizer(config, source):
-        write_published_tokenizer(folder, source, is_t5=config.tokens.prompt is not None)
+        write_published_tokenizer(folder, source, config)
     elif splitter.style == "sentencepiece" and not (splitter.moses or _is_published(source)):
         script = "for_transformers"
         _write_marian_tokenizer(folder, config, vocabulary)
@@ -68,6 +67,15 @@ def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization
     write_script(
         folder, script, languages, beam=config.search.beam, max_length=max_length, banned=banned
     )
+
+
+def _apart(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors refuses one tensor under two names. Only those are copied, to save memory."""
+    seen, apart = set[int](), {}
+    for name, tensor in weights.items():
+        apart[name] = (tensor.clone() if tensor.data_ptr() in seen else tensor).contiguous()
+        seen.add(tensor.data_ptr())
+    return apart
 
 
 def _is_published(tokenizer: Tokenizer) -> bool:
@@ -152,7 +160,8 @@ def _weights(model: Transformer, family: str) -> dict[str, Tensor]:
 
     source, target, output = model.source_weight, model.target_weight, model.output_weight
     bias = torch.zeros(len(output)) if model.output_bias is None else model.output_bias
-    if shape.pre_norm:  # Pegasus has one vocabulary size, so the smaller side gets unused rows.
+    if shape.pre_norm and len(source) != len(target):
+        # Pegasus has one vocabulary size, so the smaller side gets unused rows.
         size = max(len(source), len(target))
         source, target, output = (
             F.pad(m, (0, 0, 0, size - len(m))) for m in (source, target, output)
@@ -230,6 +239,8 @@ def _write_settings(
         "suppress_tokens": [index for index in vocabulary.target.banned_ids if index not in forced],
         "begin_suppress_tokens": [tokens.eos_id],
     }
+    if tokens.language_tokens == "both_sides" and config.default_target:
+        generation["forced_bos_token_id"] = vocabulary.target.language_ids[config.default_target]
     source, target = ({p: i for i, p in enumerate(distinct_pieces(c))} for c in vocabulary)
     files = {"config": ids | settings, "generation_config": generation}
     for name, value in (files | {"vocab": source, "target_vocab": target}).items():

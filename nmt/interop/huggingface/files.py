@@ -107,25 +107,24 @@ def read_weights(folder: Path, settings: Record) -> dict[str, Tensor]:
         weights[name] = tensor
 
     shared, head = weights.pop(_SHARED, None), weights.pop(_HEAD, None)
-    tied, joint = (
-        settings.get(key, True)
-        for key in ("tie_word_embeddings", "share_encoder_decoder_embeddings")
-    )
-    target = [
-        weights.get(TARGET),
-        shared,
-        weights.get(SOURCE) if joint else None,
-        head if tied else None,
-    ]
+    is_tied = settings.get("tie_word_embeddings", True)  # The output to the target's embeddings.
+    is_joint = settings.get("share_encoder_decoder_embeddings", True)
+    # For each matrix, the stored ones that may stand for it, the likeliest first.
+    for_target = [weights.get(TARGET), shared]
+    if is_joint:
+        for_target.append(weights.get(SOURCE))
+    if is_tied:
+        for_target.append(head)
     candidates = {
-        SOURCE: [weights.get(SOURCE), *(target if joint else [])],
-        TARGET: target,
-        OUTPUT: [head, *(target if tied else [])],
+        SOURCE: [weights.get(SOURCE), *(for_target if is_joint else [])],
+        TARGET: for_target,
+        OUTPUT: [head, *(for_target if is_tied else [])],
     }
     for name, tensors in candidates.items():
-        if (found := next((tensor for tensor in tensors if tensor is not None), None)) is None:
+        stored = [tensor for tensor in tensors if tensor is not None]
+        if not stored:
             raise cannot_represent(folder, f"no {name}")
-        weights[name] = found
+        weights[name] = stored[0]
     return weights
 
 

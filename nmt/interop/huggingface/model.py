@@ -11,7 +11,11 @@ from nmt.config.settings import Architecture, SearchConfig
 from nmt.config.validation import build
 from nmt.interop.huggingface import bart, t5
 from nmt.interop.huggingface.files import read_json, read_licence, read_settings, read_weights
-from nmt.interop.huggingface.vocabularies import read_marian_vocabulary, read_published_vocabulary
+from nmt.interop.huggingface.vocabularies import (
+    are_nllbs,
+    read_marian_vocabulary,
+    read_published_vocabulary,
+)
 from nmt.interop.names import (
     OUTPUT,
     OUTPUT_BIAS,
@@ -26,8 +30,8 @@ from nmt.model.folder import in_float32
 from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter
 from nmt.storage.records import Record, read_record
+from nmt.text.languages import is_known_language
 from nmt.tokenizers.base import Vocabulary
-from nmt.tokenizers.imported import ImportedTokenizer
 from nmt.tokenizers.vocabulary import load_vocabulary
 
 OWN_FOLDER = "nmt"  # In an export: all that nmt knows of the model and transformers does not.
@@ -134,9 +138,7 @@ def _search(generation: dict[str, Any], folder: Path, reporter: Reporter) -> Sea
 
 def _provenance(folder: Path, name: str, vocabulary: Vocabulary) -> Provenance:
     """What is made of NLLB is bound by its licence, whether or not it has a model card."""
-    is_nllb = (
-        isinstance(vocabulary.source, ImportedTokenizer) and vocabulary.source.table.normalises
-    )
+    is_nllb = are_nllbs(vocabulary.source.language_ids)
     return Provenance(name, read_licence(folder) or (_NLLB_LICENCE if is_nllb else None))
 
 
@@ -146,7 +148,8 @@ def _with_languages(
     """They are a multilingual model's defaults, and say what any other model is for."""
     model, (source, target) = ModelLanguages(config, vocabulary), languages
     if config.directions or model.takes_any_direction:
-        source = model.find(source) if source and model.needs_source else source
+        if source and (model.needs_source or not is_known_language(source)):
+            source = model.find(source)  # MADLAD is not told its source, but xx is still a slip.
         config = dataclasses.replace(
             config,
             default_source=source or config.default_source,

@@ -2,13 +2,14 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from nmt.errors import NmtError, import_extra
 from nmt.interop.huggingface.files import read_json
 from nmt.interop.names import cannot_represent
+from nmt.model.config import ModelConfig
 from nmt.storage.records import Record
 from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.imported import ImportedTokenizer, PieceTable
@@ -22,6 +23,11 @@ _NLLB_LANGUAGE = r"[a-z]{3}_[A-Z][a-z]{3}"
 _LANGUAGE = re.compile(rf"__([\w-]+)__|([a-z]{{2}}_[A-Z]{{2}})|({_NLLB_LANGUAGE})")
 _MADLAD_LANGUAGE = re.compile(r"<2([a-z]{2,3}(?:[_-]\w+)?)>")
 _NO_TEXT = re.compile(r"<s>|<mask>|▁?<extra_id_\d+>|<unused\d+>")
+# Embeddings are often padded to a round number. With more spare rows, the tokenizer is another's.
+_MOST_SPARE_ROWS = 1024
+_T5_UNK_ID = 2
+_ONLY_IN_MBART_50 = "af_ZA"
+_LANGUAGE_LAST = "its language token after the sentence, and not before it"
 
 
 def read_marian_vocabulary(folder: Path, sizes: tuple[int, int], settings: Record) -> Vocabulary:
@@ -30,8 +36,9 @@ def read_marian_vocabulary(folder: Path, sizes: tuple[int, int], settings: Recor
     def side(ids_file: str, subwords: str, size: int) -> ImportedTokenizer:
         ids = read_json(folder / ids_file)
         by_id = {index: piece for piece, index in ids.items() if isinstance(index, int)}
-        is_padded = settings["model_type"] == "pegasus"  # Its smaller side has spare rows.
-        if not by_id or min(by_id) < 0 or max(by_id) >= size or (size - 1 not in by_id) > is_padded:
+        may_have_spare_rows = settings["model_type"] == "pegasus"  # On its smaller side.
+        fits = by_id and min(by_id) >= 0 and max(by_id) < size
+        if not fits or not (size - 1 in by_id or may_have_spare_rows):
             raise _misfit(folder / ids_file, len(ids), size)
         table = PieceTable(
             _with_gaps_filled(by_id, size),
@@ -57,13 +64,15 @@ def read_published_vocabulary(folder: Path, size: int, settings: Record) -> Voca
     options = read_json(folder / "tokenizer_config.json", optional=True)
     kind = options.get("tokenizer_class") or settings.get("tokenizer_class") or ""
     if options.get("legacy_behaviour") or kind.startswith("MBartTokenizer"):
-        raise cannot_represent(folder, "its language token after the sentence, and not before it")
+        raise cannot_represent(folder, _LANGUAGE_LAST)
 
     whole = read_json(folder / "tokenizer.json", optional=True)
     subwords = _subwords(folder, whole)
     by_id = _pieces_of_text(folder, whole, subwords, is_t5)
     added = _added_tokens(folder, whole, options, first_free=max(by_id) + 1, in_order=not is_t5)
-    if max(by_id) >= size:
+    if "__en__" in added.values() and not whole and not (folder / "vocab.json").exists():
+        raise NmtError(f"{folder} has no vocab.json, which holds M2M100's ids. Download it too.")
+    if max(by_id) >= size or size - max(by_id | added) > _MOST_SPARE_ROWS:
         raise _misfit(folder, len(by_id), size)
     pieces = _with_gaps_filled(by_id | added, size)
     if "<unk>" not in pieces:
@@ -77,6 +86,8 @@ def read_published_vocabulary(folder: Path, size: int, settings: Record) -> Voca
             f"{folder} names no language tokens. Download its tokenizer.json or its "
             "special_tokens_map.json too."
         )
+    if settings["model_type"] == "mbart" and not kind and _ONLY_IN_MBART_50 not in languages:
+        raise cannot_represent(folder, _LANGUAGE_LAST)
     pad, eos, start = (0, 1, 0) if is_t5 else (1, 2, 2)
     stated_start = settings.get("decoder_start_token_id")
     table = PieceTable(
@@ -86,12 +97,17 @@ def read_published_vocabulary(folder: Path, size: int, settings: Record) -> Voca
         unk_id=pieces.index("<unk>"),
         start_id=start if stated_start is None else stated_start,
         eos_id=settings.get("eos_token_id", eos),
-        normalises=any(re.fullmatch(_NLLB_LANGUAGE, token) for token in languages.values()),
+        normalises=are_nllbs(languages),
         languages=languages,
         reserved=list(filter(_NO_TEXT.fullmatch, pieces)),
     )
     tokenizer = ImportedTokenizer(table, subwords)
     return Vocabulary(tokenizer, tokenizer)
+
+
+def are_nllbs(codes: Iterable[str]) -> bool:
+    """Only its languages tell NLLB from M2M100, whose `model_type` it has."""
+    return any(re.fullmatch(_NLLB_LANGUAGE, code) for code in codes)
 
 
 def _subwords(folder: Path, whole: Record) -> bytes:
@@ -173,7 +189,9 @@ def _misfit(place: Path, pieces: int, size: int) -> NmtError:
     )
 
 
-def write_published_tokenizer(folder: Path, tokenizer: ImportedTokenizer, is_t5: bool) -> None:
+def write_published_tokenizer(
+    folder: Path, tokenizer: ImportedTokenizer, config: ModelConfig
+) -> None:
     """So that `AutoTokenizer` gives our ids, those of added pieces too.
 
     It is a tokenizer.json, since transformers' SentencePiece classes fix where the languages lie.
@@ -197,12 +215,24 @@ def write_published_tokenizer(folder: Path, tokenizer: ImportedTokenizer, is_t5:
             for cut in range(1, len(piece))
             if all(each in ids and each in scores for each in (piece, piece[:cut], piece[cut:]))
         ]
-    if is_t5:
+    if config.tokens.prompt is not None:
         made = transformers.T5Tokenizer(**options, extra_ids=0)
-    elif model.algorithm == "unigram":
-        made = transformers.MBart50Tokenizer(**options, src_lang=languages[0])
+        if table.unk_id != _T5_UNK_ID:  # That class fixes it, and in MADLAD it would be the end.
+            models = import_extra("tokenizers", "This export").models
+            made.backend_tokenizer.model = models.Unigram(options["vocab"], table.unk_id)
+            made = transformers.PreTrainedTokenizerFast(
+                tokenizer_object=made.backend_tokenizer, **made.special_tokens_map
+            )
+        made.save_pretrained(folder)
+        return
+    source = table.languages.get(config.default_source or "", languages[0])
+    options["tgt_lang"] = table.languages.get(config.default_target or "")
+    if model.algorithm == "unigram":
+        made = transformers.MBart50Tokenizer(**options)
         made.add_tokens(languages, special_tokens=True)
+        if source in made.lang_code_to_id:  # With a new language as its default, it would not load.
+            made.src_lang = made.init_kwargs["src_lang"] = source
     else:
-        options |= {"src_lang": languages[0], "extra_special_tokens": languages, "mask_token": None}
+        options |= {"src_lang": source, "extra_special_tokens": languages, "mask_token": None}
         made = transformers.NllbTokenizer(**options)
     made.save_pretrained(folder)

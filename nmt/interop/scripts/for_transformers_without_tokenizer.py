@@ -37,6 +37,7 @@ def translate(
         (ids,) = model.generate(
             torch.tensor([tag + encode(sentence)]),
             decoder_input_ids=torch.tensor([start]),
+            forced_bos_token_id=None,  # The start has its language already.
             num_beams=beam,
             suppress_tokens=SETTINGS["banned"],
             max_length=len(start) + max_length + 1,

@@ -1,0 +1,74 @@
+"""Which of a run's languages get a new token in a model's vocabulary, and what each starts as."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from nmt.config.settings import TrainConfig
+from nmt.errors import NmtError
+from nmt.progress import Reporter
+from nmt.text.directions import listed
+from nmt.text.languages import (
+    find_language,
+    is_covered_by,
+    is_known_language,
+    nearest_languages,
+    spellings_of,
+    with_name,
+)
+
+
+def new_languages(
+    needed: Sequence[str],
+    codes: Sequence[str],
+    folder: Path,
+    config: TrainConfig,
+    reporter: Reporter,
+) -> dict[str, str | None]:
+    """Those of `needed` that the model's `codes` lack, each with the one that it starts as."""
+    related = _related(needed, codes, folder, config)
+    new: dict[str, str | None] = {}
+    for code in needed:
+        found = spellings_of(code, [*codes, *new, *related])
+        if code in related or not found:
+            new[code] = related.get(code)
+            reporter.note(_describe(code, new[code], codes, config))
+        elif len(found) == 1 and not is_covered_by(code, found[0]):
+            reporter.note(
+                f"Training {code} under the token of {with_name(found[0])}. Name it in "
+                "`train.related_languages` to give it one of its own."
+            )
+    return new
+
+
+def _related(
+    needed: Sequence[str], codes: Sequence[str], folder: Path, config: TrainConfig
+) -> dict[str, str]:
+    """What the user named, by the corpora's spelling and in the model's."""
+    related = {}
+    for name, like in config.related_languages.items():
+        if len(found := spellings_of(name, needed)) != 1:
+            those = f"Those that need one are {listed(needed)}" if needed else "This run needs none"
+            raise NmtError(
+                f"`related` is for a language that gets a new token, and {name} does not. "
+                f"{those}, so leave {name} out."
+            )
+        (code,) = found
+        if own := [each for each in spellings_of(code, codes) if is_covered_by(code, each)]:
+            raise NmtError(f"{folder} has {code} already, as {own[0]}. Leave it out of `related`.")
+        related[code] = find_language(like, codes, str(folder))
+    return related
+
+
+def _describe(code: str, like: str | None, codes: Sequence[str], config: TrainConfig) -> str:
+    text = f"Adding the language {with_name(code)}"
+    if like:
+        return f"{text}, which starts as {like}."
+    if config.init_from:
+        text += (
+            ", which starts as the mean of the others. With `train.related_languages` it can "
+            "start as one of them"
+        )
+    # Thousands of real languages have no name here, so this can be no more than a hint.
+    if not is_known_language(code) and (nearest := nearest_languages(code, codes)):
+        text += f". If {code} is a slip, the model has {nearest}"
+    return f"{text}."
