@@ -157,6 +157,7 @@ def _choose_run(
 
 
 def _default_run(call: Call) -> Run:
+    ending: str | None
     if call.given.get("train.init_from"):
         ending = "lora" if call.given.get("train.lora_rank") else "finetuned"
     else:
