@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 
 from nmt.errors import Interrupted, NmtError
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "Corpus",
     "Interrupted",
     "NmtError",
     "Reporter",
     "Run",
+    "RunTable",
     "Score",
     "ScoreTable",
     "Translation",
@@ -28,12 +29,14 @@ __all__ = [
     "export_model",
     "generate",
     "import_model",
+    "list_runs",
     "log_probs",
     "prepare",
     "register",
     "resolve_config",
     "score",
     "score_table",
+    "sweep",
     "train",
 ]
 
@@ -42,6 +45,7 @@ __all__ = [
 _MODULES = {
     "nmt.api.data": ["prepare", "bpe", "binarize"],
     "nmt.api.training": ["train", "resolve_config", "average"],
+    "nmt.api.runs": ["sweep", "list_runs"],
     "nmt.api.translating": ["generate", "attention"],
     "nmt.api.scoring": ["score", "compare", "log_probs"],
     "nmt.api.table": ["score_table"],
@@ -54,11 +58,13 @@ _MODULES = {
     "nmt.scoring.metrics": ["Score"],
     "nmt.scoring.results": ["ScoreTable"],
     "nmt.training.run": ["Run"],
+    "nmt.training.run_table": ["RunTable"],
 }
 
 if TYPE_CHECKING:
     from nmt.api.data import binarize, bpe, prepare
     from nmt.api.exchange import export_model, import_model
+    from nmt.api.runs import list_runs, sweep
     from nmt.api.scoring import compare, log_probs, score
     from nmt.api.table import score_table
     from nmt.api.training import average, resolve_config, train
@@ -71,6 +77,7 @@ if TYPE_CHECKING:
     from nmt.scoring.metrics import Score
     from nmt.scoring.results import ScoreTable
     from nmt.training.run import Run
+    from nmt.training.run_table import RunTable
 else:
 
     def __getattr__(name: str) -> object:

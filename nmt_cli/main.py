@@ -10,6 +10,7 @@ import click
 from nmt import __version__
 from nmt.errors import explain_os_error
 from nmt_cli.commands import data, exchange, scoring, training, translating
+from nmt_cli.fairseq_options import with_our_options
 
 _WORKFLOW = [
     data.prepare,
@@ -20,7 +21,7 @@ _WORKFLOW = [
     translating.generate,
     scoring.score,
 ]
-_OTHERS = [translating.attention, exchange.import_, exchange.export]
+_OTHERS = [training.runs, translating.attention, exchange.import_, exchange.export]
 
 
 def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
@@ -55,6 +56,7 @@ class _Workflow(click.Group):
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name, command, arguments = super().resolve_command(ctx, args)
         if command and not ctx.resilient_parsing:
+            arguments = with_our_options(command, arguments)
             _refuse_repeats(command, arguments)
         return name, command, arguments
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 import click
 
 from nmt import NmtError
-from nmt.config.overrides import combine, is_override, parse_overrides
+from nmt.config.overrides import combine, is_override, parse_overrides, parse_sweep
 from nmt.config.settings import Config
 from nmt.config.validation import settings_of
 from nmt_cli import completion
@@ -117,6 +117,7 @@ class Invocation:
     words: list[str]  # The arguments that are not KEY=VALUE.
     display: PlainDisplay
     common: dict[str, Any]  # The keywords that each function of `nmt` takes.
+    grid: dict[str, list[Any]]  # With --multirun, the settings that have several values.
 
     def next_command(self, *words: object) -> None:
         if (workdir := self.common["workdir"]) != Path():
@@ -181,10 +182,14 @@ def command(most_words: int | None = 0) -> Decorator:
                 display.show_settings = show_settings
             common = {key: options.pop(key) for key in ("workdir", "config_dirs", "user_dir")}
             try:
-                typed = parse_overrides(filter(is_override, arguments), display.warn)
+                settings = list(filter(is_override, arguments))
+                if options.get("multirun"):
+                    typed, grid = parse_sweep(settings, display.warn)
+                else:
+                    typed, grid = parse_overrides(settings, display.warn), {}
                 overrides = combine(context.meta.get(_GIVEN, {}), typed)
                 common |= {"overrides": overrides, "reporter": display}
-                function(Invocation(words, display, common), **options)
+                function(Invocation(words, display, common, grid), **options)
             except NmtError as error:
                 raise click.ClickException(display.option_names.rewrite(str(error))) from None
 

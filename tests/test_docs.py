@@ -70,6 +70,8 @@ def foreign_stand_ins(cli, monkeypatch):
 
 def run_nmt(cli, words, stdin=None):
     if words[0] == "train" and "--print-config" not in words:
+        if "--max-update" in words:
+            del words[words.index("--max-update") :]
         words += SHORT.split() + ([] if "--init-from" in words else MICRO.split())
     if words[0] == "generate":
         # Compiling takes a minute, and has tests of its own.

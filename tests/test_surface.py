@@ -20,13 +20,15 @@ from nmt.config.presets import PresetLibrary
 from nmt.config.settings import Config, SearchConfig
 from nmt.config.validation import as_flat, settings_of
 from nmt.inference.options import SearchOptions
+from nmt_cli.fairseq_options import READINGS
 from nmt_cli.main import main
 from tests.helpers import ROOT
 
 RELEASES = sorted((ROOT / "tests/fixtures/surface").glob("*.txt"))
 ATTRIBUTES = {
     "nmt.Corpus": "name folder source_lang target_lang splits files",
-    "nmt.Run": "name folder best last average finished history",
+    "nmt.Run": "name folder best last average finished history state",
+    "nmt.RunTable": "runs groups as_json",
     "nmt.Interrupted": "run signal",
     "nmt.parts.Layout": "positions mask pad unpad",
     "nmt.parts.Forward": "logits step label_smoothing batch model",
@@ -57,6 +59,9 @@ def command_facts():
                     yield f"nmt {name} {flag} reads ${option.envvar}"
                 for choice in getattr(option.type, "choices", []):
                     yield f"nmt {name} {flag} takes {choice}"
+
+    for name, readings in READINGS.items():
+        yield from (f"nmt {name} reads fairseq's {flag}" for flag in readings)
 
 
 def setting_facts():

@@ -49,19 +49,31 @@ def train(
     call.also_given(
         "train", init_from=init_from, lora_rank=lora, related_languages=related, devices=devices
     )
-    _name_corpus(call, corpus, mirror)
-    chosen, settings = _choose_run(call, run, reverse, mirror)
-    call.preview(lambda: settings)
-    assert chosen
-    if not chosen.has_weights:
-        _refuse_what_the_model_decides(call, settings.config.train)
-    call.warn_of_idle(settings)
+    chosen, settings = plan_run(call, corpus, run, reverse, mirror)
     _say_what_was_picked(call, chosen, settings.config)
 
     from nmt.training.launch import launch  # Late, as everything that imports torch.
 
     launch(call.workspace, chosen, settings.config, call.reporter, tune_allocator)
     return chosen
+
+
+def plan_run(
+    call: Call,
+    corpus: str | Sequence[str] | None,
+    name: str | None,
+    reverse: bool,
+    mirror: Location | None,
+) -> tuple[Run, Settings]:
+    """The run and its settings. Its corpus is prepared, and nothing is trained yet."""
+    _name_corpus(call, corpus, mirror)
+    run, settings = _choose_run(call, name, reverse, mirror)
+    call.preview(lambda: settings)
+    assert run
+    if not run.has_weights:
+        _refuse_what_the_model_decides(call, settings.config.train)
+    call.warn_of_idle(settings)
+    return run, settings
 
 
 def resolve_config(

@@ -1,10 +1,12 @@
 """Settings as users give them: a mapping in Python, or `key=value` words."""
 
+import itertools
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from nmt import limits
 from nmt.config.settings import Config
 from nmt.config.validation import Flat, check_each, flatten, settings_of
 from nmt.errors import NmtError
@@ -63,6 +65,43 @@ def _parse_value(key: str, text: str) -> Any:
     if override is None or override.is_sweep_override():
         raise NmtError(
             f"Cannot read the value in {key}={text}. Write numbers without commas, lists as [a,b], "
-            f"and text with special characters in inner quotes: \"{key}=['<a>']\"."
+            f"and text with special characters in inner quotes: \"{key}=['<a>']\". To train a run "
+            "for each of several values, add -m."
         )
     return override.value()
+
+
+def parse_sweep(
+    arguments: Iterable[str], warn: Callable[[str], None] = warnings.warn
+) -> tuple[Flat, dict[str, list[Any]]]:
+    """The settings that have one value, and the values of those that have several."""
+    single, grid = [], {}
+    for argument in arguments:
+        key = argument.lstrip("+").partition("=")[0]
+        if (texts := _swept_values(key, argument.partition("=")[2])) is None:
+            single.append(argument)
+        elif _GROUP_KEYS.get(key, key) in grid:
+            raise NmtError(f"{key} is swept twice. Give all its values in one list.")
+        else:
+            values = [parse_overrides([f"{key}={text}"]) for text in texts]
+            grid[_GROUP_KEYS.get(key, key)] = [each.popitem()[1] for each in values]
+    return parse_overrides(single, warn), grid
+
+
+def _swept_values(key: str, text: str) -> list[str] | None:
+    """None if `text` is one value."""
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+    from hydra.errors import HydraException
+
+    try:
+        override = OverridesParser.create().parse_override(f"{key}={text}")
+    except HydraException:
+        # Such as text beyond ASCII, which Hydra's grammar takes only in quotes.
+        is_text = _GROUP_KEYS.get(key, key) in _TEXT_KEYS
+        return text.split(",") if is_text and "," in text else None
+    if not override.is_sweep_override():
+        return None
+    if not (override.is_choice_sweep() or override.is_range_sweep()) or text.startswith("glob"):
+        raise NmtError(f"A sweep cannot list {key}={text}. Write a,b,c or range(START,STOP,STEP).")
+    # One more than the limit, which the sweep then names.
+    return list(itertools.islice(override.sweep_string_iterator(), limits.SWEEP_RUNS + 1))

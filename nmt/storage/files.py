@@ -171,6 +171,19 @@ def locked(folder: Path, when_busy: Callable[[], None]) -> Iterator[None]:
         lock.release()
 
 
+def is_locked(folder: Path) -> bool:
+    """Looking takes the lock for an instant, which `locked` is patient enough to wait out."""
+    if not (folder / ".lock").exists():
+        return False
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            return False
+    except Timeout:
+        return True
+    except OSError:  # The folder is somebody else's.
+        return False
+
+
 def taking_turns(folder: Path, reporter: Reporter) -> contextlib.AbstractContextManager[None]:
     waiting = f"Waiting for another nmt process that is writing to {folder}."
     return locked(folder, lambda: reporter.note(waiting))

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nmt.config.settings import VALID_PREFIX, TrainConfig
+from nmt.config.settings import TrainConfig
 from nmt.config.validation import build
 from nmt.errors import NmtError
 from nmt.model.folder import own_files
@@ -22,16 +22,11 @@ from nmt.progress import Reporter
 from nmt.storage.files import file_hash, link_file, new_folder, remove_folder
 from nmt.storage.records import DamagedFileError, read_disposable, read_record, write_record
 from nmt.training.merging import find_merged, has_adapter, origin_of, write_merged
-from nmt.training.run import Run
+from nmt.training.run import Run, is_meant
 
 RECORD = "checkpoint.json"
 TRAINER_STATE = "trainer.safetensors"
 RESUMABLE = 2  # The newest, and one to fall back on. The trainer's state is twice the model's size.
-
-
-def is_meant(name: str, chosen: str | None) -> bool:
-    """Whether `train.best_set` includes a set. Both news and en-de include news/en-de."""
-    return chosen is None or chosen.removeprefix(VALID_PREFIX) in (name, *name.split("/"))
 
 
 @dataclass(frozen=True)

@@ -267,13 +267,19 @@ def _receive(inbox: Connection, process: BaseProcess, rank: int) -> object:
         return inbox.recv()
     except EOFError:
         process.join()
+    return NmtError(
+        f"Rank {rank} {how_it_ended(process)}. Run the same command again to continue from the "
+        "last checkpoint."
+    )
+
+
+def how_it_ended(process: BaseProcess) -> str:
+    """Of one that gave no result."""
     code = process.exitcode or 0
     how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
     if how.endswith("SIGKILL"):
         how += ", which is often the system running out of memory"
-    return NmtError(
-        f"Rank {rank} {how}. Run the same command again to continue from the last checkpoint."
-    )
+    return how
 
 
 def _worker(

@@ -32,7 +32,6 @@ from nmt.training.batches import RunCorpus, TrainingData, length_limit
 from nmt.training.checkpoints import (
     Checkpoint,
     Progress,
-    is_meant,
     newest_sound_checkpoint,
     prune,
     publish,
@@ -47,7 +46,7 @@ from nmt.training.directions import (
     with_directions,
 )
 from nmt.training.provenance import with_current_settings, with_run
-from nmt.training.run import CONFIG, LOG, RECORD, Run
+from nmt.training.run import CONFIG, LOG, RECORD, Run, is_meant
 from nmt.training.schedules import total_steps
 from nmt.training.seen import record_seen
 from nmt.training.start import clear_start, fitted_start, store_start

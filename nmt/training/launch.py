@@ -1,6 +1,7 @@
 """Train a run to its end: in this process, in one process a device, or within a torchrun job."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 from collections.abc import Callable
@@ -33,9 +34,17 @@ _CPU = torch.device("cpu")
 
 
 def launch(
-    workspace: Workspace, run: Run, config: Config, reporter: Reporter, tune_allocator: bool
+    workspace: Workspace,
+    run: Run,
+    config: Config,
+    reporter: Reporter,
+    tune_allocator: bool,
+    began: float | None = None,
 ) -> None:
-    """Start or continue `run`. With several devices, each process gets a copy of `reporter`."""
+    """Start or continue `run`. With several devices, each process gets a copy of `reporter`.
+
+    `train.max_hours` counts from the time `began`, or else from now.
+    """
     with contextlib.ExitStack() as held:
 
         def lock_and_set_up() -> Job | None:
@@ -62,6 +71,7 @@ def launch(
             job = lock_and_set_up()
         if job is None:
             return
+        job = dataclasses.replace(job, began=began or job.began)
         if tune_allocator:  # Only now, so that what learning subwords took is given back.
             keep_freed_memory()
 

@@ -5,17 +5,17 @@ import dataclasses
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import yaml
 
 from nmt.config.resolve import as_yaml
-from nmt.config.settings import Config
+from nmt.config.settings import VALID_PREFIX, Config
 from nmt.config.validation import build
 from nmt.corpus.prepared import Corpus
 from nmt.errors import NmtError, suggest
 from nmt.model.config import WEIGHTS
-from nmt.storage.files import file_hash, locked, write_file
+from nmt.storage.files import file_hash, is_locked, locked, write_file
 from nmt.storage.migrations import FORMAT_VERSION
 from nmt.storage.records import (
     DamagedFileError,
@@ -34,6 +34,14 @@ CONFIG = "config.yaml"
 RECORD = "run.json"
 LOG = "log.jsonl"
 INDEX = "translations/index.json"
+
+# A run that was killed had no time to say why it ended.
+State = Literal["waiting", "training", "finished", "stopped", "killed", "failed", "damaged"]
+
+
+def is_meant(name: str, chosen: str | None) -> bool:
+    """Whether `train.best_set` includes a set. Both news and en-de include news/en-de."""
+    return chosen is None or chosen.removeprefix(VALID_PREFIX) in (name, *name.split("/"))
 
 
 @dataclass
@@ -71,6 +79,17 @@ class Run:
     def finished(self) -> bool:
         """False if it stopped before its end, and would train on."""
         return bool(self.read_record().get("finished"))
+
+    @property
+    def state(self) -> State:
+        if is_locked(self.folder):
+            return "training"
+        if not (self.folder / RECORD).exists():
+            return "waiting"
+        if self.finished:
+            return "finished"
+        reason = self.read_record().get("stopped")
+        return "killed" if not reason else "failed" if reason.startswith("it failed") else "stopped"
 
     @property
     def has_weights(self) -> bool:

@@ -1,5 +1,6 @@
-"""train and average."""
+"""train, average and runs."""
 
+import os
 import sys
 from typing import Any
 
@@ -43,10 +44,23 @@ COUNT = click.IntRange(min=1)
 @shorthand("--vocabulary-from", key="train.vocabulary_from", metavar="MODEL")
 @shorthand("--max-tokens", key="train.max_tokens")
 @shorthand("--checkpoint-activations", key="train.checkpoint_activations")
+@click.option(
+    "-m",
+    "--multirun",
+    is_flag=True,
+    help="Sweep: train a run for each combination of values, as in optim.lr=0.005,0.01 seed=1,2.",
+)
+@click.option(
+    "--jobs",
+    type=COUNT,
+    help="How many of a sweep's runs train at once; by default one for each GPU, or up to 4.",
+)
 @reverse_option
 @mirror_option
 @command()
-def train(call: Invocation, related: tuple[str, ...], **options: Any) -> None:
+def train(
+    call: Invocation, related: tuple[str, ...], multirun: bool, jobs: int | None, **options: Any
+) -> None:
     """Train a model, or continue a run from its last checkpoint.
 
     Stages that are missing run first. Choose presets with model=NAME and recipe=NAME.
@@ -54,7 +68,13 @@ def train(call: Invocation, related: tuple[str, ...], **options: Any) -> None:
     \b
       nmt train +model=transformer_big train.max_steps=50000
       nmt train --init-from google-t5/t5-small --lora 16
+      nmt train -m optim.lr=0.005,0.01 seed=1,2
     """
+    if multirun:
+        _sweep(call, related=_pairs(related), jobs=jobs, **options)
+        return
+    if jobs:
+        raise click.UsageError("--jobs is for a sweep. Add -m, or for one run give --devices.")
     devices = call.common["overrides"].get("train.devices")  # A run does not remember these.
     again = ["--devices", devices] if devices else []
     try:
@@ -70,6 +90,20 @@ def train(call: Invocation, related: tuple[str, ...], **options: Any) -> None:
         call.next_command("generate" if is_fine_tuned else "average", "--run", run.name)
     else:
         call.next_command("train", "--run", run.name, *again)
+
+
+def _sweep(call: Invocation, **options: Any) -> None:
+    try:
+        runs = nmt.sweep(call.grid, **options, **call.common)
+    except nmt.Interrupted as interrupted:
+        call.display.note("Run the same command again to continue the sweep.")
+        sys.exit(128 + interrupted.signal)
+    call.display.write_lines([str(nmt.list_runs([r for r in runs if r.state != "waiting"]))])
+    if all(run.state == "finished" for run in runs):
+        pattern = os.path.commonprefix([run.name for run in runs]) + "*"  # noqa: RUF071
+        call.next_command("runs", pattern, "--plot", "curves.png")
+    else:
+        call.display.note("Run the same command again to continue the sweep.")
 
 
 def _pairs(related: tuple[str, ...]) -> dict[str, str] | None:
@@ -101,3 +135,17 @@ def average(call: Invocation, **options: Any) -> None:
         call.next_command("score", "--run", folder.parent.name, "--split", "all")
     else:
         call.next_command("generate", "--run", folder.parent.name)
+
+
+@click.command(options_metavar="[OPTIONS] [NAME]...")
+@click.option("--json", "as_json", is_flag=True, help="Print the table as JSON.")
+@click.option("--plot", type=PATH, help="Draw the learning curves into a .png, .svg or .pdf file.")
+@command(most_words=None)
+def runs(call: Invocation, as_json: bool, **options: Any) -> None:
+    """List runs with their state, best score, tokens, time and the settings in which they differ.
+
+    In a name, * stands for any text. Runs that differ only in their seed also get a mean.
+    """
+    table = nmt.list_runs(call.words, **options, **call.common)
+    if table.runs or as_json:
+        call.display.write_lines([table.as_json() if as_json else str(table)])

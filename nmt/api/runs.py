@@ -1,0 +1,193 @@
+"""`sweep` and `list_runs`: many runs at once."""
+
+import copy
+import fnmatch
+import itertools
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from nmt import limits
+from nmt.api.call import Call, Overrides
+from nmt.api.training import plan_run
+from nmt.config.overrides import combine
+from nmt.config.validation import Flat, checked
+from nmt.errors import NmtError, suggest
+from nmt.progress import Reporter
+from nmt.storage.files import Location, Paths, content_hash
+from nmt.storage.outputs import output_file
+from nmt.training.curves import FORMATS, draw_curves
+from nmt.training.run import CONFIG, Run
+from nmt.training.run_table import RunTable
+
+# These change the prepared corpus, which all runs share.
+_OF_THE_CORPUS = ("corpus.", "cleaning.", "holdout.")
+_PLAIN_VALUE = re.compile(r"[\w.+-]{1,32}")
+
+
+def sweep(
+    grid: Mapping[str, Sequence[Any]],
+    corpus: str | Sequence[str] | None = None,
+    *,
+    run: str | None = None,
+    jobs: int | None = None,
+    init_from: Location | None = None,
+    related: Mapping[str, str] | None = None,
+    reverse: bool = False,
+    mirror: Location | None = None,
+    overrides: Overrides | None = None,
+    workdir: Location | None = None,
+    config_dirs: Paths = (),
+    user_dir: Paths = (),
+    reporter: Reporter | None = None,
+) -> list[Run]:
+    """Train a run for each combination of the values in `grid`, `jobs` of them at a time.
+
+    Their names start with `run`, or else with the corpus's. The same call continues them.
+    If any fails, the others are still trained, and then an `NmtError` is raised.
+    """
+    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
+    call.also_given("train", init_from=init_from, related_languages=related)
+    jobs = checked("`jobs`", jobs, int | None, ge=1, le=limits.PROCESSES)
+    points = _points(grid, call.given)
+    if corpus and "corpus.name" in points[0]:
+        raise NmtError("The corpus is swept, so leave out `corpus`.")
+    if not corpus and "corpus.name" not in points[0]:
+        call.choose_corpus()
+    named = "+".join(checked("`corpus`", corpus or [], list[str]))
+    prefix = run or named or call.given.get("corpus.name") or "sweep"
+
+    from nmt.training.distributed import started_by_torchrun
+    from nmt.training.sweep import Planned, train_all
+
+    if started_by_torchrun():
+        raise NmtError("A sweep starts its own processes. Run it without torchrun.")
+    planned, once = [], _Once(call.reporter)
+    for point in points:  # All are checked before any is trained.
+        own = copy.copy(call)
+        own.given, own.reporter = call.given | point, once
+        try:
+            chosen, settings = plan_run(own, corpus, _name(prefix, point), reverse, mirror)
+        except NmtError as error:
+            words = " ".join(f"{key}={value}" for key, value in point.items())
+            raise NmtError(f"With {words}: {error}") from None
+        planned.append(Planned(chosen, settings.config))
+    if failures := train_all(call.workspace, planned, jobs, call.reporter):
+        raise NmtError(
+            f"Of the sweep's {len(planned)} runs, these failed: {', '.join(failures)}. "
+            f"`nmt runs '{prefix}-*'` compares them all. The same command tries them again."
+        )
+    return [each.run for each in planned]
+
+
+def _points(grid: Mapping[str, Sequence[Any]], given: Flat) -> list[Flat]:
+    """Each combination of the values. The last key changes fastest."""
+    is_grid = isinstance(grid, Mapping) and grid
+    if not is_grid or not all(isinstance(v, list | tuple | range) and v for v in grid.values()):
+        raise NmtError("A sweep needs a list of values for a setting, such as 1,2,3 for the seed.")
+    if math.prod(map(len, grid.values())) > limits.SWEEP_RUNS:
+        raise NmtError(f"A sweep may have {limits.SWEEP_RUNS:,} runs at most. Give fewer values.")
+    axes = [[combine({key: value}) for value in values] for key, values in grid.items()]
+    for key, axis in zip(grid, axes, strict=True):
+        if any(value in axis[:place] for place, value in enumerate(axis)):
+            raise NmtError(f"A value of {key} comes twice in the sweep. Give each once.")
+    points = [combine(*values) for values in itertools.product(*axes)]
+    for key in points[0]:
+        if key in given:
+            raise NmtError(f"{key} is swept, and also given by itself. Keep one.")
+        if key.startswith(_OF_THE_CORPUS) and key != "corpus.name":
+            raise NmtError(
+                f"{key} changes the prepared corpus, which a sweep's runs share. Prepare a corpus "
+                "for each value, and sweep over those, as in corpus=a,b."
+            )
+    return points
+
+
+def _name(prefix: str, point: Flat) -> str:
+    """Such as mine-lr_0.01-seed_2. It depends on no other run, so that a sweep can be widened."""
+    short = {key: "corpus" if key == "corpus.name" else key.rpartition(".")[2] for key in point}
+    words = [prefix]
+    for key in sorted(point):
+        label = short[key] if list(short.values()).count(short[key]) == 1 else key
+        text = point[key] if isinstance(point[key], str) else json.dumps(point[key])
+        if not _PLAIN_VALUE.fullmatch(text):  # Such as a path or a list.
+            text = "_".join([*re.findall(r"\w{1,12}", text)[-2:], content_hash(text)[:6]])
+        words.append(f"{label}_{text}")
+    return "-".join(words)
+
+
+class _Once(Reporter):
+    """Planning says the same things for most runs."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        super().__init__(reporter.quiet)
+        self.reporter, self.said = reporter, set[str]()
+        self.show_settings = reporter.show_settings
+
+    def note(self, message: str) -> None:
+        if message not in self.said:
+            self.said.add(message)
+            self.reporter.note(message)
+
+    def warn(self, message: str) -> None:
+        if message not in self.said:
+            self.said.add(message)
+            self.reporter.warn(message)
+
+
+def list_runs(
+    names: str | Run | Sequence[str | Run] = (),
+    *,
+    plot: Location | None = None,
+    overrides: Overrides | None = None,
+    workdir: Location | None = None,
+    config_dirs: Paths = (),
+    user_dir: Paths = (),
+    reporter: Reporter | None = None,
+) -> RunTable:
+    """Compare runs: those named, where * stands for any text, or else all in the workspace.
+
+    `plot` is a .png, .svg or .pdf file for their learning curves.
+    """
+    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
+    call.uses()
+    call.preview(call.new_settings)
+    format = Path(plot).suffix.lower().lstrip(".") if plot else None
+    if plot and format not in FORMATS:
+        raise NmtError(f"`plot` must end in .png, .svg or .pdf, and {plot} does not.")
+    runs = _matching(call, [names] if isinstance(names, str | Run) else names)
+    table = RunTable.of(runs)
+    if plot and format:
+        begun = [run for run, summary in zip(runs, table.runs, strict=True) if summary.step]
+        if not begun:
+            raise NmtError("Nothing can be plotted: none of these runs has made an update yet.")
+        with output_file(Path(plot), call.inputs) as stream:
+            draw_curves(begun, stream, format)
+        call.reporter.note(f"Wrote {plot}.")
+    return table
+
+
+def _matching(call: Call, names: Sequence[str | Run]) -> list[Run]:
+    folder = call.workspace.runs
+    known = sorted((path.parent.name for path in folder.glob(f"*/{CONFIG}")), key=_in_number_order)
+    if not known and not names:
+        call.reporter.note(f"There are no runs in {folder}. Make one with `nmt train`.")
+    runs = [] if names else [Run(folder / name) for name in known]
+    for name in names:
+        if isinstance(name, Run):
+            runs.append(name)
+            continue
+        pattern = Path(name).name if Path(name).parent.name == folder.name else name  # runs/NAME
+        if not (found := [pattern] if pattern in known else fnmatch.filter(known, pattern)):
+            raise NmtError(f"There is no run {name} in {folder}. {suggest(pattern, known)}")
+        runs += [Run(folder / each) for each in found]
+    return list({run.folder: run for run in runs}.values())
+
+
+def _in_number_order(name: str) -> list[str | float]:
+    """So that seed_2 comes before seed_10."""
+    parts = re.split(r"([0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)", name)
+    return [float(part) if place % 2 else part for place, part in enumerate(parts)]
