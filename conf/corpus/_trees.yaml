@@ -18,5 +18,6 @@ search:
   lenpen: 0.3
   max_len_b: 300
   batch_size: 16
+  well_formed: true  # The paper does not say how it got trees out of its output.
 score:
   metrics: [brackets]

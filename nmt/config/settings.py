@@ -428,6 +428,9 @@ class TrainConfig:
         None, "Segment anew each epoch: BPE's chance to skip a merge, or unigram's alpha.",
         fixed=True, gt=0, lt=1,
     )  # fmt: skip
+    both_ways_epochs: int = setting(
+        0, "In this many first epochs, half of the pairs are reversed.", fixed=True, ge=0
+    )
     init_from: str | None = setting(
         None, "A model to fine-tune: a folder, or a name on the Hugging Face Hub.", fixed=True
     )
@@ -581,6 +584,9 @@ class SearchConfig:
         10, "The least beam for a line with a glossary term.", ge=1, le=limits.HYPOTHESES
     )
     split_sentences: bool = setting(False, "Translate each line sentence by sentence.")
+    well_formed: bool = setting(
+        False, "Let a parser write only well-formed trees over exactly the input's words."
+    )
 
     @property
     def draws_samples(self) -> bool:

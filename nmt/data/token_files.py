@@ -236,6 +236,15 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.source.lengths)
 
+    def with_reverses(self) -> "Pairs":
+        """Pair number `len(self) + n` is pair n, from its target to its source."""
+
+        def joined(first: Side, second: Side) -> Side:
+            bounds = np.concatenate([first.bounds, second.bounds[1:] + len(self)])
+            return Side([*first.parts, *second.parts], bounds, [*first.leading, *second.leading])
+
+        return Pairs(joined(self.source, self.target), joined(self.target, self.source))
+
     def no_longer_than(self, max_length: int) -> list[Ints]:
         """For each direction of each corpus, the numbers of the pairs that fit."""
         fits = (self.source.lengths <= max_length) & (self.target.lengths <= max_length)

@@ -36,6 +36,7 @@ class SearchOptions(TypedDict, total=False):
     no_repeat_ngram: int | None
     glossary_beam: int
     split_sentences: bool
+    well_formed: bool
 
 
 @dataclass(frozen=True)

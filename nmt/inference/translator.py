@@ -30,7 +30,7 @@ from nmt.model.quantisation import load_for_search, stored_precision
 from nmt.model.transformer import Transformer
 from nmt.progress import Advance, Reporter, name_lines
 from nmt.registry import load_user_dir
-from nmt.search.beams import Hypothesis, Request
+from nmt.search.beams import Hypothesis, Request, TreeRequest
 from nmt.search.decoder import Decoder
 from nmt.search.engine import longest_sentence
 from nmt.search.scheduling import search
@@ -327,8 +327,19 @@ class Translator:
                 "model can write. Shorten them."
             )
         seed = hash_text(f"{options.search.seed} {chunk.repeats[line]} {number} {segment.text}")
-        request = Request(segment.ids, prefix_ids, [tuple(ids) for ids in term_ids if ids], seed)
+        tree = self._tree_request(chunk, segment, options)
+        request = Request(segment.ids, prefix_ids, [tuple(t) for t in term_ids if t], seed, tree)
         return _Task(line, segment.text, imposed[1:], request)
+
+    def _tree_request(self, chunk: Chunk, segment: Segment, options: Options) -> TreeRequest | None:
+        config, brackets = options.search, self.vocabulary.target.brackets
+        if not config.well_formed:
+            return None
+        if brackets is None:
+            raise NmtError("search.well_formed is for a parser, and this model is none.")
+        if chunk.prefixes or config.prefix or options.glossary or config.no_repeat_ngram:
+            return None  # Together with those, there might be no tree at all.
+        return TreeRequest(brackets, len(segment.text.split()))
 
     def _describe(
         self, tasks: list[_Task], found: list[list[Hypothesis]], options: Options

@@ -17,6 +17,13 @@ Floats = NDArray[np.float32]
 COLUMNS = 16
 
 
+class TreeRequest(NamedTuple):
+    """For a parser whose output must be a well-formed tree."""
+
+    brackets: Ints  # As in `tree_grammar.py`.
+    words: int
+
+
 @dataclass(frozen=True)
 class Request:
     """One sentence to translate. No ids here include the end-of-sentence id."""
@@ -25,6 +32,7 @@ class Request:
     prefix: Sequence[int] = ()  # The output starts with these.
     terms: Sequence[tuple[int, ...]] = ()  # The output contains each of these.
     seed: int = 0
+    tree: TreeRequest | None = None  # In one search, all requests have one, or none has.
 
 
 @dataclass(frozen=True)

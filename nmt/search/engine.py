@@ -194,7 +194,8 @@ class Engine:
 
     def _limit(self, request: Request) -> int:
         imposed = len(request.prefix) + sum(map(len, request.terms))
-        return int(self.config.max_len_a * len(request.source) + self.config.max_len_b) + imposed
+        limit = int(self.config.max_len_a * len(request.source) + self.config.max_len_b) + imposed
+        return max(limit, request.tree.words) if request.tree else limit
 
 
 def _strategy(config: SearchConfig, has_terms: bool, eos: int) -> Strategy:

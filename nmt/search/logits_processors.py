@@ -16,6 +16,7 @@ from nmt.data.token_files import Ints
 from nmt.model.config import TokenConfig
 from nmt.model.layout import to_device
 from nmt.search.beams import Beams, Live
+from nmt.search.tree_grammar import allowed_symbols
 
 
 class LogitsProcessors:
@@ -49,6 +50,8 @@ class LogitsProcessors:
         log_probs.index_fill_(1, self.banned, -math.inf)
         if self.ngram and self.ngram < beams.paths.shape[2]:
             self._forbid_repeats(log_probs, beams, live, self.ngram)
+        if beams.sentences[0].request.tree:
+            self._forbid_broken_trees(log_probs, beams, live)
         if self.tokens.renormalise:
             log_probs -= log_probs.logsumexp(1, keepdim=True)
         # No output may end at once. With a wide beam, an empty line would often win.
@@ -75,6 +78,13 @@ class LogitsProcessors:
         is_real = np.arange(ngrams.shape[1]) <= last[:, None]
         rows, which = np.nonzero(is_real & (ngrams[..., :-1] == newest).all(2))
         self._forbid(log_probs, rows, ngrams[rows, which, -1])
+
+    def _forbid_broken_trees(self, log_probs: Tensor, beams: Beams, live: Live) -> None:
+        trees = [sentence.request.tree for sentence in beams.sentences]
+        paths, words = beams.paths[live.sentence, live.slot, 1:], np.array([t.words for t in trees])
+        of_rows = words[live.sentence], beams.limit[live.sentence]
+        allowed = allowed_symbols(trees[0].brackets, paths, live.step, *of_rows, self.eos)
+        log_probs.masked_fill_(to_device(~allowed, self.device), -math.inf)
 
     def _forbid(self, log_probs: Tensor, rows: Ints, tokens: Ints | int) -> None:
         places = to_device(rows * log_probs.size(1) + tokens, self.device)

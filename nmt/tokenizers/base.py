@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nmt.storage.files import content_hash
 from nmt.text.scripts import is_unspaced
@@ -156,6 +157,11 @@ class Tokenizer(ABC):
         text = " ".join(self.labels(range(self.size)))
         composed, decomposed = (unicodedata.normalize(form, text) for form in ("NFC", "NFD"))
         return len(decomposed) - len(text) < len(text) - len(composed)
+
+    @property
+    def brackets(self) -> NDArray[np.int64] | None:
+        """Of a parser's symbols, by id: k if it opens label k, -k if it closes it, and else 0."""
+        return None
 
     def finish(self, output: str, source: str) -> str:
         """What the user gets for the decoded `output` of the line `source`."""

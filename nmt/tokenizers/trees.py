@@ -1,8 +1,12 @@
 """The target side of a parser: one id for each symbol of a linearised tree."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from nmt.parsing.linearise import build_tree, is_bracket, linearise
 from nmt.parsing.trees import NO_TAG
@@ -43,6 +47,13 @@ class TreeTokenizer(Tokenizer):
 
     def labels(self, ids: Sequence[int]) -> list[str]:
         return [self._symbols[index] for index in ids]
+
+    @cached_property
+    def brackets(self) -> NDArray[np.int64]:
+        signs = {"(": 1, ")": -1}
+        return np.array(
+            [signs[s[0]] * self._ids[f"({s[1:]}"] if is_bracket(s) else 0 for s in self._symbols]
+        )
 
     def finish(self, output: str, source: str) -> str:
         words = source.replace("(", "-LRB-").replace(")", "-RRB-").split()

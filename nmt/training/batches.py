@@ -139,13 +139,18 @@ class TrainingData:
     def update(self, step: int, updates_per_epoch: int) -> GlobalBatch:
         """The pairs of update `step`, counting from 1."""
         epoch, index = divmod(step - 1, updates_per_epoch)
+        is_both_ways = epoch < self.config.train.both_ways_epochs
         if self._epoch is None or self._epoch[0] != epoch:
             self._epoch = None  # Free one plan before making the next.
             pairs, seed = self._segmented(epoch), self.config.seed
             plan = plan_epoch(self.pools, pairs.target.lengths, updates_per_epoch, seed, epoch)
-            self._epoch = epoch, pairs, plan
+            self._epoch = epoch, pairs.with_reverses() if is_both_ways else pairs, plan
         _, pairs, plan = self._epoch
-        return GlobalBatch(pairs, plan[index])
+        numbers = plan[index]
+        if is_both_ways:
+            random = np.random.default_rng(derive_seed(self.config.seed, step, "reversed"))
+            numbers = numbers + len(self.stored) * random.integers(2, size=len(numbers))
+        return GlobalBatch(pairs, numbers)
 
     def longest(self) -> int:
         """The most tokens that a side of a pair can have."""

@@ -2,8 +2,10 @@
 
 A criterion takes the float32 logits [tokens, vocabulary] of a micro-batch, the target ids
 [tokens] and a `Forward`. It returns its loss, summed over the tokens, and named sums to log.
+The built-in ones are defined here in that way, but training computes them by fused functions.
 """
 
+import functools
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Annotated
@@ -17,8 +19,9 @@ from nmt.config.settings import TrainConfig
 from nmt.errors import NmtError
 from nmt.model.devices import mixed_precision
 from nmt.model.transformer import EditEmbeddings, Transformer
-from nmt.registry import bind, register
+from nmt.registry import bind, register, with_part_settings
 from nmt.training.batches import Batch
+from nmt.training.fused_consistency import Weights, fused_consistency_loss
 from nmt.training.fused_loss import fused_cross_entropy
 
 Sums = dict[str, Tensor]
@@ -53,7 +56,7 @@ class Forward:
 
 @register("criterion", "cross_entropy")
 def cross_entropy(logits: Tensor, target: Tensor, forward: Forward) -> tuple[Tensor, Sums]:
-    """With label smoothing (section 5.4). Training uses `fused_cross_entropy` for it."""
+    """With label smoothing (section 5.4)."""
     smoothing = forward.label_smoothing
     return F.cross_entropy(logits, target, reduction="sum", label_smoothing=smoothing), {}
 
@@ -78,12 +81,12 @@ def simcut(
     rate: Annotated[float, Ge(0), Lt(1)] = 0.05,
 ) -> tuple[Tensor, Sums]:
     """A pass with some tokens' embeddings zeroed should agree with the first (Gao et al., 2022)."""
-
-    def cut(embeddings: Tensor) -> Tensor:
-        return embeddings * (torch.rand(len(embeddings), 1, device=embeddings.device) >= rate)
-
-    kl = _kl_divergence(logits, forward.logits(cut))
+    kl = _kl_divergence(logits, forward.logits(functools.partial(_cut, rate=rate)))
     return cross_entropy(logits, target, forward)[0] + alpha * kl, {"kl": kl}
+
+
+def _cut(embeddings: Tensor, rate: float) -> Tensor:
+    return embeddings * (torch.rand(len(embeddings), 1, device=embeddings.device) >= rate)
 
 
 def _kl_divergence(p_logits: Tensor, q_logits: Tensor) -> Tensor:
@@ -99,6 +102,7 @@ class ModelWithLoss(nn.Module):
         super().__init__()
         self.model, self.config, self.dtype = model, config, dtype
         self.criterion = bind("criterion", config.criterion, config.parts)
+        self.part_settings = with_part_settings(config).parts
         if isinstance(self.criterion, nn.Module) and list(
             self.criterion.to(model.device).parameters()
         ):
@@ -133,6 +137,8 @@ class ModelWithLoss(nn.Module):
             return scaled, {"loss": loss, "nll": nll}
 
         assert is_real is None
+        if self.config.criterion in ("rdrop", "simcut"):
+            return self._of_two_passes(forward, scale)
         logits = forward.logits()
         nll = F.cross_entropy(logits.detach(), batch.target, reduction="sum")
         loss, own = self._checked(self.criterion(logits, batch.target, forward))
@@ -141,6 +147,30 @@ class ModelWithLoss(nn.Module):
             name: torch.as_tensor(value, device=loss.device).detach().float()
             for name, value in sums.items()
         }
+
+    def _of_two_passes(self, forward: Forward, scale: Tensor) -> tuple[Tensor, Sums]:
+        model, batch, name = self.model, forward.batch, self.config.criterion
+        own = self.part_settings[name]
+        if name == "rdrop":
+            weights, edit = Weights(1.0, own["alpha"] / 2, own["alpha"] / 2), None
+        else:
+            weights = Weights(0.0, own["alpha"], 0.0)
+            edit = functools.partial(_cut, rate=own["rate"])
+        with forward.autocast():
+            states = torch.stack([model(*batch), model(*batch, edit)])
+        scaled, (loss, nll, kl, reverse_kl) = fused_consistency_loss(
+            states,
+            model.output_weight,
+            model.output_bias,
+            batch.target,
+            forward.label_smoothing,
+            weights,
+            scale,
+            self.dtype,
+            model.trained_output_rows,
+        )
+        logged = (kl + reverse_kl) / 2 if name == "rdrop" else kl
+        return scaled, {"loss": loss, "nll": nll, "kl": logged}
 
     def _checked(self, result: object) -> tuple[Tensor, Sums]:
         name = self.config.criterion

@@ -111,6 +111,19 @@ def refuse_multilingual_additions(corpora: Sequence[Corpus]) -> None:
         )
 
 
+def refuse_what_cannot_be_reversed(
+    corpora: Sequence[Corpus], directions: RunDirections, vocabulary: Vocabulary
+) -> None:
+    source, target = (side.pieces(range(side.size)) for side in vocabulary)
+    obstacles = {
+        "the model is told its languages, so prepare the corpus with `both_ways`": directions,
+        "the two sides have different vocabularies": source != target,
+        "the sources start with a tag": any(corpus.source_tag for corpus in corpora),
+    }
+    if reason := next((why for why, applies in obstacles.items() if applies), None):
+        raise NmtError(f"Leave out train.both_ways_epochs: {reason}.")
+
+
 def with_directions(
     config: ModelConfig, directions: RunDirections, start: ModelLanguages | None
 ) -> ModelConfig:

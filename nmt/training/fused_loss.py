@@ -40,8 +40,7 @@ def fused_cross_entropy(
     because float16 gradients would already have underflowed by then. Only the tokens for which
     `is_real` holds count. `trained_rows` are the last rows of `weight`, and get its gradient.
     """
-    elements = _CHUNK_ELEMENTS["cpu" if states.is_cpu else "cuda"]
-    rows = chunk_rows or max(_MIN_CHUNK_ROWS, elements // len(weight))
+    rows = chunk_rows or rows_in_a_chunk(weight)
     if is_real is None:
         counts = weight.new_ones(len(targets))
     else:
@@ -64,7 +63,11 @@ def negative_log_likelihood(
     return torch.stack(sums).sum()
 
 
-def _for_products(
+def rows_in_a_chunk(weight: Tensor) -> int:
+    return max(_MIN_CHUNK_ROWS, _CHUNK_ELEMENTS["cpu" if weight.is_cpu else "cuda"] // len(weight))
+
+
+def for_products(
     weight: Tensor, bias: Tensor | None, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor | None]:
     """On a GPU, with rows added that get no probability."""
@@ -92,7 +95,7 @@ class _FusedCrossEntropy(torch.autograd.Function):
         dtype: torch.dtype,
     ) -> tuple[Tensor, Tensor]:
         size = len(weight)
-        matrix, offset = _for_products(weight, bias, dtype)
+        matrix, offset = for_products(weight, bias, dtype)
         is_narrow = dtype == torch.float16  # Then the scale must come before the products.
         gold_logits, gold_probs, d_states = [], [], []
         first = size - len(trained_rows)

@@ -42,6 +42,7 @@ from nmt.training.directions import (
     directions_of_fine_tuning,
     directions_of_new_model,
     refuse_multilingual_additions,
+    refuse_what_cannot_be_reversed,
     warn_of_mixed_corpora,
     with_directions,
 )
@@ -156,6 +157,9 @@ def _new(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> 
         tokens = dataclasses.replace(TokenConfig.of(vocabulary), language_tokens=placement)
     for tag in {each.source_tag for each in corpora} - {None, *vocabulary.source.tags}:
         reporter.warn(f"{config.train.vocabulary_model} has no piece for {tag}, so it is cut up.")
+
+    if config.train.both_ways_epochs:
+        refuse_what_cannot_be_reversed(corpora, directions, vocabulary)
 
     folders = [ensure_tokens(each, vocabulary, reporter) for each in corpora]
     warn_of_mixed_corpora(corpora, folders, directions, vocabulary, reporter)

@@ -8,8 +8,9 @@ from torch.testing import assert_close
 
 import nmt
 from nmt.config.settings import TrainConfig
+from nmt.training import fused_loss
 from nmt.training.batches import Batch
-from nmt.training.criteria import ModelWithLoss, cross_entropy
+from nmt.training.criteria import ModelWithLoss, cross_entropy, rdrop, simcut
 from tests.helpers import Operators, pack, random_model, random_sentences
 from tests.training.updates import CPU, first_gradients
 
@@ -69,14 +70,28 @@ def test_simcut(monkeypatch):
 
 
 @pytest.mark.parametrize("freeze", [[], ["embeddings"]])
-def test_the_fused_default_equals_the_same_criterion_on_plain_logits(freeze):
-    nmt.register("criterion", "plain")(lambda *arguments: cross_entropy(*arguments))
+@pytest.mark.parametrize("criterion", [cross_entropy, rdrop, simcut])
+def test_each_fused_criterion_equals_its_definition_on_plain_logits(criterion, freeze, monkeypatch):
+    monkeypatch.setitem(fused_loss._CHUNK_ELEMENTS, "cpu", 1)
+    monkeypatch.setattr(fused_loss, "_MIN_CHUNK_ROWS", 12)
+    nmt.register("criterion", "plain")(lambda *arguments: criterion(*arguments))
+    settings = {"train.freeze": freeze, "model.dropout": 0.2, "model.output_bias": True}
     gradients, used_autograd = [], []
-    for name in ("cross_entropy", "plain"):
+    for name in (criterion.__name__, "plain"):
         with Operators() as operators:
-            gradients.append(
-                first_gradients(20, {"train.criterion": name, "train.freeze": freeze}, CPU)
-            )
+            gradients.append(first_gradients(20, settings | {"train.criterion": name}, CPU))
         used_autograd.append("_log_softmax_backward_data" in operators.calls)
     assert used_autograd == [False, True]
     assert_close(*gradients, atol=2e-6, rtol=1e-4)
+
+
+def test_two_passes_in_bfloat16_come_near_float32():
+    model, results = random_model(dropout=0.0), []
+    for dtype in (torch.float32, torch.bfloat16):
+        torch.manual_seed(5)
+        with_loss = ModelWithLoss(model, TrainConfig(criterion="simcut"), dtype)
+        (gradient,) = torch.autograd.grad(
+            with_loss(BATCH, torch.tensor(1.0), 1)[0], model.output_weight
+        )
+        results.append(gradient)
+    assert 0 < (results[0] - results[1]).norm() < 0.2 * results[0].norm()

@@ -3,10 +3,12 @@
 import json
 import math
 
+import numpy as np
 import pytest
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from nmt.training.batches import TrainingData
 from tests.helpers import MICRO, demo_lines, write_demo, write_lines
 
 
@@ -146,3 +148,32 @@ def test_a_compiled_model_follows_the_eager_curve(toy):
     toy(f"{command} --run compiled train.compile=true")
     eager, compiled = ([entry["loss"] for entry in toy.log(run)] for run in ("eager", "compiled"))
     assert compiled == pytest.approx(eager, abs=1e-3)
+
+
+def test_the_first_epochs_can_go_both_ways(nmt, monkeypatch):
+    write_demo(nmt.root, train=60, valid=2)
+    nmt("prepare mine -s en -t de --train train --valid valid holdout.test=0")
+    seen, update = [], TrainingData.update
+
+    def watched(data, step, updates_per_epoch):
+        batch = update(data, step, updates_per_epoch)
+        sides = [side.gather(batch.numbers) for side in (batch.pairs.source, batch.pairs.target)]
+        texts = [
+            [
+                data.vocabulary.source.decode(ids[:-1].tolist())
+                for ids in np.split(flat, n.cumsum()[:-1])
+            ]
+            for flat, n in sides
+        ]
+        seen.extend(((step - 1) // updates_per_epoch, *pair) for pair in zip(*texts, strict=True))
+        return batch
+
+    monkeypatch.setattr(TrainingData, "update", watched)
+    nmt(f"train {MICRO} train.max_epochs=2 train.both_ways_epochs=1 search.max_len_b=2")
+    files = [(nmt.root / f"data/mine/train.{code}").read_text("utf-8") for code in ("en", "de")]
+    pairs = set(zip(*map(str.splitlines, files), strict=True))
+    first, second = ({(s, t) for epoch, s, t in seen if epoch == n} for n in (0, 1))
+    assert second == pairs and 15 < len(first - pairs) < 45
+    assert (first & pairs) | {(t, s) for s, t in first - pairs} == pairs
+    nmt("prepare both --join mine --both-ways")
+    assert "told its languages" in nmt.fails("train train.both_ways_epochs=1")
