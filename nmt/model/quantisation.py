@@ -27,6 +27,8 @@ Kernel = Callable[[Tensor, Tensor | None], PackedLinear]  # From a weight and a 
 
 PRECISIONS = (*DTYPES, "int8")
 SMALLEST_REPLACED = 1 << 18  # Weights. A smaller matrix gains less than these kernels' calls cost.
+# Weights. The embeddings of a very large vocabulary would be in memory twice while they are copied.
+_TOO_LARGE_TO_COPY = 1 << 26
 # The relative error that rounding explains. 7-bit inputs and 8-bit weights give about 1%.
 TOLERANCES = {"float32": 1e-6, "int8": 0.015}
 
@@ -61,7 +63,7 @@ def load_for_search(
 def _in_search_layout(weight: Tensor) -> Tensor:
     """The same values. On a few rows, MKL is quicker with a matrix stored column by column."""
     is_for_mkl = weight.dim() == 2 and weight.is_cpu and weight.dtype == torch.float32
-    return weight.T.contiguous().T if is_for_mkl else weight
+    return weight.T.contiguous().T if is_for_mkl and weight.numel() < _TOO_LARGE_TO_COPY else weight
 
 
 @torch.no_grad()

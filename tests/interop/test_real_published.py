@@ -10,7 +10,9 @@ import transformers
 
 import nmt as library
 from nmt import Translator
+from nmt.formats.segments import read_one_text
 from nmt.model.folder import read_vocabulary
+from nmt.progress import Silent
 from nmt.text.lines import read_lines
 from tests.interop.common import shake
 from tests.interop.published import MBART_CODES, write_json
@@ -63,6 +65,20 @@ def test_t5_small_scores_what_it_does_in_transformers(nmt, public_data):
     )
     output = Translator.load(nmt.root / "ours").translate(sources, beam=1)
     assert library.score(output, references)["bleu"].score == pytest.approx(30.70, abs=0.1)
+
+
+def test_t5_small_scores_what_it_does_in_transformers_on_news(nmt, public_data):
+    from_hub("google-t5/t5-small", "config.json")
+    nmt("import google-t5/t5-small -t de --output ours")
+    files = (
+        public_data / f"wmt14/test-full/newstest2014-deen-{x}.sgm" for x in ("src.en", "ref.de")
+    )
+    sources, references = (
+        [line for block in read_one_text(file, None, "source", Silent()) for line in block][::10]
+        for file in files
+    )
+    output = Translator.load(nmt.root / "ours").translate(sources, beam=1)
+    assert library.score(output, references)["bleu"].score == pytest.approx(23.10, abs=0.1)
 
 
 def assert_same_ids_on_ntrex(nmt, public_data, encode):
