@@ -66,6 +66,7 @@ _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
         "optim.schedule is inverse_sqrt",
     ),
     (("search.stop",), lambda c: c.search.draws_samples, "samples are drawn to their end"),
+    (("search.mbr_beta",), lambda c: not c.search.mbr, "search.mbr is not set"),
     (("score.tokenize",), lambda c: not _scores_by(c, "bleu"), "bleu is not among the metrics"),
     (
         ("score.lowercase",),

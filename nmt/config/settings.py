@@ -531,6 +531,9 @@ class TrainConfig:
         return self.init_from or self.vocabulary_from
 
 
+OF_SAMPLING = ("temperature", "top_k", "top_p", "epsilon", "seed")  # The keys that shape draws.
+
+
 @dataclass(frozen=True)
 class SearchConfig:
     beam: int = setting(
@@ -569,12 +572,18 @@ class SearchConfig:
     top_p: float | None = setting(
         None, "Sample among the fewest tokens that have this much probability.", gt=0, le=1
     )
+    epsilon: float | None = setting(
+        None, "Sample among the tokens that have at least this probability.", ge=0, lt=1
+    )
     seed: int = setting(1, "The seed for sampling.", ge=0)
     mbr: int | None = setting(
         None,
-        "Draw this many samples, and give the one most like the others by chrF.",
+        "Of this many candidates, from the beam or sampled, give the one most like the others.",
         ge=2,
         le=limits.HYPOTHESES,
+    )
+    mbr_beta: float = setting(
+        1.0, "The weight of recall in MBR's chrF. A larger one gives longer output.", gt=0, le=10
     )
     prefix: str | None = setting(None, "Text that every translation starts with.")
     no_repeat_ngram: int | None = setting(
@@ -590,7 +599,8 @@ class SearchConfig:
 
     @property
     def draws_samples(self) -> bool:
-        return self.sampling or self.mbr is not None
+        is_shaped = any(getattr(self, key) != getattr(SearchConfig, key) for key in OF_SAMPLING)
+        return self.sampling or (self.mbr is not None and is_shaped)
 
 
 @dataclass(frozen=True)

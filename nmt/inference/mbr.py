@@ -1,35 +1,51 @@
-"""Minimum Bayes risk (MBR) decoding: among samples, the one most like the others by chrF."""
+"""Minimum Bayes risk (MBR) decoding: among candidates, the one most like the others."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-_ORDERS, _BETA = range(1, 7), 2
+from nmt.data.token_files import Ints
+
+_CHRF_ORDERS = 6
 
 
-def pairwise_chrf(texts: Sequence[str]) -> np.ndarray:
-    """[hypothesis, reference], as sacreBLEU's sentence chrF, with each text's n-grams made once."""
-    texts = ["".join(text.split()) for text in texts]
-    precision, recall, orders = np.zeros((3, len(texts), len(texts)))
-    for n in _ORDERS:
-        # With the k-th occurrence of an n-gram as a feature, a product counts the clipped matches.
-        columns: dict[tuple[str, int], int] = {}
-        features = []
-        for text in texts:
-            counts = Counter(text[i : i + n] for i in range(len(text) - n + 1))
-            occurrences = ((ngram, k) for ngram, count in counts.items() for k in range(count))
-            features.append([columns.setdefault(each, len(columns)) for each in occurrences])
-        matrix = np.zeros((len(texts), len(columns)), np.float32)
-        for row, present in zip(matrix, features, strict=True):
-            row[present] = 1
-        matches, totals = matrix @ matrix.T, matrix.sum(1)
-        precision += matches / np.maximum(totals[:, None], 1)
-        recall += matches / np.maximum(totals[None, :], 1)
-        orders += np.outer(totals, totals) > 0
-    weighted = np.maximum(_BETA**2 * precision + recall, 1e-12) * np.maximum(orders, 1)
-    return 100 * (1 + _BETA**2) * precision * recall / weighted
+def _ngram_matches(sequences: Sequence[Ints], orders: int) -> np.ndarray:
+    """[order, sequence, sequence]: the n-grams that two share, each as often as the rarer has it.
+
+    So the diagonal holds each sequence's number of n-grams.
+    """
+    count, symbols = len(sequences), np.concatenate(sequences)
+    lengths = np.array(list(map(len, sequences)))
+    owners, ends = np.repeat(np.arange(count), lengths), np.repeat(lengths.cumsum(), lengths)
+    starts, ngrams = np.arange(len(symbols)), np.zeros_like(symbols)
+    matches, base = np.zeros((orders, count, count)), symbols.max(initial=0) + 1
+    for order in range(orders):
+        # An n-gram is numbered by the shorter one that it starts with, and its last symbol.
+        fits = starts + order < ends[starts]
+        starts = starts[fits]
+        kinds, ngrams = np.unique(
+            ngrams[fits] * base + symbols[starts + order], return_inverse=True
+        )
+        counts = np.bincount(owners[starts] * len(kinds) + ngrams, minlength=count * len(kinds))
+        left = counts.reshape(count, len(kinds)).astype(np.float32)
+        while left.size:  # Each round matches one more occurrence of the n-grams that have one.
+            present = left.clip(max=1)
+            matches[order] += present @ present.T
+            left = (left - present)[:, left.max(0) > 1]
+    return matches
 
 
-def rank_by_consensus(texts: Sequence[str]) -> list[int]:
-    return np.argsort(-pairwise_chrf(texts).mean(1), kind="stable").tolist()
+def pairwise_chrf(texts: Sequence[str], beta: float) -> np.ndarray:
+    """[hypothesis, reference], as sacreBLEU's sentence chrF."""
+    characters = [np.array(list(map(ord, "".join(text.split()))), np.int64) for text in texts]
+    matches = _ngram_matches(characters, _CHRF_ORDERS)
+    totals = matches.diagonal(axis1=1, axis2=2)  # [order, text]
+    precision = (matches / np.maximum(totals[:, :, None], 1)).sum(0)
+    recall = precision.T
+    orders = (totals[:, :, None] * totals[:, None, :] > 0).sum(0)
+    weighted = np.maximum(beta**2 * precision + recall, 1e-12) * np.maximum(orders, 1)
+    return 100 * (1 + beta**2) * precision * recall / weighted
+
+
+def rank_by_consensus(texts: Sequence[str], beta: float) -> list[int]:
+    return np.argsort(-pairwise_chrf(texts, beta).mean(1), kind="stable").tolist()

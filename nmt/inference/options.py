@@ -1,10 +1,10 @@
 """The options of a translation, and which of them cannot go together."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypedDict
 
-from nmt.config.settings import SearchConfig
+from nmt.config.settings import OF_SAMPLING, SearchConfig
 from nmt.config.validation import as_flat, build
 from nmt.errors import NmtError
 from nmt.inference.glossary import Glossary
@@ -30,8 +30,10 @@ class SearchOptions(TypedDict, total=False):
     temperature: float
     top_k: int | None
     top_p: float | None
+    epsilon: float | None
     seed: int
     mbr: int | None
+    mbr_beta: float
     prefix: str | None
     no_repeat_ngram: int | None
     glossary_beam: int
@@ -59,24 +61,29 @@ class Options:
     ) -> Self:
         """`prefixes_as` names the argument that gave a prefix for each line, if one did."""
         search = build(SearchConfig, {**as_flat(defaults), **changes}, "search.")
+        has_other_beam = changes.get("beam", search.mbr) != search.mbr
+        if search.mbr and (has_other_beam or any(changes.get(k) is not None for k in OF_SAMPLING)):
+            search = replace(search, sampling=True)  # Also where the value given is the default.
         if search.draws_samples:
-            drawing = "`search.mbr`" if search.mbr else "`search.sampling`"
+            drawing = "samples for `search.mbr`" if search.mbr else "`search.sampling`"
             # As with fairseq, the beam may be given as 1, or as the number of samples.
             if changes.get("beam", 1) not in (1, search.nbest):
                 raise NmtError(
-                    f"`search.beam` cannot go with {drawing}. For several samples, give "
+                    "`search.beam` cannot go with `search.mbr`, which sets the beam itself."
+                    if search.mbr
+                    else f"`search.beam` cannot go with {drawing}. For several samples, give "
                     "`search.nbest`."
                 )
             if glossary:
                 raise NmtError(f"`glossary` needs beam search, so it cannot go with {drawing}.")
         else:
-            for key in ("temperature", "top_k", "top_p", "seed"):
+            for key in OF_SAMPLING:
                 if key in changes and getattr(search, key) != getattr(SearchConfig, key):
                     raise NmtError(
                         f"`search.{key}` shapes random draws. Add `search.sampling` or "
                         "`search.mbr`."
                     )
-        name, most = ("mbr", search.mbr) if search.draws_samples else ("beam", search.beam)
+        name, most = ("mbr", search.mbr) if search.mbr or search.sampling else ("beam", search.beam)
         if most and search.nbest > most:
             raise NmtError(
                 f"`search.nbest={search.nbest}` needs `search.{name}={search.nbest}` or more, "

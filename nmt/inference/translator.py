@@ -251,9 +251,10 @@ class Translator:
             by_line[task.line].append((translations, len(task.text.split())))
 
         results, blank = [], Translation("", 0.0, [], [], [] if options.alignments else None)
+        by_score = not (config.sampling or config.mbr)
         for line, own, about_input in zip(chunk.lines, by_line, warnings, strict=True):
             parts, words = zip(*own, strict=True) if own else ([[blank]], [0])
-            joined = join_segments(parts, words, config.nbest, by_score=not config.draws_samples)
+            joined = join_segments(parts, words, config.nbest, by_score)
             results.append(
                 [
                     dataclasses.replace(
@@ -296,7 +297,10 @@ class Translator:
                 )
                 for each in requests
             ]
-        found = search(self.decoder, requests, banned, options.search, options.given, advance)
+        config = options.search
+        if config.mbr and not config.draws_samples:
+            config = dataclasses.replace(config, beam=config.mbr, nbest=config.mbr)
+        found = search(self.decoder, requests, banned, config, options.given, advance)
         if forced := len(leading.target):
             return [[each.without_first(forced) for each in own] for own in found]
         return found
@@ -385,14 +389,16 @@ class Translator:
                 "or the precision is too low."
             )
         decode = self.vocabulary.target.decode
-        if config.nbest == 1 and not config.mbr:  # A weak model may write a space and stop.
+        if config.mbr:
+            hypotheses = hypotheses[: config.mbr]
+        elif config.nbest == 1:  # A weak model may write a space and stop.
             hypotheses = [next((h for h in hypotheses if decode(h.ids).strip()), hypotheses[0])]
         # Search emits no line break as such, but byte pieces can still spell U+2028.
         texts = [" ".join(decode(each.ids).strip().splitlines()) for each in hypotheses]
         if config.sampling and not config.mbr:
             return list(zip(texts, hypotheses, strict=True))
         distinct: dict[str, Hypothesis] = {}  # Two ways to cut one text are one translation.
-        for index in rank_by_consensus(texts) if config.mbr else range(len(texts)):
+        for index in rank_by_consensus(texts, config.mbr_beta) if config.mbr else range(len(texts)):
             distinct.setdefault(texts[index], hypotheses[index])
         return sorted(distinct.items(), key=lambda each: not each[0])[: config.nbest]
 

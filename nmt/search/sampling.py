@@ -39,6 +39,9 @@ class SamplingStrategy:
         """[live beams, vocabulary], in proportion to the chance of each token."""
         config = self.config
         weights = (log_probs / config.temperature).softmax(1)
+        if config.epsilon:  # The likeliest token always stays.
+            least = log_probs.amax(1, keepdim=True).clamp_(max=math.log(config.epsilon))
+            weights.masked_fill_(log_probs < least, 0.0)
         if config.top_k:
             kept, tokens = top_k(weights, config.top_k)
         elif config.top_p:

@@ -54,6 +54,7 @@ NAMED_FILE = click.Path(dir_okay=False, path_type=Path)
 @shorthand("--temperature", key="search.temperature")
 @shorthand("--top-k", "--sampling-topk", key="search.top_k")
 @shorthand("--top-p", "--sampling-topp", key="search.top_p")
+@shorthand("--epsilon", key="search.epsilon")
 @shorthand("--seed", key="search.seed")
 @shorthand("--mbr", key="search.mbr", metavar="N")
 @click.option(

@@ -58,11 +58,23 @@ def test_top_k_1_is_greedy_and_a_sample_does_not_depend_on_its_batch(translator)
     assert len(set(translator.translate(SENTENCES[:1] * 9, **hot))) > 3
 
 
-def test_mbr_picks_the_sample_most_like_the_others(translator):
-    drawn = translator.alternatives(SENTENCES[:5], sampling=True, nbest=6)
-    for samples, chosen in zip(drawn, translator.translate(SENTENCES[:5], mbr=6), strict=True):
-        texts = [each.text for each in samples]
-        assert chosen == max(texts, key=lambda t: sum(sentence_chrf(t, [o]).score for o in texts))
+@pytest.mark.parametrize(
+    ("candidates", "options", "beta"),
+    [
+        ({"beam": 6}, {}, 1),
+        ({"beam": 6}, {"beam": 6, "mbr_beta": 3}, 3),
+        ({"sampling": True}, {"seed": 1, "mbr_beta": 2}, 2),
+        ({"sampling": True, "epsilon": 0.001}, {"epsilon": 0.001}, 1),
+    ],
+)
+def test_mbr_picks_the_candidate_most_like_the_others(translator, candidates, options, beta):
+    found = translator.alternatives(SENTENCES[:5], nbest=6, **candidates)
+    for own, chosen in zip(
+        found, translator.translate(SENTENCES[:5], mbr=6, **options), strict=True
+    ):
+        texts = [each.text for each in own]
+        utility = {t: sum(sentence_chrf(t, [o], beta=beta).score for o in texts) for t in texts}
+        assert chosen == max(texts, key=utility.get)
 
 
 def test_a_paragraph_is_translated_sentence_by_sentence(translator):
@@ -123,7 +135,9 @@ def test_fairseqs_lines(trained):
         ("--mbr 2 --nbest 3", "--nbest 3 needs --mbr 3"),
         ("--top-p 0.9", "--top-p shapes random draws"),
         ("--sampling --beam 4", "--beam cannot go with --sampling"),
-        ("--mbr 4 --glossary terms", "--glossary needs beam search, so it cannot go with --mbr"),
+        ("--mbr 4 --top-k 3 --glossary terms", "it cannot go with samples for --mbr"),
+        ("--mbr 4 --beam 5", "--beam cannot go with --mbr"),
+        ("--epsilon 0.1", "--epsilon shapes random draws"),
         ("--seed 4", "--seed shapes random draws"),
         ("--device meta", "cannot compute on meta"),
         ("--alignments", "--alignments needs --format"),

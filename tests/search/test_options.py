@@ -82,7 +82,10 @@ def test_a_prefix_with_blocked_repeats_equals_exhaustive_search(seed, n):
     assert_same(found[:2], ranked(models, 5, allowed)[:2])
 
 
-@pytest.mark.parametrize("shaping", [{}, {"temperature": 0.5}, {"top_k": 2}, {"top_p": 0.7}])
+@pytest.mark.parametrize(
+    "shaping",
+    [{}, {"temperature": 0.5}, {"top_k": 2}, {"top_p": 0.7}, {"epsilon": 0.15}, {"epsilon": 0.99}],
+)
 def test_sampled_frequencies_match_the_distribution(shaping):
     model = random_model(vocab_size=300, tie_embeddings="none", output_bias=True)
     model.output_bias.data[[5, 130, 131, 299]] += 6  # In several of the draw's blocks.
@@ -90,6 +93,9 @@ def test_sampled_frequencies_match_the_distribution(shaping):
     log_probs[[*BANNED, EOS]] = -math.inf
     chances, tokens = (log_probs / shaping.get("temperature", 1)).softmax(0).sort(descending=True)
     kept = shaping.get("top_k") or 1 + int((chances.cumsum(0) < shaping.get("top_p", 2)).sum())
+    if "epsilon" in shaping:
+        kept = max(1, int((log_probs.exp() >= shaping["epsilon"]).sum()))
+        assert kept < 4
     chances = chances[:kept] / chances[:kept].sum()
 
     requests = [Request(SOURCE, seed=seed) for seed in range(100)]
@@ -103,7 +109,7 @@ def test_sampled_frequencies_match_the_distribution(shaping):
 @given(st.lists(st.text("abä c", max_size=12), min_size=1, max_size=4))
 def test_pairwise_chrf_is_sacrebleus(texts):
     expected = [sentence_chrf(first, [second]).score for first in texts for second in texts]
-    assert pairwise_chrf(texts).flatten().tolist() == pytest.approx(expected, abs=1e-3)
+    assert pairwise_chrf(texts, 2).flatten().tolist() == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize(
