@@ -22,8 +22,12 @@ _NOT_COMPARED = tuple(
     for start in ("devices", "max_hours", "max_tokens", "timeout", "log_", "save_", "min_save_")
 )
 _AS_TYPED = {"presets.model": "model", "presets.recipe": "recipe", "corpus.name": "corpus"}
-# A preset or a corpus, and the settings that follow from it.
-_IMPLIED = {"corpus": ("corpus.", "cleaning.", "holdout."), "model": ("model.",)}
+# A corpus, a preset or a model to start from, and the settings that follow from it.
+_IMPLIED = {
+    "corpus": ("corpus.", "cleaning.", "holdout."),
+    "model": ("model.",),
+    "train.init_from": ("model.", "search."),
+}
 _MOST_COLUMNS = 4  # Of settings. More are listed below the table.
 _NOTHING = "-"
 
@@ -167,7 +171,7 @@ class RunTable:
         return [name for name in FIGURES if any(name in run.best for run in self.runs)]
 
     def _shown_keys(self) -> list[str]:
-        """Without those that only repeat which corpus or model preset a run has."""
+        """Without those that only repeat which corpus or model a run has."""
         settings = [run.settings for run in self._sound]
 
         def follows_from(key: str, choice: str) -> bool:
