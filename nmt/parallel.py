@@ -53,6 +53,12 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
+def release_freed_memory() -> None:
+    """Hand back what glibc kept. Freed weights leave holes that their successors do not fit."""
+    if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextlib.contextmanager
 def worker_context() -> Iterator[tuple[Any, Callable[[], None]]]:
     """A multiprocessing context, and a function for each of its processes to call first.

@@ -86,7 +86,8 @@ class Int8Linear(PackedLinear):
 
 
 def _scales_and_zeros(weight: Tensor) -> tuple[Tensor, Tensor]:
-    scales = weight.abs().amax(1).clamp_min_(1e-8) / 127
+    largest = torch.maximum(weight.amax(1), -weight.amin(1))  # `abs` would copy the matrix.
+    scales = largest.clamp_min_(1e-8) / 127
     return scales, torch.zeros(len(weight), dtype=torch.long)
 
 

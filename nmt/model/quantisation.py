@@ -19,6 +19,7 @@ from nmt.model.devices import DTYPES, processor_name
 from nmt.model.folder import load_model
 from nmt.model.products import PackedLinear
 from nmt.model.transformer import Transformer, aligned_rows
+from nmt.parallel import release_freed_memory
 from nmt.progress import Reporter
 from nmt.registry import plugins_in
 from nmt.storage.tensors import stored_dtypes
@@ -80,6 +81,7 @@ def optimise_for_search(
     if not kind:
         return model
 
+    release_freed_memory()
     if model.output_weight.numel() >= SMALLEST_REPLACED:
         output_kind = products.OneDnnOutput if kind is products.OneDnnLinear else kind
         if _is_sound(output_kind, precision, reporter):
@@ -101,6 +103,7 @@ def _replace_linear_layers(model: Transformer, kind: Kernel) -> None:
                 parent.register_module(name, fast := kind(child.float().weight, child.bias))
                 if has_plugins:
                     fast.weight = child.weight
+        release_freed_memory()
 
 
 def is_exactly(module: nn.Module, kind: type[nn.Module]) -> bool:

@@ -9,6 +9,7 @@ from nmt.errors import NmtError
 from nmt.model.adapters import merge
 from nmt.model.config import ADAPTER, WEIGHTS, read_model_config
 from nmt.model.folder import in_float32, read_vocabulary, write_model
+from nmt.parallel import release_freed_memory
 from nmt.storage.files import file_hash
 from nmt.storage.tensors import read_notes, read_tensors
 from nmt.training.provenance import with_current_settings
@@ -23,6 +24,7 @@ def write_merged(
     folder: Path, run: Run, checkpoints: Sequence[Path], origin: Mapping[str, Any]
 ) -> None:
     """Fill an empty folder with the run's start, changed by the mean of these adapters."""
+    release_freed_memory()  # What training's activations took, before a second model is read.
     weights = read_tensors(run.start / WEIGHTS, in_float32)
     merge(weights, [read_tensors(checkpoint / ADAPTER) for checkpoint in checkpoints])
     settings = run.read_config()
