@@ -57,7 +57,7 @@ def main() -> None:
             "translate, bf16": f"{generate} half",
             "translate, int8 from bf16": f"{generate} half --precision int8",
             "fine-tune, LoRA of rank 16": f"{train} --lora 16",
-            "the same, with checkpointed activations": f"{train} --lora 16 --checkpoint-activations",
+            "the same, recomputing activations": f"{train} --lora 16 --checkpoint-activations",
             "fine-tune in full": train,
             "export to transformers": "export --model ours --format transformers --output out",
         }

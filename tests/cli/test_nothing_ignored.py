@@ -28,7 +28,14 @@ OPTIONS = [
     if isinstance(option, click.Option)
 ]
 FUNCTIONS = "prepare bpe binarize train average generate score compare log_probs attention"
-FUNCTIONS = [*FUNCTIONS.split(), "score_table", "import_model", "export_model"]
+FUNCTIONS = [
+    *FUNCTIONS.split(),
+    "score_table",
+    "import_model",
+    "export_model",
+    "sweep",
+    "list_runs",
+]
 REQUIRED = {"import": "c.pt -o new", "export": "--format ctranslate2 -o new", "attention": "Hi"}
 # These only choose how a result is shown, which the tests of each command cover.
 DISPLAYS = {"print_config", "show_origin", "as_json", "markdown", "by_sentence", "by_length"}
@@ -133,6 +140,7 @@ OTHER_VALUES = {
     "train.criterion": "rdrop",
     **{f"train.{name}": "0.5" for name in ("label_smoothing", "subword_sampling", "ema_decay")},
     "train.freeze": "[encoder]",
+    "train.both_ways_epochs": "1",
     "train.mix": "{toy:2}",
     "train.precision": "bf16",
     **{f"train.{name}": "1" for name in ("log_every", "validate_every", "save_every")},
@@ -148,7 +156,7 @@ ELSEWHERE = (
     "train.min_save_minutes train.checkpoint_activations train.cuda_graph "
     "train.best_set train.direction_temperature train.language_tokens "
     "train.lora_rank train.vocabulary_from train.add_characters train.add_subwords "
-    "train.related_languages train.trim_vocabulary"
+    "train.related_languages train.trim_vocabulary train.keep_characters"
 )
 
 
