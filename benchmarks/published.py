@@ -111,10 +111,9 @@ def main() -> None:
             systems = {each: functools.partial(measure, each, precision) for each in toolkits}
             row = Row(precision, "sentences/s").in_turns(systems, options.rounds)
             for each in toolkits:
-                print(
-                    f"{precision}, {each}: {row.median(each):.1f} sentences/s, "
-                    f"{row.gigabytes[each]:.2f} GB. nmt is {row.advantage(each):.2f} times as fast."
-                )
+                speed = f"{row.median(each):.1f} sentences/s, {row.gigabytes[each]:.2f} GB"
+                ratio = f" nmt is {row.advantage(each):.2f} times as fast." if each != "nmt" else ""
+                print(f"{precision}, {each}: {speed}.{ratio}")
 
 
 if __name__ == "__main__":

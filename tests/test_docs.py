@@ -23,7 +23,8 @@ from tests.interop.stand_ins import stand_in, write_token_files
 from tests.multilingual.common import write_three
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MULTI30K_PARTS = {"few": "train", "two": "train", "val": "valid", "test_2016_flickr": "test"}
+MULTI30K_PARTS = {"val": "valid", "test_2016_flickr": "test"}
+MULTI30K_PARTS |= dict.fromkeys(["few", "two", "five"], "train")
 SHORT = "train.max_steps=2 search.max_len_b=2"
 
 
@@ -104,6 +105,12 @@ def test_the_examples_work(nmt, page, request, monkeypatch):
     for name, split in MULTI30K_PARTS.items():
         for file in (nmt.root / "corpus").glob(f"{split}.*"):
             shutil.copyfile(file, nmt.root / f"{name}{file.suffix}")
+        shutil.copyfile(nmt.root / f"{name}.fr", nmt.root / f"{name}.cs")
+    for name in ("src.en", "ref.de"):
+        segments = [f'<seg id="1">{demo_lines("test" + name[3:])[0]}</seg>']
+        kind = f"{name[:3]}set"
+        lines = [f"<{kind}>", '<doc docid="a">', *segments, "</doc>", f"</{kind}>"]
+        write_lines(nmt.root / f"newstest2014-deen-{name}.sgm", lines)
     pairs = list(zip(demo_lines("train.en")[:200], demo_lines("train.de"), strict=False))
     for name in ("pairs.tsv", "swiss.tsv"):
         write_lines(nmt.root / name, map("\t".join, pairs))
