@@ -92,11 +92,6 @@ def ensure_imported(call: Call, origin: str) -> Path:
     elif not path.exists() and _is_hub_name(origin):
         folder = call.workspace.models / origin.replace("/", "--")
     else:
-        if not path.exists():
-            raise NmtError(
-                f"There is no model folder {origin}. Name one like runs/NAME/best, or a model on "
-                "the Hugging Face Hub with its owner, like google-t5/t5-small."
-            )
         return path
     if folder.exists():
         return folder

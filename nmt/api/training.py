@@ -150,6 +150,7 @@ def _choose_run(
     run = Run(call.workspace.run_folder(name)) if name is not None else None
     if not (run and run.has_weights):  # Otherwise it knows its corpus.
         call.choose_corpus()
+        _refuse_missing_model(call, run)
         if reverse and "corpus.name" in call.given:
             turn_round(call, mirror)
         elif not call.is_preview and (
@@ -166,6 +167,19 @@ def _choose_run(
     if reverse and stored and not str(stored.read_config().corpus.name).endswith(REVERSED):
         raise NmtError(f"The run {stored.name} goes the other way. With `reverse`, name another.")
     return run, call.settings_of(stored, *_SECTIONS_WITH_PARTS, reread=True)
+
+
+def _refuse_missing_model(call: Call, run: Run | None) -> None:
+    """A run that goes on no longer needs the model that it started from."""
+    model = call.given.get("train.init_from") or call.given.get("train.vocabulary_from")
+    if not model or Path(model).exists():
+        return
+    if not run and "corpus.name" in call.given and _default_run(call).has_weights:
+        return
+    raise NmtError(
+        f"There is no model folder {model}. Name one like runs/NAME/best, or a model on the "
+        "Hugging Face Hub with its owner, like google-t5/t5-small."
+    )
 
 
 def _default_run(call: Call) -> Run:

@@ -196,7 +196,7 @@ def test_a_slip_in_a_name_gets_advice(nmt):
     assert "nearest are de (German)" in nmt.fails("import m2m -t Germen --output ours")
     make_published(nmt.root / "madlad", "madlad")
     assert "no language xx" in nmt.fails("import madlad -s xx --output ours")
-    assert "with its owner" in nmt.fails("train --init-from t5-small")
+    assert "with its owner" in nmt.fails("train --corpus demo-en-de --init-from t5-small")
 
 
 def test_a_hub_name_costs_one_kind_of_weights_and_train_imports_it_once(nmt, monkeypatch):
