@@ -599,8 +599,9 @@ class SearchConfig:
 
     @property
     def draws_samples(self) -> bool:
-        is_shaped = any(getattr(self, key) != getattr(SearchConfig, key) for key in OF_SAMPLING)
-        return self.sampling or (self.mbr is not None and is_shaped)
+        if self.sampling or self.mbr is None:
+            return self.sampling
+        return any(getattr(self, key) != getattr(SearchConfig, key) for key in OF_SAMPLING)
 
 
 @dataclass(frozen=True)

@@ -184,6 +184,12 @@ class Vocabulary(NamedTuple):
     target: Tokenizer
 
     @property
+    def has_same_pieces(self) -> bool:
+        """Whether each id is the same piece on both sides."""
+        source, target = (side.pieces(range(side.size)) for side in self)
+        return source == target
+
+    @property
     def hash(self) -> str:
         if self.source.hash == self.target.hash:
             return self.source.hash

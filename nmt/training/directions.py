@@ -114,10 +114,9 @@ def refuse_multilingual_additions(corpora: Sequence[Corpus]) -> None:
 def refuse_what_cannot_be_reversed(
     corpora: Sequence[Corpus], directions: RunDirections, vocabulary: Vocabulary
 ) -> None:
-    source, target = (side.pieces(range(side.size)) for side in vocabulary)
     obstacles = {
         "the model is told its languages, so prepare the corpus with `both_ways`": directions,
-        "the two sides have different vocabularies": source != target,
+        "the two sides have different vocabularies": not vocabulary.has_same_pieces,
         "the sources start with a tag": any(corpus.source_tag for corpus in corpora),
     }
     if reason := next((why for why, applies in obstacles.items() if applies), None):

@@ -53,7 +53,7 @@ def fitted_start(
     _refuse_what_it_cannot_do(folder, model.vocabulary, config)
     source, target = model.vocabulary
     texts = [functools.partial(_text, corpora, model, side) for side in (0, 1)]
-    if source.pieces(range(source.size)) == target.pieces(range(target.size)):
+    if model.vocabulary.has_same_pieces:
         tables = [TableChanges(model.vocabulary, texts)]
     else:
         tables = [TableChanges([source], texts[:1]), TableChanges([target], texts[1:])]
