@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from nmt.errors import Interrupted, NmtError
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 __all__ = [
     "Corpus",
     "Interrupted",

@@ -11,6 +11,8 @@ cleaning:
   normalise_punctuation: false
   compose_accents: false
   filters: []
+train:
+  pick_lenpen: false  # Its preset names a length penalty, or leaves the paper's.
 holdout:
   valid: 0
   test: 0

@@ -11,6 +11,7 @@ train:
   tokens_per_update: 8000
   log_every: 20
   validate_every: 500
+  pick_lenpen: true
   save_every: 100
   min_save_minutes: 1
 

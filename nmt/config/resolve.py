@@ -87,8 +87,9 @@ def _last_words(layers: Iterable[Layer]) -> tuple[Flat, dict[str, Layer]]:
 
     One that sets a limit on training replaces earlier limits of both kinds. Otherwise
     `train.max_steps=50000` would still stop at a preset's four epochs. Likewise, one that
-    says how often to save is obeyed, whatever pause between saves an earlier one allowed, and
-    one that sets `optim.lr` replaces an earlier `optim.relative_lr`.
+    says how often to save is obeyed, whatever pause between saves an earlier one allowed,
+    one that sets `optim.lr` replaces an earlier `optim.relative_lr`, and one that sets
+    `search.lenpen` an earlier `train.pick_lenpen`.
     """
     values: Flat = {}
     winners: dict[str, Layer] = {}
@@ -99,6 +100,8 @@ def _last_words(layers: Iterable[Layer]) -> tuple[Flat, dict[str, Layer]]:
             own = {"train.min_save_minutes": 0.0} | own
         if "optim.lr" in own and values.get("optim.relative_lr"):
             own = {"optim.relative_lr": None} | own
+        if "search.lenpen" in own and values.get("train.pick_lenpen"):
+            own = {"train.pick_lenpen": False} | own
         values |= own
         winners |= dict.fromkeys(own, layer)
     return values, winners

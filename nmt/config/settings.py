@@ -320,6 +320,7 @@ class Architecture:
     max_positions: int = setting(
         1024, "Tokens that one sentence may have.", ge=8, le=limits.POSITIONS
     )
+    next_word: bool = setting(False, "Show a parser's decoder the word that it has reached.")
     parts: PartSettings = setting({}, "A model part's own settings, as `model.parts.NAME.KEY`.")
 
     def __post_init__(self) -> None:
@@ -499,6 +500,9 @@ class TrainConfig:
     )
     best_set: str | None = setting(
         None, "The validation set or the direction that decides; by default the mean of all."
+    )
+    pick_lenpen: bool = setting(
+        False, "When the run ends, pick its models' `search.lenpen` on the validation text."
     )
     save_every: int | None = setting(1500, "Updates between checkpoints.", ge=1)
     save_minutes: float | None = setting(None, "Minutes between checkpoints.", gt=0)

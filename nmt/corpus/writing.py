@@ -44,6 +44,7 @@ class SplitWriter:
         """As one of several pairs of languages, it need not find its own in each input."""
         self.folder, self.reporter, self.is_one_of_several = folder, reporter, is_one_of_several
         self.languages, self.cleaning = config.corpus.languages, config.cleaning
+        self.is_treebank = config.corpus.treebank
         self.tag = f"{config.corpus.source_tag} " if config.corpus.source_tag else ""
         self._journal = Journal(folder, fingerprint)
         self._journal.append({DROPPED: b"", _FACTS: b""})
@@ -82,7 +83,8 @@ class SplitWriter:
                 self.findings["warnings"].append(f"{file} gives no {split} pairs.")
             elif 1 < len(readers) <= _INPUTS_LISTED:
                 self.reporter.note(f"{file}: {counted(pairs, f'{split} pair')}.")
-            self.findings["warnings"] += diagnose(sample, str(file), self.languages)
+            if not self.is_treebank:  # Its words are tokenised, and its trees are no language.
+                self.findings["warnings"] += diagnose(sample, str(file), self.languages)
             done["inputs"] += 1
             done["pairs"] += pairs
             self._journal.commit()

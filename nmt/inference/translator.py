@@ -234,7 +234,7 @@ class Translator:
             config.split_sentences,
             needed_tags,
         )
-        lines = [source.in_own_form(line.strip()) for line in chunk.lines]
+        lines = [source.in_own_form(target.as_source(line)) for line in chunk.lines]
         tasks, warnings = [], []
         for index, whole in enumerate(map(Segment, lines, source.encode(lines))):
             segments, about_input = cutter.cut(whole)

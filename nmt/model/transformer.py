@@ -15,6 +15,7 @@ from nmt.model.config import ModelConfig
 from nmt.model.kv_cache import KVCache
 from nmt.model.layers import Dropout, make_norm
 from nmt.model.layout import Layout
+from nmt.model.next_word import NextWord
 from nmt.model.positions import PositionTable
 from nmt.registry import bind
 
@@ -100,6 +101,7 @@ class Transformer(nn.Module):
         decoder_layer = bind("decoder_layer", shape.decoder_layer, shape.parts)
         self.encoder = Stack(shape, [encoder_layer(shape) for _ in range(shape.encoder_layers)])
         self.decoder = Stack(shape, [decoder_layer(shape) for _ in range(shape.decoder_layers)])
+        self.next_word = NextWord(config) if shape.next_word else None
         self.output_layer: nn.Module = OutputLayer()
         self.output_bias = nn.Parameter(torch.zeros(sizes[2])) if shape.output_bias else None
 
@@ -119,7 +121,7 @@ class Transformer(nn.Module):
     def encode(
         self, source: Tensor, layout: Layout, edit_embeddings: EditEmbeddings | None = None
     ) -> list[KeysValues]:
-        """Source ids [tokens] -> what each decoder layer attends to."""
+        """Source ids [tokens] -> what each decoder layer attends to, and last any `next_word`."""
         x = self.embed(source, self._source)
         if edit_embeddings:
             x = edit_embeddings(x)
@@ -128,7 +130,10 @@ class Transformer(nn.Module):
         for layer in self.encoder.layers:
             x = layout.run_layer(layer, x, layout)
         x = self.encoder.final_norm(x)
-        return [layer.project_source(x, layout) for layer in self.decoder.layers]
+        projected = [layer.project_source(x, layout) for layer in self.decoder.layers]
+        if self.next_word:
+            projected.append(self.next_word.project_source(source, x, layout))
+        return projected
 
     def decode(
         self,
@@ -140,6 +145,9 @@ class Transformer(nn.Module):
     ) -> Tensor:
         """The id before each target token [tokens] -> the state that predicts it [tokens, d]."""
         x, layout = self.embed_target(previous, layout, edit_embeddings)
+        if self.next_word:
+            word = self.next_word(previous, layout, source[-1], caches[-1] if caches else None)
+            x = x + self.decoder.dropout(word)
         if not caches:
             layout = self.decoder.with_score_bias(layout, causal=True)
         for index, layer in enumerate(self.decoder.layers):

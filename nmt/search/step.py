@@ -66,7 +66,8 @@ class Shapes(NamedTuple):
             SourceShape(keys.size(1), keys.size(3), as_entries(keys, values).size(2))
             for keys, values, _ in encoded
         ]
-        return cls([entry_width(layer) for layer in model.decoder.layers], source)
+        target_widths = [entry_width(layer) for layer in model.decoder.layers]
+        return cls([*target_widths, 1] if model.next_word else target_widths, source)
 
 
 class PlainStep:
@@ -99,7 +100,9 @@ class FastStep:
     @staticmethod
     def suits(model: Transformer) -> bool:
         shape = model.config.architecture
-        return shape.key_width == shape.value_width and all(
+        if shape.next_word or shape.key_width != shape.value_width:
+            return False
+        return all(
             is_exactly(layer, DecoderLayer)
             and is_exactly(layer.self_attention, SelfAttention)
             and is_exactly(layer.cross_attention, CrossAttention)

@@ -163,6 +163,10 @@ class Tokenizer(ABC):
         """Of a parser's symbols, by id: k if it opens label k, -k if it closes it, and else 0."""
         return None
 
+    def as_source(self, line: str) -> str:
+        """What a model with this target side is given for the user's `line`."""
+        return line.strip()
+
     def finish(self, output: str, source: str) -> str:
         """What the user gets for the decoded `output` of the line `source`."""
         return output

@@ -55,9 +55,12 @@ class TreeTokenizer(Tokenizer):
             [signs[s[0]] * self._ids[f"({s[1:]}"] if is_bracket(s) else 0 for s in self._symbols]
         )
 
+    def as_source(self, line: str) -> str:
+        """Spelt and spaced as the words of a treebank are."""
+        return " ".join(line.replace("(", "-LRB-").replace(")", "-RRB-").split())
+
     def finish(self, output: str, source: str) -> str:
-        words = source.replace("(", "-LRB-").replace(")", "-RRB-").split()
-        return str(build_tree(output.split(), words))
+        return str(build_tree(output.split(), self.as_source(source).split()))
 
     @property
     def banned_ids(self) -> list[int]:

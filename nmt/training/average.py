@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from nmt.config.settings import SearchConfig
 from nmt.errors import NmtError
 from nmt.model.config import WEIGHTS, read_model_config
 from nmt.model.folder import load_model, own_files, read_vocabulary, write_model
@@ -45,12 +46,13 @@ def average_run(run: Run, count: int, best: bool, output: Path, reporter: Report
         if notes.get("as_of") == as_of and notes.get("averaged") == names and _is_whole(output):
             reporter.note(f"{output} is up to date: {', '.join(notes['averaged'])}.")
             return
+    search = read_model_config(run.last).search  # It has any length penalty that was picked.
     if not has_adapter(folders[0]):
-        average_models(folders, output, {"as_of": as_of}, reporter)
+        average_models(folders, output, {"as_of": as_of}, reporter, search)
         return
     with _averaging(folders, output, reporter) as staging:
         notes = {"as_of": as_of, "averaged": [folder.name for folder in folders]}
-        write_merged(staging, run, folders, notes)
+        write_merged(staging, run, folders, search, notes)
 
 
 def _is_whole(folder: Path) -> bool:
@@ -75,11 +77,17 @@ def _best(run: Run, count: int, reporter: Reporter) -> list[Checkpoint]:
 
 
 def average_models(
-    folders: Sequence[Path], output: Path, origin: Mapping[str, Any], reporter: Reporter
+    folders: Sequence[Path],
+    output: Path,
+    origin: Mapping[str, Any],
+    reporter: Reporter,
+    search: SearchConfig | None = None,
 ) -> None:
+    """The average gets the search settings of the last folder, unless others are given."""
     _check_alike(folders)
     with _averaging(folders, output, reporter) as staging:
         config, vocabulary = read_model_config(folders[-1]), read_vocabulary(folders[-1])
+        config = dataclasses.replace(config, search=search or config.search)
         notes = {**origin, "averaged": [folder.name for folder in folders]}
         write_model(staging, config, vocabulary, _mean_weights(folders), notes)
 

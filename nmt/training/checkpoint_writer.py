@@ -1,6 +1,7 @@
 """Write checkpoints in a thread, so that training goes on while they reach the disk."""
 
 import copy
+import dataclasses
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -63,7 +64,9 @@ class CheckpointWriter:
             if settings.lora_rank:
                 write_tensors(folder / ADAPTER, weights, origin)
             else:
-                write_model(folder, self.job.model_config, self.vocabulary, weights, origin)
+                config = self.job.model_config
+                config = dataclasses.replace(config, search=progress.search(config.search))
+                write_model(folder, config, self.vocabulary, weights, origin)
             write_tensors(folder / TRAINER_STATE, state, {})
         publish(run, settings)
         prune(run, settings)

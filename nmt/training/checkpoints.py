@@ -14,9 +14,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nmt.config.settings import TrainConfig
+from nmt.config.settings import SearchConfig, TrainConfig
 from nmt.config.validation import build
 from nmt.errors import NmtError
+from nmt.model.config import CONFIG
 from nmt.model.folder import own_files
 from nmt.progress import Reporter
 from nmt.storage.files import file_hash, link_file, new_folder, remove_folder
@@ -61,6 +62,13 @@ class Progress:
     seconds: float = 0.0  # Of updates alone.
     wall_seconds: float = 0.0  # With validation and saving.
     validations: list[Validation] = field(default_factory=list)
+    lenpen: float | None = None  # The length penalty that the run picked at its end.
+
+    def search(self, configured: SearchConfig) -> SearchConfig:
+        """The defaults that the run's models get."""
+        if self.lenpen is None:
+            return configured
+        return dataclasses.replace(configured, lenpen=self.lenpen)
 
     def ranking(self, config: TrainConfig) -> list[Validation]:
         """Best first. Loss breaks ties in the score, and the earlier step those in both."""
@@ -178,6 +186,8 @@ def publish(run: Run, config: TrainConfig) -> None:
     if best := next((c for c in ranked if not c.damage(resumable=False)), None):
         _publish_as(run.best, best, run)
     _publish_as(run.last, checkpoints[-1], run)
+    if best and checkpoints[-1].progress().lenpen is not None:
+        link_file(run.last / CONFIG, run.best / CONFIG)
 
 
 def _publish_as(folder: Path, checkpoint: Checkpoint, run: Run) -> None:
@@ -189,7 +199,8 @@ def _publish_as(folder: Path, checkpoint: Checkpoint, run: Run) -> None:
         remove_folder(staging)
     if not (merged := find_merged(checkpoint.folder, [folder, run.best, run.last])):
         with new_folder(merged := staging) as empty:
-            write_merged(empty, run, [checkpoint.folder], origin_of(checkpoint.folder))
+            search = checkpoint.progress().search(run.read_config().search)
+            write_merged(empty, run, [checkpoint.folder], search, origin_of(checkpoint.folder))
     if merged != folder:
         _mirror([merged / name for name in sorted(own_files(merged))], folder)
     if merged == staging:

@@ -133,6 +133,10 @@ def _new(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> 
     corpus = corpora[0]
     stored = {key: getattr(corpus, key) for key in ("source_lang", "target_lang", "treebank")}
     config = dataclasses.replace(config, corpus=dataclasses.replace(config.corpus, **stored))
+    if config.model.next_word and not corpus.treebank:
+        raise NmtError(
+            f"model.next_word is for a parser, and {corpus.name} is no treebank. Leave it out."
+        )
     for other in corpora[1:]:
         other.check("train", reporter)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from nmt.config.settings import SearchConfig
 from nmt.errors import NmtError
 from nmt.model.adapters import merge
 from nmt.model.config import ADAPTER, WEIGHTS, read_model_config
@@ -21,15 +22,18 @@ def has_adapter(checkpoint: Path) -> bool:
 
 
 def write_merged(
-    folder: Path, run: Run, checkpoints: Sequence[Path], origin: Mapping[str, Any]
+    folder: Path,
+    run: Run,
+    checkpoints: Sequence[Path],
+    search: SearchConfig,
+    origin: Mapping[str, Any],
 ) -> None:
     """Fill an empty folder with the run's start, changed by the mean of these adapters."""
     release_freed_memory()  # What training's activations took, before a second model is read.
     weights = read_tensors(run.start / WEIGHTS, in_float32)
     merge(weights, [read_tensors(checkpoint / ADAPTER) for checkpoint in checkpoints])
-    settings = run.read_config()
-    config = dataclasses.replace(read_model_config(run.start), search=settings.search)
-    config = with_current_settings(config, settings)
+    config = dataclasses.replace(read_model_config(run.start), search=search)
+    config = with_current_settings(config, run.read_config())
     write_model(folder, config, read_vocabulary(run.start), weights, origin)
 
 

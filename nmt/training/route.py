@@ -136,7 +136,7 @@ def pick_attention(
     """The variable-length kernel where it is wanted, is there, and agrees with the padded one."""
     shape = model.config.architecture
     is_plain = not shape.attention_dropout and not model.encoder.has_score_bias
-    wanted = config.unpadded_attention and is_plain
+    wanted = config.unpadded_attention and is_plain and not shape.next_word
     # A plug-in layer may make its own `KeysValues`, in the padded shapes.
     if not wanted or model.device.type != "cuda" or plugins_in(shape):
         return FusedAttention()

@@ -15,6 +15,7 @@ from nmt.errors import NmtError
 from nmt.model.config import WEIGHTS, ModelConfig, TokenConfig, read_model_config
 from nmt.model.folder import read_vocabulary, write_description, write_model
 from nmt.model.languages import ModelLanguages
+from nmt.model.next_word import word_marks
 from nmt.model.transformer import EMBEDDING_NAMES
 from nmt.progress import Reporter, counted
 from nmt.storage.files import link_file, new_folder, remove_folder
@@ -183,6 +184,8 @@ def _resized_weights(start: Start) -> dict[str, Tensor]:
     for name, changes in by_name.items():
         if name in weights:
             weights[name] = _resized(weights[name], changes)
+    if start.languages.config.architecture.next_word:
+        weights |= word_marks(start.languages.vocabulary)
     return weights
 
 

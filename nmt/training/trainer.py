@@ -18,15 +18,18 @@ from nmt.model.adapters import AdaptedTransformer
 from nmt.model.config import training_flops
 from nmt.model.devices import DTYPES
 from nmt.model.folder import in_float32, load_model
+from nmt.model.next_word import word_marks
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter, counted
 from nmt.registry import explaining_failure_of, plugins_in
 from nmt.search.decoder import Decoder
+from nmt.tokenizers.base import Vocabulary
 from nmt.training.batches import GlobalBatch, TrainingData
 from nmt.training.checkpoint_writer import CheckpointWriter
 from nmt.training.checkpoints import Progress
 from nmt.training.distributed import DistributedContext, StopRequest
 from nmt.training.job import Job
+from nmt.training.length_penalty import pick_lenpen
 from nmt.training.log import Clock, Entry, TrainingLog
 from nmt.training.peak import peak_flops
 from nmt.training.schedules import make_schedule, peak_rate
@@ -59,12 +62,13 @@ class Trainer:
 
         torch.default_generator.manual_seed(config.seed)
         with explaining_failure_of(plugins_in(config.model)):
-            model = _first_model(job, distributed.device)
+            model = _first_model(job, self.vocabulary, distributed.device)
             _check_plugins_can_decode(model)
         self.updater = Updater(model, config, distributed, reporter)
         self.progress = Progress()
         if job.checkpoint:
             self.progress = job.checkpoint.progress()
+            self.progress.lenpen = None  # It was picked for a model that now trains on.
             if self.progress.step:  # At step 0 the model is all there is, and it is loaded.
                 self.updater.restore(job.checkpoint.folder)
         with explaining_failure_of(plugins_in(config.train)):
@@ -113,6 +117,9 @@ class Trainer:
                 if saving or report or step % settings.log_every == 0 or step == 1:
                     self._log(report)
                 advance(1, f"epoch {step / self.job.updates_per_epoch:.2f}, {self._status}")
+                if finished and self.validator and settings.pick_lenpen:
+                    model = self.updater.model_to_save
+                    progress.lenpen = pick_lenpen(self.validator, model, self.reporter)
                 if saving:
                     self._save(scheduled, stopping=outcome is not None)
         if outcome.finished:
@@ -316,10 +323,13 @@ class Trainer:
         )
 
 
-def _first_model(job: Job, device: torch.device) -> Transformer:
+def _first_model(job: Job, vocabulary: Vocabulary, device: torch.device) -> Transformer:
     config, rank = job.model_config, job.config.train.lora_rank
     if not job.config.train.init_from:
-        return Transformer(config).initialise()
+        model = Transformer(config).initialise()
+        if model.next_word:
+            model.load_state_dict(word_marks(vocabulary), strict=False)
+        return model
     if not rank:
         return load_model(
             job.checkpoint.folder if job.checkpoint else job.start, in_float32, config

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from nmt.config.settings import VALID_PREFIX, Config
+from nmt.config.settings import VALID_PREFIX, Config, SearchConfig
 from nmt.data.token_files import Pairs
 from nmt.inference.options import Options
 from nmt.inference.segments import cut_into_chunks
@@ -166,19 +166,26 @@ class Validator:
     def validate(self, model: Transformer, step: int, max_tokens: int) -> ValidationReport:
         """Always with float32 weights."""
         model.eval()
-        translator = Translator(Decoder.fastest([model], Silent()), self.vocabulary, Silent())
         losses = [self._loss(model, each.for_loss, max_tokens) for each in self.sets]
-        outputs = [self._translations(translator, each) for each in self.sets]
         model.train()
+        search = dataclasses.replace(self.config.search, beam=self.config.train.valid_beam)
+        outputs = self._translate(model, self.sets, search)
         measured = map(self._measure, self.sets, losses, outputs)
         return ValidationReport(step, {s.name: m for s, m in zip(self.sets, measured, strict=True)})
 
-    def _measure(self, own: ValidationSet, loss: float, translations: list[str]) -> _Measured:
+    def mean_score(
+        self, model: Transformer, sets: list[ValidationSet], metric: str, search: SearchConfig
+    ) -> float:
+        outputs = zip(sets, self._translate(model, sets, search), strict=True)
+        return fmean(self._score(own, translations, metric).score for own, translations in outputs)
+
+    def _score(self, own: ValidationSet, translations: list[str], metric: str) -> Score:
         language = self.config.score.language or own.languages.target
-        scores = {}
-        for metric in self.metrics:
-            settings = dataclasses.replace(self.config.score, metrics=[metric], language=language)
-            scores[metric] = score_quietly(translations, own.references, settings)
+        settings = dataclasses.replace(self.config.score, metrics=[metric], language=language)
+        return score_quietly(translations, own.references, settings)
+
+    def _measure(self, own: ValidationSet, loss: float, translations: list[str]) -> _Measured:
+        scores = {metric: self._score(own, translations, metric) for metric in self.metrics}
         rows = list(zip(own.sources, own.references, translations, strict=True))[:SAMPLES]
         labels = "source", "reference", "output"
         samples = [
@@ -202,9 +209,20 @@ class Validator:
         nll, _ = with_shrinking(own_sum, max_tokens)
         return self.distributed.all_reduce_sums({"nll": nll})["nll"] / pairs.target_tokens
 
-    def _translations(self, translator: Translator, own: ValidationSet) -> list[str]:
+    def _translate(
+        self, model: Transformer, sets: list[ValidationSet], search: SearchConfig
+    ) -> list[list[str]]:
+        model.eval()
+        translator = Translator(Decoder.fastest([model], Silent()), self.vocabulary, Silent())
+        search = dataclasses.replace(search, nbest=1)
+        outputs = [self._translations(translator, each, search) for each in sets]
+        model.train()
+        return outputs
+
+    def _translations(
+        self, translator: Translator, own: ValidationSet, search: SearchConfig
+    ) -> list[str]:
         rank, size, lines = self.distributed.rank, self.distributed.size, len(own.sources)
-        search = dataclasses.replace(self.config.search, beam=self.config.train.valid_beam, nbest=1)
         options, found = Options(search, languages=own.languages), []
         for chunk in cut_into_chunks(
             [own.sources[rank::size]], lines, is_sampling=search.draws_samples

@@ -156,7 +156,8 @@ ELSEWHERE = (
     "train.min_save_minutes train.checkpoint_activations train.cuda_graph "
     "train.best_set train.direction_temperature train.language_tokens "
     "train.lora_rank train.vocabulary_from train.add_characters train.add_subwords "
-    "train.related_languages train.trim_vocabulary train.keep_characters"
+    "train.related_languages train.trim_vocabulary train.keep_characters "
+    "train.pick_lenpen model.next_word"
 )
 
 

@@ -118,4 +118,4 @@ def test_a_parser_learns_and_prints_trees(nmt):
 
 def test_gum_is_read_whole(nmt, public_data):
     result = nmt(["prepare", "gum", "--treebank", "--train", public_data / "treebank/gum"])
-    assert "4,636 train pairs" in result.stderr
+    assert "4,636 train pairs" in result.stderr and "tokenised" not in result.stderr
