@@ -11,3 +11,7 @@ subwords:
   parts_of_speech: true
 train:
   max_epochs: 15
+for_recipe:
+  fast:
+    model:
+      next_word: true

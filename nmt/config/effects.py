@@ -41,6 +41,11 @@ _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
         lambda c: c.optim.relative_lr and c.optim.name == "adam",
         "optim.relative_lr is set",
     ),
+    (
+        ("train.both_ways_share",),
+        lambda c: c.train.both_ways_epochs,
+        "train.both_ways_epochs is set",
+    ),
     (("optim.relative_lr",), lambda c: c.optim.name != "adam", "optim.name is not adam"),
     (
         ("subwords.language_temperature",),

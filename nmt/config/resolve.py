@@ -24,6 +24,12 @@ _DEFAULT, _PICKED = "default", "picked by nmt"
 _CHOICES = ("presets.model", "presets.recipe")
 _ANY_CORPUS, _ANY_TREEBANK = "_default", "_treebank"  # The presets of corpora that have none.
 _LIMITS = ("train.max_steps", "train.max_epochs")
+_REPLACED: dict[str, tuple[str, object]] = {
+    "train.save_every": ("train.min_save_minutes", 0.0),
+    "optim.lr": ("optim.relative_lr", None),
+    "search.lenpen": ("train.pick_lenpen", False),
+    "train.both_ways_epochs": ("train.both_ways_share", 0.0),
+}
 _OF_A_MODEL = ("model.", "search.")  # The sections that a model folder stores.
 
 
@@ -87,21 +93,16 @@ def _last_words(layers: Iterable[Layer]) -> tuple[Flat, dict[str, Layer]]:
 
     One that sets a limit on training replaces earlier limits of both kinds. Otherwise
     `train.max_steps=50000` would still stop at a preset's four epochs. Likewise, one that
-    says how often to save is obeyed, whatever pause between saves an earlier one allowed,
-    one that sets `optim.lr` replaces an earlier `optim.relative_lr`, and one that sets
-    `search.lenpen` an earlier `train.pick_lenpen`.
+    sets a key of `_REPLACED` turns off what would otherwise decide in its place.
     """
     values: Flat = {}
     winners: dict[str, Layer] = {}
     for layer in layers:
         sets_limit = any(layer.values.get(key) is not None for key in _LIMITS)
         own = dict.fromkeys(_LIMITS) | layer.values if sets_limit else layer.values
-        if "train.save_every" in own and values.get("train.min_save_minutes"):
-            own = {"train.min_save_minutes": 0.0} | own
-        if "optim.lr" in own and values.get("optim.relative_lr"):
-            own = {"optim.relative_lr": None} | own
-        if "search.lenpen" in own and values.get("train.pick_lenpen"):
-            own = {"train.pick_lenpen": False} | own
+        for key, (rival, off) in _REPLACED.items():
+            if key in own and values.get(rival):
+                own = {rival: off} | own
         values |= own
         winners |= dict.fromkeys(own, layer)
     return values, winners

@@ -432,6 +432,9 @@ class TrainConfig:
     both_ways_epochs: int = setting(
         0, "In this many first epochs, half of the pairs are reversed.", fixed=True, ge=0
     )
+    both_ways_share: float = setting(
+        0.0, "The same as a share of the run, if its corpus allows it.", fixed=True, ge=0, lt=1
+    )
     init_from: str | None = setting(
         None, "A model to fine-tune: a folder, or a name on the Hugging Face Hub.", fixed=True
     )

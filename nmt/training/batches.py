@@ -114,9 +114,13 @@ class RunCorpus(NamedTuple):
 
 class TrainingData:
     def __init__(
-        self, corpora: Sequence[RunCorpus], vocabulary: Vocabulary, config: Config
+        self,
+        corpora: Sequence[RunCorpus],
+        vocabulary: Vocabulary,
+        config: Config,
+        both_ways_epochs: int = 0,
     ) -> None:
-        self.vocabulary, self.config = vocabulary, config
+        self.vocabulary, self.config, self.both_ways_epochs = vocabulary, config, both_ways_epochs
         self.stored = Pairs.joining(
             [corpus.tokens.sentences("train") for corpus in corpora],
             [size for corpus in corpora for size in corpus.tokens.sizes("train")],
@@ -139,7 +143,7 @@ class TrainingData:
     def update(self, step: int, updates_per_epoch: int) -> GlobalBatch:
         """The pairs of update `step`, counting from 1."""
         epoch, index = divmod(step - 1, updates_per_epoch)
-        is_both_ways = epoch < self.config.train.both_ways_epochs
+        is_both_ways = epoch < self.both_ways_epochs
         if self._epoch is None or self._epoch[0] != epoch:
             self._epoch = None  # Free one plan before making the next.
             pairs, seed = self._segmented(epoch), self.config.seed

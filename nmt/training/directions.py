@@ -111,16 +111,15 @@ def refuse_multilingual_additions(corpora: Sequence[Corpus]) -> None:
         )
 
 
-def refuse_what_cannot_be_reversed(
+def why_not_reversible(
     corpora: Sequence[Corpus], directions: RunDirections, vocabulary: Vocabulary
-) -> None:
+) -> str | None:
     obstacles = {
         "the model is told its languages, so prepare the corpus with `both_ways`": directions,
         "the two sides have different vocabularies": not vocabulary.has_same_pieces,
         "the sources start with a tag": any(corpus.source_tag for corpus in corpora),
     }
-    if reason := next((why for why, applies in obstacles.items() if applies), None):
-        raise NmtError(f"Leave out train.both_ways_epochs: {reason}.")
+    return next((why for why, applies in obstacles.items() if applies), None)
 
 
 def with_directions(

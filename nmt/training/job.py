@@ -42,8 +42,8 @@ from nmt.training.directions import (
     directions_of_fine_tuning,
     directions_of_new_model,
     refuse_multilingual_additions,
-    refuse_what_cannot_be_reversed,
     warn_of_mixed_corpora,
+    why_not_reversible,
     with_directions,
 )
 from nmt.training.provenance import with_current_settings, with_run
@@ -69,6 +69,7 @@ class Job:
     checkpoint: Checkpoint | None
     began: float  # When this invocation did, for `train.max_hours`.
     new_rows: list[int]  # That the source's and the target's embeddings got for fine-tuning.
+    both_ways_epochs: int = 0  # Settled when the run begins, so a higher limit does not move it.
 
     @property
     def start(self) -> Path:
@@ -162,8 +163,11 @@ def _new(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> 
     for tag in {each.source_tag for each in corpora} - {None, *vocabulary.source.tags}:
         reporter.warn(f"{config.train.vocabulary_model} has no piece for {tag}, so it is cut up.")
 
-    if config.train.both_ways_epochs:
-        refuse_what_cannot_be_reversed(corpora, directions, vocabulary)
+    obstacle = why_not_reversible(corpora, directions, vocabulary)
+    if obstacle and config.train.both_ways_epochs:
+        raise NmtError(f"Leave out train.both_ways_epochs: {obstacle}.")
+    if obstacle and config.train.both_ways_share:
+        reporter.note(f"train.both_ways_share does not apply to this run: {obstacle}.")
 
     folders = [ensure_tokens(each, vocabulary, reporter) for each in corpora]
     warn_of_mixed_corpora(corpora, folders, directions, vocabulary, reporter)
@@ -188,6 +192,9 @@ def _new(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> 
         new_rows=start.new_rows if start else [0, 0],
     )
     job = _fitted_to_data(job, reporter)
+    if not obstacle:
+        by_share = int(config.train.both_ways_share * job.last_step / job.updates_per_epoch)
+        job = dataclasses.replace(job, both_ways_epochs=config.train.both_ways_epochs or by_share)
     record = {
         "vocabulary": vocabulary.hash,
         "tokens": [path.relative_to(workspace.root).as_posix() for path in paths],
@@ -195,6 +202,7 @@ def _new(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> 
         "pairs": corpus.splits["train"],
         "updates_per_epoch": job.updates_per_epoch,
         "new_rows": job.new_rows,
+        "both_ways_epochs": job.both_ways_epochs,
         "has_start": bool(start and (start.is_changed or config.train.lora_rank)),
         "seen": record_seen(run, folders, config.train.init_from),
         "starts": [],
@@ -233,6 +241,8 @@ def _continued(workspace: Workspace, run: Run, config: Config, reporter: Reporte
     directions = [[Direction(*each) for each in own] for own in record.get("directions", [])]
     updates, new_rows = record["updates_per_epoch"], record.get("new_rows", [0, 0])
     job = Job(run, config, model_config, paths, directions, updates, checkpoint, began, new_rows)
+    both_ways_epochs = record.get("both_ways_epochs", config.train.both_ways_epochs)
+    job = dataclasses.replace(job, both_ways_epochs=both_ways_epochs)
 
     if reason := job.why_finished(checkpoint.progress()):
         _refuse_changes_to_finished(run, changes, reporter)

@@ -141,6 +141,7 @@ OTHER_VALUES = {
     **{f"train.{name}": "0.5" for name in ("label_smoothing", "subword_sampling", "ema_decay")},
     "train.freeze": "[encoder]",
     "train.both_ways_epochs": "1",
+    "train.both_ways_share": "0.5 train.max_steps=12",
     "train.mix": "{toy:2}",
     "train.precision": "bf16",
     **{f"train.{name}": "1" for name in ("log_every", "validate_every", "save_every")},

@@ -49,6 +49,7 @@ def test_search_counts_words_as_training_does(parser):
         assert (decoder.stepwise_and_whole(sentences=9)[1] - whole).abs().max() > 0.1
 
 
+@pytest.mark.slow
 def test_the_marks_survive_averaging_fine_tuning_and_lower_precision(nmt):
     write_treebanks(nmt.root)
     nmt("prepare t --wsj wsj")
@@ -68,3 +69,11 @@ def test_the_marks_survive_averaging_fine_tuning_and_lower_precision(nmt):
 
 def test_it_is_refused_for_translation(toy):
     assert "toy is no treebank" in toy.fails(f"train {MICRO} model.next_word=true")
+
+
+def test_only_the_default_parser_has_it(nmt):
+    write_treebanks(nmt.root)
+    nmt("prepare mine --treebank --train parsed.mrg")
+    for given, has_it in [("mine", True), ("mine recipe=paper", False), ("wsj", False)]:
+        shown = nmt(f"train --print-config --corpus {given}").stdout
+        assert ("next_word: true" in shown) == has_it

@@ -150,7 +150,8 @@ def test_a_compiled_model_follows_the_eager_curve(toy):
     assert compiled == pytest.approx(eager, abs=1e-3)
 
 
-def test_the_first_epochs_can_go_both_ways(nmt, monkeypatch):
+@pytest.mark.parametrize("how", ["epochs=1", "share=0.6"])
+def test_the_first_epochs_can_go_both_ways(nmt, monkeypatch, how):
     write_demo(nmt.root, train=60, valid=2)
     nmt("prepare mine -s en -t de --train train --valid valid holdout.test=0")
     seen, update = [], TrainingData.update
@@ -169,11 +170,14 @@ def test_the_first_epochs_can_go_both_ways(nmt, monkeypatch):
         return batch
 
     monkeypatch.setattr(TrainingData, "update", watched)
-    nmt(f"train {MICRO} train.max_epochs=2 train.both_ways_epochs=1 search.max_len_b=2")
+    nmt(f"train {MICRO} train.max_epochs=2 train.both_ways_{how} search.max_len_b=2")
+    nmt("train train.max_epochs=6")
     files = [(nmt.root / f"data/mine/train.{code}").read_text("utf-8") for code in ("en", "de")]
     pairs = set(zip(*map(str.splitlines, files), strict=True))
-    first, second = ({(s, t) for epoch, s, t in seen if epoch == n} for n in (0, 1))
-    assert second == pairs and 15 < len(first - pairs) < 45
+    first, second, third = ({(s, t) for epoch, s, t in seen if epoch == n} for n in (0, 1, 2))
+    assert second == third == pairs and 15 < len(first - pairs) < 45
     assert (first & pairs) | {(t, s) for s, t in first - pairs} == pairs
     nmt("prepare both --join mine --both-ways")
     assert "told its languages" in nmt.fails("train train.both_ways_epochs=1")
+    one_step = f"train {MICRO} train.max_steps=1 search.max_len_b=2"
+    assert "does not apply" in nmt(f"{one_step} train.both_ways_share=0.5").stderr
