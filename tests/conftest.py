@@ -61,7 +61,7 @@ def trained_original(tmp_path_factory):
     cli("prepare demo -s en -t de --train raw/train --valid raw/valid --test raw/test")
     cli("bpe --vocab-size 700")
     cli(
-        f"train --run mine {MICRO} model.d_model=48 model.d_ff=96 train.max_steps=300 "
+        f"train --run mine recipe=fast {MICRO} model.d_model=48 model.d_ff=96 train.max_steps=300 "
         "train.tokens_per_update=400 train.save_every=20 train.validate_every=100 "
         "train.keep_last=3 train.keep_best=2"
     )

@@ -11,16 +11,20 @@ for_size:
     subwords: {vocab_size: 1000}
     for_model: {transformer_tiny: {model: {dropout: 0.3}}}
     for_recipe: {fast: {train: {max_epochs: 40}}}
-  3000:
-    presets: {model: transformer_tiny}
+  2500:
+    presets: {model: transformer_tiny, recipe: low_resource}
     subwords: {vocab_size: 2000}
-    for_model: {transformer_tiny: {model: {dropout: 0.3}}}
-    for_recipe: {fast: {train: {max_epochs: 20}}}
+    model: {dropout: 0.3}
+    for_recipe:
+      fast: {train: {max_epochs: 20}}
+      low_resource: {model: {dropout: 0.2}, train: {max_epochs: 33}}
   10000:
-    presets: {model: transformer_tiny}
+    presets: {model: transformer_tiny, recipe: low_resource}
     subwords: {vocab_size: 4000}
-    for_model: {transformer_tiny: {model: {dropout: 0.1}}}
-    for_recipe: {fast: {train: {max_epochs: 8}}}
+    model: {dropout: 0.1}
+    for_recipe:
+      fast: {train: {max_epochs: 8}}
+      low_resource: {model: {dropout: 0.15}, train: {max_epochs: 28}}
   50000:
     presets: {model: transformer_tiny}
     subwords: {vocab_size: 8000}

@@ -203,16 +203,19 @@ def _preset_layers(
             layers += [Layer(file.origin, case, not file.is_built_in) for case in cases]
         return layers
 
+    # A user's values for `fast` must still count when nmt picks a recipe that extends it.
+    lineage = [file.name for file in recipe.files]
+    recipes = lineage if deciders["presets.recipe"].origin == _PICKED else [recipe_name]
     picked: list[Layer] = []
     named: list[Layer] = []
     for key, preset in zip(_CHOICES, (model, recipe), strict=True):
         if preset:
             place = picked if deciders[key].origin == _PICKED else named
-            place += layers_of(_with_size_rows(files_of(preset), size), [recipe_name])
+            place += layers_of(_with_size_rows(files_of(preset), size), recipes)
     # The defaults for a recipe also serve those that extend it, which lie above them.
-    by_size = layers_of(defaults, [file.name for file in recipe.files])
+    by_size = layers_of(defaults, lineage)
     choices = [Layer(deciders[key].origin, {key: names[key]}) for key in _CHOICES]
-    return [*picked, *by_size, *named, *layers_of(corpus, [recipe_name]), *choices]
+    return [*picked, *by_size, *named, *layers_of(corpus, recipes), *choices]
 
 
 def _with_size_rows(files: list[PresetFile], size: CorpusSize | None) -> list[PresetFile]:

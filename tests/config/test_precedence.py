@@ -27,7 +27,10 @@ def resolved(given, pairs=None, folders=(), keys=KEYS):
     ("given", "pairs", "expected"),
     [
         ({}, 500, ["muon", 0.01, 0.3, 40, 2000]),
-        ({}, 30_000, ["muon", 0.01, 0.1, 8, 2000]),
+        ({}, 3000, ["muon", 0.01, 0.2, 33, 1500]),
+        ({}, 30_000, ["muon", 0.01, 0.15, 28, 3000]),
+        ({"presets.recipe": "fast"}, 3000, ["muon", 0.01, 0.3, 20, 2000]),
+        ({"presets.recipe": "fast"}, 30_000, ["muon", 0.01, 0.1, 8, 2000]),
         ({}, 300_000, ["adam", 0.002, 0.1, 10, 4000]),
         ({}, 5_000_000, ["adam", 0.001, 0.1, 5, 8000]),
         ({"presets.by_size": False}, 500, ["muon", 0.01, 0.1, 10, 2000]),
@@ -79,6 +82,14 @@ def test_a_corpus_preset_may_ask_for_the_sizes_or_bring_its_own(tmp_path):
     keys = ("subwords.vocab_size", "train.max_epochs", "optim.lr", "seed")
     assert resolved({"corpus.name": "asks"}, 500, [tmp_path], keys) == [1234, 40, 0.01, 1]
     assert resolved({"corpus.name": "own"}, 500, [tmp_path], keys) == [8000, 10, 0.3, 1]
+
+
+def test_a_users_values_for_fast_count_when_nmt_picks_a_recipe_that_extends_it(tmp_path):
+    mine = "{defaults: [_default], for_recipe: {fast: {train: {max_epochs: 3}}}}"
+    write_lines(tmp_path / "corpus/mine.yaml", [mine])
+    given, keys = {"corpus.name": "mine"}, ("presets.recipe", "train.max_epochs")
+    assert resolved(given, 3000, [tmp_path], keys) == ["low_resource", 3]
+    assert resolved(given | {"presets.recipe": "quality"}, 3000, [tmp_path], keys)[1] == 31
 
 
 def test_only_the_fast_recipe_drops_the_tiny_models_dropout_on_much_text(tmp_path):

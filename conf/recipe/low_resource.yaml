@@ -1,0 +1,27 @@
+# For a few thousand to a few tens of thousands of pairs: `fast`, kept from learning them by heart.
+# Its dropout and its number of epochs come from the corpus: see conf/corpus/_default.yaml.
+defaults:
+  - fast
+  - _self_
+train:
+  both_ways_share: 0.33
+for_size:
+  0:
+    train:
+      criterion: rdrop
+      label_smoothing: 0.2
+    for_model:
+      transformer_tiny:
+        optim:
+          weight_decay: 0.3
+        train:
+          tokens_per_update: 1500
+  10000:
+    train:
+      validate_every: 1500
+    for_model:
+      transformer_tiny:
+        optim:
+          weight_decay: 0.15
+        train:
+          tokens_per_update: 3000
