@@ -23,6 +23,7 @@ from nmt.text.scripts import space_between
 from nmt.text.sentences import best_cut, looks_like_paragraph, split_sentences
 from nmt.tokenizers.base import Tokenizer
 
+HIT_LIMIT = "the output reached its length limit (search.max_len_b)"
 _COUNTERS = 1 << 22
 
 

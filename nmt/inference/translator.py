@@ -15,6 +15,7 @@ from nmt.inference.glossary import Glossary
 from nmt.inference.mbr import rank_by_consensus
 from nmt.inference.options import Options, Precision, SearchOptions
 from nmt.inference.segments import (
+    HIT_LIMIT,
     Chunk,
     LineCutter,
     Segment,
@@ -366,7 +367,7 @@ class Translator:
         def describe(task: _Task, text: str, hypothesis: Hypothesis) -> Translation:
             warnings = []
             if hypothesis.hit_limit:
-                warnings.append("the output reached its length limit (search.max_len_b)")
+                warnings.append(HIT_LIMIT)
             if not text:
                 warnings.append("the model wrote nothing but spaces")
             if target.unk_id in hypothesis.ids:

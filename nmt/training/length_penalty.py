@@ -5,33 +5,35 @@ import functools
 from collections.abc import Callable
 
 from nmt.model.transformer import Transformer
-from nmt.progress import Reporter
+from nmt.progress import Reporter, counted
 from nmt.training.run import is_meant
-from nmt.training.validation import Validator
+from nmt.training.validation import Trial, Validator
 
 STEP, MOST_STEPS = 0.4, 6
 FEWEST_LINES = 200  # With fewer, chance would decide.
 MOST_LINES = 2000  # Each try is a beam search over all of them.
 
 
-def climb(score: Callable[[float], float], start: float) -> dict[float, float]:
-    """Step away from `start` for as long as the score rises. Return all scores, the start's first.
+def climb(attempt: Callable[[float], Trial], start: float) -> tuple[float, dict[float, Trial]]:
+    """Step away from `start` for as long as that is better. Return where it ends, and all trials.
 
-    Longer output is tried first, since models tend to end too early.
+    Longer output is tried first, since models tend to end too early. A penalty that makes more
+    lines run to the length limit is no better, whatever its score: where a few validation lines
+    repeat themselves without end, a third of the lines from another domain may.
     """
-    scores = {start: score(start)}
+    here, trials = start, {start: attempt(start)}
     for step in (STEP, -STEP):
-        here = start
         for _ in range(MOST_STEPS):
             if not 0 <= (there := round(here + step, 6)) <= 10:
                 break
-            scores[there] = score(there)
-            if scores[there] <= scores[here]:
+            old, new = trials[here], attempt(there)
+            trials[there] = new
+            if new.score <= old.score or new.cut_off > old.cut_off:
                 break
             here = there
         if here != start:
             break
-    return scores
+    return here, trials
 
 
 def pick_lenpen(validator: Validator, model: Transformer, reporter: Reporter) -> float | None:
@@ -53,9 +55,11 @@ def pick_lenpen(validator: Validator, model: Transformer, reporter: Reporter) ->
         for own in sets
     ]
     metric = "chrf" if train.best_metric == "chrf" else validator.metrics[0]
-    mean_score = functools.partial(validator.mean_score, model, sets, metric)
-    scores = climb(lambda x: mean_score(dataclasses.replace(search, lenpen=x)), search.lenpen)
-    best = max(scores, key=scores.__getitem__)
-    tried = ", ".join(f"{scores[lenpen]:.2f} at {lenpen:g}" for lenpen in sorted(scores))
+    attempt = functools.partial(validator.try_search, model, sets, metric)
+    best, trials = climb(lambda x: attempt(dataclasses.replace(search, lenpen=x)), search.lenpen)
+    tried = ", ".join(
+        f"{score:.2f} at {lenpen:g}" + (f" ({counted(cut, 'line')} cut off)" if cut else "")
+        for lenpen, (score, cut) in sorted(trials.items())
+    )
     reporter.note(f"Picked search.lenpen={best:g}. The validation {metric} is {tried}.")
     return best

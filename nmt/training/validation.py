@@ -10,7 +10,7 @@ import torch
 from nmt.config.settings import VALID_PREFIX, Config, SearchConfig
 from nmt.data.token_files import Pairs
 from nmt.inference.options import Options
-from nmt.inference.segments import cut_into_chunks
+from nmt.inference.segments import HIT_LIMIT, Translation, cut_into_chunks
 from nmt.inference.translator import Translator
 from nmt.model.devices import with_shrinking
 from nmt.model.languages import ChosenLanguages
@@ -151,6 +151,13 @@ def before_and_after(before: Validation, after: Validation) -> str:
     return "\n".join([f"Before fine-tuning, and at the best step, {after.step:,}:", *lines])
 
 
+class Trial(NamedTuple):
+    """How one way to search did on the validation text."""
+
+    score: float  # The mean over the sets.
+    cut_off: int  # Lines whose output reached the length limit.
+
+
 class Validator:
     def __init__(
         self,
@@ -173,20 +180,25 @@ class Validator:
         measured = map(self._measure, self.sets, losses, outputs)
         return ValidationReport(step, {s.name: m for s, m in zip(self.sets, measured, strict=True)})
 
-    def mean_score(
+    def try_search(
         self, model: Transformer, sets: list[ValidationSet], metric: str, search: SearchConfig
-    ) -> float:
-        outputs = zip(sets, self._translate(model, sets, search), strict=True)
-        return fmean(self._score(own, translations, metric).score for own, translations in outputs)
+    ) -> Trial:
+        outputs = self._translate(model, sets, search)
+        scores = (self._score(*pair, metric).score for pair in zip(sets, outputs, strict=True))
+        cut_off = sum(HIT_LIMIT in each.warnings for own in outputs for each in own)
+        return Trial(fmean(scores), cut_off)
 
-    def _score(self, own: ValidationSet, translations: list[str], metric: str) -> Score:
+    def _score(self, own: ValidationSet, translations: list[Translation], metric: str) -> Score:
         language = self.config.score.language or own.languages.target
         settings = dataclasses.replace(self.config.score, metrics=[metric], language=language)
-        return score_quietly(translations, own.references, settings)
+        return score_quietly([each.text for each in translations], own.references, settings)
 
-    def _measure(self, own: ValidationSet, loss: float, translations: list[str]) -> _Measured:
+    def _measure(
+        self, own: ValidationSet, loss: float, translations: list[Translation]
+    ) -> _Measured:
         scores = {metric: self._score(own, translations, metric) for metric in self.metrics}
-        rows = list(zip(own.sources, own.references, translations, strict=True))[:SAMPLES]
+        texts = [each.text for each in translations]
+        rows = list(zip(own.sources, own.references, texts, strict=True))[:SAMPLES]
         labels = "source", "reference", "output"
         samples = [
             "\n".join(f"  {label:9}  {text[:200]}" for label, text in zip(labels, row, strict=True))
@@ -211,7 +223,7 @@ class Validator:
 
     def _translate(
         self, model: Transformer, sets: list[ValidationSet], search: SearchConfig
-    ) -> list[list[str]]:
+    ) -> list[list[Translation]]:
         model.eval()
         translator = Translator(Decoder.fastest([model], Silent()), self.vocabulary, Silent())
         search = dataclasses.replace(search, nbest=1)
@@ -221,12 +233,12 @@ class Validator:
 
     def _translations(
         self, translator: Translator, own: ValidationSet, search: SearchConfig
-    ) -> list[str]:
+    ) -> list[Translation]:
         rank, size, lines = self.distributed.rank, self.distributed.size, len(own.sources)
         options, found = Options(search, languages=own.languages), []
         for chunk in cut_into_chunks(
             [own.sources[rank::size]], lines, is_sampling=search.draws_samples
         ):
-            found += [best.text for best, *_ in translator.translate_chunk(chunk, options)]
+            found += [best for best, *_ in translator.translate_chunk(chunk, options)]
         shares = self.distributed.gather(found)
         return [shares[line % size][line // size] for line in range(lines)]

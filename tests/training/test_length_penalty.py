@@ -7,7 +7,8 @@ import pytest
 
 from nmt.model.config import read_model_config
 from nmt.training.length_penalty import climb
-from tests.helpers import MICRO, demo_lines, write_lines
+from nmt.training.validation import Trial
+from tests.helpers import MICRO, write_demo
 
 
 @pytest.mark.parametrize(
@@ -20,7 +21,12 @@ from tests.helpers import MICRO, demo_lines, write_lines
     ],
 )
 def test_the_climb_ends_one_step_past_the_peak_or_at_its_limit(peak, tried):
-    assert list(climb(lambda lenpen: -abs(lenpen - peak), 0.6)) == tried
+    best, trials = climb(lambda lenpen: Trial(-abs(lenpen - peak), 0), 0.6)
+    assert list(trials) == tried and best == min(tried, key=lambda lenpen: abs(lenpen - peak))
+
+
+def test_a_higher_score_does_not_excuse_output_without_end():
+    assert climb(lambda lenpen: Trial(lenpen, cut_off=2 + (lenpen > 1.2)), 0.6)[0] == 1.0
 
 
 def lenpens(nmt, run, models):
@@ -29,23 +35,21 @@ def lenpens(nmt, run, models):
 
 @pytest.mark.parametrize("how", ["", pytest.param("--lora 2", marks=pytest.mark.slow)])
 def test_the_pick_has_the_score_that_a_user_gets_and_reaches_every_model(trained, how):
-    """References that are twice too long reward long output. The start prefers short output."""
-    for language, times in [("en", 1), ("de", 2)]:
-        lines = demo_lines(f"test.{language}")
-        write_lines(trained.root / f"long.{language}", [" ".join([x] * times) for x in lines])
-    trained("prepare long -s en -t de --train raw/train --valid long")
-    picking = "search.lenpen=1.4 search.max_len_b=8 train.pick_lenpen=true train.save_every=1"
+    """The run starts with a penalty under which many lines run to the length limit."""
+    write_demo(trained.root / "more", test=200)
+    trained("prepare more -s en -t de --train raw/train --valid more/test")
+    picking = "search.lenpen=3 search.max_len_b=20 train.pick_lenpen=true train.save_every=1"
     start = f"train --run b --init-from runs/mine/best {how} train.validate_every=1"
     told = trained(f"{start} {picking} train.max_steps=2").stderr
     scores = {
         float(x): float(bleu) for bleu, x in re.findall(r"(\d+\.\d\d) at (\d(?:\.\d)?)", told)
     }
     best = max(scores, key=scores.get)
-    assert best > 1.4 and f"Picked search.lenpen={best:g}." in told
+    assert best < 3 and "lines cut off" in told and f"Picked search.lenpen={best:g}." in told
     trained("average --last 2")
     assert lenpens(trained, "b", "best last average") == {best}
-    trained("generate --model runs/b/last --corpus long --split valid -o out")
-    found = json.loads(trained("score --hyp out --ref long.de --json").stdout)
+    trained("generate --model runs/b/last --corpus more --split valid -o out")
+    found = json.loads(trained("score --hyp out --ref more/test.de --json").stdout)
     assert found["bleu"]["score"] == pytest.approx(scores[best], abs=0.006)
 
     trained("train --run b train.max_steps=3 search.lenpen=0.2")
