@@ -20,8 +20,8 @@ def many_original(request, tmp_path_factory):
     write_three(cli.root / "raw", train=1000, valid=5, test=12)
     cli(f"prepare x -s en -t de,fr --both-ways {FILES} subwords.vocab_size=800")
     cli(
-        f"train --run many {MICRO} model.d_model=48 model.d_ff=96 train.max_steps=250 "
-        f"train.validate_every=250 train.language_tokens={request.param}"
+        f"train --run many recipe=fast {MICRO} model.d_model=48 model.d_ff=96 "
+        f"train.max_steps=250 train.validate_every=250 train.language_tokens={request.param}"
     )
     return cli.root
 

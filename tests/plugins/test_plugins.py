@@ -36,7 +36,7 @@ def write_plugin(cli, code):
     return "--user-dir mine"
 
 
-@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_model_of_plugins_trains_resumes_averages_and_decodes(toy, devices, monkeypatch):
     command = f"train {WITH} {MICRO} {MODEL} {TRAINING} --devices {devices}"
     toy(f"{command} --run whole train.max_steps=6")

@@ -48,8 +48,7 @@ def kill_at_a_random_moment(cli, command, chance, during_a_save):
         ("recipe=fast", 2),
         ("recipe=paper --devices 2", 1),
         (MULTILINGUAL, 1),
-        (f"{MULTILINGUAL} --devices 2 train.language_tokens=both_sides", 1),
-        (f"{LORA} --devices 2", 1),
+        (LORA, 1),
         pytest.param(LORA, 4, marks=slow),
         pytest.param(f"{LORA} --devices 2", 4, marks=slow),
         pytest.param(LORA.replace("--lora 2", ""), 3, marks=slow),
@@ -61,6 +60,7 @@ def kill_at_a_random_moment(cli, command, chance, during_a_save):
         pytest.param(f"recipe=fast {EXTRAS}", 4, marks=slow),
         pytest.param(f"{MULTILINGUAL} {EXTRAS}", 4, marks=slow),
         pytest.param(f"{MULTILINGUAL} --devices 2", 4, marks=slow),
+        pytest.param(f"{MULTILINGUAL} --devices 2 train.language_tokens=both_sides", 1, marks=slow),
     ],
 )
 def test_a_killed_run_ends_byte_identical_to_an_unbroken_one(toy, settings, kills):

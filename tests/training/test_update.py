@@ -32,7 +32,7 @@ def test_micro_batches_do_not_change_the_gradient(max_tokens):
     assert_close(gradients, reference_gradients(20), atol=2e-6, rtol=1e-4)
 
 
-@pytest.mark.parametrize("processes", [2, 3])
+@pytest.mark.parametrize("processes", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_processes_do_not_change_the_gradient_even_when_some_have_nothing_to_do(processes):
     counts = [1, 2, 23]
     results = run_in_processes(
