@@ -7,7 +7,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks import decoding, preprocessing, training
+from benchmarks import decoding, preprocessing, time_to_bleu, training
 from benchmarks.common import COMPILED, Row
 from benchmarks.peers import HOME
 
@@ -18,7 +18,7 @@ PARTS = {
     "tiny": decoding.trained_tiny,
     "start": decoding.start_and_growth,
     "data": preprocessing.preprocessing,
-    "quality": training.time_to_quality,
+    "quality": time_to_bleu.race,
 }
 _PEERS = ("fairseq", "Marian", "CTranslate2", "SentencePiece")
 

@@ -18,6 +18,7 @@ from benchmarks.peers import programs
 from benchmarks.training import (
     CORPUS,
     ON_GPU,
+    FairseqSettings,
     import_fairseq_model,
     share_data,
     train_fairseq_model,
@@ -128,7 +129,7 @@ def _trained_tiny(work: Path) -> tuple[Path, Path]:
         subwords = vocabulary_folder(work) / "sentencepiece.model"
         files = work / "fairseq/checkpoint_last.pt", work / "data-bin", subwords
         if not files[0].exists():
-            train_fairseq_model(work)
+            train_fairseq_model(work, FairseqSettings(), epochs=6)
     import_fairseq_model(work, *files)
     shutil.rmtree(work / "exported", ignore_errors=True)
     nmt(work, "export --model imported --format ctranslate2 -o exported")

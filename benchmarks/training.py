@@ -1,15 +1,14 @@
-"""Training on Multi30k: tokens a second, and time to the default recipe's validation BLEU."""
+"""Training on Multi30k: how each toolkit is run, and its tokens a second."""
 
-import functools
 import json
 import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-import sacrebleu
 import torch
 
 from benchmarks.common import Finished, Row, nmt, read_log, run, training_rate
@@ -24,7 +23,7 @@ ON_GPU = torch.cuda.is_available()
 SHAPES = {"tiny": (4, 128, 256, 4), "base": (6, 512, 2048, 8)}  # Layers, d_model, d_ff, heads.
 # Dropout, updates of warm-up, and updates in all.
 TRIALS = {"tiny": (0.3, 3, 12), "base": (0.1, 1, 3)}
-ADAM_EPOCHS = 6
+PADDED_TOKENS = 560_000  # In an epoch, as fairseq's --max-tokens counts them.
 
 
 def vocabulary_folder(work: Path) -> Path:
@@ -64,7 +63,7 @@ def _fairseq_train(work: Path, model: str, options: str) -> Finished:
     return run(work, programs("fairseq") / "fairseq-train", *f"{common} {options}".split())
 
 
-def _our_train(work: Path, options: str) -> Finished:
+def our_train(work: Path, options: str) -> Finished:
     shutil.rmtree(work / "runs/timed", ignore_errors=True)
     common = f"train --corpus {CORPUS} --run timed --devices 1 train.precision=float32"
     return nmt(work, f"{common} {options}")
@@ -80,7 +79,7 @@ class _Throughput:
         self.tokens = 3500  # In an update. fairseq's 4,096 count padding and the longer side.
 
     def ours(self) -> tuple[float, Finished]:
-        finished = _our_train(
+        finished = our_train(
             self.work,
             f"model=transformer_{self.model} recipe=paper model.dropout={self.dropout} "
             f"train.tokens_per_update={self.tokens} train.max_steps={self.steps} train.log_every=1 "
@@ -154,29 +153,30 @@ def beside_a_busy_process(work: Path, rounds: int) -> Iterator[Row]:
     yield row
 
 
-def _validation_bleu(work: Path, model: str) -> float:
-    """One search and one scorer for all."""
-    search = (
-        "--beam 4 --lenpen 0.6 search.length_penalty=gnmt search.max_len_a=1 search.max_len_b=50"
-    )
-    nmt(
-        work,
-        f"generate --model {model} --corpus {CORPUS} --split valid -o valid.hyp {search} "
-        "search.stop=bound",
-    )
-    output, references = (
-        list(read_lines(work / p)) for p in ("valid.hyp", f"data/{CORPUS}/valid.de")
-    )
-    return sacrebleu.corpus_bleu(output, [references]).score
+@dataclass(frozen=True)
+class FairseqSettings:
+    """What is left to choose in the parts of our recipe that fairseq has."""
+
+    max_tokens: int = 2240  # With padding, so about 2,000 target tokens.
+    lr: float = 0.005
+    dropout: float = 0.1
+    weight_decay: float = 0.0
+
+    def __str__(self) -> str:
+        return (
+            f"--max-tokens {self.max_tokens} --lr {self.lr} --dropout {self.dropout} "
+            f"--weight-decay {self.weight_decay}"
+        )
 
 
-def train_fairseq_model(work: Path, epochs: int = ADAM_EPOCHS) -> Finished:
-    """With the parts of our recipe that fairseq has: pre-norm, small updates, linear decay."""
+def train_fairseq_model(work: Path, settings: FairseqSettings, epochs: int) -> Finished:
+    """With pre-norm, and a rate that falls straight to zero."""
     shutil.rmtree(work / "fairseq", ignore_errors=True)
+    updates = epochs * PADDED_TOKENS // settings.max_tokens
     options = (
-        "--encoder-normalize-before --decoder-normalize-before --dropout 0.1 --max-tokens 2240 "
-        "--lr 0.005 --lr-scheduler polynomial_decay --warmup-updates 200 "
-        f"--total-num-update {250 * epochs} --max-update {250 * epochs} --save-dir fairseq "
+        f"--encoder-normalize-before --decoder-normalize-before {settings} "
+        "--lr-scheduler polynomial_decay --warmup-updates 200 "
+        f"--total-num-update {updates} --max-update {updates} --save-dir fairseq "
         "--no-epoch-checkpoints --no-save-optimizer-state"
     )
     return _fairseq_train(work, "tiny", options)
@@ -185,35 +185,3 @@ def train_fairseq_model(work: Path, epochs: int = ADAM_EPOCHS) -> Finished:
 def import_fairseq_model(work: Path, checkpoint: Path, data_bin: Path, subwords: Path) -> None:
     shutil.rmtree(work / "imported", ignore_errors=True)
     nmt(work, "import -o imported", checkpoint, "--dict-dir", data_bin, "--spm", subwords)
-
-
-def time_to_quality(work: Path, _rounds: int) -> Iterator[Row]:
-    """One round, which takes long enough. Each time is of the whole training command."""
-    share_data(work)
-    row, reached = Row("Training to a validation BLEU", "s"), list[float]()
-
-    def record(system: str, finished: Finished, model: str) -> None:
-        row.add(system, finished.seconds, finished)
-        reached.append(_validation_bleu(work, model))
-        short = ", so it needs longer" if reached[-1] < reached[0] else ""
-        ample = ", so fewer epochs may do" if reached[-1] > reached[0] else ""
-        row.notes.append(f"{system} reaches {reached[-1]:.2f}{short}{ample}")
-
-    ours = functools.partial(_our_train, work)
-    record("nmt", ours(""), "runs/timed/last")
-    shutil.rmtree(work / "runs/default", ignore_errors=True)
-    (work / "runs/timed").rename(work / "runs/default")
-
-    finished = train_fairseq_model(work)
-    subwords = vocabulary_folder(work) / "sentencepiece.model"
-    import_fairseq_model(work, work / "fairseq/checkpoint_last.pt", work / "data-bin", subwords)
-    record(f"fairseq, {ADAM_EPOCHS} epochs", finished, "imported")
-    yield row
-
-    adam = (
-        "optim.name=adam optim.lr=0.005 optim.warmup_steps=200 optim.weight_decay=0 "
-        "optim.decay_from=0"
-    )
-    finished = ours(f"{adam} train.max_epochs={ADAM_EPOCHS} train.validate_every=9999")
-    record(f"nmt with Adam, {ADAM_EPOCHS} epochs", finished, "runs/timed/last")
-    yield row

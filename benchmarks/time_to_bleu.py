@@ -1,0 +1,91 @@
+"""How long fairseq trains to reach the validation BLEU of our default recipe on Multi30k.
+
+`make benchmark ONLY=quality` runs the race. Run as a module, this tries fairseq's settings.
+"""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import sacrebleu
+
+from benchmarks.common import Finished, Row, nmt
+from benchmarks.peers import HOME
+from benchmarks.training import (
+    CORPUS,
+    FairseqSettings,
+    import_fairseq_model,
+    our_train,
+    share_data,
+    train_fairseq_model,
+    vocabulary_folder,
+)
+from nmt.text.lines import read_lines
+
+TRIED = (
+    FairseqSettings(),
+    FairseqSettings(lr=0.0025),
+    FairseqSettings(weight_decay=0.1),
+    FairseqSettings(max_tokens=1120, lr=0.0025, weight_decay=0.1),
+)
+TRIAL_EPOCHS = 4
+BEST = TRIED[0]
+# Each length is a run of its own, since the rate has to reach zero at its end.
+EPOCHS = (6, 8, 10, 13, 16)
+
+
+def validation_bleu(work: Path, model: str) -> float:
+    """One search and one scorer for all."""
+    search = (
+        "--beam 4 --lenpen 0.6 search.length_penalty=gnmt search.max_len_a=1 search.max_len_b=50 "
+        "search.stop=bound"
+    )
+    nmt(work, f"generate --model {model} --corpus {CORPUS} --split valid -o valid.hyp {search}")
+    output, references = (
+        list(read_lines(work / p)) for p in ("valid.hyp", f"data/{CORPUS}/valid.de")
+    )
+    return sacrebleu.corpus_bleu(output, [references]).score
+
+
+def run_fairseq(work: Path, settings: FairseqSettings, epochs: int) -> tuple[Finished, float]:
+    """The training command, and the validation BLEU of its last weights."""
+    finished = train_fairseq_model(work, settings, epochs)
+    subwords = vocabulary_folder(work) / "sentencepiece.model"
+    import_fairseq_model(work, work / "fairseq/checkpoint_last.pt", work / "data-bin", subwords)
+    return finished, validation_bleu(work, "imported")
+
+
+def race(work: Path, _rounds: int) -> Iterator[Row]:
+    """One round, which takes long enough. Each time is of one whole training command."""
+    share_data(work)
+    row = Row("Training to a validation BLEU", "s")
+    finished = our_train(work, "")
+    target = validation_bleu(work, "runs/timed/last")
+    row.add("nmt", finished.seconds, finished)
+    row.notes.append(f"nmt reaches {target:.2f}")
+    shutil.rmtree(work / "runs/default", ignore_errors=True)
+    (work / "runs/timed").rename(work / "runs/default")
+
+    for epochs in EPOCHS:
+        finished, reached = run_fairseq(work, BEST, epochs)
+        row.add(f"fairseq, {epochs} epochs", finished.seconds, finished)
+        row.notes.append(f"fairseq reaches {reached:.2f} in {epochs} epochs")
+        yield row
+        if reached >= target:
+            return
+
+
+def main() -> None:
+    work = HOME / "work"
+    work.mkdir(parents=True, exist_ok=True)
+    share_data(work)
+    print(
+        f"| fairseq's settings | sacreBLEU after {TRIAL_EPOCHS} epochs | Seconds |\n|---|---|---|"
+    )
+    for settings in TRIED:
+        finished, reached = run_fairseq(work, settings, TRIAL_EPOCHS)
+        print(f"| `{settings}` | {reached:.2f} | {finished.seconds:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
