@@ -22,6 +22,9 @@ for_size:
     for_model:
       transformer_tiny:
         optim:
-          weight_decay: 0.15
+          # At the rate of `fast`, the embeddings grow until they drown the positions.
+          lr: 0.003
+          muon_lr: 0.015
+          weight_decay: 0.1
         train:
           tokens_per_update: 3000
