@@ -43,8 +43,6 @@ def main() -> None:
         "Beam 4": (one, {}),
         "Beam 4, the second model": (Translator.load(options.models[1]), {}),
         "Beam 4, an ensemble of the two": (both, {}),
-        "MBR over a beam of 16": (one, {"mbr": 16}),
-        "MBR over 32 samples, epsilon 0.02": (one, {"mbr": 32, "epsilon": 0.02}),
         "Beam 4 with the glossary": (one, {"glossary": terms}),
     }
     print(f"{len(terms)} terms, which occur {sum(map(len, wanted)):,} times.\n")

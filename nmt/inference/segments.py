@@ -131,6 +131,7 @@ class LineCutter:
     max_tokens: int
     by_sentence: bool
     needed_tags: Sequence[str]  # If there are any, each line should start with one.
+    may_leave_out: bool = True  # A parser's tree holds every word, however many sentences it gets.
 
     def cut(self, whole: Segment) -> tuple[list[Segment], list[str]]:
         """A line's segments and its warnings. Each segment starts with the line's tags."""
@@ -141,7 +142,8 @@ class LineCutter:
             segments = [each for unit in units for each in self.split_to_fit(unit, tag)]
             if len(segments) > len(units):
                 warnings.append(f"over {self.max_tokens} tokens, so translated in parts")
-        if not self.by_sentence and looks_like_paragraph(text, self.language):
+        is_at_risk = self.may_leave_out and not self.by_sentence
+        if is_at_risk and looks_like_paragraph(text, self.language):
             warnings.append(
                 "several sentences, of which some may be left out. Try `search.split_sentences`"
             )

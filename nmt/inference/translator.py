@@ -234,6 +234,7 @@ class Translator:
             self.longest_input(options),
             config.split_sentences,
             needed_tags,
+            may_leave_out=target.brackets is None,
         )
         lines = [source.in_own_form(target.as_source(line)) for line in chunk.lines]
         tasks, warnings = [], []

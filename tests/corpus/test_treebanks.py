@@ -110,9 +110,10 @@ def test_a_parser_learns_and_prints_trees(nmt):
     assert list(scores) == ["brackets"] and scores["brackets"]["score"] > 90
     assert (scores["brackets"]["valid"], scores["brackets"]["errors"]) == (10, 0)
 
-    lines = ["f(x)  ist ▁neu", "", " ".join(["the bank sold a share ."] * 9)]
-    output = nmt("generate -i - --beam 2 search.max_input_tokens=20", "\n".join(lines)).stdout
-    words = [parse_tree(line).words for line in output.splitlines()]
+    lines = ["f(x)  ist ▁neu", "", " ".join(["The bank sold a share ."] * 9)]
+    result = nmt("generate -i - --beam 2 search.max_input_tokens=20", "\n".join(lines))
+    assert "translated in parts" in result.stderr and "left out" not in result.stderr
+    words = [parse_tree(line).words for line in result.stdout.splitlines()]
     assert words == [["f-LRB-x-RRB-", "ist", "▁neu"], [], lines[2].split()]
 
 
