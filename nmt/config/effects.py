@@ -46,6 +46,21 @@ _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
         lambda c: c.train.both_ways_epochs,
         "train.both_ways_epochs is set",
     ),
+    (
+        ("train.both_ways_share",),
+        lambda c: c.train.patience,
+        "with train.patience the run may end at any time. Give train.both_ways_epochs",
+    ),
+    (
+        ("train.both_ways_share",),
+        lambda c: c.corpus.is_multilingual,
+        "the corpus has several directions",
+    ),
+    (
+        ("train.both_ways_share",),
+        lambda c: c.subwords.tags or c.corpus.source_tag,
+        "the sources have tags",
+    ),
     (("optim.relative_lr",), lambda c: c.optim.name != "adam", "optim.name is not adam"),
     (
         ("subwords.language_temperature",),

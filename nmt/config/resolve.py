@@ -31,12 +31,17 @@ _REPLACED: dict[str, tuple[str, object]] = {
     "train.both_ways_epochs": ("train.both_ways_share", 0.0),
 }
 _OF_A_MODEL = ("model.", "search.")  # The sections that a model folder stores.
+# nmt picks these recipes where it once picked another, so a user's values for that one still count.
+_PICKED_IN_PLACE_OF = {"low_resource": ["fast"]}
+# Built-in presets have come to set these since nmt 0.2. Its runs do not inherit them.
+_SET_SINCE_0_3 = ("train.pick_lenpen", "model.next_word")
 
 
 class Layer(NamedTuple):
     origin: str
     values: Flat
     is_users_preset: bool = False
+    is_inherited: bool = False  # From a model, which has every value whether it was chosen or not.
 
     def without(self, sections: tuple[str, ...]) -> "Layer":
         kept = {key: value for key, value in self.values.items() if not key.startswith(sections)}
@@ -101,7 +106,7 @@ def _last_words(layers: Iterable[Layer]) -> tuple[Flat, dict[str, Layer]]:
         sets_limit = any(layer.values.get(key) is not None for key in _LIMITS)
         own = dict.fromkeys(_LIMITS) | layer.values if sets_limit else layer.values
         for key, (rival, off) in _REPLACED.items():
-            if key in own and values.get(rival):
+            if key in own and values.get(rival) and not layer.is_inherited:
                 own = {rival: off} | own
         values |= own
         winners |= dict.fromkeys(own, layer)
@@ -121,7 +126,8 @@ def for_new_run(
         size = None
     layers = _preset_layers(PresetLibrary(config_dirs), chosen, size, fine_tuning=bool(start))
     if start:
-        layers = [*(layer.without(_OF_A_MODEL) for layer in layers), start]
+        layers = [layer.without(_OF_A_MODEL) for layer in layers]
+        layers.append(start._replace(is_inherited=True))
     return merge([*layers, Layer("kept with the corpus", remembered or {}), Layer(GIVEN, given)])
 
 
@@ -150,6 +156,8 @@ def for_stored_run(
             by_file=not inherited_cases_win,
         )
         settled = (*DATA_SECTIONS, "presets.", *(_OF_A_MODEL if stored.train.init_from else ()))
+        if inherited_cases_win:
+            settled += _SET_SINCE_0_3
         edited, winners = _last_words(layer.without(settled) for layer in presets)
         for origin in {layer.origin for layer in winners.values() if layer.is_users_preset}:
             own = {key: edited[key] for key in edited if winners[key].origin == origin}
@@ -197,25 +205,28 @@ def _preset_layers(
     def layers_of(files: list[PresetFile], recipes: list[str]) -> list[Layer]:
         layers = []
         for file in files:
-            cases = [file.values]
-            cases += [file.for_recipe.get(each, {}) for each in recipes]
-            cases += [file.for_model.get(each or "", {}) for each in models]
+            former = [] if file.is_built_in else _PICKED_IN_PLACE_OF.get(recipe_name, [])
+            by_recipe = [file.for_recipe.get(each, {}) for each in (*former, *recipes)]
+            by_model = [file.for_model.get(each or "", {}) for each in models]
+            # The table by size gives the tiny model a dropout, and a recipe may need another.
+            is_size_table = file.is_built_in and file.name == _ANY_CORPUS
+            cases = [
+                file.values,
+                *(by_model + by_recipe if is_size_table else by_recipe + by_model),
+            ]
             layers += [Layer(file.origin, case, not file.is_built_in) for case in cases]
         return layers
 
-    # A user's values for `fast` must still count when nmt picks a recipe that extends it.
-    lineage = [file.name for file in recipe.files]
-    recipes = lineage if deciders["presets.recipe"].origin == _PICKED else [recipe_name]
     picked: list[Layer] = []
     named: list[Layer] = []
     for key, preset in zip(_CHOICES, (model, recipe), strict=True):
         if preset:
             place = picked if deciders[key].origin == _PICKED else named
-            place += layers_of(_with_size_rows(files_of(preset), size), recipes)
+            place += layers_of(_with_size_rows(files_of(preset), size), [recipe_name])
     # The defaults for a recipe also serve those that extend it, which lie above them.
-    by_size = layers_of(defaults, lineage)
+    by_size = layers_of(defaults, [file.name for file in recipe.files])
     choices = [Layer(deciders[key].origin, {key: names[key]}) for key in _CHOICES]
-    return [*picked, *by_size, *named, *layers_of(corpus, recipes), *choices]
+    return [*picked, *by_size, *named, *layers_of(corpus, [recipe_name]), *choices]
 
 
 def _with_size_rows(files: list[PresetFile], size: CorpusSize | None) -> list[PresetFile]:

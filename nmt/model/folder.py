@@ -27,7 +27,7 @@ def write_model(
 ) -> None:
     """Fill an empty folder. `origin` says where the weights came from, such as their step.
 
-    It is stored with the weights, so the other files are the same at every step of a run, and
+    It is stored with the weights, so the other files suit every step of a run, and
     replacing one file turns a folder into another step's model.
     """
     write_description(folder, config, vocabulary)

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from nmt.config.effects import without_effect
 from nmt.config.settings import Architecture, Config, is_fixed
 from nmt.config.validation import as_flat
 from nmt.corpus.prepared import Corpus, is_prepared
@@ -166,8 +167,6 @@ def _new(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> 
     obstacle = why_not_reversible(corpora, directions, vocabulary)
     if obstacle and config.train.both_ways_epochs:
         raise NmtError(f"Leave out train.both_ways_epochs: {obstacle}.")
-    if obstacle and config.train.both_ways_share:
-        reporter.note(f"train.both_ways_share does not apply to this run: {obstacle}.")
 
     folders = [ensure_tokens(each, vocabulary, reporter) for each in corpora]
     warn_of_mixed_corpora(corpora, folders, directions, vocabulary, reporter)
@@ -192,9 +191,9 @@ def _new(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> 
         new_rows=start.new_rows if start else [0, 0],
     )
     job = _fitted_to_data(job, reporter)
-    if not obstacle:
-        by_share = int(config.train.both_ways_share * job.last_step / job.updates_per_epoch)
-        job = dataclasses.replace(job, both_ways_epochs=config.train.both_ways_epochs or by_share)
+    if vocabulary.source.tags:  # Also those of a vocabulary that another model brought.
+        obstacle = obstacle or "the sources have tags"
+    job = dataclasses.replace(job, both_ways_epochs=_both_ways_epochs(job, obstacle, reporter))
     record = {
         "vocabulary": vocabulary.hash,
         "tokens": [path.relative_to(workspace.root).as_posix() for path in paths],
@@ -212,6 +211,19 @@ def _new(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> 
     if start and record["has_start"]:
         store_start(run, start, job.model_config)
     return job
+
+
+def _both_ways_epochs(job: Job, obstacle: str | None, reporter: Reporter) -> int:
+    train, key = job.config.train, "train.both_ways_share"
+    # If the settings alone show that the share is idle, a user who gave it has been told.
+    if not train.both_ways_share or any(without_effect(job.config, [key])):
+        return train.both_ways_epochs
+    epochs = int(train.both_ways_share * job.last_step / job.updates_per_epoch)
+    if obstacle or not epochs:
+        reporter.note(f"{key} does not apply to this run: {obstacle or 'it is under an epoch'}.")
+        return 0
+    reporter.note(f"Training both ways for the first {counted(epochs, 'epoch')} ({key}).")
+    return epochs
 
 
 def _fitted_to_data(job: Job, reporter: Reporter) -> Job:

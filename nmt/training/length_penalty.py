@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 
+from nmt.errors import NmtError
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter, counted
 from nmt.training.run import is_meant
@@ -56,7 +57,15 @@ def pick_lenpen(validator: Validator, model: Transformer, reporter: Reporter) ->
     ]
     metric = "chrf" if train.best_metric == "chrf" else validator.metrics[0]
     attempt = functools.partial(validator.try_search, model, sets, metric)
-    best, trials = climb(lambda x: attempt(dataclasses.replace(search, lenpen=x)), search.lenpen)
+    try:
+        best, trials = climb(
+            lambda lenpen: attempt(dataclasses.replace(search, lenpen=lenpen)), search.lenpen
+        )
+    except NmtError as error:
+        raise NmtError(
+            f"Picking the length penalty failed: {error}\n"
+            "To finish the run without that, continue it with train.pick_lenpen=false."
+        ) from None
     tried = ", ".join(
         f"{score:.2f} at {lenpen:g}" + (f" ({counted(cut, 'line')} cut off)" if cut else "")
         for lenpen, (score, cut) in sorted(trials.items())

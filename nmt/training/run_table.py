@@ -19,7 +19,10 @@ FIGURES = {"bleu": "BLEU", "chrf": "chrF", "brackets": "F1", "loss": "Loss"}
 # These change nothing that a run learns.
 _NOT_COMPARED = tuple(
     f"train.{start}"
-    for start in ("devices", "max_hours", "max_tokens", "timeout", "log_", "save_", "min_save_")
+    for start in (
+        *("devices", "max_hours", "max_tokens", "timeout"),
+        *("log_", "save_", "min_save_", "pick_lenpen"),
+    )
 )
 _AS_TYPED = {"presets.model": "model", "presets.recipe": "recipe", "corpus.name": "corpus"}
 # A corpus, a preset or a model to start from, and the settings that follow from it.

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import nmt as library
-from nmt.config.resolve import CorpusSize, for_new_run
+from nmt.config.resolve import CorpusSize, Layer, for_new_run, for_stored_run
 from tests.helpers import MICRO, demo_lines, write_lines
 
 KEYS = ("optim.name", "optim.lr", "model.dropout", "train.max_epochs", "train.tokens_per_update")
@@ -28,7 +28,7 @@ def resolved(given, pairs=None, folders=(), keys=KEYS):
     [
         ({}, 500, ["muon", 0.01, 0.3, 40, 2000]),
         ({}, 3000, ["muon", 0.01, 0.2, 33, 1500]),
-        ({}, 30_000, ["muon", 0.01, 0.15, 28, 3000]),
+        ({}, 30_000, ["muon", 0.003, 0.15, 28, 3000]),
         ({"presets.recipe": "fast"}, 3000, ["muon", 0.01, 0.3, 20, 2000]),
         ({"presets.recipe": "fast"}, 30_000, ["muon", 0.01, 0.1, 8, 2000]),
         ({}, 300_000, ["adam", 0.002, 0.1, 10, 4000]),
@@ -90,6 +90,31 @@ def test_a_users_values_for_fast_count_when_nmt_picks_a_recipe_that_extends_it(t
     given, keys = {"corpus.name": "mine"}, ("presets.recipe", "train.max_epochs")
     assert resolved(given, 3000, [tmp_path], keys) == ["low_resource", 3]
     assert resolved(given | {"presets.recipe": "quality"}, 3000, [tmp_path], keys)[1] == 31
+
+
+def test_a_run_that_rereads_its_unchanged_preset_keeps_its_settings(tmp_path):
+    mine = "{defaults: [_default], train: {max_steps: 50}, for_recipe: {fast: {seed: 7}}, seed: 3}"
+    write_lines(tmp_path / "corpus/mine.yaml", [mine])
+    size = CorpusSize(3000, 80)
+    new = for_new_run({"corpus.name": "mine"}, [tmp_path], size=size).config
+    assert new.seed == 7 and for_stored_run(new, {}, [tmp_path], size).config == new
+
+
+def test_a_run_of_an_early_release_does_not_inherit_newer_settings(tmp_path):
+    write_lines(tmp_path / "recipe/mine.yaml", ["defaults: [fast]"])
+    stored = for_new_run({"presets.recipe": "mine", "train.pick_lenpen": False}, [tmp_path]).config
+    reread = for_stored_run(stored, {}, [tmp_path], inherited_cases_win=True).config
+    assert not reread.train.pick_lenpen
+
+
+def test_a_larger_model_keeps_its_dropout_on_a_small_corpus():
+    given = {"presets.model": "transformer_base", "presets.recipe": "paper"}
+    assert resolved(given, 5000, keys=["model.dropout"]) == [0.1]
+
+
+def test_the_length_penalty_of_a_model_to_fine_tune_does_not_stop_the_pick():
+    start = Layer("the model", {"search.lenpen": 1.0})
+    assert for_new_run({"presets.recipe": "fast"}, [], start=start).config.train.pick_lenpen
 
 
 def test_only_the_fast_recipe_drops_the_tiny_models_dropout_on_much_text(tmp_path):

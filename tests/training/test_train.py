@@ -180,4 +180,21 @@ def test_the_first_epochs_can_go_both_ways(nmt, monkeypatch, how):
     nmt("prepare both --join mine --both-ways")
     assert "told its languages" in nmt.fails("train train.both_ways_epochs=1")
     one_step = f"train {MICRO} train.max_steps=1 search.max_len_b=2"
-    assert "does not apply" in nmt(f"{one_step} train.both_ways_share=0.5").stderr
+    assert "several directions" in nmt(f"{one_step} train.both_ways_share=0.5").stderr
+
+
+@pytest.mark.parametrize(
+    ("other", "said", "epochs"),
+    [
+        ("", "both ways for the first 2 epochs", 2),
+        ("train.both_ways_share=0.2", "it is under an epoch", 0),
+        ("train.patience=3", "no effect, since with train.patience", 0),
+        ("subwords.tags=[FORMAL]", "no effect, since the sources have tags", 0),
+    ],
+)
+def test_a_share_of_a_run_goes_both_ways_or_the_user_is_told(toy, other, said, epochs):
+    share = "" if "share" in other else "train.both_ways_share=0.5"
+    whole_epochs = "train.max_epochs=4 train.tokens_per_update=100000 search.max_len_b=2"
+    settings = " ".join(each for each in MICRO.split() if "tokens_per_update" not in each)
+    assert said in toy(f"train --run a {settings} {whole_epochs} {share} {other}").stderr
+    assert json.loads((toy.root / "runs/a/run.json").read_text())["both_ways_epochs"] == epochs
