@@ -24,7 +24,7 @@ from tests.multilingual.common import write_three
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MULTI30K_PARTS = {"val": "valid", "test_2016_flickr": "test"}
-MULTI30K_PARTS |= dict.fromkeys(["few", "two", "five"], "train")
+MULTI30K_PARTS |= dict.fromkeys(["few", "two", "three", "five"], "train")
 SHORT = "train.max_steps=2 search.max_len_b=2"
 
 
