@@ -209,7 +209,8 @@ def _publish_as(folder: Path, checkpoint: Checkpoint, run: Run) -> None:
 
 def _mirror(files: list[Path], folder: Path) -> None:
     # Real files and not a symbolic link, so that `cp -r runs/x/best` copies a model. Only the
-    # weights and the picked length penalty differ between steps, so the folder is always a model.
+    # weights and the picked length penalty differ between steps, so an existing folder is a whole
+    # model after each rename.
     with contextlib.nullcontext(folder) if folder.exists() else new_folder(folder) as target:
         for path in files:
             link_file(path, target / path.name)

@@ -4,16 +4,12 @@ One process does this, while it holds the run's lock. The others are sent the re
 """
 
 import dataclasses
-import functools
-import json
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from nmt.config.effects import without_effect
-from nmt.config.settings import Architecture, Config, is_fixed
-from nmt.config.validation import as_flat
+from nmt.config.settings import Config
 from nmt.corpus.prepared import Corpus, is_prepared
 from nmt.data.binarize import TokenFolder, ensure_tokens, token_folder
 from nmt.data.bpe import ensure_vocabulary, open_vocabulary
@@ -22,7 +18,6 @@ from nmt.model.config import WEIGHTS, ModelConfig, Provenance, TokenConfig, read
 from nmt.model.folder import read_vocabulary
 from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter, Silent, counted
-from nmt.registry import with_part_settings
 from nmt.storage.files import remove_leftovers
 from nmt.storage.records import write_record
 from nmt.storage.tensors import read_tensors
@@ -30,6 +25,11 @@ from nmt.storage.workspace import Workspace
 from nmt.text.directions import Direction
 from nmt.tokenizers.base import Tokenizer, Vocabulary
 from nmt.training.batches import RunCorpus, TrainingData, length_limit
+from nmt.training.changed_settings import (
+    accepted_changes,
+    check_same_structure,
+    refuse_changes_to_finished,
+)
 from nmt.training.checkpoints import (
     Checkpoint,
     Progress,
@@ -53,10 +53,6 @@ from nmt.training.schedules import total_steps
 from nmt.training.seen import record_seen
 from nmt.training.start import clear_start, fitted_start, store_start
 from nmt.training.validation import validation_sets
-
-_OF_ONE_INVOCATION = [
-    f"train.{key}" for key in ("max_steps", "max_epochs", "max_hours", "max_tokens", "patience")
-]
 
 
 @dataclass(frozen=True)
@@ -145,7 +141,7 @@ def _new(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> 
     start, provenance = None, Provenance()
     if config.train.init_from:
         trained = read_model_config(folder := Path(config.train.init_from))
-        _check_same_structure(folder, trained.architecture, config.model)
+        check_same_structure(folder, trained.architecture, config.model)
         read_tensors(folder / WEIGHTS)  # Damage should show before the corpus is binarized.
         reporter.note(f"Starting from the weights and subwords of {folder}.")
         start = fitted_start(folder, corpora, config.train, reporter)
@@ -191,9 +187,8 @@ def _new(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> 
         new_rows=start.new_rows if start else [0, 0],
     )
     job = _fitted_to_data(job, reporter)
-    if vocabulary.source.tags:  # Also those of a vocabulary that another model brought.
-        obstacle = obstacle or "the sources have tags"
-    job = dataclasses.replace(job, both_ways_epochs=_both_ways_epochs(job, obstacle, reporter))
+    both_ways_epochs = _both_ways_epochs(job, vocabulary, obstacle, reporter)
+    job = dataclasses.replace(job, both_ways_epochs=both_ways_epochs)
     record = {
         "vocabulary": vocabulary.hash,
         "tokens": [path.relative_to(workspace.root).as_posix() for path in paths],
@@ -213,11 +208,15 @@ def _new(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> 
     return job
 
 
-def _both_ways_epochs(job: Job, obstacle: str | None, reporter: Reporter) -> int:
+def _both_ways_epochs(
+    job: Job, vocabulary: Vocabulary, obstacle: str | None, reporter: Reporter
+) -> int:
     train, key = job.config.train, "train.both_ways_share"
     # If the settings alone show that the share is idle, a user who gave it has been told.
     if not train.both_ways_share or any(without_effect(job.config, [key])):
         return train.both_ways_epochs
+    if vocabulary.source.tags:  # Also those of a vocabulary that another model brought.
+        obstacle = obstacle or "the sources have tags"
     epochs = int(train.both_ways_share * job.last_step / job.updates_per_epoch)
     if obstacle or not epochs:
         reporter.note(f"{key} does not apply to this run: {obstacle or 'it is under an epoch'}.")
@@ -243,7 +242,7 @@ def _fitted_to_data(job: Job, reporter: Reporter) -> Job:
 
 def _continued(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> Job | None:
     began = time.time()
-    changes = _accepted_changes(run, config)
+    changes = accepted_changes(run, config)
     checkpoint = newest_sound_checkpoint(run, reporter)
     record = run.read_record()
     model = run.start if config.train.lora_rank else checkpoint.folder
@@ -257,7 +256,7 @@ def _continued(workspace: Workspace, run: Run, config: Config, reporter: Reporte
     job = dataclasses.replace(job, both_ways_epochs=both_ways_epochs)
 
     if reason := job.why_finished(checkpoint.progress()):
-        _refuse_changes_to_finished(run, changes, reporter)
+        refuse_changes_to_finished(run, changes, reporter)
         # A kill just after the last checkpoint may have left these undone.
         publish(run, run.read_config().train)
         prune(run, run.read_config().train)
@@ -383,59 +382,4 @@ def _check_validation(corpus: RunCorpus, config: Config, reporter: Reporter) -> 
         reporter.warn(
             f"The validation loss leaves out {counted(left_out, 'pair')} over {limit} tokens. "
             "The score counts every line."
-        )
-
-
-def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, str]:
-    shown = functools.partial(json.dumps, ensure_ascii=False)
-    return {
-        key: f"{key}: {shown(old.get(key))} -> {shown(new.get(key))}"
-        for key in {**old, **new}
-        if old.get(key) != new.get(key)
-    }
-
-
-def _accepted_changes(run: Run, config: Config) -> dict[str, str]:
-    """Describe how `config` differs from the run's, or refuse it."""
-    stored = run.read_config()
-    # A plug-in may have gained a setting since, and its default is no change.
-    stored = dataclasses.replace(stored, model=with_part_settings(stored.model))
-    changes = _differences(as_flat(stored), as_flat(config))
-    if "train.init_from" in changes and config.train.init_from:
-        began = stored.train.init_from or "nothing"
-        raise NmtError(
-            f"{run.folder} exists already, and began from {began}. To start from "
-            f"{config.train.init_from}, name a new `run`."
-        )
-    if refused := [change for key, change in changes.items() if is_fixed(key)]:
-        raise NmtError(
-            f"{run.folder} cannot continue with these changes:\n  " + "\n  ".join(refused) + "\n"
-            "Leave them out to continue it, or name another run with `run`. "
-            f"Add `init_from={run.last}` to keep its weights."
-        )
-    return changes
-
-
-def _refuse_changes_to_finished(run: Run, changes: dict[str, str], reporter: Reporter) -> None:
-    """A script that is run again may give other limits or devices, which only get a warning."""
-    # The recipes of earlier releases had no pause between saves.
-    harmless = ("train.devices", "train.min_save_minutes")
-    changes = {key: change for key, change in changes.items() if key not in harmless}
-    if refused := [change for key, change in changes.items() if key not in _OF_ONE_INVOCATION]:
-        raise NmtError(
-            f"{run.folder} is finished, so these were not applied:\n  "
-            + "\n  ".join(refused)
-            + "\n"
-            "To train with them, start another run with `run=NEW`, or raise this one's limit."
-        )
-    for change in changes.values():
-        reporter.warn(f"{run.folder} is finished, so this was not applied: {change}")
-
-
-def _check_same_structure(folder: Path, trained: Architecture, wanted: Architecture) -> None:
-    if changes := _differences(with_part_settings(trained).structure(), wanted.structure()):
-        raise NmtError(
-            f"The architecture comes from {folder}, and only its dropout rates may change:\n  "
-            + "\n  ".join(changes.values())
-            + "\nLeave these settings out, or train without `init_from`."
         )
