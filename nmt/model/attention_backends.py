@@ -47,8 +47,18 @@ class FusedAttention:
         self, module: nn.Module, queries: Tensor, layout: "Layout", seen: KeysValues, dropout: float
     ) -> Tensor:
         """-> [tokens, heads * d_v]. `module` is the caller, and `layout` is the queries'."""
+        keys, values, mask = seen
+        if queries.is_cpu and torch.is_autocast_enabled("cpu"):
+            # On a CPU, the kernel's backward pass is many times slower in half precision.
+            with torch.autocast("cpu", enabled=False):
+                if mask is not None and mask.is_floating_point():
+                    mask = mask.float()
+                in_float32 = KeysValues(keys.float(), values.float(), mask)
+                return FusedAttention.attend(
+                    self, module, queries.float(), layout, in_float32, dropout
+                )
         heads = F.scaled_dot_product_attention(
-            queries, seen.keys, seen.values, seen.mask, dropout, is_causal=seen.mask is None
+            queries, keys, values, mask, dropout, is_causal=mask is None
         )
         return layout.unpad(heads.transpose(1, 2))
 
