@@ -22,16 +22,18 @@ from benchmarks.training import (
 )
 from nmt.text.lines import read_lines
 
+BEST = FairseqSettings(max_tokens=1120, weight_decay=0.1)
 TRIED = (
-    FairseqSettings(),
     FairseqSettings(lr=0.0025),
-    FairseqSettings(weight_decay=0.1),
-    FairseqSettings(max_tokens=1120, lr=0.0025, weight_decay=0.1),
+    FairseqSettings(),
+    FairseqSettings(lr=0.01, weight_decay=0.1),
+    BEST,
+    FairseqSettings(max_tokens=1120, lr=0.01, weight_decay=0.1),
+    FairseqSettings(max_tokens=560, weight_decay=0.1),
 )
 TRIAL_EPOCHS = 4
-BEST = TRIED[0]
 # Each length is a run of its own, since the rate has to reach zero at its end.
-EPOCHS = (6, 8, 10, 13, 16)
+EPOCHS = (5, 6, 7, 8, 10)
 
 
 def validation_bleu(work: Path, model: str) -> float:
