@@ -11,6 +11,7 @@ from nmt.errors import Interrupted, NmtError
 __version__ = "0.7.0"
 __all__ = [
     "Corpus",
+    "Distillation",
     "Interrupted",
     "NmtError",
     "Reporter",
@@ -26,6 +27,7 @@ __all__ = [
     "binarize",
     "bpe",
     "compare",
+    "distill",
     "export_model",
     "generate",
     "import_model",
@@ -45,6 +47,7 @@ __all__ = [
 _MODULES = {
     "nmt.api.data": ["prepare", "bpe", "binarize"],
     "nmt.api.training": ["train", "resolve_config", "average"],
+    "nmt.api.distilling": ["distill"],
     "nmt.api.runs": ["sweep", "list_runs"],
     "nmt.api.translating": ["generate", "attention"],
     "nmt.api.scoring": ["score", "compare", "log_probs"],
@@ -57,12 +60,14 @@ _MODULES = {
     "nmt.registry": ["register"],
     "nmt.scoring.metrics": ["Score"],
     "nmt.scoring.results": ["ScoreTable"],
+    "nmt.training.distillation.comparison": ["Distillation"],
     "nmt.training.run": ["Run"],
     "nmt.training.run_table": ["RunTable"],
 }
 
 if TYPE_CHECKING:
     from nmt.api.data import binarize, bpe, prepare
+    from nmt.api.distilling import distill
     from nmt.api.exchange import export_model, import_model
     from nmt.api.runs import list_runs, sweep
     from nmt.api.scoring import compare, log_probs, score
@@ -76,6 +81,7 @@ if TYPE_CHECKING:
     from nmt.registry import register
     from nmt.scoring.metrics import Score
     from nmt.scoring.results import ScoreTable
+    from nmt.training.distillation.comparison import Distillation
     from nmt.training.run import Run
     from nmt.training.run_table import RunTable
 else:

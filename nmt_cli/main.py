@@ -9,7 +9,7 @@ import click
 
 from nmt import __version__
 from nmt.errors import explain_os_error
-from nmt_cli.commands import data, exchange, scoring, training, translating
+from nmt_cli.commands import data, distilling, exchange, scoring, training, translating
 from nmt_cli.fairseq_options import with_our_options
 
 _WORKFLOW = [
@@ -21,7 +21,13 @@ _WORKFLOW = [
     translating.generate,
     scoring.score,
 ]
-_OTHERS = [training.runs, translating.attention, exchange.import_, exchange.export]
+_OTHERS = [
+    training.runs,
+    distilling.distill,
+    translating.attention,
+    exchange.import_,
+    exchange.export,
+]
 
 
 def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:

@@ -14,6 +14,7 @@ from docs import make_commands, make_settings
 from nmt.config.settings import Config
 from nmt.config.validation import settings_of
 from nmt.corpus import prepare
+from nmt.inference import teaching
 from reproduce.stand_ins import wmt14_files, write_treebanks
 from tests.formats.forms import workbook
 from tests.helpers import MICRO, ROOT, demo_lines, forget_plugins, write_lines
@@ -70,7 +71,9 @@ def foreign_stand_ins(cli, monkeypatch):
 
 
 def run_nmt(cli, words, stdin=None):
-    if words[0] == "train" and "--print-config" not in words:
+    if words[0] == "distill":
+        words += ["--teacher-beam", "1"]
+    if words[0] in ("train", "distill") and "--print-config" not in words:
         if "--max-update" in words:
             del words[words.index("--max-update") :]
         words += SHORT.split() + ([] if "--init-from" in words else MICRO.split())
@@ -117,6 +120,9 @@ def test_the_examples_work(nmt, page, request, monkeypatch):
     (nmt.root / "translations.xlsx").write_bytes(workbook([("English", "German"), *pairs]))
     write_lines(nmt.root / "terms.tsv", ["dog\tPudel"])
     write_lines(nmt.root / "mono.de", demo_lines("test.de")[:20])
+    write_lines(nmt.root / "mono.en", demo_lines("test.en")[20:40])
+    # A teacher of two updates writes nothing that is fit to learn from.
+    monkeypatch.setattr(teaching, "why_degenerate", lambda source, translation: None)
     stand_ins(nmt, monkeypatch)
     if re.search("nmt import|--init-from", "".join(text for _, text in blocks(page))):
         foreign_stand_ins(nmt, monkeypatch)

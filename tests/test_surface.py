@@ -27,11 +27,12 @@ from tests.helpers import ROOT
 RELEASES = sorted((ROOT / "tests/fixtures/surface").glob("*.txt"))
 ATTRIBUTES = {
     "nmt.Corpus": "name folder source_lang target_lang splits files",
+    "nmt.Distillation": "model run corpus split teacher student",
     "nmt.Run": "name folder best last average finished history state",
     "nmt.RunTable": "runs groups as_json",
     "nmt.Interrupted": "run signal",
     "nmt.parts.Layout": "positions mask pad unpad",
-    "nmt.parts.Forward": "logits step label_smoothing batch model",
+    "nmt.parts.Forward": "logits teacher_log_probs step label_smoothing batch model",
     "nmt.parts.FeedForward": "inner output",
     "nmt.parts.EncoderLayer": "self_attention around_self_attention feed_forward "
     "around_feed_forward",

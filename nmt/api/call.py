@@ -112,7 +112,7 @@ class Call:
                 size = CorpusSize(corpus.splits.get("train", 0), corpus.characters)
         if init_from := self.given.get("train.init_from"):
             start = _layer_of(Path(init_from))
-        return self._with_parts(for_new_run(self.given, folders, remembered, size, start), parts_of)
+        return self.with_parts(for_new_run(self.given, folders, remembered, size, start), parts_of)
 
     def settings_of(self, run: Run | None, *parts_of: str, reread: bool = False) -> Settings:
         """The run's, under those that were given. With `reread`, the user's presets count too."""
@@ -120,13 +120,13 @@ class Call:
             return self.new_settings(*parts_of)
         stored = run.read_config()
         if not (reread and self.config_dirs):
-            return self._with_parts(for_stored_run(stored, self.given, []), parts_of)
+            return self.with_parts(for_stored_run(stored, self.given, []), parts_of)
         record = run.read_record()
         # The characters only decide the subwords, which a stored run has already.
         size = CorpusSize(record.get("pairs") or self._pairs_now(stored), characters=0)
         as_then = record.get("inherited_cases_win", False)
         settings = for_stored_run(stored, self.given, self.config_dirs, size, as_then)
-        return self._with_parts(settings, parts_of)
+        return self.with_parts(settings, parts_of)
 
     def _pairs_now(self, stored: Config) -> int:
         """For a run that did not record how many pairs it began with."""
@@ -134,7 +134,7 @@ class Call:
         corpus = CorpusMemory(self.workspace, stored.corpus.name).corpus
         return corpus.splits.get("train", 0) if corpus else 0
 
-    def _with_parts(self, settings: Settings, parts_of: Sequence[str]) -> Settings:
+    def with_parts(self, settings: Settings, parts_of: Sequence[str]) -> Settings:
         # Looking up a model's parts imports torch, so only the sections that matter are checked.
         config, fields = settings.config, settings_of(Config)
         choices = [key for key in self.given if key not in fields or fields[key].metadata["part"]]

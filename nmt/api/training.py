@@ -146,7 +146,9 @@ def _choose_run(
     """The run is None only in a preview without any corpus."""
     for key in ("train.init_from", "train.vocabulary_from"):
         if model := call.given.get(key):
-            call.given[key] = str(_as_model_folder(call, model).absolute())
+            call.given[key] = str(as_model_folder(call, model).absolute())
+    if teachers := call.given.get("train.teachers"):
+        call.given["train.teachers"] = [str(Path(each).absolute()) for each in teachers]
     run = Run(call.workspace.run_folder(name)) if name is not None else None
     if not (run and run.has_weights):  # Otherwise it knows its corpus.
         call.choose_corpus()
@@ -191,7 +193,7 @@ def _default_run(call: Call) -> Run:
     return Run(call.workspace.run_folder(f"{call.given['corpus.name']}-{ending}"))
 
 
-def _as_model_folder(call: Call, model: str) -> Path:
+def as_model_folder(call: Call, model: str) -> Path:
     if (Path(model) / WEIGHTS).exists() and read_disposable(Path(model) / CONFIG):
         return Path(model)
 

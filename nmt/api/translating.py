@@ -12,10 +12,12 @@ from typing_extensions import TypeIs
 
 from nmt import limits
 from nmt.api.call import Call, Overrides
+from nmt.api.shortlists import ensure_shortlist, renew_shortlist
 from nmt.config.overrides import combine
 from nmt.config.resolve import Settings
 from nmt.config.settings import Config
 from nmt.config.validation import checked, section
+from nmt.corpus.prepared import Corpus
 from nmt.errors import NmtError
 from nmt.inference.attention import SentenceAttention, record_attention
 from nmt.inference.bulk import BulkJob, translate_chunks, translate_to_file
@@ -98,7 +100,9 @@ def generate(
     devices = checked("`devices`", devices, int, ge=1, le=limits.PROCESSES)
     if isinstance(source, list | tuple):
         raise NmtError("`source` is a file. For a list of sentences, use nmt.Translator.")
-    if source is not None and (split or "corpus.name" in call.given):
+    # With a text to translate, a corpus can only be there to give the shortlist.
+    has_corpus = "corpus.name" in call.given
+    if source is not None and (split or (has_corpus and not call.given.get("search.shortlist"))):
         raise NmtError("Give `source`, or `split` and `corpus`, not both.")
     if alignments and format == "text":
         raise NmtError("`alignments` needs `format=jsonl` or `format=fairseq`.")
@@ -128,6 +132,10 @@ def generate(
     call.inputs += [source, glossary, prefixes]
     if tune_allocator:
         keep_freed_memory()
+    if source is not None and has_corpus:
+        call.choose_corpus()
+        renew_shortlist(call, models[0], Corpus.open(call.workspace, call.given["corpus.name"]))
+    ensure_shortlist(call, models, options, prepared if source is None else None)
 
     if source is not None:
         text = Input(Path(source) if _is_path(source) else source, encoding, prefixes)
@@ -165,6 +173,7 @@ def translate_prepared(
     trained = ModelLanguages.read(model)
     languages = trained.choose(*direction, call.reporter)
     options = Options.checked(trained.config.search, search, None, False, None, languages)
+    ensure_shortlist(call, [model], options, None)
     text = Input(files[0], references=files[1])
     return _translate(call, BulkJob([model], options, device), text, None, collect=True) or []
 
@@ -199,7 +208,7 @@ def attention(
     chosen, models = call.choose_models(run, model or ())
     translator = Translator.load(models, device=device, reporter=call.reporter)
     languages = translator.languages.choose(source_lang, target_lang, call.reporter)
-    changes = section(call.given, "search")
+    changes = section(call.given, "search") | {"shortlist": False}
     options = Options.checked(translator.search, changes, None, False, None, languages)
     everything = record_attention(translator, options, source, target)
     maps = [

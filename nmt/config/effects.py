@@ -79,6 +79,11 @@ _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
         lambda c: c.model.positions in ("rotary", "relative"),
         "these positions depend on distances alone",
     ),
+    (
+        ("train.teachers",),
+        lambda c: c.train.criterion in ("cross_entropy", "rdrop", "simcut"),
+        "train.criterion is not distillation",
+    ),
     (("optim.muon_",), lambda c: c.optim.name == "adam", "optim.name is adam"),
     (
         ("optim.decay_from",),

@@ -401,6 +401,9 @@ class TrainConfig:
     max_length: int = setting(256, "Leave out pairs with more tokens on a side.", fixed=True, ge=2)
     criterion: str = setting("cross_entropy", "The loss to minimise.", part="criterion")
     parts: PartSettings = setting({}, "A criterion's own settings, as `train.parts.NAME.KEY`.")
+    teachers: list[str] = setting(
+        [], "Model folders whose predictions the `distillation` criterion learns from."
+    )
     label_smoothing: float = setting(
         0.1, "The share of a target's probability that is spread over the vocabulary.", ge=0, lt=1
     )
@@ -602,6 +605,9 @@ class SearchConfig:
     split_sentences: bool = setting(False, "Translate each line sentence by sentence.")
     well_formed: bool = setting(
         False, "Let a parser write only well-formed trees over exactly the input's words."
+    )
+    shortlist: bool = setting(
+        False, "Compute the logits of only those pieces that the source makes likely."
     )
 
     @property

@@ -13,7 +13,7 @@ from nmt.inference.options import Options, Precision
 from nmt.inference.output import FORMATS
 from nmt.inference.segments import Chunk, Input
 from nmt.inference.translator import Translator, summarise_warnings
-from nmt.model.config import CONFIG, WEIGHTS, read_description
+from nmt.model.config import CONFIG, SHORTLIST, WEIGHTS, read_description
 from nmt.model.devices import pick_device
 from nmt.model.fair_share import fair_share_of_cores
 from nmt.model.kernel_choice import with_tf32
@@ -37,6 +37,7 @@ class BulkJob:
     precision: Precision | None = None
     format: str = "text"
     compile: bool = False
+    warns_of_lines: bool = True
 
     @property
     def chunk_lines(self) -> int:
@@ -91,7 +92,9 @@ class _Worker(Reporter):
         options = self.job.options
         results = self.translator.translate_chunk(chunk, options, advance)
         lines = FORMATS[self.job.format](chunk, results, options, self.translator.vocabulary)
-        warnings, self.warnings = self.warnings + summarise_warnings(chunk, options, results), []
+        warnings, self.warnings = self.warnings, []
+        if self.job.warns_of_lines:
+            warnings += summarise_warnings(chunk, options, results)
         best, terms = [each[0].text for each in results], set[str]()
         if options.glossary:
             terms.update(*map(options.glossary.matches, chunk.lines))
@@ -138,7 +141,8 @@ def translate_chunks(
 def translate_to_file(job: BulkJob, text: Input, output: Path, reporter: Reporter) -> None:
     """After an interruption, the same call continues where this one stopped."""
     folder = output.with_name(f".{output.name}.partial")
-    fingerprint, chunks = _fingerprint(job, text), text.chunks(job.chunk_lines, reporter)
+    fingerprint = fingerprint_of(job, text.files, text.encoding)
+    chunks = text.chunks(job.chunk_lines, reporter)
     with taking_turns(folder, reporter):
         folder.chmod(0o700)  # The output may be meant to be private.
         journal = Journal(folder, fingerprint)
@@ -160,15 +164,17 @@ def translate_to_file(job: BulkJob, text: Input, output: Path, reporter: Reporte
     journal.discard()
 
 
-def _fingerprint(job: BulkJob, text: Input) -> str:
+def fingerprint_of(job: BulkJob, texts: list[Path], encoding: str | None) -> str:
     """Of what decides the output. Devices and batch sizes may change when a job continues."""
     for model in job.models:
         read_description(model)
-    files = [model / name for model in job.models for name in (CONFIG, WEIGHTS)] + text.files
+    files = [model / name for model in job.models for name in (CONFIG, WEIGHTS)] + texts
     options = job.options
     search = vars(dataclasses.replace(options.search, batch_size=1, max_tokens=1))
+    if search.pop("shortlist"):
+        files += [path for model in job.models for path in model.glob(SHORTLIST)]
     terms = options.glossary.targets if options.glossary else None
-    how = [search, terms, options.alignments, text.encoding, job.precision or "float32", job.format]
+    how = [search, terms, options.alignments, encoding, job.precision or "float32", job.format]
     languages = [options.languages] if any(options.languages.leading) else []
     return content_hash(list(map(file_hash, files)), how, *languages)
 

@@ -39,6 +39,7 @@ class SearchOptions(TypedDict, total=False):
     glossary_beam: int
     split_sentences: bool
     well_formed: bool
+    shortlist: bool
 
 
 @dataclass(frozen=True)

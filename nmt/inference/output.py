@@ -8,6 +8,7 @@ from pathlib import Path
 from nmt.config.settings import ScoreConfig
 from nmt.inference.options import Options
 from nmt.inference.segments import Chunk, Translation
+from nmt.inference.teaching import choose_target
 from nmt.text.lines import Text, encode_lines
 from nmt.tokenizers.base import Vocabulary
 
@@ -66,7 +67,18 @@ def _fairseq(
                 yield f"A-{number}\t{' '.join(f'{s}-{t}' for s, t in each.alignment)}"
 
 
-FORMATS = {"text": _text, "jsonl": _jsonl, "fairseq": _fairseq}
+def _for_student(
+    chunk: Chunk, results: Results, options: Options, vocabulary: Vocabulary
+) -> Iterator[str]:
+    """For `distill`: each line's one target, and any reason to drop it."""
+    for index, (source, candidates) in enumerate(zip(chunk.lines, results, strict=True)):
+        reference = chunk.references[index] if chunk.references else None
+        target, reason = choose_target(source, candidates, reference)
+        line = chunk.first_line + index
+        yield json.dumps({"line": line, "reason": reason, "source": source, "target": target})
+
+
+FORMATS = {"text": _text, "jsonl": _jsonl, "fairseq": _fairseq, "for_student": _for_student}
 
 
 def fairseq_summary(best: list[str], references: Path, language: str | None, beam: int) -> bytes:

@@ -24,6 +24,7 @@ from nmt.text.sentences import best_cut, looks_like_paragraph, split_sentences
 from nmt.tokenizers.base import Tokenizer
 
 HIT_LIMIT = "the output reached its length limit (search.max_len_b)"
+WROTE_UNK = "the model wrote <unk> for a character that it cannot spell"
 _COUNTERS = 1 << 22
 
 

@@ -1,6 +1,7 @@
 """`nmt.Translator`: raw text in, raw text out, line n for line n."""
 
 import dataclasses
+import functools
 import itertools
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from nmt.inference.mbr import rank_by_consensus
 from nmt.inference.options import Options, Precision, SearchOptions
 from nmt.inference.segments import (
     HIT_LIMIT,
+    WROTE_UNK,
     Chunk,
     LineCutter,
     Segment,
@@ -28,6 +30,7 @@ from nmt.model.folder import read_vocabulary
 from nmt.model.kernel_choice import without_cudnn_attention
 from nmt.model.languages import ModelLanguages
 from nmt.model.quantisation import load_for_search, stored_precision
+from nmt.model.shortlist import HOW_TO_LEARN, Shortlists
 from nmt.model.transformer import Transformer
 from nmt.progress import Advance, Reporter, name_lines
 from nmt.registry import load_user_dir
@@ -35,6 +38,7 @@ from nmt.search.beams import Hypothesis, Request, TreeRequest
 from nmt.search.decoder import Decoder
 from nmt.search.engine import longest_sentence
 from nmt.search.scheduling import search
+from nmt.search.shortlist import ShortlistedOutput
 from nmt.storage.files import Location, Paths, as_paths, hash_text
 from nmt.text.lines import checked_lines
 from nmt.tokenizers.base import Vocabulary
@@ -62,6 +66,7 @@ class Translator:
     decoder: Decoder
     vocabulary: Vocabulary
     reporter: Reporter
+    shortlists: Shortlists | None = None
 
     @classmethod
     def load(
@@ -87,8 +92,8 @@ class Translator:
         for plugins in as_paths(user_dir):
             load_user_dir(plugins)
         reporter, place = reporter or Reporter(), pick_device(device)
-        chosen = precision or stored_precision(folders)
-        if not precision and chosen != "float32" and place.type == "cpu":
+        chosen = precision or stored_precision(folders, place)
+        if not precision and chosen in ("bf16", "fp16") and place.type == "cpu":
             reporter.note(
                 f"The weights stay in {chosen}. Most CPUs are faster with int8 or float32."
             )
@@ -105,7 +110,9 @@ class Translator:
                 f"{folders[0]} and another of the models differ in train.language_tokens, so they "
                 "cannot be an ensemble."
             )
-        return cls(Decoder.fastest(models, reporter, compile), vocabulary, reporter)
+        stored = (Shortlists.read(each, vocabulary) for each in folders)
+        shortlists = next(filter(None, stored), None)
+        return cls(Decoder.fastest(models, reporter, compile), vocabulary, reporter, shortlists)
 
     def translate(
         self,
@@ -302,10 +309,30 @@ class Translator:
         config = options.search
         if config.mbr and not config.draws_samples:
             config = dataclasses.replace(config, beam=config.mbr, nbest=config.mbr)
-        found = search(self.decoder, requests, banned, config, options.given, advance)
+        shortlist = self._shortlist(options)
+        found = search(self.decoder, requests, banned, config, options.given, advance, shortlist)
         if forced := len(leading.target):
             return [[each.without_first(forced) for each in own] for own in found]
         return found
+
+    def _shortlist(self, options: Options) -> ShortlistedOutput | None:
+        """It is no error if a model lacks one that only its defaults ask for."""
+        if not options.search.shortlist:
+            return None
+        if not self.shortlists:
+            if "shortlist" in options.given:
+                raise NmtError(f"The model has no shortlist. {HOW_TO_LEARN}")
+            return None
+        target = self.shortlists.target_for(options.languages, self.languages.is_multilingual)
+        if target not in self._outputs:
+            own, banned = self.shortlists.by_target[target], self.vocabulary.target.banned_ids
+            self._outputs[target] = ShortlistedOutput(self.decoder, own, banned)
+        return self._outputs[target]
+
+    @functools.cached_property
+    def _outputs(self) -> dict[str, ShortlistedOutput]:
+        """By target language, for those that have been asked for."""
+        return {}
 
     def with_leading(self, source: Sequence[int], leading: LeadingIds) -> list[int]:
         """A line's own language tag, which only an OPUS-MT model can be given, goes first."""
@@ -334,7 +361,11 @@ class Translator:
             )
         seed = hash_text(f"{options.search.seed} {chunk.repeats[line]} {number} {segment.text}")
         tree = self._tree_request(chunk, segment, options)
-        request = Request(segment.ids, prefix_ids, [tuple(t) for t in term_ids if t], seed, tree)
+        copies = segment.ids if options.search.shortlist else []
+        if copies and target.hash != self.vocabulary.source.hash:
+            (copies,) = target.encode([segment.text])
+        imposed_terms = [tuple(ids) for ids in term_ids if ids]
+        request = Request(segment.ids, prefix_ids, imposed_terms, seed, tree, copies)
         return _Task(line, segment.text, imposed[1:], request)
 
     def _tree_request(self, chunk: Chunk, segment: Segment, options: Options) -> TreeRequest | None:
@@ -372,7 +403,7 @@ class Translator:
             if not text:
                 warnings.append("the model wrote nothing but spaces")
             if target.unk_id in hypothesis.ids:
-                warnings.append("the model wrote <unk> for a character that it cannot spell")
+                warnings.append(WROTE_UNK)
             if any(term not in text for term in task.terms):
                 warnings.append("the model cannot write a glossary term as it is given")
             tokens = target.pieces([*hypothesis.ids, target.eos_id])

@@ -1,6 +1,7 @@
 """Write a model in CTranslate2's format."""
 
 import copy
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,38 @@ from nmt.interop.scripts import distinct_pieces, write_script
 from nmt.model.languages import ModelLanguages
 from nmt.model.layers import GatedFeedForward
 from nmt.model.positions import RelativePositions
+from nmt.model.shortlist import Shortlists
 from nmt.model.transformer import Transformer
 from nmt.registry import with_part_settings
+from nmt.text.lines import encode_lines
 from nmt.tokenizers.base import Vocabulary
 
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish": "SWISH"}
+
+
+def write_vocabulary_map(folder: Path, shortlists: Shortlists, vocabulary: Vocabulary) -> None:
+    """A shortlist as vmap.txt: on each line a source piece, a tab, and the targets that it allows.
+
+    The line without a source piece holds for all. There is one map for all target languages.
+    """
+    source, target = map(distinct_pieces, vocabulary)
+    lists, ids = shortlists.by_target.values(), {piece: index for index, piece in enumerate(target)}
+    common = {int(index) for own in lists for index in own.common}
+    allowed = {"": common | set(vocabulary.target.banned_ids)}
+    for index, piece in enumerate(source):
+        likely = (own.by_source.gather(np.array([index]))[0].tolist() for own in lists)
+        itself = [ids[piece]] if piece in ids else []
+        allowed[piece] = set(itertools.chain(itself, *likely)) - allowed[""]
+
+    def is_writable(piece: str) -> bool:
+        return not set(piece) & set(" \t\r\n")
+
+    lines = (
+        f"{piece}\t" + " ".join(filter(is_writable, (target[index] for index in sorted(own))))
+        for piece, own in allowed.items()
+        if own and is_writable(piece)
+    )
+    (folder / "vmap.txt").write_bytes(encode_lines(lines))
 
 
 def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization: str) -> None:
@@ -70,6 +98,7 @@ def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization
         ModelLanguages(model.config, vocabulary),
         beam=search.beam,
         lenpen=search.lenpen,
+        shortlist=search.shortlist and (folder / "vmap.txt").exists(),
         max_length=min(256, shape.max_positions - 1 - (tokens.language_tokens == "both_sides")),
         banned=[target[index] for index in vocabulary.target.banned_ids],
     )

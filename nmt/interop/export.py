@@ -18,6 +18,7 @@ from nmt.interop.huggingface import export as huggingface
 from nmt.interop.model_card import CardScore, write_card
 from nmt.interop.scripts import SCRIPT, splitter_of
 from nmt.model.folder import load_model, read_vocabulary
+from nmt.model.shortlist import Shortlists
 from nmt.progress import Reporter, Silent
 from nmt.registry import plugins_in
 from nmt.search.decoder import Decoder
@@ -48,9 +49,12 @@ def export(
     if shape.key_width != shape.value_width:
         raise NmtError(f"{format} needs keys and values of one width, but d_k and d_v differ.")
     import_extra(format, "This export")
-    ours = Translator(Decoder.plain([model]), vocabulary, Silent())
+    shortlists = Shortlists.read(model_folder, vocabulary) if format == "ctranslate2" else None
+    ours = Translator(Decoder.plain([model]), vocabulary, Silent(), shortlists)
     # Float32 shows whether the conversion is right, which smaller weights would blur.
     with output_folder(output) as staging:
+        if shortlists:
+            ctranslate2.write_vocabulary_map(staging, shortlists, vocabulary)
         for precision in dict.fromkeys(["float32", quantization]):
             _FORMATS[format].write(staging, model, vocabulary, precision)
             gap, result = _compare(staging, ours, _FORMATS[format])

@@ -15,6 +15,7 @@ from nmt.tokenizers.base import Vocabulary
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+SHORTLIST = "shortlist.safetensors"
 ADAPTER = "adapter.safetensors"  # What a checkpoint of a LoRA run has in place of the weights.
 
 

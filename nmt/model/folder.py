@@ -9,13 +9,22 @@ import torch
 from torch import Tensor
 
 from nmt.errors import NmtError
-from nmt.model.config import CONFIG, WEIGHTS, ModelConfig, read_description, read_model_config
+from nmt.model.config import (
+    CONFIG,
+    SHORTLIST,
+    WEIGHTS,
+    ModelConfig,
+    read_description,
+    read_model_config,
+)
 from nmt.model.transformer import Transformer
 from nmt.registry import plugins_in
 from nmt.storage.records import write_record
 from nmt.storage.tensors import read_notes, read_tensors, write_tensors
 from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.vocabulary import load_vocabulary, write_vocabulary
+
+_SCALES = ".int8_scales"
 
 
 def write_model(
@@ -45,7 +54,8 @@ def own_files(folder: Path) -> set[str]:
     """The names of the files that make up the model, as opposed to any that a user added."""
     vocabulary = read_description(folder)["vocabulary"]
     subwords = [name for side in ("source", "target") for name in vocabulary[side]["files"]]
-    return {CONFIG, WEIGHTS, *(Path(name).name for name in subwords)}
+    learned = [SHORTLIST] if (folder / SHORTLIST).exists() else []
+    return {CONFIG, WEIGHTS, *(Path(name).name for name in subwords), *learned}
 
 
 def read_vocabulary(folder: Path) -> Vocabulary:
@@ -57,6 +67,33 @@ def read_vocabulary(folder: Path) -> Vocabulary:
             f"holds {vocabulary.hash}. Copy all files of a model folder together."
         )
     return vocabulary
+
+
+def in_int8(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """To store: each matrix as 8-bit numbers, with a scale for each row under a name of its own."""
+    stored = dict(weights)
+    for name, weight in weights.items():
+        if weight.dim() == 2 and weight.is_floating_point():
+            scales = weight.float().abs().amax(1, keepdim=True).clamp_min(1e-8) / 127
+            stored[name], stored[name + _SCALES] = (weight / scales).round().to(torch.int8), scales
+    return stored
+
+
+def is_in_int8(folder: Path) -> bool:
+    return bool(read_notes(folder / WEIGHTS).get("int8"))
+
+
+def read_weights(
+    folder: Path, place: Callable[[Tensor], Tensor] | None = None
+) -> dict[str, Tensor]:
+    """Matrices that are stored in 8 bits come as float32. `place` gives each weight its form."""
+    if not is_in_int8(folder):
+        return read_tensors(folder / WEIGHTS, place)
+    stored, weights = read_tensors(folder / WEIGHTS), {}
+    for name in [name for name in stored if not name.endswith(_SCALES)]:
+        weight = stored[name] * stored[name + _SCALES] if name + _SCALES in stored else stored[name]
+        weights[name] = place(weight) if place else weight
+    return weights
 
 
 def in_float32(weight: Tensor) -> Tensor:
@@ -78,7 +115,7 @@ def load_model(
         has_plugins = bool(plugins_in(config.architecture))
     except NmtError as error:
         raise NmtError(f"{folder} needs a plug-in. {error}") from None
-    weights, tokens = read_tensors(folder / WEIGHTS, place), config.tokens
+    weights, tokens = read_weights(folder, place), config.tokens
     # Even on the meta device, a wrong size here could take all memory for the table of positions.
     shapes = {tuple(t.shape) for name, t in weights.items() if name.startswith("embeddings.")}
     sizes = {tokens.source_vocab_size, tokens.target_vocab_size}

@@ -16,7 +16,7 @@ from nmt.errors import NmtError, suggest
 from nmt.model import products
 from nmt.model.config import WEIGHTS, read_description
 from nmt.model.devices import DTYPES, processor_name
-from nmt.model.folder import load_model
+from nmt.model.folder import is_in_int8, load_model
 from nmt.model.products import PackedLinear
 from nmt.model.transformer import Transformer, aligned_rows
 from nmt.parallel import release_freed_memory
@@ -34,10 +34,12 @@ _TOO_LARGE_TO_COPY = 1 << 26
 TOLERANCES = {"float32": 1e-6, "int8": 0.015}
 
 
-def stored_precision(folders: Sequence[Path]) -> str:
-    """Half precision only if all weights have it."""
+def stored_precision(folders: Sequence[Path], device: torch.device) -> str:
+    """Less than float32 only if all weights have it. Only a CPU computes in int8."""
     for folder in folders:
         read_description(folder)
+    if device.type == "cpu" and all(map(is_in_int8, folders)):
+        return "int8"
     kinds = {kind for folder in folders for kind in stored_dtypes(folder / WEIGHTS)}
     return "bf16" if kinds == {"BF16"} else "fp16" if kinds == {"F16"} else "float32"
 
@@ -58,7 +60,14 @@ def load_for_search(
             return weight  # So that the matrices are never all in float32 at once.
         return _in_search_layout(weight.to(device, DTYPES.get(precision, torch.float32)))
 
-    return optimise_for_search(load_model(folder, place), device, precision, reporter)
+    model = optimise_for_search(load_model(folder, place), device, precision, reporter)
+    is_small = all(weight.numel() < SMALLEST_REPLACED for weight in model.parameters())
+    is_packed = any(isinstance(each, PackedLinear) for each in model.modules())
+    if precision == "int8" and is_small and not is_packed and not is_in_int8(folder):
+        reporter.note(
+            "This model's matrices are too small to gain from int8, so they stay float32."
+        )
+    return model
 
 
 def _in_search_layout(weight: Tensor) -> Tensor:
@@ -86,10 +95,6 @@ def optimise_for_search(
         output_kind = products.OneDnnOutput if kind is products.OneDnnLinear else kind
         if _is_sound(output_kind, precision, reporter):
             model.output_layer = output_kind(model.output_weight, model.output_bias)
-    if precision == "int8" and not any(isinstance(each, PackedLinear) for each in model.modules()):
-        reporter.note(
-            "This model's matrices are too small to gain from int8, so they stay float32."
-        )
     return model
 
 

@@ -33,6 +33,18 @@ class Request:
     terms: Sequence[tuple[int, ...]] = ()  # The output contains each of these.
     seed: int = 0
     tree: TreeRequest | None = None  # In one search, all requests have one, or none has.
+    copies: Sequence[int] = ()  # The source in the target's ids, which a shortlist must allow.
+
+
+class SmallVocabularies(NamedTuple):
+    """With a shortlist, the pieces that each of some sentences may use. See `shortlist.py`."""
+
+    ids: Ints  # [sentences, columns]
+    sizes: Ints  # [sentences]: how many of the columns are in use.
+
+    @classmethod
+    def none(cls, sentences: int) -> Self:
+        return cls(np.zeros((sentences, 0), np.int64), np.zeros(sentences, np.int64))
 
 
 @dataclass(frozen=True)
@@ -93,9 +105,18 @@ class Beams:
     paths: Ints  # [sentences, width, columns]: tokens, after a placeholder for the start.
     history: Floats  # [sentences, width, columns]: the path's log-probability after each token.
     entries: Ints  # [sentences, width, columns]: each position's, in the target's KV cache.
+    vocabulary: Ints  # [sentences, pieces], and
+    vocabulary_size: Ints  # [sentences]: as in `SmallVocabularies`.
 
     @classmethod
-    def start(cls, sentences: Sequence[Sentence], limit: Ints, encoded: Ints, width: int) -> Self:
+    def start(
+        cls,
+        sentences: Sequence[Sentence],
+        limit: Ints,
+        encoded: Ints,
+        width: int,
+        vocabularies: SmallVocabularies,
+    ) -> Self:
         """`encoded` has the sources' entries. Only one beam each is live at first."""
         shape = (len(sentences), width, COLUMNS)
         history = np.full(shape, -math.inf, np.float32)
@@ -111,6 +132,8 @@ class Beams:
             paths=np.zeros(shape, np.int64),
             history=history,
             entries=np.zeros(shape, np.int64),
+            vocabulary=vocabularies.ids,
+            vocabulary_size=vocabularies.sizes,
         )
 
     def __len__(self) -> int:
@@ -162,6 +185,7 @@ class Beams:
             return None
         chosen = Beams(*(array[wanted] for array in vars(self).values()))
         chosen._set_columns(*map(columns_for, (chosen.step.max() + 1, chosen.source_length.max())))
+        chosen.vocabulary = chosen.vocabulary[:, : chosen.vocabulary_size.max()]
         return chosen
 
     @staticmethod
@@ -170,8 +194,10 @@ class Beams:
             return first or second
         columns = max(first.paths.shape[2], second.paths.shape[2])
         source_columns = max(first.source_entries.shape[1], second.source_entries.shape[1])
+        pieces = max(first.vocabulary.shape[1], second.vocabulary.shape[1])
         for beams in (first, second):
             beams._set_columns(columns, source_columns)
+            beams.vocabulary = with_columns(beams.vocabulary, pieces)
         pairs = zip(vars(first).values(), vars(second).values(), strict=True)
         return Beams(*map(np.concatenate, pairs))
 

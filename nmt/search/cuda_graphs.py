@@ -26,7 +26,7 @@ class CudaGraphs:
     def __init__(self, device: torch.device) -> None:
         self.device, self.recorder = device, Recorder(device)
         self.graphs: dict[tuple[tuple[int, ...], ...], _Graph] = {}
-        self.output = torch.empty(0, device=device)  # [most rows, vocabulary], for all graphs.
+        self.output = torch.empty(0, device=device)  # [most rows, width], for all graphs.
         self._version: object = None
 
     def _forget(self) -> None:
@@ -70,7 +70,6 @@ class CudaGraphs:
             self._forget()
             self.output = torch.empty_like(first)
         output = self.output[: len(first)]
-        del first  # It is as large as all else that a step needs.
         return _Graph(values, self.recorder(lambda: output.copy_(step(inputs))))
 
 

@@ -80,6 +80,11 @@ class Decoder:
         """On a GPU, in bytes. It is found once, since later idle caches would count as taken."""
         return free_memory(self.models[0].device) // 2
 
+    @functools.cached_property
+    def output_rows(self) -> list[Tensor]:
+        """For shortlists: each model's output matrix, with a piece's row in one place."""
+        return [model.output_weight.detach().contiguous() for model in self.models]
+
     @contextlib.contextmanager
     def state(self) -> Iterator[DecoderState]:
         """For one search. It is kept for the next, with its caches and its CUDA graphs."""

@@ -101,15 +101,27 @@ class DecoderState:
 
     def step(self, inputs: Sequence[Ints]) -> Tensor:
         """The fields of `StepInputs` -> the next token's log-probabilities [rows, vocabulary]."""
-        if self.graphs:
-            # A cache only moves when it grows, so the capacities tell whether a graph still holds.
-            return self.graphs.run(self._step, inputs, (self.target.capacity, self.source.capacity))
-        return self._step(StepInputs(*[to_device(each, self.device) for each in inputs]))
+        pairs = zip(self.models, self.states(inputs), strict=True)
+        return mean_probability([_log_softmax(model.logits(states)) for model, states in pairs])
 
-    def _step(self, inputs: StepInputs) -> Tensor:
-        return mean_probability(
-            [step(inputs, own) for step, own in zip(self.steps, self._tables, strict=True)]
-        )
+    def states(self, inputs: Sequence[Ints]) -> Sequence[Tensor]:
+        """The same up to the output layer: [rows, d_model] for each model."""
+        if not self.graphs:
+            return self._states(StepInputs(*[to_device(each, self.device) for each in inputs]))
+        # A cache only moves when it grows, so the capacities tell whether a graph still holds.
+        version = self.target.capacity, self.source.capacity
+        side_by_side = self.graphs.run(lambda own: torch.cat(self._states(own), 1), inputs, version)
+        return side_by_side.split([model.config.architecture.d_model for model in self.models], 1)
+
+    def _states(self, inputs: StepInputs) -> list[Tensor]:
+        return [step(inputs, own) for step, own in zip(self.steps, self._tables, strict=True)]
+
+
+def _log_softmax(logits: Tensor) -> Tensor:
+    """In place where that is possible, since a second such matrix would not fit a CPU's cache."""
+    if logits.dtype == torch.float32 and logits.is_cpu:
+        return torch.log_softmax(logits, 1, out=logits)
+    return logits.log_softmax(1, dtype=torch.float32)
 
 
 def mean_probability(log_probs: Sequence[Tensor]) -> Tensor:

@@ -1,22 +1,34 @@
 """The search loop. Sentences join it while it runs, and each leaves as soon as it is complete."""
 
 import collections
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from nmt.config.settings import SearchConfig
 from nmt.data.token_files import Ints
 from nmt.model.transformer import Transformer
 from nmt.search.beam_search import BeamStrategy, are_complete, record_endings
-from nmt.search.beams import COLUMNS, Beams, Hypothesis, Request, Sentence, Strategy
+from nmt.search.beams import (
+    COLUMNS,
+    Beams,
+    Hypothesis,
+    Live,
+    Request,
+    Sentence,
+    SmallVocabularies,
+    Strategy,
+)
 from nmt.search.constraints import ConstrainedStrategy
 from nmt.search.decoder_state import DecoderState
 from nmt.search.logits_processors import LogitsProcessors
 from nmt.search.sampling import SamplingStrategy
+from nmt.search.shortlist import ShortlistedOutput
 
 # Waiting sentences come in once this share of the batch is free, or once there is room for all.
 # One at a time, they would each cost a pass of the encoder.
@@ -62,11 +74,15 @@ class Engine:
         banned_ids: Sequence[int],
         size: BatchSize,
         has_terms: bool = False,
+        shortlist: ShortlistedOutput | None = None,
     ) -> None:
         self.state, self.config, self.size, self.has_terms = state, config, size, has_terms
         tokens = state.models[0].config.tokens
-        self.strategy = _strategy(config, has_terms, tokens.eos_id)
-        self.processors = LogitsProcessors(banned_ids, config, tokens, state.device)
+        self.shortlist, eos = shortlist, tokens.eos_id
+        if shortlist:
+            eos, banned_ids = shortlist.eos, shortlist.banned
+        self.strategy = _strategy(config, has_terms, eos, tokens.target_vocab_size)
+        self.processors = LogitsProcessors(banned_ids, eos, config, tokens, state.device)
         self.waiting = collections.deque[Sentence]()
         self.batch: Beams | None = None
         # Every row of a step pays for the longest path in it. So outputs that have run far past
@@ -118,8 +134,7 @@ class Engine:
 
     def _advance(self, beams: Beams) -> tuple[Beams | None, list[Finished]]:
         live = beams.live()
-        entries = self.state.new_entries(len(live.step), self._target_entries())
-        log_probs = self.state.step(beams.step_inputs(live, entries))  # [live beams, vocabulary]
+        log_probs = self._log_probs(beams, live)
         self.processors(log_probs, beams, live)
         moves = self.strategy.choose(log_probs, beams, live)
         record_endings(beams, moves, self.config)
@@ -130,12 +145,26 @@ class Engine:
             return beams, []
         self._steps_taken += int(beams.step[done].sum())
         self._tokens_read += int(beams.source_length[done].sum())
-        return beams.select(~done), list(map(self._result, beams.sentences[done]))
+        results = map(self._result, beams.sentences[done], beams.vocabulary[done])
+        return beams.select(~done), list(results)
 
-    def _result(self, sentence: Sentence) -> Finished:
+    def _log_probs(self, beams: Beams, live: Live) -> Tensor:
+        """[live beams, vocabulary]"""
+        entries = self.state.new_entries(len(live.step), self._target_entries())
+        tokens, *others = beams.step_inputs(live, entries)
+        if not self.shortlist:
+            return self.state.step([tokens, *others])
+        states = self.state.states([beams.vocabulary[live.sentence, tokens], *others])
+        of_rows = beams.vocabulary[live.sentence], beams.vocabulary_size[live.sentence]
+        return self.shortlist.log_probs(states, SmallVocabularies(*of_rows))
+
+    def _result(self, sentence: Sentence, vocabulary: Ints) -> Finished:
+        found = sentence.hypotheses
         if self.config.draws_samples:
-            sentence.hypotheses.sort(key=lambda hypothesis: hypothesis.slot)
-        return Finished(sentence.ticket, sentence.hypotheses)
+            found.sort(key=lambda hypothesis: hypothesis.slot)
+        if self.shortlist:
+            found = [dataclasses.replace(each, ids=vocabulary[each.ids].tolist()) for each in found]
+        return Finished(sentence.ticket, found)
 
     def _running(self) -> list[Beams]:
         return [beams for beams in (self.batch, self.stragglers) if beams]
@@ -189,7 +218,12 @@ class Engine:
         requests = [sentence.request for sentence in sentences]
         encoded = self.state.encode([each.source for each in requests], self._source_entries())
         limits = np.minimum(list(map(self._limit, requests)), longest_sentence(self.state.models))
-        newcomers = Beams.start(sentences, limits, encoded, self.strategy.width)
+        vocabularies = SmallVocabularies.none(len(sentences))
+        if self.shortlist:
+            vocabularies = self.shortlist.vocabularies(requests)
+            in_columns = map(self.shortlist.in_columns, requests, vocabularies.ids)
+            sentences = list(map(Sentence, [each.ticket for each in sentences], in_columns))
+        newcomers = Beams.start(sentences, limits, encoded, self.strategy.width, vocabularies)
         self.batch = Beams.join(self.batch, newcomers)
 
     def _limit(self, request: Request) -> int:
@@ -198,8 +232,8 @@ class Engine:
         return max(limit, request.tree.words) if request.tree else limit
 
 
-def _strategy(config: SearchConfig, has_terms: bool, eos: int) -> Strategy:
+def _strategy(config: SearchConfig, has_terms: bool, eos: int, pieces: int) -> Strategy:
     width = beam_width(config, has_terms)
     if config.draws_samples:
-        return SamplingStrategy(config, width, eos)
+        return SamplingStrategy(config, width, eos, pieces)
     return ConstrainedStrategy(width, eos) if has_terms else BeamStrategy(width, eos)

@@ -23,6 +23,7 @@ class LogitsProcessors:
     def __init__(
         self,
         banned_ids: Sequence[int],
+        eos: int,
         config: SearchConfig,
         tokens: TokenConfig,
         device: torch.device,
@@ -30,7 +31,7 @@ class LogitsProcessors:
         self.tokens, self.device, self.ngram = tokens, device, config.no_repeat_ngram
         # The step of the first token of text. A language's token may be forced before it.
         self.first_step = int(tokens.language_tokens == "both_sides")
-        self.eos = eos = tokens.eos_id
+        self.eos = eos
         self.banned = to_device(np.array([i for i in banned_ids if i != eos], np.int64), device)
 
     def __call__(self, log_probs: Tensor, beams: Beams, live: Live) -> None:

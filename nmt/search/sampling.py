@@ -16,8 +16,10 @@ _BLOCK = 128
 
 
 class SamplingStrategy:
-    def __init__(self, config: SearchConfig, width: int, eos: int) -> None:
+    def __init__(self, config: SearchConfig, width: int, eos: int, pieces: int) -> None:
         self.config, self.width, self.eos = config, width, eos
+        # With a shortlist the columns vary with the batch, and the noise that is drawn must not.
+        self.most_blocks = math.ceil(pieces / _BLOCK)
 
     def choose(self, log_probs: Tensor, beams: Beams, live: Live) -> Moves:
         # A sentence's first step has one live beam, which all its samples grow from.
@@ -63,9 +65,9 @@ class SamplingStrategy:
         for sentence in beams.sentences[beams.step == 0]:
             seeds = ([sentence.request.seed, slot] for slot in range(self.width))
             sentence.generators = list(map(np.random.default_rng, seeds))
-        draws = np.empty((len(rows), blocks.size(1) + _BLOCK), np.float32)
+        draws = np.empty((len(rows), self.most_blocks + _BLOCK), np.float32)
         for (index, slot), own in zip(np.argwhere(drawing).tolist(), draws, strict=True):
             beams.sentences[index].generators[slot].standard_exponential(dtype=np.float32, out=own)
         noise = to_device(draws, weights.device).clamp_(min=1e-30)
-        block = (blocks.sum(2)[rows] / noise[:, _BLOCK:]).argmax(1)
+        block = (blocks.sum(2)[rows] / noise[:, _BLOCK : _BLOCK + blocks.size(1)]).argmax(1)
         return block * _BLOCK + (blocks[rows, block] / noise[:, :_BLOCK]).argmax(1)

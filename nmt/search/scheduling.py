@@ -14,6 +14,7 @@ from nmt.model.devices import (
 from nmt.search.beams import Hypothesis, Request
 from nmt.search.decoder import Decoder
 from nmt.search.engine import BatchSize, Engine, Finished, beam_width
+from nmt.search.shortlist import ShortlistedOutput
 
 # What fills a device: the sentences in a step, and their beams. More make it no faster.
 _FULL_STEP = {"cpu": (128, 2048), "cuda": (4096, 4096)}
@@ -64,6 +65,7 @@ def search(
     config: SearchConfig,
     given: frozenset[str] = frozenset(),
     advance: Callable[[int], None] | None = None,
+    shortlist: ShortlistedOutput | None = None,
 ) -> list[list[Hypothesis]]:
     """For each request, its finished hypotheses: the best first, or samples as they were drawn."""
     found: dict[int, list[Hypothesis]] = {}
@@ -77,7 +79,10 @@ def search(
                 count = _engines_for(decoder, len(left), sentences)
                 states = [stack.enter_context(decoder.state()) for _ in range(count)]
                 each = size._replace(sentences=sentences)
-                engines = [Engine(state, config, banned_ids, each, has_terms) for state in states]
+                engines = [
+                    Engine(state, config, banned_ids, each, has_terms, shortlist)
+                    for state in states
+                ]
                 for index, engine in zip(left, itertools.cycle(engines)):
                     engine.add(requests[index], ticket=index)
                 for finished in stack.enter_context(contextlib.closing(_steps(engines))):

@@ -38,7 +38,7 @@ class Tables(NamedTuple):
     source: list[Tensor]
 
 
-# Gives [rows, vocabulary]: the log-probability of each next token.
+# Gives [rows, d_model]: the states from which the output layer predicts the next tokens.
 Step = Callable[[StepInputs, Tables], Tensor]
 
 
@@ -84,8 +84,7 @@ class PlainStep:
             for table, shape in zip(tables.source, self.source_shapes, strict=True)
         ]
         layout = Layout.one_token_a_row(inputs.positions)
-        states = self.model.decode(inputs.tokens, layout, sources, caches)
-        return self.model.logits(states).log_softmax(1, dtype=torch.float32)
+        return self.model.decode(inputs.tokens, layout, sources, caches)
 
 
 class FastStep:
@@ -122,7 +121,7 @@ class FastStep:
             x = layer.attend_to_target(x, layout, over_target, own, new_entries)
             x = layer.attend_to_source(x, over_source, of_source)
             x = layer.feed_forward(x)
-        return _log_softmax(self.model.logits(self.model.scaled(self.final_norm(x))))
+        return self.model.scaled(self.final_norm(x))
 
 
 def _seen(model: Transformer, inputs: StepInputs, dtype: torch.dtype) -> tuple[Seen, Seen]:
@@ -182,13 +181,6 @@ class _FlatLayer:
     def feed_forward(self, x: Tensor) -> Tensor:
         x = x + self.block(self.block_norm(x) if self.pre_norm else x)
         return x if self.pre_norm else self.block_norm(x)
-
-
-def _log_softmax(logits: Tensor) -> Tensor:
-    """In place where that is possible, since a second such matrix would not fit a CPU's cache."""
-    if logits.dtype == torch.float32 and logits.is_cpu and not torch.compiler.is_compiling():
-        return torch.log_softmax(logits, 1, out=logits)
-    return logits.log_softmax(1, dtype=torch.float32)
 
 
 def _as_function(module: Any) -> Function:

@@ -81,13 +81,19 @@ def _staged(path: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def new_file(path: Path) -> Iterator[BinaryIO]:
-    """Write a file that appears under `path` only once it is complete."""
+def new_path(path: Path) -> Iterator[Path]:
+    """A name to write a file under. It appears under `path` only once it is complete."""
     with _staged(path) as temporary:
-        with temporary.open("wb") as stream:
-            yield stream
+        yield temporary
         sync(temporary)
         temporary.replace(path)
+
+
+@contextlib.contextmanager
+def new_file(path: Path) -> Iterator[BinaryIO]:
+    """The same as an open stream."""
+    with new_path(path) as temporary, temporary.open("wb") as stream:
+        yield stream
 
 
 @contextlib.contextmanager

@@ -49,7 +49,8 @@ def _checksum(tensors: Iterable[tuple[str, Any]], notes: Mapping[str, Any]) -> s
     digest = xxhash.xxh3_64(json.dumps(notes, sort_keys=True).encode())
     for name, tensor in tensors:
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        digest.update(tensor.flatten().view(torch.uint8).numpy())
+        if tensor.numel():  # An empty one may have no stride to view it by.
+            digest.update(tensor.flatten().view(torch.uint8).numpy())
     return digest.hexdigest()
 
 

@@ -11,7 +11,7 @@ import torch
 from nmt.config.settings import SearchConfig
 from nmt.errors import NmtError
 from nmt.model.config import WEIGHTS, read_model_config
-from nmt.model.folder import load_model, own_files, read_vocabulary, write_model
+from nmt.model.folder import is_in_int8, load_model, own_files, read_vocabulary, write_model
 from nmt.progress import Reporter, counted
 from nmt.storage.outputs import is_unused, output_folder
 from nmt.storage.tensors import open_tensors, read_notes, read_tensors
@@ -126,6 +126,8 @@ def _identity(folder: Path) -> dict[str, object]:
 
 def _check_alike(folders: Sequence[Path]) -> None:
     first = _identity(folders[0])
+    for folder in filter(is_in_int8, folders):
+        raise NmtError(f"{folder} is stored in int8. Average the models that it was made from.")
     for folder in folders[1:]:
         for key, value in _identity(folder).items():
             if value != first.get(key):

@@ -2,7 +2,7 @@
 
 A criterion takes the float32 logits [tokens, vocabulary] of a micro-batch, the target ids
 [tokens] and a `Forward`. It returns its loss, summed over the tokens, and named sums to log.
-The built-in ones are defined here in that way, but training computes them by fused functions.
+The built-in ones are defined here in that way, but training computes most by fused functions.
 """
 
 import functools
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import torch
-from annotated_types import Ge, Lt
+from annotated_types import Ge, Gt, Le, Lt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -21,6 +21,7 @@ from nmt.model.devices import mixed_precision
 from nmt.model.transformer import EditEmbeddings, Transformer
 from nmt.registry import bind, register, with_part_settings
 from nmt.training.batches import Batch
+from nmt.training.distillation.word_level import Teachers
 from nmt.training.fused_consistency import Weights, fused_consistency_loss
 from nmt.training.fused_loss import fused_cross_entropy
 
@@ -44,11 +45,17 @@ class Forward:
     step: int  # The update, counting from 1. It is 0 for the trial pass before training.
     label_smoothing: float
     dtype: torch.dtype
+    teachers: Teachers
 
     def logits(self, edit_embeddings: EditEmbeddings | None = None) -> Tensor:
         """[tokens, vocabulary], with new dropout masks at each call."""
         with self.autocast():
             return self.model.logits(self.model(*self.batch, edit_embeddings)).float()
+
+    def teacher_log_probs(self, temperature: float = 1.0) -> Tensor:
+        """[tokens, vocabulary]: what the models of `train.teachers` predict, as an ensemble."""
+        with self.autocast():
+            return self.teachers.log_probs(self.batch, temperature)
 
     def autocast(self) -> AbstractContextManager[object]:
         return mixed_precision(self.model.device, self.dtype)
@@ -85,6 +92,21 @@ def simcut(
     return cross_entropy(logits, target, forward)[0] + alpha * kl, {"kl": kl}
 
 
+@register("criterion", "distillation")
+def distillation(
+    logits: Tensor,
+    target: Tensor,
+    forward: Forward,
+    alpha: Annotated[float, Ge(0), Le(1)] = 0.5,
+    temperature: Annotated[float, Gt(0)] = 1.0,
+) -> tuple[Tensor, Sums]:
+    """Each token's prediction should be the teacher's (Hinton et al., 2015; Kim and Rush, 2016)."""
+    kl = _kl_divergence(forward.teacher_log_probs(temperature), logits / temperature)
+    # A temperature shrinks the gradient by its square, which the weight makes up for.
+    own = cross_entropy(logits, target, forward)[0]
+    return (1 - alpha) * own + alpha * temperature**2 * kl, {"kl": kl}
+
+
 def _cut(embeddings: Tensor, rate: float) -> Tensor:
     return embeddings * (torch.rand(len(embeddings), 1, device=embeddings.device) >= rate)
 
@@ -103,6 +125,7 @@ class ModelWithLoss(nn.Module):
         self.model, self.config, self.dtype = model, config, dtype
         self.criterion = bind("criterion", config.criterion, config.parts)
         self.part_settings = with_part_settings(config).parts
+        self.teachers = Teachers(config.teachers, model.device)
         if isinstance(self.criterion, nn.Module) and list(
             self.criterion.to(model.device).parameters()
         ):
@@ -119,7 +142,7 @@ class ModelWithLoss(nn.Module):
         With the fused loss, `is_real` [target tokens] can leave filler out.
         """
         model, smoothing = self.model, self.config.label_smoothing
-        forward = Forward(model, batch, step, smoothing, self.dtype)
+        forward = Forward(model, batch, step, smoothing, self.dtype, self.teachers)
         if self.criterion is cross_entropy:
             with forward.autocast():
                 states = model(*batch)

@@ -47,6 +47,7 @@ from nmt.training.directions import (
     why_not_reversible,
     with_directions,
 )
+from nmt.training.distillation.word_level import check_teachers
 from nmt.training.provenance import with_current_settings, with_run
 from nmt.training.run import CONFIG, LOG, RECORD, Run, is_meant
 from nmt.training.schedules import total_steps
@@ -160,6 +161,7 @@ def _new(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> 
     for tag in {each.source_tag for each in corpora} - {None, *vocabulary.source.tags}:
         reporter.warn(f"{config.train.vocabulary_model} has no piece for {tag}, so it is cut up.")
 
+    check_teachers(config, vocabulary, tokens)
     obstacle = why_not_reversible(corpora, directions, vocabulary)
     if obstacle and config.train.both_ways_epochs:
         raise NmtError(f"Leave out train.both_ways_epochs: {obstacle}.")
@@ -269,6 +271,7 @@ def _continued(workspace: Workspace, run: Run, config: Config, reporter: Reporte
         return None
 
     vocabulary = read_vocabulary(model)
+    check_teachers(config, vocabulary, model_config.tokens)
     for name, path in zip(corpus_weights(config), paths, strict=True):
         _find_tokens_again(workspace, name, path, vocabulary, reporter)
     _check_validation(job.open_data()[1][0], config, reporter)

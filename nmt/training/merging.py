@@ -9,7 +9,7 @@ from nmt.config.settings import SearchConfig
 from nmt.errors import NmtError
 from nmt.model.adapters import merge
 from nmt.model.config import ADAPTER, WEIGHTS, read_model_config
-from nmt.model.folder import in_float32, read_vocabulary, write_model
+from nmt.model.folder import in_float32, read_vocabulary, read_weights, write_model
 from nmt.parallel import release_freed_memory
 from nmt.storage.files import file_hash
 from nmt.storage.tensors import read_notes, read_tensors
@@ -30,7 +30,7 @@ def write_merged(
 ) -> None:
     """Fill an empty folder with the run's start, changed by the mean of these adapters."""
     release_freed_memory()  # What training's activations took, before a second model is read.
-    weights = read_tensors(run.start / WEIGHTS, in_float32)
+    weights = read_weights(run.start, in_float32)
     merge(weights, [read_tensors(checkpoint / ADAPTER) for checkpoint in checkpoints])
     config = dataclasses.replace(read_model_config(run.start), search=search)
     config = with_current_settings(config, run.read_config())

@@ -18,6 +18,7 @@ _LEFT_OUT = tuple(
     for start in (
         *("init_from", "vocabulary_from", "devices", "max_hours", "max_tokens", "timeout"),
         *("log_", "save_", "min_save_", "keep_", "compile", "cuda_", "checkpoint_", "unpadded_"),
+        "teachers",
     )
 )
 

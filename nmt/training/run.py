@@ -55,6 +55,7 @@ class Run:
         self.checkpoints = self.folder / "checkpoints"
         self.last, self.best = self.folder / "last", self.folder / "best"
         self.average = self.folder / "average"
+        self.student = self.folder / "student"  # What `distill` makes of the average.
         self.start = self.folder / "start"  # What it fine-tunes, if it needs a copy of its own.
 
     @classmethod
@@ -130,13 +131,14 @@ class Run:
         return file_hash(self._last_weights())
 
     def model(self) -> Path:
-        """The average if nothing was trained since, or else the best model, or else the last."""
-        averaged = self.average / WEIGHTS
-        made_at = read_notes(averaged).get("as_of") if averaged.exists() else None
-        if made_at and made_at == self.weights_hash():
-            return self.average
-        if made_at:  # The last weights differ. That must come from training, and not from damage.
-            read_tensors(self._last_weights())
+        """The student or the average if nothing was trained since, or else the best or the last."""
+        for folder in (self.student, self.average):
+            weights = folder / WEIGHTS
+            made_at = read_notes(weights).get("as_of") if weights.exists() else None
+            if made_at and made_at == self.weights_hash():
+                return folder
+            if made_at:  # The last weights differ. That must come from training, not from damage.
+                read_tensors(self._last_weights())
         return self.best if self.best.exists() else self._last_weights().parent
 
     def _last_weights(self) -> Path:

@@ -13,14 +13,13 @@ from nmt.config.settings import TrainConfig
 from nmt.corpus.prepared import Corpus
 from nmt.errors import NmtError
 from nmt.model.config import WEIGHTS, ModelConfig, TokenConfig, read_model_config
-from nmt.model.folder import read_vocabulary, write_description, write_model
+from nmt.model.folder import read_vocabulary, read_weights, write_description, write_model
 from nmt.model.languages import ModelLanguages
 from nmt.model.next_word import word_marks
 from nmt.model.transformer import EMBEDDING_NAMES
 from nmt.progress import Reporter, counted
 from nmt.storage.files import link_file, new_folder, remove_folder
 from nmt.storage.records import read_disposable
-from nmt.storage.tensors import read_tensors
 from nmt.text.lines import read_lines
 from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.changes import TableChanges
@@ -176,7 +175,7 @@ def store_start(run: Run, start: Start, config: ModelConfig) -> None:
 
 
 def _resized_weights(start: Start) -> dict[str, Tensor]:
-    weights, (source, target) = read_tensors(start.folder / WEIGHTS), start.changes
+    weights, (source, target) = read_weights(start.folder), start.changes
     tables = EMBEDDING_NAMES[start.languages.config.architecture.tie_embeddings]
     of_source, of_target, of_output = (f"embeddings.{table}" for table in tables)
     # Tied tables have one name, and so one entry.

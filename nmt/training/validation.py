@@ -226,7 +226,7 @@ class Validator:
     ) -> list[list[Translation]]:
         model.eval()
         translator = Translator(Decoder.fastest([model], Silent()), self.vocabulary, Silent())
-        search = dataclasses.replace(search, nbest=1)
+        search = dataclasses.replace(search, nbest=1, shortlist=False)
         outputs = [self._translations(translator, each, search) for each in sets]
         model.train()
         return outputs

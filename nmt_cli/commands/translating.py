@@ -70,6 +70,7 @@ NAMED_FILE = click.Path(dir_okay=False, path_type=Path)
 )
 @shorthand("--no-repeat-ngram", "--no-repeat-ngram-size", key="search.no_repeat_ngram", metavar="N")
 @shorthand("--split-sentences", key="search.split_sentences")
+@shorthand("--shortlist", key="search.shortlist")
 @shorthand("--batch-size", key="search.batch_size")
 @shorthand("--max-tokens", key="search.max_tokens")
 @encoding_option

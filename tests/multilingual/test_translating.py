@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import sacrebleu
 import torch
 
 import nmt as library
@@ -188,3 +189,28 @@ def test_an_opus_mt_model_takes_t_in_place_of_a_typed_tag(nmt):
     errors = nmt("generate --model ours -i - -t de search.max_len_b=2", ">>fra<< Hi").stderr
     assert "its own tag asks for fra" in errors
     assert "Choose from: deu, fra" in nmt.fails("generate --model ours -i - -t nl", "Hi")
+
+
+def test_a_shortlist_has_a_list_for_each_target_language(many, monkeypatch):
+    monkeypatch.setattr("nmt.training.lexicon.COMMON", 12)
+    for target in ("de", "fr"):
+        command = f"generate -s en -t {target} --beam 1"
+        whole, listed = (
+            sacrebleu.corpus_chrf(many(each).stdout.splitlines(), [[row[target] for row in ROWS]])
+            for each in (command, f"{command} --shortlist")
+        )
+        assert listed.score > whole.score - 3
+    assert "shortlist is only for" in many.fails("generate -s de -t fr -i - --shortlist", "Hund\n")
+
+
+def test_a_student_learns_one_direction_of_a_multilingual_teacher(many):
+    student = f"{MICRO} train.max_steps=2 search.max_len_b=2"
+    command = f"distill --teacher runs/many/best --teacher-beam 1 {student}"
+    assert "Choose one of those" in many.fails(command)
+    assert "word by word" in many.fails(f"{command} -s fr -t en --word-level")
+    many(f"{command} -s fr -t en")
+    (corpus,) = many.root.glob("data/x-distilled-*")
+    teacher = many(f"generate --run many -s fr -t en --beam 1 -i {corpus}/train.fr").stdout
+    assert (corpus / "train.en").read_text("utf-8") == teacher
+    assert (corpus / "test.en").read_bytes() == (many.root / "raw/test.en").read_bytes()
+    assert (many.run("x-fr-en-student") / "student").exists()

@@ -38,6 +38,20 @@ def assert_same_loss_and_gradients(model, found, expected):
     assert_close(*results, atol=2e-3, rtol=1e-4)
 
 
+def test_distillation_from_an_ensemble():
+    model, teachers = random_model(), [random_model(seed=seed, d_model=8) for seed in (1, 2)]
+    parts = {"distillation": {"alpha": 0.7, "temperature": 2.0}}
+    with_loss = ModelWithLoss(
+        model, TrainConfig(criterion="distillation", parts=parts), torch.float32
+    )
+    with_loss.teachers.models = teachers
+    loss, _ = with_loss(BATCH, torch.tensor(1.0), 1)
+    logits = model.logits(model(*BATCH))
+    mean = sum((each.logits(each(*BATCH)) / 2).softmax(1) for each in teachers).detach() / 2
+    expected = 0.3 * smoothed(logits) + 0.7 * 4 * kl(mean.log(), logits / 2)
+    assert_same_loss_and_gradients(model, loss, expected)
+
+
 def test_rdrop():
     model = random_model(dropout=0.3).train()
     loss, sums = ours(model, "rdrop")

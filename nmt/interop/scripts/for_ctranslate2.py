@@ -21,6 +21,7 @@ def translate(
     max_length: int = SETTINGS["max_length"],
     source_lang: str | None = None,
     target_lang: str | None = None,
+    shortlist: bool = SETTINGS["shortlist"],
 ) -> list[str]:
     before_source, before_target = language_tokens(SETTINGS, source_lang, target_lang, split)
     results = translator.translate_batch(
@@ -31,6 +32,7 @@ def translate(
         min_decoding_length=len(before_target) + 1,
         max_decoding_length=len(before_target) + max_length,
         max_batch_size=64,
+        use_vmap=shortlist,
         suppress_sequences=[[piece] for piece in SETTINGS["banned"]],
     )
     return [join(result.hypotheses[0][len(before_target) :]) for result in results]

@@ -1,0 +1,5 @@
+# A student for a million pairs and more.
+defaults:
+  - transformer_base
+  - _self_
+decoder_layers: 2

@@ -1,0 +1,5 @@
+# A student for some hundred thousand pairs.
+defaults:
+  - transformer_small
+  - _self_
+decoder_layers: 2

@@ -1,0 +1,12 @@
+# For a teacher's translations: `fast`, for longer. They are easier to learn than people's.
+defaults:
+  - fast
+  - _self_
+for_size:
+  10000:
+    train:
+      max_epochs: 14
+  80000:
+    train:
+      max_epochs: 8
+  1000000: {}

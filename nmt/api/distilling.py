@@ -1,0 +1,276 @@
+"""`distill`: from a teacher and a corpus to a small, fast student."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from nmt import limits
+from nmt.api.call import Call, Overrides
+from nmt.api.data import ensure_prepared, prepare
+from nmt.api.training import as_model_folder, train
+from nmt.config.resolve import CorpusSize, Settings, for_new_run
+from nmt.config.validation import checked, section
+from nmt.corpus.prepared import Corpus, CorpusMemory, is_prepared
+from nmt.errors import NmtError
+from nmt.inference.bulk import BulkJob
+from nmt.inference.options import Options, Precision
+from nmt.inference.segments import Input
+from nmt.model.devices import count_gpus
+from nmt.model.languages import ChosenLanguages, ModelLanguages
+from nmt.parallel import keep_freed_memory
+from nmt.progress import Reporter, Silent
+from nmt.storage.files import Location, Paths, as_paths, content_hash
+from nmt.text.directions import Direction
+from nmt.text.lines import read_lines
+from nmt.training.average import average_run
+from nmt.training.distillation.comparison import Distillation, measure
+from nmt.training.distillation.student import make_student
+from nmt.training.distillation.text import TeacherText
+from nmt.training.distillation.word_level import told_differently
+from nmt.training.run import Run
+from nmt.training.seen import run_around
+
+StudentQuantization = Literal["float32", "int8"]
+
+# For the model that nmt would pick for so much text, the student.
+_STUDENTS = {
+    "transformer_tiny": "student_tiny",
+    "transformer_small": "student_small",
+    "transformer_base": "student_base",
+}
+_DISTILLED = "-distilled-"  # In the name of a student's corpus, before its fingerprint.
+
+
+def distill(
+    teacher: Paths,
+    *,
+    corpus: str | None = None,
+    mono: Paths = (),
+    run: str | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
+    encoding: str | None = None,
+    teacher_beam: int = 8,
+    teacher_precision: Precision | None = None,
+    word_level: bool = False,
+    quantization: StudentQuantization = "float32",
+    devices: int | None = None,
+    mirror: Location | None = None,
+    tune_allocator: bool = False,
+    overrides: Overrides | None = None,
+    workdir: Location | None = None,
+    config_dirs: Paths = (),
+    user_dir: Paths = (),
+    reporter: Reporter | None = None,
+) -> Distillation:
+    """Train a small, fast student on a teacher's translations, and compare the two.
+
+    `teacher` is a model folder or a Hub name, or several folders as an ensemble. `mono` names files
+    of more text in the source language. `overrides` holds the student's settings and presets.
+    The same call continues after an interruption.
+    """
+    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
+    call.also_given("corpus", name=corpus)
+    call.also_given("train", devices=devices)
+    teacher_beam = checked("`teacher_beam`", teacher_beam, int, ge=1, le=limits.HYPOTHESES)
+    teacher_precision = checked("`teacher_precision`", teacher_precision, Precision | None)
+    quantization = checked("`quantization`", quantization, StudentQuantization)
+    word_level = checked("`word_level`", word_level, bool)
+    _choose_corpus(call)
+    call.preview(lambda: _settings_without_its_corpus(call))
+    texts = _monolingual_texts(mono, encoding)
+    teachers = [as_model_folder(call, os.fspath(each)) for each in as_paths(teacher)]
+    if not teachers:
+        raise NmtError("Give a `teacher`: a model folder, or a name on the Hugging Face Hub.")
+    original = ensure_prepared(call.for_corpus(call.given["corpus.name"]), mirror)
+    if original.treebank:
+        raise NmtError(f"{original.name} is a treebank, and distill is for translation models.")
+    direction, languages = _choose_direction(call, original, teachers[0], source_lang, target_lang)
+    if word_level:
+        call.given = _of_word_level(call, teachers) | call.given
+    # A mistake in the student's settings should show now, and not after the teacher's work.
+    processes = _settings_without_its_corpus(call).config.train.devices or max(1, count_gpus())
+
+    as_it_is = _job(teachers, languages, teacher_precision, {})
+    search = {"beam": teacher_beam, "sampling": False, "mbr": None, "shortlist": False}
+    job = _job(teachers, languages, teacher_precision, search)
+    job = dataclasses.replace(job, format="for_student", devices=processes)
+    parts = [TeacherText(job, original, direction, each) for each in (None, *texts)]
+    fingerprint = content_hash([part.folder.name for part in parts])[:8]
+    name = f"{original.name}{_DISTILLED}{fingerprint}"
+    of_direction = f"-{direction}" if original.is_multilingual else ""
+    chosen = Run(call.workspace.run_folder(run or f"{original.name}{of_direction}-student"))
+    if chosen.has_weights and chosen.read_config().corpus.name != name:
+        raise NmtError(
+            f"The run {chosen.name} has learned from another teacher or other text, in "
+            f"{chosen.read_config().corpus.name}. Give the new student another `run`."
+        )
+    if tune_allocator:
+        keep_freed_memory()
+
+    for part in parts:
+        part.ensure_translated(call.reporter)
+    distilled = _prepare(call, name, parts)
+    _train(call, distilled, chosen, tune_allocator)
+    if not chosen.finished:
+        return Distillation(chosen, distilled)
+    _finish(call, distilled, chosen, quantization)
+    return _compared(call, as_it_is, original, direction, distilled, chosen)
+
+
+def _choose_corpus(call: Call) -> None:
+    for key in call.given:
+        if key.startswith(("corpus.", "holdout.")) and key != "corpus.name":
+            raise NmtError(f"distill takes a corpus as it is. Give {key} to `nmt prepare`.")
+    last_used = call.workspace.last_used("corpus") or ""
+    if "corpus.name" not in call.given and _DISTILLED in last_used:
+        # The student's corpus is by now the last used, and the same call must go on as it began.
+        call.given["corpus.name"] = last_used.rpartition(_DISTILLED)[0]
+        call.reporter.note(f"Using the corpus {call.given['corpus.name']}.")
+    call.choose_corpus()
+
+
+def _monolingual_texts(mono: Paths, encoding: str | None) -> list[Input]:
+    paths = list(dict.fromkeys(as_paths(mono)))
+    if encoding and not paths:
+        raise NmtError("`encoding` is that of the `mono` files, and there are none. Leave it out.")
+    for path in paths:
+        if not path.is_file():
+            raise NmtError(f"`mono` must name a file of sentences, and {path} is none.")
+    return [Input(path, encoding) for path in paths]
+
+
+def _choose_direction(
+    call: Call, corpus: Corpus, teacher: Path, source_lang: str | None, target_lang: str | None
+) -> tuple[Direction, ChosenLanguages]:
+    for split in dict.fromkeys(["train", *corpus.splits]):
+        corpus.check(split, call.reporter)
+    direction, languages = call.choose_direction(corpus, "train", teacher, source_lang, target_lang)
+    trained = ModelLanguages.read(teacher)
+    if not trained.placement and not trained.translates(direction):
+        raise NmtError(
+            f"The teacher {teacher} does not translate {direction}. Name another `corpus`."
+        )
+    return direction, languages
+
+
+def _job(
+    models: list[Path],
+    languages: ChosenLanguages,
+    precision: Precision | None,
+    search: dict[str, Any],
+) -> BulkJob:
+    defaults = dataclasses.replace(ModelLanguages.read(models[0]).config.search, nbest=1)
+    options = Options(dataclasses.replace(defaults, **search), languages=languages)
+    return BulkJob(models, options, precision=precision)
+
+
+def _of_word_level(call: Call, teachers: Sequence[Path]) -> dict[str, Any]:
+    if ModelLanguages.read(teachers[0]).placement:
+        raise NmtError(told_differently(teachers[0]))
+    for key in call.given:
+        if key.startswith(("subwords.", "train.criterion", "train.teachers", "train.vocabulary")):
+            raise NmtError(f"`word_level` decides {key}. Leave one of the two out.")
+    folders = [str(each.absolute()) for each in teachers]
+    return {
+        "train.criterion": "distillation",
+        "train.teachers": folders,
+        "train.vocabulary_from": folders[0],
+        "train.add_characters": False,
+    }
+
+
+def _overrides(call: Call, corpus: Corpus | None) -> dict[str, Any]:
+    """What the user gave, over the presets of a student for a corpus of this size."""
+    given = {key: value for key, value in call.given.items() if key != "corpus.name"}
+    if given.get("train.init_from"):
+        return given
+    usual = for_new_run({}, [], size=_size_of(corpus)).config.presets.model
+    return {"presets.model": _STUDENTS[str(usual)], "presets.recipe": "student"} | given
+
+
+def _size_of(corpus: Corpus | None) -> CorpusSize | None:
+    if not corpus:
+        return None
+    return CorpusSize(corpus.splits.get("train", 0) // len(corpus.directions), corpus.characters)
+
+
+def _settings_without_its_corpus(call: Call) -> Settings:
+    """The student's, as far as they can be known before the teacher has translated."""
+    name = call.given.get("corpus.name")
+    is_there = name and is_prepared(call.workspace.corpus_folder(name))
+    corpus = Corpus.open(call.workspace, str(name)) if is_there else None
+    settings = for_new_run(_overrides(call, corpus), call.config_dirs, size=_size_of(corpus))
+    return call.with_parts(settings, ("model", "optim", "train"))
+
+
+def _prepare(call: Call, name: str, parts: Sequence[TeacherText]) -> Corpus:
+    """The teacher's translations to train on, and the original's validation and test sets."""
+    original, direction = parts[0].corpus, parts[0].direction
+    tags = CorpusMemory(call.workspace, original.name).settings.get("subwords.tags", [])
+    settings = {
+        "corpus.description": f"A model's translations, made from the corpus {original.name}.",
+        "subwords.tags": list(dict.fromkeys(filter(None, [*tags, original.source_tag]))),
+        "cleaning.compose_accents": original.cleaning.get("cleaning.compose_accents", False),
+        "holdout.valid": 0,
+        "holdout.test": 0,
+    }
+    given = {k: v for k, v in call.given.items() if k.startswith(("cleaning.", "subwords."))}
+    held_out = parts[0].held_out_sets()
+    return prepare(
+        name,
+        source_lang=direction.source,
+        target_lang=direction.target,
+        train=[part.prefix for part in parts],
+        overrides=settings | held_out | given,
+        workdir=call.workspace.root,
+        reporter=call.reporter,
+    )
+
+
+def _train(call: Call, corpus: Corpus, run: Run, tune_allocator: bool) -> None:
+    overrides = _overrides(call, corpus)
+    if run.has_weights:  # It keeps the presets that it began with.
+        overrides = {key: value for key, value in overrides.items() if key in call.given}
+    if run.has_weights and run.finished:  # Then these are only for the student's folder.
+        overrides = {k: v for k, v in overrides.items() if not k.startswith("search.")}
+    train(
+        corpus.name,
+        run=run.name,
+        tune_allocator=tune_allocator,
+        overrides=overrides,
+        workdir=call.workspace.root,
+        config_dirs=call.config_dirs,
+        reporter=call.reporter,
+    )
+
+
+def _finish(call: Call, corpus: Corpus, run: Run, quantization: str) -> None:
+    config = run.read_config().train
+    # A fine-tuned run's best model has been validated, and an average might be worse.
+    model = run.best if config.init_from and run.best.exists() else run.average
+    if model == run.average:
+        average_run(run, config.keep_last, False, model, call.reporter)
+    trained, given = ModelLanguages.read(model), section(call.given, "search")
+    languages = trained.choose(corpus.source_lang, corpus.target_lang, Silent())
+    search = Options.checked(trained.config.search, given, None, False, None, languages).search
+    make_student(run, model, corpus, search, given, quantization, call.reporter)
+
+
+def _compared(
+    call: Call, teacher: BulkJob, original: Corpus, direction: Direction, corpus: Corpus, run: Run
+) -> Distillation:
+    split = next(iter([*corpus.test_sets, *corpus.validation_sets]), None)
+    if not split:
+        call.reporter.warn(f"{original.name} has no test or validation set to compare the two on.")
+        return Distillation(run, corpus, run.student)
+    call.reporter.note(f"Comparing teacher and student on the {split} split.")
+    for model in teacher.models:
+        call.count_trained_on(run_around(model), original, split, direction)
+    sources, references = (list(read_lines(path)) for path in corpus.files(split))
+    languages = ModelLanguages.read(run.student).choose(*direction, Silent())
+    jobs = teacher, _job([run.student], languages, None, {})
+    measured = (measure(job, sources, references, direction.target) for job in jobs)
+    return Distillation(run, corpus, run.student, split, *measured)

@@ -1,0 +1,39 @@
+"""Give a model its lexical shortlist when a command first needs one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from nmt.api.call import Call
+from nmt.corpus.prepared import Corpus, is_prepared
+from nmt.errors import NmtError
+from nmt.inference.options import Options
+from nmt.model.config import SHORTLIST
+from nmt.storage.tensors import read_notes
+from nmt.training.lexicon import learn_shortlist
+from nmt.training.seen import run_around
+
+
+def ensure_shortlist(
+    call: Call, models: Sequence[Path], options: Options, corpus: Corpus | None
+) -> None:
+    """A missing one is learned from the corpus of the model's run, or else from `corpus`."""
+    if not options.search.shortlist or any((model / SHORTLIST).exists() for model in models):
+        return
+    if run := run_around(models[0]):
+        folder = run.folder.parents[1] / "data" / str(run.read_config().corpus.name)
+        corpus = Corpus.at(folder) if is_prepared(folder) else corpus
+    if corpus and "train" in corpus.splits:
+        learn_shortlist(models[0], corpus, call.reporter)
+    elif "shortlist" in options.given:
+        raise NmtError(
+            f"{models[0]} has no shortlist yet. Give a `corpus` with training pairs to learn one."
+        )
+    else:
+        call.reporter.note(f"{models[0]} has no shortlist, so all pieces are searched.")
+
+
+def renew_shortlist(call: Call, model: Path, corpus: Corpus) -> None:
+    """For a corpus that was named for this. A shortlist from other text is replaced."""
+    path = model / SHORTLIST
+    if not path.exists() or read_notes(path)["text"] != corpus.fingerprint("train"):
+        learn_shortlist(model, corpus, call.reporter)

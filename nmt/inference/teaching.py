@@ -1,0 +1,40 @@
+"""Which of a teacher's translations a student should learn from (Kim and Rush, 2016)."""
+
+import re
+from collections.abc import Sequence
+
+from nmt.inference.mbr import pairwise_chrf
+from nmt.inference.segments import HIT_LIMIT, WROTE_UNK, Translation
+
+# Three characters or more that come three times in a row.
+_REPETITION = re.compile(r"(.{3,80}?)\1\1")
+_CHRF_BETA = 2.0
+
+
+def why_degenerate(source: str, translation: Translation) -> str | None:
+    """None for a translation that is fit to learn from."""
+    if not translation.text:
+        return "empty"
+    if HIT_LIMIT in translation.warnings:
+        return "cut_off"
+    if WROTE_UNK in translation.warnings:
+        return "unknown"
+    if _REPETITION.search(f"{translation.text} ") and not _REPETITION.search(f"{source} "):
+        return "repetition"
+    return None
+
+
+def choose_target(
+    source: str, candidates: Sequence[Translation], reference: str | None
+) -> tuple[str, str | None]:
+    """The sound candidate that is nearest to the reference, or without one the likeliest.
+
+    If none is sound, this gives the likeliest, and what is wrong with it.
+    """
+    sound = [each.text for each in candidates if not why_degenerate(source, each)]
+    if not sound:
+        return candidates[0].text, why_degenerate(source, candidates[0])
+    if reference is None or len(sound) == 1:
+        return sound[0], None
+    scores = pairwise_chrf([*sound, reference], _CHRF_BETA)[:-1, -1]
+    return sound[int(scores.argmax())], None

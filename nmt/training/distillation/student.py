@@ -1,0 +1,114 @@
+"""Make a trained student ready for use: its shortlist, its search settings and its precision."""
+
+import dataclasses
+from collections.abc import Collection
+from pathlib import Path
+
+from nmt.config.settings import ScoreConfig, SearchConfig
+from nmt.corpus.prepared import Corpus
+from nmt.errors import NmtError
+from nmt.inference.translator import Translator
+from nmt.model.config import WEIGHTS, read_model_config
+from nmt.model.folder import (
+    in_int8,
+    own_files,
+    read_vocabulary,
+    read_weights,
+    write_description,
+    write_model,
+)
+from nmt.progress import Reporter, Silent
+from nmt.scoring.comparison import score_quietly
+from nmt.storage.files import content_hash, file_hash
+from nmt.storage.outputs import is_unused, output_folder
+from nmt.storage.tensors import read_notes
+from nmt.text.lines import read_lines
+from nmt.training.length_penalty import FEWEST_LINES, MOST_LINES
+from nmt.training.lexicon import learn_shortlist
+from nmt.training.run import Run
+
+BEAMS = (1, 2, 4)
+# The BLEU that each way to be faster may cost on the validation text.
+COST_OF_A_NARROWER_BEAM, COST_OF_THE_SHORTLIST = 1.0, 0.2
+
+
+def make_student(
+    run: Run,
+    model: Path,
+    corpus: Corpus,
+    search: SearchConfig,
+    chosen: Collection[str],
+    quantization: str,
+    reporter: Reporter,
+) -> None:
+    """Write the run's `student` from `model`. `chosen` names the user's search settings."""
+    made_from = content_hash(file_hash(model / WEIGHTS), vars(search), sorted(chosen), quantization)
+    notes = {"as_of": run.weights_hash(), "student_of": made_from, "int8": quantization == "int8"}
+    if (earlier := _earlier_files(run.student)) and _is_up_to_date(run.student, notes):
+        reporter.note(f"{run.student} is up to date.")
+        return
+    config, vocabulary = read_model_config(model), read_vocabulary(model)
+    weights = in_int8(read_weights(model)) if quantization == "int8" else read_weights(model)
+    with output_folder(run.student, [model], earlier) as staging:
+        write_model(staging, dataclasses.replace(config, search=search), vocabulary, weights, notes)
+        reporter.note("Learning the student's shortlist.")
+        learn_shortlist(staging, corpus, Silent())
+        search = _fastest_good_settings(staging, corpus, search, chosen, reporter)
+        write_description(staging, dataclasses.replace(config, search=search), vocabulary)
+    reporter.note(f"Wrote {run.student}.")
+
+
+def _earlier_files(folder: Path) -> set[str]:
+    """Those that may be replaced, since they can be made again."""
+    if is_unused(folder):
+        return set()
+    if not (folder / WEIGHTS).exists() or "student_of" not in read_notes(folder / WEIGHTS):
+        raise NmtError(f"{folder} is not a student that nmt wrote. Move it away.")
+    return own_files(folder)
+
+
+def _is_up_to_date(folder: Path, notes: dict[str, object]) -> bool:
+    return notes.items() <= read_notes(folder / WEIGHTS).items()
+
+
+def _fastest_good_settings(
+    model: Path, corpus: Corpus, search: SearchConfig, chosen: Collection[str], reporter: Reporter
+) -> SearchConfig:
+    """Scores alone decide, and no clock, so that the same run always gives the same student."""
+    fastest = {"beam": BEAMS[0], "shortlist": True}
+    free = {key: value for key, value in fastest.items() if key not in chosen}
+    sides = [corpus.files(split) for split in corpus.validation_sets]
+    sources, references = (
+        [line for files in sides for line in read_lines(files[side])][:MOST_LINES]
+        for side in (0, 1)
+    )
+    if len(sources) < FEWEST_LINES or search.draws_samples or search.mbr:
+        if search.draws_samples or search.mbr:
+            free.pop("beam", None)
+        return dataclasses.replace(search, **free)  # type: ignore[arg-type]
+
+    translator, scores = Translator.load(model, reporter=Silent()), {}
+
+    def bleu(beam: int, shortlist: bool) -> float:
+        if (beam, shortlist) not in scores:
+            output = translator.translate(sources, beam=beam, shortlist=shortlist, nbest=1)
+            config = ScoreConfig(["bleu"], language=corpus.target_lang)
+            scores[beam, shortlist] = score_quietly(output, references, config).score
+        return scores[beam, shortlist]
+
+    beam, shortlist = search.beam, search.shortlist
+    if "beam" in free:
+        enough = bleu(BEAMS[-1], False) - COST_OF_A_NARROWER_BEAM
+        beam = next(width for width in BEAMS if bleu(width, False) >= enough)
+    if "shortlist" in free:
+        shortlist = bleu(beam, True) >= bleu(beam, False) - COST_OF_THE_SHORTLIST
+    if scores:
+        tried = ", ".join(
+            f"{score:.2f} at beam {width}" + " with the shortlist" * is_listed
+            for (width, is_listed), score in sorted(scores.items())
+        )
+        reporter.note(
+            f"Picked search.beam={beam} search.shortlist={str(shortlist).lower()}. "
+            f"The validation BLEU is {tried}."
+        )
+    return dataclasses.replace(search, beam=beam, shortlist=shortlist)

@@ -1,0 +1,152 @@
+"""The teacher translates the training sources and any monolingual text.
+
+Each text becomes a folder of its own under `data/CORPUS/teacher/`, named by all that decides its
+contents. So other students of the same teacher find it, and more monolingual text adds to it.
+"""
+
+import collections
+import dataclasses
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nmt.config.settings import VALID_PREFIX
+from nmt.corpus.cleaning import hash_source
+from nmt.corpus.prepared import DROPPED, Corpus
+from nmt.errors import NmtError
+from nmt.inference.bulk import BulkJob, fingerprint_of, translate_to_file
+from nmt.inference.segments import Input
+from nmt.progress import Reporter, counted
+from nmt.storage.files import content_hash, new_file, taking_turns, write_file
+from nmt.storage.records import read_disposable, write_record
+from nmt.text.directions import Direction
+from nmt.text.lines import encode_lines, read_lines
+
+REASONS = {
+    "held_out": "the source is in a validation or test set",
+    "empty": "the line or its translation is empty",
+    "cut_off": "the translation reached its length limit",
+    "unknown": "the translation holds <unk>",
+    "repetition": "the translation repeats itself",
+}
+RECORD = "teacher.json"  # It is written last, and says that the folder is complete.
+_PAIRS, _ORIGINAL, _CHOSEN = "pairs", "original", "chosen.jsonl"
+
+
+@dataclass(frozen=True)
+class TeacherText:
+    """One text for the teacher. Without `mono`, it is the corpus's training split."""
+
+    job: BulkJob
+    corpus: Corpus
+    direction: Direction
+    mono: Input | None = None
+
+    @property
+    def folder(self) -> Path:
+        of_corpus = self.corpus.fingerprint(*self._held_out, *([] if self.mono else ["train"]))
+        files, encoding = (self.mono.files, self.mono.encoding) if self.mono else ([], None)
+        of_job = fingerprint_of(self.job, files, encoding)
+        return self.corpus.folder / "teacher" / content_hash(of_job, of_corpus, self.direction)
+
+    @property
+    def prefix(self) -> Path:
+        """Of the two aligned files that it ends as."""
+        return self.folder / _PAIRS
+
+    @property
+    def _held_out(self) -> list[str]:
+        return [split for split in self.corpus.splits if split != "train"]
+
+    def held_out_sets(self) -> dict[str, Any]:
+        """Copy this direction of the validation and test sets, and name the copies in settings."""
+        settings: dict[str, Any] = {"corpus.valids": {}, "corpus.tests": {}}
+        for split in self._held_out:
+            if not (bitext := self.corpus.find_bitext(split, self.direction)):
+                continue
+            for original, copy in zip(bitext.paths, self._sides(f"held-out/{split}"), strict=True):
+                write_file(copy, original.read_bytes())
+            prefix = str(self.folder / "held-out" / split)
+            if split in ("valid", "test"):
+                settings[f"corpus.{split}"] = prefix
+            elif split in self.corpus.validation_sets:
+                settings["corpus.valids"][split.removeprefix(VALID_PREFIX)] = prefix
+            else:
+                settings["corpus.tests"][split] = prefix
+        return settings
+
+    def ensure_translated(self, reporter: Reporter) -> None:
+        """After an interruption, the same call continues where this one stopped."""
+        folder = self.folder
+        name = self.mono.name if self.mono else f"the training sources of {self.corpus.name}"
+        with taking_turns(folder, reporter):
+            if read_disposable(folder / RECORD) and all(map(Path.exists, self._sides(_PAIRS))):
+                reporter.note(f"The teacher has already translated {name}.")
+            else:
+                if not (folder / _CHOSEN).exists():
+                    reporter.note(f"The teacher translates {name}.")
+                    translate_to_file(self._job, self._input(), folder / _CHOSEN, reporter)
+                self._sort_out(name, reporter)
+            for path in (folder / _CHOSEN, *self._sides(_ORIGINAL)):
+                path.unlink(missing_ok=True)
+
+    @property
+    def _job(self) -> BulkJob:
+        """Only a reference can choose among candidates. Warnings are for the user's own file."""
+        options = self.job.options
+        search = dataclasses.replace(options.search, nbest=1 if self.mono else options.search.beam)
+        options = dataclasses.replace(options, search=search)
+        return dataclasses.replace(self.job, options=options, warns_of_lines=bool(self.mono))
+
+    def _sides(self, stem: str) -> list[Path]:
+        return [self.folder / f"{stem}.{code}" for code in self.direction]
+
+    def _input(self) -> Input:
+        if self.mono:
+            return self.mono
+        bitext = self.corpus.bitext("train", self.direction)
+        if not bitext.index:
+            return Input(bitext.source, references=bitext.target)
+        source, target = self._sides(_ORIGINAL)  # A multilingual corpus is not line for line.
+        with new_file(source) as sources, new_file(target) as targets:
+            for block in bitext.blocks():
+                sources.write(encode_lines(block[0]))
+                targets.write(encode_lines(block[1]))
+        return Input(source, references=target)
+
+    def _sort_out(self, name: str, reporter: Reporter) -> None:
+        """Divide the teacher's choices into the pairs to learn from and those that are dropped."""
+        folder, counts = self.folder, collections.Counter[str]()
+        held_out = _sources_of(self.corpus, self._held_out, self.direction.source)
+        source, target = self._sides(_PAIRS)
+        with (
+            new_file(source) as sources,
+            new_file(target) as targets,
+            new_file(folder / DROPPED) as dropped,
+        ):
+            for entry in map(json.loads, read_lines(folder / _CHOSEN)):
+                if hash_source(entry["source"]) in held_out:
+                    entry["reason"] = "held_out"
+                counts[entry["reason"] or "kept"] += 1
+                if entry["reason"]:
+                    dropped.write(encode_lines([json.dumps(entry, ensure_ascii=False)]))
+                else:
+                    sources.write(encode_lines([entry["source"]]))
+                    targets.write(encode_lines([entry["target"]]))
+        for reason in filter(counts.get, REASONS):
+            reporter.note(f"Dropped {counted(counts[reason], 'line')}: {REASONS[reason]}.")
+        if not counts["kept"]:
+            raise NmtError(
+                f"No line of {name} is left for the student. {folder / DROPPED} lists what was "
+                "dropped. Check the text, and the teacher's translations of it."
+            )
+        teachers = [str(model) for model in self.job.models]
+        write_record(folder / RECORD, {"text": name, "teachers": teachers, "lines": counts})
+        reporter.note(f"Wrote {folder}: {counted(counts['kept'], 'pair')}, with {DROPPED}.")
+
+
+def _sources_of(corpus: Corpus, splits: Sequence[str], language: str) -> set[int]:
+    files = (path for split in splits for path in corpus.files_in(split, language))
+    return {hash_source(line) for path in files for line in read_lines(path)}

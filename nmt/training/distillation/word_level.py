@@ -1,0 +1,66 @@
+"""The teachers of `train.teachers`, whose predictions a criterion can compare with the model's."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from nmt.config.settings import Config
+from nmt.errors import NmtError
+from nmt.model.config import TokenConfig
+from nmt.model.folder import load_model
+from nmt.model.languages import ModelLanguages
+from nmt.search.decoder_state import mean_probability
+from nmt.tokenizers.base import Vocabulary
+from nmt.training.batches import Batch, Route, length_limit
+
+
+def check_teachers(config: Config, vocabulary: Vocabulary, tokens: TokenConfig) -> None:
+    """A teacher is given the student's batches as they are, so it must read the same ids."""
+    train = config.train
+    if train.criterion == "distillation" and not train.teachers:
+        raise NmtError("train.criterion=distillation needs train.teachers=[FOLDER].")
+    if train.teachers and (train.both_ways_epochs or train.both_ways_share):
+        raise NmtError(
+            "A teacher cannot judge reversed pairs. With train.teachers, give "
+            "train.both_ways_share=0 and no train.both_ways_epochs."
+        )
+    for folder in map(Path, train.teachers):
+        teacher = ModelLanguages.read(folder)
+        if teacher.vocabulary.hash != vocabulary.hash:
+            raise NmtError(
+                f"The teacher {folder} has another vocabulary than the run. Give "
+                f"train.vocabulary_from={folder} and train.add_characters=false."
+            )
+        if (teacher.placement, teacher.config.tokens.prompt) != _told_by(tokens):
+            raise NmtError(told_differently(folder))
+        if (most := teacher.config.architecture.max_positions) < length_limit(config):
+            raise NmtError(f"The teacher {folder} takes {most} tokens. Lower train.max_length.")
+
+
+def _told_by(tokens: TokenConfig) -> tuple[str | None, str | None]:
+    return "prompt" if tokens.prompt else tokens.language_tokens, tokens.prompt
+
+
+def told_differently(teacher: Path) -> str:
+    return (
+        f"The teacher {teacher} is told its languages in another way than the student, so it "
+        "cannot teach word by word. Distil from its translations alone."
+    )
+
+
+class Teachers:
+    """It is no module, so that their weights are neither trained, saved nor shared by DDP."""
+
+    def __init__(self, folders: Sequence[str], device: torch.device) -> None:
+        self.models = [load_model(Path(each)).to(device) for each in folders]
+
+    @torch.no_grad()
+    def log_probs(self, batch: Batch, temperature: float) -> Tensor:
+        """[tokens, vocabulary]"""
+        if not self.models:
+            raise NmtError("The criterion asks for a teacher. Name one in train.teachers.")
+        plain = batch.along(Route())
+        logits = (model.logits(model(*plain)).float() for model in self.models)
+        return mean_probability([(each / temperature).log_softmax(1) for each in logits])
