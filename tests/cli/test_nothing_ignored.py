@@ -35,8 +35,14 @@ FUNCTIONS = [
     "export_model",
     "sweep",
     "list_runs",
+    "distill",
 ]
-REQUIRED = {"import": "c.pt -o new", "export": "--format ctranslate2 -o new", "attention": "Hi"}
+REQUIRED = {
+    "import": ["c.pt", "--output new"],
+    "export": ["--format ctranslate2", "--output new"],
+    "attention": ["Hi"],
+    "distill": ["--teacher old"],
+}
 # These only choose how a result is shown, which the tests of each command cover.
 DISPLAYS = {"print_config", "show_origin", "as_json", "markdown", "by_sentence", "by_length"}
 
@@ -76,8 +82,7 @@ def calls(monkeypatch):
 @pytest.mark.parametrize(("command", "option"), OPTIONS)
 def test_each_option_reaches_the_library_or_is_refused_by_name(nmt, calls, command, option):
     flag = next(flag for flag in option.opts if flag.startswith("--"))
-    required = REQUIRED.get(command, "").replace("-o new", "" if flag == "--output" else "-o new")
-    required = required.replace("--format ctranslate2", "") if flag == "--format" else required
+    required = " ".join(each for each in REQUIRED.get(command, []) if each.split()[0] != flag)
     if option.is_flag:
         ways = ["", flag]
     else:
@@ -158,7 +163,7 @@ ELSEWHERE = (
     "train.best_set train.direction_temperature train.language_tokens "
     "train.lora_rank train.vocabulary_from train.add_characters train.add_subwords "
     "train.related_languages train.trim_vocabulary train.keep_characters "
-    "train.pick_lenpen model.next_word"
+    "train.pick_lenpen model.next_word train.teachers"
 )
 
 

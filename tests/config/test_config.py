@@ -18,7 +18,11 @@ def printed(cli, command):
 
 @pytest.mark.parametrize("command", main.commands)
 def test_every_command_prints_every_setting_and_writes_nothing(nmt, command):
-    required = {"import": "model.pt -o out", "export": "--format transformers -o out"}
+    required = {
+        "import": "model.pt -o out",
+        "export": "--format transformers -o out",
+        "distill": "--teacher model",
+    }
     config = printed(nmt, f"{command} {required.get(command, '')} seed=7")
     assert set(config) == {key for key in settings_of(Config) if not key.endswith(".parts")}
     assert config["seed"] == 7

@@ -4,6 +4,7 @@ import collections
 import runpy
 import shutil
 
+import numpy as np
 import pytest
 
 import nmt as library
@@ -46,18 +47,28 @@ def test_the_probabilities_are_those_of_ibm_model_1(monkeypatch, links_at_once):
 
 
 def test_it_is_learned_once_and_travels_with_the_model(trained):
-    plain, first = trained("generate"), trained("generate --shortlist")
+    first = trained("generate --shortlist")
     assert f"Wrote runs/mine/best/{SHORTLIST}" in first.stderr
-    lines = zip(plain.stdout.splitlines(), first.stdout.splitlines(), strict=True)
-    assert sum(a == b for a, b in lines) >= 27  # Of 30.
     shutil.copytree(trained.run("mine") / "best", trained.root / "copy")
     again = trained("generate --model copy -i raw/test.en --shortlist --batch-size 1")
     assert again.stdout == first.stdout and "Learning" not in again.stderr
 
-    # The other pieces' probability goes to those that are left.
-    translator, source = library.Translator.load(trained.root / "copy"), demo_lines("test.en")[:1]
-    (listed,), (whole,) = (translator.alternatives(source, shortlist=on)[0] for on in (True, False))
-    assert listed.text == whole.text and listed.score > whole.score + 1e-3
+
+def test_greedy_search_changes_only_where_it_took_a_piece_that_is_not_listed(trained):
+    trained("generate --shortlist")
+    translator = library.Translator.load(trained.run("mine") / "best")
+    shortlist, (source, target) = translator.shortlists.by_target["de"], translator.vocabulary
+    lines, unchanged = demo_lines("test.en")[:30], 0
+    results = (translator.alternatives(lines, beam=1, shortlist=on) for on in (True, False))
+    for ids, (listed,), (whole,) in zip(source.encode(lines), *results, strict=True):
+        likely, _ = shortlist.by_source.gather(np.array(ids))
+        allowed = set(target.pieces([*shortlist.common.tolist(), *likely.tolist(), *ids]))
+        assert set(listed.tokens) <= allowed
+        if set(whole.tokens) <= allowed:
+            # The other pieces' probability goes to those that are left.
+            assert listed.text == whole.text and listed.score > whole.score
+            unchanged += 1
+    assert unchanged > len(lines) / 2
 
 
 def test_terms_and_prefixes_stay_reachable(trained):
