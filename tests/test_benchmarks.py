@@ -34,3 +34,15 @@ def test_the_base_model_of_the_benchmark_never_ends_early(tmp_path):
     decoding._make_base(tmp_path)
     (line,) = Translator.load(tmp_path / "base").translate(["w1 w2"], max_len_a=0, max_len_b=9)
     assert len(line.split()) == 9
+
+
+@pytest.mark.slow
+def test_the_table_of_a_student_beside_ctranslate2(trained):
+    trained("generate --shortlist")
+    arguments = "runs/mine/best raw/test.en raw/test.de --rounds 1"
+    table = output_of(trained, "benchmarks.student", arguments)
+    rows = re.findall(
+        r"\| (float32|int8)[a-z ]* \| [\d,]+ \| ([\d.]+) \| [\d,]+ \| ([\d.]+)", table
+    )
+    assert [precision for precision, *_ in rows] == ["float32", "float32", "int8", "int8"]
+    assert float(rows[0][1]) == pytest.approx(float(rows[0][2]), abs=3)

@@ -82,3 +82,14 @@ def test_a_format_1_corpus_keeps_its_cleaning_and_defaults(nmt):
     )
     assert "up to date" in nmt("prepare y").stderr
     assert "vocab_size: 8000" in nmt("train --print-config").stdout
+
+
+def test_a_student_in_int8_with_a_shortlist_translates_as_it_did():
+    folder = ROOT / "tests/fixtures/student-3"
+    expected = json.loads((folder / "expected.json").read_text("utf-8"))
+    translator = Translator.load(folder / "student", precision="float32")
+    best = [own[0] for own in translator.alternatives(expected["sources"], nbest=1)]
+    assert [each.text for each in best] == expected["translations"]
+    # Without the shortlist, the same words have other scores.
+    assert [each.score for each in best] == pytest.approx(expected["scores"], abs=1e-3)
+    assert all(Translator.load(folder / "student").translate(expected["sources"]))

@@ -26,8 +26,8 @@ from nmt.text.directions import Direction
 from nmt.text.lines import read_lines
 from nmt.training.average import average_run
 from nmt.training.distillation.comparison import Distillation, measure
-from nmt.training.distillation.student import make_student
-from nmt.training.distillation.text import TeacherText
+from nmt.training.distillation.student import make_student, scoring_of
+from nmt.training.distillation.text import TeacherText, check_monolingual
 from nmt.training.distillation.word_level import told_differently
 from nmt.training.run import Run
 from nmt.training.seen import run_around
@@ -78,42 +78,53 @@ def distill(
     teacher_precision = checked("`teacher_precision`", teacher_precision, Precision | None)
     quantization = checked("`quantization`", quantization, StudentQuantization)
     word_level = checked("`word_level`", word_level, bool)
+    if not as_paths(teacher):
+        raise NmtError("Give a `teacher`: a model folder, or a name on the Hugging Face Hub.")
     _choose_corpus(call)
+    if word_level and call.is_preview:
+        call.given = _of_word_level(call, as_paths(teacher)) | call.given
     call.preview(lambda: _settings_without_its_corpus(call))
     texts = _monolingual_texts(mono, encoding)
     teachers = [as_model_folder(call, os.fspath(each)) for each in as_paths(teacher)]
-    if not teachers:
-        raise NmtError("Give a `teacher`: a model folder, or a name on the Hugging Face Hub.")
     original = ensure_prepared(call.for_corpus(call.given["corpus.name"]), mirror)
     if original.treebank:
         raise NmtError(f"{original.name} is a treebank, and distill is for translation models.")
     direction, languages = _choose_direction(call, original, teachers[0], source_lang, target_lang)
     if word_level:
+        if ModelLanguages.read(teachers[0]).placement:
+            raise NmtError(told_differently(teachers[0]))
         call.given = _of_word_level(call, teachers) | call.given
     # A mistake in the student's settings should show now, and not after the teacher's work.
-    processes = _settings_without_its_corpus(call).config.train.devices or max(1, count_gpus())
+    config = _settings_without_its_corpus(call).config
+    Options.checked(config.search, section(call.given, "search"), None, False, None, languages)
+    processes = config.train.devices or max(1, count_gpus())
 
     as_it_is = _job(teachers, languages, teacher_precision, {})
     search = {"beam": teacher_beam, "sampling": False, "mbr": None, "shortlist": False}
     job = _job(teachers, languages, teacher_precision, search)
     job = dataclasses.replace(job, format="for_student", devices=processes)
-    parts = [TeacherText(job, original, direction, each) for each in (None, *texts)]
-    fingerprint = content_hash([part.folder.name for part in parts])[:8]
+    parts = _parts(call, job, original, direction, texts)
+    # A corpus remembers its settings, so students that differ in them cannot share one.
+    fingerprint = content_hash([part.folder.name for part in parts], _of_the_text(call))[:8]
     name = f"{original.name}{_DISTILLED}{fingerprint}"
     of_direction = f"-{direction}" if original.is_multilingual else ""
     chosen = Run(call.workspace.run_folder(run or f"{original.name}{of_direction}-student"))
     if chosen.has_weights and chosen.read_config().corpus.name != name:
         raise NmtError(
-            f"The run {chosen.name} has learned from another teacher or other text, in "
-            f"{chosen.read_config().corpus.name}. Give the new student another `run`."
+            f"The run {chosen.name} has learned from another teacher or other text, or with other "
+            f"cleaning or subwords, in {chosen.read_config().corpus.name}. Give the command that "
+            "began it, or give the new student another `run`."
         )
     if tune_allocator:
         keep_freed_memory()
 
     for part in parts:
         part.ensure_translated(call.reporter)
-    distilled = _prepare(call, name, parts)
-    _train(call, distilled, chosen, tune_allocator)
+    try:
+        distilled = _prepare(call, name, parts)
+        _train(call, distilled, chosen, tune_allocator)
+    finally:  # A later `train` without a corpus means the real one.
+        call.workspace.mark_used("corpus", original.name)
     if not chosen.finished:
         return Distillation(chosen, distilled)
     _finish(call, distilled, chosen, quantization)
@@ -126,7 +137,7 @@ def _choose_corpus(call: Call) -> None:
             raise NmtError(f"distill takes a corpus as it is. Give {key} to `nmt prepare`.")
     last_used = call.workspace.last_used("corpus") or ""
     if "corpus.name" not in call.given and _DISTILLED in last_used:
-        # The student's corpus is by now the last used, and the same call must go on as it began.
+        # A kill left the student's corpus as the last used, and the call must go on as it began.
         call.given["corpus.name"] = last_used.rpartition(_DISTILLED)[0]
         call.reporter.note(f"Using the corpus {call.given['corpus.name']}.")
     call.choose_corpus()
@@ -139,7 +150,27 @@ def _monolingual_texts(mono: Paths, encoding: str | None) -> list[Input]:
     for path in paths:
         if not path.is_file():
             raise NmtError(f"`mono` must name a file of sentences, and {path} is none.")
-    return [Input(path, encoding) for path in paths]
+    texts = [Input(path, encoding) for path in paths]
+    for text in texts:
+        check_monolingual(text)
+    return texts
+
+
+def _parts(
+    call: Call, job: BulkJob, corpus: Corpus, direction: Direction, texts: Sequence[Input]
+) -> list[TeacherText]:
+    """The corpus, and then each text once, in an order that does not depend on the user's."""
+    stored = CorpusMemory(call.workspace, corpus.name).settings.get("subwords.tags", [])
+    tags = list(dict.fromkeys(filter(None, [*stored, corpus.source_tag])))
+    own, *others = (TeacherText(job, corpus, direction, tags, each) for each in (None, *texts))
+    by_folder = {part.folder: part for part in others}
+    return [own, *(by_folder[folder] for folder in sorted(by_folder))]
+
+
+def _of_the_text(call: Call) -> dict[str, Any]:
+    """The settings that the user gave for the student's corpus."""
+    keys = sorted(key for key in call.given if key.startswith(("cleaning.", "subwords.")))
+    return {key: call.given[key] for key in keys}
 
 
 def _choose_direction(
@@ -168,8 +199,6 @@ def _job(
 
 
 def _of_word_level(call: Call, teachers: Sequence[Path]) -> dict[str, Any]:
-    if ModelLanguages.read(teachers[0]).placement:
-        raise NmtError(told_differently(teachers[0]))
     for key in call.given:
         if key.startswith(("subwords.", "train.criterion", "train.teachers", "train.vocabulary")):
             raise NmtError(f"`word_level` decides {key}. Leave one of the two out.")
@@ -209,22 +238,20 @@ def _settings_without_its_corpus(call: Call) -> Settings:
 def _prepare(call: Call, name: str, parts: Sequence[TeacherText]) -> Corpus:
     """The teacher's translations to train on, and the original's validation and test sets."""
     original, direction = parts[0].corpus, parts[0].direction
-    tags = CorpusMemory(call.workspace, original.name).settings.get("subwords.tags", [])
     settings = {
         "corpus.description": f"A model's translations, made from the corpus {original.name}.",
-        "subwords.tags": list(dict.fromkeys(filter(None, [*tags, original.source_tag]))),
+        "subwords.tags": list(parts[0].tags),
         "cleaning.compose_accents": original.cleaning.get("cleaning.compose_accents", False),
         "holdout.valid": 0,
         "holdout.test": 0,
     }
-    given = {k: v for k, v in call.given.items() if k.startswith(("cleaning.", "subwords."))}
     held_out = parts[0].held_out_sets()
     return prepare(
         name,
         source_lang=direction.source,
         target_lang=direction.target,
         train=[part.prefix for part in parts],
-        overrides=settings | held_out | given,
+        overrides=settings | held_out | _of_the_text(call),
         workdir=call.workspace.root,
         reporter=call.reporter,
     )
@@ -272,5 +299,5 @@ def _compared(
     sources, references = (list(read_lines(path)) for path in corpus.files(split))
     languages = ModelLanguages.read(run.student).choose(*direction, Silent())
     jobs = teacher, _job([run.student], languages, None, {})
-    measured = (measure(job, sources, references, direction.target) for job in jobs)
+    measured = (measure(job, sources, references, scoring_of(run)) for job in jobs)
     return Distillation(run, corpus, run.student, split, *measured)

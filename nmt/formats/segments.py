@@ -67,10 +67,15 @@ def read_segments(
     elif (marked := _marked_segments(lines, name, beginning)) is not None:
         yield name, iter(lambda: list(itertools.islice(marked, BLOCK_PAIRS)), [])
     else:
-        has_tabs = len(first) > 1 and "\t" in beginning and all("\t" in x for x in first if x)
-        if has_tabs or suffix_of(name) == ".csv":
+        if looks_like_table(name, first):
             reporter.warn(f"{name} looks like a table, but each whole line is taken as one text.")
         yield name, blocks
+
+
+def looks_like_table(name: str, first_lines: list[str]) -> bool:
+    filled = [line for line in first_lines if line.strip()]
+    has_tabs = len(filled) > 1 and all("\t" in line.strip() for line in filled)
+    return has_tabs or suffix_of(name) == ".csv"
 
 
 def read_one_text(

@@ -17,6 +17,7 @@ from nmt.model.config import CONFIG, SHORTLIST, WEIGHTS, read_description
 from nmt.model.devices import pick_device
 from nmt.model.fair_share import fair_share_of_cores
 from nmt.model.kernel_choice import with_tf32
+from nmt.model.quantisation import stored_precision
 from nmt.parallel import keep_freed_memory, map_in_processes, usable_cores, worker_number
 from nmt.progress import Advance, Reporter, Silent, counted
 from nmt.search.scheduling import is_chosen
@@ -174,7 +175,8 @@ def fingerprint_of(job: BulkJob, texts: list[Path], encoding: str | None) -> str
     if search.pop("shortlist"):
         files += [path for model in job.models for path in model.glob(SHORTLIST)]
     terms = options.glossary.targets if options.glossary else None
-    how = [search, terms, options.alignments, encoding, job.precision or "float32", job.format]
+    precision = job.precision or stored_precision(job.models, pick_device(job.device))
+    how = [search, terms, options.alignments, encoding, precision, job.format]
     languages = [options.languages] if any(options.languages.leading) else []
     return content_hash(list(map(file_hash, files)), how, *languages)
 

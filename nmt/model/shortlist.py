@@ -78,5 +78,5 @@ class Shortlists:
                 return target
         raise NmtError(
             f"The model's shortlist is only for {listed(self.directions)}. Choose one of those, or "
-            "translate with search.shortlist=false."
+            "translate with search.shortlist=false. With a `source`, a `corpus` replaces the list."
         )

@@ -43,7 +43,7 @@ def accepted_changes(run: Run, config: Config) -> dict[str, str]:
         raise NmtError(
             f"{run.folder} cannot continue with these changes:\n  " + "\n  ".join(refused) + "\n"
             "Leave them out to continue it, or name another run with `run`. "
-            f"Add `init_from={run.last}` to keep its weights."
+            f"Add `train.init_from={run.last}` to keep its weights."
         )
     return changes
 

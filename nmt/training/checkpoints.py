@@ -175,7 +175,7 @@ def newest_sound_checkpoint(run: Run, reporter: Reporter) -> Checkpoint:
     found = "".join(f" {folder.name}: {problem}." for folder, problem in damaged[:RESUMABLE])
     raise NmtError(
         f"{run.checkpoints} has no checkpoint to continue from.{found} Restore one from a copy, "
-        "or start another `run` with weights that are left, as in `init_from=FOLDER`."
+        "or start another `run` with weights that are left, as in `train.init_from=FOLDER`."
     )
 
 

@@ -298,7 +298,7 @@ def _find_tokens_again(
     else:
         raise NmtError(
             f"The run's token files, {path}, are gone. Prepare {name} again from the same text "
-            "and settings, or start another `run` with this run's last model as `init_from`."
+            "and settings, or start another `run` with this run's last model as `train.init_from`."
         )
 
 

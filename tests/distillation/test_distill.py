@@ -10,7 +10,9 @@ import sacrebleu
 import torch
 
 import nmt as library
+from nmt.config.settings import SearchConfig
 from nmt.inference import bulk
+from nmt.inference.options import Options
 from nmt.inference.segments import HIT_LIMIT, WROTE_UNK, Translation
 from nmt.inference.teaching import choose_target
 from nmt.model.folder import read_weights
@@ -116,6 +118,27 @@ def test_the_student_learns_the_teachers_nearest_candidates_and_no_held_out_line
     assert "already translated" in school(f"{DISTILL} --run second").stderr
 
 
+def test_one_students_settings_reach_no_other_command(school):
+    school(f"{DISTILL} --run odd subwords.vocab_size=350 cleaning.max_words=9")
+    school(f"{DISTILL} --run plain")
+    odd, plain = (library.Run(school.run(name)).read_config() for name in ("odd", "plain"))
+    assert (odd.subwords.vocab_size, odd.cleaning.max_words) == (350, 9)
+    assert plain.subwords.vocab_size != 350 and plain.cleaning.max_words != 9
+    assert "Using the corpus few." in school("binarize").stderr
+
+
+def test_neither_a_tag_nor_the_order_of_texts_matters_but_the_scoring_does(school):
+    school("""prepare few "subwords.tags=['<bt>']" """)
+    tagged = [f"<bt> {line}" for line in (demo_lines("test.en")[0], demo_lines("train.en")[90])]
+    write_lines(school.root / "tagged.en", tagged)
+    table = school(f"{DISTILL} --mono mono.en --mono tagged.en score.lowercase=true").stdout
+    assert [line for line in distilled(school, "train.en") if "<bt>" in line] == tagged[1:]
+    assert "is up to date" in school(f"{DISTILL} --mono tagged.en --mono mono.en").stderr
+    output = school("generate --model runs/mine/best -i few/test.en").stdout.splitlines()
+    chrf = sacrebleu.CHRF(lowercase=True).corpus_score(output, [demo_lines("test.de")[:6]])
+    assert table.splitlines()[1].split()[2] == f"{chrf.score:.2f}"
+
+
 def test_a_student_in_int8_is_smaller_and_serves_wherever_a_model_does(school):
     school(f"{DISTILL} --quantization int8 model.d_model=64")
     run = school.run("few-student")
@@ -126,6 +149,10 @@ def test_a_student_in_int8_is_smaller_and_serves_wherever_a_model_does(school):
     for name, weight in exact.items():
         step = weight.abs().amax(-1, keepdim=True) / 127 if weight.dim() == 2 else torch.zeros(())
         assert ((rounded[name] - weight).abs() <= 0.501 * step).all()
+    options, precisions = Options(SearchConfig()), (None, "int8", "float32")
+    jobs = [bulk.BulkJob([run / "student"], options, "cpu", precision=p) for p in precisions]
+    as_stored, in_int8, in_float32 = (bulk.fingerprint_of(job, [], None) for job in jobs)
+    assert as_stored == in_int8 != in_float32
     assert "6 of 6" in school("export --format ctranslate2 --output out").stderr
     school(f"train --corpus few --run tuned --init-from {run}/student --lora 2 train.max_steps=1")
     assert "Learning a shortlist" in school("generate --run tuned").stderr
@@ -138,6 +165,7 @@ def test_a_student_in_int8_is_smaller_and_serves_wherever_a_model_does(school):
         ({(4, False): 30, (1, False): 29.1, (1, True): 29}, "", (1, True)),
         ({(4, False): 30, (1, False): 28, (2, False): 29.5, (2, True): 29}, "", (2, False)),
         ({(3, False): 30, (3, True): 30}, "search.beam=3", (3, True)),
+        ({(4, False): 30, (3, False): 30, (3, True): 30}, "search.nbest=3", (3, True)),
     ],
 )
 def test_its_defaults_are_the_fastest_that_validate_well(
@@ -156,6 +184,7 @@ def test_its_defaults_are_the_fastest_that_validate_well(
 
 
 def test_word_level_takes_the_teachers_vocabulary_and_probabilities(school):
+    assert "criterion: distillation" in school(f"{DISTILL} --word-level --print-config").stdout
     school(f"{DISTILL} --word-level --teacher runs/mine/last")
     assert school.record("few-student")["vocabulary"] == school.record("mine")["vocabulary"]
     assert school.log("few-student")[-1]["kl"] > 0
@@ -170,6 +199,10 @@ def test_word_level_takes_the_teachers_vocabulary_and_probabilities(school):
     ("options", "message"),
     [
         ("--mono missing.en", "missing.en is none"),
+        ("--mono empty.en", "empty.en has no text"),
+        ("--mono pairs.tsv", "pairs.tsv looks like a table"),
+        ("--mono late.en", "line 9001"),
+        ("search.nbest=9 search.beam=2", "needs search.beam=9"),
         ("--encoding cp1252", "there are none"),
         ("holdout.test=5", "Give holdout.test to"),
         ("model=student_tinny", "student_tiny"),
@@ -180,6 +213,9 @@ def test_word_level_takes_the_teachers_vocabulary_and_probabilities(school):
     ],
 )
 def test_a_mistake_shows_before_the_teacher_begins(school, options, message):
+    write_lines(school.root / "empty.en", ["", " "])
+    write_lines(school.root / "pairs.tsv", ["A dog.\tEin Hund.", "A cat.\tEine Katze."])
+    (school.root / "late.en").write_bytes(b"A dog.\n" * 9000 + b"A caf\xe9.\n")
     if "back" in options:
         school("prepare back -s de -t en --train few/train")
     assert message in school.fails(f"{DISTILL} {options}")

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nmt.config.settings import ScoreConfig
@@ -53,7 +53,9 @@ class Distillation:
         return "\n".join(aligned(rows))
 
 
-def measure(job: BulkJob, sources: Sequence[str], references: list[str], language: str) -> Measured:
+def measure(
+    job: BulkJob, sources: Sequence[str], references: list[str], scoring: ScoreConfig
+) -> Measured:
     """On one device."""
     translator = Translator.load(job.models, precision=job.precision, reporter=Silent())
     (chunk,) = cut_into_chunks([sources], len(sources), is_sampling=False)
@@ -64,7 +66,7 @@ def measure(job: BulkJob, sources: Sequence[str], references: list[str], languag
         seconds.append(time.perf_counter() - began)
     output = [best.text for best, *_ in results]
     bleu, chrf = (
-        score_quietly(output, references, ScoreConfig([metric], language=language)).score
+        score_quietly(output, references, replace(scoring, metrics=[metric])).score
         for metric in ("bleu", "chrf")
     )
     size = sum((model / name).stat().st_size for model in job.models for name in own_files(model))

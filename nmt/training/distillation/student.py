@@ -42,7 +42,9 @@ def make_student(
     reporter: Reporter,
 ) -> None:
     """Write the run's `student` from `model`. `chosen` names the user's search settings."""
-    made_from = content_hash(file_hash(model / WEIGHTS), vars(search), sorted(chosen), quantization)
+    scoring = dataclasses.replace(scoring_of(run), metrics=["bleu"])
+    how = vars(search), sorted(chosen), vars(scoring), quantization
+    made_from = content_hash(file_hash(model / WEIGHTS), *how)
     notes = {"as_of": run.weights_hash(), "student_of": made_from, "int8": quantization == "int8"}
     if (earlier := _earlier_files(run.student)) and _is_up_to_date(run.student, notes):
         reporter.note(f"{run.student} is up to date.")
@@ -53,9 +55,15 @@ def make_student(
         write_model(staging, dataclasses.replace(config, search=search), vocabulary, weights, notes)
         reporter.note("Learning the student's shortlist.")
         learn_shortlist(staging, corpus, Silent())
-        search = _fastest_good_settings(staging, corpus, search, chosen, reporter)
+        search = _fastest_good_settings(staging, corpus, search, chosen, scoring, reporter)
         write_description(staging, dataclasses.replace(config, search=search), vocabulary)
     reporter.note(f"Wrote {run.student}.")
+
+
+def scoring_of(run: Run) -> ScoreConfig:
+    config = run.read_config()
+    language = config.score.language or config.corpus.target_lang
+    return dataclasses.replace(config.score, language=language)
 
 
 def _earlier_files(folder: Path) -> set[str]:
@@ -72,10 +80,16 @@ def _is_up_to_date(folder: Path, notes: dict[str, object]) -> bool:
 
 
 def _fastest_good_settings(
-    model: Path, corpus: Corpus, search: SearchConfig, chosen: Collection[str], reporter: Reporter
+    model: Path,
+    corpus: Corpus,
+    search: SearchConfig,
+    chosen: Collection[str],
+    scoring: ScoreConfig,
+    reporter: Reporter,
 ) -> SearchConfig:
     """Scores alone decide, and no clock, so that the same run always gives the same student."""
-    fastest = {"beam": BEAMS[0], "shortlist": True}
+    widths = sorted({max(width, search.nbest) for width in BEAMS})
+    fastest = {"beam": widths[0], "shortlist": True}
     free = {key: value for key, value in fastest.items() if key not in chosen}
     sides = [corpus.files(split) for split in corpus.validation_sets]
     sources, references = (
@@ -92,14 +106,13 @@ def _fastest_good_settings(
     def bleu(beam: int, shortlist: bool) -> float:
         if (beam, shortlist) not in scores:
             output = translator.translate(sources, beam=beam, shortlist=shortlist, nbest=1)
-            config = ScoreConfig(["bleu"], language=corpus.target_lang)
-            scores[beam, shortlist] = score_quietly(output, references, config).score
+            scores[beam, shortlist] = score_quietly(output, references, scoring).score
         return scores[beam, shortlist]
 
     beam, shortlist = search.beam, search.shortlist
     if "beam" in free:
-        enough = bleu(BEAMS[-1], False) - COST_OF_A_NARROWER_BEAM
-        beam = next(width for width in BEAMS if bleu(width, False) >= enough)
+        enough = bleu(widths[-1], False) - COST_OF_A_NARROWER_BEAM
+        beam = next(width for width in widths if bleu(width, False) >= enough)
     if "shortlist" in free:
         shortlist = bleu(beam, True) >= bleu(beam, False) - COST_OF_THE_SHORTLIST
     if scores:

@@ -16,9 +16,10 @@ from nmt.config.settings import VALID_PREFIX
 from nmt.corpus.cleaning import hash_source
 from nmt.corpus.prepared import DROPPED, Corpus
 from nmt.errors import NmtError
+from nmt.formats.segments import looks_like_table, read_one_text
 from nmt.inference.bulk import BulkJob, fingerprint_of, translate_to_file
 from nmt.inference.segments import Input
-from nmt.progress import Reporter, counted
+from nmt.progress import Reporter, Silent, counted
 from nmt.storage.files import content_hash, new_file, taking_turns, write_file
 from nmt.storage.records import read_disposable, write_record
 from nmt.text.directions import Direction
@@ -42,6 +43,7 @@ class TeacherText:
     job: BulkJob
     corpus: Corpus
     direction: Direction
+    tags: Sequence[str]  # Those that may begin a source, such as <bt>.
     mono: Input | None = None
 
     @property
@@ -49,7 +51,8 @@ class TeacherText:
         of_corpus = self.corpus.fingerprint(*self._held_out, *([] if self.mono else ["train"]))
         files, encoding = (self.mono.files, self.mono.encoding) if self.mono else ([], None)
         of_job = fingerprint_of(self.job, files, encoding)
-        return self.corpus.folder / "teacher" / content_hash(of_job, of_corpus, self.direction)
+        name = content_hash(of_job, of_corpus, self.direction, list(self.tags))
+        return self.corpus.folder / "teacher" / name
 
     @property
     def prefix(self) -> Path:
@@ -119,7 +122,7 @@ class TeacherText:
     def _sort_out(self, name: str, reporter: Reporter) -> None:
         """Divide the teacher's choices into the pairs to learn from and those that are dropped."""
         folder, counts = self.folder, collections.Counter[str]()
-        held_out = _sources_of(self.corpus, self._held_out, self.direction.source)
+        held_out = self._held_out_sources()
         source, target = self._sides(_PAIRS)
         with (
             new_file(source) as sources,
@@ -127,7 +130,7 @@ class TeacherText:
             new_file(folder / DROPPED) as dropped,
         ):
             for entry in map(json.loads, read_lines(folder / _CHOSEN)):
-                if hash_source(entry["source"]) in held_out:
+                if self._hash(entry["source"]) in held_out:
                     entry["reason"] = "held_out"
                 counts[entry["reason"] or "kept"] += 1
                 if entry["reason"]:
@@ -146,7 +149,28 @@ class TeacherText:
         write_record(folder / RECORD, {"text": name, "teachers": teachers, "lines": counts})
         reporter.note(f"Wrote {folder}: {counted(counts['kept'], 'pair')}, with {DROPPED}.")
 
+    def _held_out_sources(self) -> set[int]:
+        language = self.direction.source
+        files = (path for split in self._held_out for path in self.corpus.files_in(split, language))
+        return {self._hash(line) for path in files for line in read_lines(path)}
 
-def _sources_of(corpus: Corpus, splits: Sequence[str], language: str) -> set[int]:
-    files = (path for split in splits for path in corpus.files_in(split, language))
-    return {hash_source(line) for path in files for line in read_lines(path)}
+    def _hash(self, source: str) -> int:
+        """A held-out sentence is no less so for a tag before it."""
+        source = source.strip()
+        while tag := max(filter(source.startswith, self.tags), key=len, default=""):
+            source = source.removeprefix(tag).lstrip()
+        return hash_source(source)
+
+
+def check_monolingual(text: Input) -> None:
+    """Read it through, so that a fault in the last file does not show after hours of work."""
+    has_text = False
+    for number, lines in enumerate(read_one_text(text.source, text.encoding, "source", Silent())):
+        if number == 0 and looks_like_table(text.name, lines):
+            raise NmtError(
+                f"{text.name} looks like a table, and `mono` takes one sentence a line. Save the "
+                "source column alone, or read the pairs with `nmt prepare`."
+            )
+        has_text = has_text or any(map(str.strip, lines))
+    if not has_text:
+        raise NmtError(f"{text.name} has no text. Give `mono` a file with one sentence a line.")
