@@ -77,7 +77,15 @@ def test_the_library_leaves_the_process_as_it_found_it(tmp_path, capsys, monkeyp
     assert capsys.readouterr() == ("", "")
 
 
-def test_a_signal_saves_the_run_and_then_interrupts_the_caller(tmp_path):
+@pytest.fixture
+def ctrl_c():
+    """A shell starts its background jobs with SIGINT ignored, and nmt would leave it so."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_a_signal_saves_the_run_and_then_interrupts_the_caller(tmp_path, ctrl_c):
     class Impatient(nmt.Reporter):
         def note(self, message):
             if message.startswith("Validation at step 2"):
