@@ -26,6 +26,8 @@ Translate = Callable[[list[str]], list[str]]
 
 PASSES = 5  # A student is through a test set in less than a second.
 BATCHES_OF_CTRANSLATE2 = (32, 64, 128, 256)
+# The toolkits' own limits differ, and a line that loops would cost one of them more time and BLEU.
+MAX_LENGTH = 128
 
 
 def ours(precision: str, shortlist: bool, _batch: int) -> Translate:
@@ -35,7 +37,9 @@ def ours(precision: str, shortlist: bool, _batch: int) -> Translate:
 
     keep_freed_memory()  # As `nmt generate` does.
     translator = Translator.load("model", precision=precision, reporter=Silent())
-    return functools.partial(translator.translate, shortlist=shortlist)
+    return functools.partial(
+        translator.translate, shortlist=shortlist, max_len_a=0, max_len_b=MAX_LENGTH
+    )
 
 
 def with_ctranslate2(precision: str, shortlist: bool, batch: int) -> Translate:
@@ -52,6 +56,7 @@ def with_ctranslate2(precision: str, shortlist: bool, batch: int) -> Translate:
             list(map(script["split"], lines)),
             beam_size=script["SETTINGS"]["beam"],
             length_penalty=script["SETTINGS"]["lenpen"],
+            max_decoding_length=MAX_LENGTH,
             max_batch_size=batch,
             use_vmap=shortlist,
         )
