@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from nmt.errors import Interrupted, NmtError
 
-__version__ = "0.7.0"
+__version__ = "0.8.0"
 __all__ = [
     "Corpus",
     "Distillation",
@@ -19,6 +19,7 @@ __all__ = [
     "RunTable",
     "Score",
     "ScoreTable",
+    "Server",
     "Translation",
     "Translator",
     "__version__",
@@ -38,8 +39,10 @@ __all__ = [
     "resolve_config",
     "score",
     "score_table",
+    "serve",
     "sweep",
     "train",
+    "translate",
 ]
 
 # Importing torch takes seconds, and much of nmt never needs it. So each name is imported from
@@ -50,6 +53,8 @@ _MODULES = {
     "nmt.api.distilling": ["distill"],
     "nmt.api.runs": ["sweep", "list_runs"],
     "nmt.api.translating": ["generate", "attention"],
+    "nmt.api.documents": ["translate"],
+    "nmt.api.serving": ["serve"],
     "nmt.api.scoring": ["score", "compare", "log_probs"],
     "nmt.api.table": ["score_table"],
     "nmt.api.exchange": ["import_model", "export_model"],
@@ -60,6 +65,7 @@ _MODULES = {
     "nmt.registry": ["register"],
     "nmt.scoring.metrics": ["Score"],
     "nmt.scoring.results": ["ScoreTable"],
+    "nmt.serving.server": ["Server"],
     "nmt.training.distillation.comparison": ["Distillation"],
     "nmt.training.run": ["Run"],
     "nmt.training.run_table": ["RunTable"],
@@ -68,9 +74,11 @@ _MODULES = {
 if TYPE_CHECKING:
     from nmt.api.data import binarize, bpe, prepare
     from nmt.api.distilling import distill
+    from nmt.api.documents import translate
     from nmt.api.exchange import export_model, import_model
     from nmt.api.runs import list_runs, sweep
     from nmt.api.scoring import compare, log_probs, score
+    from nmt.api.serving import serve
     from nmt.api.table import score_table
     from nmt.api.training import average, resolve_config, train
     from nmt.api.translating import attention, generate
@@ -81,6 +89,7 @@ if TYPE_CHECKING:
     from nmt.registry import register
     from nmt.scoring.metrics import Score
     from nmt.scoring.results import ScoreTable
+    from nmt.serving.server import Server
     from nmt.training.distillation.comparison import Distillation
     from nmt.training.run import Run
     from nmt.training.run_table import RunTable

@@ -9,7 +9,7 @@ import click
 
 from nmt import __version__
 from nmt.errors import explain_os_error
-from nmt_cli.commands import data, distilling, exchange, scoring, training, translating
+from nmt_cli.commands import data, distilling, exchange, scoring, serving, training, translating
 from nmt_cli.fairseq_options import with_our_options
 
 _WORKFLOW = [
@@ -24,6 +24,8 @@ _WORKFLOW = [
 _OTHERS = [
     training.runs,
     distilling.distill,
+    translating.translate,
+    serving.serve,
     translating.attention,
     exchange.import_,
     exchange.export,

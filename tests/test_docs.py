@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from unittest import mock
 
 import huggingface_hub
 import pytest
@@ -16,6 +17,7 @@ from nmt.config.validation import settings_of
 from nmt.corpus import prepare
 from nmt.inference import teaching
 from reproduce.stand_ins import wmt14_files, write_treebanks
+from tests.documents import samples
 from tests.formats.forms import workbook
 from tests.helpers import MICRO, ROOT, demo_lines, forget_plugins, write_lines
 from tests.interop.common import learn_pieces, pieces_of
@@ -26,6 +28,7 @@ from tests.multilingual.common import write_three
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MULTI30K_PARTS = {"val": "valid", "test_2016_flickr": "test"}
 MULTI30K_PARTS |= dict.fromkeys(["few", "two", "three", "five"], "train")
+MANY_RUNS = ("results.md", "sweeps.md", "long-runs.md")
 SHORT = "train.max_steps=2 search.max_len_b=2"
 
 
@@ -82,6 +85,16 @@ def run_nmt(cli, words, stdin=None):
         assert "--compile" not in words or cli([*words, "--print-config"])
         words = [word for word in words if word != "--compile"]
         words += ["search.max_len_b=2"]
+    if words[0] == "translate":
+        words += ["search.max_len_b=2"]
+    if words[0] == "serve":  # The tests listen on loopback only, and stop at once.
+        words = [*(word.replace("0.0.0.0", "127.0.0.1") for word in words), "--port", "0"]
+        with (
+            mock.patch("nmt.Server.wait", side_effect=KeyboardInterrupt),
+            mock.patch("signal.signal"),
+        ):
+            cli(words)
+        return
     cli(words, stdin)
 
 
@@ -102,7 +115,11 @@ def run_line(cli, line, public_data):
             pytest.fail(f"no way to run: {line}")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+def as_case(page):
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in MANY_RUNS))
+
+
+@pytest.mark.parametrize("page", [as_case(page) for page in PAGES if blocks(page)])
 def test_the_examples_work(nmt, page, request, monkeypatch):
     write_three(nmt.root / "corpus", train=200, valid=5, test=5)
     for name, split in MULTI30K_PARTS.items():
@@ -118,6 +135,8 @@ def test_the_examples_work(nmt, page, request, monkeypatch):
     for name in ("pairs.tsv", "swiss.tsv"):
         write_lines(nmt.root / name, map("\t".join, pairs))
     (nmt.root / "translations.xlsx").write_bytes(workbook([("English", "German"), *pairs]))
+    (nmt.root / "messages.po").write_text(samples.PO)
+    (nmt.root / "page.html").write_text(samples.HTML)
     write_lines(nmt.root / "terms.tsv", ["dog\tPudel"])
     write_lines(nmt.root / "mono.de", demo_lines("test.de")[:20])
     write_lines(nmt.root / "mono.en", demo_lines("test.en")[20:40])

@@ -19,7 +19,10 @@ from nmt import registry
 from nmt.config.presets import PresetLibrary
 from nmt.config.settings import Config, SearchConfig
 from nmt.config.validation import as_flat, settings_of
+from nmt.documents.units import Checked
+from nmt.inference.checks import SEVERITY
 from nmt.inference.options import SearchOptions
+from nmt.serving.routes import ROUTES
 from nmt_cli.fairseq_options import READINGS
 from nmt_cli.main import main
 from tests.helpers import ROOT
@@ -30,6 +33,7 @@ ATTRIBUTES = {
     "nmt.Distillation": "model run corpus split teacher student",
     "nmt.Run": "name folder best last average finished history state",
     "nmt.RunTable": "runs groups as_json",
+    "nmt.Server": "wait close",
     "nmt.Interrupted": "run signal",
     "nmt.parts.Layout": "positions mask pad unpad",
     "nmt.parts.Forward": "logits teacher_log_probs step label_smoothing batch model",
@@ -124,8 +128,14 @@ def python_facts():
         yield f"plug-in {kind}({', '.join(contract.arguments)})"
 
 
+def server_facts():
+    yield from (f"serves {method} {path}" for method, path in ROUTES)
+    yield from (f"flags {flag}" for flag in SEVERITY)
+    yield from (f"nmt.translate gives each sentence's {name}" for name in Checked._fields)
+
+
 def facts():
-    return {*command_facts(), *setting_facts(), *python_facts()}
+    return {*server_facts(), *command_facts(), *setting_facts(), *python_facts()}
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)

@@ -126,9 +126,7 @@ def generate(
         trained.config.search, changes, terms, alignments, prefixes_as, languages
     )
     job = BulkJob(models, options, device, devices, precision, format, compile)
-    call.warn_of_idle(Settings(Config(search=options.search), []))
-    if "glossary_beam" in changes and not terms:
-        call.reporter.warn("search.glossary_beam has no effect, since there is no `glossary`.")
+    warn_of_idle_search(call, options)
     call.inputs += [source, glossary, prefixes]
     if tune_allocator:
         keep_freed_memory()
@@ -159,6 +157,12 @@ def generate(
         return Generated(best, reference)
     call.reporter.note(f"Wrote {kept.path}.")
     return Generated(best, reference, kept.path)
+
+
+def warn_of_idle_search(call: Call, options: Options) -> None:
+    call.warn_of_idle(Settings(Config(search=options.search), []))
+    if "glossary_beam" in options.given and not options.glossary:
+        call.reporter.warn("search.glossary_beam has no effect, since there is no `glossary`.")
 
 
 def translate_prepared(

@@ -17,7 +17,7 @@ from nmt.text.languages import language_of
 
 # polib would take an unclosed string, and lose its last character.
 _SOUND_LINE = re.compile(r'(#.*|(msg\w+(\[\d\])?\s+)?"(?:[^"\\]++|\\.)*+")?')
-_CREDITS = re.compile(r"translator[-_ ]credits|(NAME|EMAIL) OF TRANSLATORS", re.IGNORECASE)
+CREDITS = re.compile(r"translator[-_ ]credits|(NAME|EMAIL) OF TRANSLATORS", re.IGNORECASE)
 # polib leaves octal and hex escapes as they are. Each becomes a private character for its byte.
 _ESCAPE = re.compile(r"\\(?:([0-3][0-7]{0,2})|x([0-9A-Fa-f]{1,2})|([a'?])|.)")
 _FIRST_BYTE = 0x10FE00
@@ -41,7 +41,7 @@ def read_catalogue(file: TextFile, config: CorpusConfig, reporter: Reporter) -> 
                 reporter.warn(f"{file}: taking msgid as {original}, though it is usually English.")
         for message in catalogue:
             doubt = "obsolete" if message.obsolete else "fuzzy" if message.fuzzy else None
-            if _CREDITS.fullmatch(message.msgid) or _CREDITS.fullmatch(message.msgctxt or ""):
+            if CREDITS.fullmatch(message.msgid) or CREDITS.fullmatch(message.msgctxt or ""):
                 doubt = "credits"
             for texts in _forms(message, *plurals):
                 source, target = (_with_bytes_decoded(text, file) for text in texts)

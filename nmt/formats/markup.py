@@ -18,6 +18,8 @@ from nmt.text.lines import decode_blocks
 
 Element = Any
 
+XML_ENCODING = r"""\A<\?xml[^>]*encoding=["']([\w-]+)"""
+
 _NATIVE_CODE = {"bpt", "ept", "it", "ph", "ut", "x", "bx", "ex", "sc", "ec"}  # These hold no prose.
 _BREAK = re.compile(r"^(x-|xlf:)?(lb|tab)$|^<br\b|^&nbsp;$|^\\[nt]$", re.IGNORECASE)
 _DECLARATION = re.compile(r"\A[\ufeff\s]*<\?xml[^>]*\?>")
@@ -29,20 +31,25 @@ _TRADOS_DRAFTS = {"Draft", "RejectedTranslation", "RejectedSignOff"}
 
 def with_declared_encoding(file: TextFile, pattern: str) -> TextFile:
     """`pattern` finds the name in the file's beginning."""
-    declared = re.search(pattern, file.beginning())
+    encoding = file.encoding or declared_encoding(file.beginning(), pattern)
+    return dataclasses.replace(file, encoding=encoding)
+
+
+def declared_encoding(beginning: str, pattern: str) -> str | None:
+    declared = re.search(pattern, beginning)
     # Unicode shows in the bytes, and a converted file often keeps its old declaration.
-    if file.encoding or not declared or re.match("(?i)utf|ucs|unicode|charset", declared[1]):
-        return file
+    if not declared or re.match("(?i)utf|ucs|unicode|charset", declared[1]):
+        return None
     try:
         "a".encode(declared[1])
     except (LookupError, ValueError):
-        return file
-    return dataclasses.replace(file, encoding=declared[1])
+        return None
+    return declared[1]
 
 
 def stream_elements(file: TextFile, *names: str) -> Iterator[Element]:
     """Each complete element of these names. It is freed when the next one is asked for."""
-    file = with_declared_encoding(file, r"""\A<\?xml[^>]*encoding=["']([\w-]+)""")
+    file = with_declared_encoding(file, XML_ENCODING)
     with file.open() as stream:
         yield from parse_elements(
             decode_blocks(stream, str(file), file.encoding), str(file), *names

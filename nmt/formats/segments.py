@@ -41,6 +41,12 @@ _DOCUMENT_BEGINNINGS = {
     r'\A(\[\s*)?\{\s*"[^"\n]*"\s*:(.*[\]}{\[,"]|\s*\d+)\s*\n': "JSON",
     r"\A\{\\rtf": "an RTF document",
 }
+_TRANSLATED_WHOLE = ("a subtitle file", "a PO catalogue", "an XLIFF file", "a web page")
+
+
+def kind_of_document(beginning: str) -> str | None:
+    found = (kind for pattern, kind in _DOCUMENT_BEGINNINGS.items() if re.match(pattern, beginning))
+    return next(found, None)
 
 
 def read_segments(
@@ -53,12 +59,13 @@ def read_segments(
     name, blocks = name_of(file), read_file_blocks(file, encoding)
     first = next(blocks, [])
     beginning = _beginning(first)
-    found = (kind for pattern, kind in _DOCUMENT_BEGINNINGS.items() if re.match(pattern, beginning))
-    if kind := next(found, _DOCUMENT_SUFFIXES.get(suffix_of(name))):
-        raise NmtError(
-            f"{name} is {kind}, and not line-by-line text. Save its sentences one a line, or read "
-            "the pairs in it with `nmt prepare`."
-        )
+    if kind := kind_of_document(beginning) or _DOCUMENT_SUFFIXES.get(suffix_of(name)):
+        remedy = "Save its sentences one a line, or read the pairs in it with `nmt prepare`."
+        if role == "source" and kind in _TRANSLATED_WHOLE:
+            remedy = "To translate it with its markup, use `nmt translate`."
+        raise NmtError(f"{name} is {kind}, and not line-by-line text. {remedy}")
+    if role == "source" and suffix_of(name) in (".md", ".markdown"):
+        reporter.warn(f"{name} is translated line by line. `nmt translate` would keep its markup.")
     blocks = itertools.chain([first] if first else [], blocks)
     lines = itertools.chain.from_iterable(blocks)
     if is_wmt_xml(beginning):

@@ -25,7 +25,7 @@ _BATCH_TOKENS = 1024  # The logits of a batch all exist at once.
 def token_log_probs(models: Sequence[Transformer], sources: Ids, targets: Ids) -> list[list[float]]:
     """For each pair, of each target token and of the end after them."""
     found: dict[int, list[float]] = {}
-    for batch, source, target in _batches(models[0], sources, targets):
+    for batch, source, target in batches_of_pairs(models[0], sources, targets):
         logits = (model.logits(model(*source, *target)) for model in models)
         gold = [x.log_softmax(1, dtype=torch.float32).gather(1, target[0][:, None]) for x in logits]
         scores = mean_probability(gold).flatten().cpu().split([len(targets[i]) + 1 for i in batch])
@@ -49,7 +49,7 @@ def word_alignments(
     found: dict[int, list[tuple[int, int]]] = {}
     modules = attention_modules(model.decoder, CrossAttention)
     module = modules[max(0, len(modules) - 2)]
-    for batch, source, (target, layout) in _batches(model, sources, targets):
+    for batch, source, (target, layout) in batches_of_pairs(model, sources, targets):
         recorded = RecordedAttention([module])
         model(*source, target, layout.with_backend(recorded))
         mean_of_heads = recorded.weights[module].float().mean(1).cpu().numpy()
@@ -78,7 +78,7 @@ def _words_of_tokens(tokenizer: Tokenizer, ids: Sequence[int]) -> np.ndarray:
     return np.eye(total)[np.clip(np.array(counts, np.int64) - 1, 0, total - 1)]
 
 
-def _batches(
+def batches_of_pairs(
     model: Transformer, sources: Ids, targets: Ids
 ) -> Iterator[tuple[list[int], Packed, Packed]]:
     """The indices of pairs of similar length, with their two sides."""

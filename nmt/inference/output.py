@@ -2,10 +2,11 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from nmt.config.settings import ScoreConfig
+from nmt.inference.checks import flags_of
 from nmt.inference.options import Options
 from nmt.inference.segments import Chunk, Translation
 from nmt.inference.teaching import choose_target
@@ -28,6 +29,7 @@ def _text(
 def _jsonl(
     chunk: Chunk, results: Results, options: Options, vocabulary: Vocabulary
 ) -> Iterator[str]:
+    is_parser = vocabulary.target.brackets is not None
     for index, alternatives in enumerate(results):
         for rank, each in enumerate(alternatives, 1):
             record = {
@@ -43,9 +45,15 @@ def _jsonl(
                 record["alignment"] = each.alignment
             if each.warnings:
                 record["warnings"] = each.warnings
-            text = json.dumps(record, ensure_ascii=False)
-            # JSON allows these as they are, but many readers would end the line there.
-            yield text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
+            if not is_parser and (flags := flags_of(chunk.lines[index], each)):
+                record["flags"] = flags
+            yield json_line(record)
+
+
+def json_line(record: Mapping[str, object]) -> str:
+    text = json.dumps(record, ensure_ascii=False)
+    # JSON allows these as they are, but many readers would end the line there.
+    return text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
 
 
 def _fairseq(

@@ -25,6 +25,7 @@ from nmt.tokenizers.base import Tokenizer
 
 HIT_LIMIT = "the output reached its length limit (search.max_len_b)"
 WROTE_UNK = "the model wrote <unk> for a character that it cannot spell"
+CANNOT_WRITE_TERM = "the model cannot write a glossary term as it is given"
 _COUNTERS = 1 << 22
 
 

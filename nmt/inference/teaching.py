@@ -1,13 +1,11 @@
 """Which of a teacher's translations a student should learn from (Kim and Rush, 2016)."""
 
-import re
 from collections.abc import Sequence
 
+from nmt.inference.checks import repeats_itself
 from nmt.inference.mbr import pairwise_chrf
 from nmt.inference.segments import HIT_LIMIT, WROTE_UNK, Translation
 
-# Three characters or more that come three times in a row.
-_REPETITION = re.compile(r"(.{3,80}?)\1\1")
 _CHRF_BETA = 2.0
 
 
@@ -19,7 +17,7 @@ def why_degenerate(source: str, translation: Translation) -> str | None:
         return "cut_off"
     if WROTE_UNK in translation.warnings:
         return "unknown"
-    if _REPETITION.search(f"{translation.text} ") and not _REPETITION.search(f"{source} "):
+    if repeats_itself(source, translation.text):
         return "repetition"
     return None
 

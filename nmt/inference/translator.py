@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self, Unpack
 
 import torch
@@ -16,6 +16,7 @@ from nmt.inference.glossary import Glossary
 from nmt.inference.mbr import rank_by_consensus
 from nmt.inference.options import Options, Precision, SearchOptions
 from nmt.inference.segments import (
+    CANNOT_WRITE_TERM,
     HIT_LIMIT,
     WROTE_UNK,
     Chunk,
@@ -67,6 +68,7 @@ class Translator:
     vocabulary: Vocabulary
     reporter: Reporter
     shortlists: Shortlists | None = None
+    searcher: Callable[..., list[list[Hypothesis]]] = search  # A server has its own.
 
     @classmethod
     def load(
@@ -310,7 +312,9 @@ class Translator:
         if config.mbr and not config.draws_samples:
             config = dataclasses.replace(config, beam=config.mbr, nbest=config.mbr)
         shortlist = self._shortlist(options)
-        found = search(self.decoder, requests, banned, config, options.given, advance, shortlist)
+        found = self.searcher(
+            self.decoder, requests, banned, config, options.given, advance, shortlist
+        )
         if forced := len(leading.target):
             return [[each.without_first(forced) for each in own] for own in found]
         return found
@@ -405,7 +409,7 @@ class Translator:
             if target.unk_id in hypothesis.ids:
                 warnings.append(WROTE_UNK)
             if any(term not in text for term in task.terms):
-                warnings.append("the model cannot write a glossary term as it is given")
+                warnings.append(CANNOT_WRITE_TERM)
             tokens = target.pieces([*hypothesis.ids, target.eos_id])
             scores, alignment = hypothesis.token_scores, next(alignments, None)
             return Translation(text, hypothesis.score, tokens, scores, alignment, warnings)

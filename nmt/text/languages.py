@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ _NLLB_SPELLINGS = {"ps": "pbt", "qu": "quy", "ff": "fuv", "tw": "twi", "ak": "ak
 _MOST_LISTED = 12  # Codes in one message.
 _FEWEST_LETTERS = 20  # A shorter text could be anything.
 _UNLIKELY = 0.001
+_ENOUGH_TO_IDENTIFY = 5000  # Characters.
 
 
 def _subtags(code: str) -> list[str]:
@@ -126,6 +128,17 @@ def nearest_languages(wanted: str, codes: Sequence[str]) -> str:
 def with_name(code: str) -> str:
     """Such as gsw (Swiss German)."""
     return f"{code} ({english_name(code)})" if is_known_language(code) else code
+
+
+def short_code(code: str) -> str:
+    """As web pages and catalogues write it: de for deu_Latn, but zh-Hant, sr-Latn and pt-BR."""
+    language, *rest = _subtags(code)
+    kept = [tag for tag in rest if _is_region(tag) or tag.title() != usual_script(code)]
+    return "-".join([language, *(tag.upper() if _is_region(tag) else tag.title() for tag in kept)])
+
+
+def is_right_to_left(code: str) -> bool:
+    return script_of(code) in ("Arab", "Hebr", "Thaa", "Syrc", "Nkoo", "Adlm", "Rohg", "Mand")
 
 
 def _likely_script(code: str) -> str | None:
@@ -276,6 +289,18 @@ def check_identifiable(languages: tuple[str, str]) -> list[str]:
 
 def identify(text: str) -> str:
     return _label(_identifier().classify(text.encode(errors="ignore").decode())[0])
+
+
+def likely_languages(text: str, codes: Iterable[str]) -> list[tuple[str, float]]:
+    """Those of `codes` that py3langid knows, with their chances if the text is in one of them."""
+    by_label = {_label(code): code for code in reversed(list(codes))}
+    ranked = _identifier(normalised=False).rank(text[:_ENOUGH_TO_IDENTIFY])
+    scores = {by_label[_label(c)]: score for c, score in ranked[::-1] if _label(c) in by_label}
+    if not (scores and any(map(str.isalpha, text))):
+        return []
+    odds = {code: math.exp(score - max(scores.values())) for code, score in scores.items()}
+    total = sum(odds.values())
+    return sorted(((code, each / total) for code, each in odds.items()), key=lambda x: -x[1])
 
 
 def is_language(found: str, code: str) -> bool:

@@ -48,7 +48,7 @@ def decode_blocks(
         if strict and is_first and block.startswith(_NOT_TEXT):
             raise NmtError(
                 f"{name} is a document, a workbook or an archive, and not line-by-line text. Save "
-                "its sentences in a text file, one a line."
+                "its sentences in a text file, one a line. `nmt translate` takes a Word document."
             )
         is_first = False
         if block and not is_settled:

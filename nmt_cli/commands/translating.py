@@ -1,4 +1,4 @@
-"""generate and attention."""
+"""generate, translate and attention."""
 
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,21 @@ from nmt_cli.options import (
 
 FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 NAMED_FILE = click.Path(dir_okay=False, path_type=Path)
+
+glossary_option = click.option(
+    "--glossary",
+    type=NAMED_FILE,
+    help="Terms to use: a table of source terms and their translations, such as TSV or xlsx.",
+)
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(["float32", "int8", "bf16", "fp16"]),
+    help="The weights' precision; by default as they are stored. int8 is faster on a CPU, and bf16 "
+    "or fp16 on a GPU.",
+)
+compile_option = click.option(
+    "--compile", is_flag=True, help="Compile the decoder. It takes about a minute the first time."
+)
 
 
 @click.command()
@@ -57,11 +72,7 @@ NAMED_FILE = click.Path(dir_okay=False, path_type=Path)
 @shorthand("--epsilon", key="search.epsilon")
 @shorthand("--seed", key="search.seed")
 @shorthand("--mbr", key="search.mbr", metavar="N")
-@click.option(
-    "--glossary",
-    type=NAMED_FILE,
-    help="Terms to use: a table of source terms and their translations, such as TSV or xlsx.",
-)
+@glossary_option
 @shorthand("--prefix", key="search.prefix", type=prose, metavar="TEXT")
 @click.option(
     "--prefix-file",
@@ -74,15 +85,8 @@ NAMED_FILE = click.Path(dir_okay=False, path_type=Path)
 @shorthand("--batch-size", key="search.batch_size")
 @shorthand("--max-tokens", key="search.max_tokens")
 @encoding_option
-@click.option(
-    "--precision",
-    type=click.Choice(["float32", "int8", "bf16", "fp16"]),
-    help="The weights' precision; by default as they are stored. int8 is faster on a CPU, and bf16 "
-    "or fp16 on a GPU.",
-)
-@click.option(
-    "--compile", is_flag=True, help="Compile the decoder. It takes about a minute the first time."
-)
+@precision_option
+@compile_option
 @device_option
 @click.option(
     "--devices", type=click.IntRange(1), default=1, help="How many GPUs, or CPU processes, to use."
@@ -104,6 +108,51 @@ def generate(call: Invocation, source: Path | None, output: Path, **options: Any
         call.next_command("score", "--run", result.kept.parents[1].name)
     elif result.reference and is_plain:
         call.next_command("score", "--hyp", output, "--ref", result.reference)
+
+
+@click.command(options_metavar="[OPTIONS] FILE")
+@click.option("-o", "--output", type=NAMED_FILE, help="The file to write, in the same format.")
+@run_option
+@models_option
+@source_lang_option
+@target_lang_option
+@click.option(
+    "--format",
+    type=click.Choice(["po", "xliff", "subtitles", "html", "markdown", "docx", "text"]),
+    help="The file's format, if its name does not tell.",
+)
+@click.option(
+    "--review",
+    type=NAMED_FILE,
+    help="Also list the sentences worst first, in this .xlsx, .csv, .tsv or .jsonl file.",
+)
+@glossary_option
+@shorthand("--beam", key="search.beam")
+@shorthand("--lenpen", key="search.lenpen")
+@shorthand("--mbr", key="search.mbr", metavar="N")
+@shorthand("--no-repeat-ngram", key="search.no_repeat_ngram", metavar="N")
+@shorthand("--shortlist", key="search.shortlist")
+@shorthand("--batch-size", key="search.batch_size")
+@encoding_option
+@precision_option
+@compile_option
+@device_option
+@command(most_words=1)
+def translate(call: Invocation, output: Path | None, **options: Any) -> None:
+    """Translate a whole file, and keep its markup and placeholders.
+
+    It takes gettext PO and POT, XLIFF 1.2 and 2, SRT and WebVTT, HTML, Markdown, DOCX and plain
+    paragraphs. Translations that the file already has are kept.
+    """
+    if not (call.words and output) and not call.display.show_settings:
+        raise click.UsageError(
+            "Give a file and a name for its translation: nmt translate a.po -o de.po"
+        )
+    result = nmt.translate(
+        "".join(call.words), output=output or "", tune_allocator=True, **options, **call.common
+    )
+    if any(each.flags for each in result.sentences) and not options["review"]:
+        call.display.note("To see the flagged sentences, add --review review.csv.")
 
 
 @click.command(options_metavar="[OPTIONS] SENTENCE")

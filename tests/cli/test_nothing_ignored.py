@@ -36,11 +36,14 @@ FUNCTIONS = [
     "sweep",
     "list_runs",
     "distill",
+    "translate",
+    "serve",
 ]
 REQUIRED = {
     "import": ["c.pt", "--output new"],
     "export": ["--format ctranslate2", "--output new"],
     "attention": ["Hi"],
+    "translate": ["a.po", "--output b.po"],
     "distill": ["--teacher old"],
 }
 # These only choose how a result is shown, which the tests of each command cover.

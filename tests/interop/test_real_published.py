@@ -14,6 +14,7 @@ from nmt.formats.segments import read_one_text
 from nmt.model.folder import read_vocabulary
 from nmt.progress import Silent
 from nmt.text.lines import read_lines
+from tests.documents.samples import PUBLIC, check_structure
 from tests.interop.common import shake
 from tests.interop.published import MBART_CODES, write_json
 from tests.interop.stand_ins import SHAPE
@@ -79,6 +80,27 @@ def test_t5_small_scores_what_it_does_in_transformers_on_news(nmt, public_data):
     )
     output = Translator.load(nmt.root / "ours").translate(sources, beam=1)
     assert library.score(output, references)["bleu"].score == pytest.approx(23.10, abs=0.1)
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_t5_small_translates_real_documents(nmt, public_data, name):
+    from_hub("google-t5/t5-small", "config.json")
+    nmt("import google-t5/t5-small -t de --output ours")
+    source = public_data / "documents" / name
+    result = library.translate(source, output=nmt.root / name, model=nmt.root / "ours", beam=1)
+    check_structure(name, source.read_bytes(), result.path.read_bytes())
+    guessed = [each for each in result.sentences if "placeholders" in each.flags]
+    assert len(guessed) <= 0.05 * len(result.sentences)
+
+
+def test_t5_small_puts_tags_on_words_that_move(nmt):
+    from_hub("google-t5/t5-small", "config.json")
+    nmt("import google-t5/t5-small -t de --output ours")
+    page = "<p>Yesterday, she <b>bought</b> an <i>old bicycle</i> for <code>x</code>.</p>"
+    (nmt.root / "a.html").write_text(page)
+    nmt("translate a.html --model ours -o b.html")
+    result = (nmt.root / "b.html").read_text()
+    assert "<b>kaufte</b>" in result and "<i>altes Fahrrad</i>" in result
 
 
 def assert_same_ids_on_ntrex(nmt, public_data, encode):

@@ -1,0 +1,1 @@
+"""Files with structure, read and written back whole, and the markup within their sentences."""

@@ -1,0 +1,267 @@
+"""ICU messages, such as "You have {n, plural, one {# file} other {# files}} left."
+
+Each way to read the message is translated as a whole sentence, with a branch for each plural
+category of the target language. What all the translations share is then moved out of the branches.
+"""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nmt import limits
+from nmt.documents.inline import Code, Piece, Role, joined
+from nmt.documents.plurals import cldr_rule, example_of, numbers_by_form
+from nmt.errors import NmtError
+from nmt.text.placeholders import IN_ANY_TEXT
+
+_SELECTOR = re.compile(
+    r"\{\s*(?P<name>[\w.]+)\s*,\s*(?P<kind>plural|selectordinal|select)\s*,"
+    r"(?:\s*offset:\s*(?P<offset>\d{1,3}))?"
+)
+_KEY = re.compile(r"\s*(=?[\w-]+)\s*\{")
+_END = re.compile(r"\s*\}")
+# An apostrophe before a brace or # starts quoted text, and two of them are one.
+_SYNTAX = re.compile(r"''|'[{}#][^']*'|[{}#]")
+_HAS_ITS_OWN_HASH = re.compile(r"\{\s*[\w.]+\s*,\s*(plural|selectordinal|number)\b")
+_CATEGORIES = ("zero", "one", "two", "few", "many", "other")
+_A_CODE = "\N{OBJECT REPLACEMENT CHARACTER}"
+
+Items = list[
+    Piece
+]  # Each string is one character, so that a match in `_shape` gives their indices.
+
+
+class Count(NamedTuple):
+    """The `native` of the # in a plural's branch."""
+
+    name: str
+    has_offset: bool
+
+
+@dataclass(eq=False)
+class Reading:
+    """A message without selectors. `pieces` is replaced by its translation."""
+
+    pieces: list[Piece]
+
+
+@dataclass
+class _Choice:
+    header: str
+    count: Count | None
+    branches: dict[str, "_Choice | Reading"]
+
+
+class IcuMessage:
+    """Any other text counts as a message with one reading."""
+
+    def __init__(
+        self, pieces: Sequence[Piece], languages: tuple[str | None, str | None], place: str
+    ) -> None:
+        self.languages, self.place = languages, place
+        self.readings: list[Reading] = []
+        items = _items(pieces) if _SELECTOR.search(_shape(pieces)) else []
+        if not (selector := _first_selector(items)):
+            self.readings = [Reading(list(pieces))]
+            self.root: _Choice | Reading = self.readings[0]
+            return
+        self.has_start, self.has_end = selector.match.start() > 0, selector.end < len(items)
+        self.doubles_apostrophes = "''" in _shape(items)
+        self.root = self._expanded(items, depth=0)
+
+    def assembled(self) -> list[Piece]:
+        if isinstance(self.root, Reading):
+            return self.root.pieces
+        words = [self._words(reading.pieces) for reading in self.readings]
+        start = _shared_start(words, 1) if self.has_start else 0
+        end = _shared_start([each[start:][::-1] for each in words], -1) if self.has_end else 0
+        own = (each[start : len(each) - end] for each in words)
+        inner = self._written(self.root, dict(zip(self.readings, own, strict=True)), None)
+        return joined([*words[0][:start], *inner, *words[0][len(words[0]) - end :]])
+
+    def _expanded(self, items: Items, depth: int) -> "_Choice | Reading":
+        if len(self.readings) >= limits.ICU_READINGS or depth > limits.INLINE_DEPTH:
+            raise NmtError(
+                f"{self.place}: an ICU message can be read in over {limits.ICU_READINGS} ways. "
+                "Divide it into several."
+            )
+        if not (selector := _first_selector(items)):
+            self.readings.append(Reading(joined(_unquoted(items))))
+            return self.readings[-1]
+        match, count = selector.match, None
+        branches: dict[str, Items] = selector.branches
+        if match["kind"] != "select":
+            count = Count(match["name"], int(match["offset"] or 0) > 0)
+            branches = dict(self._for_target(selector, count))
+        before, after = items[: match.start()], items[selector.end :]
+        expanded = {k: self._expanded(before + b + after, depth + 1) for k, b in branches.items()}
+        return _Choice(match[0], count, expanded)
+
+    def _for_target(self, selector: "_Selector", count: Count) -> Iterator[tuple[str, Items]]:
+        """Each branch takes the source's text for a number that the branch stands for."""
+        branches, offset = selector.branches, int(selector.match["offset"] or 0)
+        exact = {key: int(key[1:]) - offset for key in branches if re.fullmatch(r"=\d{1,9}", key)}
+        for key, number in exact.items():
+            yield key, _with_count(branches[key], count, max(0, number))
+        is_ordinal = selector.match["kind"] == "selectordinal"
+        source_rule, target_rule = (cldr_rule(each, is_ordinal) for each in self.languages)
+        if not target_rule:  # Then the source's categories are the best guess.
+            target_rule = source_rule or cldr_rule("en", is_ordinal)
+        assert target_rule
+        numbers = numbers_by_form(target_rule, without=exact.values())
+        for category in (each for each in _CATEGORIES if each in numbers or each == "other"):
+            number = example_of(numbers.get(category, []), "#" in branches.get("one", []))
+            text = branches.get(source_rule(number) if source_rule else category, branches["other"])
+            yield category, _with_count(text, count, number)
+
+    def _words(self, pieces: Sequence[Piece]) -> list[Piece]:
+        """In ICU's syntax, and in parts that may be moved out of a branch."""
+        result: list[Piece] = []
+        for piece in joined(pieces):
+            if isinstance(piece, Code):
+                is_quoted = isinstance(piece.native, _Quoted)
+                result.append(str(piece.native) if is_quoted else piece)
+                continue
+            # The # of a placeholder such as {n, number, #.0} is not prose.
+            for part in filter(None, _prose_and_codes(piece)):
+                if IN_ANY_TEXT.fullmatch(part):
+                    result.append(part)
+                    continue
+                part = re.sub(r"[{}#]", "", part)
+                if self.doubles_apostrophes:
+                    part = part.replace("'", "''")
+                else:  # Before a brace it would start a quotation, as in l'{name}.
+                    part = re.sub(r"'+$", "’", part)
+                result += re.findall(r"\s+|[\w']+|.", part)
+        return result
+
+    def _written(
+        self, node: "_Choice | Reading", words: dict[Reading, list[Piece]], count: Count | None
+    ) -> Iterator[Piece]:
+        """`count` is what # means here."""
+        if isinstance(node, Reading):
+            for piece in words[node]:
+                if isinstance(piece, Code) and isinstance(piece.native, Count):
+                    yield self._number(piece.native, count)
+                else:
+                    yield piece
+            return
+        yield node.header
+        for key, branch in node.branches.items():
+            yield f" {key} {{"
+            yield from self._written(branch, words, node.count)
+            yield "}"
+        yield "}"
+
+    def _number(self, own: Count, innermost: Count | None) -> str:
+        if own == innermost or (own.has_offset and innermost is None):
+            return "#"
+        if own.has_offset:
+            raise NmtError(
+                f"{self.place}: an ICU plural with an offset stands before another plural. "
+                "Divide the message into two."
+            )
+        return f"{{{own.name}, number}}"
+
+
+class _Quoted(str):
+    """The `native` of quoted syntax, such as '{'."""
+
+
+class _Selector(NamedTuple):
+    match: re.Match[str]
+    branches: dict[str, Items]
+    end: int
+
+
+def _items(pieces: Sequence[Piece]) -> Items:
+    return list(itertools.chain(*(each if isinstance(each, str) else [each] for each in pieces)))
+
+
+def _shape(items: Sequence[Piece]) -> str:
+    return "".join(each if isinstance(each, str) else _A_CODE for each in items)
+
+
+def _first_selector(items: Items) -> _Selector | None:
+    """None also if it is malformed, or if the format's own markup crosses its braces."""
+    shape = _shape(items)
+    if not (match := _SELECTOR.search(shape)):
+        return None
+    branches, position = {}, match.end()
+    while key := _KEY.match(shape, position):
+        if (closing := _closing_brace(shape, key.end())) is None:
+            return None
+        branches[key[1]], position = items[key.end() : closing], closing + 1
+    end = _END.match(shape, position)
+    if not end or not all(_nests(each) for each in branches.values()) or not branches:
+        return None
+    if match["kind"] != "select" and "other" not in branches:
+        return None
+    return _Selector(match, branches, end.end())
+
+
+def _closing_brace(shape: str, start: int) -> int | None:
+    depth = 1
+    for match in _SYNTAX.finditer(shape, start):
+        depth += {"{": 1, "}": -1}.get(match[0], 0)
+        if not depth:
+            return match.start()
+    return None
+
+
+def _depths(pieces: Sequence[Piece], direction: int = 1) -> Iterator[int]:
+    steps = {Role.OPEN: direction, Role.CLOSE: -direction}
+    return itertools.accumulate(
+        steps.get(each.role, 0) if isinstance(each, Code) and not each.name else 0
+        for each in pieces
+    )
+
+
+def _nests(items: Items) -> bool:
+    depths = [0, *_depths(items)]
+    return min(depths) == 0 == depths[-1]
+
+
+def _with_count(branch: Items, count: Count, number: int) -> Items:
+    """With a code for each # that is this plural's, and not that of one within the branch."""
+    shape, result, own_until = _shape(branch), list(branch), 0
+    for match in _SYNTAX.finditer(shape):
+        if match.start() < own_until:
+            continue
+        if match[0] == "#":
+            result[match.start()] = Code(Role.WORD, count, number=str(number))
+        elif _HAS_ITS_OWN_HASH.match(shape, match.start()):
+            own_until = _closing_brace(shape, match.end()) or 0
+    return result
+
+
+def _unquoted(items: Items) -> Iterator[Piece]:
+    position = 0
+    for match in _SYNTAX.finditer(_shape(items)):
+        if match[0].startswith("'") and _A_CODE not in match[0]:
+            yield from items[position : match.start()]
+            yield "'" if match[0] == "''" else Code(Role.WORD, _Quoted(match[0]))
+            position = match.end()
+    yield from items[position:]
+
+
+def _prose_and_codes(text: str) -> Iterator[str]:
+    position = 0
+    for match in IN_ANY_TEXT.finditer(text):
+        yield from (text[position : match.start()], match[0])
+        position = match.end()
+    yield text[position:]
+
+
+def _shared_start(readings: list[list[Piece]], direction: int) -> int:
+    """How many parts all readings begin with. A # stays in its branch, and a tag stays whole."""
+    shared = itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*readings, strict=False))
+    first = itertools.takewhile(_can_leave_its_branch, (parts[0] for parts in shared))
+    depths = _depths(list(first), direction)
+    return max((count for count, depth in enumerate(depths, 1) if not depth), default=0)
+
+
+def _can_leave_its_branch(piece: Piece) -> bool:
+    return not (isinstance(piece, Code) and isinstance(piece.native, Count))

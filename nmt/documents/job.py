@@ -1,0 +1,73 @@
+"""What a format is given: the file, and a way to have its units translated."""
+
+import io
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from nmt import limits
+from nmt.documents.inline import Piece, Unit
+from nmt.documents.units import Checked, Model, translate_units
+from nmt.errors import NmtError
+from nmt.formats.markup import declared_encoding
+from nmt.progress import Reporter
+from nmt.text.lines import decode_blocks
+
+Languages = tuple[str | None, str | None]
+
+_BOM = "\ufeff"
+
+
+@dataclass
+class Job:
+    name: str  # The file's, for messages.
+    data: bytes
+    # It gets the languages that the file states, which count where the user named none.
+    choose_model: Callable[[str | None, str | None], Model]
+    reporter: Reporter
+    encoding: str | None = None
+    most_bytes: int = limits.DOCUMENT_BYTES  # When unpacked.
+    checked: list[Checked] = field(default_factory=list)
+    kept: int = 0  # The translations that the file already had.
+    _model: Model | None = None
+    _line_end: str = "\n"
+    _start: str = ""
+
+    def text(self, declaration: str | None = None) -> str:
+        """With LF at the end of each line.
+
+        `declaration` finds the name of the encoding in the text, which is then changed to UTF-8.
+        """
+        beginning = self.data[:4096].decode("latin-1")
+        encoding = self.encoding or (declaration and declared_encoding(beginning, declaration))
+        text = "".join(decode_blocks(io.BytesIO(self.data), self.name, encoding))
+        if "\0" in text:
+            raise self.damaged(text, text.index("\0"), "a NUL character, which no text holds")
+        if line_end := re.search(r"\r\n?|\n", text):
+            self._line_end = line_end[0]
+        self._start = _BOM if self.data.startswith(_BOM.encode()) else ""
+        text = re.sub(r"\r\n?", "\n", text.removeprefix(_BOM))
+        stated = re.search(declaration, text[:4096]) if declaration else None
+        if stated and stated[1].lower() != "utf-8":
+            text = f"{text[: stated.start(1)]}UTF-8{text[stated.end(1) :]}"
+        return text
+
+    def encoded(self, text: str) -> bytes:
+        """In UTF-8, with the file's own line ends."""
+        return (self._start + text.replace("\n", self._line_end)).encode()
+
+    def languages(self, source: str | None = None, target: str | None = None) -> Languages:
+        """Settle them, given those that the file states. Only the first call counts."""
+        self._model = self._model or self.choose_model(source, target)
+        return self._model.languages
+
+    def translate(self, units: Sequence[Unit]) -> list[list[Piece]]:
+        self.languages()
+        assert self._model
+        results = translate_units(units, self._model)
+        self.checked += [each for result in results for each in result.checked]
+        return [result.pieces for result in results]
+
+    def damaged(self, text: str, offset: int, problem: str) -> NmtError:
+        line = text.count("\n", 0, offset) + 1
+        return NmtError(f"{self.name}, line {line}: {problem}. Mend it, or export the file again.")

@@ -1,0 +1,66 @@
+"""The formats that `translate` takes, and which of them a file is in."""
+
+import re
+from collections.abc import Callable
+from pathlib import PurePath
+from typing import Literal, NamedTuple
+
+from nmt.documents.docx import translate_docx
+from nmt.documents.html import translate_html
+from nmt.documents.job import Job
+from nmt.documents.markdown import translate_markdown
+from nmt.documents.plain import translate_plain
+from nmt.documents.po import translate_po
+from nmt.documents.subtitles import translate_subtitles
+from nmt.documents.xliff import translate_xliff
+from nmt.errors import NmtError
+from nmt.formats.segments import kind_of_document
+
+DocumentFormat = Literal["po", "xliff", "subtitles", "html", "markdown", "docx", "text"]
+
+
+class Kind(NamedTuple):
+    description: str  # As `kind_of_document` has it.
+    suffixes: list[str]
+    translate: Callable[[Job], bytes]
+
+
+KINDS: dict[DocumentFormat, Kind] = {
+    "po": Kind("a PO catalogue", [".po", ".pot"], translate_po),
+    "xliff": Kind("an XLIFF file", [".xlf", ".xliff"], translate_xliff),
+    "subtitles": Kind("a subtitle file", [".srt", ".vtt"], translate_subtitles),
+    "html": Kind("a web page", [".html", ".htm", ".xhtml"], translate_html),
+    "markdown": Kind("Markdown", [".md", ".markdown"], translate_markdown),
+    "docx": Kind("a Word document", [".docx"], translate_docx),
+    "text": Kind("plain text", [".txt"], translate_plain),
+}
+SUFFIXES = [suffix for kind in KINDS.values() for suffix in kind.suffixes]
+
+
+def format_by_name(name: str) -> DocumentFormat | None:
+    suffix = PurePath(name).suffix.lower()
+    return next((format for format, kind in KINDS.items() if suffix in kind.suffixes), None)
+
+
+def format_of(name: str, data: bytes) -> DocumentFormat:
+    """By its name. Where that says nothing, or only .txt, its beginning decides."""
+    by_name = format_by_name(name)
+    if by_name and by_name != "text":
+        return by_name
+    # Only ASCII matters here, and so UTF-16 is read by leaving out its zeros.
+    beginning = re.sub(rb"[\0\r\x80-\xff]", b"", data[:65536]).decode().lstrip()
+    description = kind_of_document(beginning + "\n")
+    for format, kind in KINDS.items():
+        if kind.description == description and not beginning.startswith("[Script Info]"):
+            return format
+    if by_name and not description:
+        return by_name
+    what = (
+        f"is {description}, which cannot be translated whole"
+        if description
+        else "has an unknown kind of name"
+    )
+    raise NmtError(
+        f"{name} {what}. The formats are {', '.join(SUFFIXES)}. If it is one of them, say which "
+        "with `format`."
+    )

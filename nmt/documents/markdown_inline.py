@@ -1,0 +1,188 @@
+"""A paragraph of Markdown as pieces, and back."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import regex
+from markdown_it import MarkdownIt, rules_inline
+from markdown_it.rules_inline import StateInline
+from markdown_it.token import Token
+
+from nmt.documents import html_elements
+from nmt.documents.inline import Code, Piece, Role, joined, partners, text_of, written
+
+Rule = Callable[[StateInline, bool], bool]
+
+# What common dialects add: a task's box, an alert, a footnote's mark, attributes, a wiki link,
+# a formula and an emoji's name. CommonMark takes them all for text.
+_EXTENSIONS = regex.compile(
+    r"""(?P<mark> \[[ xX]\](?=\ ) | \[![A-Z]+\] | \[\^[^\]\s]+\] | \{:?\ ?[\#.][^{}]*\}
+        | (?<!\w):[a-z][a-z0-9_+\-]+:(?!\w) )
+    | (?P<word> \[\[[^\[\]]+\]\] | (?<![\w$])\$\$?[^\s$](?:[^$]*[^\s$])?\$\$?(?![\w$]) )""",
+    regex.VERBOSE,
+)
+_SPECIAL = r"\\`*_\[\]<&~"
+_EMPHASIS = ("*", "_", "**", "__", "~~")
+
+
+def _keeping_source(rule: Rule) -> Rule:
+    """markdown-it keeps only what a link or an image means, and we need how it was written."""
+
+    def wrapped(state: StateInline, silent: bool) -> bool:
+        start, before = state.pos, len(state.tokens)
+        if not (found := rule(state, silent)) or silent or len(state.tokens) == before:
+            return found
+        last, source = state.tokens[-1], state.src[start : state.pos]
+        last.meta["source"] = source
+        if rule is rules_inline.link:
+            end = state.md.helpers.parseLinkLabel(state, start, True) - start
+            # [text] and [text][] find their target by their text, which is about to change.
+            is_by_text = source[end:] in ("]", "][]")
+            last.meta["source"] = f"]{source[: end + 1]}" if is_by_text else source[end:]
+        return found
+
+    return wrapped
+
+
+def make_parser() -> MarkdownIt:
+    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"]).disable("text_join")
+    for name, rule in {
+        "link": rules_inline.link,
+        "image": rules_inline.image,
+        "autolink": rules_inline.autolink,
+        "backticks": rules_inline.backtick,
+    }.items():
+        parser.inline.ruler.at(name, _keeping_source(rule))
+    return parser
+
+
+class Inline:
+    """Each `native` is Markdown. The text's lines are without their indentation."""
+
+    def __init__(self, source: str, parser: MarkdownIt, references: dict[str, Any]) -> None:
+        self.source, self.parser, self.references = source, parser, references
+        self.escaped = ""  # The characters that the author escaped.
+        self.pieces = self._parsed(source)
+
+    def written(self, pieces: Sequence[Piece], is_paragraph: bool) -> str | None:
+        """In the plainest spelling that reads back as `pieces`. None if there is none."""
+        own = f"[{re.escape(self.escaped)}]" if self.escaped else "(?!)"
+        for special, version in (
+            (own, pieces),
+            (rf"{own}|[{_SPECIAL}]", pieces),
+            (rf"{own}|[{_SPECIAL}!(]", _with_room_for_emphasis(pieces)),
+        ):
+            text = written(version, lambda text: re.sub(special, r"\\\g<0>", text))  # noqa: B023
+            if is_paragraph and not self._is_one_paragraph(text):
+                text = re.sub(r"(?m)^(\d*)([-+#>=|.):]|\*(?= ))", r"\1\\\2", text)
+            is_same = _outline(self._parsed(text)) == _outline(version)
+            if is_same and (not is_paragraph or self._is_one_paragraph(text)):
+                return text
+        return None
+
+    def _is_one_paragraph(self, text: str) -> bool:
+        kinds = [token.type for token in self.parser.parse(text)]
+        return kinds == ["paragraph_open", "inline", "paragraph_close"]
+
+    def _parsed(self, source: str) -> list[Piece]:
+        (line,) = self.parser.parseInline(source, {"references": self.references})
+        pieces = joined(self._pieces(line.children or []))
+        found = (_with_extensions(each) if isinstance(each, str) else [each] for each in pieces)
+        return _with_verbatim_elements(joined(itertools.chain(*found)))
+
+    def _pieces(self, siblings: list[Token]) -> Iterator[Piece]:
+        tokens = iter(siblings)
+        for token in tokens:
+            kind = token.type
+            if kind == "text_special" and token.info == "escape":
+                self.escaped += token.content if token.markup != token.content else ""
+            if kind in ("text", "text_special"):
+                yield token.content
+            elif kind in ("softbreak", "hardbreak"):
+                is_soft = kind == "softbreak"
+                yield Code(Role.SPACE, "\n") if is_soft else Code(Role.LINE, self._hard_break)
+            elif kind == "link_open" and token.markup == "autolink":
+                yield Code(
+                    Role.WORD, next(t for t in tokens if t.type == "link_close").meta["source"]
+                )
+            elif kind == "image":
+                yield from self._image(token, is_alone=len(siblings) == 1)
+            elif kind == "html_inline":
+                yield _html(token.content)
+            elif kind == "code_inline":
+                yield Code(Role.WORD, token.meta["source"])
+            elif token.nesting > 0:
+                yield Code(Role.OPEN, token.markup or "[")
+            else:
+                yield Code(Role.CLOSE, token.meta.get("source", token.markup))
+
+    @property
+    def _hard_break(self) -> str:
+        return "\\\n" if "\\\n" in self.source else "  \n"
+
+    def _image(self, token: Token, is_alone: bool) -> Iterator[Piece]:
+        """Its description is translated where the image stands alone."""
+        source, label = token.meta["source"], f"![{token.content}"
+        ending = source.removeprefix(label)
+        if is_alone and token.children and ending not in ("]", "][]"):
+            yield Code(Role.OPEN, "![")
+            yield from self._pieces(token.children)
+            yield Code(Role.CLOSE, ending)
+        else:
+            yield Code(Role.MARK, source)
+
+
+def _html(tag: str) -> Code:
+    found = re.match(r"<(/?)([A-Za-z][\w-]*)", tag)
+    name = found[2].lower() if found else ""
+    if not found or name in html_elements.VOID or tag.endswith("/>"):
+        return Code(Role.LINE if name == "br" else Role.MARK, tag)
+    return Code(Role.CLOSE if found[1] else Role.OPEN, tag, name)
+
+
+def _with_extensions(text: str) -> Iterator[Piece]:
+    position = 0
+    for match in _EXTENSIONS.finditer(text):
+        yield text[position : match.start()]
+        yield Code(Role.MARK if match["mark"] else Role.WORD, match[0])
+        position = match.end()
+    yield text[position:]
+
+
+def _with_verbatim_elements(pieces: list[Piece]) -> list[Piece]:
+    """<kbd>Enter</kbd> is one placeholder."""
+    closings, result, rest = partners(pieces), list[Piece](), iter(pieces)
+    for piece in rest:
+        if isinstance(piece, Code) and piece.name in html_elements.VERBATIM and piece in closings:
+            inner = written(iter(rest.__next__, closings[piece]), lambda t: t.replace("<", "&lt;"))
+            piece = Code(Role.WORD, piece.native + inner + closings[piece].native)
+        result.append(piece)
+    return result
+
+
+def _with_room_for_emphasis(pieces: Sequence[Piece]) -> list[Piece]:
+    """_a_b and a**(b)** are no emphasis, but with a space at the outside they are."""
+    result: list[Piece] = []
+    for before, piece in itertools.pairwise([" ", *joined(pieces)]):
+        opens_tightly = _is_emphasis(piece, Role.OPEN) and _is_tight(before, -1, Role.OPEN)
+        closed_tightly = _is_emphasis(before, Role.CLOSE) and _is_tight(piece, 0, Role.CLOSE)
+        result += [" ", piece] if opens_tightly or closed_tightly else [piece]
+    return joined(result)
+
+
+def _is_emphasis(piece: Piece, role: Role) -> bool:
+    return isinstance(piece, Code) and piece.role is role and piece.native in _EMPHASIS
+
+
+def _is_tight(neighbour: Piece, end: int, role: Role) -> bool:
+    if isinstance(neighbour, str):
+        return neighbour[end].isalnum()
+    return neighbour.role is not role and "\n" not in neighbour.native
+
+
+def _outline(pieces: Sequence[Piece]) -> tuple[str, list[str]]:
+    """What must be the same after parsing. ***a*** may nest either way."""
+    codes = (each for each in pieces if isinstance(each, Code) and each.native.strip())
+    return "".join(text_of(pieces).split()), sorted(code.native for code in codes)

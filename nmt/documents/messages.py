@@ -1,0 +1,209 @@
+"""The codes that hide within strings, whatever the format: found before the model runs, and
+written back after it."""
+
+import dataclasses
+import html
+import itertools
+from collections.abc import Iterator, Sequence
+
+import regex
+
+from nmt.documents import html_elements
+from nmt.documents.inline import Code, Piece, Role, Unit, joined, partners, text_of
+from nmt.text.placeholders import IN_A_FORMAT_STRING, IN_ANY_TEXT
+from nmt.text.scripts import is_unspaced
+
+_LINE_END = regex.compile(r"([^\S\r\n\t]*+[\r\n\t]\s*+)")
+_TAG_NAME = regex.compile(r"[<\[](/?)([\w:.\-]+)")
+_UNNUMBERED = regex.compile(r"%(?!\d+\$|\().*|\{(?:[:!].*)?\}")
+_NUMERIC = regex.compile(
+    r"%.*[diuf]|%L?n|.*[:,]\s*(?:d|number|[,.\d]+f)\}|.*\b(?:n|num|\w*(?:count|Count|number))\b.*"
+)
+# Django's translators see a link as %(link)s ... %(end_link)s.
+_END_OF = regex.compile(r"(?i)(?<=\W)(?:end|close)_?(?=\w)|_?(?:end|close)(?=[)}])")
+_START_OF = regex.compile(r"(?i)(?<=\W)(?:start|open|begin)_?(?=\w)|_?(?:start|open|begin)(?=[)}])")
+_PAIRED_KINDS = {"start": Role.OPEN, "end": Role.CLOSE}
+_SYNTAX = ("tag", "brace", "statement", "printf", "numbered", "variable")
+_CONTEXT = 40  # Characters on each side, which are enough to tell where a code ends.
+
+
+class Message:
+    """A unit's pieces, with a code for each placeholder, address, tag and line end in its text."""
+
+    def __init__(self, unit: Unit, pieces: Sequence[Piece]) -> None:
+        self.pattern = IN_A_FORMAT_STRING if unit.is_format_string else IN_ANY_TEXT
+        self.escapes: dict[str, str] = {}  # How the source spells some characters.
+        self.kinds: dict[Code, str] = {}
+        self.accelerator = ""
+        pieces = self._without_accelerator(joined(pieces), unit.accelerators)
+        found = [self._scan(each) if isinstance(each, str) else [each] for each in pieces]
+        self.pieces = _with_roles(joined(itertools.chain(*found)), unit.count)
+
+        syntax = "".join(code.native for code, kind in self.kinds.items() if kind in _SYNTAX)
+        prose = text_of(self.pieces)
+        if unit.is_format_string or ("printf" in self.kinds.values() and "%" not in prose):
+            self.escapes["%"] = "%%"
+        self.has_syntax = bool(syntax)
+        self.forbidden = {mark for mark in "{}<>" if mark in syntax and mark not in prose}
+
+    def restored(self, pieces: Sequence[Piece]) -> list[Piece]:
+        """A translation of `self.pieces`, with only the format's own codes left."""
+        pieces = self._with_accelerator(
+            [self._harmless(each) if isinstance(each, str) else each for each in joined(pieces)]
+        )
+        parts = [p.native if isinstance(p, Code) and p.is_text else p for p in pieces]
+        for index, piece in enumerate(pieces):
+            if isinstance(piece, Code) and piece.is_text and self.pattern.fullmatch(piece.native):
+                parts[index] = self._set_apart(parts, index)
+        return joined(parts)
+
+    def _scan(self, text: str) -> Iterator[Piece]:
+        position = 0
+        for match in self.pattern.finditer(text):
+            yield from _with_line_ends(text[position : match.start()])
+            native, kind, position = match[0], str(match.lastgroup), match.end()
+            if kind == "escape" and (plain := "%" if native == "%%" else html.unescape(native)):
+                is_known = len(plain) == 1
+                if is_known:
+                    self.escapes[plain] = native
+                yield plain if is_known else Code(Role.WORD, native, is_text=True)
+            else:
+                code = _code_for(native, kind)
+                self.kinds[code] = kind
+                yield code
+        yield from _with_line_ends(text[position:])
+
+    def _harmless(self, text: str) -> str:
+        """Text that the model wrote must not read as a placeholder or a tag."""
+        text = "".join(self.escapes.get(character, character) for character in text)
+        before = None
+        while self.has_syntax and text != before:  # What is left may join into another one.
+            before = text
+            text = self.pattern.sub(lambda m: "" if m.lastgroup in _SYNTAX else m[0], text)
+            text = "".join(character for character in text if character not in self.forbidden)
+        return text
+
+    def _set_apart(self, parts: Sequence[Piece], index: int) -> str:
+        """A URL or $name would swallow a word that touched it."""
+        before = _text_at_start(parts[max(0, index - 1) : index])[-_CONTEXT:]
+        after = _text_at_start(parts[index + 1 : index + 3])[:_CONTEXT]
+        native = str(parts[index])
+        for left, right in (("", ""), ("", " "), (" ", "")):
+            start = len(before + left)
+            found = self.pattern.finditer(before + left + native + right + after)
+            if any(match.span() == (start, start + len(native)) for match in found):
+                return left + native + right
+        return f" {native} "
+
+    def _without_accelerator(self, pieces: list[Piece], marks: str) -> list[Piece]:
+        for mark in marks:
+            prose = "".join(self.pattern.sub(" ", each) for each in pieces if isinstance(each, str))
+            key = regex.search(rf"(?<!\p{{Lu}}(?={mark}\p{{Lu}})){mark}\p{{L}}", prose)
+            if key and prose.count(mark) == 1 and text_of(pieces).count(key[0]) == 1:
+                self.accelerator = key[0]
+                return [p.replace(key[0], key[0][1]) if isinstance(p, str) else p for p in pieces]
+        return pieces
+
+    def _with_accelerator(self, pieces: list[Piece]) -> list[Piece]:
+        """On the same letter if the translation has it, and else on its first one."""
+        if not self.accelerator:
+            return pieces
+        mark, letter = self.accelerator[0], self.accelerator[1]
+        for wanted in (rf"\b{letter}", letter, rf"(?i){letter}", r"\p{L}"):
+            # The lookahead leaves the letters of an entity such as &amp; alone.
+            for index, piece in enumerate(pieces):
+                found = isinstance(piece, str) and regex.search(rf"{wanted}(?!\w*;)", piece)
+                if found and not is_unspaced(found[0]):
+                    text, start = found.string, found.start()
+                    marked = text[:start] + mark + text[start:]
+                    return [*pieces[:index], marked, *pieces[index + 1 :]]
+        return [*pieces, f"({mark}{letter.upper()})"]  # As Chinese and Japanese programs have it.
+
+
+def _text_at_start(pieces: Sequence[Piece]) -> str:
+    return text_of(itertools.takewhile(lambda piece: isinstance(piece, str), pieces))
+
+
+def _with_line_ends(text: str) -> Iterator[Piece]:
+    for index, part in enumerate(_LINE_END.split(text)):
+        is_single = part.strip(" ") in ("\n", "\r\n")
+        role = Role.LINE if is_single else Role.BREAK
+        yield Code(role, part, is_text=True) if index % 2 else part
+
+
+def _code_for(native: str, kind: str) -> Code:
+    name, _, side = kind.partition("_")
+    if side:
+        return Code(_PAIRED_KINDS[side], native, name, is_text=True)
+    if kind == "tag":
+        tag = _TAG_NAME.match(native)
+        assert tag
+        name = tag[2].lower()
+        if name in html_elements.VOID or native.endswith("/>"):
+            return Code(_role_alone(name), native, is_text=True)
+        return Code(Role.CLOSE if tag[1] else Role.OPEN, native, f"<{name}", is_text=True)
+    if kind in ("symbol", "statement"):
+        return Code(Role.MARK, native, is_text=True)
+    is_variable = kind in ("printf", "brace")
+    return Code(
+        Role.WORD,
+        native,
+        is_text=True,
+        number="" if is_variable and _NUMERIC.fullmatch(native) else None,
+        keeps_order=is_variable and bool(_UNNUMBERED.fullmatch(native)),
+    )
+
+
+def _role_alone(element: str) -> Role:
+    """Of a tag without a partner. One that HTML lacks is a word, as in "copy <file>"."""
+    if element == "br":
+        return Role.LINE
+    if element in html_elements.BLOCK:
+        return Role.BREAK
+    return Role.MARK if element in html_elements.PHRASING else Role.WORD
+
+
+def _with_roles(pieces: list[Piece], count: int | None) -> list[Piece]:
+    """Settle what only the whole text shows: which codes are pairs, and which one counts."""
+    changed: dict[Piece, Code] = {}
+    variables = [
+        each
+        for each in pieces
+        if isinstance(each, Code) and each.is_text and each.role is Role.WORD
+        if each.native[0] in "%{$"
+    ]
+    starts: dict[str, Code] = {}
+    for code in variables:
+        name = _END_OF.sub("", code.native)
+        if name != code.native and name in starts:
+            start = starts.pop(name)
+            changed[start] = dataclasses.replace(start, role=Role.OPEN, name=name)
+            changed[code] = dataclasses.replace(code, role=Role.CLOSE, name=name)
+        starts[_START_OF.sub("", code.native)] = code
+    if count is not None and (counter := _counter([c for c in variables if c not in changed])):
+        changed[counter] = dataclasses.replace(counter, number=str(count))
+    pieces = [changed.get(each, each) for each in pieces]
+
+    pairs = partners(pieces)
+    paired = {*pairs, *pairs.values()}
+    result: list[Piece] = []
+    for piece in pieces:
+        if not (isinstance(piece, Code) and piece.is_text and piece.name.startswith("<")):
+            result.append(piece)
+        elif piece not in paired:
+            result.append(dataclasses.replace(piece, role=_role_alone(piece.name[1:])))
+        else:
+            is_block = piece.name[1:] in html_elements.BLOCK
+            result += [piece, Code(Role.BREAK, "", is_text=True)] if is_block else [piece]
+    return result
+
+
+def _counter(variables: list[Code]) -> Code | None:
+    numbers = [code for code in variables if code.number is not None]
+    return next(iter(numbers), variables[0] if len(variables) == 1 else None)
+
+
+def shows_a_count(text: str) -> bool:
+    """Whether a plural message's text has a placeholder for its number."""
+    unit = Unit([text], "", count=1)
+    return any(isinstance(each, Code) and each.number for each in Message(unit, [text]).pieces)

@@ -1,0 +1,75 @@
+"""A `Translator` as the model for units."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nmt.errors import NmtError
+from nmt.inference.alignment import SentencePair, soft_alignments
+from nmt.inference.options import Options
+from nmt.inference.segments import Chunk, Translation
+from nmt.inference.translator import Translator
+from nmt.model.kernel_choice import without_cudnn_attention
+from nmt.model.languages import ModelLanguages
+from nmt.progress import Reporter, Silent
+
+_CHUNK_SENTENCES = 4096
+_FOR_LINES_ONLY = ("nbest", "prefix", "split_sentences", "well_formed")
+
+
+@dataclass(frozen=True)
+class TranslatorModel:
+    load: Callable[[], Translator]  # Not called for a file that turns out to be damaged.
+    options: Options
+    reporter: Reporter = dataclasses.field(default_factory=Silent)
+    alternatives: int = 0
+
+    @property
+    def languages(self) -> tuple[str | None, str | None]:
+        return self.options.languages.source, self.options.languages.target
+
+    def translate(self, sentences: Sequence[str]) -> list[list[Translation]]:
+        search, wanted = self.options.search, self.alternatives + 1
+        width = search.mbr or search.beam
+        if wanted <= width or search.draws_samples:
+            return self._searched(sentences, nbest=min(wanted, search.mbr or wanted))
+        # A wider beam may find another best, and asking for alternatives should not change that.
+        best, wider = (
+            self._searched(sentences),
+            self._searched(sentences, nbest=wanted, beam=wanted, mbr=None),
+        )
+        return [
+            [first, *(each for each in others if each.text != first.text)][:wanted]
+            for (first,), others in zip(best, wider, strict=True)
+        ]
+
+    @without_cudnn_attention()
+    def align(self, pairs: Sequence[SentencePair]) -> list[np.ndarray]:
+        translator, leading = self.load(), self.options.languages.leading
+        return soft_alignments(translator.models[0], translator.vocabulary, leading, pairs)
+
+    def _searched(
+        self, sentences: Sequence[str], nbest: int = 1, **changes: int | None
+    ) -> list[list[Translation]]:
+        search = dataclasses.replace(self.options.search, nbest=nbest, **changes)  # type: ignore[arg-type]
+        options, translator = dataclasses.replace(self.options, search=search), self.load()
+        found = []
+        with self.reporter.task("Translating", "sentences", len(sentences)) as advance:
+            for start in range(0, len(sentences), _CHUNK_SENTENCES):
+                lines = sentences[start : start + _CHUNK_SENTENCES]
+                chunk = Chunk(start + 1, lines, [0] * len(lines))
+                found += translator.translate_chunk(chunk, options, advance)
+        return found
+
+
+def check_usable(trained: ModelLanguages, changes: Sequence[str]) -> None:
+    """`changes` names the search settings that the user gave."""
+    if trained.vocabulary.target.brackets is not None:
+        raise NmtError("This model is a parser, and does not translate. Use `nmt generate`.")
+    if unfit := [key for key in changes if key in _FOR_LINES_ONLY]:
+        raise NmtError(
+            f"`search.{unfit[0]}` is for `nmt generate`. Here every sentence is translated by "
+            "itself, and once."
+        )

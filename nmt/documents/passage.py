@@ -1,0 +1,198 @@
+"""A text with markup, taken apart: its words, its sentences, and the tree of its codes.
+
+Positions count words. Gap n lies before word n, so a text of n words has gaps 0 to n.
+"""
+
+import bisect
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import regex
+
+from nmt import limits
+from nmt.documents.inline import Code, Piece, Role, partners
+from nmt.errors import NmtError
+from nmt.text.sentences import sentence_ends
+from nmt.text.words import Span, word_spans
+
+WHITE = (Role.SPACE, Role.BREAK, Role.LINE)
+
+_OBJECT = "\N{OBJECT REPLACEMENT CHARACTER}"
+_LIKE_A_NAME = "Anna"  # What a placeholder counts as, where sentences are told apart.
+_BULLET = regex.compile(r"(?:[-–—•*·>]+|\d{1,2}[.)]|\(?[a-z]\)|\d+(?:\.\d+)+\.?)(?= |$)")
+_WRAPPED_LENGTHS = range(45, 121)  # In characters, of a line that ends because it is full.
+
+
+class Word(NamedTuple):
+    text: str
+    space: str  # Before it.
+    code: Code | None = None  # If it is a placeholder.
+
+
+class Group(NamedTuple):
+    """Codes that enclose no words, and stand in one gap. They stay together."""
+
+    gap: int
+    codes: list[Code]
+    before_space: int  # How many of them touch the word before.
+
+
+@dataclass(eq=False)
+class Tag:
+    opening: Code | None  # None for the whole text.
+    closing: Code | None
+    start: int
+    end: int
+    children: list["Tag | Group"] = field(default_factory=list)
+
+    def codes(self) -> Iterator[Code]:
+        yield from filter(None, [self.opening])
+        for child in self.children:
+            yield from child.codes if isinstance(child, Group) else child.codes()
+        yield from filter(None, [self.closing])
+
+
+class Passage:
+    def __init__(self, pieces: Sequence[Piece], language: str, place: str) -> None:
+        self.words, self.gaps = _words_and_gaps(pieces)
+        breaks = self._breaks()
+        edges = [*self._sentence_starts(breaks, language), len(self.words)]
+        self.sentences = list(itertools.starmap(range, itertools.pairwise(edges)))
+        # Some people put two spaces after a sentence, and those are kept too.
+        breaks += [start for start in edges[:-1] if self.words[start].space not in ("", " ")]
+        self.root = self._tree(partners(pieces), set(breaks), place)
+
+    def has_codes_within(self, sentence: range) -> bool:
+        return any(isinstance(piece, Code) for gap in sentence[1:] for piece in self.gaps[gap])
+
+    def _breaks(self) -> list[int]:
+        """The gaps that no sentence crosses, the two ends among them."""
+        breaks, line_start = [0], 0
+        for gap in range(1, len(self.words)):
+            roles = [piece.role for piece in self.gaps[gap] if isinstance(piece, Code)]
+            lines = roles.count(Role.LINE)
+            if Role.BREAK in roles or lines > 1 or (lines and not self._goes_on(line_start, gap)):
+                breaks.append(gap)
+            if lines or Role.BREAK in roles:
+                line_start = gap
+        return [*breaks, len(self.words)] if self.words else breaks
+
+    def _goes_on(self, line_start: int, gap: int) -> bool:
+        """Whether a line's end only wraps a sentence. Otherwise it ends a title or a list item."""
+        line, following = (
+            self._as_prose(words)[0]
+            for words in (self.words[line_start:gap], self.words[gap : gap + 8])
+        )
+        if _BULLET.match(following) or line.endswith(":"):
+            return False
+        return following[0].islower() or line.endswith(",") or len(line) in _WRAPPED_LENGTHS
+
+    def _sentence_starts(self, breaks: list[int], language: str) -> Iterator[int]:
+        for start, end in itertools.pairwise(breaks):
+            text, spans = self._as_prose(self.words[start:end])
+            offsets = [0, *sentence_ends(text, language)]
+            if bullet := _BULLET.match(text):  # Models often drop it, so it is set apart.
+                offsets.append(bullet.end())
+            word_starts = [span.start for span in spans]
+            found = {bisect.bisect_left(word_starts, offset) for offset in offsets}
+            yield from (start + word for word in sorted(found - {len(spans)}))
+
+    @staticmethod
+    def _as_prose(words: Sequence[Word]) -> tuple[str, list[Span]]:
+        return spelt_out([w._replace(text=_LIKE_A_NAME) if w.code else w for w in words])
+
+    def _tree(self, closings: dict[Code, Code], breaks: set[int], place: str) -> Tag:
+        gap_of = {code: n for n, gap in enumerate(self.gaps) for code in gap}
+        stack = [Tag(None, None, 0, len(self.words))]
+        for number, gap in enumerate(self.gaps):
+            loose: list[Piece] = []
+            for piece in gap:
+                closing = closings.get(piece) if isinstance(piece, Code) else None
+                opens = closing is not None and gap_of[closing] > number
+                if not opens and piece is not stack[-1].closing:
+                    loose.append(piece)
+                    continue
+                stack[-1].children += _grouped(loose, number, number in breaks)
+                loose = []
+                if closing and isinstance(piece, Code):
+                    stack.append(Tag(piece, closing, number, gap_of[closing]))
+                    stack[-2].children.append(stack[-1])
+                else:
+                    stack.pop()
+                if len(stack) > limits.INLINE_DEPTH:
+                    raise NmtError(
+                        f"{place}: markup is nested over {limits.INLINE_DEPTH} deep. Simplify it."
+                    )
+            stack[-1].children += _grouped(loose, number, number in breaks)
+        return stack[0]
+
+
+def spelt_out(words: Sequence[Word]) -> tuple[str, list[Span]]:
+    """Their text with single spaces, and where each one is in it."""
+    parts: list[str] = []
+    spans, length = [], 0
+    for word in words:
+        space = " " if word.space and parts else ""
+        parts += [space, word.text]
+        spans.append(Span(length + len(space), length + len(space) + len(word.text)))
+        length = spans[-1].end
+    return "".join(parts), spans
+
+
+def cut_at(spans: Sequence[Span], offsets: Sequence[int]) -> list[Span]:
+    """`offsets` are sorted."""
+    result: list[Span] = []
+    for start, end in spans:
+        within = offsets[bisect.bisect_right(offsets, start) : bisect.bisect_left(offsets, end)]
+        result += itertools.starmap(Span, itertools.pairwise([start, *dict.fromkeys(within), end]))
+    return result
+
+
+def _words_and_gaps(pieces: Sequence[Piece]) -> tuple[list[Word], list[list[Piece]]]:
+    """A gap holds white space and all codes but placeholders, which are words."""
+    parts = [_in_plain_text(piece) for piece in pieces]
+    starts = list(itertools.accumulate(map(len, parts), initial=0))
+    text = "".join(parts)
+    spans = cut_at(word_spans(text), starts)  # A code within a word divides it.
+
+    words: list[Word] = []
+    gaps: list[list[Piece]] = [[]]
+
+    def add_word(word: str, code: Code | None) -> None:
+        has_break = any(isinstance(each, Code) and each.role in WHITE for each in gaps[-1])
+        space = "".join(each for each in gaps[-1] if isinstance(each, str))
+        words.append(Word(word, space or " " * has_break, code))
+        gaps.append([])
+
+    for piece, (start, end) in zip(pieces, itertools.pairwise(starts), strict=True):
+        if isinstance(piece, str):
+            for span in spans[bisect.bisect(spans, (start, 0)) : bisect.bisect(spans, (end, 0))]:
+                gaps[-1] += filter(None, [text[start : span.start]])
+                add_word(text[span.start : span.end], None)
+                start = span.end
+            gaps[-1] += filter(None, [text[start:end]])
+        elif piece.role is Role.WORD:
+            add_word(_OBJECT, piece)
+        else:
+            gaps[-1].append(piece)
+    return words, gaps
+
+
+def _in_plain_text(piece: Piece) -> str:
+    if isinstance(piece, str):
+        return piece
+    return _OBJECT if piece.role is Role.WORD else " " if piece.role in WHITE else ""
+
+
+def _grouped(pieces: list[Piece], gap: int, is_break: bool) -> list[Group]:
+    """At a break all white space is kept. Elsewhere the translation brings its own."""
+    spaces = [index for index, piece in enumerate(pieces) if isinstance(piece, str)]
+    before_space = len(pieces)
+    if spaces and not is_break:  # Any others set a mark off from the word before.
+        before_space = spaces[-1]
+        pieces = pieces[:before_space] + pieces[before_space + 1 :]
+    role = Role.BREAK if is_break else Role.MARK
+    codes = [Code(role, each, is_text=True) if isinstance(each, str) else each for each in pieces]
+    return [Group(gap, codes, before_space)] if codes else []

@@ -1,0 +1,15 @@
+"""Plain text in paragraphs."""
+
+import re
+
+from nmt.documents.edits import Edits
+from nmt.documents.inline import Unit, written
+from nmt.documents.job import Job
+
+
+def translate_plain(job: Job) -> bytes:
+    edits = Edits(job.text())
+    for paragraph in re.finditer(r"\S.*(?:\n[^\S\n]*\S.*)*", edits.text):
+        unit = Unit([paragraph[0]], edits.place(paragraph.start()))
+        edits.translate(*paragraph.span(), unit, written)
+    return job.encoded(edits.applied(job))

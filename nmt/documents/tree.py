@@ -1,0 +1,240 @@
+"""XML and HTML as a tree whose nodes know where they stand in the text.
+
+lxml and html5lib forget that, and would write every tag back in a spelling of their own.
+"""
+
+import html
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from html.parser import HTMLParser
+from typing import NamedTuple
+
+from nmt import limits
+from nmt.documents import html_elements
+from nmt.errors import NmtError
+from nmt.formats.markup import parse_elements
+
+TEXT, OTHER = "#text", "#other"  # The names of nodes that are no elements.
+
+_XML_TOKEN = re.compile(
+    r"""<!\[CDATA\[(?P<cdata>.*?)\]\]> | <!--.*?--> | <\?.*?\?>
+    | <!DOCTYPE (?:[^>\[]|\[.*?\])*+ >
+    | </(?P<end>[^>]++)>
+    | <(?P<start>[^\s/>]++) (?:[^>"']++|"[^"]*+"|'[^']*+')*+ >
+    | (?P<text>[^<]++)""",
+    re.VERBOSE | re.DOTALL,
+)
+_ATTRIBUTE = re.compile(r"""([^\s/>=]++)(?:\s*+=\s*+("[^"]*+"|'[^']*+'|[^\s>]*+))?""")
+_TAG_NAME = re.compile(r"<[^\s/>]++")
+_NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+# HTML lets some end tags be left out. For each start tag, the open elements that it ends.
+_CELLS = {"td", "th"}
+_ENDED_BY = {
+    "li": {"li"},
+    "option": {"option"},
+    "optgroup": {"option", "optgroup"},
+    "tr": {"tr", *_CELLS},
+    **{name: {"dt", "dd"} for name in ("dt", "dd")},
+    **{name: {"rt", "rp"} for name in ("rt", "rp")},
+    **dict.fromkeys(_CELLS, _CELLS),
+    **{name: {"thead", "tbody", "tr", *_CELLS} for name in ("tbody", "tfoot")},
+}
+
+
+class Attribute(NamedTuple):
+    value: str
+    start: int  # Of the value, with its quotation marks.
+    end: int
+
+
+@dataclass(eq=False)
+class Node:
+    name: str
+    start: int
+    inner_start: int  # After the start tag.
+    inner_end: int  # Before the end tag. Without one, it is `end`.
+    end: int
+    text: str = ""  # Of a text node, with its entities resolved.
+    attributes: dict[str, Attribute] = field(default_factory=dict)
+    children: list["Node"] = field(default_factory=list)
+
+    @property
+    def local_name(self) -> str:
+        return self.name.rpartition(":")[2]
+
+    def get(self, attribute: str) -> str:
+        return self.attributes[attribute].value if attribute in self.attributes else ""
+
+    def child(self, local_name: str) -> "Node | None":
+        return next((each for each in self.children if each.local_name == local_name), None)
+
+    def descendants(self) -> Iterator["Node"]:
+        waiting = self.children[::-1]
+        while waiting:
+            yield (node := waiting.pop())
+            waiting += node.children[::-1]
+
+    def all_text(self) -> str:
+        return "".join(each.text for each in self.descendants())
+
+
+def xml_text(text: str) -> str:
+    return html.escape(_NOT_IN_XML.sub("", text), quote=False).replace("\r", "&#13;")
+
+
+def with_attributes(start_tag: str, values: dict[str, str]) -> str:
+    """Those that the tag has are changed in place, and the others are added."""
+    for name, value in values.items():
+        quoted = f'"{html.escape(value)}"'
+        if old := _attributes(start_tag, 0, len(start_tag), str).get(name):
+            start_tag = start_tag[: old.start] + quoted + start_tag[old.end :]
+        else:
+            end = len(re.sub(r"\s*/?>$", "", start_tag))
+            start_tag = f"{start_tag[:end]} {name}={quoted}{start_tag[end:]}"
+    return start_tag
+
+
+def parse_xml(text: str, name: str) -> Node:
+    """Its root element."""
+    if "<!ENTITY" in text[:65536]:
+        raise NmtError(
+            f"{name} defines entities, which are not read. Resolve them: xmllint --noent."
+        )
+    for _ in parse_elements([text], name, "none"):  # Once it is well formed, a pattern can cut it.
+        pass
+    tree = _Builder(text, name)
+    for token in _XML_TOKEN.finditer(text):
+        if token["start"]:
+            attributes = _attributes(text, *token.span(), str)
+            tree.open(token["start"], *token.span(), attributes, token[0].endswith("/>"))
+        elif token["end"]:
+            tree.close(*token.span())
+        elif token["text"] or token["cdata"]:
+            tree.add(TEXT, *token.span(), token["cdata"] or html.unescape(token["text"]))
+        else:
+            tree.add(OTHER, *token.span())
+    return next(each for each in tree.stack[0].children if each.name not in (TEXT, OTHER))
+
+
+def parse_html(text: str, name: str, start: int = 0, end: int | None = None) -> Node:
+    """A node without a name, which holds all that is in this stretch of the text."""
+    end = len(text) if end is None else end
+    tokens, tree = _HtmlTokens(text[start:end]), _Builder(text, name)
+    starts = [start + offset for offset, *_ in tokens.found]
+    for (_, kind, tag), first, last in zip(tokens.found, starts, [*starts[1:], end], strict=False):
+        if kind in ("start", "empty"):
+            _close_implied(tree, tag, first)
+            is_empty = kind == "empty" or tag in html_elements.VOID
+            tree.open(tag, first, last, _attributes(text, first, last, str.lower), is_empty)
+        elif kind == "end" and any(each.name == tag for each in tree.stack):
+            while tree.stack[-1].name != tag:
+                tree.close(first, first)
+            tree.close(first, last)
+        elif kind == "text":
+            tree.add(TEXT, first, last, html.unescape(text[first:last]))
+        else:
+            tree.add(OTHER, first, last)
+    while tree.stack[1:]:
+        tree.close(end, end)
+    return tree.stack[0]
+
+
+def _close_implied(tree: "_Builder", tag: str, offset: int) -> None:
+    ended = _ENDED_BY.get(tag, set())
+    if tag in html_elements.BLOCK - {"button", "label", "select", "option", "optgroup"}:
+        ended = ended | {"p"}
+    for depth in reversed(range(1, len(tree.stack))):
+        if (name := tree.stack[depth].name) in ended:
+            while tree.stack[depth:]:
+                tree.close(offset, offset)
+        elif name not in html_elements.PHRASING:
+            return
+
+
+def _attributes(
+    text: str, start: int, end: int, spelling: Callable[[str], str]
+) -> dict[str, Attribute]:
+    found: dict[str, Attribute] = {}
+    name = _TAG_NAME.match(text, start)
+    for match in _ATTRIBUTE.finditer(text, name.end() if name else start, end - 1):
+        value = match[2] or ""
+        value = value[1:-1] if value.startswith(('"', "'")) else value
+        span = match.span(2) if match[2] is not None else (match.end(), match.end())
+        found.setdefault(spelling(match[1]), Attribute(html.unescape(value), *span))
+    return found
+
+
+class _Builder:
+    def __init__(self, text: str, name: str) -> None:
+        self.text, self.name = text, name
+        self.stack = [Node("", 0, 0, len(text), len(text))]
+
+    def add(self, name: str, start: int, end: int, text: str = "") -> Node:
+        self.stack[-1].children.append(node := Node(name, start, end, end, end, text))
+        return node
+
+    def open(
+        self, name: str, start: int, end: int, attributes: dict[str, Attribute], is_empty: bool
+    ) -> None:
+        node = self.add(name, start, end)
+        node.attributes = attributes
+        if not is_empty:
+            self.stack.append(node)
+        if len(self.stack) > limits.DOCUMENT_DEPTH:
+            line = self.text.count("\n", 0, start) + 1
+            raise NmtError(
+                f"{self.name}, line {line}: elements are nested over {limits.DOCUMENT_DEPTH} deep. "
+                "Is an end tag missing?"
+            )
+
+    def close(self, start: int, end: int) -> None:
+        node = self.stack.pop()
+        node.inner_end, node.end = start, end
+
+
+class _HtmlTokens(HTMLParser):
+    """Where each token starts, its kind and its tag. It ends where the next one starts."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__()
+        self.found: list[tuple[int, str, str]] = []
+        self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self.feed(text)
+        self._add("other")  # What the parser holds back is a tag that never ends, or plain text.
+        if not self.rawdata.startswith("<"):
+            self.found.pop()
+            self.close()
+
+    def _add(self, kind: str, tag: str = "") -> None:
+        line, column = self.getpos()
+        if kind != "text" or not self.found or self.found[-1][1] != "text":
+            self.found.append((self._line_starts[line - 1] + column, kind, tag))
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        self._add("start", tag)
+
+    def handle_startendtag(self, tag: str, attrs: object) -> None:
+        self._add("empty", tag)
+
+    def handle_endtag(self, tag: str) -> None:
+        self._add("end", tag)
+
+    def handle_data(self, data: str) -> None:
+        self._add("text")
+
+    def handle_comment(self, data: str) -> None:
+        self._add("other")
+
+    def handle_decl(self, decl: str) -> None:
+        self._add("other")
+
+    def handle_pi(self, data: str) -> None:
+        self._add("other")
+
+    def unknown_decl(self, data: str) -> None:
+        self._add("other")
+
+    def parse_marked_section(self, i: int, report: bool = True) -> int:
+        """As browsers do. Some releases of Python fail an assertion on a stray "<![" instead."""
+        return self.parse_bogus_comment(i)

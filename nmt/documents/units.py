@@ -1,0 +1,197 @@
+"""Translate units with their codes: the one mechanism behind every format and the server.
+
+A unit is read as a message (`icu.py`, `messages.py`), and taken apart into sentences
+(`passage.py`). The model gets each sentence whole, without tags and with stand-ins for its
+placeholders (`stand_ins.py`). Word alignment then says where the tags go (`projection.py`).
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from nmt.documents.icu import IcuMessage, Reading
+from nmt.documents.inline import Piece, Unit, has_letters
+from nmt.documents.messages import Message
+from nmt.documents.passage import Passage, Word, spelt_out
+from nmt.documents.projection import Projection, TranslatedSentence
+from nmt.documents.stand_ins import ATTEMPTS, UNK, Draft, MaskedSentence
+from nmt.inference.alignment import SentencePair
+from nmt.inference.checks import flags_of, in_order, probability_of
+from nmt.inference.segments import Translation
+
+
+class Model(Protocol):
+    """A translator with its languages and settings chosen."""
+
+    @property
+    def languages(self) -> tuple[str | None, str | None]: ...
+
+    def translate(self, sentences: Sequence[str]) -> list[list[Translation]]:
+        """For each sentence the best translation, and then any alternatives."""
+
+    def align(self, pairs: Sequence[SentencePair]) -> list[np.ndarray]:
+        """As `soft_alignments`."""
+
+
+class Checked(NamedTuple):
+    """One sentence, for a reviewer."""
+
+    place: str
+    source: str
+    translation: str
+    flags: list[str]
+    probability: float
+
+
+class Links(NamedTuple):
+    source_words: list[str]
+    target_words: list[str]
+    sources: list[int]  # For each target word, the source word that it mostly comes from.
+
+
+@dataclass
+class TranslatedUnit:
+    pieces: list[Piece]
+    checked: list[Checked]
+    alternatives: list[list[Piece]] = field(default_factory=list)
+    links: Links | None = None
+
+
+@dataclass(eq=False)
+class _Sentence:
+    words: list[Word]
+    needs_alignment: bool
+    masked: MaskedSentence
+    translations: list[Translation] = field(default_factory=list)  # Empty if it has no letters.
+    drafts: list[Draft] = field(default_factory=list)  # Of those translations that are not empty.
+    finished: list[TranslatedSentence] = field(default_factory=list)
+
+
+class _Text:
+    """One reading of a unit, on its way through the model."""
+
+    def __init__(self, unit: Unit, reading: Reading, language: str, with_links: bool) -> None:
+        self.place, self.reading, self.message = unit.place, reading, Message(unit, reading.pieces)
+        self.passage = Passage(self.message.pieces, language, unit.place)
+        self.sentences = []
+        for each in self.passage.sentences:
+            words = self.passage.words[each.start : each.stop]
+            needs_alignment = with_links or self.passage.has_codes_within(each)
+            self.sentences.append(_Sentence(words, needs_alignment, MaskedSentence(words, 0)))
+
+    def projected(self, rank: int) -> Projection:
+        """A sentence with fewer alternatives than `rank` has its best translation."""
+        chosen = [
+            each.finished[rank if rank < len(each.finished) else 0] for each in self.sentences
+        ]
+        return Projection(self.passage, chosen)
+
+
+def translate_units(
+    units: Sequence[Unit], model: Model, with_links: bool = False
+) -> list[TranslatedUnit]:
+    language = model.languages[0] or "en"
+    messages = [IcuMessage(unit.pieces, model.languages, unit.place) for unit in units]
+    texts = [
+        [_Text(unit, reading, language, with_links) for reading in message.readings]
+        for unit, message in zip(units, messages, strict=True)
+    ]
+    sentences = [sentence for own in texts for text in own for sentence in text.sentences]
+    _translate(sentences, model)
+    _align(sentences, model)
+    return [_assembled(*each, with_links) for each in zip(messages, texts, strict=True)]
+
+
+def _translate(sentences: list[_Sentence], model: Model) -> None:
+    waiting = [s for s in sentences if any(has_letters(word.text) for word in s.words)]
+    for attempt in range(ATTEMPTS):
+        masked = [MaskedSentence(each.words, attempt) for each in waiting]
+        distinct = list(dict.fromkeys(each.text for each in masked))
+        found = dict(zip(distinct, model.translate(distinct) if distinct else [], strict=True))
+        for sentence, tried in zip(waiting, masked, strict=True):
+            translations = found[tried.text]
+            if not attempt or tried.count_lost(translations[0].text) < _count_lost(sentence):
+                sentence.masked, sentence.translations = tried, translations
+        waiting = list(filter(_count_lost, waiting))
+
+
+def _count_lost(sentence: _Sentence) -> int:
+    return sentence.masked.count_lost(sentence.translations[0].text)
+
+
+def _align(sentences: list[_Sentence], model: Model) -> None:
+    for sentence in sentences:
+        texts = (each.text for each in sentence.translations)
+        sentence.drafts = [Draft(sentence.masked, text) for text in texts if text.strip()]
+    to_align = [
+        draft
+        for sentence in sentences
+        for draft in sentence.drafts
+        if (sentence.needs_alignment or draft.lost) and draft.text != sentence.masked.text
+    ]
+    found = model.align([draft.pair for draft in to_align]) if to_align else []
+    weights = dict(zip(to_align, found, strict=True))
+    for sentence in sentences:
+        as_it_is = sentence.masked.untranslated
+        sentence.finished = [
+            as_it_is() if draft.text == sentence.masked.text else draft.finished(weights.get(draft))
+            for draft in sentence.drafts
+        ] or [as_it_is()]
+
+
+def _assembled(message: IcuMessage, texts: list[_Text], with_links: bool) -> TranslatedUnit:
+    ranks = max((len(each.finished) for text in texts for each in text.sentences), default=1)
+    versions, checked, links = [], [], None
+    for rank in range(ranks):
+        for text in texts:
+            projection = text.projected(rank)
+            text.reading.pieces = text.message.restored(projection.pieces())
+            if not rank:
+                checked += _checked(text, projection)
+                links = _links(projection) if with_links and len(texts) == 1 else None
+        versions.append(message.assembled())
+    return TranslatedUnit(versions[0], checked, versions[1:], links)
+
+
+def _checked(text: _Text, projection: Projection) -> list[Checked]:
+    result = []
+    for index, sentence in enumerate(text.sentences):
+        if not sentence.translations:
+            continue
+        best, words = sentence.translations[0], sentence.finished[0].words
+        # Placeholders that came through are no part of what the checks compare.
+        source, target = (_shown(each, "") for each in (sentence.words, words))
+        flags = flags_of(source, dataclasses.replace(best, text=target if sentence.drafts else ""))
+        if UNK in best.text and UNK not in target:
+            flags = [flag for flag in flags if flag != "unknown"]
+        flags += ["placeholders"] * any(draft.is_doubtful for draft in sentence.drafts[:1])
+        flags += ["markup"] * (index in projection.crowded)
+        source, target = (_shown(each, "{…}") for each in (sentence.words, words))
+        result.append(Checked(text.place, source, target, in_order(flags), probability_of(best)))
+    return result
+
+
+def _shown(words: Sequence[Word], for_a_code: str) -> str:
+    """A placeholder that is not text shows as `for_a_code`. If that is empty, all of them do."""
+
+    def spelling(word: Word) -> str:
+        if not word.code:
+            return word.text
+        return word.code.native if word.code.is_text and for_a_code else for_a_code
+
+    return spelt_out([word._replace(text=spelling(word)) for word in words])[0]
+
+
+def _links(projection: Projection) -> Links:
+    sources = []
+    for start, (_, weights) in zip(projection.source_edges, projection.sentences, strict=False):
+        assert weights is not None
+        sources += (start + weights.argmax(1)).tolist()
+    source_words, target_words = (
+        [_shown([word], "{…}") for word in words]
+        for words in (projection.passage.words, projection.words)
+    )
+    return Links(source_words, target_words, sources)

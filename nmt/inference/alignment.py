@@ -1,0 +1,110 @@
+"""How much of each word of a translation comes from each word of its source.
+
+The figures come from cross-attention. Which heads align well differs from model to model. Some do
+at the step that writes a token, and others only at the next, which reads it (Chen et al., 2020).
+So every head at both steps gets a vote, weighted by how far it agrees with the mean of all.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from rapidfuzz.distance import Levenshtein
+
+from nmt.inference.forced import attention_modules, batches_of_pairs
+from nmt.model.attention import CrossAttention
+from nmt.model.attention_backends import RecordedAttention
+from nmt.model.transformer import Transformer
+from nmt.search.engine import longest_sentence
+from nmt.text.words import Span
+from nmt.tokenizers.base import Tokenizer, Vocabulary
+from nmt.tokenizers.language_tokens import LeadingIds
+
+_BALANCING_ROUNDS = 3
+_SHARPNESS = 8  # The power of a head's agreement that gives its vote.
+_UNLIKE = 0.05  # What is left of the attention between a word and a punctuation mark.
+
+
+class SentencePair(NamedTuple):
+    source: str
+    source_words: Sequence[Span]
+    target: str
+    target_words: Sequence[Span]
+
+
+@torch.inference_mode()
+def soft_alignments(
+    model: Transformer, vocabulary: Vocabulary, leading: LeadingIds, pairs: Sequence[SentencePair]
+) -> list[np.ndarray]:
+    """For each pair, [target words, source words]. Each row sums to 1."""
+    source, target = vocabulary
+    source_ids = source.encode([source.in_own_form(pair.source) for pair in pairs])
+    target_ids = target.encode([target.in_own_form(pair.target) for pair in pairs])
+    room = longest_sentence([model]) - max(map(len, leading))
+    fitting = [i for i in range(len(pairs)) if max(len(source_ids[i]), len(target_ids[i])) <= room]
+    inputs = [[*leading.source, *source_ids[index]] for index in fitting]
+    outputs = [[*leading.target, *target_ids[index]] for index in fitting]
+
+    modules = attention_modules(model.decoder, CrossAttention)
+    found: dict[int, np.ndarray] = {}
+    for batch, packed_source, (tokens, layout) in batches_of_pairs(model, inputs, outputs):
+        recorded = RecordedAttention(modules)
+        model(*packed_source, tokens, layout.with_backend(recorded))
+        layers = [recorded.weights.pop(module).float().cpu() for module in modules]
+        attention = torch.cat(layers, dim=1).numpy()  # [pairs, all heads, queries, keys]
+        for index, weights in zip((fitting[row] for row in batch), attention, strict=True):
+            pair = pairs[index]
+            keys = _words_of_tokens(source, source_ids[index], pair.source, pair.source_words)
+            queries = _words_of_tokens(target, target_ids[index], pair.target, pair.target_words)
+            of_text = weights[:, len(leading.target) :, len(leading.source) :]
+            by_source_word = of_text[:, : len(queries) + 1, : len(keys)] @ keys
+            writing, reading = queries.T @ by_source_word[:, :-1], queries.T @ by_source_word[:, 1:]
+            found[index] = _voted(writing, reading, pair)
+    return [found[i] if i in found else along_the_diagonal(pair) for i, pair in enumerate(pairs)]
+
+
+def along_the_diagonal(pair: SentencePair) -> np.ndarray:
+    """For a pair that is too long for the model: each word comes from the same relative place."""
+    rows, columns = len(pair.target_words), len(pair.source_words)
+    weights = np.zeros((rows, columns), np.float32)
+    weights[np.arange(rows), ((np.arange(rows) + 0.5) * columns / rows).astype(int)] = 1
+    return weights
+
+
+def _voted(writing: np.ndarray, reading: np.ndarray, pair: SentencePair) -> np.ndarray:
+    """Both are [heads, target words, source words]."""
+    is_source_word = np.array([pair.source[start].isalnum() for start, _ in pair.source_words])
+    is_target_word = np.array([pair.target[start].isalnum() for start, _ in pair.target_words])
+    likeness = np.where(is_target_word[:, None] == is_source_word, 1, _UNLIKE).astype(np.float32)
+    heads = (np.concatenate([writing, reading]) + 1e-9) * likeness
+    mean = _balanced(heads[: len(writing)].mean(0))
+    heads /= heads.sum(2, keepdims=True)
+    agreement = (heads * mean).sum((1, 2))
+    return _balanced(np.tensordot((agreement / agreement.max()) ** _SHARPNESS, heads, 1))
+
+
+def _balanced(weights: np.ndarray) -> np.ndarray:
+    """Sinkhorn's scaling. Without it, a full stop or a long word draws everyone's attention."""
+    weights = weights / weights.sum(1, keepdims=True)
+    for _ in range(_BALANCING_ROUNDS):
+        weights /= weights.sum(0, keepdims=True)
+        weights /= weights.sum(1, keepdims=True)
+    return weights
+
+
+def _words_of_tokens(
+    tokenizer: Tokenizer, ids: Sequence[int], text: str, words: Sequence[Span]
+) -> np.ndarray:
+    """[tokens, words]: 1 where a token spells a part of a word of `text`."""
+    decoded = tokenizer.decode(ids)
+    # A tokenizer may normalise the text, or write <unk>, so offsets are carried over by a diff.
+    in_text = np.full(len(decoded) + 1, len(text))
+    for block in Levenshtein.opcodes(decoded, text):
+        in_text[block.src_start : block.src_end] = np.linspace(
+            block.dest_start, block.dest_end, block.src_end - block.src_start, endpoint=False
+        )
+    lengths = [len(tokenizer.decode(ids[:count])) for count in range(len(ids) + 1)]
+    edges = in_text[np.minimum(lengths, len(decoded))]
+    word_starts, word_ends = np.array(words).reshape(-1, 2).T
+    return ((edges[:-1, None] < word_ends) & (edges[1:, None] > word_starts)).astype(np.float32)

@@ -1,0 +1,108 @@
+"""Signs that a translation is bad, which need no reference."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+import regex
+
+from nmt.inference.segments import CANNOT_WRITE_TERM, HIT_LIMIT, WROTE_UNK, Translation
+from nmt.text.placeholders import IN_ANY_TEXT, placeholders_in
+from nmt.text.scripts import count_words
+
+# Each flag, with how much it counts when segments are ranked. docs/documents.md explains them.
+SEVERITY = {
+    "empty": 6,
+    "placeholders": 5,
+    "cut_off": 5,
+    "repetition": 4,
+    "numbers": 4,
+    "unknown": 3,
+    "untranslated": 3,
+    "glossary": 3,
+    "markup": 2,
+    "length": 2,
+    "low_probability": 1,
+}
+
+_REPETITION = re.compile(r"(.{3,80}?)\1\1")  # Three characters or more, three times in a row.
+_THOUSANDS = re.compile(r"(?<=\d)[.,'’\s](?=\d{3}(?!\d))")
+_LARGEST_IN_WORDS = 12  # "2 dogs" may well become "zwei Hunde".
+_FEWEST_WORDS = 3  # Shorter texts are often names, and their length says little.
+_COPIED_SHARE = 0.8
+_LENGTH_RATIO = 2
+_LOW_PROBABILITY = 0.4
+
+
+def flags_of(source: str, translation: Translation) -> list[str]:
+    """The gravest first."""
+    text = translation.text
+    if not text:
+        return ["empty"] if source.strip() else []
+    prose = [IN_ANY_TEXT.sub(" ", each) for each in (source, text)]
+    applies = {
+        "placeholders": _placeholders(source) != _placeholders(text),
+        "cut_off": HIT_LIMIT in translation.warnings,
+        "repetition": repeats_itself(source, text),
+        "numbers": _numbers_differ(*prose),
+        "unknown": WROTE_UNK in translation.warnings,
+        "untranslated": _is_copied(*prose),
+        "glossary": CANNOT_WRITE_TERM in translation.warnings,
+        "length": _has_odd_length(*prose),
+        "low_probability": probability_of(translation) < _LOW_PROBABILITY,
+    }
+    return in_order(flag for flag, is_so in applies.items() if is_so)
+
+
+def in_order(flags: Iterable[str]) -> list[str]:
+    found = set(flags)
+    return [flag for flag in SEVERITY if flag in found]
+
+
+def probability_of(translation: Translation) -> float:
+    """The geometric mean over its tokens."""
+    scores = translation.token_scores
+    return math.exp(sum(scores) / len(scores)) if scores else 1.0
+
+
+def repeats_itself(source: str, text: str) -> bool:
+    return bool(_REPETITION.search(f"{text} ")) and not _REPETITION.search(f"{source} ")
+
+
+def _placeholders(text: str) -> Counter[str]:
+    return Counter(placeholders_in(text.replace("<unk>", "?")))
+
+
+def _numbers_differ(source: str, text: str) -> bool:
+    theirs, ours = _numbers_in(source), _numbers_in(text)
+    lost, added = theirs - ours, ours - theirs
+    if lost and added:
+        return True
+    return any(len(number) > 2 or int(number) > _LARGEST_IN_WORDS for number in lost | added)
+
+
+def _numbers_in(text: str) -> set[str]:
+    """Its runs of digits, whatever their script, and however a language groups and orders them."""
+    runs = re.findall(r"\d+", _THOUSANDS.sub("", text))
+    in_ascii = ("".join(str(unicodedata.digit(digit)) for digit in run) for run in runs)
+    return {run.lstrip("0") for run in in_ascii} - {""}
+
+
+def _is_copied(source: str, text: str) -> bool:
+    theirs, ours = (regex.findall(r"\p{L}[\p{L}\p{M}]*", each.lower()) for each in (source, text))
+    if count_words(" ".join(ours)) < _FEWEST_WORDS:
+        return False
+    return sum(map(set(theirs).__contains__, ours)) >= _COPIED_SHARE * len(ours)
+
+
+def _has_odd_length(source: str, text: str) -> bool:
+    """Both in words and in characters, since languages differ much in either alone."""
+    words = count_words(source), count_words(text)
+    if max(words) <= _FEWEST_WORDS:
+        return False
+    characters = len(source.strip()), len(text.strip())
+    is_long = all(ours > _LENGTH_RATIO * theirs for theirs, ours in (words, characters))
+    is_short = all(theirs > _LENGTH_RATIO * ours for theirs, ours in (words, characters))
+    return is_long or is_short

@@ -1,0 +1,105 @@
+"""serve."""
+
+import contextlib
+import signal
+from typing import Any
+
+import click
+
+import nmt
+from nmt_cli.commands.translating import compile_option, precision_option
+from nmt_cli.options import PATH, Invocation, command, device_option, prose, run_option, shorthand
+
+
+@click.command()
+@run_option
+@click.option(
+    "--model",
+    type=PATH,
+    multiple=True,
+    help="A model folder to use in place of a run. Repeat it to serve more language pairs.",
+)
+@click.option(
+    "-s",
+    "--source-lang",
+    type=prose,
+    metavar="LANG[,...]",
+    help="Serve only these source languages.",
+)
+@click.option(
+    "-t",
+    "--target-lang",
+    type=prose,
+    metavar="LANG[,...]",
+    help="Serve only these target languages.",
+)
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. 0.0.0.0 lets other machines in.",
+)
+@click.option(
+    "--port", type=int, default=5000, show_default=True, help="The port; 0 takes a free one."
+)
+@click.option(
+    "--api-key",
+    "api_keys",
+    metavar="KEY",
+    multiple=True,
+    envvar="NMT_API_KEY",
+    show_envvar=True,
+    help="Translate only for clients that send this key. May be repeated.",
+)
+@click.option(
+    "--allow-origin",
+    "allow_origins",
+    metavar="URL",
+    multiple=True,
+    help="Let web pages of this origin call the server, or with * those of any. May be repeated.",
+)
+@click.option(
+    "--char-limit",
+    type=int,
+    default=10_000,
+    show_default=True,
+    help="The most characters in one text.",
+)
+@click.option(
+    "--file-limit",
+    type=float,
+    default=5,
+    show_default=True,
+    metavar="MB",
+    help="The largest file to take. 0 turns files off.",
+)
+@click.option(
+    "--queue",
+    type=int,
+    default=64,
+    show_default=True,
+    help="The most requests that wait or are at work. More get status 429.",
+)
+@shorthand("--beam", key="search.beam")
+@shorthand("--lenpen", key="search.lenpen")
+@shorthand("--shortlist", key="search.shortlist")
+@shorthand("--batch-size", key="search.batch_size")
+@precision_option
+@compile_option
+@device_option
+@command()
+def serve(call: Invocation, **options: Any) -> None:
+    """Answer LibreTranslate's API, with a page to translate in a browser.
+
+    Ctrl-C or SIGTERM stops it, once the requests that have come are answered.
+    """
+    with nmt.serve(tune_allocator=True, **options, **call.common) as server:
+        with contextlib.suppress(KeyboardInterrupt):
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.default_int_handler)
+            call.display.write_lines([server.url])
+            call.display.note(
+                "Open that address in a browser, or give it to a client. Ctrl-C stops."
+            )
+            server.wait()
+        call.display.note("Stopping, once the requests that have come are answered.")

@@ -1,0 +1,37 @@
+import contextlib
+
+import httpx
+import pytest
+
+import nmt
+from tests.documents.models import Notes
+
+
+@pytest.fixture
+def start(trained_original):
+    """Starts a server on a free port of loopback, and gives a client for it."""
+    with contextlib.ExitStack() as stack:
+
+        def started(**options):
+            options = {"model": trained_original / "runs/mine/best", "reporter": Notes()} | options
+            server = stack.enter_context(nmt.serve(port=0, **options))
+            client = stack.enter_context(
+                httpx.Client(base_url=server.url, trust_env=False, timeout=60)
+            )
+            client.url, client.server = server.url, server
+            return client
+
+        yield started
+
+
+@pytest.fixture
+def client(start):
+    return start()
+
+
+@pytest.fixture(scope="session")
+def pairs(trained_original):
+    """Sentences, each with `generate`'s translation."""
+    sources = (trained_original / "raw/test.en").read_text().splitlines()
+    model = trained_original / "runs/mine/best"
+    return dict(zip(sources, nmt.Translator.load(model).translate(sources), strict=True))
