@@ -60,7 +60,7 @@ reproduce-table4: $(INSTALLED)  ## The paper's constituency parsing results.
 	$(REPRODUCE)
 
 test: $(INSTALLED)  ## The tests, with a small case of each kind.
-	$(PYTEST) -n 2 -m 'not slow and not cuda and not fairseq'
+	$(PYTEST) -n 2 --dist worksteal -m 'not slow and not cuda and not fairseq'
 
 test-slow: $(INSTALLED)  ## The full matrices.
 	$(PYTEST) -n 2 -m slow

@@ -16,6 +16,7 @@ def output_of(nmt, module, arguments=""):
     return (nmt.root / "out").read_text()
 
 
+@pytest.mark.slow
 def test_the_table_of_gpu_check(nmt):
     table = output_of(nmt, "benchmarks.gpu_check", "--models tiny --smoke --eager")
     assert re.search(r"\| Training, tiny, eager \| [\d,]+ tokens/s \| float32, micro", table)

@@ -97,6 +97,7 @@ def test_a_direction_that_is_thinned_out_shows_every_pair_before_it_repeats_one(
         assert np.histogram(epochs[0], 10, (0, size))[0] == pytest.approx(30, abs=5)
 
 
+@pytest.mark.slow
 def test_the_loss_curve_does_not_depend_on_the_number_of_processes(three):
     command = f"{TRAIN} model.dropout=0 train.max_steps=12 train.log_every=1"
     three(f"{command} --run one")

@@ -79,6 +79,7 @@ def test_a_model_folder_names_its_plugins_and_is_refused_without_them(toy):
         assert "model.feed_forward=experts" in toy.fails(f"export {WITH} --format {format} -o out")
 
 
+@pytest.mark.slow
 def test_an_installed_package_registers_by_its_entry_point(toy):
     packages = toy.root / "packages"
     write_lines(packages / "ideas-1.0.dist-info/METADATA", ["Name: ideas", "Version: 1.0"])
@@ -89,6 +90,7 @@ def test_an_installed_package_registers_by_its_entry_point(toy):
     assert code == 0, errors
 
 
+@pytest.mark.slow
 def test_a_script_without_a_main_guard_trains_its_own_part_on_two_processes(toy):
     """Workers neither run the script again nor need to import it, so a notebook is alike."""
     script = f"""

@@ -32,6 +32,7 @@ def smoke(folder, table, *options):
     return result, json.loads((folder / f"tables/{table}-smoke.json").read_text())
 
 
+@pytest.mark.slow
 def test_one_cell_of_table_2_then_nothing_more_to_do(tmp_path):
     result, table = smoke(tmp_path, "table2", "CELL=big-en-fr", "SETTINGS=seed=5")
     markdown = (tmp_path / "tables/table2-smoke.md").read_text()

@@ -39,6 +39,7 @@ def test_torch_compile_takes_the_step_whole_and_once(shape):
 
 
 @needs_a_compiler
+@pytest.mark.slow
 def test_compiling_changes_no_translation_and_is_done_once_for_all_checkpoints(trained, tmp_path):
     first = trained("generate --compile")
     assert "Compiling" in first.stderr and "without --compile" not in first.stderr

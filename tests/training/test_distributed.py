@@ -36,6 +36,7 @@ def test_the_loss_curve_does_not_depend_on_the_number_of_processes(toy, devices,
     assert_same_curve(toy, "one", "many")
 
 
+@pytest.mark.slow
 def test_a_run_continues_on_another_number_of_devices_and_they_share_validation(trained):
     trained("train --run mine --devices 2 train.max_steps=302")
     assert [start["processes"] for start in trained.record("mine")["starts"]] == [1, 2]
@@ -60,6 +61,7 @@ def port():
         return probe.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_two_torchrun_agents_train_one_model(toy, port):
     command = f"{COMMAND} train.max_steps=12 subwords.vocab_size=380 --run"
     nodes = [start_node(toy, node, port, f"{command} nodes") for node in (0, 1)]
@@ -138,6 +140,7 @@ def test_processes_that_cannot_meet_are_told_about_the_interface(toy, port):
     assert code == 1 and "GLOO_SOCKET_IFNAME=eth0" in errors and "died" not in errors
 
 
+@pytest.mark.slow
 def test_a_launcher_of_one_node_leaves_the_devices_to_nmt(toy, port):
     command = f"{COMMAND} train.max_steps=2 --run a --devices 2"
     code, errors = finish(toy.start(command, env=launched_by_hand(port, 0, 1)))

@@ -30,7 +30,7 @@ def losses(cli, run):
     ("number", "devices"),
     [
         (signal.SIGTERM, 1),
-        (signal.SIGINT, 2),
+        pytest.param(signal.SIGINT, 2, marks=slow),
         pytest.param(signal.SIGINT, 1, marks=slow),
         pytest.param(signal.SIGUSR1, 1, marks=slow),
         pytest.param(signal.SIGHUP, 1, marks=slow),
@@ -183,6 +183,7 @@ def test_one_rank_out_of_memory_ends_all_with_advice(toy):
     assert toy.checkpoints("a") == [2]
 
 
+@pytest.mark.slow
 def test_a_non_finite_gradient_on_one_rank_skips_the_update_on_all(toy):
     command = f"{COMMAND} a --devices 2 train.max_steps=4 train.save_every=1"
     code, errors = train_with_fault(toy, command, "nan 1 2 2")

@@ -77,6 +77,7 @@ def results_of_a_process(distributed):
     return results(updater)
 
 
+@pytest.mark.slow
 def test_several_processes_add_up_their_gradients_without_ddp():
     found = run_in_processes(results_of_a_process, 2, 60)
     assert_close(found, results(an_updater()), atol=1e-5, rtol=1e-4)

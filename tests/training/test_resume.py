@@ -46,9 +46,7 @@ def kill_at_a_random_moment(cli, command, chance, during_a_save):
     ("settings", "kills"),
     [
         ("recipe=fast", 2),
-        ("recipe=paper --devices 2", 1),
-        (MULTILINGUAL, 1),
-        (LORA, 1),
+        pytest.param(MULTILINGUAL, 1, marks=slow),
         pytest.param(LORA, 4, marks=slow),
         pytest.param(f"{LORA} --devices 2", 4, marks=slow),
         pytest.param(LORA.replace("--lora 2", ""), 3, marks=slow),

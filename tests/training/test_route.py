@@ -132,7 +132,9 @@ def test_the_papers_models_go_forward_and_backward_in_few_operators(size):
 
 
 @pytest.mark.parametrize("size", ["base", pytest.param("big", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("wrap", [lambda run: run, recomputed])
+@pytest.mark.parametrize(
+    "wrap", [lambda run: run, pytest.param(recomputed, marks=pytest.mark.slow)]
+)
 def test_unpadded_layers_compile_whole_and_once_for_all_shapes(size, wrap):
     graphs = []
 

@@ -125,6 +125,7 @@ def test_runs_that_fail_or_die_leave_the_others_to_finish(prepared):
     assert states == {"s-how_raises": "failed", "s-how_dies": "failed", "s-how_sound": "finished"}
 
 
+@pytest.mark.slow
 def test_an_interrupted_sweep_continues_to_the_same_weights(prepared):
     settings = f"{SMALL} train.max_steps=60 train.log_every=1"
     command, threads = f"train -m --jobs 1 {settings} seed=1,2", {"OMP_NUM_THREADS": "1"}
