@@ -164,6 +164,11 @@ def _choose_languages(
 def _report(job: Job, glossary: Glossary | None, reporter: Reporter) -> None:
     if job.kept:
         reporter.note(f"Kept {counted(job.kept, 'translation')} that {job.name} already had.")
+    if job.copies >= job.kept > 1:
+        reporter.warn(
+            f"Each of them is a copy of its source. To have them translated, remove the targets "
+            f'from {job.name}, or give them state="new".'
+        )
     if not (job.checked or job.kept):
         reporter.warn(f"{job.name} has no text to translate.")
     if job.checked:

@@ -47,9 +47,9 @@ def serve(
     port: int = 5000,
     api_keys: Sequence[str] = (),
     allow_origins: Sequence[str] = (),
-    char_limit: int = 10_000,
-    file_limit: float = 5,
-    queue: int = 64,
+    max_chars: int = 10_000,
+    max_file_mb: float = 5,
+    max_queue: int = 64,
     precision: Precision | None = None,
     compile: bool = False,
     device: str | None = None,
@@ -63,7 +63,7 @@ def serve(
 ) -> Server:
     """Start a server in the background, and return once it answers. `port=0` takes a free port.
 
-    Several folders as `model` each serve their own languages. `file_limit` is in megabytes. The
+    Several folders as `model` each serve their own languages. The
     other keywords are the `search.*` settings.
     """
     call = Call(overrides, workdir, config_dirs, user_dir, reporter)
@@ -74,13 +74,13 @@ def serve(
         raise NmtError(f"The server needs more packages: pip install {' '.join(missing)}")
     from nmt.serving.routes import Policy, make_app
 
-    megabytes = checked("`file_limit`", file_limit, float, ge=0, le=limits.DOCUMENT_BYTES / 1e6)
+    megabytes = checked("`max_file_mb`", max_file_mb, float, ge=0, le=limits.DOCUMENT_BYTES / 1e6)
     policy = Policy(
         _keys(api_keys),
         _origins(allow_origins),
-        checked("`char_limit`", char_limit, int, ge=1, le=limits.BODY_BYTES),
+        checked("`max_chars`", max_chars, int, ge=1, le=limits.BODY_BYTES),
         int(1e6 * megabytes),
-        checked("`queue`", queue, int, ge=1, le=limits.QUEUE),
+        checked("`max_queue`", max_queue, int, ge=1, le=limits.QUEUE),
     )
     port, compile = (
         checked("`port`", port, int, ge=0, le=65535),

@@ -27,7 +27,10 @@ _WORDS = ("fldSimple", "oMath", "sdt")
 _RANGE = re.compile(r"(bookmark|commentRange)(Start|End)")
 _ROLE_IN_A_RUN = {"tab": Role.BREAK, "ptab": Role.BREAK, "br": Role.LINE, "cr": Role.LINE}
 # These make Word start a new run, though the text looks the same.
-_UNSEEN = re.compile(r"<\w+:(lang|noProof)\b[^>]*/>|\s+(?=<)")
+_UNSEEN = re.compile(r"<\w+:(lang|noProof)\b[^>]*/>|<\w+:rFonts \w+:hint=\S+/>|\s+(?=<)")
+_CODE_STYLE = re.compile(
+    r"""[rp]Style \w+:val=["'](Verbatim|SourceCode|Code|HTMLCode|HTMLPreformatted)"""
+)
 
 
 class _Stretch(NamedTuple):
@@ -103,13 +106,18 @@ class _Part:
     def add(self) -> None:
         paragraphs = (each for each in self.root.descendants() if each.name == f"{self.w}p")
         for number, paragraph in enumerate(paragraphs, 1):
-            if not (nodes := self._content(paragraph)):
+            if not (nodes := self._content(paragraph)) or self._is_code(paragraph.child("pPr")):
                 continue
             properties, pieces = self._formatted(nodes)
             if has_letters(text_of(pieces)):
                 unit = Unit(pieces, f"paragraph {number}{self.label}")
                 write = functools.partial(self._written, properties)
                 self.edits.translate(nodes[0].start, nodes[-1].end, unit, write)
+
+    def _is_code(self, properties: Node | None) -> bool:
+        return bool(
+            properties and _CODE_STYLE.search(self.edits.text, properties.start, properties.end)
+        )
 
     def _content(self, parent: Node) -> list[Node]:
         return [n for n in parent.children if n.local_name not in (TEXT, OTHER, *_PROPERTIES)]
@@ -150,6 +158,8 @@ class _Part:
             has_prose = kind in _WRAPPING or (kind == "sdt" and has_letters(node.all_text()))
             if field:
                 yield self._field_as_item(field)
+            elif node.name == f"{self.w}r" and self._is_code(node.child("rPr")):
+                yield Code(Role.WORD, _Native([_Stretch(node.start, node.end)]))
             elif node.name == f"{self.w}r":
                 yield from self._run(node)
             elif has_prose and (inner := self._content(holder)):

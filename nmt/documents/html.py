@@ -15,11 +15,12 @@ from nmt.documents.job import Job
 from nmt.documents.tree import OTHER, TEXT, Node, parse_html, with_attributes
 from nmt.formats.markup import XML_ENCODING
 from nmt.text.languages import are_distinct_languages, is_right_to_left, language_of, short_code
+from nmt.text.placeholders import TEMPLATE
 
 _CHARSET = r"""(?i)<meta\b[^>]*charset\s*=\s*["']?([\w-]+)"""
 _WHITE_SPACE = re.compile(r"[ \t\n\r\f]+")
-# What a template engine will replace. Its quotation marks and ampersands are not HTML's.
-_TEMPLATE = re.compile(r"(\{%.{0,500}?%\}|\{\{[^{}]{0,500}\}\})", re.DOTALL)
+_FRONT_MATTER = re.compile(r"(?s)---\n.*?\n---\n")
+_NOT_PROSE = re.compile(r"notranslate|material-(icons|symbols).*")  # Classes. An icon has a name.
 _WITH_PROSE = ("alt", "title", "placeholder", "aria-label", "aria-description", "aria-placeholder")
 _ALSO_WITH_PROSE = {
     "table": "summary",
@@ -33,8 +34,10 @@ _META_WITH_PROSE = re.compile(
 
 def translate_html(job: Job) -> bytes:
     is_xhtml = job.data.lstrip().startswith(b"<?xml")
-    edits = Edits(job.text(XML_ENCODING if is_xhtml else _CHARSET))
-    root = parse_html(edits.text, job.name)
+    text = job.text(XML_ENCODING if is_xhtml else _CHARSET)
+    edits = Edits(re.sub(_CHARSET, _as_utf8, text))
+    front_matter = _FRONT_MATTER.match(edits.text)
+    root = parse_html(edits.text, job.name, front_matter.end() if front_matter else 0)
     page = root.child("html")
     # A browser would not take a page for UTF-8 unless it says so.
     is_ascii = bool(page) and edits.text.isascii() and not is_xhtml
@@ -51,6 +54,10 @@ def translate_fragments(texts: Sequence[str], job: Job) -> list[str]:
     return apply_together(fragments, job)
 
 
+def _as_utf8(meta: re.Match[str]) -> str:
+    return meta[0] if meta[1].lower() == "utf-8" else meta[0].removesuffix(meta[1]) + "UTF-8"
+
+
 def _set_language(page: Node, edits: Edits, job: Job) -> None:
     source, target = job.languages()
     stated = page.get("lang")
@@ -60,13 +67,15 @@ def _set_language(page: Node, edits: Edits, job: Job) -> None:
         )
     if not target:
         return
-    values: dict[str, str] = {
-        key: short_code(target) for key in ("lang", "xml:lang") if key in page.attributes
-    }
-    if is_right_to_left(target) or "dir" in page.attributes:
-        values["dir"] = "rtl" if is_right_to_left(target) else "ltr"
-    tag = edits.text[page.start : page.inner_start]
-    edits.replace(page.start, page.inner_start, with_attributes(tag, values))
+    for node in filter(None, [page, page.child("body")]):
+        values: dict[str, str] = {
+            key: short_code(target) for key in ("lang", "xml:lang") if node.get(key)
+        }
+        if (node is page and is_right_to_left(target)) or node.get("dir"):
+            values["dir"] = "rtl" if is_right_to_left(target) else "ltr"
+        if values:
+            tag = edits.text[node.start : node.inner_start]
+            edits.replace(node.start, node.inner_start, with_attributes(tag, values))
 
 
 class Page:
@@ -146,16 +155,23 @@ class Page:
             start = end = node.end
         if start > node.start:
             yield _white(self.edits.text, node.start, start)
-        for index, part in enumerate(_TEMPLATE.split(self.edits.text[start:end])):
-            if index % 2:
-                yield Code(Role.MARK if part[1] == "%" else Role.WORD, (start, start + len(part)))
-            else:
-                yield _WHITE_SPACE.sub(" ", html.unescape(part))
-            start += len(part)
+        for code in TEMPLATE.finditer(self.edits.text, start, end):
+            yield self._prose(start, code.start())
+            yield Code(Role.WORD if code["prints"] else Role.BREAK, code.span())
+            start = code.end()
+        yield self._prose(start, end)
         if end < node.end:
             yield _white(self.edits.text, end, node.end)
 
+    def _prose(self, start: int, end: int) -> str:
+        return _WHITE_SPACE.sub(" ", html.unescape(self.edits.text[start:end]))
+
     def _add_attributes(self, node: Node) -> None:
+        label = " ".join(node.all_text().split()) if node.name == "option" else ""
+        if has_letters(label) and "value" not in node.attributes and not TEMPLATE.search(label):
+            # Without a value, a form sends the option's text, which is about to change.
+            end = node.inner_start - 1
+            self.edits.replace(end, end, f' value="{html.escape(label)}"')
         names = [*_WITH_PROSE, _ALSO_WITH_PROSE.get(node.name, "")]
         kind = node.get("type").lower()
         # The value of a button with a name is sent to the server, which expects the old one.
@@ -166,8 +182,8 @@ class Page:
         ):
             names.append("content")
         for name in names:
-            if has_letters(node.get(name)) and not _TEMPLATE.search(node.get(name)):
-                value, start, end = node.attributes[name]
+            value, start, end = node.attributes.get(name, ("", 0, 0))
+            if has_letters(value) and not TEMPLATE.search(self.edits.text, start, end):
                 unit = Unit([_WHITE_SPACE.sub(" ", value)], self.edits.place(start))
                 quote = "'" if self.edits.text[start] == "'" else '"'
                 self.edits.translate(start, end, unit, functools.partial(self._value, quote))
@@ -191,7 +207,7 @@ def _white(text: str, start: int, end: int) -> Piece:
 
 
 def _is_wanted(node: Node, inherited: bool) -> bool:
-    if "notranslate" in node.get("class").split():
+    if any(map(_NOT_PROSE.fullmatch, node.get("class").split())):
         return False
     stated = node.get("translate").lower() if "translate" in node.attributes else None
     return (

@@ -4,6 +4,7 @@ Each way to read the message is translated as a whole sentence, with a branch fo
 category of the target language. What all the translations share is then moved out of the branches.
 """
 
+import dataclasses
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from nmt import limits
 from nmt.documents.inline import Code, Piece, Role, joined
-from nmt.documents.plurals import cldr_rule, example_of, numbers_by_form
+from nmt.documents.plurals import cldr_rule, example_of, numbers_by_form, where_one_is_said
 from nmt.errors import NmtError
 from nmt.text.placeholders import IN_ANY_TEXT
 
@@ -112,8 +113,15 @@ class IcuMessage:
         assert target_rule
         numbers = numbers_by_form(target_rule, without=exact.values())
         for category in (each for each in _CATEGORIES if each in numbers or each == "other"):
-            number = example_of(numbers.get(category, []), "#" in branches.get("one", []))
+            own = numbers.get(category, [])
+            number = example_of(own, _shows(branches["other"], count))
             text = branches.get(source_rule(number) if source_rule else category, branches["other"])
+            if (
+                own == [0, 1]
+                and not _shows(text, count)
+                and (one := where_one_is_said(_shape(text)))
+            ):
+                text = [*text[: one.start], "#", *text[one.stop :]]
             yield category, _with_count(text, count, number)
 
     def _words(self, pieces: Sequence[Piece]) -> list[Piece]:
@@ -121,8 +129,8 @@ class IcuMessage:
         result: list[Piece] = []
         for piece in joined(pieces):
             if isinstance(piece, Code):
-                is_quoted = isinstance(piece.native, _Quoted)
-                result.append(str(piece.native) if is_quoted else piece)
+                is_verbatim = isinstance(piece.native, _Verbatim)
+                result.append(str(piece.native) if is_verbatim else piece)
                 continue
             # The # of a placeholder such as {n, number, #.0} is not prose.
             for part in filter(None, _prose_and_codes(piece)):
@@ -166,8 +174,8 @@ class IcuMessage:
         return f"{{{own.name}, number}}"
 
 
-class _Quoted(str):
-    """The `native` of quoted syntax, such as '{'."""
+class _Verbatim(str):
+    """The `native` of ICU's own syntax that is written back as it was, such as '{'."""
 
 
 class _Selector(NamedTuple):
@@ -225,16 +233,29 @@ def _nests(items: Items) -> bool:
 
 
 def _with_count(branch: Items, count: Count, number: int) -> Items:
-    """With a code for each # that is this plural's, and not that of one within the branch."""
-    shape, result, own_until = _shape(branch), list(branch), 0
+    """With a code that holds the number for each # or {name} of this plural."""
+    shape, result, position = _shape(branch), list[Piece](), 0
+    by_name = re.compile(rf"\{{\s*{re.escape(count.name)}\s*(,\s*number[^{{}}]*)?\}}")
+    skipped_until = 0
     for match in _SYNTAX.finditer(shape):
-        if match.start() < own_until:
+        if (start := match.start()) < max(position, skipped_until):
             continue
-        if match[0] == "#":
-            result[match.start()] = Code(Role.WORD, count, number=str(number))
-        elif _HAS_ITS_OWN_HASH.match(shape, match.start()):
-            own_until = _closing_brace(shape, match.end()) or 0
-    return result
+        named = by_name.match(shape, start) if shape[start - 1 : start] != "{" else None
+        if named or match[0] == "#":
+            native = _Verbatim(named[0]) if named else count
+            result += [*branch[position:start], Code(Role.WORD, native, number=str(number))]
+            position = (named or match).end()
+        elif _HAS_ITS_OWN_HASH.match(shape, start):
+            skipped_until = _closing_brace(shape, match.end()) or 0
+    words = [each for each in branch if isinstance(each, Code) and each.role is Role.WORD]
+    if not position and len(words) == 1:  # Angular's number is a placeholder of the format.
+        counter = dataclasses.replace(words[0], number=str(number))
+        return [counter if each is words[0] else each for each in branch]
+    return result + branch[position:]
+
+
+def _shows(branch: Items, count: Count) -> bool:
+    return _with_count(branch, count, 1) != branch
 
 
 def _unquoted(items: Items) -> Iterator[Piece]:
@@ -242,7 +263,7 @@ def _unquoted(items: Items) -> Iterator[Piece]:
     for match in _SYNTAX.finditer(_shape(items)):
         if match[0].startswith("'") and _A_CODE not in match[0]:
             yield from items[position : match.start()]
-            yield "'" if match[0] == "''" else Code(Role.WORD, _Quoted(match[0]))
+            yield "'" if match[0] == "''" else Code(Role.WORD, _Verbatim(match[0]))
             position = match.end()
     yield from items[position:]
 

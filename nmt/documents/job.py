@@ -29,6 +29,7 @@ class Job:
     most_bytes: int = limits.DOCUMENT_BYTES  # When unpacked.
     checked: list[Checked] = field(default_factory=list)
     kept: int = 0  # The translations that the file already had.
+    copies: int = 0  # Those of them that are the same as their source.
     _model: Model | None = None
     _line_end: str = "\n"
     _start: str = ""

@@ -4,6 +4,7 @@ import functools
 import json
 import re
 import urllib.parse
+from collections import Counter
 from typing import Any
 
 import regex
@@ -17,18 +18,27 @@ from nmt.documents.job import Job
 from nmt.documents.markdown_inline import Inline, make_parser
 from nmt.documents.tree import parse_html
 
-_FRONT_MATTER = re.compile(r"\A(---|\+\+\+)\n(?:[\w#-].*\n)(?:.*\n)*?(?:\1|\.\.\.)$", re.MULTILINE)
+_FRONT_MATTER = re.compile(
+    r"\A(---|\+\+\+)\n+(?:[\w#\[-].*\n)(?:.*\n)*?(?:\1|\.\.\.)$", re.MULTILINE
+)
 _FRONT_MATTER_PROSE = re.compile(
-    r"(?m)^(?:title|subtitle|description|summary):[ \t]+(.*\S)[ \t]*$(?!\n[ \t])"
+    r"(?m)^(?:title|subtitle|description|summary)(?::| =)[ \t]+(.*\S)[ \t]*$(?!\n[ \t])"
 )
 # CommonMark would take the indented text of these for code. So the parser is shown a list item
 # in their place, whose text is indented just as far. Only line numbers are taken from what it sees.
 _AS_COMMONMARK = [
     (r'^( *)(?:!!!|\?\?\?\+?|===[!+]?) [\w -]*(?:"(.*)")? *$', r"\1-   # \2"),
     (r"^\[\^[^\]\s]+\]: +", "-   "),
-    (r"^( *)\$\$ *$", r"\1~~~~~"),
-    (r"^( *):::.*$", r"\1***"),
+    (r"^( *):::+\w+ +(\w.*)$", r"\1# \2"),
 ]
+# These it is shown as a rule, which also ends a paragraph: a formula, the edge of a container,
+# an included file, MDX's statements and Jekyll's code.
+_NOT_PROSE = re.compile(
+    r"""^(\ *)(?: \$\$(?:[^$\n]|\n(?!\n))*+\$\$\ * | :::.* | --8<--.*
+        | import\ .*\ from\ ['"].* | export\ (?:const|default)\ .*
+        | \{%\ highlight\b(?s:.{0,20000}?)\{%\ endhighlight\ %\} )$""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 def translate_markdown(job: Job) -> bytes:
@@ -42,6 +52,7 @@ class _Markdown:
         self.edits, self.job, self.parser = edits, job, make_parser()
         self.line_starts = [0, *(match.end() for match in re.finditer(r"\n|\Z", edits.text))]
         self.environment: dict[str, Any] = {}
+        self.headings = Counter[str]()
         self.reached = 0  # The cells of a row are found one after the other.
         links = re.findall(r"(?:\]\(|\]: *|href=\")#([^\s)\"]+)", edits.text)
         self.linked_to = set(map(urllib.parse.unquote, links))
@@ -53,15 +64,22 @@ class _Markdown:
             shown = "\n" * front_matter[0].count("\n") + shown[front_matter.end() :]
         for pattern, replacement in _AS_COMMONMARK:
             shown = re.sub(pattern, replacement, shown, flags=re.MULTILINE)
+        shown = _NOT_PROSE.sub(lambda m: f"{m[1]}***" + "\n" * m[0].count("\n"), shown)
         tokens = self.parser.parse(shown, self.environment)
         for before, token in zip([tokens[0], *tokens] if tokens else [], tokens, strict=False):
             if token.type == "inline" and has_letters(token.content):
                 self._add_inline(token, before.type.removesuffix("_open"))
             elif token.type == "html_block" and token.map:
-                start, end = (self.line_starts[line] for line in token.map)
-                if not self.edits.text[start:end].lstrip().startswith("<"):
-                    continue  # It is in a quotation, or starts a list item.
-                Page(self.edits).add(parse_html(self.edits.text, self.job.name, start, end))
+                self._add_html(token.content, *token.map)
+
+    def _add_html(self, content: str, first_line: int, end_line: int) -> None:
+        text, line_start = self.edits.text, self.line_starts[first_line]
+        start, end = text.index("<", line_start), self.line_starts[end_line]
+        if ">" not in text[line_start:start] or end_line == first_line + 1:
+            Page(self.edits).add(parse_html(text, self.job.name, start, end))
+        elif has_letters(parse_html(content, self.job.name).all_text()):
+            place = f"{self.job.name}, line {first_line + 1}"
+            self.job.reporter.warn(f"{place}: HTML within a quotation is left as it was.")
 
     def _add_front_matter(self, block: re.Match[str]) -> None:
         for found in _FRONT_MATTER_PROSE.finditer(self.edits.text, 0, block.end()):
@@ -119,6 +137,8 @@ class _Markdown:
         code = (each if isinstance(each, str) else each.native for each in heading)
         text = "".join(x for x, p in zip(code, heading, strict=True) if x is p or x.startswith("`"))
         name = regex.sub(r"[^\w\- ]", "", text.strip().lower()).replace(" ", "-")
+        self.headings[name] += 1
+        name += f"-{self.headings[name] - 1}" if self.headings[name] > 1 else ""
         return name if name in self.linked_to and "{#" not in written(heading) else None
 
 

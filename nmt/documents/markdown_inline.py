@@ -20,7 +20,8 @@ Rule = Callable[[StateInline, bool], bool]
 _EXTENSIONS = regex.compile(
     r"""(?P<mark> \[[ xX]\](?=\ ) | \[![A-Z]+\] | \[\^[^\]\s]+\] | \{:?\ ?[\#.][^{}]*\}
         | (?<!\w):[a-z][a-z0-9_+\-]+:(?!\w) )
-    | (?P<word> \[\[[^\[\]]+\]\] | (?<![\w$])\$\$?[^\s$](?:[^$]*[^\s$])?\$\$?(?![\w$]) )""",
+    | \[\[[^\[\]]+\]\] | \$\$[^$]+\$\$ | (?<![\w$])\$[^\s$](?:[^$]*[^\s$])?\$(?![\w$])
+    | \\\((?=[^()]*[\\_^=]).{1,500}?\\\)""",
     regex.VERBOSE,
 )
 _SPECIAL = r"\\`*_\[\]<&~"
@@ -46,6 +47,15 @@ def _keeping_source(rule: Rule) -> Rule:
     return wrapped
 
 
+def _extension(state: StateInline, silent: bool) -> bool:
+    if not (found := _EXTENSIONS.match(state.src, state.pos, state.posMax)):
+        return False
+    if not silent:
+        state.push("mark" if found["mark"] else "code_inline", "", 0).meta["source"] = found[0]
+    state.pos = found.end()
+    return True
+
+
 def make_parser() -> MarkdownIt:
     parser = MarkdownIt("commonmark").enable(["table", "strikethrough"]).disable("text_join")
     for name, rule in {
@@ -55,6 +65,7 @@ def make_parser() -> MarkdownIt:
         "backticks": rules_inline.backtick,
     }.items():
         parser.inline.ruler.at(name, _keeping_source(rule))
+    parser.inline.ruler.before("escape", "extension", _extension)
     return parser
 
 
@@ -88,9 +99,7 @@ class Inline:
 
     def _parsed(self, source: str) -> list[Piece]:
         (line,) = self.parser.parseInline(source, {"references": self.references})
-        pieces = joined(self._pieces(line.children or []))
-        found = (_with_extensions(each) if isinstance(each, str) else [each] for each in pieces)
-        return _with_verbatim_elements(joined(itertools.chain(*found)))
+        return _with_verbatim_elements(joined(self._pieces(line.children or [])))
 
     def _pieces(self, siblings: list[Token]) -> Iterator[Piece]:
         tokens = iter(siblings)
@@ -111,8 +120,8 @@ class Inline:
                 yield from self._image(token, is_alone=len(siblings) == 1)
             elif kind == "html_inline":
                 yield _html(token.content)
-            elif kind == "code_inline":
-                yield Code(Role.WORD, token.meta["source"])
+            elif kind in ("code_inline", "mark"):
+                yield Code(Role.MARK if kind == "mark" else Role.WORD, token.meta["source"])
             elif token.nesting > 0:
                 yield Code(Role.OPEN, token.markup or "[")
             else:
@@ -142,24 +151,19 @@ def _html(tag: str) -> Code:
     return Code(Role.CLOSE if found[1] else Role.OPEN, tag, name)
 
 
-def _with_extensions(text: str) -> Iterator[Piece]:
-    position = 0
-    for match in _EXTENSIONS.finditer(text):
-        yield text[position : match.start()]
-        yield Code(Role.MARK if match["mark"] else Role.WORD, match[0])
-        position = match.end()
-    yield text[position:]
-
-
 def _with_verbatim_elements(pieces: list[Piece]) -> list[Piece]:
     """<kbd>Enter</kbd> is one placeholder."""
     closings, result, rest = partners(pieces), list[Piece](), iter(pieces)
     for piece in rest:
-        if isinstance(piece, Code) and piece.name in html_elements.VERBATIM and piece in closings:
+        if isinstance(piece, Code) and piece in closings and _is_verbatim(piece):
             inner = written(iter(rest.__next__, closings[piece]), lambda t: t.replace("<", "&lt;"))
             piece = Code(Role.WORD, piece.native + inner + closings[piece].native)
         result.append(piece)
     return result
+
+
+def _is_verbatim(tag: Code) -> bool:
+    return tag.name in html_elements.VERBATIM or bool(re.search(r'translate="?no', tag.native))
 
 
 def _with_room_for_emphasis(pieces: Sequence[Piece]) -> list[Piece]:

@@ -4,16 +4,18 @@ written back after it."""
 import dataclasses
 import html
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import regex
 
 from nmt.documents import html_elements
-from nmt.documents.inline import Code, Piece, Role, Unit, joined, partners, text_of
+from nmt.documents.inline import Code, Piece, Role, Unit, joined, partners, text_of, written
 from nmt.text.placeholders import IN_A_FORMAT_STRING, IN_ANY_TEXT
 from nmt.text.scripts import is_unspaced
 
-_LINE_END = regex.compile(r"([^\S\r\n\t]*+[\r\n\t]\s*+)")
+# Three spaces or more set off a column, as a tab does.
+_LINE_END = regex.compile(r"([^\S\r\n\t]{0,2}+[\r\n\t]\s*+| {3}\s*+)")
 _TAG_NAME = regex.compile(r"[<\[](/?)([\w:.\-]+)")
 _UNNUMBERED = regex.compile(r"%(?!\d+\$|\().*|\{(?:[:!].*)?\}")
 _NUMERIC = regex.compile(
@@ -22,8 +24,13 @@ _NUMERIC = regex.compile(
 # Django's translators see a link as %(link)s ... %(end_link)s.
 _END_OF = regex.compile(r"(?i)(?<=\W)(?:end|close)_?(?=\w)|_?(?:end|close)(?=[)}])")
 _START_OF = regex.compile(r"(?i)(?<=\W)(?:start|open|begin)_?(?=\w)|_?(?:start|open|begin)(?=[)}])")
+# Not those of R&D, user_id or MAX_SIZE.
+_ACCELERATORS = {
+    "&": regex.compile(r"(?<!\p{Lu}(?=&\p{Lu}))&\p{L}"),
+    "_": regex.compile(r"(?<=(?<!\w)(?:\p{Lu}\p{Ll}*(?=_\p{Ll}))?)_\p{L}"),
+}
 _PAIRED_KINDS = {"start": Role.OPEN, "end": Role.CLOSE}
-_SYNTAX = ("tag", "brace", "statement", "printf", "numbered", "variable")
+_SYNTAX = ("tag", "brace", "expression", "statement", "printf", "numbered", "variable")
 _CONTEXT = 40  # Characters on each side, which are enough to tell where a code ends.
 
 
@@ -37,25 +44,54 @@ class Message:
         self.accelerator = ""
         pieces = self._without_accelerator(joined(pieces), unit.accelerators)
         found = [self._scan(each) if isinstance(each, str) else [each] for each in pieces]
-        self.pieces = _with_roles(joined(itertools.chain(*found)), unit.count)
+        self.touching: dict[Piece, list[Piece]] = {}
+        self.pieces = self._merged(_with_roles(joined(itertools.chain(*found)), unit.count))
+        self.wanted = self._placeholders(pieces)
 
-        syntax = "".join(code.native for code, kind in self.kinds.items() if kind in _SYNTAX)
-        prose = text_of(self.pieces)
+        self.has_syntax = any(kind in _SYNTAX for kind in self.kinds.values())
+        prose = self.prose = text_of(self.pieces)
         if unit.is_format_string or ("printf" in self.kinds.values() and "%" not in prose):
             self.escapes["%"] = "%%"
-        self.has_syntax = bool(syntax)
-        self.forbidden = {mark for mark in "{}<>" if mark in syntax and mark not in prose}
+        self.forbidden = {mark for mark in "{}<>" if mark not in prose}
 
     def restored(self, pieces: Sequence[Piece]) -> list[Piece]:
         """A translation of `self.pieces`, with only the format's own codes left."""
         pieces = self._with_accelerator(
             [self._harmless(each) if isinstance(each, str) else each for each in joined(pieces)]
         )
+        pieces = [part for piece in pieces for part in self.touching.get(piece, [piece])]
         parts = [p.native if isinstance(p, Code) and p.is_text else p for p in pieces]
         for index, piece in enumerate(pieces):
             if isinstance(piece, Code) and piece.is_text and self.pattern.fullmatch(piece.native):
                 parts[index] = self._set_apart(parts, index)
         return joined(parts)
+
+    def has_lost_any(self, restored: Sequence[Piece]) -> bool:
+        """A last look at the finished text, which no longer relies on any code."""
+        return bool(self.wanted - self._placeholders(restored))
+
+    def _placeholders(self, pieces: Sequence[Piece]) -> Counter[str]:
+        found = (self.pattern.finditer(each) for each in pieces if isinstance(each, str))
+        return Counter(m[0] for m in itertools.chain(*found) if m.lastgroup in _SYNTAX)
+
+    def _merged(self, pieces: list[Piece]) -> list[Piece]:
+        """Placeholders that touch each other, or a digit, could not be told apart as stand-ins."""
+
+        def is_word(piece: Piece) -> bool:
+            return piece.role is Role.WORD if isinstance(piece, Code) else piece.isdecimal()
+
+        divided = (regex.split(r"(^\d+|\d+$)", p) if isinstance(p, str) else [p] for p in pieces)
+        result: list[Piece] = []
+        for are_words, run in itertools.groupby(filter(None, itertools.chain(*divided)), is_word):
+            parts = list(run)
+            codes = [each for each in parts if isinstance(each, Code)]
+            if are_words and parts[1:]:
+                is_text = all(code.is_text for code in codes)
+                keeps_order = any(code.keeps_order for code in codes)
+                whole = Code(Role.WORD, is_text and written(parts), "", is_text, None, keeps_order)
+                self.touching[whole], parts = parts, [whole]
+            result += parts
+        return joined(result)
 
     def _scan(self, text: str) -> Iterator[Piece]:
         position = 0
@@ -79,9 +115,12 @@ class Message:
         before = None
         while self.has_syntax and text != before:  # What is left may join into another one.
             before = text
-            text = self.pattern.sub(lambda m: "" if m.lastgroup in _SYNTAX else m[0], text)
+            text = self.pattern.sub(self._unless_made_up, text)
             text = "".join(character for character in text if character not in self.forbidden)
         return text
+
+    def _unless_made_up(self, match: regex.Match[str]) -> str:
+        return "" if match.lastgroup in _SYNTAX and match[0] not in self.prose else match[0]
 
     def _set_apart(self, parts: Sequence[Piece], index: int) -> str:
         """A URL or $name would swallow a word that touched it."""
@@ -97,8 +136,8 @@ class Message:
 
     def _without_accelerator(self, pieces: list[Piece], marks: str) -> list[Piece]:
         for mark in marks:
-            prose = "".join(self.pattern.sub(" ", each) for each in pieces if isinstance(each, str))
-            key = regex.search(rf"(?<!\p{{Lu}}(?={mark}\p{{Lu}})){mark}\p{{L}}", prose)
+            prose = self.pattern.sub(lambda m: m[0] if m["name"] else " ", text_of(pieces))
+            key = _ACCELERATORS[mark].search(prose)
             if key and prose.count(mark) == 1 and text_of(pieces).count(key[0]) == 1:
                 self.accelerator = key[0]
                 return [p.replace(key[0], key[0][1]) if isinstance(p, str) else p for p in pieces]
@@ -142,9 +181,12 @@ def _code_for(native: str, kind: str) -> Code:
         if name in html_elements.VOID or native.endswith("/>"):
             return Code(_role_alone(name), native, is_text=True)
         return Code(Role.CLOSE if tag[1] else Role.OPEN, native, f"<{name}", is_text=True)
-    if kind in ("symbol", "statement"):
-        return Code(Role.MARK, native, is_text=True)
-    is_variable = kind in ("printf", "brace")
+    if kind in (
+        "symbol",
+        "statement",
+    ):  # No word may move from one branch of a template to another.
+        return Code(Role.MARK if kind == "symbol" else Role.BREAK, native, is_text=True)
+    is_variable = kind in ("printf", "brace", "expression")
     return Code(
         Role.WORD,
         native,
@@ -203,7 +245,7 @@ def _counter(variables: list[Code]) -> Code | None:
     return next(iter(numbers), variables[0] if len(variables) == 1 else None)
 
 
-def shows_a_count(text: str) -> bool:
-    """Whether a plural message's text has a placeholder for its number."""
-    unit = Unit([text], "", count=1)
-    return any(isinstance(each, Code) and each.number for each in Message(unit, [text]).pieces)
+def counter_in(text: str) -> str | None:
+    """The placeholder for the number, in a plural message's text."""
+    pieces = Message(Unit([text], "", count=1), [text]).pieces
+    return next((each.native for each in pieces if isinstance(each, Code) and each.number), None)

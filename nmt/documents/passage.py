@@ -14,7 +14,7 @@ import regex
 from nmt import limits
 from nmt.documents.inline import Code, Piece, Role, partners
 from nmt.errors import NmtError
-from nmt.text.sentences import sentence_ends
+from nmt.text.sentences import best_cut, sentence_ends
 from nmt.text.words import Span, word_spans
 
 WHITE = (Role.SPACE, Role.BREAK, Role.LINE)
@@ -22,6 +22,7 @@ WHITE = (Role.SPACE, Role.BREAK, Role.LINE)
 _OBJECT = "\N{OBJECT REPLACEMENT CHARACTER}"
 _LIKE_A_NAME = "Anna"  # What a placeholder counts as, where sentences are told apart.
 _BULLET = regex.compile(r"(?:[-–—•*·>]+|\d{1,2}[.)]|\(?[a-z]\)|\d+(?:\.\d+)+\.?)(?= |$)")
+_LONGEST_SENTENCE = 1000  # In characters.
 _WRAPPED_LENGTHS = range(45, 121)  # In characters, of a line that ends because it is full.
 
 
@@ -95,6 +96,8 @@ class Passage:
             offsets = [0, *sentence_ends(text, language)]
             if bullet := _BULLET.match(text):  # Models often drop it, so it is set apart.
                 offsets.append(bullet.end())
+            ends = itertools.pairwise([*sorted(offsets), len(text)])
+            offsets += [cut for each in ends for cut in _cuts_to_fit(text, *each, language)]
             word_starts = [span.start for span in spans]
             found = {bisect.bisect_left(word_starts, offset) for offset in offsets}
             yield from (start + word for word in sorted(found - {len(spans)}))
@@ -127,6 +130,14 @@ class Passage:
                     )
             stack[-1].children += _grouped(loose, number, number in breaks)
         return stack[0]
+
+
+def _cuts_to_fit(text: str, start: int, end: int, language: str) -> list[int]:
+    """A list may run on for pages without a full stop, and alignment grows with the square."""
+    if end - start <= _LONGEST_SENTENCE:
+        return []
+    cut = start + best_cut(text[start:end], language)
+    return [*_cuts_to_fit(text, start, cut, language), cut, *_cuts_to_fit(text, cut, end, language)]
 
 
 def spelt_out(words: Sequence[Word]) -> tuple[str, list[Span]]:

@@ -1,6 +1,7 @@
 """A language's plural forms, and for each a number that makes a model write that form."""
 
 import gettext
+import re
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import TypeVar
 
@@ -57,11 +58,17 @@ def numbers_by_form(
     return found
 
 
-def example_of(numbers: Sequence[int], singular_shows_count: bool) -> int:
+def example_of(numbers: Sequence[int], has_counter: bool) -> int:
     """Russian's first form serves 21 as well as 1, so "One file" must not be its source."""
+    if 1 in numbers and not has_counter:
+        return 1
     for least in (_LARGEST_IN_WORDS + 1, 2):
         if larger := [number for number in numbers if number >= least]:
             return larger[0]
-    if 1 in numbers and singular_shows_count:
-        return 1
-    return min(numbers, default=_NUMBERS[-1])  # Only fractions or millions take such a form.
+    return max(numbers, default=_NUMBERS[-1])  # Only fractions or millions take an empty form.
+
+
+def where_one_is_said(singular: str) -> slice | None:
+    """French has its singular for 0 too, so "One file" needs the number in place of "One"."""
+    found = re.search(r"\b(?:[Oo]ne|1)\b|^An?\b", singular)
+    return slice(*found.span()) if found else None

@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from nmt.documents.edits import Edits
 from nmt.documents.inline import Piece, Unit, written
 from nmt.documents.job import Job
-from nmt.documents.messages import shows_a_count
-from nmt.documents.plurals import example_of, gettext_forms, gettext_header
+from nmt.documents.messages import counter_in
+from nmt.documents.plurals import example_of, gettext_forms, gettext_header, where_one_is_said
 from nmt.errors import NmtError
 from nmt.formats.gettext import CREDITS
-from nmt.text.languages import closeness, short_code
+from nmt.text.languages import closeness, short_code, spellings_of
 
 _STRING = r'"((?:[^"\\\n]|\\[abfnrtv"\'\\0-7]|\\x[0-9A-Fa-f]{2})*+)"'
 _FIELD = re.compile(rf"(msgctxt|msgid_plural|msgid|msgstr(?:\[\d+\])?)((?:\s*+{_STRING})++)")
@@ -30,7 +30,8 @@ _ESCAPES = str.maketrans(
 _PRINTF = re.compile(
     r"(c|objc|python|java-printf|javascript|php|perl|ruby|awk|lua|tcl|go|elisp|gcc-internal)-format"
 )
-_LONGEST_LABEL = 60  # In characters. In a longer text, an underscore is part of a name.
+_LOCALES = {"zh": "zh_CN", "zh-Hant": "zh_TW", "sr-Latn": "sr@latin"}  # gettext names no scripts.
+_LONGEST_LABEL = 60  # In characters. A longer text has no key.
 _LINE_WIDTH = 77
 
 
@@ -127,14 +128,15 @@ def _write_header(
         raise NmtError(
             f"{job.name} must name its language, and the model does not. Give `target_lang`."
         )
-    is_in_target = bool(stated) and closeness(short_code(stated), short_code(target)) > 0
+    is_in_target = bool(stated and spellings_of(target, [stated]))
     if job.kept and stated and not is_in_target:
         raise NmtError(
             f"{job.name} holds translations into {stated}, and not {target}. Check `target_lang`, "
             "or start from its template."
         )
 
-    new = {} if is_in_target else {"Language": short_code(target).replace("-", "_")}
+    code = short_code(target)
+    new = {} if is_in_target else {"Language": _LOCALES.get(code, code.replace("-", "_"))}
     rule = fields.get("Plural-Forms", "") if is_in_target or job.kept else ""
     if not (forms := gettext_forms(rule)):
         rule = gettext_header(target) or "nplurals=2; plural=(n != 1);"
@@ -163,14 +165,18 @@ def _fill_plurals(
     entry: _Entry, forms: list[list[int]], unit: functools.partial[Unit], edits: Edits
 ) -> None:
     """The template's number of forms gives way to the language's."""
-    old = entry.targets
+    old, counter = entry.targets, counter_in(entry.text("msgid_plural"))
     if len(old) >= len(forms) and all(each.text for each in old[: len(forms)]):
         return
     for index, numbers in enumerate(forms):
         if index < len(old) and old[index].text:
             continue
-        count = example_of(numbers, shows_a_count(entry.text("msgid")))
-        source = unit([entry.text("msgid" if count == 1 else "msgid_plural")], count=count)
+        count = example_of(numbers, counter is not None)
+        text = entry.text("msgid" if count == 1 else "msgid_plural")
+        one = where_one_is_said(text)
+        if numbers == [0, 1] and counter and one and not counter_in(text):
+            text = text[: one.start] + counter + text[one.stop :]
+        source = unit([text], count=count)
         if index < len(old):
             _fill(f"msgstr[{index}]", old[index].start, old[index].end, source, edits)
         else:

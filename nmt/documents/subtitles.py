@@ -17,10 +17,14 @@ from nmt.text.languages import short_code
 _TIME = r"(?:(\d{1,3}):)?(\d{1,2}):(\d{1,2})[,.](\d{1,3})"
 _TIMING = re.compile(rf"(?m)^[ \t]*{_TIME}[ \t]*-->[ \t]*{_TIME}(?:[ \t].*)?$\n?")
 _BLOCK = re.compile(r"\S.*(?:\n[^\S\n]*\S.*)*")
+# In WebVTT, a line that holds a space belongs to its cue. Automatic captions start with one.
+_VTT_BLOCK = re.compile(r"\S.*(?:\n.+)*")
+_MEANT_AS_TIMING = re.compile(r"(?m)^[\s\d:,.]*-->")
+_NAME_OF_THE_NEXT = re.compile(r"(?:\n\d+|\n\s+\n.*)?\s*\Z")
 _NO_CUE = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)\b")
 _CODE = re.compile(r"(</?[A-Za-z][^<>\n]*>|<[\d:.]+>|\{\\[^{}\n]*\}|[^\S\n]*\n[^\S\n]*)")
 # A voice's tag need not be closed, and one that places the cue applies to all of it.
-_SETTINGS = re.compile(r"(?:\{\\[^{}\n]*\}|<v[ .][^<>\n]*>(?![\s\S]*</v>)|[ \t])*")
+_SETTINGS = re.compile(r"(?:\{\\[^{}\n]*\}|<v[ .][^<>\n]*>(?![\s\S]*</v>)|\s)*")
 _ENDS = regex.compile(r"[\p{Sentence_Terminal}\])♪][\p{Pf}\p{Pi}\"')]*$")
 _NEW_SPEAKER = regex.compile(r"[-–—\[(♪>]|\p{Lu}[\p{Lu} ]+:")
 _LONGEST_PAUSE = 2.0  # In seconds, within a sentence.
@@ -37,7 +41,7 @@ class _Cue(NamedTuple):
     text: str
     shown: float  # In seconds.
     hidden: float
-    has_voice: bool
+    voice: str
 
     @property
     def prose(self) -> str:
@@ -66,23 +70,24 @@ def translate_subtitles(job: Job) -> bytes:
 
 def _cues(text: str, is_vtt: bool, job: Job) -> Iterator[_Cue]:
     last_end = 0
-    for block in _BLOCK.finditer(text):
+    for block in (_VTT_BLOCK if is_vtt else _BLOCK).finditer(text.rstrip("\x1a\n")):
         timings = list(_TIMING.finditer(text, text.rfind("\n", 0, block.start()) + 1, block.end()))
         if is_vtt and _NO_CUE.match(block[0]) and not timings:
             continue
-        if block[0].count("-->") != len(timings) or not timings:
+        if len(_MEANT_AS_TIMING.findall(block[0])) != len(timings) or not timings:
             problem = "a cue needs times such as 00:01:02,500 --> 00:01:04,000, and no empty line"
             raise job.damaged(text, block.start(), problem)
         # Where the empty line between two cues is missing, the second one's number ends the first.
         ends = [text.rfind("\n", 0, each.start()) for each in timings[1:]] + [block.end()]
         for timing, end in zip(timings, ends, strict=True):
-            if end < block.end():
-                end = timing.end() + len(re.sub(r"\n\d+\s*$", "", text[timing.end() : end]))
-            settings = _SETTINGS.match(text, timing.end(), max(end, timing.end()))
+            own = text[timing.end() : end]
+            own = _NAME_OF_THE_NEXT.sub("", own) if end < block.end() else own.rstrip()
+            end = timing.end() + len(own)
+            settings = _SETTINGS.match(text, timing.end(), end)
             assert settings
             times = _seconds(timing.groups()[:4]), _seconds(timing.groups()[4:])
-            has_voice = "<v" in text[timing.end() : end]
-            yield _Cue(settings.end(), end, text[settings.end() : end], *times, has_voice)
+            voice = "".join(re.findall(r"<v[ .][^<>]*>", own))
+            yield _Cue(settings.end(), end, text[settings.end() : end], *times, voice)
             last_end = end
     if not last_end and not is_vtt:
         raise job.damaged(text, 0, "there is no cue, so these are not subtitles")
@@ -108,10 +113,10 @@ def _goes_on(cue: _Cue, following: _Cue) -> bool:
     before, after = cue.prose, following.prose
     if not (before and after) or following.shown - cue.hidden > _LONGEST_PAUSE:
         return False
-    if _ENDS.search(before) or _NEW_SPEAKER.match(after) or following.has_voice:
+    if _ENDS.search(before) or _NEW_SPEAKER.match(after) or following.voice not in ("", cue.voice):
         return False
     # Songs and signs have no full stops, and start each cue with a capital.
-    return not after[0].isupper() or before.endswith(",") or bool(re.match(r"I\b", after))
+    return not after[0].isupper() or before.endswith(",") or bool(_ENDS.search(after))
 
 
 def _pieces(text: str, is_vtt: bool, cue: int = 0) -> Iterator[Piece]:
@@ -131,7 +136,9 @@ def _pieces(text: str, is_vtt: bool, cue: int = 0) -> Iterator[Piece]:
 
 def _written(is_vtt: bool, pieces: list[Piece]) -> str:
     def escaped(text: str) -> str:
-        return html.escape(text, quote=False) if is_vtt else text.replace("-->", "→")
+        return (
+            html.escape(text, quote=False) if is_vtt else re.sub(r"^([\s\d:,.]*)-->", r"\1→", text)
+        )
 
     cues: list[list[Piece]] = [[]]
     between = []

@@ -14,6 +14,7 @@ from nmt import limits
 from nmt.documents import html_elements
 from nmt.errors import NmtError
 from nmt.formats.markup import parse_elements
+from nmt.text.placeholders import TEMPLATE
 
 TEXT, OTHER = "#text", "#other"  # The names of nodes that are no elements.
 
@@ -87,7 +88,7 @@ def with_attributes(start_tag: str, values: dict[str, str]) -> str:
     """Those that the tag has are changed in place, and the others are added."""
     for name, value in values.items():
         quoted = f'"{html.escape(value)}"'
-        if old := _attributes(start_tag, 0, len(start_tag), str).get(name):
+        if old := _attributes(start_tag, 0, str).get(name):
             start_tag = start_tag[: old.start] + quoted + start_tag[old.end :]
         else:
             end = len(re.sub(r"\s*/?>$", "", start_tag))
@@ -106,7 +107,7 @@ def parse_xml(text: str, name: str) -> Node:
     tree = _Builder(text, name)
     for token in _XML_TOKEN.finditer(text):
         if token["start"]:
-            attributes = _attributes(text, *token.span(), str)
+            attributes = _attributes(token[0], token.start(), str)
             tree.open(token["start"], *token.span(), attributes, token[0].endswith("/>"))
         elif token["end"]:
             tree.close(*token.span())
@@ -120,13 +121,21 @@ def parse_xml(text: str, name: str) -> Node:
 def parse_html(text: str, name: str, start: int = 0, end: int | None = None) -> Node:
     """A node without a name, which holds all that is in this stretch of the text."""
     end = len(text) if end is None else end
-    tokens, tree = _HtmlTokens(text[start:end]), _Builder(text, name)
+    # The <, > and quotation marks of a template's code are not HTML's.
+    masked = TEMPLATE.sub(lambda code: re.sub(r"[<>&\"']", "_", code[0]), text[start:end])
+    tokens, tree = _HtmlTokens(masked), _Builder(text, name)
     starts = [start + offset for offset, *_ in tokens.found]
     for (_, kind, tag), first, last in zip(tokens.found, starts, [*starts[1:], end], strict=False):
         if kind in ("start", "empty"):
             _close_implied(tree, tag, first)
             is_empty = kind == "empty" or tag in html_elements.VOID
-            tree.open(tag, first, last, _attributes(text, first, last, str.lower), is_empty)
+            tree.open(
+                tag,
+                first,
+                last,
+                _attributes(masked[first - start : last - start], first, str.lower),
+                is_empty,
+            )
         elif kind == "end" and any(each.name == tag for each in tree.stack):
             while tree.stack[-1].name != tag:
                 tree.close(first, first)
@@ -152,16 +161,15 @@ def _close_implied(tree: "_Builder", tag: str, offset: int) -> None:
             return
 
 
-def _attributes(
-    text: str, start: int, end: int, spelling: Callable[[str], str]
-) -> dict[str, Attribute]:
+def _attributes(tag: str, offset: int, spelling: Callable[[str], str]) -> dict[str, Attribute]:
+    """Of a start tag that stands at `offset`."""
     found: dict[str, Attribute] = {}
-    name = _TAG_NAME.match(text, start)
-    for match in _ATTRIBUTE.finditer(text, name.end() if name else start, end - 1):
+    name = _TAG_NAME.match(tag)
+    for match in _ATTRIBUTE.finditer(tag, name.end() if name else 0, len(tag) - 1):
         value = match[2] or ""
-        value = value[1:-1] if value.startswith(('"', "'")) else value
-        span = match.span(2) if match[2] is not None else (match.end(), match.end())
-        found.setdefault(spelling(match[1]), Attribute(html.unescape(value), *span))
+        value = html.unescape(value[1:-1] if value.startswith(('"', "'")) else value)
+        start, end = match.span(2) if match[2] is not None else (match.end(), match.end())
+        found.setdefault(spelling(match[1]), Attribute(value, offset + start, offset + end))
     return found
 
 

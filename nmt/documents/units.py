@@ -157,7 +157,7 @@ def _assembled(message: IcuMessage, texts: list[_Text], with_links: bool) -> Tra
 
 
 def _checked(text: _Text, projection: Projection) -> list[Checked]:
-    result = []
+    result, has_lost_any = [], text.message.has_lost_any(text.reading.pieces)
     for index, sentence in enumerate(text.sentences):
         if not sentence.translations:
             continue
@@ -168,6 +168,7 @@ def _checked(text: _Text, projection: Projection) -> list[Checked]:
         if UNK in best.text and UNK not in target:
             flags = [flag for flag in flags if flag != "unknown"]
         flags += ["placeholders"] * any(draft.is_doubtful for draft in sentence.drafts[:1])
+        flags += ["placeholders"] * has_lost_any
         flags += ["markup"] * (index in projection.crowded)
         source, target = (_shown(each, "{…}") for each in (sentence.words, words))
         result.append(Checked(text.place, source, target, in_order(flags), probability_of(best)))

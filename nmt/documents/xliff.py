@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from nmt.documents import html_elements
 from nmt.documents.edits import Edits
 from nmt.documents.inline import Code, Piece, Role, Unit, written
 from nmt.documents.job import Job
 from nmt.documents.tree import OTHER, TEXT, Node, parse_xml, with_attributes, xml_text
 from nmt.errors import NmtError
 from nmt.formats.markup import XML_ENCODING
-from nmt.text.languages import closeness, short_code
+from nmt.text.languages import short_code, spellings_of
 
 _FOR_REVIEW_1 = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
 # Version 2 has no state for this. Tools show a target in the initial state as a draft.
@@ -20,6 +21,7 @@ _WRAPPING = ("g", "pc", "mrk")
 _OPENING = {"bx": "rid id", "bpt": "rid id", "sc": "id", "sm": "id"}
 _CLOSING = {"ex": "rid id", "ept": "rid id", "ec": "startRef id", "em": "startRef"}
 _ANGULAR = re.compile(r"(START|CLOSE)_(\w+?)(?:_\d+)?")
+_ANGULAR_BLOCK = re.compile(r"LIST|PARAGRAPH|HEADING|TABLE|TAG_DIV")
 _LINE_BREAK = re.compile(r"(?i)(x-|xlf:)?(lb|br)|LINE_BREAK|<br\b.*")
 _IMAGE = re.compile(r"image|TAG_IMG.*")
 
@@ -52,7 +54,7 @@ def translate_xliff(job: Job) -> bytes:
         if not (source := unit.child("source")):
             raise job.damaged(edits.text, unit.start, f"<{unit.name}> has no <source>")
         _Segment(unit, source, is_version_2, edits, job).fill()
-    if not (old and closeness(short_code(old), short_code(target))):
+    if not (old and spellings_of(target, [old])):
         if job.kept and old:
             raise NmtError(
                 f"{job.name} holds translations into {old}, and not {target}. Check `target_lang`."
@@ -85,31 +87,34 @@ class _Segment:
         self.prefix = source.name.removesuffix("source")
 
     def fill(self) -> None:
-        if not self._has_content(self.source):
+        if not self._has_content(self.source) or self.node.get("mq:locked") == "locked":
             return
         parts, old_parts = _marked_parts(self.source), _marked_parts(self.target)
         if parts and old_parts:  # Some of its sentences may be translated, and others not.
-            pairs = [(parts[mid], each) for mid, each in old_parts.items() if mid in parts]
-            empty = [pair for pair in pairs if not self._has_content(pair[1])]
+            locked = {e.get("id") for e in self.node.descendants() if e.get("locked") == "true"}
+            open_parts = old_parts.keys() & parts.keys() - locked
+            pairs = [(parts[mid], each) for mid, each in old_parts.items() if mid in open_parts]
+            empty = [pair for pair in pairs if not self._is_translation(*pair)]
             self.job.kept += len(pairs) - len(empty)
             for source, target in empty:
                 self._write(source, target.start, target.end, *self._tags_of(target, {}))
             if empty and self.target:
                 self._set(self.target, _FOR_REVIEW_1)
-        elif self._is_translated():
+        elif self.target and self._is_translation(self.source, self.target):
             self.job.kept += 1
         else:
             self._write_target()
 
-    def _is_translated(self) -> bool:
+    def _is_translation(self, source: Node, target: Node) -> bool:
         """Many tools start a target as a copy of its source."""
-        if not self.target or not self._has_content(self.target):
-            return False
+        assert self.target
         state = (
             (self.node.get("state") or "initial") if self.is_version_2 else self.target.get("state")
         )
-        is_copy = self.target.all_text().split() == self.source.all_text().split()
-        return not (is_copy and state in _NOT_BEGUN and not self.node.get("subState"))
+        is_copy = target.all_text().split() == source.all_text().split()
+        is_fresh_copy = is_copy and state in _NOT_BEGUN and not self.node.get("subState")
+        self.job.copies += is_copy and not is_fresh_copy
+        return self._has_content(target) and not is_fresh_copy
 
     def _write_target(self) -> None:
         attributes = {} if self.is_version_2 else dict(_FOR_REVIEW_1)
@@ -118,6 +123,8 @@ class _Segment:
         elif self.node.get("approved") == "yes":
             self._set(self.node, {"approved": "no"})
         if self.target:
+            if self.target.get("xml:lang"):
+                attributes["xml:lang"] = short_code(self.job.languages()[1] or "")
             tags = self._tags_of(self.target, attributes)
             self._write(self.source, self.target.start, self.target.end, *tags)
             return
@@ -164,6 +171,8 @@ class _Segment:
             else:
                 role, name = _role_of(node)
                 yield Code(role, text[node.start : node.end], name)
+                if role is not Role.WORD and _is_block(node):
+                    yield Code(Role.BREAK, "")
 
 
 def _marked_parts(node: Node | None) -> dict[str, Node]:
@@ -184,3 +193,12 @@ def _role_of(node: Node) -> tuple[Role, str]:
         return Role.LINE, ""
     is_mark = kind in (OTHER, "it") or (kind in _WRAPPING and not node.children)
     return Role.MARK if is_mark or any(map(_IMAGE.fullmatch, hints)) else Role.WORD, ""
+
+
+def _is_block(node: Node) -> bool:
+    """Whether it stands for the start or the end of a paragraph, a list's item or the like."""
+    native = " ".join([node.get("equiv-text"), node.get("disp"), node.all_text()])
+    names = {node.get("ctype").removeprefix("x-"), *re.findall(r"</?(\w+)", native)}
+    return bool(
+        names & html_elements.BLOCK or _ANGULAR_BLOCK.search(node.get("id") + node.get("equiv"))
+    )

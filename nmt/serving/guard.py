@@ -2,16 +2,18 @@
 
 import time
 import traceback
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nmt.progress import Reporter
-from nmt.serving.scheduler import AbandonedError
+from nmt.serving.scheduler import AbandonedError, Scheduler
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
@@ -22,15 +24,24 @@ _CLIENT_HAS_GONE = 499  # As nginx counts it.
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, scheduler: Scheduler) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self.requests = Counter("nmt_requests", "Answered.", ["route", "status"], registry=registry)
         self.seconds = Histogram("nmt_request_seconds", "To answer.", ["route"], registry=registry)
         self.characters = Counter("nmt_characters", "Of the texts in q.", registry=registry)
         self.queue = Gauge("nmt_queue", "Requests that wait or are at work.", registry=registry)
-        self.steps = Gauge("nmt_decoder_steps", "Since the start.", registry=registry)
-        self.sentences = Gauge("nmt_decoder_sentences", "Summed over all steps.", registry=registry)
+        registry.register(_DecoderCounters(scheduler))
+
+
+class _DecoderCounters(Collector):
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler = scheduler
+
+    def collect(self) -> Iterator[Metric]:
+        steps, sentences = self.scheduler.steps, self.scheduler.sentences_in_steps
+        yield CounterMetricFamily("nmt_decoder_steps", "Taken.", steps)
+        yield CounterMetricFamily("nmt_decoder_sentences", "Summed over all steps.", sentences)
 
 
 class Guard:

@@ -39,6 +39,9 @@ async def read_fields(request: Request, most_bytes: int) -> Fields:
             body = await _parsed(Request(request.scope, receive))
     except TimeoutError:
         raise HTTPException(408, "Invalid request: the body came too slowly") from None
+    has_body = received or int(request.headers.get("content-length", 0))
+    if has_body and all(key.lstrip().startswith("{") for key in body):
+        raise invalid("the body is no form. For JSON, send Content-Type: application/json")
     return {**request.query_params, **body}
 
 
@@ -80,6 +83,13 @@ def whole_number(fields: Fields, name: str) -> int:
     if not (value.isascii() and value.isdecimal() and len(value) < 10):
         raise invalid(f"{name} must be a whole number, 0 or more")
     return int(value)
+
+
+def switch(fields: Fields, name: str) -> bool:
+    value = str(fields.get(name) or False).lower()
+    if value not in ("true", "1", "false", "0"):
+        raise invalid(f"{name} must be true or false")
+    return value in ("true", "1")
 
 
 def texts(fields: Fields, most_characters: int) -> list[str]:

@@ -25,7 +25,7 @@ from nmt.errors import NmtError
 from nmt.progress import Reporter
 from nmt.serving.downloads import Downloads
 from nmt.serving.guard import Guard, Metrics, error
-from nmt.serving.requests import Fields, invalid, read_fields, string, texts, whole_number
+from nmt.serving.requests import Fields, invalid, read_fields, string, switch, texts, whole_number
 from nmt.serving.scheduler import ABANDONED, AbandonedError
 from nmt.serving.service import Service
 from nmt.text.directions import Direction
@@ -91,12 +91,10 @@ def make_app(service: Service, policy: Policy, reporter: Reporter) -> FastAPI:
 class _Routes:
     def __init__(self, service: Service, policy: Policy) -> None:
         self.service, self.policy = service, policy
-        self.downloads, self.metrics = Downloads(), Metrics()
+        self.downloads, self.metrics = Downloads(), Metrics(service.scheduler)
         self.workers = ThreadPoolExecutor(policy.queue, "nmt-request")
         self.at_work: set[threading.Event] = set()  # For each request, its ABANDONED.
         self.metrics.queue.set_function(lambda: len(self.at_work))
-        self.metrics.steps.set_function(lambda: service.scheduler.steps)
-        self.metrics.sentences.set_function(lambda: service.scheduler.sentences_in_steps)
 
     @contextlib.asynccontextmanager
     async def lifespan(self, _: FastAPI) -> AsyncIterator[None]:
@@ -112,7 +110,7 @@ class _Routes:
         if format not in ("text", "html"):
             raise invalid("format must be text or html")
         alternatives = min(whole_number(fields, "alternatives"), limits.ALTERNATIVES)
-        with_alignment = fields.get("alignment") in (True, "true", "1")
+        with_alignment = switch(fields, "alignment")
 
         def work() -> dict[str, list[Any]]:
             detected = None if source else self.service.source_of(" ".join(found), target)

@@ -31,6 +31,7 @@ _ALIASES = {"zt": "zh-Hant", "pb": "pt-BR"}  # LibreTranslate's own codes.
 _LONGEST_CODE = 40
 _PAIRS_ALIGNED_AT_ONCE = 32  # Meanwhile no step is taken for anyone.
 _SURE = 0.999
+_ENOUGH_TO_BE_SURE = 25  # Characters.
 
 
 class TranslatedText(NamedTuple):
@@ -53,7 +54,10 @@ def directions_of(
         stated = (config.source_lang, config.target_lang)
         theirs = codes if trained.takes_any_direction else list(filter(None, stated[:1]))
         ours = codes or list(filter(None, stated[1:]))
-        pairs = itertools.product(theirs or sources, ours or targets)
+        pairs = itertools.product(
+            theirs or sources or filter(None, [config.default_source]),
+            ours or targets or filter(None, [config.default_target]),
+        )
         own = [Direction(*pair) for pair in pairs if pair[0] != pair[1]]
     if not own:
         raise NmtError(
@@ -119,9 +123,9 @@ class Service:
         return likely_languages(text, self.targets) or [(self.first_pair.source, 0.0)]
 
     def source_of(self, text: str, target: str) -> tuple[str, float]:
-        """The likeliest that can be translated into `target`. That itself counts only if sure."""
+        """The likeliest that can be translated into `target`. Any other counts only if sure."""
         ranked = self.detect(text)
-        if ranked[0][0] == target and ranked[0][1] > _SURE:
+        if len(text) >= _ENOUGH_TO_BE_SURE and ranked[0][1] > _SURE:
             return ranked[0]
         usable = (each for each in ranked if target in self.targets[each[0]])
         fallback = next((code for code, own in self.targets.items() if target in own), target)

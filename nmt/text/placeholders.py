@@ -7,20 +7,32 @@ from nmt.text.scripts import IDEOGRAPHIC
 _NOT_IN_A_URL = rf"""\s<>"`()\p{{Pi}}\p{{Pf}}„‚，。、；：！？（）{IDEOGRAPHIC}"""
 _ARGUMENT = r"(?:\d+\$|\(\w[\w.\-]*\))?"
 _WIDTH = r"(?:\d+|\*(?:\d+\$)?)?(?:\.(?:\d+|\*(?:\d+\$)?))?"
-_SIZE = r"(?:hh|ll|[hlLqjzt])"
+_SIZE = r"(?:hh|ll|I32|I64|[hlLqjzt])"
 
 # "50% off" and "100%ig" are prose, unless the file says that the text is a format string.
-_LIKELY_PRINTF = rf"""(?<!\d)%{_ARGUMENT}[-+\#0']*{_WIDTH}
+_AFTER_NO_NUMBER = r"(?<!(?<![%\d]|%L)\d{1,20})"
+_LIKELY_PRINTF = rf"""{_AFTER_NO_NUMBER}%{_ARGUMENT}[-+\#0']*{_WIDTH}
     (?: {_SIZE}?[diufxXsceEgGp@] | (?!L\d)[A-Za-z](?!\p{{L}}) )"""
 _ANY_PRINTF = rf"""%{_ARGUMENT}[-+\#0'\ _^]*{_WIDTH}
     (?: {_SIZE}?[diouxXfFeEgGaAscpn] | <PRI\w+> | [A-Za-z@] )"""
+
+# A template engine's code. One kind prints something, and the other steers what is printed.
+_PRINTS = r"""\{\{(?![\#/<%^]|\s*else\b)[^{}]{1,500}\}\} | <%[=-].{0,2000}?%>
+    | <\?(?:=|php\s+echo\b).{0,2000}?\?>"""
+_STEERS = r"\{%.{0,2000}?%\} | \{\{[^{}]{1,500}\}\} | <%.{0,20000}?%> | <\?php\b.{0,20000}?\?>"
+TEMPLATE = regex.compile(rf"(?P<prints>{_PRINTS}) | {_STEERS}", regex.VERBOSE | regex.DOTALL)
+
+_LINK_TARGET = r"\((?:\{\{[^{}]{1,200}\}\}|[^\s()]){1,2000}+\)"
+_FILE_TYPES = (
+    "cfg conf csv docx exe html? ini jpe?g js json log md pdf png py sh toml txt xml ya?ml zip"
+)
 
 # The first kind that matches counts, and its group's name tells the kind.
 _KINDS = rf"""
     (?P<escape> %% | &(?:[A-Za-z][A-Za-z0-9]{{1,30}}|\#\d{{1,7}}|\#[xX][0-9A-Fa-f]{{1,6}}); )
   | (?P<code> <(?P<element>code|kbd|samp|var|tt)\b[^<>]*>.{{0,500}}?</(?P=element)>
       | (?::[\w:]{{1,30}}:)?(?P<ticks>``?)[^`\n]{{1,500}}(?P=ticks)
-      | (?<![\w\-])--[a-z][\w\-]*+ )
+      | (?<![\w\-])--[a-z][\w\-]*+ | (?<![^\s(\[])-[a-z](?![\w\-'’]) )
   | (?P<address> (?<![A-Za-z])(?:[a-z]{{2,10}}://|mailto:|www\.)
         (?:[^{_NOT_IN_A_URL}]|\([^\s()]{{0,200}}\))+(?<![.,;:!?'\]*])
       | (?<![\w.+\-])[A-Za-z0-9_.+\-]{{1,64}}@[A-Za-z0-9\-]++(?:\.[A-Za-z0-9\-]++)+
@@ -28,18 +40,24 @@ _KINDS = rf"""
   | (?P<tag> </?(?:[A-Za-z][\w:.\-]*+|\d++)
         (?:\s++[\w:.@\-]++(?:=(?:"[^"]{{0,2000}}"|'[^']{{0,2000}}'|[^\s<>"']++))?)*+\s*+/?>
       | \[/?(?:b|i|u|url|color|size)(?:=[^\]\s]{{1,500}})?\] )
-  | (?P<link_start> \[(?=[^\[\]\n]{{1,500}}\]\([^\s()]{{1,2000}}\)) )
-  | (?P<link_end> \]\([^\s()]{{1,2000}}\) )
+  | (?P<link_start> \[(?=[^\[\]\n]{{1,500}}\]{_LINK_TARGET}) )
+  | (?P<link_end> \]{_LINK_TARGET} )
   | (?P<strong_start> (?<![\w*])\*\*(?=[^\s*.,;:!?)]) )
   | (?P<strong_end> (?<=[^\s*])\*\*(?![\w*]) )
-  | (?P<statement> \{{%.{{0,500}}?%\}} | \{{\#.{{0,500}}?\#\}}
-      | \{{\{{[\#/<%][^{{}}]{{1,500}}\}}\}} )
+  | (?P<expression> (?!\{{\{{\{{)(?:{_PRINTS}) )
+  | (?P<statement> {_STEERS} | \{{\#.{{0,500}}?\#\}} )
   | (?P<brace> [$%\#]?\{{
         (?: [^{{}}\n]{{1,200}}+ | \{{[^{{}}\n]{{0,200}}+\}} | \{{\{{[\w.\ ]++\}}\}} ){{0,9}}+ \}} )
-  | (?P<variable> %[A-Z_][A-Z0-9_]++% | \$\([A-Za-z_]\w*+\) | (?<!\w)\$[A-Za-z_][A-Za-z0-9_]*+\$?
-      | \$[1-9](?![.,]?\d) | \[X\d+X\] )
+  | (?P<variable> %[A-Z_][A-Z0-9_]++% | \$t?\([A-Za-z_][\w.:]*+\)
+      | (?<!\w)\$[A-Za-z_][A-Za-z0-9_]*+\$?
+      | \$[1-9](?![.,]?\d) | \[X\d+X\] | %\#@\w++@ | %<\w++>[\d.]*+[a-z]
+      | (?<!\S):[a-z_]{{2,}}+(?![\w:]) )
   | (?P<printf> PRINTF )
-  | (?P<numbered> (?<!\d)%L?[1-9]\d?(?!\d) )
+  | (?P<numbered> {_AFTER_NO_NUMBER}%L?[1-9]\d?(?!\d) )
+  | (?P<name> (?<![\w./\\\-])(?:
+        (?:~|\.\.?)?(?:/[\w.\-]*\w){{2,}}+/? | [A-Z]:(?:\\[\w.\-]*\w)+
+      | [A-Za-z0-9_][A-Za-z0-9_./\-]{{0,200}}\.(?:{_FILE_TYPES.replace(" ", "|")})\b
+      | [A-Za-z][A-Za-z0-9]*+(?:_[A-Za-z0-9]++)++\b ) )
   | (?P<symbol> (?:(?=[[\p{{So}}\p{{Extended_Pictographic}}←-⇿]--[°℃℉№]])\X)+ )
 """
 _FLAGS = regex.VERBOSE | regex.VERSION1

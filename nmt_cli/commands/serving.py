@@ -59,14 +59,14 @@ from nmt_cli.options import PATH, Invocation, command, device_option, prose, run
     help="Let web pages of this origin call the server, or with * those of any. May be repeated.",
 )
 @click.option(
-    "--char-limit",
+    "--max-chars",
     type=int,
     default=10_000,
     show_default=True,
     help="The most characters in one text.",
 )
 @click.option(
-    "--file-limit",
+    "--max-file-mb",
     type=float,
     default=5,
     show_default=True,
@@ -74,7 +74,7 @@ from nmt_cli.options import PATH, Invocation, command, device_option, prose, run
     help="The largest file to take. 0 turns files off.",
 )
 @click.option(
-    "--queue",
+    "--max-queue",
     type=int,
     default=64,
     show_default=True,

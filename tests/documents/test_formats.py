@@ -110,7 +110,7 @@ def test_a_page_says_its_new_language_and_stays_readable_without_a_charset():
     ("language", "sources"),
     [
         ("de", {1: "ONE FILE", 2: "13 FILES", 0: "13 FILES"}),
-        ("fr", {0: "0 FILES", 2: "13 FILES"}),
+        ("fr", {0: "1 FILE", 1: "1 FILE", 2: "13 FILES"}),
         ("ru", {1: "21 FILES", 3: "22 FILES", 11: "13 FILES", 101: "21 FILES"}),
         ("ja", {1: "13 FILES"}),
         ("ar", {0: "0 FILES", 1: "ONE FILE", 2: "2 FILES", 5: "103 FILES", 11: "13 FILES"}),
@@ -183,6 +183,69 @@ def test_markdown():
 )
 def test_markdown_that_the_model_writes_stays_text(source, translation, expected):
     assert document("a.md", source, Table({source.replace("_", ""): translation})) == expected
+
+
+CUE = "00:00:01.000 --> 00:00:02.000\n"
+LIST = '<x id="START_LIST_ITEM"/>{}<x id="CLOSE_LIST_ITEM"/>'
+
+
+@pytest.mark.parametrize(
+    ("name", "marked"),
+    [
+        ("a.vtt", f"WEBVTT\n\n{CUE} \n«hello there»\n \n\n{CUE}«go on.»\n"),
+        ("a.vtt", f"WEBVTT\n\n{CUE}<v Ann>«We met»\n\n{CUE}<v Ann>«Tom there.»\n"),
+        ("a.srt", f"1\n{CUE}«Go File --> Save.»\n2\n{CUE}«Done.»\n\n\x1a"),
+        ("a.md", "$$\na = b $$\n\n«After» $$ \\text{for m} $$ «and» \\(x_i\\) «it» $a*b*c$.\n"),
+        ("a.md", "import Tabs from 'x';\n\n--8<-- \"a.md\"\n\n:::tip «My title»\n«Text»\n:::\n"),
+        (
+            "a.md",
+            "{% highlight c %}\nint a;\n\nint b;\n{% endhighlight %}\n\n- <div>«Text»</div>\n",
+        ),
+        ("a.md", '+++\n\ntitle = "«Mine»"\n+++\n«Buy» <span translate="no">Acme</span>\n'),
+        ("a.html", "---\nlayout: a\n---\n<p>«Hi» <?php echo $a->b; ?> «and» <%= c %> «too»</p>"),
+        ("a.html", '<p title="{{ a }}">{% if a < b %}«Log in»{% else %}«Log out»{% endif %}</p>'),
+        ("a.html", '<p><i class="material-icons">delete</i> «Remove»</p>'),
+    ],
+)
+def test_just_the_prose_changes(name, marked):
+    expected = re.sub("«(.*?)»", lambda prose: prose[1].upper(), marked)
+    assert document(name, re.sub("[«»]", "", marked), Shout()) == expected
+
+
+def test_what_a_translation_would_break_is_mended():
+    assert document("a.html", "<select><option>Red</select>", Shout()) == (
+        '<select><option value="Red">RED</select>'
+    )
+    assert document("a.md", "# Use\n# Use\n[a](#use-1)", Shout()) == (
+        '# USE\n# <a id="use-1"></a>USE\n[A](#use-1)'
+    )
+    page = '<?xml version="1.0" encoding="latin1"?><meta charset="latin1"/>'
+    assert document("a.xhtml", page, Shout()) == page.replace("latin1", "UTF-8")
+
+
+def test_xliff_of_angular_and_of_cat_tools():
+    items = LIST.format("Red apples") + LIST.format("Pears")
+    count = '{V, plural, one {<x id="I"/> day} other {<x id="I"/> days}}'
+    marks = '<mrk mtype="seg" mid="1">Open it.</mrk><mrk mtype="seg" mid="2">Locked.</mrk>'
+    copied = (
+        f'<source>a</source><seg-source>{marks}</seg-source><target state="new">{marks}</target>'
+        '<seg-defs><seg id="2" locked="true"/></seg-defs>'
+    )
+    units = [f"<source>{items}</source>", f"<source>{count}</source>", copied]
+    body = "".join(f"<trans-unit>{unit}</trans-unit>" for unit in units)
+    document("a.xlf", f'<xliff version="1.2"><file>{body}</file></xliff>', model := Echo())
+    assert model.seen == ["Red apples", "Pears", "1 day", "13 days", "Open it."]
+
+
+def test_code_in_a_word_document_stays():
+    source = docx.Document()
+    for name, kind in (("Source Code", 1), ("Verbatim Char", 2)):
+        source.styles.add_style(name, kind)
+    source.add_paragraph("print this", "Source Code")
+    source.add_paragraph("Call ").add_run("print", "Verbatim Char")
+    source.save(stream := io.BytesIO())
+    result = docx.Document(io.BytesIO(document("a.docx", stream.getvalue(), Shout())))
+    assert [each.text for each in result.paragraphs] == ["print this", "CALL print"]
 
 
 def test_word_formatting_follows_its_words():

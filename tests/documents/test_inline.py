@@ -18,7 +18,9 @@ from tests.documents.models import Chaos, Echo, Mirror, Shout, Table, flags, tex
 PLACEHOLDERS = (
     "%s %5.2f %1$s %(name)s %@ %lld %1 %L2 {} {0} {name!r:>8} {{name}} {{{name}}} ${name} $name "
     "%{name} %NAME% [X12X] `a_b()` --dry-run https://example.org/a_(b)?c=d#e ann@example.org "
-    "@ann@example.org #news <file> <code>print</code> :ref:`intro`"
+    "@ann@example.org #news <file> <code>print</code> :ref:`intro` %1%2 %s%s {a}{b} 1{a}2 "
+    "[X8X][X12X] %I64d %#@files@ %<a>s :name $t(a.b) -f "
+    "max_size settings/local.py /etc/hosts C:\\Users\\a <%=a%>"
 )
 
 
@@ -50,6 +52,12 @@ def test_prose_is_no_placeholder(prose):
         ("Drink H<sub>2</sub>O daily.", "daily H<sub>2</sub>O Drink."),
         ("<p>One two</p> <p>three four</p>", "<p>two One</p> <p>four three</p>"),
         ("  One two.\n\n- Three four\n- Five six\n", "  two One.\n\n- four Three\n- six Five\n"),
+        (
+            "{% if a %}Log in{% else %}Log out{% endif %}",
+            "{% if a %}in Log{% else %}out Log{% endif %}",
+        ),
+        ("Your name:     not known", "name: Your     known not"),
+        ("See [the guide]({{ site }}/a) now", "now [guide the]({{ site }}/a) See"),
         ("Well done 🎉", "done Well 🎉"),
     ],
 )
@@ -140,6 +148,25 @@ def test_icu_plurals_follow_the_target_language():
 )
 def test_an_icu_message_that_is_not_changed_comes_back(message):
     assert text(message, Echo()) == message
+
+
+@pytest.mark.parametrize("count", ["#", "{n}", "{n, number}"])
+def test_the_singular_of_french_shows_its_number_since_it_serves_zero_too(count):
+    model = Shout("fr")
+    assert text(f"{{n, plural, one {{One file}} other {{{count} files}}}}", model) == (
+        f"{{n, plural, one {{# FILE}} other {{{count} FILES}}}}"
+    )
+    assert model.seen == ["1 file", "13 files"]
+
+
+def test_an_underscore_in_a_name_marks_no_key():
+    assert text("Set user_id", Shout(), accelerators="&_") == "SET user_id"
+    assert text("E_xit now", Shout(), accelerators="&_") == "E_XIT NOW"
+
+
+def test_a_list_without_a_full_stop_is_translated_in_parts():
+    assert text("word,\n" * 999, model := Shout()) == "WORD,\n" * 999
+    assert max(map(len, model.seen)) <= 1000
 
 
 def test_a_count_keeps_its_meaning_within_another_plural():

@@ -102,7 +102,7 @@ def test_old_downloads_are_forgotten(client, monkeypatch):
 
 
 def test_bad_requests(start):
-    client = start(char_limit=50, file_limit=0.01)
+    client = start(max_chars=50, max_file_mb=0.01)
     good, as_json = {"q": "A dog.", **EN_DE}, {"content-type": "application/json"}
     cases = [
         (400, "missing q", {"json": EN_DE}),
@@ -115,6 +115,13 @@ def test_bad_requests(start):
         (400, "not a JSON object", {"content": "[" * 100_000, "headers": as_json}),
         (400, "xx is not supported", {"json": good | {"target": "xx"}}),
         (400, "English (en) is not available", {"json": good | {"source": "de", "target": "en"}}),
+        (
+            400,
+            "from German",
+            {"json": {"q": "Der Hund sieht die Lampe nicht.", "source": "auto", "target": "en"}},
+        ),
+        (400, "send Content-Type", {"content": '{"q": "A dog."}'}),
+        (400, "alignment must be", {"json": good | {"alignment": "maybe"}}),
         (400, "format must be", {"json": good | {"format": "pdf"}}),
         (400, "alternatives must be", {"json": good | {"alternatives": -1}}),
         (400, "the limit is 50", {"json": good | {"q": "a" * 51}}),
@@ -139,7 +146,7 @@ def test_bad_requests(start):
 
 
 def test_keys_and_settings(start):
-    client = start(api_keys=["secret"], file_limit=0)
+    client = start(api_keys=["secret"], max_file_mb=0)
     for key, status in ((None, 400), ("wröng", 403), ("secret", 200)):
         for route in ("/translate", "/detect"):
             assert (
@@ -183,7 +190,7 @@ def test_refusals_at_the_start(trained, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "choose another --port" in trained.fails(f"serve --port {taken.getsockname()[1]}")
     for arguments, problem in {
-        "--queue 0": "--queue",
+        "--max-queue 0": "--max-queue",
         "--allow-origin example.org": "is no origin",
         "--api-key ''": "is empty",
         "-t de,fr": "No model has fr",

@@ -49,11 +49,13 @@ def test_clients_share_batches_and_each_gets_its_own_answer(client, pairs, gate)
         wait_for(lambda: metric(client, "nmt_queue") == 32)
         gate.set()
         assert list(answers) == [f"{pairs[source]} [X{n}X]" for _, n, source in texts]
-    assert metric(client, "nmt_decoder_sentences") > 2 * metric(client, "nmt_decoder_steps")
+    assert metric(client, "nmt_decoder_sentences_total") > 2 * metric(
+        client, "nmt_decoder_steps_total"
+    )
 
 
 def test_overload_is_refused_at_once_and_the_rest_are_answered(start, pairs, gate):
-    client, sources = start(queue=3), list(pairs)[:3]
+    client, sources = start(max_queue=3), list(pairs)[:3]
     with ThreadPoolExecutor(3) as pool:
         answers = pool.map(lambda text: ask(client, text).json()["translatedText"], sources)
         wait_for(lambda: metric(client, "nmt_queue") == 3)
@@ -86,7 +88,9 @@ def test_dropped_connections_and_junk_harm_nobody(start, pairs, gate):
         gate.set()
         assert patient.result().json() == {"translatedText": expected}
     wait_for(lambda: metric(client, "nmt_queue") == 0)
-    assert metric(client, "nmt_decoder_sentences") < 200  # Its 200 sentences were not translated.
+    assert (
+        metric(client, "nmt_decoder_sentences_total") < 200
+    )  # Its 200 sentences were not translated.
     assert not notes.warnings
 
 
