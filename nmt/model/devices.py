@@ -111,9 +111,7 @@ def on_shared_cores(tasks: Sequence[Iterator[Result]]) -> Iterator[Result]:
     stop = threading.Event()
 
     def run(task: Iterator[Result]) -> None:
-        torch.get_num_threads()  # A thread's first call would otherwise undo the next lines.
-        for set_count in _thread_count_setters():
-            set_count(share)
+        use_cores(share)
         for result in task:
             results.put(result)
             if stop.is_set():
@@ -129,6 +127,13 @@ def on_shared_cores(tasks: Sequence[Iterator[Result]]) -> Iterator[Result]:
                 result.result()  # It raises what the task raised.
         finally:
             stop.set()
+
+
+def use_cores(count: int) -> None:
+    """For the calling thread alone."""
+    torch.get_num_threads()  # A thread's first call would otherwise undo the next lines.
+    for set_count in _thread_count_setters():
+        set_count(count)
 
 
 @functools.cache

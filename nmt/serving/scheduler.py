@@ -1,4 +1,4 @@
-"""One thread runs the models for all requests, whose sentences share the decoder's batches.
+"""Run the models for all requests, whose sentences share the decoder's batches.
 
 A sentence joins the running batch at its next step, and leaves as soon as it is complete.
 """
@@ -9,13 +9,16 @@ import functools
 import itertools
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import torch
+
 from nmt.config.settings import SearchConfig
+from nmt.model.devices import can_share_cores, use_cores
 from nmt.model.fair_share import fair_share_of_cores
 from nmt.model.kernel_choice import with_tf32, without_cudnn_attention
 from nmt.search.beams import Hypothesis, Request
@@ -28,6 +31,7 @@ Result = TypeVar("Result")
 
 # Set for the work of one HTTP request. The event says that nobody waits for its answer any more.
 ABANDONED = ContextVar[threading.Event]("abandoned")
+_LEAST_FOR_A_LANE = 4  # Sentences.
 _SHARE_OF_ONE_CALL = 0.25  # Of the batch. So a long file leaves room for others to come in.
 
 
@@ -83,12 +87,22 @@ class _Batch:
 
 
 class Scheduler:
+    """On a CPU it has two lanes, so that one computes while the other is in Python."""
+
     def __init__(self) -> None:
-        self.steps = self.sentences_in_steps = 0  # Their ratio is the mean size of a batch.
-        self._inbox = queue.SimpleQueue[Callable[[], None] | None]()
-        self._batches: dict[object, _Batch] = {}
-        self._thread = threading.Thread(target=self._run, name="nmt-scheduler", daemon=True)
-        self._thread.start()
+        self._lanes: list[_Lane] = []
+        self._choosing, cores = threading.Lock(), torch.get_num_threads()
+        for _ in range(2 if can_share_cores() else 1):
+            self._lanes.append(_Lane(lambda: max(1, cores // max(1, self._busy_lanes()))))
+
+    @property
+    def steps(self) -> int:
+        return sum(lane.steps for lane in self._lanes)
+
+    @property
+    def sentences_in_steps(self) -> int:
+        """Over `steps`, it is the mean size of a batch."""
+        return sum(lane.sentences_in_steps for lane in self._lanes)
 
     def search(
         self,
@@ -107,16 +121,55 @@ class Scheduler:
         call = _Call(requests, ABANDONED.get(threading.Event()), by_length)
 
         def join() -> None:
-            if (key := (decoder, repr(config), shortlist)) not in self._batches:
+            if (key := (decoder, repr(config), shortlist)) not in lane.batches:
                 stack = contextlib.ExitStack()
                 state = stack.enter_context(decoder.state())
                 size = batch_size_for(decoder, config, given, has_terms=False)
                 engine = Engine(state, config, banned_ids, size, False, shortlist)
-                self._batches[key] = _Batch(engine, stack.close)
-            self._batches[key].calls.append(call)
+                lane.batches[key] = _Batch(engine, stack.close)
+            lane.batches[key].calls.append(call)
 
-        self.run(join)
-        return call.result.result()
+        with self._lane_for(decoder, len(requests)) as lane:
+            lane.run(join)
+            return call.result.result()
+
+    def run(self, work: Callable[[], Result]) -> Result:
+        return self._lanes[0].run(work)
+
+    def close(self) -> None:
+        """Once no thread is within `search` or `run`."""
+        for lane in self._lanes:
+            lane.close()
+
+    @contextlib.contextmanager
+    def _lane_for(self, decoder: Decoder, sentences: int) -> Iterator["_Lane"]:
+        """A few sentences are quicker together, on all cores."""
+        is_eager_on_cpu = decoder.models[0].device.type == "cpu" and not decoder.is_compiled
+        with self._choosing:
+            lane = self._lanes[0]
+            if is_eager_on_cpu and lane.load >= _LEAST_FOR_A_LANE:
+                lane = min(self._lanes, key=lambda each: each.load)
+            lane.load += sentences
+        try:
+            yield lane
+        finally:
+            with self._choosing:
+                lane.load -= sentences
+
+    def _busy_lanes(self) -> int:
+        return sum(bool(lane.batches) for lane in self._lanes)
+
+
+class _Lane:
+    """A thread that takes steps for its batches in turn."""
+
+    def __init__(self, share_of_cores: Callable[[], int]) -> None:
+        self.share_of_cores = share_of_cores
+        self.load = self.steps = self.sentences_in_steps = 0
+        self.batches: dict[object, _Batch] = {}
+        self._inbox = queue.SimpleQueue[Callable[[], None] | None]()
+        self._thread = threading.Thread(target=self._run, name="nmt-scheduler", daemon=True)
+        self._thread.start()
 
     def run(self, work: Callable[[], Result]) -> Result:
         """Between two steps. In a thread of its own, a pass would fight the search for cores."""
@@ -127,7 +180,6 @@ class Scheduler:
         return result.result()
 
     def close(self) -> None:
-        """Once no thread is within `search` or `run`."""
         self._inbox.put(None)
         self._thread.join()
 
@@ -137,25 +189,26 @@ class Scheduler:
     def _run(self) -> None:
         while True:
             # Only what has arrived by now, so that a stream of arrivals cannot hold up the steps.
-            for _ in range(max(self._inbox.qsize(), not self._batches)):
+            for _ in range(max(self._inbox.qsize(), not self.batches)):
                 if (work := self._inbox.get()) is None:
                     return
                 work()
-            for key, batch in list(self._batches.items()):
+            use_cores(self.share_of_cores())
+            for key, batch in list(self.batches.items()):
                 self._step(key, batch)
 
     def _step(self, key: object, batch: _Batch) -> None:
         try:
             batch.step()
         except Exception as error:  # Such as a lack of memory. The next call gets a new engine.
-            del self._batches[key]
+            del self.batches[key]
             for call in batch.calls:
                 call.result.set_exception(error)
             return
         self.steps += 1
         self.sentences_in_steps += len(batch.running)
         if not batch.calls:
-            self._batches.pop(key).release()
+            self.batches.pop(key).release()
 
 
 def _fulfil(result: Future[Result], work: Callable[[], Result]) -> None:
