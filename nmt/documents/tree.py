@@ -100,7 +100,7 @@ def parse_xml(text: str, name: str) -> Node:
     """Its root element."""
     if "<!ENTITY" in text[:65536]:
         raise NmtError(
-            f"{name} defines entities, which are not read. Resolve them: xmllint --noent."
+            f"{name} defines entities, which are not read. Put their text in their place."
         )
     for _ in parse_elements([text], name, "none"):  # Once it is well formed, a pattern can cut it.
         pass

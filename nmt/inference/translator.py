@@ -68,7 +68,7 @@ class Translator:
     vocabulary: Vocabulary
     reporter: Reporter
     shortlists: Shortlists | None = None
-    searcher: Callable[..., list[list[Hypothesis]]] = search  # A server has its own.
+    searcher: Callable[..., list[list[Hypothesis]]] | None = None  # A server has its own.
 
     @classmethod
     def load(
@@ -312,9 +312,8 @@ class Translator:
         if config.mbr and not config.draws_samples:
             config = dataclasses.replace(config, beam=config.mbr, nbest=config.mbr)
         shortlist = self._shortlist(options)
-        found = self.searcher(
-            self.decoder, requests, banned, config, options.given, advance, shortlist
-        )
+        searcher = self.searcher or search
+        found = searcher(self.decoder, requests, banned, config, options.given, advance, shortlist)
         if forced := len(leading.target):
             return [[each.without_first(forced) for each in own] for own in found]
         return found

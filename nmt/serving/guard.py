@@ -65,7 +65,7 @@ class Guard:
 
         app = self.app
         if not self._is_allowed(Headers(scope=scope)):
-            app = error(403, "Pages of other origins need the server's --allow-origin")
+            app = error(403, "The server was not started to allow pages of this origin")
         try:
             await app(scope, receive, send_with_headers)
         except (ClientDisconnect, AbandonedError):
