@@ -15,6 +15,8 @@ from nmt.text.lines import decode_blocks
 
 Languages = tuple[str | None, str | None]
 
+# Lines up to the next blank one.
+PARAGRAPH = re.compile(r"\S.*(?:\n[^\S\n]*\S.*)*")
 _BOM = "\ufeff"
 
 
@@ -61,6 +63,14 @@ class Job:
         """Settle them, given those that the file states. Only the first call counts."""
         self._model = self._model or self.choose_model(source, target)
         return self._model.languages
+
+    def named_target(self, source: str | None, target: str | None) -> str:
+        """As `languages`, for a format that has to state its target language."""
+        if not (chosen := self.languages(source, target)[1]):
+            raise NmtError(
+                f"{self.name} must name its language, and the model does not. Give `target_lang`."
+            )
+        return chosen
 
     def translate(self, units: Sequence[Unit]) -> list[list[Piece]]:
         self.languages()

@@ -181,11 +181,10 @@ def _code_for(native: str, kind: str) -> Code:
         if name in html_elements.VOID or native.endswith("/>"):
             return Code(_role_alone(name), native, is_text=True)
         return Code(Role.CLOSE if tag[1] else Role.OPEN, native, f"<{name}", is_text=True)
-    if kind in (
-        "symbol",
-        "statement",
-    ):  # No word may move from one branch of a template to another.
-        return Code(Role.MARK if kind == "symbol" else Role.BREAK, native, is_text=True)
+    if kind == "symbol":
+        return Code(Role.MARK, native, is_text=True)
+    if kind == "statement":  # No word may move from one branch of a template to another.
+        return Code(Role.BREAK, native, is_text=True)
     is_variable = kind in ("printf", "brace", "expression")
     return Code(
         Role.WORD,

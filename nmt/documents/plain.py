@@ -1,15 +1,13 @@
 """Plain text in paragraphs."""
 
-import re
-
 from nmt.documents.edits import Edits
 from nmt.documents.inline import Unit, written
-from nmt.documents.job import Job
+from nmt.documents.job import PARAGRAPH, Job
 
 
 def translate_plain(job: Job) -> bytes:
     edits = Edits(job.text())
-    for paragraph in re.finditer(r"\S.*(?:\n[^\S\n]*\S.*)*", edits.text):
+    for paragraph in PARAGRAPH.finditer(edits.text):
         unit = Unit([paragraph[0]], edits.place(paragraph.start()))
         edits.translate(*paragraph.span(), unit, written)
     return job.encoded(edits.applied(job))

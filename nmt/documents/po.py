@@ -123,11 +123,7 @@ def _write_header(
     stated = fields.get("Language", "").partition("@")[0].strip()
     # A catalogue in the language of its msgids is a template in all but name.
     is_template = not stated or (not job.kept and closeness(stated, "en") > 0)
-    target = job.languages(target=None if is_template else stated)[1]
-    if not target:
-        raise NmtError(
-            f"{job.name} must name its language, and the model does not. Give `target_lang`."
-        )
+    target = job.named_target(None, None if is_template else stated)
     is_in_target = bool(stated and spellings_of(target, [stated]))
     if job.kept and stated and not is_in_target:
         raise NmtError(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from nmt.documents.tree import NOT_IN_XML
 from nmt.documents.units import Checked
 from nmt.errors import NmtError, import_extra
 from nmt.inference.checks import SEVERITY, in_order
@@ -20,7 +21,6 @@ _HEADER = ("place", "flags", "probability", "source", "translation")
 _NOT_READ_AS_TEXT = re.compile(
     r"(?i)\s*[=+\-@'\d]|(true|false)$|[a-z]{3,9}\.?[ /-]\d{1,4}(,? \d{4})?$"
 )
-_NOT_IN_A_CELL = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _COLUMN_WIDTHS = (14, 22, 12, 70, 70)
 
 
@@ -78,7 +78,7 @@ def _as_workbook(rows: Sequence[Checked]) -> bytes:
             cell = sheet.cell(number, column)
             cell.alignment = openpyxl.styles.Alignment(wrap_text=True, vertical="top")
             if isinstance(value, str):
-                cell.value = _NOT_IN_A_CELL.sub("\N{REPLACEMENT CHARACTER}", value)
+                cell.value = NOT_IN_XML.sub("\N{REPLACEMENT CHARACTER}", value)
                 cell.data_type, cell.number_format = "s", "@"  # Or "=1+1" would be a formula.
             else:
                 cell.value = value

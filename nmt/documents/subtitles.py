@@ -11,12 +11,11 @@ import regex
 
 from nmt.documents.edits import Edits
 from nmt.documents.inline import Code, Piece, Role, Unit, written
-from nmt.documents.job import Job
+from nmt.documents.job import PARAGRAPH, Job
 from nmt.text.languages import short_code
 
 _TIME = r"(?:(\d{1,3}):)?(\d{1,2}):(\d{1,2})[,.](\d{1,3})"
 _TIMING = re.compile(rf"(?m)^[ \t]*{_TIME}[ \t]*-->[ \t]*{_TIME}(?:[ \t].*)?$\n?")
-_BLOCK = re.compile(r"\S.*(?:\n[^\S\n]*\S.*)*")
 # In WebVTT, a line that holds a space belongs to its cue. Automatic captions start with one.
 _VTT_BLOCK = re.compile(r"\S.*(?:\n.+)*")
 _MEANT_AS_TIMING = re.compile(r"(?m)^[\s\d:,.]*-->")
@@ -52,7 +51,7 @@ def translate_subtitles(job: Job) -> bytes:
     edits = Edits(job.text())
     text = edits.text
     is_vtt = text.lstrip().startswith("WEBVTT")
-    header = _BLOCK.search(text) if is_vtt else None
+    header = PARAGRAPH.search(text) if is_vtt else None
     stated = header and re.compile(r"(?im)^lang(?:uage)?:[ \t]*(\S+)").search(text, *header.span())
     cues = [cue for cue in _cues(text, is_vtt, job) if cue.text]
     if stated and (target := job.languages()[1]):
@@ -70,7 +69,7 @@ def translate_subtitles(job: Job) -> bytes:
 
 def _cues(text: str, is_vtt: bool, job: Job) -> Iterator[_Cue]:
     last_end = 0
-    for block in (_VTT_BLOCK if is_vtt else _BLOCK).finditer(text.rstrip("\x1a\n")):
+    for block in (_VTT_BLOCK if is_vtt else PARAGRAPH).finditer(text.rstrip("\x1a\n")):
         timings = list(_TIMING.finditer(text, text.rfind("\n", 0, block.start()) + 1, block.end()))
         if is_vtt and _NO_CUE.match(block[0]) and not timings:
             continue

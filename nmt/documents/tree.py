@@ -28,7 +28,7 @@ _XML_TOKEN = re.compile(
 )
 _ATTRIBUTE = re.compile(r"""([^\s/>=]++)(?:\s*+=\s*+("[^"]*+"|'[^']*+'|[^\s>]*+))?""")
 _TAG_NAME = re.compile(r"<[^\s/>]++")
-_NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 # HTML lets some end tags be left out. For each start tag, the open elements that it ends.
 _CELLS = {"td", "th"}
 _ENDED_BY = {
@@ -81,7 +81,7 @@ class Node:
 
 
 def xml_text(text: str) -> str:
-    return html.escape(_NOT_IN_XML.sub("", text), quote=False).replace("\r", "&#13;")
+    return html.escape(NOT_IN_XML.sub("", text), quote=False).replace("\r", "&#13;")
 
 
 def with_attributes(start_tag: str, values: dict[str, str]) -> str:

@@ -108,7 +108,9 @@ def translate_units(
 def _translate(sentences: list[_Sentence], model: Model) -> None:
     waiting = [s for s in sentences if any(has_letters(word.text) for word in s.words)]
     for attempt in range(ATTEMPTS):
-        masked = [MaskedSentence(each.words, attempt) for each in waiting]
+        masked = [
+            MaskedSentence(each.words, attempt) if attempt else each.masked for each in waiting
+        ]
         distinct = list(dict.fromkeys(each.text for each in masked))
         found = dict(zip(distinct, model.translate(distinct) if distinct else [], strict=True))
         for sentence, tried in zip(waiting, masked, strict=True):

@@ -44,11 +44,7 @@ def translate_xliff(job: Job) -> bytes:
         pairs = " and ".join(f"{source} to {target or '?'}" for source, target in stated)
         raise NmtError(f"{job.name} translates {pairs}. Export each pair as a file of its own.")
     old = next((each for each in targets if each not in sources), None)
-    target = job.languages(next(iter(sources), None), old)[1]
-    if not target:
-        raise NmtError(
-            f"{job.name} must name its language, and the model does not. Give `target_lang`."
-        )
+    target = job.named_target(next(iter(sources), None), old)
 
     for unit in _to_translate(root, "segment" if is_version_2 else "trans-unit", True):
         if not (source := unit.child("source")):
