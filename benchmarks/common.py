@@ -29,7 +29,8 @@ class Finished:
 
 
 def run(folder: Path, *command: object) -> Finished:
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "NMT_WORKDIR": "."}
+    search_path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": search_path, "NMT_WORKDIR": "."}
     environment["OMP_NUM_THREADS"] = str(usable_cores())
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         start, peak, sampled = time.perf_counter(), 0, 0.0

@@ -25,6 +25,7 @@ from nmt.model.transformer import Transformer
 from nmt_cli.main import main
 
 ROOT = Path(__file__).parents[1]
+SEARCH_PATH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 DEMO = ROOT / "data" / "demo"
 MICRO = (
     "model.encoder_layers=1 model.decoder_layers=1 model.d_model=16 model.d_ff=32 model.heads=2 "
@@ -64,7 +65,7 @@ class Cli:
         return subprocess.Popen(
             [sys.executable, "-m", module, *shlex.split(command)],
             cwd=self.root,
-            env=os.environ | {"PYTHONPATH": str(ROOT)} | dict(env),
+            env=os.environ | {"PYTHONPATH": SEARCH_PATH} | dict(env),
             start_new_session=True,
             **options,
         )

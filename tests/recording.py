@@ -27,7 +27,7 @@ class CpuRecorder:
 
     def __call__(self, work):
         self.recordings += 1
-        with _Recording() as recording:
+        with torch.random.fork_rng([]), _Recording() as recording:  # A recording draws nothing.
             work()
 
         @torch.no_grad()

@@ -65,9 +65,9 @@ class Decoder:
         weight = models[0].source_weight
         attention = for_a_cpu if weight.is_cpu and weight.dtype == torch.float32 else Gathered
         try:
-            # PyTorch says once in a process that its sparse tensors are in beta.
+            # PyTorch says once in a process that its sparse tensors are in beta, and unchecked.
             with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sparse CSR tensor support")
+                warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
                 return cls(models, lambda model, _: FastStep(model, attention))._checked()
         except (RuntimeError, TypeError) as error:
             if is_out_of_memory(error):

@@ -28,6 +28,8 @@ from nmt.training.fused_loss import fused_cross_entropy
 Sums = dict[str, Tensor]
 Weight = Annotated[float, Ge(0)]
 
+FUSED = ("cross_entropy", "rdrop", "simcut")
+
 # The log's own columns, which a criterion's sums may not replace.
 _RESERVED = (
     *("step", "epoch", "loss", "nll", "lr", "gradient_norm", "loss_scale", "skipped_updates"),
@@ -139,7 +141,7 @@ class ModelWithLoss(nn.Module):
     ) -> tuple[Tensor, Sums]:
         """`scale` times the summed loss, to differentiate, and the sums to log.
 
-        With the fused loss, `is_real` [target tokens] can leave filler out.
+        With a fused criterion, `is_real` [target tokens] can leave filler out.
         """
         model, smoothing = self.model, self.config.label_smoothing
         forward = Forward(model, batch, step, smoothing, self.dtype, self.teachers)
@@ -159,9 +161,9 @@ class ModelWithLoss(nn.Module):
             )
             return scaled, {"loss": loss, "nll": nll}
 
+        if self.config.criterion in FUSED:
+            return self._of_two_passes(forward, scale, is_real)
         assert is_real is None
-        if self.config.criterion in ("rdrop", "simcut"):
-            return self._of_two_passes(forward, scale)
         logits = forward.logits()
         nll = F.cross_entropy(logits.detach(), batch.target, reduction="sum")
         loss, own = self._checked(self.criterion(logits, batch.target, forward))
@@ -171,14 +173,17 @@ class ModelWithLoss(nn.Module):
             for name, value in sums.items()
         }
 
-    def _of_two_passes(self, forward: Forward, scale: Tensor) -> tuple[Tensor, Sums]:
+    def _of_two_passes(
+        self, forward: Forward, scale: Tensor, is_real: Tensor | None
+    ) -> tuple[Tensor, Sums]:
         model, batch, name = self.model, forward.batch, self.config.criterion
         own = self.part_settings[name]
         if name == "rdrop":
             weights, edit = Weights(1.0, own["alpha"] / 2, own["alpha"] / 2), None
         else:
             weights = Weights(0.0, own["alpha"], 0.0)
-            edit = functools.partial(_cut, rate=own["rate"])
+            # Like dropout, the cut is off where two routes are compared.
+            edit = functools.partial(_cut, rate=own["rate"] if model.training else 0.0)
         with forward.autocast():
             states = torch.stack([model(*batch), model(*batch, edit)])
         scaled, (loss, nll, kl, reverse_kl) = fused_consistency_loss(
@@ -191,6 +196,7 @@ class ModelWithLoss(nn.Module):
             scale,
             self.dtype,
             model.trained_output_rows,
+            is_real,
         )
         logged = (kl + reverse_kl) / 2 if name == "rdrop" else kl
         return scaled, {"loss": loss, "nll": nll, "kl": logged}

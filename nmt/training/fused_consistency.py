@@ -33,23 +33,28 @@ def fused_consistency_loss(
     scale: Tensor,
     dtype: torch.dtype,
     trained_rows: Tensor,
+    is_real: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`states` is [2, tokens, d]. The other arguments are as in `fused_cross_entropy`.
 
     It returns `scale` times the summed loss, and the sums [loss, NLL of p, KL, reverse KL].
     """
-    arguments = weight.detach(), targets, smoothing, weights, scale, dtype
+    counts = weight.new_ones(len(targets)) if is_real is None else is_real.to(weight.dtype)
+    arguments = weight.detach(), targets, counts, smoothing, weights, scale, dtype
     return _FusedConsistency.apply(states, trained_rows, bias, *arguments)
 
 
-def _sums_and_gradient(
+def _terms_and_gradient(
     logits: Tensor, gold: Tensor, smoothing: float, weights: Weights
 ) -> tuple[Tensor, Tensor]:
-    """For logits [2, rows, vocabulary], which it overwrites, and target ids [rows]."""
+    """For logits [2, rows, vocabulary], which it overwrites, and target ids [rows].
+
+    It returns the four terms [4, rows] of each token, and the gradient for the logits.
+    """
     log_probs = torch.log_softmax(logits, 2, out=logits)
     gold = gold.expand(2, -1)[..., None]
-    nll = -log_probs.gather(2, gold).sum((1, 2))  # [2]
-    cross_entropy = (1 - smoothing) * nll - smoothing * log_probs.mean(2).sum(1)
+    nll = -log_probs.gather(2, gold)[..., 0]  # [2, rows]
+    cross_entropy = (1 - smoothing) * nll - smoothing * log_probs.mean(2)
     ratio = log_probs[0] - log_probs[1]
     probs = log_probs.exp_()
     gradient = probs * ratio
@@ -68,7 +73,7 @@ def _sums_and_gradient(
             result.sub_(of_gold * smoothing / logits.size(2))
             result.scatter_add_(1, gold[own], torch.full_like(kl, -of_gold * (1 - smoothing)))
 
-    kl, reverse_kl = kl.sum(), reverse_kl.sum()
+    kl, reverse_kl = kl[:, 0], reverse_kl[:, 0]
     loss = cross_entropy[0] + second * cross_entropy[1] + forwards * kl + backwards * reverse_kl
     return torch.stack([loss, nll[0], kl, reverse_kl]), gradient
 
@@ -82,6 +87,7 @@ class _FusedConsistency(torch.autograd.Function):
         bias: Tensor | None,
         weight: Tensor,  # [vocabulary, d]
         targets: Tensor,  # [tokens]
+        counts: Tensor,  # [tokens]: 1, or 0 for filler.
         smoothing: float,
         weights: Weights,
         scale: Tensor,
@@ -93,13 +99,16 @@ class _FusedConsistency(torch.autograd.Function):
         sums, d_states = weight.new_zeros(4), []
         d_weight = torch.zeros_like(trained_rows) if trained_rows.requires_grad else None
         d_bias = None if bias is None else torch.zeros_like(bias)
-        for both, gold in zip(states.to(dtype).split(rows, 1), targets.split(rows), strict=True):
+        chunks = states.to(dtype).split(rows, 1), targets.split(rows), counts.split(rows)
+        for both, gold, count in zip(*chunks, strict=True):
             x = both.flatten(0, 1)
             logits = F.linear(x, matrix, offset)[:, :size].to(weight.dtype).contiguous()
-            own, gradient = _sums_and_gradient(logits.view(2, -1, size), gold, smoothing, weights)
-            sums += own
+            terms, gradient = _terms_and_gradient(
+                logits.view(2, -1, size), gold, smoothing, weights
+            )
+            sums += (terms * count).sum(1)
             # The scale comes before the products, or float16 would underflow.
-            d_logits = gradient.flatten(0, 1).mul_(scale)
+            d_logits = gradient.mul_(scale * count[:, None]).flatten(0, 1)
             if d_bias is not None:
                 d_bias += d_logits.sum(0)
             if len(matrix) > size:
@@ -115,4 +124,4 @@ class _FusedConsistency(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         gradients = [None if d is None else d * d_outputs[0] for d in ctx.saved_tensors]
-        return (*gradients, *[None] * 6)
+        return (*gradients, *[None] * 7)

@@ -19,7 +19,7 @@ from nmt.model.recording import Recorder, Work
 from nmt.progress import Reporter
 from nmt.registry import plugins_in
 from nmt.training.batches import Batch, GlobalBatch, Route
-from nmt.training.criteria import ModelWithLoss, Sums
+from nmt.training.criteria import FUSED, ModelWithLoss, Sums
 from nmt.training.route import TOLERANCES, without_dropout
 
 # The relative errors that another order of sums explains.
@@ -32,7 +32,7 @@ def wants_cuda_graph(config: Config, route: Route, processes: int, reporter: Rep
     train = config.train
     obstacles = {
         "it needs a GPU with unpadded attention": route.attention.is_padded,
-        "it needs train.criterion=cross_entropy": train.criterion != "cross_entropy",
+        f"it needs one of the criteria {', '.join(FUSED)}": train.criterion not in FUSED,
         "it does not work with train.checkpoint_activations": train.checkpoint_activations,
         # It might replace a weight's or a gradient's tensor, while the graph kept the old one.
         "it needs a built-in optimizer": any(

@@ -157,8 +157,11 @@ class Trainer:
         """A GPU's batch shapes follow from these, so there a resumed run takes the same ones."""
         if self.distributed.device.type == "cpu":
             return [self._next_batch()]
-        steps = range(1, _USUAL_UPDATES + 1)
-        return [self.data.update(step, self.job.updates_per_epoch) for step in steps]
+        per_epoch = self.job.updates_per_epoch
+        # Reversed pairs change the sizes of the sides, so the updates after them are seen too.
+        starts = sorted({0, self.job.both_ways_epochs * per_epoch})
+        steps = [start + step for start in starts for step in range(1, _USUAL_UPDATES + 1)]
+        return [self.data.update(step, per_epoch) for step in steps]
 
     def _save_is_due(self) -> bool:
         settings, step, minutes = (

@@ -65,7 +65,7 @@ def test_rdrop():
 
 
 def test_simcut(monkeypatch):
-    model = random_model()
+    model = random_model(dropout=0.0).train()
     loss, sums = ours(model, "simcut", rate=0.2)
     clean, lookup, kept = model.logits(model(*BATCH)), F.embedding, []
 
@@ -100,7 +100,7 @@ def test_each_fused_criterion_equals_its_definition_on_plain_logits(criterion, f
 
 
 def test_two_passes_in_bfloat16_come_near_float32():
-    model, results = random_model(dropout=0.0), []
+    model, results = random_model(dropout=0.0).train(), []
     for dtype in (torch.float32, torch.bfloat16):
         torch.manual_seed(5)
         with_loss = ModelWithLoss(model, TrainConfig(criterion="simcut"), dtype)

@@ -46,10 +46,13 @@ def test_gradients_equal_the_cpus(precision, tolerance):
     assert (on_gpu - on_cpu).norm() / on_cpu.norm() < tolerance
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+@pytest.mark.parametrize(
+    ("optimizer", "criterion"), [("adam", "cross_entropy"), ("muon", "rdrop"), ("adam", "simcut")]
+)
 @pytest.mark.parametrize("precision", ["auto", "fp16"])
-def test_an_update_never_waits_for_the_gpu(optimizer, precision):
+def test_an_update_never_waits_for_the_gpu(optimizer, criterion, precision):
     settings = {"optim.name": optimizer, "train.precision": precision, "optim.clip_norm": 1.0}
+    settings["train.criterion"] = criterion
     updater = an_updater(settings, GPU, dropout=0.1)
     updater.warm_up(14, [an_update(seed=seed) for seed in range(3)])
     assert updater.recorded_pass or updater.route.attention.is_padded

@@ -71,6 +71,22 @@ def test_filler_changes_neither_gradients_nor_the_log(max_tokens, architecture):
     assert recorder.recordings == 1 and recorder.replays >= 3
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [{"train.criterion": "rdrop"}, {"train.criterion": "simcut", "train.parts.simcut.rate": 0.0}],
+)
+def test_filler_stays_out_of_a_criterion_of_two_passes(settings):
+    recording = recording_updater(settings, output_bias=True)
+    assert recording.recorded_pass
+    plain = an_updater(settings, output_bias=True)
+    assert_close(results(recording), results(plain), atol=1e-5, rtol=1e-4)
+
+
+def test_simcuts_own_chance_does_not_fail_the_check_of_the_graph():
+    settings = {"train.criterion": "simcut", "train.parts.simcut.rate": 0.5}
+    assert recording_updater(settings).recorded_pass
+
+
 def results_of_a_process(distributed):
     updater = recording_updater({"train.cuda_graph": True}, distributed)
     assert updater.recorded_pass and not updater.ddp
@@ -161,7 +177,7 @@ def test_a_lack_of_room_for_the_graph_is_no_fault():
     ("settings", "route", "reason"),
     [
         ({}, Route(), "unpadded attention"),
-        ({"criterion": "rdrop"}, UNPADDED, "cross_entropy"),
+        ({"criterion": "distillation"}, UNPADDED, "cross_entropy"),
         ({"checkpoint_activations": True}, UNPADDED, "checkpoint_activations"),
     ],
 )
