@@ -19,7 +19,7 @@ from nmt.text.placeholders import TEMPLATE
 
 _CHARSET = r"""(?i)<meta\b[^>]*charset\s*=\s*["']?([\w-]+)"""
 _WHITE_SPACE = re.compile(r"[ \t\n\r\f]+")
-_FRONT_MATTER = re.compile(r"(?s)---\n.*?\n---\n")
+_FRONT_MATTER = re.compile(r"(?s)---[ \t]*\n.*?\n---[ \t]*\n")
 _NOT_PROSE = re.compile(r"notranslate|material-(icons|symbols).*")  # Classes. An icon has a name.
 _WITH_PROSE = ("alt", "title", "placeholder", "aria-label", "aria-description", "aria-placeholder")
 _ALSO_WITH_PROSE = {

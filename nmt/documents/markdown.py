@@ -19,7 +19,7 @@ from nmt.documents.markdown_inline import Inline, make_parser
 from nmt.documents.tree import parse_html
 
 _FRONT_MATTER = re.compile(
-    r"\A(---|\+\+\+)\n+(?:[\w#\[-].*\n)(?:.*\n)*?(?:\1|\.\.\.)$", re.MULTILINE
+    r"\A(---|\+\+\+)\s*\n(?:[\w#\[-].*\n)(?:.*\n)*?(?:\1|\.\.\.)[ \t]*$", re.MULTILINE
 )
 _FRONT_MATTER_PROSE = re.compile(
     r"(?m)^(?:title|subtitle|description|summary)(?::| =)[ \t]+(.*\S)[ \t]*$(?!\n[ \t])"

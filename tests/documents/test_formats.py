@@ -202,6 +202,8 @@ LIST = '<x id="START_LIST_ITEM"/>{}<x id="CLOSE_LIST_ITEM"/>'
             "{% highlight c %}\nint a;\n\nint b;\n{% endhighlight %}\n\n- <div>«Text»</div>\n",
         ),
         ("a.md", '+++\n\ntitle = "«Mine»"\n+++\n«Buy» <span translate="no">Acme</span>\n'),
+        ("a.md", "--- \ntitle: «Mine» \nslug: mine\n--- \n«Text»\n"),
+        ("a.html", "--- \nlayout: a\n--- \n<p>«Hi»</p>"),
         ("a.html", "---\nlayout: a\n---\n<p>«Hi» <?php echo $a->b; ?> «and» <%= c %> «too»</p>"),
         ("a.html", '<p title="{{ a }}">{% if a < b %}«Log in»{% else %}«Log out»{% endif %}</p>'),
         ("a.html", '<p><i class="material-icons">delete</i> «Remove»</p>'),
