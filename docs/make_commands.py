@@ -20,7 +20,7 @@ def render() -> str:
     lines += ["[setting](settings.md) that an option stands for.", ""]
     for name, command in main.commands.items():
         context = click.Context(command, info_name=name)
-        records = [r for p in command.params if (r := p.get_help_record(context))]
+        records = [r for p in command.params if (r := p.get_help_record(context)) and r[1]]
         common = [record for record in records if record[0].startswith(_COMMON)]
         usage = " ".join(["nmt", name, *command.collect_usage_pieces(context)])
         lines += [f"## `nmt {name}`", "", f"`{usage}`", "", command.get_short_help_str(200), ""]

@@ -250,7 +250,7 @@ class Translator:
         for index, whole in enumerate(map(Segment, lines, source.encode(lines))):
             segments, about_input = cutter.cut(whole)
             if (typed := self._typed_language(whole.ids)) and languages.target not in (None, typed):
-                about_input.append(f"its own tag asks for {typed}, and goes before `target_lang`")
+                about_input.append(f"its own tag asks for {typed}, which overrides `target_lang`")
             warnings.append(about_input)
             tasks += [self._task(chunk, index, n, each, options) for n, each in enumerate(segments)]
 

@@ -108,7 +108,7 @@ def _count_processes(config: Config, reporter: Reporter) -> int:
         return 1  # It counts the launcher's own processes.
     if wanted and 0 < gpus < wanted:
         raise NmtError(
-            f"train.devices is {wanted}, but {gpus} GPUs are visible. Give "
+            f"train.devices is {wanted}, but PyTorch sees only {counted(gpus, 'GPU')}. Give "
             f"`train.devices={gpus}`, or check CUDA_VISIBLE_DEVICES."
         )
     return wanted or max(1, gpus)
