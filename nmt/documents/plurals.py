@@ -10,11 +10,11 @@ from babel.messages.plurals import PLURALS
 from babel.plural import PluralRule, to_gettext
 
 from nmt.text.languages import language_of
+from nmt.text.words import LARGEST_IN_WORDS
 
 Form = TypeVar("Form", bound=Hashable)
 
 _NUMBERS = range(200)  # Every rule for whole numbers shows itself among these.
-_LARGEST_IN_WORDS = 12  # Models tend to spell these out, which loses the placeholder.
 
 
 def cldr_rule(language: str | None, is_ordinal: bool = False) -> PluralRule | None:
@@ -62,7 +62,7 @@ def example_of(numbers: Sequence[int], has_counter: bool) -> int:
     """Russian's first form serves 21 as well as 1, so "One file" must not be its source."""
     if 1 in numbers and not has_counter:
         return 1
-    for least in (_LARGEST_IN_WORDS + 1, 2):
+    for least in (LARGEST_IN_WORDS + 1, 2):  # A number in words would lose the placeholder.
         if larger := [number for number in numbers if number >= least]:
             return larger[0]
     return max(numbers, default=_NUMBERS[-1])  # Only fractions or millions take an empty form.

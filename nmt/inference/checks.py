@@ -11,6 +11,7 @@ import regex
 from nmt.inference.segments import CANNOT_WRITE_TERM, HIT_LIMIT, WROTE_UNK, Translation
 from nmt.text.placeholders import IN_ANY_TEXT, placeholders_in
 from nmt.text.scripts import count_words
+from nmt.text.words import LARGEST_IN_WORDS
 
 # Each flag, with how much it counts when segments are ranked. docs/documents.md explains them.
 SEVERITY = {
@@ -29,7 +30,6 @@ SEVERITY = {
 
 _REPETITION = re.compile(r"(.{3,80}?)\1\1")  # Three characters or more, three times in a row.
 _THOUSANDS = re.compile(r"(?<=\d)[.,'’\s](?=\d{3}(?!\d))")
-_LARGEST_IN_WORDS = 12  # "2 dogs" may well become "zwei Hunde".
 _FEWEST_WORDS = 3  # Shorter texts are often names, and their length says little.
 _COPIED_SHARE = 0.8
 _LENGTH_RATIO = 2
@@ -80,7 +80,7 @@ def _numbers_differ(source: str, text: str) -> bool:
     lost, added = theirs - ours, ours - theirs
     if lost and added:
         return True
-    return any(len(number) > 2 or int(number) > _LARGEST_IN_WORDS for number in lost | added)
+    return any(len(number) > 2 or int(number) > LARGEST_IN_WORDS for number in lost | added)
 
 
 def _numbers_in(text: str) -> set[str]:

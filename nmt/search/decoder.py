@@ -44,6 +44,11 @@ class Decoder:
         self.steps = list(map(make_step, models, self.shapes))
         self._idle: list[DecoderState] = []
 
+    @property
+    def runs_side_by_side(self) -> bool:
+        """Whether two searches gain from a thread each. A compiled step holds Python's lock."""
+        return self.models[0].device.type == "cpu" and not self.is_compiled
+
     @classmethod
     def plain(cls, models: Sequence[Transformer]) -> "Decoder":
         return cls(models, PlainStep)

@@ -121,8 +121,7 @@ def _steps(engines: Sequence[Engine]) -> Generator[list[Finished], None, None]:
 def _engines_for(decoder: Decoder, sentences: int, batch: int) -> int:
     """On a CPU two, so that one computes while the other is in Python.
 
-    More would mostly wait for the interpreter's lock, and a compiled step holds it throughout.
+    More would mostly wait for the interpreter's lock.
     """
-    is_eager_on_cpu = decoder.models[0].device.type == "cpu" and not decoder.is_compiled
     has_work_for_two = min(sentences // 2, batch) >= _LEAST_FOR_A_THREAD
-    return 2 if is_eager_on_cpu and has_work_for_two and can_share_cores() else 1
+    return 2 if decoder.runs_side_by_side and has_work_for_two and can_share_cores() else 1

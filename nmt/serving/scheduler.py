@@ -144,10 +144,9 @@ class Scheduler:
     @contextlib.contextmanager
     def _lane_for(self, decoder: Decoder, sentences: int) -> Iterator["_Lane"]:
         """A few sentences are quicker together, on all cores."""
-        is_eager_on_cpu = decoder.models[0].device.type == "cpu" and not decoder.is_compiled
         with self._choosing:
             lane = self._lanes[0]
-            if is_eager_on_cpu and lane.load >= _LEAST_FOR_A_LANE:
+            if decoder.runs_side_by_side and lane.load >= _LEAST_FOR_A_LANE:
                 lane = min(self._lanes, key=lambda each: each.load)
             lane.load += sentences
         try:

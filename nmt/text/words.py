@@ -6,6 +6,8 @@ import regex
 
 from nmt.text.scripts import IDEOGRAPHIC, RUN_ON
 
+LARGEST_IN_WORDS = 12  # A translation may spell such numbers out: "2 dogs", "zwei Hunde".
+
 _LETTER = rf"[\w--{IDEOGRAPHIC}--{RUN_ON}]"
 # A hyphen or a decimal mark stays within its word, and so does the apostrophe of "it's" or
 # "aujourd'hui". That of "l'eau" ends a word, since what follows it is the noun.
