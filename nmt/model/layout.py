@@ -5,7 +5,7 @@ padding. Only attention needs sentences in rows, and a `Layout` converts to and 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,6 @@ from torch import Tensor
 from nmt.data.token_files import Ints, Sentences, positions_within
 from nmt.model.attention_backends import FusedAttention
 
-_FUSED = FusedAttention()
 _CPU = torch.device("cpu")
 
 
@@ -40,7 +39,8 @@ class Layout:
     slots: Tensor | None  # [tokens]: its place in the flattened rows. None: no padding is needed.
     mask: Tensor  # [rows, 1, 1, width]: True where there is a token.
     offsets: Tensor | None  # [rows + 1]: where each sentence starts, and where the last one ends.
-    backend: FusedAttention = _FUSED
+    # By a factory, since the compiler of PyTorch 2.11 cannot trace an object as a default.
+    backend: FusedAttention = field(default_factory=FusedAttention)
     run_layer: RunLayer = call_layer  # Training may compile the layers, or recompute them.
     # With rotary positions: (queries or keys [tokens, heads, d_k], positions) -> the same, turned.
     rotate: Callable[[Tensor, Tensor], Tensor] | None = None
@@ -63,7 +63,7 @@ class Layout:
     def one_token_a_row(cls, positions: Tensor) -> Self:
         """One step of search: each row is a beam, at a position of its own."""
         mask = positions.new_ones((positions.size(0), 1, 1, 1), dtype=torch.bool)
-        return cls(positions, None, mask, None, _FUSED, call_layer)
+        return cls(positions, None, mask, None, FusedAttention(), call_layer)
 
     def with_backend(self, backend: FusedAttention) -> Self:
         return replace(self, backend=backend)
