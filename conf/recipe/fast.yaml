@@ -15,7 +15,7 @@ train:
   save_every: 100
   min_save_minutes: 1
 
-# Muon is used only at the size where it was measured.
+# Muon is used only at the size where it was measured to win. On the small model it ties with Adam.
 for_model:
   transformer_tiny:
     optim:
