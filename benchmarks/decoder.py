@@ -20,7 +20,7 @@ def ours(options: argparse.Namespace) -> Translate:
     keep_freed_memory()  # As `nmt generate` does.
     warnings.simplefilter("ignore")
     if options.pack_everything:
-        quantisation.SMALLEST_REPLACED = 0
+        quantisation.SMALLEST_REPLACED = {"float32": 0, "int8": 0}
     translator = Translator.load(
         options.model, precision=options.precision, compile=options.compile
     )

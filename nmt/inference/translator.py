@@ -424,13 +424,17 @@ class Translator:
                 "The model gives no translation a finite score: its weights are damaged, "
                 "or the precision is too low."
             )
-        decode = self.vocabulary.target.decode
+
+        def text_of(hypothesis: Hypothesis) -> str:
+            # Search emits no line break as such, but byte pieces can still spell U+2028.
+            return " ".join(self.vocabulary.target.decode(hypothesis.ids).strip().splitlines())
+
         if config.mbr:
             hypotheses = hypotheses[: config.mbr]
         elif config.nbest == 1:  # A weak model may write a space and stop.
-            hypotheses = [next((h for h in hypotheses if decode(h.ids).strip()), hypotheses[0])]
-        # Search emits no line break as such, but byte pieces can still spell U+2028.
-        texts = [" ".join(decode(each.ids).strip().splitlines()) for each in hypotheses]
+            written = ((text, each) for each in hypotheses if (text := text_of(each)))
+            return [next(written, ("", hypotheses[0]))]
+        texts = list(map(text_of, hypotheses))
         if config.sampling and not config.mbr:
             return list(zip(texts, hypotheses, strict=True))
         distinct: dict[str, Hypothesis] = {}  # Two ways to cut one text are one translation.

@@ -27,7 +27,9 @@ from nmt.storage.tensors import stored_dtypes
 Kernel = Callable[[Tensor, Tensor | None], PackedLinear]  # From a weight and a bias.
 
 PRECISIONS = (*DTYPES, "int8")
-SMALLEST_REPLACED = 1 << 18  # Weights. A smaller matrix gains less than these kernels' calls cost.
+# Weights. A smaller matrix gains less than these kernels' calls cost. The float32 kernel's cost
+# more, since it builds new code for each number of rows.
+SMALLEST_REPLACED = {"float32": 1 << 18, "int8": 1 << 14}
 # Weights. The embeddings of a very large vocabulary would be in memory twice while they are copied.
 _TOO_LARGE_TO_COPY = 1 << 26
 # The relative error that rounding explains. 7-bit inputs and 8-bit weights give about 1%.
@@ -61,7 +63,7 @@ def load_for_search(
         return _in_search_layout(weight.to(device, DTYPES.get(precision, torch.float32)))
 
     model = optimise_for_search(load_model(folder, place), device, precision, reporter)
-    is_small = all(weight.numel() < SMALLEST_REPLACED for weight in model.parameters())
+    is_small = all(weight.numel() < SMALLEST_REPLACED["int8"] for weight in model.parameters())
     is_packed = any(isinstance(each, PackedLinear) for each in model.modules())
     if precision == "int8" and is_small and not is_packed and not is_in_int8(folder):
         reporter.note(
@@ -83,7 +85,7 @@ def optimise_for_search(
     model.requires_grad_(False)
     kind = _pick_kernel(precision, reporter) if device.type == "cpu" else None
     if kind:
-        _replace_linear_layers(model, kind)
+        _replace_linear_layers(model, kind, SMALLEST_REPLACED[precision])
     model.to(device, DTYPES.get(precision, torch.float32))
     if device.type != "cpu":
         model.output_layer = AlignedOutput(model)
@@ -91,20 +93,20 @@ def optimise_for_search(
         return model
 
     release_freed_memory()
-    if model.output_weight.numel() >= SMALLEST_REPLACED:
+    if model.output_weight.numel() >= SMALLEST_REPLACED[precision]:
         output_kind = products.OneDnnOutput if kind is products.OneDnnLinear else kind
         if _is_sound(output_kind, precision, reporter):
             model.output_layer = output_kind(model.output_weight, model.output_bias)
     return model
 
 
-def _replace_linear_layers(model: Transformer, kind: Kernel) -> None:
+def _replace_linear_layers(model: Transformer, kind: Kernel, smallest: int) -> None:
     # A plug-in may read a layer's weight itself, so then the plain matrix has to stay.
     has_plugins = bool(plugins_in(model.config.architecture))
     for parent in [module for module in model.modules() if module._modules]:
         for name in list(parent._modules):
             child = getattr(parent, name)
-            if is_exactly(child, nn.Linear) and child.weight.numel() >= SMALLEST_REPLACED:
+            if is_exactly(child, nn.Linear) and child.weight.numel() >= smallest:
                 parent.register_module(name, fast := kind(child.float().weight, child.bias))
                 if has_plugins:
                     fast.weight = child.weight

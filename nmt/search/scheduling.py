@@ -18,6 +18,7 @@ from nmt.search.shortlist import ShortlistedOutput
 
 # What fills a device: the sentences in a step, and their beams. More make it no faster.
 _FULL_STEP = {"cpu": (128, 2048), "cuda": (4096, 4096)}
+_FEWEST_BEAMS = 512  # With fewer, as in greedy search, Python takes much of a small model's step.
 _WIDE_BEAM = 32  # Above this, even a chosen size shrinks, since the scores could fill the memory.
 _LEAST_FOR_A_THREAD = 16  # Sentences.
 
@@ -38,7 +39,7 @@ def batch_size_for(
     sentences, tokens = config.batch_size, config.max_tokens
     most_sentences, most_beams = _FULL_STEP.get(device.type, _FULL_STEP["cpu"])
     if not is_chosen("batch_size", config, given):
-        sentences = min(most_sentences, most_beams // width)
+        sentences = min(max(most_sentences, _FEWEST_BEAMS // width), most_beams // width)
     elif width > _WIDE_BEAM:
         sentences = min(sentences, most_beams // width)
     if not is_chosen("max_tokens", config, given) and device.type == "cuda":

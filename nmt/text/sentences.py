@@ -20,7 +20,8 @@ _MARK = r"""
   | (?<=[\p{Devanagari}\p{Bengali}\p{Gurmukhi}\p{Oriya}]\ ?) \|
 """
 _END = regex.compile(
-    rf"""(?P<mark>(?:{_MARK})++)
+    rf"""(?=[\p{{P}}|])  # Every mark passes this, and the engine skips all else quickly.
+    (?P<mark>(?:{_MARK})++)
     (?P<closing> (?:
         [\p{{Pf}}\p{{Pe}}\p{{Cf}}]
       | \ [\p{{Pf}}\p{{Pe}}] (?!\w)  # French leaves a space before it.

@@ -69,7 +69,7 @@ def test_each_way_to_decode_agrees_with_the_plain_model(nmt, family, monkeypatch
     models = Translator.load(nmt.root / "ours").models
     assert Decoder.plain(models).stepwise_error() < 1e-4
     assert Decoder.fastest(models, Silent()).stepwise_error() < 1e-4
-    monkeypatch.setattr(quantisation, "SMALLEST_REPLACED", 1)
+    monkeypatch.setattr(quantisation, "SMALLEST_REPLACED", {"float32": 0, "int8": 0})
     errors = nmt(
         "generate --model ours --input - --precision int8 search.max_len_b=4", "A dog"
     ).stderr

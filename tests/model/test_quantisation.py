@@ -20,7 +20,7 @@ TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 @pytest.fixture(autouse=True)
 def pack_everything(monkeypatch):
-    monkeypatch.setattr(quantisation, "SMALLEST_REPLACED", 0)
+    monkeypatch.setattr(quantisation, "SMALLEST_REPLACED", {"float32": 0, "int8": 0})
 
 
 @torch.no_grad()

@@ -73,7 +73,7 @@ def test_without_a_compiler_it_says_so_and_translates(trained):
 @pytest.mark.parametrize("precision", ["float32", "int8", "bf16"])
 def test_packed_weights_and_other_precisions_compile(trained_original, monkeypatch, precision):
     kernels = {"float32": [products.OneDnnLinear], "int8": [products.FbgemmInt8Linear], "bf16": []}
-    monkeypatch.setattr(quantisation, "SMALLEST_REPLACED", 0)
+    monkeypatch.setattr(quantisation, "SMALLEST_REPLACED", {"float32": 0, "int8": 0})
     monkeypatch.setattr(quantisation, "kernels_for", kernels.get)
     folder, lines = trained_original / "runs/mine/best", demo_lines("test.en")[:30]
     compiled, eager = (

@@ -211,6 +211,7 @@ def test_batch_sizes_follow_the_device_unless_they_were_chosen(monkeypatch):
 
     decoder = Decoder.plain([model := a_model()])
     assert size("cpu") == (128, 4096) and size("cpu", beam=100).sentences == 20
+    assert size("cpu", beam=1).sentences == 512
     assert size("cuda", 8 << 30).sentences == 1024
     assert size("cuda", 80 << 30).source_tokens > 9 * size("cuda", 8 << 30).source_tokens > 9 * 4096
     assert size("cuda", 8 << 30, ["batch_size", "max_tokens"]) == (64, 4096)
