@@ -22,9 +22,10 @@ from nmt.progress import Reporter, Silent, counted
 from nmt.text.directions import Direction, listed
 from nmt.tokenizers.base import Vocabulary
 
-COMMON = 256  # The most frequent target pieces, which every sentence gets.
-FOR_A_PIECE = 32  # The most that a source piece adds to them,
-LEAST_PROBABILITY = 0.002  # and how likely it must make each.
+# A common piece costs search far less than one of a sentence's own: one product serves all rows.
+COMMON = 512  # The most frequent target pieces, which every sentence gets.
+FOR_A_PIECE = 16  # The most that a source piece adds to them,
+LEAST_PROBABILITY = 0.005  # and how likely it must make each.
 MOST_PAIRS = 300_000  # For each target language.
 _ITERATIONS = 3
 _LONGEST = 256  # Tokens. A pair's cost is the product of its lengths.
