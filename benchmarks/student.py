@@ -1,19 +1,22 @@
 """A student at its own beam: what the shortlist and int8 give, in nmt and in CTranslate2.
 
 Each setting runs in a process of its own, with all cores, from text to text. Loading is left out.
+Each toolkit first tries its ways to use the cores, and the fastest is then measured.
 """
 
 import argparse
 import functools
 import itertools
 import json
+import multiprocessing
 import runpy
 import shutil
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import sacrebleu
@@ -25,24 +28,53 @@ from nmt.text.lines import read_lines
 Translate = Callable[[list[str]], list[str]]
 
 PASSES = 5  # A student is through a test set in less than a second.
-BATCHES_OF_CTRANSLATE2 = (32, 64, 128, 256)
+BATCHES_OF_CTRANSLATE2 = ("32", "64", "128", "256")
+THREADS, PROCESSES, COMPILED = "threads", "a process a core", "a compiled process a core"
 # The toolkits' own limits differ, and a line that loops would cost one of them more time and BLEU.
 MAX_LENGTH = 128
 
 
-def ours(precision: str, shortlist: bool, _batch: int) -> Translate:
+@functools.cache
+def load(precision: str, shortlist: bool, way: str) -> Translate:
+    import torch
+
     from nmt import Translator
     from nmt.parallel import keep_freed_memory
     from nmt.progress import Silent
 
     keep_freed_memory()  # As `nmt generate` does.
-    translator = Translator.load("model", precision=precision, reporter=Silent())
+    if way != THREADS:
+        torch.set_num_threads(1)
+    compile = way == COMPILED
+    translator = Translator.load("model", precision=precision, compile=compile, reporter=Silent())
     return functools.partial(
         translator.translate, shortlist=shortlist, max_len_a=0, max_len_b=MAX_LENGTH
     )
 
 
-def with_ctranslate2(precision: str, shortlist: bool, batch: int) -> Translate:
+def translate_share(precision: str, shortlist: bool, way: str, lines: list[str]) -> list[str]:
+    return load(precision, shortlist, way)(lines)
+
+
+def ours(precision: str, shortlist: bool, way: str) -> Translate:
+    """Its processes stand for those of `--devices`, whose start would outlast a test set."""
+    if way == THREADS:
+        return load(precision, shortlist, way)
+    cores, spawn = usable_cores(), multiprocessing.get_context("spawn")
+    pool = ProcessPoolExecutor(cores, spawn, load, (precision, shortlist, way))
+    in_a_process = functools.partial(translate_share, precision, shortlist, way)
+
+    def translate(lines: list[str]) -> list[str]:
+        output = lines.copy()
+        shares = [lines[core::cores] for core in range(cores)]
+        for core, translated in enumerate(pool.map(in_a_process, shares)):
+            output[core::cores] = translated
+        return output
+
+    return translate
+
+
+def with_ctranslate2(precision: str, shortlist: bool, batch: str) -> Translate:
     """With a batch on each core, which is its fastest way through a file."""
     import ctranslate2
 
@@ -57,7 +89,7 @@ def with_ctranslate2(precision: str, shortlist: bool, batch: int) -> Translate:
             beam_size=script["SETTINGS"]["beam"],
             length_penalty=script["SETTINGS"]["lenpen"],
             max_decoding_length=MAX_LENGTH,
-            max_batch_size=batch,
+            max_batch_size=int(batch),
             use_vmap=shortlist,
         )
         return [script["join"](result.hypotheses[0]) for result in results]
@@ -68,8 +100,8 @@ def with_ctranslate2(precision: str, shortlist: bool, batch: int) -> Translate:
 TOOLKITS = {"nmt": ours, "CTranslate2": with_ctranslate2}
 
 
-def time_one(toolkit: str, precision: str, shortlist: bool, batch: int) -> None:
-    translate = TOOLKITS[toolkit](precision, shortlist, batch)
+def time_one(toolkit: str, precision: str, shortlist: bool, way: str) -> None:
+    translate = TOOLKITS[toolkit](precision, shortlist, way)
     sources, references = json.loads(Path("text.json").read_bytes())
     output, seconds = translate(sources), []
     for _ in range(PASSES):
@@ -80,23 +112,29 @@ def time_one(toolkit: str, precision: str, shortlist: bool, batch: int) -> None:
     print(f"\n{bleu} {len(sources) / statistics.median(seconds)}")
 
 
-def compare(folder: Path, precision: str, shortlist: bool, rounds: int) -> str:
+def compare(folder: Path, precision: str, shortlist: bool, compile: bool, rounds: int) -> str:
     """A row of the table."""
     bleu = {}
 
-    def measure(toolkit: str, batch: int) -> tuple[float, Finished]:
-        arguments = toolkit, precision, shortlist, batch
+    def measure(toolkit: str, way: str) -> tuple[float, Finished]:
+        arguments = toolkit, precision, shortlist, way
         code = f"from benchmarks.student import time_one; time_one{arguments}"
         finished = run(folder, sys.executable, "-c", code)
         bleu[toolkit], rate = map(float, finished.output.split()[-2:])
         return rate, finished
 
-    batch = max(BATCHES_OF_CTRANSLATE2, key=lambda size: measure("CTranslate2", size)[0])
-    systems = {each: functools.partial(measure, each, batch) for each in TOOLKITS}
+    def fastest(toolkit: str, ways: Sequence[str]) -> str:
+        return max(ways, key=lambda way: measure(toolkit, way)[0])
+
+    best = {
+        "nmt": fastest("nmt", [THREADS, PROCESSES, *[COMPILED] * compile]),
+        "CTranslate2": fastest("CTranslate2", BATCHES_OF_CTRANSLATE2),
+    }
+    systems = {each: functools.partial(measure, each, best[each]) for each in TOOLKITS}
     name = precision + " with the shortlist" * shortlist
     row = Row(name, "lines/s").in_turns(systems, rounds)
-    cells = [f"{row.median(each):,.0f} | {bleu[each]:.2f}" for each in TOOLKITS]
-    return f"| {name} | {' | '.join(cells)} | {batch} |"
+    cells = [f"{row.median(each):,.0f} | {bleu[each]:.2f} | {best[each]}" for each in TOOLKITS]
+    return f"| {name} | {' | '.join(cells)} |"
 
 
 def main() -> None:
@@ -104,6 +142,7 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="a model folder that has a shortlist")
     parser.add_argument("source", type=Path)
     parser.add_argument("reference", type=Path)
+    parser.add_argument("--compile", action="store_true", help="let nmt try compiling too")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -112,10 +151,11 @@ def main() -> None:
         (folder / "text.json").write_text(json.dumps(text))
         shutil.copytree(options.model, folder / "model")
         nmt(folder, "export --model model --format ctranslate2 --output ct2")
-        print("| | nmt, lines a second | BLEU | CTranslate2, lines a second | BLEU | Its batch |")
-        print("|---|---|---|---|---|---|")
+        print("| | nmt, lines/s | BLEU | Its way | CTranslate2, lines/s | BLEU | Its batch |")
+        print("|---|---|---|---|---|---|---|")
         for precision, shortlist in itertools.product(("float32", "int8"), (False, True)):
-            print(compare(folder, precision, shortlist, options.rounds), flush=True)
+            row = compare(folder, precision, shortlist, options.compile, options.rounds)
+            print(row, flush=True)
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def test_the_table_of_a_student_beside_ctranslate2(trained):
     arguments = "runs/mine/best raw/test.en raw/test.de --rounds 1"
     table = output_of(trained, "benchmarks.student", arguments)
     rows = re.findall(
-        r"\| (float32|int8)[a-z ]* \| [\d,]+ \| ([\d.]+) \| [\d,]+ \| ([\d.]+)", table
+        r"\| (float32|int8)[a-z ]* \| [\d,]+ \| ([\d.]+) \|[a-z ]+\| [\d,]+ \| ([\d.]+)", table
     )
     assert [precision for precision, *_ in rows] == ["float32", "float32", "int8", "int8"]
     assert float(rows[0][1]) == pytest.approx(float(rows[0][2]), abs=3)

@@ -95,7 +95,7 @@ def run_nmt(cli, words, stdin=None):
         ):
             cli(words)
         return
-    cli(words, stdin)
+    assert "makes no use of" not in cli(words, stdin).stderr
 
 
 def run_line(cli, line, public_data):
