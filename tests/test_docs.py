@@ -74,7 +74,7 @@ def foreign_stand_ins(cli, monkeypatch):
 
 
 def run_nmt(cli, words, stdin=None):
-    if words[0] == "distill":
+    if words[0] == "distill" and "--teacher-beam" not in words:
         words += ["--teacher-beam", "1"]
     if words[0] in ("train", "distill") and "--print-config" not in words:
         if "--max-update" in words:
