@@ -26,7 +26,7 @@ from nmt.text.directions import Direction
 from nmt.text.lines import read_lines
 from nmt.training.average import average_run
 from nmt.training.distillation.comparison import Distillation, measure
-from nmt.training.distillation.student import make_student, scoring_of
+from nmt.training.distillation.student import average_or_best, make_student, scoring_of
 from nmt.training.distillation.text import TeacherText, check_monolingual
 from nmt.training.distillation.word_level import told_differently
 from nmt.training.run import Run
@@ -280,6 +280,7 @@ def _finish(call: Call, corpus: Corpus, run: Run, quantization: str) -> None:
     model = run.best if config.init_from and run.best.exists() else run.average
     if model == run.average:
         average_run(run, config.keep_last, False, model, call.reporter)
+        model = average_or_best(run, corpus, call.reporter)
     trained, given = ModelLanguages.read(model), section(call.given, "search")
     languages = trained.choose(corpus.source_lang, corpus.target_lang, Silent())
     search = Options.checked(trained.config.search, given, None, False, None, languages).search

@@ -1,7 +1,7 @@
 """Quicker ways to compute x W^T + b on a CPU, each a module that stands for an `nn.Linear`.
 
 Their kernels are private to PyTorch, so `quantisation.py` checks each before it is used. A row's
-result never depends on the other rows, so neither does a translation on its batch.
+result never depends on the other rows, so a translation depends on its batch only by rounding.
 """
 
 import itertools

@@ -27,8 +27,8 @@ from nmt.storage.tensors import stored_dtypes
 Kernel = Callable[[Tensor, Tensor | None], PackedLinear]  # From a weight and a bias.
 
 PRECISIONS = (*DTYPES, "int8")
-# Weights. A smaller matrix gains less than these kernels' calls cost. The float32 kernel's cost
-# more, since it builds new code for each number of rows.
+# Weights. A smaller matrix gains less than these kernels' calls cost. The float32 kernel's calls
+# cost more, since it builds new code for each number of rows.
 SMALLEST_REPLACED = {"float32": 1 << 18, "int8": 1 << 14}
 # Weights. The embeddings of a very large vocabulary would be in memory twice while they are copied.
 _TOO_LARGE_TO_COPY = 1 << 26

@@ -18,7 +18,7 @@ from nmt.search.shortlist import ShortlistedOutput
 
 # What fills a device: the sentences in a step, and their beams. More make it no faster.
 _FULL_STEP = {"cpu": (128, 2048), "cuda": (4096, 4096)}
-_FEWEST_BEAMS = 512  # With fewer, as in greedy search, Python takes much of a small model's step.
+_FEWEST_BEAMS = 512  # So that in greedy search only the source tokens limit a batch.
 _WIDE_BEAM = 32  # Above this, even a chosen size shrinks, since the scores could fill the memory.
 _LEAST_FOR_A_THREAD = 16  # Sentences.
 

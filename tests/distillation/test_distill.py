@@ -173,6 +173,7 @@ def test_its_defaults_are_the_fastest_that_validate_well(
 ):
     school(DISTILL)
     monkeypatch.setattr(student, "FEWEST_LINES", 6)
+    monkeypatch.setattr("nmt.api.distilling.average_or_best", lambda run, *_: run.average)
     monkeypatch.setattr(
         student.Translator, "translate", lambda *_, **s: scores[s["beam"], s["shortlist"]]
     )
@@ -281,3 +282,26 @@ def has_appeared(root, pattern):
         return any(root.glob(pattern))
     except FileNotFoundError:  # A staging folder went while it was read.
         return False
+
+
+@pytest.mark.parametrize(("of_average", "expected"), [(19.2, "average"), (18.8, "best")])
+def test_an_average_that_is_clearly_worse_gives_way_to_the_best_checkpoint(
+    school, monkeypatch, of_average, expected
+):
+    scores = iter([of_average, 20])
+    monkeypatch.setattr(student, "score_quietly", lambda *_: library.Score("", next(scores), ""))
+    notes = school(DISTILL).stderr
+    assert ("The average reaches only 18.80" in notes) == (expected == "best")
+    assert "the student gets search.beam=1 search.shortlist=true" in notes
+    run = school.run("few-student")
+    ours = read_weights(run / "student")
+    for source in ("average", "best"):
+        theirs = read_weights(run / source)
+        assert all(torch.equal(ours[name], theirs[name]) for name in ours) == (source == expected)
+
+
+@pytest.mark.parametrize(("key", "value"), [("mbr", 3), ("sampling", True)])
+def test_a_student_keeps_a_chosen_search_that_is_not_greedy(school, key, value):
+    school(f"{DISTILL} search.{key}={value} search.epsilon=0.02")
+    search = library.Translator.load(school.run("few-student") / "student").search
+    assert (getattr(search, key), search.epsilon) == (value, 0.02)

@@ -30,6 +30,32 @@ from nmt.training.run import Run
 BEAMS = (1, 2, 4)
 # The BLEU that each way to be faster may cost on the validation text.
 COST_OF_A_NARROWER_BEAM, COST_OF_THE_SHORTLIST = 1.0, 0.2
+# The BLEU by which the average may trail the best checkpoint, which was picked on that very text.
+LAG_OF_THE_AVERAGE = 1.0
+
+
+def average_or_best(run: Run, corpus: Corpus, reporter: Reporter) -> Path:
+    """The average, unless it is clearly worse, as it is when a short run ends still learning."""
+    sources, references = _validation_text(corpus)
+    if not (sources and run.best.exists()):
+        return run.average
+    scoring = dataclasses.replace(scoring_of(run), metrics=["bleu"])
+
+    def bleu(model: Path) -> float:
+        translator = Translator.load(model, reporter=Silent())
+        output = translator.translate(
+            sources, beam=1, nbest=1, sampling=False, mbr=None, shortlist=False
+        )
+        return score_quietly(output, references, scoring).score
+
+    of_average, of_best = bleu(run.average), bleu(run.best)
+    if of_average >= of_best - LAG_OF_THE_AVERAGE:
+        return run.average
+    reporter.note(
+        f"The student is made from {run.best}, whose validation BLEU is {of_best:.2f}. "
+        f"The average reaches only {of_average:.2f}."
+    )
+    return run.best
 
 
 def make_student(
@@ -79,6 +105,16 @@ def _is_up_to_date(folder: Path, notes: dict[str, object]) -> bool:
     return notes.items() <= read_notes(folder / WEIGHTS).items()
 
 
+def _validation_text(corpus: Corpus) -> tuple[list[str], list[str]]:
+    """Sources and references."""
+    sides = [corpus.files(split) for split in corpus.validation_sets]
+    sources, references = (
+        [line for files in sides for line in read_lines(files[side])][:MOST_LINES]
+        for side in (0, 1)
+    )
+    return sources, references
+
+
 def _fastest_good_settings(
     model: Path,
     corpus: Corpus,
@@ -91,14 +127,13 @@ def _fastest_good_settings(
     widths = sorted({max(width, search.nbest) for width in BEAMS})
     fastest = {"beam": widths[0], "shortlist": True}
     free = {key: value for key, value in fastest.items() if key not in chosen}
-    sides = [corpus.files(split) for split in corpus.validation_sets]
-    sources, references = (
-        [line for files in sides for line in read_lines(files[side])][:MOST_LINES]
-        for side in (0, 1)
-    )
+    sources, references = _validation_text(corpus)
     if len(sources) < FEWEST_LINES or search.draws_samples or search.mbr:
         if search.draws_samples or search.mbr:
             free.pop("beam", None)
+        elif free:
+            picked = " ".join(f"search.{key}={str(value).lower()}" for key, value in free.items())
+            reporter.note(f"With under {FEWEST_LINES} validation lines, the student gets {picked}.")
         return dataclasses.replace(search, **free)  # type: ignore[arg-type]
 
     translator, scores = Translator.load(model, reporter=Silent()), {}
