@@ -109,7 +109,7 @@ def time_one(toolkit: str, precision: str, shortlist: bool, way: str) -> None:
         translate(sources)
         seconds.append(time.perf_counter() - start)
     bleu = sacrebleu.corpus_bleu(output, [references]).score
-    print(f"\n{bleu} {len(sources) / statistics.median(seconds)}")
+    Path("result.json").write_text(json.dumps([bleu, len(sources) / statistics.median(seconds)]))
 
 
 def compare(folder: Path, precision: str, shortlist: bool, compile: bool, rounds: int) -> str:
@@ -120,7 +120,7 @@ def compare(folder: Path, precision: str, shortlist: bool, compile: bool, rounds
         arguments = toolkit, precision, shortlist, way
         code = f"from benchmarks.student import time_one; time_one{arguments}"
         finished = run(folder, sys.executable, "-c", code)
-        bleu[toolkit], rate = map(float, finished.output.split()[-2:])
+        bleu[toolkit], rate = json.loads((folder / "result.json").read_text())
         return rate, finished
 
     def fastest(toolkit: str, ways: Sequence[str]) -> str:
