@@ -126,8 +126,9 @@ def compare(folder: Path, precision: str, shortlist: bool, compile: bool, rounds
     def fastest(toolkit: str, ways: Sequence[str]) -> str:
         return max(ways, key=lambda way: measure(toolkit, way)[0])
 
+    our_ways = [THREADS, PROCESSES, COMPILED] if compile else [THREADS, PROCESSES]
     best = {
-        "nmt": fastest("nmt", [THREADS, PROCESSES, *[COMPILED] * compile]),
+        "nmt": fastest("nmt", our_ways),
         "CTranslate2": fastest("CTranslate2", BATCHES_OF_CTRANSLATE2),
     }
     systems = {each: functools.partial(measure, each, best[each]) for each in TOOLKITS}

@@ -39,7 +39,7 @@ def average_or_best(run: Run, corpus: Corpus, reporter: Reporter) -> Path:
     sources, references = _validation_text(corpus)
     if not (sources and run.best.exists()):
         return run.average
-    scoring = dataclasses.replace(scoring_of(run), metrics=["bleu"])
+    scoring = _bleu_alone(run)
 
     def bleu(model: Path) -> float:
         translator = Translator.load(model, reporter=Silent())
@@ -68,7 +68,7 @@ def make_student(
     reporter: Reporter,
 ) -> None:
     """Write the run's `student` from `model`. `chosen` names the user's search settings."""
-    scoring = dataclasses.replace(scoring_of(run), metrics=["bleu"])
+    scoring = _bleu_alone(run)
     how = vars(search), sorted(chosen), vars(scoring), quantization
     made_from = content_hash(file_hash(model / WEIGHTS), *how)
     notes = {"as_of": run.weights_hash(), "student_of": made_from, "int8": quantization == "int8"}
@@ -90,6 +90,10 @@ def scoring_of(run: Run) -> ScoreConfig:
     config = run.read_config()
     language = config.score.language or config.corpus.target_lang
     return dataclasses.replace(config.score, language=language)
+
+
+def _bleu_alone(run: Run) -> ScoreConfig:
+    return dataclasses.replace(scoring_of(run), metrics=["bleu"])
 
 
 def _earlier_files(folder: Path) -> set[str]:
@@ -127,11 +131,12 @@ def _fastest_good_settings(
     widths = sorted({max(width, search.nbest) for width in BEAMS})
     fastest = {"beam": widths[0], "shortlist": True}
     free = {key: value for key, value in fastest.items() if key not in chosen}
+    if search.draws_samples or search.mbr:
+        free.pop("beam", None)
+        return dataclasses.replace(search, **free)  # type: ignore[arg-type]
     sources, references = _validation_text(corpus)
-    if len(sources) < FEWEST_LINES or search.draws_samples or search.mbr:
-        if search.draws_samples or search.mbr:
-            free.pop("beam", None)
-        elif free:
+    if len(sources) < FEWEST_LINES:
+        if free:
             picked = " ".join(f"search.{key}={str(value).lower()}" for key, value in free.items())
             reporter.note(f"With under {FEWEST_LINES} validation lines, the student gets {picked}.")
         return dataclasses.replace(search, **free)  # type: ignore[arg-type]
