@@ -33,7 +33,7 @@ TRIED = (
 )
 TRIAL_EPOCHS = 4
 # Each length is a run of its own, since the rate has to reach zero at its end.
-EPOCHS = (5, 6, 7, 8, 10)
+EPOCHS = (4.5, 5, 6, 7, 8, 10)
 
 
 def validation_bleu(work: Path, model: str) -> float:
@@ -49,7 +49,7 @@ def validation_bleu(work: Path, model: str) -> float:
     return sacrebleu.corpus_bleu(output, [references]).score
 
 
-def run_fairseq(work: Path, settings: FairseqSettings, epochs: int) -> tuple[Finished, float]:
+def run_fairseq(work: Path, settings: FairseqSettings, epochs: float) -> tuple[Finished, float]:
     """The training command, and the validation BLEU of its last weights."""
     finished = train_fairseq_model(work, settings, epochs)
     subwords = vocabulary_folder(work) / "sentencepiece.model"
@@ -67,6 +67,11 @@ def race(work: Path, _rounds: int) -> Iterator[Row]:
     row.notes.append(f"nmt reaches {target:.2f}")
     shutil.rmtree(work / "runs/default", ignore_errors=True)
     (work / "runs/timed").rename(work / "runs/default")
+
+    # fairseq trains in float32, so this shows how much of our lead is due to half precision.
+    finished = our_train(work, "train.precision=float32")
+    row.add("nmt, float32", finished.seconds, finished)
+    row.notes.append(f"in float32 it reaches {validation_bleu(work, 'runs/timed/last'):.2f}")
 
     for epochs in EPOCHS:
         finished, reached = run_fairseq(work, BEST, epochs)

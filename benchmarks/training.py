@@ -65,7 +65,7 @@ def _fairseq_train(work: Path, model: str, options: str) -> Finished:
 
 def our_train(work: Path, options: str) -> Finished:
     shutil.rmtree(work / "runs/timed", ignore_errors=True)
-    common = f"train --corpus {CORPUS} --run timed --devices 1 train.precision=float32"
+    common = f"train --corpus {CORPUS} --run timed --devices 1"
     return nmt(work, f"{common} {options}")
 
 
@@ -83,7 +83,7 @@ class _Throughput:
             self.work,
             f"model=transformer_{self.model} recipe=paper model.dropout={self.dropout} "
             f"train.tokens_per_update={self.tokens} train.max_steps={self.steps} train.log_every=1 "
-            "search.max_len_a=0 search.max_len_b=1",
+            "train.precision=float32 search.max_len_a=0 search.max_len_b=1",
         )
         return training_rate(self.work / "runs/timed", self.warm_up), finished
 
@@ -169,10 +169,10 @@ class FairseqSettings:
         )
 
 
-def train_fairseq_model(work: Path, settings: FairseqSettings, epochs: int) -> Finished:
+def train_fairseq_model(work: Path, settings: FairseqSettings, epochs: float) -> Finished:
     """With pre-norm, and a rate that falls straight to zero."""
     shutil.rmtree(work / "fairseq", ignore_errors=True)
-    updates = epochs * PADDED_TOKENS // settings.max_tokens
+    updates = int(epochs * PADDED_TOKENS / settings.max_tokens)
     options = (
         f"--encoder-normalize-before --decoder-normalize-before {settings} "
         "--lr-scheduler polynomial_decay --warmup-updates 200 "

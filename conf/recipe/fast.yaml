@@ -8,6 +8,7 @@ optim:
   warmup_steps: 1000
   decay_from: 0.37
 train:
+  precision: fastest
   tokens_per_update: 8000
   log_every: 20
   validate_every: 500

@@ -34,7 +34,7 @@ _OF_A_MODEL = ("model.", "search.")  # The sections that a model folder stores.
 # nmt picks these recipes where it once picked another, so a user's values for that one still count.
 _PICKED_IN_PLACE_OF = {"low_resource": ["fast"]}
 # Built-in presets have come to set these since nmt 0.2. Its runs do not inherit them.
-_SET_SINCE_0_3 = ("train.pick_lenpen", "model.next_word")
+_SET_SINCE_0_3 = {"train.pick_lenpen": True, "train.precision": "fastest", "model.next_word": True}
 
 
 class Layer(NamedTuple):
@@ -156,9 +156,9 @@ def for_stored_run(
             by_file=not inherited_cases_win,
         )
         settled = (*DATA_SECTIONS, "presets.", *(_OF_A_MODEL if stored.train.init_from else ()))
-        if inherited_cases_win:
-            settled += _SET_SINCE_0_3
         edited, winners = _last_words(layer.without(settled) for layer in presets)
+        if inherited_cases_win:
+            edited = {k: v for k, v in edited.items() if (k, v) not in _SET_SINCE_0_3.items()}
         for origin in {layer.origin for layer in winners.values() if layer.is_users_preset}:
             own = {key: edited[key] for key in edited if winners[key].origin == origin}
             layers.append(Layer(origin, own))

@@ -482,9 +482,10 @@ class TrainConfig:
         ge=1,
         le=limits.PROCESSES,
     )
-    precision: Literal["auto", "float32", "bf16", "fp16"] = setting(
+    precision: Literal["auto", "fastest", "float32", "bf16", "fp16"] = setting(
         "auto",
-        "`auto` trains in bf16 on GPUs that have it, fp16 on older ones, float32 on a CPU.",
+        "`auto` trains in bf16 on GPUs that have it, fp16 on older ones, float32 on a CPU. "
+        "`fastest` is the same, but also takes bf16 on a CPU with AVX-512 BF16.",
     )
     compile: bool = setting(False, "Compile the layers with `torch.compile`.")
     cuda_graph: bool | None = setting(

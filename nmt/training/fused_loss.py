@@ -111,7 +111,10 @@ class _FusedCrossEntropy(torch.autograd.Function):
             else:
                 probs = torch.softmax(logits, 1, out=logits)
             gold_probs.append(probs.gather(1, gold).to(weight.dtype))
-            d_logits = probs.scatter_(1, gold, (gold_probs[-1] - (1 - smoothing)).to(probs.dtype))
+            # Not `scatter_`, which on a CPU copies all of a bf16 chunk to float32 and back.
+            row = torch.arange(len(x), device=x.device)[:, None]
+            probs[row, gold] = (gold_probs[-1] - (1 - smoothing)).to(probs.dtype)
+            d_logits = probs
             if is_narrow:
                 d_logits = torch.mul(d_logits, scale, out=logits)
             d_states.append(d_logits @ matrix)

@@ -43,14 +43,22 @@ class Optimizer(ABC):
             tensor.copy_(stored[name])
 
 
-def make_optimizers(model: Transformer, config: OptimConfig) -> list[Optimizer]:
-    """Between them they update every parameter that is not frozen."""
+def make_optimizers(
+    model: Transformer, config: OptimConfig, dtype: torch.dtype = torch.float32
+) -> list[Optimizer]:
+    """Between them they update every parameter that is not frozen.
+
+    `dtype` is that of the model's matrix products.
+    """
     config = dataclasses.replace(config, lr=peak_rate(config, model.config.architecture.d_model))
     with explaining_failure_of([find("optimizer", config.name)]):
         made = bind("optimizer", config.name, config.parts)(model, config)
     optimizers = made if isinstance(made, list) else [made]
     if not all(isinstance(each, Optimizer | torch.optim.Optimizer) for each in optimizers):
         raise NmtError(f"The optimizer {config.name} must return a torch.optim.Optimizer.")
+    for each in optimizers:
+        if isinstance(each, Muon) and dtype == torch.bfloat16:
+            each.dtype = dtype  # Its steps are built to bear that rounding.
     if groups := [group for each in optimizers for group in getattr(each, "param_groups", [])]:
         covered = {parameter for group in groups for parameter in group["params"]}
         if left := [n for n, p in model.named_parameters() if p.requires_grad and p not in covered]:
@@ -191,13 +199,11 @@ def typical_sizes(model: Transformer) -> dict[str, float]:
     return sizes
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
+def orthogonalise(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Bring the singular values of [n, rows, columns] near 1, by five Newton-Schulz steps."""
     tall = matrices.size(1) > matrices.size(2)
     x = matrices.mT if tall else matrices
-    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
-    if x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
-        x = x.bfloat16()  # The steps are built to bear its rounding.
+    x = (x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(dtype)
     a, b, c = 3.4445, -4.7750, 2.0315  # From Jordan et al. (2024), who introduced Muon.
     for _ in range(5):
         gram = x @ x.mT
@@ -214,12 +220,13 @@ class Muon(Optimizer):
     def __init__(self, named: Parameters, config: OptimConfig) -> None:
         self.names, self.parameters, self.config = list(named), list(named.values()), config
         self.momentum = self.parameters[0].new_zeros(len(named), *self.parameters[0].shape)
+        self.dtype = torch.float32  # Of the Newton-Schulz steps.
 
     def step(self, rate_factor: float, finite: Tensor) -> None:
         config, (_, rows, columns) = self.config, self.momentum.shape
         gradients = torch.stack(_gradients(self.parameters)).where(finite, self.momentum)
         self.momentum.lerp_(gradients, 1 - config.muon_momentum)
-        direction = orthogonalise(gradients.lerp_(self.momentum, config.muon_momentum))
+        direction = orthogonalise(gradients.lerp_(self.momentum, config.muon_momentum), self.dtype)
         direction = direction * math.sqrt(max(1, rows / columns))
         direction.add_(torch.stack(self.parameters), alpha=config.weight_decay).mul_(finite)
         torch._foreach_sub_(self.parameters, direction.unbind(), alpha=config.muon_lr * rate_factor)

@@ -11,6 +11,8 @@ GROWTH_INTERVAL = 1000
 
 
 def pick_precision(wanted: str, device: torch.device) -> str:
+    if wanted == "fastest":
+        wanted = "bf16" if device.type == "cpu" and _cpu_has_bf16() else "auto"
     if device.type != "cuda":
         return "float32" if wanted == "auto" else wanted
     has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -21,6 +23,12 @@ def pick_precision(wanted: str, device: torch.device) -> str:
     if wanted == "auto":
         return "bf16" if has_bf16 else "fp16"
     return wanted
+
+
+def _cpu_has_bf16() -> bool:
+    """Other CPUs emulate it, far slower than float32. An older PyTorch cannot be asked."""
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    return torch.backends.mkldnn.is_available() and bool(capabilities.get("avx512_bf16"))
 
 
 class LossScaler:

@@ -20,6 +20,7 @@ from nmt.progress import Reporter
 from nmt.registry import plugins_in
 from nmt.training.batches import Batch, GlobalBatch, Route
 from nmt.training.criteria import FUSED, ModelWithLoss, Sums
+from nmt.training.filler import with_filler
 from nmt.training.route import TOLERANCES, without_dropout
 
 # The relative errors that another order of sums explains.
@@ -115,9 +116,8 @@ class RecordedPass:
 
     def _filled(self, ids: Ints, lengths: Ints, tokens: int) -> list[Ints]:
         """One side's ids, positions and offsets."""
-        sentences, spare = self.shape.sentences - len(lengths), tokens - len(ids)
-        lengths = np.append(lengths, (spare + np.arange(sentences)) // sentences)
-        return [np.pad(ids, (0, spare)), positions_within(lengths), np.append(0, lengths.cumsum())]
+        ids, lengths = with_filler(ids, lengths, self.shape.sentences, tokens)
+        return [ids, positions_within(lengths), np.append(0, lengths.cumsum())]
 
     def _pass(self) -> None:
         *parts, real_tokens = self._inputs.split([*self._sizes, 1])

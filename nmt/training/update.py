@@ -25,8 +25,9 @@ from nmt.registry import plugins_in
 from nmt.storage.tensors import read_tensors
 from nmt.training.batches import Batch, GlobalBatch, derive_seed
 from nmt.training.checkpoints import TRAINER_STATE
-from nmt.training.criteria import ModelWithLoss, Sums
+from nmt.training.criteria import FUSED, ModelWithLoss, Sums
 from nmt.training.distributed import DistributedContext
+from nmt.training.filler import rounded_up
 from nmt.training.optimizers import make_optimizers
 from nmt.training.precision import LossScaler, pick_precision
 from nmt.training.recorded_pass import RecordedPass, record_pass, wants_cuda_graph
@@ -68,11 +69,18 @@ class Updater:
             self._all_gradients = _gradients_end_to_end(self.parameters)
         elif distributed.size > 1:
             self.ddp = _wrap_in_ddp(self.model_with_loss)
-        self.optimizers = make_optimizers(model, config.optim)
+        self.optimizers = make_optimizers(model, config.optim, DTYPES[self.precision])
         self.scaler = LossScaler(self.precision == "fp16", self.device)
         on_a_cpu = _CPU_MICRO_BATCH_TOKENS * (2 if config.model.d_model <= _NARROW else 1)
         self.max_tokens = config.train.max_tokens or on_a_cpu  # Until `warm_up`.
         self._has_plugins = bool(plugins_in(config.model))
+        # A plug-in may count or mix a batch's tokens, so it never gets filler.
+        self._rounds_shapes = (
+            self.device.type == "cpu"
+            and self.precision != "float32"
+            and config.train.criterion in FUSED
+            and not self._has_plugins
+        )
         self._zero = torch.zeros((), device=self.device)
         # Since the last `take_statistics`: the criterion's sums, and the update's own.
         self._sums: Sums = {}
@@ -144,16 +152,22 @@ class Updater:
         sums: Sums = {}
         for index, part in enumerate(micro_batches):
             _seed(derive_seed(self.config.seed, step, self.distributed.rank, index), self.device)
+            is_last = index == len(micro_batches) - 1
             if self.recorded_pass and self.recorded_pass.holds(part):
                 _add_to(sums, self.recorded_pass(part, scale))
+            elif self._rounds_shapes:
+                batch, is_real = rounded_up(part)
+                _add_to(sums, self._backward(batch, scale, step, is_last, is_real))
             else:
-                is_last = index == len(micro_batches) - 1
-                _add_to(sums, self._backward(part.on(self.device), scale, step, reduce=is_last))
+                _add_to(sums, self._backward(part.on(self.device), scale, step, is_last))
         return sums
 
-    def _backward(self, batch: Batch, scale: Tensor, step: int, reduce: bool) -> Sums:
+    def _backward(
+        self, batch: Batch, scale: Tensor, step: int, reduce: bool, is_real: Tensor | None = None
+    ) -> Sums:
+        forward = self.ddp or self.model_with_loss
         with self.ddp.no_sync() if self.ddp and not reduce else contextlib.nullcontext():
-            loss, sums = (self.ddp or self.model_with_loss)(batch.along(self.route), scale, step)
+            loss, sums = forward(batch.along(self.route), scale, step, is_real)
             if self.ddp and reduce and self._has_plugins:
                 # DDP waits for a gradient for each parameter, and a plug-in may leave some out
                 # of a pass, as a mixture of experts does.

@@ -102,9 +102,15 @@ def test_a_run_that_rereads_its_unchanged_preset_keeps_its_settings(tmp_path):
 
 def test_a_run_of_an_early_release_does_not_inherit_newer_settings(tmp_path):
     write_lines(tmp_path / "recipe/mine.yaml", ["defaults: [fast]"])
-    stored = for_new_run({"presets.recipe": "mine", "train.pick_lenpen": False}, [tmp_path]).config
+    as_then = {"presets.recipe": "mine", "train.pick_lenpen": False, "train.precision": "auto"}
+    stored = for_new_run(as_then, [tmp_path]).config
+    assert for_stored_run(stored, {}, [tmp_path]).config == stored
     reread = for_stored_run(stored, {}, [tmp_path], inherited_cases_win=True).config
-    assert not reread.train.pick_lenpen
+    assert not reread.train.pick_lenpen and reread.train.precision == "auto"
+
+    write_lines(tmp_path / "recipe/mine.yaml", ["{defaults: [fast], train: {precision: fp16}}"])
+    edited = for_stored_run(stored, {}, [tmp_path], inherited_cases_win=True).config
+    assert edited.train.precision == "fp16"
 
 
 def test_a_larger_model_keeps_its_dropout_on_a_small_corpus():

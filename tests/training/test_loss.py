@@ -60,7 +60,7 @@ def test_few_operators_read_all_the_logits(dtype, passes):
     with WholePasses() as operators:
         fused_cross_entropy(states, weight, None, targets, 0.1, torch.tensor(1.0), dtype)
     # The others touch one entry a row, are products, or are a cast that a GPU's softmax includes.
-    whole = set(operators.calls) - {"gather", "scatter_", "mm", "_to_copy"}
+    whole = set(operators.calls) - {"gather", "index_put_", "mm", "_to_copy"}
     assert sum(operators.calls[name] for name in whole) == passes
 
 

@@ -52,13 +52,20 @@ def set_gradients(*models):
             parameter.grad = gradient.clone()
 
 
-@pytest.mark.parametrize(("name", "tolerance"), [("adam", 1e-6), ("muon", 1.5e-3)])
+@pytest.mark.parametrize(
+    ("name", "dtype", "tolerance"),
+    [
+        ("adam", torch.float32, 1e-6),
+        ("muon", torch.float32, 1.5e-3),
+        ("muon", torch.bfloat16, 1.5e-3),
+    ],
+)
 @torch.no_grad()
-def test_updates_equal_those_of_torchs_optimizers(name, tolerance):
+def test_updates_equal_those_of_torchs_optimizers(name, dtype, tolerance):
     """PyTorch's Muon iterates in bfloat16, hence its tolerance. An update is about 5e-3."""
     ours = random_model()
     theirs = copy.deepcopy(ours)
-    optimizers = make_optimizers(ours, OptimConfig(name=name, lr=0.01, weight_decay=0.5))
+    optimizers = make_optimizers(ours, OptimConfig(name=name, lr=0.01, weight_decay=0.5), dtype)
     named = dict(theirs.named_parameters())
     matrices = [named.pop(key) for key, p in list(named.items()) if p.ndim == 2 and "layers" in key]
     adam = {"lr": 0.005, "betas": (0.9, 0.98), "eps": 1e-9}

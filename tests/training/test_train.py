@@ -135,7 +135,7 @@ def test_over_long_sentences_are_dealt_with_before_step_one(toy):
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_mixed_precision_follows_the_float32_curve(toy, precision):
     command = f"train {MICRO} model.dropout=0 train.max_steps=8 train.log_every=1"
-    toy(f"{command} --run exact")
+    toy(f"{command} --run exact train.precision=float32")
     toy(f"{command} --run mixed train.precision={precision}")
     exact, mixed = ([entry["loss"] for entry in toy.log(run)] for run in ("exact", "mixed"))
     assert mixed != exact and mixed == pytest.approx(exact, abs=0.05)

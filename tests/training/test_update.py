@@ -95,3 +95,19 @@ def test_an_update_never_reads_a_value_from_the_device(optimizer, precision):
     with Operators() as operators:
         updater.weights_are_finite()
     assert reading & set(operators.calls)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "capabilities", "picked"),
+    [
+        ("fastest", {"avx512_f": True, "avx512_bf16": True}, "bf16"),
+        ("fastest", {"avx512_f": True, "avx512_bf16": False}, "float32"),
+        ("fastest", {"neon": True, "bf16": True}, "float32"),
+        ("auto", {"avx512_bf16": True}, "float32"),
+        ("bf16", {}, "bf16"),
+    ],
+)
+def test_the_precision_on_a_cpu(monkeypatch, wanted, capabilities, picked):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities, raising=False)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    assert an_updater({"train.precision": wanted}).precision == picked

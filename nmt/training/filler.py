@@ -1,0 +1,41 @@
+"""Filler sentences, which bring a micro-batch to a shape that has been seen before.
+
+They come last, have the id 0 throughout, and are left out of the loss.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nmt.data.token_files import Ints
+from nmt.model.layout import pack
+from nmt.training.batches import Batch, GlobalBatch
+
+_TOKEN_STEP = 64
+_CPU = torch.device("cpu")
+
+
+def with_filler(ids: Ints, lengths: Ints, sentences: int, tokens: int) -> tuple[Ints, Ints]:
+    """One side's ids and lengths, brought up to so many sentences and tokens."""
+    added, spare = sentences - len(lengths), tokens - len(ids)
+    return np.pad(ids, (0, spare)), np.append(lengths, (spare + np.arange(added)) // added)
+
+
+def rounded_up(batch: GlobalBatch) -> tuple[Batch, Tensor]:
+    """With a round number of tokens on each side, and which of its target tokens are real.
+
+    For half precision on a CPU, PyTorch generates and keeps a kernel for each shape of a matrix
+    product. If every micro-batch had a new shape, that would cost much time and memory.
+    """
+    sides = [side.gather(batch.numbers) for side in (batch.pairs.source, batch.pairs.target)]
+    # A filler sentence has at least one token, and should not make the padded rows any wider.
+    width = max(2, min(int(lengths.max()) for _, lengths in sides))
+    added = math.ceil((_TOKEN_STEP - 1) / (width - 1))
+    filled = []
+    for ids, lengths in sides:
+        tokens = math.ceil((len(ids) + added) / _TOKEN_STEP) * _TOKEN_STEP
+        filled.append(pack(*with_filler(ids, lengths, len(lengths) + added, tokens), _CPU))
+    source, target = filled
+    return Batch(*source, *target), torch.arange(len(target[0])) < batch.target_tokens
