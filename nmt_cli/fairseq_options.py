@@ -230,7 +230,8 @@ def with_our_options(command: click.Command, arguments: list[str]) -> list[str]:
             f"{words[0]}: run nmt prepare NAME --from-fairseq {words[0]}, and give --corpus NAME."
         )
     if refused:
-        raise click.UsageError("\n  ".join(["These of fairseq's work otherwise here:", *refused]))
+        heading = "These fairseq options work differently here:"
+        raise click.UsageError("\n  ".join([heading, *refused]))
     if command.name == "train":
         translated = _settled(translated, theirs, ours)
     if translated:

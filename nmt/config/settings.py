@@ -354,7 +354,10 @@ class OptimConfig:
         part="optimizer",
     )
     lr: float | None = setting(
-        None, "The peak learning rate; null is the paper's (d_model * warmup_steps)^-0.5.", gt=0
+        None,
+        "The peak learning rate; null is the paper's (d_model * warmup_steps)^-0.5. With Muon it "
+        "is for embeddings, norms and biases, and the layers' matrices get `optim.muon_lr`.",
+        gt=0,
     )
     relative_lr: float | None = setting(
         None,
@@ -485,7 +488,8 @@ class TrainConfig:
     precision: Literal["auto", "fastest", "float32", "bf16", "fp16"] = setting(
         "auto",
         "`auto` trains in bf16 on GPUs that have it, fp16 on older ones, float32 on a CPU. "
-        "`fastest` is the same, but also takes bf16 on a CPU with AVX-512 BF16.",
+        "`fastest` is the same, but also takes bf16 on a CPU with AVX-512 BF16, if the model and "
+        "the criterion allow.",
     )
     compile: bool = setting(False, "Compile the layers with `torch.compile`.")
     cuda_graph: bool | None = setting(

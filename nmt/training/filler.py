@@ -14,6 +14,8 @@ from nmt.model.layout import pack
 from nmt.training.batches import Batch, GlobalBatch
 
 _TOKEN_STEP = 64
+# What filler's rows may add to attention. More would only be needed for rare, very long sentences.
+_MOST_PADDED_TOKENS = 256
 _CPU = torch.device("cpu")
 
 
@@ -23,16 +25,18 @@ def with_filler(ids: Ints, lengths: Ints, sentences: int, tokens: int) -> tuple[
     return np.pad(ids, (0, spare)), np.append(lengths, (spare + np.arange(added)) // added)
 
 
-def rounded_up(batch: GlobalBatch) -> tuple[Batch, Tensor]:
+def rounded_up(batch: GlobalBatch) -> tuple[Batch, Tensor | None]:
     """With a round number of tokens on each side, and which of its target tokens are real.
 
     For half precision on a CPU, PyTorch generates and keeps a kernel for each shape of a matrix
     product. If every micro-batch had a new shape, that would cost much time and memory.
     """
     sides = [side.gather(batch.numbers) for side in (batch.pairs.source, batch.pairs.target)]
+    narrower, wider = sorted(int(lengths.max()) for _, lengths in sides)
     # A filler sentence has at least one token, and should not make the padded rows any wider.
-    width = max(2, min(int(lengths.max()) for _, lengths in sides))
-    added = math.ceil((_TOKEN_STEP - 1) / (width - 1))
+    added = math.ceil((_TOKEN_STEP - 1) / max(1, narrower - 1))
+    if added * wider > _MOST_PADDED_TOKENS:
+        return batch.on(_CPU), None
     filled = []
     for ids, lengths in sides:
         tokens = math.ceil((len(ids) + added) / _TOKEN_STEP) * _TOKEN_STEP

@@ -10,9 +10,9 @@ MAX_SCALE = 2.0**24
 GROWTH_INTERVAL = 1000
 
 
-def pick_precision(wanted: str, device: torch.device) -> str:
+def pick_precision(wanted: str, device: torch.device, bf16_pays_on_cpu: bool = False) -> str:
     if wanted == "fastest":
-        wanted = "bf16" if device.type == "cpu" and _cpu_has_bf16() else "auto"
+        wanted = "bf16" if device.type == "cpu" and bf16_pays_on_cpu else "auto"
     if device.type != "cuda":
         return "float32" if wanted == "auto" else wanted
     has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -25,10 +25,14 @@ def pick_precision(wanted: str, device: torch.device) -> str:
     return wanted
 
 
-def _cpu_has_bf16() -> bool:
+def cpu_has_bf16() -> bool:
     """Other CPUs emulate it, far slower than float32. An older PyTorch cannot be asked."""
     capabilities = getattr(torch.cpu, "get_capabilities", dict)()
-    return torch.backends.mkldnn.is_available() and bool(capabilities.get("avx512_bf16"))
+    return bool(
+        capabilities.get("avx512_bf16")
+        and torch.backends.mkldnn.is_available()
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()  # ONEDNN_MAX_CPU_ISA may forbid it.
+    )
 
 
 class LossScaler:

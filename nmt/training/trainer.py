@@ -316,8 +316,15 @@ class Trainer:
             "versions": {"nmt": __version__, "python": platform.python_version()}
             | {name: importlib.metadata.version(name) for name in _LIBRARIES},
         }
-        starts = [*self.job.run.read_record()["starts"], start]
-        self.job.run.update_record(starts=starts, finished=False, stopped=None)
+        earlier = self.job.run.read_record()["starts"]
+        self.job.run.update_record(starts=[*earlier, start], finished=False, stopped=None)
+        if earlier and (before := earlier[-1]["precision"]) != self.updater.precision:
+            self.reporter.note(f"Until now, this run trained in {before}.")
+        if device.type == "cpu" and self.updater.precision == "fp16":
+            self.reporter.warn(
+                "Most CPUs are many times slower in fp16 than in float32. Give "
+                "train.precision=fastest, unless you know that this one is not."
+            )
         tokens = self._next_batch().target_tokens
         self.reporter.note(
             f"Training {parameters:,}{of_total} parameters with {self.config.optim.name} on {size} "

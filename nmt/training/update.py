@@ -29,7 +29,7 @@ from nmt.training.criteria import FUSED, ModelWithLoss, Sums
 from nmt.training.distributed import DistributedContext
 from nmt.training.filler import rounded_up
 from nmt.training.optimizers import make_optimizers
-from nmt.training.precision import LossScaler, pick_precision
+from nmt.training.precision import LossScaler, cpu_has_bf16, pick_precision
 from nmt.training.recorded_pass import RecordedPass, record_pass, wants_cuda_graph
 from nmt.training.route import buffers_kept, pick_route
 
@@ -57,7 +57,13 @@ class Updater:
         freeze(model, config.train.freeze)
         self.parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
         self.ema_model = copy.deepcopy(model) if config.train.ema_decay else None
-        self.precision = pick_precision(config.train.precision, self.device)
+        self._has_plugins = bool(plugins_in(config.model))
+        # A plug-in may count or mix a batch's tokens, so it never gets filler. Without filler,
+        # bf16 gains little on a CPU. All processes must agree, or their weights would drift apart.
+        may_fill = config.train.criterion in FUSED and not self._has_plugins
+        bf16_pays_on_cpu = all(distributed.gather(may_fill and cpu_has_bf16()))
+        self.precision = pick_precision(config.train.precision, self.device, bf16_pays_on_cpu)
+        self._gets_filler = may_fill and self.device.type == "cpu" and self.precision != "float32"
         self.route = pick_route(model, config.train, DTYPES[self.precision], reporter)
         self.model_with_loss = ModelWithLoss(model, config.train, DTYPES[self.precision])
         self.ddp: DistributedDataParallel | None = None
@@ -73,14 +79,6 @@ class Updater:
         self.scaler = LossScaler(self.precision == "fp16", self.device)
         on_a_cpu = _CPU_MICRO_BATCH_TOKENS * (2 if config.model.d_model <= _NARROW else 1)
         self.max_tokens = config.train.max_tokens or on_a_cpu  # Until `warm_up`.
-        self._has_plugins = bool(plugins_in(config.model))
-        # A plug-in may count or mix a batch's tokens, so it never gets filler.
-        self._rounds_shapes = (
-            self.device.type == "cpu"
-            and self.precision != "float32"
-            and config.train.criterion in FUSED
-            and not self._has_plugins
-        )
         self._zero = torch.zeros((), device=self.device)
         # Since the last `take_statistics`: the criterion's sums, and the update's own.
         self._sums: Sums = {}
@@ -155,7 +153,7 @@ class Updater:
             is_last = index == len(micro_batches) - 1
             if self.recorded_pass and self.recorded_pass.holds(part):
                 _add_to(sums, self.recorded_pass(part, scale))
-            elif self._rounds_shapes:
+            elif self._gets_filler:
                 batch, is_real = rounded_up(part)
                 _add_to(sums, self._backward(batch, scale, step, is_last, is_real))
             else:

@@ -22,6 +22,11 @@ def test_filler_rounds_both_sides_up_and_widens_no_row(lengths):
     part = GlobalBatch(pairs, np.arange(len(lengths)))
     plain, (filled, is_real) = part.on(CPU.device), rounded_up(part)
 
+    widths = [1 + max(side) for side in zip(*lengths, strict=True)]
+    assert (len(filled.source_layout.mask) - len(lengths)) * max(widths) <= 256
+    if is_real is None:
+        assert max(widths) > 1.5 * min(widths) and torch.equal(filled.target, plain.target)
+        return
     assert len(filled.source_layout.mask) == len(filled.target_layout.mask)
     assert torch.equal(filled.target[is_real], plain.target)
     for (ids, layout), (real_ids, real_layout) in (filled[:2], plain[:2]), (filled[2:], plain[2:]):
@@ -41,7 +46,9 @@ def test_filler_changes_neither_the_loss_nor_the_gradient(criterion):
         return sums, torch.autograd.grad(loss, list(model.parameters()))
 
     plain = results(an_update().on(CPU.device), None)
-    assert_close(results(*rounded_up(an_update())), plain, atol=1e-5, rtol=1e-4)
+    filled, is_real = rounded_up(an_update())
+    assert not is_real.all()
+    assert_close(results(filled, is_real), plain, atol=1e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("precision", "is_filled"), [("bf16", True), ("float32", False)])

@@ -141,9 +141,17 @@ def test_mixed_precision_follows_the_float32_curve(toy, precision):
     assert mixed != exact and mixed == pytest.approx(exact, abs=0.05)
 
 
+def test_a_run_says_that_its_precision_has_changed_and_that_fp16_is_slow_on_a_cpu(toy):
+    first = toy(f"train --run a {MICRO} train.max_steps=1 train.precision=float32").stderr
+    second = toy("train --run a train.max_steps=2 train.precision=fp16").stderr
+    for message in ("Until now, this run trained in float32.", "slower in fp16"):
+        assert message in second and message not in first
+
+
 @pytest.mark.slow
 def test_a_compiled_model_follows_the_eager_curve(toy):
     command = f"train {MICRO} model.dropout=0 train.max_steps=8 train.log_every=1"
+    command += " train.precision=float32"
     toy(f"{command} --run eager")
     toy(f"{command} --run compiled train.compile=true")
     eager, compiled = ([entry["loss"] for entry in toy.log(run)] for run in ("eager", "compiled"))

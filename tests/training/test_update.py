@@ -6,7 +6,8 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from nmt.training.distributed import run_in_processes
+import nmt
+from nmt.training.distributed import DistributedContext, run_in_processes
 from tests.helpers import Operators, pack, random_model
 from tests.model.reference import reference_logits
 from tests.training.updates import (
@@ -110,4 +111,20 @@ def test_an_update_never_reads_a_value_from_the_device(optimizer, precision):
 def test_the_precision_on_a_cpu(monkeypatch, wanted, capabilities, picked):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities, raising=False)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True, raising=False)
     assert an_updater({"train.precision": wanted}).precision == picked
+
+
+def test_fastest_keeps_float32_for_plugins_and_beside_a_cpu_without_bf16(monkeypatch):
+    class BesideAnother(DistributedContext):
+        def gather(self, value):
+            return [value, False]
+
+    monkeypatch.setattr("nmt.training.update.cpu_has_bf16", lambda: True)
+    nmt.register("activation", "mine")(lambda x: x.relu())
+    nmt.register("criterion", "mine")(lambda logits, target, forward: (logits.sum(), {}))
+    fastest = {"train.precision": "fastest"}
+    assert an_updater(fastest).precision == "bf16"
+    assert an_updater(fastest | {"model.activation": "mine"}).precision == "float32"
+    assert an_updater(fastest | {"train.criterion": "mine"}).precision == "float32"
+    assert an_updater(fastest, BesideAnother(CPU.device)).precision == "float32"
