@@ -196,10 +196,18 @@ def _preset_layers(
     naming = [Layer(file.origin, file.values) for file in corpus]
     if fine_tuning:
         naming.append(Layer(_PICKED, {"presets.model": None, "presets.recipe": "finetune"}))
-    names, deciders = _last_words([*picking, *naming, Layer(GIVEN, chosen)])
-    model_name, recipe_name = names["presets.model"], names["presets.recipe"]
-    model = library.load("model", model_name) if model_name else None
+    naming.append(Layer(GIVEN, chosen))
+    recipe_name = _last_words([*picking, *naming])[0]["presets.recipe"]
     recipe = library.load("recipe", recipe_name)
+    # A recipe may name the model that suits it, for when neither the corpus nor the user does.
+    suiting = [
+        Layer(file.origin, {"presets.model": file.values["presets.model"]})
+        for file in _with_size_rows(files_of(recipe), size)
+        if "presets.model" in file.values
+    ]
+    names, deciders = _last_words([*picking, *suiting, *naming])
+    model_name = names["presets.model"]
+    model = library.load("model", model_name) if model_name else None
     models = [model.composed.family, model_name] if model else []
 
     def layers_of(files: list[PresetFile], recipes: list[str]) -> list[Layer]:

@@ -75,6 +75,19 @@ def test_a_named_model_beats_a_picked_recipe_but_not_a_named_one(tmp_path):
     assert resolved(given | {"presets.recipe": "quality"}, 500, [tmp_path], keys) == [True, 0.25]
 
 
+def test_a_recipe_may_name_a_model_unless_the_corpus_or_the_user_does(tmp_path):
+    mine = "{defaults: [fast], presets: {model: transformer_small}}"
+    write_lines(tmp_path / "recipe/mine.yaml", [mine])
+    write_lines(tmp_path / "corpus/news.yaml", ["presets: {model: transformer_base}"])
+    for given, width in [
+        ({}, 256),
+        ({"corpus.name": "news"}, 512),
+        ({"presets.model": "transformer_tiny"}, 128),
+    ]:
+        chosen = given | {"presets.recipe": "mine"}
+        assert resolved(chosen, 500, [tmp_path], ["model.d_model"]) == [width]
+
+
 def test_a_corpus_preset_may_ask_for_the_sizes_or_bring_its_own(tmp_path):
     asks = "{defaults: [_default], subwords: {vocab_size: 1234}}"
     write_lines(tmp_path / "corpus/asks.yaml", [asks])
