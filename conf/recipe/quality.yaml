@@ -18,3 +18,21 @@ for_model:
       tokens_per_update: 3000
       save_every: 100
       min_save_minutes: 1
+  transformer_mini:
+    model:
+      dropout: 0.2
+    optim:
+      lr: 0.004
+      muon_lr: 0.01
+      weight_decay: 0.2
+    train:
+      max_epochs: 40
+      tokens_per_update: 5000
+      criterion: rdrop
+      label_smoothing: 0.2
+      both_ways_share: 0.25
+# So regularised, the tiny model is too small for this much text: it gains nothing from R-Drop.
+for_size:
+  10000:
+    presets: {model: transformer_mini}
+  80000: {}

@@ -35,7 +35,13 @@ def resolved(given, pairs=None, folders=(), keys=KEYS):
         ({}, 5_000_000, ["adam", 0.001, 0.1, 5, 8000]),
         ({"presets.by_size": False}, 500, ["muon", 0.01, 0.1, 10, 2000]),
         ({"presets.recipe": "fast"}, 500, ["muon", 0.01, 0.3, 40, 2000]),
-        ({"presets.recipe": "quality"}, 30_000, ["muon", 0.008, 0.25, 31, 3000]),
+        ({"presets.recipe": "quality"}, 30_000, ["muon", 0.004, 0.2, 40, 5000]),
+        ({"presets.recipe": "quality"}, 5000, ["muon", 0.008, 0.25, 31, 3000]),
+        (
+            {"presets.recipe": "quality", "presets.model": "transformer_tiny"},
+            30_000,
+            ["muon", 0.008, 0.25, 31, 3000],
+        ),
         ({"presets.recipe": "paper"}, 30_000, ["adam", None, 0.1, None, 25_000]),
         ({"presets.recipe": "finetune"}, 30_000, ["adam", 0.0002, 0.1, 4, 2000]),
         ({"presets.model": "transformer_big"}, 500, ["adam", 0.0005, 0.3, 40, 8000]),
@@ -44,7 +50,7 @@ def resolved(given, pairs=None, folders=(), keys=KEYS):
         (
             {"corpus.name": "multi30k-de-en", "presets.recipe": "quality"},
             29_000,
-            ["muon", 0.008, 0.25, 31, 3000],
+            ["muon", 0.004, 0.2, 40, 5000],
         ),
         (
             {"corpus.name": "multi30k-en-de", "presets.recipe": "paper"},
