@@ -31,7 +31,7 @@ for_model:
       criterion: rdrop
       label_smoothing: 0.2
       both_ways_share: 0.25
-# So regularised, the tiny model is too small for this much text: it gains nothing from R-Drop.
+# With this much text the tiny model underfits, and so gains nothing from R-Drop. A wider one does.
 for_size:
   10000:
     presets: {model: transformer_mini}
