@@ -60,10 +60,11 @@ def trained_original(tmp_path_factory):
     write_demo(cli.root / "raw", train=3000, valid=20, test=30)
     cli("prepare demo -s en -t de --train raw/train --valid raw/valid --test raw/test")
     cli("bpe --vocab-size 700")
+    # In float32, so that the tests get the same model whatever the CPU.
     cli(
         f"train --run mine recipe=fast {MICRO} model.d_model=48 model.d_ff=96 train.max_steps=300 "
         "train.tokens_per_update=400 train.save_every=20 train.validate_every=100 "
-        "train.keep_last=3 train.keep_best=2"
+        "train.keep_last=3 train.keep_best=2 train.precision=float32"
     )
     return cli.root
 

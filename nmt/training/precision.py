@@ -27,7 +27,7 @@ def pick_precision(wanted: str, device: torch.device, bf16_pays_on_cpu: bool = F
 
 def cpu_has_bf16() -> bool:
     """Other CPUs emulate it, far slower than float32. An older PyTorch cannot be asked."""
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    capabilities: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
     return bool(
         capabilities.get("avx512_bf16")
         and torch.backends.mkldnn.is_available()

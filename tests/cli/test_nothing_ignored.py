@@ -151,7 +151,7 @@ OTHER_VALUES = {
     "train.both_ways_epochs": "1",
     "train.both_ways_share": "0.5 train.max_steps=12",
     "train.mix": "{toy:2}",
-    "train.precision": "bf16",
+    "train.precision": "fp16",
     **{f"train.{name}": "1" for name in ("log_every", "validate_every", "save_every")},
     "train.save_minutes": "0.0000001",
     "train.valid_beam": "3",

@@ -19,9 +19,10 @@ def many_original(request, tmp_path_factory):
     cli = Cli(tmp_path_factory.mktemp("many"))
     write_three(cli.root / "raw", train=1000, valid=5, test=12)
     cli(f"prepare x -s en -t de,fr --both-ways {FILES} subwords.vocab_size=800")
+    # In float32, so that the tests get the same model whatever the CPU.
     cli(
-        f"train --run many recipe=fast {MICRO} model.d_model=48 model.d_ff=96 "
-        f"train.max_steps=250 train.validate_every=250 train.language_tokens={request.param}"
+        f"train --run many recipe=fast {MICRO} model.d_model=48 model.d_ff=96 train.max_steps=250 "
+        f"train.validate_every=250 train.precision=float32 train.language_tokens={request.param}"
     )
     return cli.root
 
