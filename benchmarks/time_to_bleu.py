@@ -13,6 +13,7 @@ from benchmarks.common import Finished, Row, nmt
 from benchmarks.peers import HOME
 from benchmarks.training import (
     CORPUS,
+    ON_GPU,
     FairseqSettings,
     import_fairseq_model,
     our_train,
@@ -20,6 +21,7 @@ from benchmarks.training import (
     train_fairseq_model,
     vocabulary_folder,
 )
+from nmt.parallel import usable_cores
 from nmt.text.lines import read_lines
 
 BEST = FairseqSettings(max_tokens=1120, weight_decay=0.1)
@@ -58,28 +60,40 @@ def run_fairseq(work: Path, settings: FairseqSettings, epochs: float) -> tuple[F
 
 
 def race(work: Path, _rounds: int) -> Iterator[Row]:
-    """One round, which takes long enough. Each time is of one whole training command."""
+    """Each time is of one whole training command.
+
+    A machine's speed drifts, so nmt trains both before and after fairseq.
+    """
     share_data(work)
     row = Row("Training to a validation BLEU", "s")
-    finished = our_train(work, "")
-    target = validation_bleu(work, "runs/timed/last")
-    row.add("nmt", finished.seconds, finished)
-    row.notes.append(f"nmt reaches {target:.2f}")
-    shutil.rmtree(work / "runs/default", ignore_errors=True)
-    (work / "runs/timed").rename(work / "runs/default")
+    # Each system's settings, and its processes. fairseq trains in float32, so that row shows how
+    # much of our lead is due to half precision.
+    ours = {"nmt": ("", 1), "nmt, float32": ("train.precision=float32", 1)}
+    if not ON_GPU:
+        ours["nmt, a process a core"] = ("", usable_cores())
 
-    # fairseq trains in float32, so this shows how much of our lead is due to half precision.
-    finished = our_train(work, "train.precision=float32")
-    row.add("nmt, float32", finished.seconds, finished)
-    row.notes.append(f"in float32 it reaches {validation_bleu(work, 'runs/timed/last'):.2f}")
+    scores = {}
+    for system, (settings, devices) in ours.items():
+        finished = our_train(work, settings, devices)
+        row.add(system, finished.seconds, finished)
+        scores[system] = validation_bleu(work, "runs/timed/last")
+        row.notes.append(f"{system} reaches {scores[system]:.2f}")
+        if system == "nmt":
+            shutil.rmtree(work / "runs/default", ignore_errors=True)
+            (work / "runs/timed").rename(work / "runs/default")
 
     for epochs in EPOCHS:
         finished, reached = run_fairseq(work, BEST, epochs)
         row.add(f"fairseq, {epochs} epochs", finished.seconds, finished)
         row.notes.append(f"fairseq reaches {reached:.2f} in {epochs} epochs")
         yield row
-        if reached >= target:
-            return
+        if reached >= scores["nmt"]:
+            break
+
+    for system, (settings, devices) in ours.items():
+        finished = our_train(work, settings, devices)
+        row.add(system, finished.seconds, finished)
+    yield row
 
 
 def main() -> None:

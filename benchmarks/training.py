@@ -63,9 +63,9 @@ def _fairseq_train(work: Path, model: str, options: str) -> Finished:
     return run(work, programs("fairseq") / "fairseq-train", *f"{common} {options}".split())
 
 
-def our_train(work: Path, options: str) -> Finished:
+def our_train(work: Path, options: str, devices: int = 1) -> Finished:
     shutil.rmtree(work / "runs/timed", ignore_errors=True)
-    common = f"train --corpus {CORPUS} --run timed --devices 1"
+    common = f"train --corpus {CORPUS} --run timed --devices {devices}"
     return nmt(work, f"{common} {options}")
 
 
