@@ -3,7 +3,6 @@
 `make benchmark ONLY=quality` runs the race. Run as a module, this tries fairseq's settings.
 """
 
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -78,9 +77,6 @@ def race(work: Path, _rounds: int) -> Iterator[Row]:
         row.add(system, finished.seconds, finished)
         scores[system] = validation_bleu(work, "runs/timed/last")
         row.notes.append(f"{system} reaches {scores[system]:.2f}")
-        if system == "nmt":
-            shutil.rmtree(work / "runs/default", ignore_errors=True)
-            (work / "runs/timed").rename(work / "runs/default")
 
     for epochs in EPOCHS:
         finished, reached = run_fairseq(work, BEST, epochs)
