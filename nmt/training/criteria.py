@@ -5,10 +5,11 @@ A criterion takes the float32 logits [tokens, vocabulary] of a micro-batch, the 
 The built-in ones are defined here in that way, but training computes most by fused functions.
 """
 
+import copy
 import functools
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Self
 
 import torch
 from annotated_types import Ge, Gt, Le, Lt
@@ -128,6 +129,7 @@ class ModelWithLoss(nn.Module):
         self.criterion = bind("criterion", config.criterion, config.parts)
         self.part_settings = with_part_settings(config).parts
         self.teachers = Teachers(config.teachers, model.device)
+        self.has_own_products = False  # A CPU's kernel may stand in for PyTorch's products.
         if isinstance(self.criterion, nn.Module) and list(
             self.criterion.to(model.device).parameters()
         ):
@@ -135,6 +137,11 @@ class ModelWithLoss(nn.Module):
                 f"The criterion {config.criterion} has parameters, which would be neither trained "
                 "nor saved. Put them into a layer."
             )
+
+    def twin(self) -> Self:
+        """Copy the modules but share all weights. Validation and checkpoints use the original."""
+        shared = [*self.parameters(), *self.buffers(), self.teachers]
+        return copy.deepcopy(self, {id(each): each for each in shared})
 
     def forward(
         self,
@@ -189,6 +196,7 @@ class ModelWithLoss(nn.Module):
             is_real,
             weights,
             with_triton,
+            self.has_own_products,
         )
         sums = {"loss": loss, "nll": nll}
         if len(passes) > 1:

@@ -25,7 +25,7 @@ def with_filler(ids: Ints, lengths: Ints, sentences: int, tokens: int) -> tuple[
     return np.pad(ids, (0, spare)), np.append(lengths, (spare + np.arange(added)) // added)
 
 
-def rounded_up(batch: GlobalBatch) -> tuple[Batch, Tensor | None]:
+def rounded_up(batch: GlobalBatch, is_padded: bool = True) -> tuple[Batch, Tensor | None]:
     """With a round number of tokens on each side, and which of its target tokens are real.
 
     For half precision on a CPU, PyTorch generates and keeps a kernel for each shape of a matrix
@@ -35,7 +35,7 @@ def rounded_up(batch: GlobalBatch) -> tuple[Batch, Tensor | None]:
     narrower, wider = sorted(int(lengths.max()) for _, lengths in sides)
     # A filler sentence has at least one token, and should not make the padded rows any wider.
     added = math.ceil((_TOKEN_STEP - 1) / max(1, narrower - 1))
-    if added * wider > _MOST_PADDED_TOKENS:
+    if is_padded and added * wider > _MOST_PADDED_TOKENS:
         return batch.on(_CPU), None
     filled = []
     for ids, lengths in sides:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from nmt.kernels.cpu.matmul import matmul
 from nmt.model.transformer import aligned_rows
 from nmt.training.loss_gradients import Weights, of_cross_entropy, of_two_passes
 
@@ -43,6 +44,7 @@ def fused_loss(
     is_real: Tensor | None = None,
     weights: Weights = _ONE_PASS,
     with_triton: bool = False,
+    has_own_products: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Return `scale` times the summed loss, to differentiate, and [loss, NLL, KL, reverse KL].
 
@@ -61,7 +63,7 @@ def fused_loss(
     with torch.no_grad():
         sums, *gradients = run(
             states, weight, bias, targets, counts, scale,
-            trained, smoothing, list(weights), dtype, with_triton,
+            trained, smoothing, list(weights), dtype, with_triton, has_own_products,
         )  # fmt: skip
     return _WithGradients.apply(sums[0] * scale, states, trained_rows, bias, *gradients), sums
 
@@ -90,13 +92,16 @@ def _sums_and_gradients(
     weights: list[float],
     dtype: torch.dtype,
     with_triton: bool,
+    has_own_products: bool,
 ) -> list[Tensor]:
     """Return the four sums, and the gradients of the states, the `trained` rows and the bias.
 
     `counts` is 1 for a token, and 0 for filler. A gradient that nothing needs is empty.
     """
     size = len(weight)
-    in_chunks = functools.partial(_in_chunks, states, weight, bias, targets, counts, trained, dtype)
+    in_chunks = functools.partial(
+        _in_chunks, states, weight, bias, targets, counts, trained, dtype, has_own_products
+    )
     if with_triton or len(states) == 2:
         of_chunk: Callable[..., tuple[Tensor, Tensor]] = of_two_passes
         if with_triton:
@@ -139,10 +144,13 @@ def _in_chunks(
     counts: Tensor,
     trained: int,
     dtype: torch.dtype,
+    has_own_products: bool,
     of_chunk: ChunkGradient,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Return each token's figures, and the gradients of the states, the weight and the bias."""
     (size, width), passes = weight.shape, len(states)
+    own_product = functools.partial(matmul, dtype=dtype) if has_own_products else None
+    dtype = torch.float32 if own_product else dtype  # The kernel rounds its operands itself.
     matrix, offset = _for_products(weight, bias, dtype)
     # With two passes, a chunk needs several matrices of the logits' size.
     most = _CHUNK_ELEMENTS["cpu" if weight.is_cpu else "cuda"]
@@ -154,7 +162,9 @@ def _in_chunks(
     chunks = states.to(dtype).split(rows, 1), targets.split(rows), counts.split(rows)
     for of_passes, gold, count in zip(*chunks, strict=True):
         x = of_passes.flatten(0, 1)
-        own, d_logits = of_chunk(F.linear(x, matrix, offset), gold, count)
+        logits = own_product(x, matrix.T, offset) if own_product else F.linear(x, matrix, offset)
+        own, d_logits = of_chunk(logits, gold, count)
+        del logits
         figures.append(own)
         if bias is not None:
             counted = d_logits.mul_(count.repeat(passes)[:, None])
@@ -162,9 +172,11 @@ def _in_chunks(
         if missing := len(matrix) - d_logits.size(1):
             d_logits = F.pad(d_logits, (0, missing))
         d_logits = d_logits.to(dtype)
-        d_states.append((d_logits @ matrix).view_as(of_passes))
+        d_states.append((own_product or torch.mm)(d_logits, matrix).view_as(of_passes))
+        if trained and own_product:
+            own_product(d_logits.T[first:], x, added=d_weight, out=d_weight)
         # The two forms round differently, and a run that continues must round as it began.
-        if trained and dtype == d_weight.dtype and passes == 1:
+        elif trained and dtype == d_weight.dtype and passes == 1:
             d_weight.addmm_(d_logits.T[first:], x)
         elif trained:
             d_weight += d_logits.T[first:] @ x

@@ -1,6 +1,5 @@
 """The ways in which a training pass can run, and the plan that names one of them."""
 
-import copy
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from nmt.errors import NmtError
+from nmt.kernels.cpu.sentence_attention import sentence_attention
 from nmt.model.attention_backends import KeysValues, efficient_attention, flash_attention
 from nmt.model.layout import Layout, RunLayer, call_layer
 from nmt.training.criteria import ModelWithLoss
@@ -25,6 +25,7 @@ class Plan(NamedTuple):
     triton_loss: bool = False
     one_source_product: bool = False
     compiled: bool = False
+    cpu_kernels: bool = False  # They do dropout, residuals, norms and maybe matrix products.
 
     def __str__(self) -> str:
         extras = {
@@ -32,6 +33,7 @@ class Plan(NamedTuple):
             "the loss in Triton": self.triton_loss,
             "one product for the source": self.one_source_product,
             "compilation": self.compiled,
+            "the CPU's kernels": self.cpu_kernels,
         }
         return ", ".join([f"{self.attention} attention", *filter(extras.get, extras)])
 
@@ -47,6 +49,7 @@ ATTENTION_KERNELS: dict[str, Callable[[], Callable[..., Tensor]]] = {
     "flash": lambda: flash_attention,
     "efficient": lambda: efficient_attention,
     "triton": _triton_attention,
+    "numba": lambda: sentence_attention,
 }
 
 
@@ -97,7 +100,7 @@ def has_fp8(gpu: torch.device) -> bool:
 def in_fp8(model_with_loss: ModelWithLoss) -> ModelWithLoss:
     """Return a twin that shares all weights, and whose linear layers multiply in fp8.
 
-    Validation and checkpoints go on using the original. A CPU only emulates the rounding.
+    A CPU only emulates the rounding.
     """
     try:
         from torchao.float8 import Float8LinearConfig, convert_to_float8_training
@@ -106,8 +109,7 @@ def in_fp8(model_with_loss: ModelWithLoss) -> ModelWithLoss:
     device = model_with_loss.model.device
     if device.type == "cuda" and not has_fp8(device):
         raise NmtError(f"{torch.cuda.get_device_name(device)} lacks fp8. Leave train.fp8 out.")
-    shared = [*model_with_loss.parameters(), *model_with_loss.buffers(), model_with_loss.teachers]
-    twin = copy.deepcopy(model_with_loss, {id(each): each for each in shared})
+    twin = model_with_loss.twin()
 
     def suits(module: nn.Module, _name: str) -> bool:
         return type(module) is nn.Linear and not any(size % 16 for size in module.weight.shape)

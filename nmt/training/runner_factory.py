@@ -22,6 +22,7 @@ from nmt.progress import Reporter
 from nmt.registry import plugins_in
 from nmt.training import route_checks as checks
 from nmt.training.batches import Batch, GlobalBatch, Route, length_limit
+from nmt.training.cpu_modules import on_cpu_kernels
 from nmt.training.criteria import FUSED, ModelWithLoss, Sums
 from nmt.training.distributed import DistributedContext, PeerLostError
 from nmt.training.gradients import FlatGradients, Gradients
@@ -47,6 +48,7 @@ _NARROW = 128  # With no larger a d_model, operators are so short that twice the
 # the memory that is free, once batches of many sizes have come and gone.
 _GPU_HEADROOM = 1.15
 _NOISE_OF_LOWER_PRECISION = 0.25
+_PAIRS_IN_A_CHECK = 8  # On a CPU, a whole micro-batch would delay the start.
 
 
 def takes_filler(config: Config) -> bool:
@@ -99,6 +101,10 @@ class RunnerFactory:
         self._first_size = train.max_tokens or on_a_cpu
         self._sizes: dict[bool, int] = {}  # These fit with padded and with unpadded attention.
 
+    @functools.cached_property
+    def _on_cpu_kernels(self) -> ModelWithLoss:
+        return on_cpu_kernels(self.exact)
+
     def unchecked(self, plan: Plan) -> Runner:
         """Make the runner that launches `plan` from Python, without compilation or any trial."""
         train, attention = self.config.train, FusedAttention()
@@ -115,8 +121,9 @@ class RunnerFactory:
         gradients: Gradients = self._shared or Gradients(self.model)
         if plan.cuda_graph and not self._shared:
             gradients = FlatGradients(self.model, is_shared=False)
-        loss_of = functools.partial(self.trained, with_triton=plan.triton_loss)
-        kind = RoundingRunner if self._is_rounding else Runner
+        trained = self._on_cpu_kernels if plan.cpu_kernels else self.trained
+        loss_of = functools.partial(trained, with_triton=plan.triton_loss)
+        kind = RoundingRunner if self._is_rounding and not trained.has_own_products else Runner
         return kind(loss_of, route, gradients, self.distributed, self._first_size)
 
     def make(self, plan: Plan, longest: int, usual: Sequence[GlobalBatch]) -> Runner:
@@ -186,7 +193,11 @@ class RunnerFactory:
             run_layer = compiled_layers()
             run_layer = recomputed(run_layer) if train.checkpoint_activations else run_layer
             runner = dataclasses.replace(eager, route=eager.route._replace(run_layer=run_layer))
-        if plan != Plan(plan.attention) or train.fp8 or train.half_residuals:
+        if plan.cpu_kernels:
+            few = dataclasses.replace(usual[0], numbers=usual[0].numbers[:_PAIRS_IN_A_CHECK])
+            for part in eager.micro_batches(few)[:1]:
+                self._check(plan, runner, eager, part)
+        elif plan != Plan(plan.attention) or train.fp8 or train.half_residuals:
             # The compiler may write other code for a large batch than for a small one.
             parts = sorted(eager.micro_batches(usual[0]), key=lambda part: part.target_tokens)
             for part in parts[:1] + parts[1:][-1:]:
@@ -229,6 +240,7 @@ class RunnerFactory:
         if plan.compiled:
             checks.check_under_dropout(runner, plain, part, tolerance, noise)
             return
-        with checks.without_dropout(self.exact, self.trained):  # Its masks depend on the shapes.
+        trained = self._on_cpu_kernels if plan.cpu_kernels else self.trained
+        with checks.without_dropout(self.exact, trained):  # Its masks depend on the route.
             found, expected = (checks.outcome_of(each, part) for each in (runner, plain))
         checks.require_same(found, expected, tolerance, noise)

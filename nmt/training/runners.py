@@ -68,10 +68,10 @@ class Runner:
 
 
 class RoundingRunner(Runner):
-    """This one serves half precision on a CPU, which is only fast on shapes that it has seen."""
+    """This one serves PyTorch's half precision on a CPU, which is only fast on known shapes."""
 
     def tensors_of(self, part: GlobalBatch) -> tuple[Batch, Tensor | None]:
-        return rounded_up(part)
+        return rounded_up(part, self.route.attention.is_padded)
 
 
 def add_to(sums: Sums, more: Sums) -> None:

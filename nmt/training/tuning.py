@@ -17,6 +17,7 @@ from nmt.errors import NmtError, first_line
 from nmt.model.devices import is_out_of_memory
 from nmt.registry import plugins_in
 from nmt.training.batches import GlobalBatch
+from nmt.training.cpu_modules import needs_compiling
 from nmt.training.criteria import FUSED
 from nmt.training.route import PADDED, Plan
 from nmt.training.route_checks import MismatchError
@@ -50,18 +51,19 @@ class Tuner:
         self.is_on_gpu = has_gpu_routes(factory.device)
         # A plug-in layer may make its own `KeysValues`, in the padded shapes.
         is_standard = not (plugins_in(shape) or shape.next_word)
-        self.may_unpad = self.is_on_gpu and train.unpadded_attention and is_standard
+        self.may_unpad = train.unpadded_attention and is_standard
         self.may_record = train.cuda_graph is not False and not self._why_no_graph()
 
     def choose(self, updates: int, earlier: Plan | None = None) -> Runner:
         """A run that continues repeats its `earlier` plan, and so draws and rounds as before."""
         train = self.config.train
-        if earlier:
+        if not self.is_on_gpu and not (earlier and earlier.compiled):
+            self._take_cpu_kernels()  # No race picks them, so they need no record to be repeated.
+        elif earlier:
             self._repeat(earlier)
         else:
             self._take_what_is_known()
-            if self.is_on_gpu:
-                self._hold_races(updates)
+            self._hold_races(updates)
         if train.cuda_graph and not self.plan.cuda_graph:
             self._take_graph()
         if train.compile and not self.plan.compiled:
@@ -101,6 +103,25 @@ class Tuner:
         if earlier.compiled and self.config.train.compile is None:
             self._take_compilation()
 
+    def _take_cpu_kernels(self) -> None:
+        train, model = self.config.train, self.factory.model
+        # Each of these works on the model's own modules.
+        parts = [plugins_in(each) for each in (self.config.model, train, self.config.optim)]
+        if any(parts) or train.compile or train.fp8 or train.half_residuals:
+            return
+        if needs_compiling():
+            self.reporter.note(
+                "Compiling the kernels for this processor. That takes about 10 seconds, once."
+            )
+        shape = model.config.architecture
+        # Teachers use padded attention, which needs micro-batches of like lengths.
+        is_covered = shape.key_width == shape.value_width and not (
+            model.encoder.has_score_bias or model.next_word or train.teachers
+        )
+        plan = Plan("numba" if self.may_unpad and is_covered else PADDED, cpu_kernels=True)
+        if failure := self._take(plan):
+            self.reporter.warn(f"Training without the CPU's kernels: {failure}")
+
     def _take_what_is_known(self) -> None:
         """Flash attention without dropout, and a graph on a single GPU, have been measured."""
         if not self.may_unpad or self.config.model.attention_dropout:
@@ -111,7 +132,7 @@ class Tuner:
 
     def _take_graph(self) -> None:
         obstacle = self._why_no_graph()
-        if self.plan.attention == PADDED:
+        if self.plan.attention == PADDED or not self.is_on_gpu:
             obstacle = obstacle or "it needs a GPU with unpadded attention"
         if obstacle:
             self.reporter.warn(f"Training without train.cuda_graph: {obstacle}.")

@@ -90,6 +90,7 @@ def test_each_fused_criterion_equals_its_definition_on_plain_logits(criterion, f
     monkeypatch.setattr(fused_loss, "_MIN_CHUNK_ROWS", 12)
     nmt.register("criterion", "plain")(lambda *arguments: criterion(*arguments))
     settings = {"train.freeze": freeze, "model.dropout": 0.2, "model.output_bias": True}
+    settings["train.unpadded_attention"] = False  # A plug-in must get the same micro-batches.
     gradients, used_autograd = [], []
     for name in (criterion.__name__, "plain"):
         with Operators() as operators:

@@ -149,7 +149,7 @@ def test_the_worst_batch_is_tried_before_step_one(toy, monkeypatch):
     forward, room = ModelWithLoss.forward, 150
 
     def cramped(self, batch, *rest, **options):
-        if batch.target_layout.mask.numel() > room:
+        if len(batch.target) > room:
             torch.empty(1 << 60, dtype=torch.uint8)
         return forward(self, batch, *rest, **options)
 
@@ -236,7 +236,7 @@ def test_validation_that_runs_out_of_memory_uses_smaller_batches(toy, monkeypatc
     forward, refused = Transformer.forward, []
 
     def cramped(self, source, layout, *rest):
-        if not self.training and len(layout.mask) > 3:
+        if not torch.is_grad_enabled() and len(layout.mask) > 3:
             refused.append(len(layout.mask))
             raise MemoryError
         return forward(self, source, layout, *rest)

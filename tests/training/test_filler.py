@@ -54,6 +54,6 @@ def test_filler_changes_neither_the_loss_nor_the_gradient(criterion):
 @pytest.mark.parametrize(("precision", "is_filled"), [("bf16", True), ("float32", False)])
 def test_only_half_precision_gets_filler(monkeypatch, precision, is_filled):
     filled = []
-    monkeypatch.setattr(runners, "rounded_up", lambda part: filled.append(part) or rounded_up(part))
+    monkeypatch.setattr(runners, "rounded_up", lambda *a: filled.append(a) or rounded_up(*a))
     an_updater({"train.precision": precision}).update(an_update(), 1, 1.0)
     assert bool(filled) == is_filled

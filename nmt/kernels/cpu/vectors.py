@@ -1,7 +1,7 @@
 """A vector of 16 floats for Numba, which LLVM maps to the registers of any processor.
 
-Arrays are addressed as if they were flat. This file and `tiles.py` are the only ones that form
-addresses, and both check them when NUMBA_BOUNDSCHECK is set.
+Arrays are addressed as if they were flat. Only this file, `tiles.py` and `blocks.py` form addresses
+in arrays of floats, and they check them when NUMBA_BOUNDSCHECK is set.
 """
 
 import operator
@@ -117,6 +117,16 @@ def lanes(builder: Any, x: Any, chosen: range, second: Any = None) -> Any:
     return builder.shuffle_vector(x, second or x, ir.VectorType(INT, len(chosen))(list(chosen)))
 
 
+def _as_bf16_pairs(builder: Any, low: Any, high: Any) -> Any:
+    """Both are rounded to the nearest bf16, with ties to the even one, and share a lane."""
+    halves = []
+    for bits in (builder.bitcast(each, INTS) for each in (low, high)):
+        is_odd = builder.and_(builder.lshr(bits, INTS(16)), INTS(1))
+        halves.append(builder.add(builder.add(bits, INTS(0x7FFF)), is_odd))
+    both = builder.or_(builder.lshr(halves[0], INTS(16)), builder.and_(halves[1], INTS(-1 << 16)))
+    return builder.bitcast(both, FLOATS)
+
+
 splat = _unary(lambda _, x: x)
 absolute = _unary(lambda b, x: call(b, "llvm.fabs.v16f32", FLOATS, x))
 rounded = _unary(lambda b, x: call(b, "llvm.rint.v16f32", FLOATS, x))
@@ -125,17 +135,68 @@ sum_of = _unary(_sum, types.float32)
 largest_of = _unary(_largest, types.float32)
 maximum = _binary(larger)
 minimum = _binary(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), y, x))
+bf16_pairs = _binary(_as_bf16_pairs)
+even_lanes = _binary(lambda b, x, y: lanes(b, x, range(0, 2 * LANES, 2), y))
+odd_lanes = _binary(lambda b, x, y: lanes(b, x, range(1, 2 * LANES, 2), y))
+# A lane holds 1 if its number is at least the given one, and 0 otherwise.
+ones_from = _unary(
+    lambda b, x: b.uitofp(b.fcmp_ordered(">=", FLOATS(list(map(float, range(LANES)))), x), FLOATS)
+)
 
 
-def _access(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any, Any]:
-    """Give the address, whether all lanes are wanted, and the mask of those that are."""
-    array, start, left = values[:3]
+@intrinsic
+def is_drawn(_: Any, seed: Any, first: Any, chance: Any) -> Any:
+    """Each lane holds 1 with this chance, and else 0. Only `seed` and `first` + lane decide it."""
+
+    def lower(_context: Any, b: Any, _signature: Any, values: Any) -> Any:
+        seed, first, chance = values
+        low, high, first = (
+            broadcast(b, b.trunc(each, INT)) for each in (seed, b.lshr(seed, LONG(32)), first)
+        )
+        # These are the rounds of MurmurHash3's finaliser, with half of the seed before each.
+        x = b.add(first, INTS(list(range(LANES))))
+        for key, shift, factor in ((low, 16, 0x85EBCA6B), (high, 13, 0xC2B2AE35)):
+            x = b.add(x, key)
+            x = b.mul(b.xor(x, b.lshr(x, INTS(shift))), INTS(factor - (1 << 32)))
+        uniform = b.fmul(b.sitofp(b.lshr(x, INTS(8)), FLOATS), FLOATS(2.0**-24))
+        return b.uitofp(b.fcmp_ordered("<", uniform, broadcast(b, chance)), FLOATS)
+
+    return _VECTOR(types.int64, types.int64, types.float32), lower
+
+
+def _mask(builder: Any, left: Any) -> Any:
+    limit = broadcast(builder, builder.trunc(left, INT))
+    return builder.icmp_signed("<", INTS(list(range(LANES))), limit)
+
+
+def read_lanes(builder: Any, place: Any, left: Any) -> Any:
+    place = builder.bitcast(place, FLOATS.as_pointer())
+    result = cgutils.alloca_once(builder, FLOATS)
     is_whole = builder.icmp_signed(">=", left, LONG(LANES))
-    count = builder.select(is_whole, LONG(LANES), left)
-    place = address(context, builder, signature.args[0], array, start, count)
-    limit = broadcast(builder, builder.trunc(count, INT))
-    mask = builder.icmp_signed("<", INTS(list(range(LANES))), limit)
-    return builder.bitcast(place, FLOATS.as_pointer()), is_whole, mask
+    with builder.if_else(is_whole, likely=True) as (whole, part):
+        with whole:
+            builder.store(builder.load(place, align=4), result)
+        with part:
+            name, mask = "llvm.masked.load.v16f32.p0", _mask(builder, left)
+            builder.store(call(builder, name, FLOATS, place, INT(4), mask, FLOATS(None)), result)
+    return builder.load(result)
+
+
+def write_lanes(builder: Any, place: Any, left: Any, vector: Any) -> None:
+    place = builder.bitcast(place, FLOATS.as_pointer())
+    is_whole = builder.icmp_signed(">=", left, LONG(LANES))
+    with builder.if_else(is_whole, likely=True) as (whole, part):
+        with whole:
+            builder.store(vector, place, align=4)
+        with part:
+            name, mask = "llvm.masked.store.v16f32.p0", _mask(builder, left)
+            call(builder, name, ir.VoidType(), vector, place, INT(4), mask)
+
+
+def _place(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array, start, left = values[:3]
+    count = builder.select(builder.icmp_signed(">=", left, LONG(LANES)), LONG(LANES), left)
+    return address(context, builder, signature.args[0], array, start, count)
 
 
 def is_flat(array: Any) -> bool:
@@ -147,17 +208,7 @@ def load(_: Any, array: Any, start: Any, left: Any) -> Any:
     """Read a vector. If fewer than 16 values are `left`, the other lanes are zero."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        place, is_whole, mask = _access(context, builder, signature, values)
-        result = cgutils.alloca_once(builder, FLOATS)
-        with builder.if_else(is_whole, likely=True) as (whole, part):
-            with whole:
-                builder.store(builder.load(place, align=4), result)
-            with part:
-                name = "llvm.masked.load.v16f32.p0"
-                builder.store(
-                    call(builder, name, FLOATS, place, INT(4), mask, FLOATS(None)), result
-                )
-        return builder.load(result)
+        return read_lanes(builder, _place(context, builder, signature, values), values[2])
 
     return (_VECTOR(array, types.int64, types.int64), lower) if is_flat(array) else None
 
@@ -167,13 +218,7 @@ def store(_: Any, array: Any, start: Any, left: Any, vector: Any) -> Any:
     """Write a vector, or its first `left` values."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        place, is_whole, mask = _access(context, builder, signature, values)
-        with builder.if_else(is_whole, likely=True) as (whole, part):
-            with whole:
-                builder.store(values[3], place, align=4)
-            with part:
-                name = "llvm.masked.store.v16f32.p0"
-                call(builder, name, ir.VoidType(), values[3], place, INT(4), mask)
+        write_lanes(builder, _place(context, builder, signature, values), *values[2:])
 
     return (types.void(array, types.int64, types.int64, _VECTOR), lower) if is_flat(array) else None
 

@@ -1,0 +1,218 @@
+"""Attention within whole, unpadded sentences, forward and backward, for training.
+
+A task is one head of one sentence. Its weights are [keys, queries], so that the lanes of a vector
+are 16 queries and a softmax never sums across lanes. The backward pass computes them again.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nmt.kernels.cpu.blocks import (
+    FEATURES,
+    NOTHING,
+    View,
+    block_product,
+    moved,
+    prefetch,
+    transpose,
+    transposed,
+    view_of,
+)
+from nmt.kernels.cpu.dropout import Mask, draw_mask, dropped
+from nmt.kernels.cpu.openmp import Team, on_each_thread, share_of, team_for, threaded_jit
+from nmt.kernels.cpu.products import Floats
+from nmt.kernels.cpu.vectors import LANES, exp, load, maximum, ones_from, splat, store
+from nmt.kernels.jit import EntryPoint, jit
+
+_one_panel = block_product(8 if "avx512f" in FEATURES else 4, LANES)
+_HIDDEN = 1e30  # This is taken from the score of a key that a query may not see.
+
+
+class _Shape(NamedTuple):
+    query_offsets: NDArray[np.int32]
+    key_offsets: NDArray[np.int32]
+    heads: int
+    d: int
+    side: int  # This multiple of 16 is at least `d` and every sentence's length.
+    is_causal: bool
+    mask: Mask
+
+
+class _Job(NamedTuple):
+    """Matrices are [tokens, heads * d]. The forward pass has no gradients."""
+
+    shape: _Shape
+    queries: View
+    keys: View
+    values: View
+    mixed: View  # This is the output, or in the backward pass its gradient.
+    d_queries: View
+    d_keys: View
+    d_values: View
+    room: Floats
+    nothing: View
+
+
+def sentence_attention(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    query_offsets: Tensor,
+    key_offsets: Tensor,
+    _longest: int,
+    causal: bool,
+    dropout: float,
+    bias: Tensor | None,
+) -> Tensor:
+    """This is a kernel for `VariableLengthAttention`. It computes in float32."""
+    if bias is not None:
+        raise NotImplementedError("this kernel takes no score bias.")
+    _, heads, d = queries.shape
+    if keys.shape != values.shape or keys.shape[1:] != (heads, d):
+        raise ValueError(f"Keys {keys.shape} and values {values.shape} do not fit the queries.")
+    offsets = [np.ascontiguousarray(each, np.int32) for each in (query_offsets, key_offsets)]
+    most = d
+    for own, tokens in zip(offsets, (queries, keys), strict=True):
+        lengths = own[1:] - own[:-1]
+        if len(own) != len(offsets[0]) or own[0] or own[-1] != len(tokens) or lengths.min() < 1:
+            raise ValueError("The offsets must cut the tokens into sentences that are not empty.")
+        most = max(most, int(lengths.max()))
+    side = -(-most // LANES) * LANES
+    shape = _Shape(offsets[0], offsets[1], heads, d, side, causal, draw_mask(dropout))
+    return _Attention.apply(shape, queries.float(), keys.float(), values.float())
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, shape: _Shape, *inputs: Tensor) -> Tensor:
+        ctx.shape, mixed = shape, inputs[0].new_empty(inputs[0].shape)
+        ctx.save_for_backward(*inputs)
+        _run(shape, *inputs, mixed)
+        return mixed
+
+    @staticmethod
+    def backward(ctx: Any, d_mixed: Tensor) -> tuple[Tensor | None, ...]:
+        inputs = ctx.saved_tensors
+        gradients = [each.new_empty(each.shape) for each in inputs]
+        _run(ctx.shape, *inputs, d_mixed, *gradients)
+        return None, *gradients
+
+
+def _run(shape: _Shape, *tensors: Tensor) -> None:
+    matrices = (each.flatten(1) for each in tensors)
+    views = [view_of(each if each.stride(1) == 1 else each.contiguous()) for each in matrices]
+    team, nothing = team_for(tensors[0].numel() * 4), View(NOTHING, 0, 0, 0)
+    room = tensors[0].new_empty(team.threads * (2 * shape.side + LANES) * shape.side).numpy()
+    run_attention(team, _Job._make([shape, *views, *[nothing] * (7 - len(views)), room, nothing]))
+
+
+@threaded_jit
+def _multiply(
+    left: View, right: View, out: View, rows: int, depth: int, columns: int, panel: View, zero: View
+) -> None:
+    for j in range(0, columns, LANES):
+        width, own = min(columns - j, LANES), moved(right, 0, j)
+        if own.step != 1:
+            transpose(transposed(own), width, depth, panel)
+            own = panel
+        elif width < LANES:
+            for k in range(depth):
+                line = load(own.values, own.start + k * own.stride, width)
+                store(panel.values, panel.start + k * LANES, LANES, line)
+            own = panel
+        _one_panel(left, own, zero, moved(out, 0, j), rows, depth, width)
+
+
+@threaded_jit
+def _softmax(scores: View, keys: int, queries: int, scale: float, is_causal: bool) -> None:
+    room, stride = scores.values, scores.stride
+    for i in range(0, queries, LANES):
+        first, top, total = scores.start + i, splat(-np.inf), splat(0.0)
+        for j in range(keys):
+            sees = ones_from(j - i if is_causal else 0)
+            score = load(room, first + j * stride, queries - i) * scale - (1.0 - sees) * _HIDDEN
+            store(room, first + j * stride, LANES, score)
+            top = maximum(top, score)
+        for j in range(keys):
+            sees = ones_from(j - i if is_causal else 0)
+            weight = exp(load(room, first + j * stride, LANES) - top) * sees
+            store(room, first + j * stride, LANES, weight)
+            total = total + weight
+        share = 1.0 / total
+        for at in range(first, first + keys * stride, stride):
+            store(room, at, LANES, load(room, at, LANES) * share)
+
+
+@threaded_jit
+def _drop(weights: View, keys: int, mask: Mask, first: int) -> None:
+    if mask.chance < 1:
+        for n in range(0, keys * weights.stride, LANES):
+            kept = dropped(load(weights.values, weights.start + n, LANES), mask, first + n)
+            store(weights.values, weights.start + n, LANES, kept)
+
+
+@threaded_jit
+def _through_softmax(weights: View, gradient: View, keys: int, queries: int, scale: float) -> None:
+    """Turn the gradient of the weights into that of the unscaled scores."""
+    room, stride = weights.values, weights.stride
+    for i in range(0, queries, LANES):
+        mean, left = splat(0.0), queries - i
+        for n in range(i, keys * stride, stride):
+            mean = mean + load(room, weights.start + n, left) * load(room, gradient.start + n, left)
+        for n in range(i, keys * stride, stride):
+            lead = (load(room, gradient.start + n, left) - mean) * scale
+            store(room, gradient.start + n, LANES, load(room, weights.start + n, left) * lead)
+
+
+@threaded_jit
+def _fetch(view: View, rows: int, head: int, heads: int, width: int) -> None:
+    """Each head asks for its share of the rows that come next, which are seldom in the cache."""
+    top, bottom = share_of(rows, 1, head, heads)
+    for row in range(top, bottom if len(view.values) else top):
+        for column in range(0, width, LANES):
+            prefetch(view.values, view.start + row * view.stride + column)
+
+
+@on_each_thread
+def _attend(job: _Job, part: int, parts: int) -> None:
+    query_offsets, key_offsets, heads, d, side, is_causal, mask = job.shape
+    panel, zero = View(job.room, part * (2 * side + LANES) * side, LANES, 1), job.nothing
+    first, end = share_of((len(query_offsets) - 1) * heads, 1, part, parts)
+    scale = 1 / math.sqrt(d)
+    for task in range(first, end):
+        sentence, head, column = task // heads, task % heads, task % heads * d
+        i, j = np.int64(query_offsets[sentence]), np.int64(key_offsets[sentence])
+        m, n = query_offsets[sentence + 1] - i, key_offsets[sentence + 1] - j
+        queries, mixed = moved(job.queries, i, column), moved(job.mixed, i, column)
+        keys, values = moved(job.keys, j, column), moved(job.values, j, column)
+        after = min(sentence + 2, len(query_offsets) - 1)
+        for view in (job.queries, job.mixed, job.d_queries):
+            _fetch(moved(view, i + m, 0), query_offsets[after] - i - m, head, heads, heads * d)
+        for view in (job.keys, job.values, job.d_keys, job.d_values):
+            _fetch(moved(view, j + n, 0), key_offsets[after] - j - n, head, heads, heads * d)
+        weights = View(job.room, panel.start + LANES * side, -(-m // LANES) * LANES, 1)
+        _multiply(keys, transposed(queries), weights, n, d, m, panel, zero)
+        _softmax(weights, n, m, scale, is_causal)
+        if not len(job.d_queries.values):
+            _drop(weights, n, mask, task * side * side)
+            _multiply(transposed(weights), values, mixed, m, n, d, panel, zero)
+            continue
+        gradient = moved(weights, n, 0)
+        _multiply(values, transposed(mixed), gradient, n, d, m, panel, zero)
+        _drop(gradient, n, mask, task * side * side)
+        _through_softmax(weights, gradient, n, m, scale)
+        _drop(weights, n, mask, task * side * side)
+        _multiply(weights, mixed, moved(job.d_values, j, column), n, m, d, panel, zero)
+        _multiply(gradient, queries, moved(job.d_keys, j, column), n, m, d, panel, zero)
+        _multiply(transposed(gradient), keys, moved(job.d_queries, i, column), m, n, d, panel, zero)
+
+
+@EntryPoint
+@jit
+def run_attention(team: Team, job: _Job) -> None:
+    _attend(team, job)
