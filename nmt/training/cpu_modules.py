@@ -1,16 +1,19 @@
 """Stand-ins for the model's modules, which train on the kernels of `nmt/kernels/cpu/`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from nmt.kernels.cpu.matmul import BEATS_PYTORCH, matmul
+from nmt.kernels.cpu.matmul import BEATS_PYTORCH, linear
 from nmt.kernels.cpu.openmp import can_use_all_threads
 from nmt.kernels.cpu.residual_norm import Norm, residual_norm, run_forward
+from nmt.kernels.cpu.sentence_attention import sentence_attention
 from nmt.model.adapters import LoraLinear
+from nmt.model.attention_backends import VariableLengthAttention
 from nmt.model.layers import Dropout, Residual
+from nmt.model.layout import Layout
 from nmt.model.transformer import OutputLayer
 from nmt.training.criteria import ModelWithLoss
 
@@ -31,6 +34,18 @@ def on_cpu_kernels(model_with_loss: ModelWithLoss) -> ModelWithLoss:
     for module in twin.model.modules():
         module.__class__ = stand_ins.get(type(module), type(module))
     return twin
+
+
+class CpuAttention(VariableLengthAttention):
+    """It never splits a projection, so the parts of its gradient need not be joined again."""
+
+    def __init__(self, longest: int) -> None:
+        super().__init__(longest, sentence_attention)
+
+    def split_heads(
+        self, flat: Tensor, layout: Layout, heads: int, widths: Sequence[int]
+    ) -> Sequence[Tensor]:
+        return [flat.view(-1, len(widths) * heads, widths[0] // heads)] * len(widths)
 
 
 def _rate(dropout: Dropout) -> float:
@@ -80,24 +95,4 @@ class _OutputLayer(OutputLayer):
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     is_mixed = torch.is_autocast_enabled("cpu")
     dtype = torch.get_autocast_dtype("cpu") if is_mixed else torch.float32
-    return _Product.apply(x.float(), weight, bias, dtype)
-
-
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype
-    ) -> Tensor:
-        ctx.dtype = dtype
-        ctx.save_for_backward(x, weight)
-        return matmul(x, weight.T, bias, dtype=dtype)
-
-    @staticmethod
-    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), (for_x, for_weight, for_bias, _) = ctx.saved_tensors, ctx.needs_input_grad
-        return (
-            matmul(d_out, weight, dtype=ctx.dtype) if for_x else None,
-            matmul(d_out.T, x, dtype=ctx.dtype) if for_weight else None,
-            d_out.sum(0) if for_bias else None,
-            None,
-        )
+    return linear(x.float(), weight, bias, dtype)

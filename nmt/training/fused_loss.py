@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from nmt.kernels.cpu.cross_entropy import softmax_less_gold
 from nmt.kernels.cpu.matmul import matmul
 from nmt.model.transformer import aligned_rows
 from nmt.training.loss_gradients import Weights, of_cross_entropy, of_two_passes
@@ -117,8 +118,13 @@ def _sums_and_gradients(
     # the same everywhere, so it is applied to the small results. Unless float16 would underflow, so
     # is the scale. Then only the softmax and the matrix products read a whole chunk.
     early_scale = scale if dtype == torch.float16 else None
+    of_logits = (
+        softmax_less_gold
+        if has_own_products  # Then the logits are float32.
+        else functools.partial(of_cross_entropy, scale=early_scale)
+    )
     (gold_logits, gold_probs), *gradients = in_chunks(
-        lambda logits, gold, _: of_cross_entropy(logits, gold, smoothing, early_scale)
+        lambda logits, gold, _: of_logits(logits, gold, smoothing)
     )
     mean_weight, sum_of_states = (
         weight.mean(0, dtype=scale.dtype),

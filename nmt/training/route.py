@@ -9,18 +9,17 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from nmt.errors import NmtError
-from nmt.kernels.cpu.sentence_attention import sentence_attention
 from nmt.model.attention_backends import KeysValues, efficient_attention, flash_attention
 from nmt.model.layout import Layout, RunLayer, call_layer
 from nmt.training.criteria import ModelWithLoss
 
-PADDED = "padded"
+PADDED, NUMBA = "padded", "numba"
 
 
 class Plan(NamedTuple):
     """All plans give the same gradients, apart from rounding and from dropout's masks."""
 
-    attention: str = PADDED  # Or a key of `ATTENTION_KERNELS`.
+    attention: str = PADDED  # Or `NUMBA`, or a key of `ATTENTION_KERNELS`.
     cuda_graph: bool = False
     triton_loss: bool = False
     one_source_product: bool = False
@@ -49,7 +48,6 @@ ATTENTION_KERNELS: dict[str, Callable[[], Callable[..., Tensor]]] = {
     "flash": lambda: flash_attention,
     "efficient": lambda: efficient_attention,
     "triton": _triton_attention,
-    "numba": lambda: sentence_attention,
 }
 
 

@@ -22,13 +22,14 @@ from nmt.progress import Reporter
 from nmt.registry import plugins_in
 from nmt.training import route_checks as checks
 from nmt.training.batches import Batch, GlobalBatch, Route, length_limit
-from nmt.training.cpu_modules import on_cpu_kernels
+from nmt.training.cpu_modules import CpuAttention, on_cpu_kernels
 from nmt.training.criteria import FUSED, ModelWithLoss, Sums
 from nmt.training.distributed import DistributedContext, PeerLostError
 from nmt.training.gradients import FlatGradients, Gradients
 from nmt.training.recorded_pass import GraphRunner
 from nmt.training.route import (
     ATTENTION_KERNELS,
+    NUMBA,
     PADDED,
     Plan,
     compiled_layers,
@@ -108,7 +109,9 @@ class RunnerFactory:
     def unchecked(self, plan: Plan) -> Runner:
         """Make the runner that launches `plan` from Python, without compilation or any trial."""
         train, attention = self.config.train, FusedAttention()
-        if plan.attention != PADDED:
+        if plan.attention == NUMBA:
+            attention = CpuAttention(length_limit(self.config))
+        elif plan.attention != PADDED:
             kernel = ATTENTION_KERNELS[plan.attention]()
             attention = VariableLengthAttention(length_limit(self.config), kernel)
         route = Route(

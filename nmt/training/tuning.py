@@ -19,7 +19,7 @@ from nmt.registry import plugins_in
 from nmt.training.batches import GlobalBatch
 from nmt.training.cpu_modules import needs_compiling
 from nmt.training.criteria import FUSED
-from nmt.training.route import PADDED, Plan
+from nmt.training.route import NUMBA, PADDED, Plan
 from nmt.training.route_checks import MismatchError
 from nmt.training.runner_factory import RunnerFactory
 from nmt.training.runners import Runner
@@ -118,7 +118,7 @@ class Tuner:
         is_covered = shape.key_width == shape.value_width and not (
             model.encoder.has_score_bias or model.next_word or train.teachers
         )
-        plan = Plan("numba" if self.may_unpad and is_covered else PADDED, cpu_kernels=True)
+        plan = Plan(NUMBA if self.may_unpad and is_covered else PADDED, cpu_kernels=True)
         if failure := self._take(plan):
             self.reporter.warn(f"Training without the CPU's kernels: {failure}")
 

@@ -11,9 +11,11 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from nmt.kernels.cpu import openmp
-from nmt.kernels.cpu.matmul import matmul
+from nmt.kernels.cpu.cross_entropy import softmax_less_gold
+from nmt.kernels.cpu.matmul import linear, matmul
 from nmt.kernels.cpu.residual_norm import Norm, residual_norm
 from nmt.kernels.cpu.sentence_attention import sentence_attention
+from nmt.training.loss_gradients import of_cross_entropy
 from tests.kernels.test_cpu import python
 from tests.training.updates import masked
 
@@ -89,6 +91,26 @@ def test_a_product_passes_on_what_is_not_finite_and_only_in_its_row(dtype, bad):
     assert is_finite.sum(1).tolist() == [5, 5, 5, 5, 5, 0, 5]
 
 
+@few
+@given(st.integers(1, 30), st.integers(1, 70), st.integers(1, 70), st.booleans())
+def test_a_linear_layer_equals_pytorchs(rows, inputs, outputs, has_bias):
+    torch.manual_seed(0)
+    bias = torch.randn(outputs) if has_bias else None
+    leaves = torch.randn(rows, inputs), torch.randn(outputs, inputs), bias
+    found = with_gradients(lambda *own: [linear(*own, torch.float32)], *leaves)
+    assert_close(found, with_gradients(lambda *own: [F.linear(*own)], *leaves), atol=5e-5, rtol=0)
+
+
+@given(st.integers(1, 9), st.integers(1, 100), st.sampled_from([1, 40]), THREADS)
+def test_cross_entropy_equals_pytorchs(rows, size, spread, threads):
+    torch.manual_seed(0)
+    logits, gold = spread * torch.randn(rows, size) - 200, torch.randint(size, (rows,))
+    found = assert_same_on_threads(threads, lambda: softmax_less_gold(logits.clone(), gold, 0.1))
+    expected = of_cross_entropy(logits, gold, 0.1, None)
+    assert_close(found[1], expected[1], atol=1e-6, rtol=1e-4)
+    assert_close(found[0], expected[0], atol=1e-37, rtol=1e-4)
+
+
 def offsets_of(lengths):
     return torch.tensor(np.append(0, np.cumsum(lengths)), dtype=torch.int32)
 
@@ -99,9 +121,10 @@ def offsets_of(lengths):
     st.integers(1, 3),
     st.integers(1, 40),
     st.booleans(),
+    st.booleans(),
     THREADS,
 )
-def test_attention_equals_pytorchs(lengths, heads, d, is_causal, threads):
+def test_attention_equals_pytorchs(lengths, heads, d, is_causal, is_joined, threads):
     torch.manual_seed(0)
     own, other = (offsets_of(side) for side in zip(*lengths, strict=True))
     other = own if is_causal else other
@@ -109,7 +132,8 @@ def test_attention_equals_pytorchs(lengths, heads, d, is_causal, threads):
 
     def results(kernel):
         def attend(queries, both):
-            return [kernel(queries, *both.chunk(2, 1), own, other, 40, is_causal, 0.0, None)]
+            parts = [both] * 2 if is_joined and kernel is not masked else both.chunk(2, 1)
+            return [kernel(queries, *parts, own, other, 40, is_causal, 0.0, None)]
 
         return with_gradients(attend, *inputs)
 
@@ -190,9 +214,8 @@ def test_shapes_that_do_not_fit_are_refused():
     x, heads = torch.ones(4, 3), torch.ones(4, 1, 3)
 
     def attend(values, *lengths):
-        return sentence_attention(
-            heads, heads, values, *map(offsets_of, lengths), 9, False, 0, None
-        )
+        offsets = map(offsets_of, lengths)
+        return sentence_attention(heads, heads + 1, values, *offsets, 9, False, 0.0, None)
 
     for attempt in (
         lambda: matmul(x, x),
@@ -200,12 +223,14 @@ def test_shapes_that_do_not_fit_are_refused():
         lambda: matmul(x, x.T, torch.ones(3)),
         lambda: matmul(x.double(), x.T),
         lambda: matmul(x, x.T, dtype=torch.float16),
+        lambda: softmax_less_gold(x, torch.tensor([0, 1, 2, 3]), 0.1),
+        lambda: softmax_less_gold(x, torch.tensor([0, 1, 2]), 0.1),
         lambda: residual_norm(x, x[1:]),
         lambda: residual_norm(x, x, norm=Norm(torch.ones(2), None, 0.1, True)),
         lambda: attend(heads[1:], [4], [4]),
-        lambda: attend(heads, [5], [4]),
-        lambda: attend(heads, [2, 2], [4]),
-        lambda: attend(heads, [2, 2], [5, -1]),
+        lambda: attend(heads + 2, [5], [4]),
+        lambda: attend(heads + 2, [2, 2], [4]),
+        lambda: attend(heads + 2, [2, 2], [5, -1]),
     ):
         with pytest.raises((ValueError, RuntimeError)):
             attempt()

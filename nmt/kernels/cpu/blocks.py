@@ -6,18 +6,17 @@ where it lies, through a `View`, and only one panel of the right-hand operand is
 
 import functools
 import itertools
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from torch import Tensor
 
 from nmt.kernels.cpu.openmp import threaded_jit
-from nmt.kernels.cpu.products import Floats
+from nmt.kernels.cpu.products import Floats, aligned_floats
 from nmt.kernels.cpu.vectors import (
     BYTE,
     FLOATS,
@@ -46,12 +45,25 @@ class View(NamedTuple):
     step: int
 
 
-def view_of(matrix: Tensor) -> View:
-    if matrix.dtype != torch.float32 or not matrix.numel():
-        raise ValueError(f"A kernel cannot take {tuple(matrix.shape)} values of {matrix.dtype}.")
-    (rows, columns), (stride, step) = matrix.shape, matrix.stride()
-    extent = (rows - 1) * stride + (columns - 1) * step + 1
-    return View(matrix.detach().as_strided((extent,), (1,)).numpy(), 0, stride, step)
+NO_VIEW = View(NOTHING, 0, 0, 0)
+_PER_THREAD = threading.local()
+
+
+def view_of(matrix: Floats) -> View:
+    """A matrix is copied unless its rows, or else its columns, lie end to end."""
+    if matrix.dtype != np.float32 or not matrix.size:
+        raise ValueError(f"A kernel cannot take {matrix.shape} values of {matrix.dtype}.")
+    rows, columns = matrix.shape
+    if matrix.flags.fnc:
+        return View(matrix.ravel("F"), 0, 1, rows)
+    return View(matrix.ravel(), 0, columns, 1)
+
+
+def room_for(count: int) -> Floats:
+    """Lend this thread's scratch space, which stays in the cache from one kernel to the next."""
+    if len(getattr(_PER_THREAD, "room", NOTHING)) < count:
+        _PER_THREAD.room = aligned_floats(count)
+    return _PER_THREAD.room[:count]
 
 
 @threaded_jit

@@ -4,17 +4,18 @@ Each thread takes a rectangle of the result, and copies the operands for it a bl
 copy also rounds them to bf16, so there are no casts. No sum depends on the number of threads.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from nmt.kernels.cpu.blocks import (
     FEATURES,
-    NOTHING,
+    NO_VIEW,
     View,
     block_product,
     moved,
+    room_for,
     transpose,
     transposed,
     view_of,
@@ -55,21 +56,59 @@ def matmul(
     dtype: torch.dtype = torch.float32,
 ) -> Tensor:
     """Compute left @ right + added, with both factors rounded to `dtype`. `added` may be `out`."""
-    (rows, depth), columns = left.shape, right.size(1)
-    out = left.new_empty(rows, columns) if out is None else out
+    out = left.new_empty(left.size(0), right.size(1)) if out is None else out
+    _run(left.numpy(), right.numpy(), None if added is None else added.numpy(), out.numpy(), dtype)
+    return out
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """This is `F.linear` for [rows, inputs], with gradients."""
+    return _Linear.apply(x, weight, bias, dtype)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype
+    ) -> Tensor:
+        ctx.dtype, out = dtype, x.new_empty(x.size(0), weight.size(0))
+        ctx.save_for_backward(x, weight)
+        added = None if bias is None else bias.numpy()
+        _run(x.numpy(), weight.numpy().T, added, out.numpy(), dtype)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (for_x, for_weight, for_bias, _) = ctx.saved_tensors, ctx.needs_input_grad
+        given, d_x, d_weight = d_out.numpy(), None, None
+        if for_weight:
+            d_weight = weight.new_empty(weight.shape)
+            _run(given.T, x.numpy(), None, d_weight.numpy(), ctx.dtype)
+        if for_x:
+            d_x = x.new_empty(x.shape)
+            _run(given, weight.numpy(), None, d_x.numpy(), ctx.dtype)
+        return d_x, d_weight, d_out.sum(0) if for_bias else None, None
+
+
+def _run(
+    left: Floats, right: Floats, added: Floats | None, out: Floats, dtype: torch.dtype
+) -> None:
+    (rows, depth), (_, columns) = left.shape, right.shape
     if dtype not in (torch.float32, torch.bfloat16):
         raise ValueError(f"The kernel cannot multiply in {dtype}.")
-    if len(right) != depth or out.shape != (rows, columns) or not out.is_contiguous():
+    if len(right) != depth or out.shape != (rows, columns) or not out.flags.c_contiguous:
         raise ValueError(f"{left.shape} times {right.shape} cannot be written to {out.shape}.")
-    left, right = (each if 1 in each.stride() else each.contiguous() for each in (left, right))
-    addend = View(NOTHING, 0, 0, 0)
-    if added is not None:
-        addend = view_of(added.contiguous().view(-1, columns).expand(rows, columns))
+    if added is None:
+        addend = NO_VIEW
+    elif added.shape == (columns,):
+        addend = View(view_of(added[None]).values, 0, 0, 1)
+    elif added.shape == out.shape and added.flags.c_contiguous:
+        addend = view_of(added)
+    else:
+        raise ValueError(f"{added.shape} values cannot be added to {out.shape}.")
     team = team_for(rows * columns * depth // 64)
-    room = out.new_empty(team.threads * _ROOM).numpy()
-    views = view_of(left), view_of(right), addend, view_of(out)
-    run_matmul(team, _Job(*views, rows, depth, columns, dtype == torch.bfloat16, room))
-    return out
+    views, room = (view_of(left), view_of(right), addend, view_of(out)), team.threads * _ROOM
+    run_matmul(team, _Job(*views, rows, depth, columns, dtype == torch.bfloat16, room_for(room)))
 
 
 @threaded_jit

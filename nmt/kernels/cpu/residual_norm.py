@@ -51,7 +51,7 @@ def residual_norm(
 
 
 def _arrays(*tensors: Tensor | None) -> tuple[Floats, ...]:
-    return tuple(NOTHING if t is None else t.detach().numpy().reshape(-1) for t in tensors)
+    return tuple(NOTHING if t is None else t.numpy().ravel() for t in tensors)
 
 
 class _ResidualNorm(torch.autograd.Function):

@@ -4,6 +4,7 @@ A task is one head of one sentence. Its weights are [keys, queries], so that the
 are 16 queries and a softmax never sums across lanes. The backward pass computes them again.
 """
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -14,11 +15,12 @@ from torch import Tensor
 
 from nmt.kernels.cpu.blocks import (
     FEATURES,
-    NOTHING,
+    NO_VIEW,
     View,
     block_product,
     moved,
     prefetch,
+    room_for,
     transpose,
     transposed,
     view_of,
@@ -69,28 +71,34 @@ def sentence_attention(
     dropout: float,
     bias: Tensor | None,
 ) -> Tensor:
-    """This is a kernel for `VariableLengthAttention`. It computes in float32."""
+    """This is a kernel for `VariableLengthAttention`. It computes in float32.
+
+    Inputs are [tokens, heads, d]. A tensor that is given several times holds the heads of each.
+    """
     if bias is not None:
         raise NotImplementedError("this kernel takes no score bias.")
-    _, heads, d = queries.shape
-    if keys.shape != values.shape or keys.shape[1:] != (heads, d):
+    inputs = [list(group) for _, group in itertools.groupby((queries, keys, values), id)]
+    heads, d = queries.size(1) // len(inputs[0]), queries.size(2)
+    if keys.size(0) != values.size(0) or any(
+        group[0].shape[1:] != (len(group) * heads, d) for group in inputs
+    ):
         raise ValueError(f"Keys {keys.shape} and values {values.shape} do not fit the queries.")
-    offsets = [np.ascontiguousarray(each, np.int32) for each in (query_offsets, key_offsets)]
+    offsets = [each.numpy().astype(np.int32) for each in (query_offsets, key_offsets)]
     most = d
     for own, tokens in zip(offsets, (queries, keys), strict=True):
         lengths = own[1:] - own[:-1]
-        if len(own) != len(offsets[0]) or own[0] or own[-1] != len(tokens) or lengths.min() < 1:
+        if len(own) != len(offsets[0]) or own[0] or own[-1] != tokens.size(0) or lengths.min() < 1:
             raise ValueError("The offsets must cut the tokens into sentences that are not empty.")
         most = max(most, int(lengths.max()))
     side = -(-most // LANES) * LANES
     shape = _Shape(offsets[0], offsets[1], heads, d, side, causal, draw_mask(dropout))
-    return _Attention.apply(shape, queries.float(), keys.float(), values.float())
+    return _Attention.apply(shape, *(group[0].float() for group in inputs))
 
 
 class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, shape: _Shape, *inputs: Tensor) -> Tensor:
-        ctx.shape, mixed = shape, inputs[0].new_empty(inputs[0].shape)
+        ctx.shape, mixed = shape, inputs[0].new_empty(inputs[0].size(0), shape.heads, shape.d)
         ctx.save_for_backward(*inputs)
         _run(shape, *inputs, mixed)
         return mixed
@@ -104,11 +112,14 @@ class _Attention(torch.autograd.Function):
 
 
 def _run(shape: _Shape, *tensors: Tensor) -> None:
-    matrices = (each.flatten(1) for each in tensors)
-    views = [view_of(each if each.stride(1) == 1 else each.contiguous()) for each in matrices]
-    team, nothing = team_for(tensors[0].numel() * 4), View(NOTHING, 0, 0, 0)
-    room = tensors[0].new_empty(team.threads * (2 * shape.side + LANES) * shape.side).numpy()
-    run_attention(team, _Job._make([shape, *views, *[nothing] * (7 - len(views)), room, nothing]))
+    views = []
+    for tensor in tensors:
+        matrix = tensor.contiguous().numpy().reshape(tensor.size(0), -1)
+        values, _, stride, _ = view_of(matrix)
+        views += [View(values, at, stride, 1) for at in range(0, stride, shape.heads * shape.d)]
+    team = team_for(views[0].values.size * 4)
+    room = room_for(team.threads * (2 * shape.side + LANES) * shape.side)
+    run_attention(team, _Job._make([shape, *views, *[NO_VIEW] * (7 - len(views)), room, NO_VIEW]))
 
 
 @threaded_jit
