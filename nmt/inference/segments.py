@@ -100,13 +100,14 @@ def cut_into_chunks(
     beside = {"prefixes": prefixes, "references": references}
     remaining = {name: iter(lines) for name, lines in beside.items() if lines is not None}
     # Lines may share a counter. That keeps memory fixed, and only gives one of them another sample.
-    counters, first_line = np.zeros(_COUNTERS if is_sampling else 1, np.uint32), 1
+    counters, first_line = np.zeros(_COUNTERS * is_sampling, np.uint32), 1
     for block in blocks:
         for start in range(0, len(block), most_lines):
-            lines, repeats = block[start : start + most_lines], []
-            for line in lines:
+            lines = block[start : start + most_lines]
+            repeats = [0] * len(lines)
+            for index, line in enumerate(lines if is_sampling else ()):
                 place = hash_text(line) % len(counters)
-                repeats.append(int(counters[place]))
+                repeats[index] = int(counters[place])
                 counters[place] += 1
             taken = {
                 name: list(itertools.islice(rest, len(lines))) for name, rest in remaining.items()

@@ -38,11 +38,20 @@ def jit(function: Function) -> Function:
     return cast(Function, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
 
 
+def kernel(function: Function) -> Function:
+    """Like `jit`, for a function that neither makes nor returns an array.
+
+    Numba then counts no references to arrays, which would take a tenth of a small model's time.
+    """
+    return cast(Function, numba.njit(function, no_cpython_wrapper=True, _nrt=False, **_OPTIONS))
+
+
 class EntryPoint:
-    """It lets Python call a `jit` function, always with the types of the first call."""
+    """It lets Python call a compiled function, always with the types of the first call."""
 
     def __init__(self, function: Any) -> None:
         self.function, self._compiled = function.py_func, None
+        self._options = _OPTIONS | {"_nrt": function.targetoptions.get("_nrt", True)}
 
     def __call__(self, *arguments: Any) -> Any:
         if self._compiled is None:
@@ -81,7 +90,7 @@ class EntryPoint:
         # Numba reads this setting only while it decorates a function.
         before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
-            compiled = numba.njit(self.function, cache=True, **_OPTIONS)
+            compiled = numba.njit(self.function, cache=True, **self._options)
         finally:
             numba.config.CACHE_DIR = before
         compiled.compile(types)

@@ -1,6 +1,6 @@
 """What search does between two steps of the decoder, on every device. Numba compiles it.
 
-Python calls these functions one by one, through `beams.py`. On a CPU, `cpu_state.py` also calls
+Python calls these functions one by one, through `beams.py`. On a CPU, `cpu_loop.py` also calls
 them from compiled code, so that many steps pass without Python.
 """
 

@@ -26,7 +26,7 @@ from nmt.search.compilation import compile_step
 from nmt.search.cpu_model import CpuModel, NoKernelError
 from nmt.search.cpu_state import CpuState
 from nmt.search.cuda_graphs import CudaGraphs
-from nmt.search.decoder_state import DecoderState, FusedTopK, mean_probability
+from nmt.search.decoder_state import DecoderState, FusedTopK, TorchState, mean_probability
 from nmt.search.race import Trial, WrongResultError, race
 from nmt.search.step import PlainStep, Shapes, Step
 
@@ -127,7 +127,7 @@ class Decoder:
         if self.kernels:
             return CpuState(self.models, self.kernels)
         graphs = self.make_graphs() if self.make_graphs else None
-        return DecoderState(self.models, self.steps, self.shapes, graphs, self.fused_top_k)
+        return TorchState(self.models, self.steps, self.shapes, graphs, self.fused_top_k)
 
     def checked(self) -> "Decoder":
         self.require_small(self.stepwise_error())

@@ -1,6 +1,7 @@
 """The decoder's state during a search: its KV caches, and which of their entries are in use."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -33,7 +34,7 @@ class Cache:
 
     def __init__(self, widths: Sequence[Sequence[int]], likes: Sequence[Tensor]) -> None:
         self.capacity = 0
-        pairs = zip(widths, likes, strict=False)
+        pairs = zip(widths, likes, strict=True)
         self.tables = [[like.new_empty(0, width) for width in own] for own, like in pairs]
         self.free: Ints = np.zeros(0, np.int64)
 
@@ -60,24 +61,22 @@ class Cache:
         self.capacity = capacity
 
 
-class DecoderState:
+class DecoderState(ABC):
     """It serves one search at a time, with one model or an ensemble."""
+
+    fused_top_k: FusedTopK | None = None
 
     def __init__(
         self,
         models: Sequence[Transformer],
-        steps: Sequence[Step],
-        shapes: Sequence[Shapes],
-        graphs: CudaGraphs | None = None,
-        fused_top_k: FusedTopK | None = None,
+        target_widths: Sequence[Sequence[int]],
+        source_widths: Sequence[Sequence[int]],
     ) -> None:
-        self.models, self.steps, self.graphs = models, steps, graphs
-        self.fused_top_k = fused_top_k
-        self.device, likes = models[0].device, [model.source_weight for model in models]
+        """Each model has a width for each table of its KV caches."""
+        self.models, self.device = models, models[0].device
         self.is_asynchronous = self.device.type == "cuda"  # Then the host can work during a step.
-        self.target = Cache([own.target_widths for own in shapes], likes)
-        self.source = Cache([[each.width for each in own.source] for own in shapes], likes)
-        self._tables = list(map(Tables, self.target.tables, self.source.tables))
+        likes = [model.source_weight for model in models]
+        self.target, self.source = Cache(target_widths, likes), Cache(source_widths, likes)
 
     def encode(self, sources: Sequence[Sequence[int]], in_use: Sequence[Ints]) -> Ints:
         """Run the encoder. Return each source's entries, [sentences, columns] as in `Seen`."""
@@ -87,14 +86,6 @@ class DecoderState:
         entries = self.source.take(lengths.sum())[(lengths.cumsum() - lengths)[:, None] + within]
         self._fill_source_cache(sources, entries)
         return entries
-
-    def _fill_source_cache(self, sources: Sequence[Sequence[int]], entries: Ints) -> None:
-        ids, layout = pack_sentences(sources, self.models[0].config.tokens.eos_id, self.device)
-        is_token = np.arange(entries.shape[1]) <= np.array(list(map(len, sources)))[:, None]
-        places = to_device(entries[is_token], self.device)
-        for model, tables in zip(self.models, self.source.tables, strict=True):
-            for table, (keys, values, _) in zip(tables, model.encode(ids, layout), strict=True):
-                table.index_copy_(0, places, layout.unpad(as_entries(keys, values)))
 
     def new_entries(self, count: int, in_use: Sequence[Ints]) -> Ints:
         """For one step's tokens."""
@@ -106,8 +97,40 @@ class DecoderState:
         """The fields of `StepInputs` -> the next token's log-probabilities [rows, vocabulary]."""
         return mean_probability(list(map(_log_softmax, self.logits(inputs))))
 
+    @abstractmethod
     def logits(self, inputs: Sequence[Ints]) -> Sequence[Tensor]:
         """Take the same step up to each model's logits, which the next step may overwrite."""
+
+    @abstractmethod
+    def _fill_source_cache(self, sources: Sequence[Sequence[int]], entries: Ints) -> None:
+        """Run the encoder, and keep what the decoder needs of it in these entries."""
+
+
+class TorchState(DecoderState):
+    """It takes its steps with PyTorch, on any device."""
+
+    def __init__(
+        self,
+        models: Sequence[Transformer],
+        steps: Sequence[Step],
+        shapes: Sequence[Shapes],
+        graphs: CudaGraphs | None = None,
+        fused_top_k: FusedTopK | None = None,
+    ) -> None:
+        source_widths = [[each.width for each in own.source] for own in shapes]
+        super().__init__(models, [own.target_widths for own in shapes], source_widths)
+        self.steps, self.graphs, self.fused_top_k = steps, graphs, fused_top_k
+        self._tables = list(map(Tables, self.target.tables, self.source.tables))
+
+    def _fill_source_cache(self, sources: Sequence[Sequence[int]], entries: Ints) -> None:
+        ids, layout = pack_sentences(sources, self.models[0].config.tokens.eos_id, self.device)
+        is_token = np.arange(entries.shape[1]) <= np.array(list(map(len, sources)))[:, None]
+        places = to_device(entries[is_token], self.device)
+        for model, tables in zip(self.models, self.source.tables, strict=True):
+            for table, (keys, values, _) in zip(tables, model.encode(ids, layout), strict=True):
+                table.index_copy_(0, places, layout.unpad(as_entries(keys, values)))
+
+    def logits(self, inputs: Sequence[Ints]) -> Sequence[Tensor]:
         if not self.graphs:
             tensors = [to_device(np.asarray(each, np.int64), self.device) for each in inputs]
             pairs = zip(self.models, self._states(StepInputs(*tensors)), strict=True)

@@ -4,7 +4,7 @@ import collections
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -149,13 +149,12 @@ class Engine:
         return sentences * self.strategy.width >= _BEAMS_FOR_TWO_BATCHES
 
     def _begin(self, beams: Beams, are_stragglers: bool) -> _Begun:
-        state, is_plain = self.state, type(self.strategy) is BeamStrategy
-        is_plain = is_plain and not beams.sentences[0].request.tree
+        state, strategy = self.state, self.strategy
+        is_plain = type(strategy) is BeamStrategy and not beams.sentences[0].request.tree
         if isinstance(state, CpuState) and is_plain and len(state.models) == 1:
             output = self.shortlist.output if self.shortlist else None
-            endings = state.take_steps(
-                beams, self._target_entries(), self.processors, self.stopping, output
-            )
+            how = cast(BeamStrategy, strategy), self.processors, self.stopping, output
+            endings = state.take_steps(beams, self._target_entries(), *how)
             return _Begun(beams, are_stragglers, lambda: endings)
 
         live = beams.live()
@@ -192,7 +191,9 @@ class Engine:
             log_probs = self.shortlist.log_probs(self.state, inputs, SmallVocabularies(*of_rows))
         elif fused and is_plain:
             (logits,) = self.state.logits(inputs)
-            return fused(logits, self.processors, beams, live, self.strategy.width + 1)
+            return fused(
+                logits, self.processors, beams, live, cast(BeamStrategy, self.strategy).proposals
+            )
         else:
             log_probs = self.state.step(inputs)
         self.processors(log_probs, beams, live)

@@ -19,7 +19,7 @@ from nmt.data.token_files import Ints
 from nmt.model.layout import to_device
 from nmt.model.shortlist import Shortlist
 from nmt.search.beams import Request, SmallVocabularies
-from nmt.search.cpu_state import Output
+from nmt.search.cpu_loop import Output
 from nmt.search.decoder import Decoder
 from nmt.search.decoder_state import DecoderState, mean_probability
 

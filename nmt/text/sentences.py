@@ -1,5 +1,6 @@
 """Where sentences end, in any script, and signs that a text is not raw."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -30,6 +31,7 @@ _END = regex.compile(
     (?P<space>\s*+)""",
     regex.VERBOSE | regex.VERSION1,
 )
+_INNER_STOP = re.compile(r"[.!?].", re.DOTALL)
 _NEXT_WORD = regex.compile(r"[\p{P}\p{S}\p{Cf}\s--[,;:،、，]]{0,8}(\w{1,30})", regex.VERSION1)
 _BEFORE_WORD = regex.compile(rf"[\s\p{{Pi}}\p{{Ps}}\"]'?|^'|(?<={RUN_ON})(?=\p{{Latin}})")
 _IDEOGRAPH = regex.compile(IDEOGRAPHIC)
@@ -56,6 +58,8 @@ _WEAKER_BOUNDARIES = [
 
 def sentence_ends(text: str, language: str) -> list[int]:
     """Where each sentence but the last one ends, with its closing quotes and the space after."""
+    if text.isascii() and not _INNER_STOP.search(text):  # Most lines are settled here.
+        return []
     found = list(_END.finditer(text))
     has_own_stop = any(end["mark"][0] not in _SHARED_MARKS for end in found)
     return [end.end() for end in found if _ends_sentence(end, language, has_own_stop)]
@@ -114,7 +118,8 @@ def _is_abbreviation(word: str, next_word: str, language: str) -> bool:
 
 
 def split_sentences(line: str, language: str) -> list[str]:
-    ends = sentence_ends(line, language)
+    if not (ends := sentence_ends(line, language)):
+        return [part] if (part := line.strip()) else []
     parts = (line[start:end].strip() for start, end in zip([0, *ends], [*ends, None], strict=True))
     return [part for part in parts if part]
 

@@ -7,8 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nmt.kernels.cpu.products import Floats
-from nmt.kernels.cpu.vectors import LANES, exp, load, splat, store, sum_of
-from nmt.kernels.jit import jit
+from nmt.kernels.cpu.vectors import (
+    LANES,
+    exp,
+    load,
+    maximum,
+    splat,
+    store,
+    sum_of_quarters,
+    sums_of_four,
+)
+from nmt.kernels.jit import kernel
 
 
 class Heads(NamedTuple):
@@ -20,7 +29,11 @@ class Heads(NamedTuple):
     reach: int
 
 
-@jit
+def room_for_scores(entries: int) -> int:
+    return 4 * entries + LANES
+
+
+@kernel
 def attend(
     work: Floats,
     query: int,
@@ -33,38 +46,61 @@ def attend(
     values: Floats,
     scores: Floats,
 ) -> None:
-    """An entry's keys, and then its values, start at `column`. `scores` has room for each entry."""
+    """An entry's keys, and then its values, start at `column`.
+
+    Four heads are computed together, and the last one fills any places that are left over.
+    """
     count, d_k, d_v, bias, reach = heads
     length, width, scale = len(entries), cache.shape[1], np.float32(1 / math.sqrt(d_k))
-    last, left = d_k - d_k % LANES, d_k % LANES
-    for head in range(count):
-        own, keys, top = query + head * d_k, column + head * d_k, np.float32(-np.inf)
+    if 4 * length + LANES > len(scores):
+        raise IndexError("The scores do not fit into the working memory.")
+    for head in range(0, count, 4):
+        spare = count - 1 - head
+        second, third, fourth, top = min(1, spare), min(2, spare), min(3, spare), splat(-np.inf)
         for t in range(length):
-            key, products = keys + entries[t] * width, splat(0.0)
-            for i in range(0, last, LANES):
-                products = products + load(work, own + i, LANES) * load(cache, key + i, LANES)
-            if left:
-                products = products + load(work, own + last, left) * load(cache, key + last, left)
-            score = sum_of(products) * scale
+            own, key = query + head * d_k, entries[t] * width + column + head * d_k
+            a = b = c = d = splat(0.0)
+            for i in range(0, d_k, LANES):
+                j, k, m, left = i + second * d_k, i + third * d_k, i + fourth * d_k, d_k - i
+                a = a + load(work, own + i, left) * load(cache, key + i, left)
+                b = b + load(work, own + j, left) * load(cache, key + j, left)
+                c = c + load(work, own + k, left) * load(cache, key + k, left)
+                d = d + load(work, own + m, left) * load(cache, key + m, left)
+            score = sums_of_four(a, b, c, d) * scale
             if reach:
-                score += values[
-                    bias + (min(max(t - position, -reach), reach) + reach) * count + head
-                ]
-            scores[t], top = score, max(top, score)
+                distance = min(max(t - position, -reach), reach) + reach
+                biases = load(values, bias + distance * count + head, fourth + 1)
+                score = score + sum_of_quarters(biases)
+            store(scores, 4 * t, LANES, score)
+            top = maximum(score, top)
 
+        store(scores, 4 * length, LANES, splat(-np.inf))
         total = splat(0.0)
-        for t in range(0, length, LANES):
-            store(scores, t, length - t, exp(load(scores, t, length - t) - top))
-            total = total + load(scores, t, length - t)
-        share, first = np.float32(1) / sum_of(total), column + count * d_k + head * d_v
+        for t in range(0, 4 * length, LANES):
+            weights = exp(load(scores, t, LANES) - top)
+            store(scores, t, LANES, weights)
+            total = total + weights
+        shares = 4 * length
+        store(scores, shares, LANES, 1.0 / sum_of_quarters(total))
+
         for i in range(0, d_v, LANES):
-            mixed = splat(0.0)
+            j, k, m, left = i + second * d_v, i + third * d_v, i + fourth * d_v, d_v - i
+            a = b = c = d = splat(0.0)
             for t in range(length):
-                mixed = mixed + load(cache, first + entries[t] * width + i, d_v - i) * scores[t]
-            store(work, out + head * d_v + i, d_v - i, mixed * share)
+                value = entries[t] * width + column + count * d_k + head * d_v
+                a = a + load(cache, value + i, left) * scores[4 * t]
+                b = b + load(cache, value + j, left) * scores[4 * t + 1]
+                c = c + load(cache, value + k, left) * scores[4 * t + 2]
+                d = d + load(cache, value + m, left) * scores[4 * t + 3]
+            own = out + head * d_v
+            # A head that only fills a place lacks its bias, so the real one is stored after it.
+            store(work, own + m, left, d * scores[shares + 3])
+            store(work, own + k, left, c * scores[shares + 2])
+            store(work, own + j, left, b * scores[shares + 1])
+            store(work, own + i, left, a * scores[shares])
 
 
-@jit
+@kernel
 def remember(work: Floats, x: int, cache: Floats, column: int, width: int, entry: int) -> None:
     """Copy a row's keys and values into the cache."""
     first = entry * cache.shape[1] + column
@@ -72,7 +108,7 @@ def remember(work: Floats, x: int, cache: Floats, column: int, width: int, entry
         store(cache, first + i, width - i, load(work, x + i, width - i))
 
 
-@jit
+@kernel
 def add_next_word(
     work: Floats,
     x: int,

@@ -17,12 +17,13 @@ from nmt.kernels.cpu.vectors import (
     absolute,
     largest_of,
     load,
+    load_bytes,
     maximum,
     splat,
     store_bytes,
     sum_of,
 )
-from nmt.kernels.jit import jit
+from nmt.kernels.jit import kernel
 
 Floats = NDArray[np.float32]
 
@@ -79,6 +80,10 @@ class PackedMatrices:
             return weights.view(torch.float32)
         return weights.contiguous().view(torch.int8)[:, : matrix.inputs] * scales
 
+    def row_by_row(self, matrix: Matrix) -> Floats:
+        """Copy a matrix into the form that `multiply_row` reads, in the same precision."""
+        return self._panels(matrix).mT.flatten(0, 1).contiguous().numpy().view(np.float32)
+
     def _depth(self, inputs: int) -> int:
         return -(-inputs // 4) if self.is_int8 else inputs
 
@@ -108,7 +113,7 @@ def room_to_quantise(inputs: int) -> int:
     return LANES + padded(inputs) // 4
 
 
-@jit
+@kernel
 def _quantise(work: Floats, x: int, inputs: int, out: int) -> None:
     largest = total = splat(0.0)
     for i in range(0, inputs, LANES):
@@ -121,7 +126,7 @@ def _quantise(work: Floats, x: int, inputs: int, out: int) -> None:
         store_bytes(work, out + i // 4, levels + (INPUT_LEVELS + 1.5))
 
 
-@jit
+@kernel
 def multiply(
     weights: Floats,
     matrix: Matrix,
@@ -153,7 +158,7 @@ def multiply(
             _do_task(weights, work, board, task)
 
 
-@jit
+@kernel
 def take_a_task(weights: Floats, work: Floats, board: Board) -> None:
     ticket = team.read(board, CLAIMED)
     if ticket < team.read(board, POSTED) and team.step_from(board, CLAIMED, ticket):
@@ -161,7 +166,7 @@ def take_a_task(weights: Floats, work: Floats, board: Board) -> None:
         team.add(board, DONE, 1)
 
 
-@jit
+@kernel
 def _do_task(weights: Floats, work: Floats, board: Board, task: int) -> None:
     """A task is one panel for one block of rows."""
     start, _, depth, panels, is_int8, stride, rows, x, out, out_stride, mode = board[
@@ -174,7 +179,21 @@ def _do_task(weights: Floats, work: Floats, board: Board, task: int) -> None:
     multiply_panel(weights, start, depth, is_int8, work, x, stride, out, out_stride, rows, mode)
 
 
-@jit
+@kernel
+def multiply_row(rows: Floats, like: Matrix, number: int, work: Floats, x: int) -> float:
+    """Compute one output alone. `rows` has the inputs and the precision of the matrix `like`."""
+    if not 0 <= number < len(rows):
+        raise IndexError("A shortlist's piece is out of range.")
+    first, products = number * rows.shape[1], splat(0.0)
+    for i in range(0, like.inputs, LANES):
+        left = like.inputs - i
+        row = load_bytes(rows, first + i // 4) if like.is_int8 else load(rows, first + i, left)
+        products = products + row * load(work, x + i, left)
+    scale = rows[number, like.depth + 1] if like.is_int8 else np.float32(1)
+    return sum_of(products) * scale + rows[number, like.depth]
+
+
+@kernel
 def read_row(weights: Floats, matrix: Matrix, number: int, work: Floats, out: int) -> None:
     """Copy one row of a packed matrix, which is an embedding."""
     first = matrix.start + number // PANEL * (matrix.depth + EXTRA_LINES) * PANEL + number % PANEL

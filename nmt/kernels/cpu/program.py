@@ -14,7 +14,7 @@ from nmt.kernels.cpu.attention import Heads, add_next_word, attend, remember
 from nmt.kernels.cpu.products import Floats, Matrix, multiply, read_row, take_a_task
 from nmt.kernels.cpu.rowwise import activate, norm, rotate, scale_and_shift
 from nmt.kernels.cpu.tiles import PANEL
-from nmt.kernels.jit import EntryPoint, jit
+from nmt.kernels.jit import EntryPoint, kernel
 
 Longs = NDArray[np.integer]  # They have 64 bits.
 Entries = NDArray[np.int32]
@@ -39,6 +39,7 @@ class Memory(NamedTuple):
     """A program changes nothing else."""
 
     work: Floats
+    scores: Floats  # Attention uses this room.
     target: Floats  # Each KV cache has a row for each entry.
     source: Floats
     board: team.Board
@@ -54,7 +55,7 @@ class Rows(NamedTuple):
     source_entries: Entries
 
 
-@jit
+@kernel
 def _check(program: Program, memory: Memory, rows: Rows, row: int) -> None:
     """The kernels check no bounds, so all that they will index by is checked here."""
     position, length = rows.positions[row], rows.source_lengths[row]
@@ -71,15 +72,14 @@ def _check(program: Program, memory: Memory, rows: Rows, row: int) -> None:
         raise IndexError("A token, a position or a cache entry is out of range.")
 
 
-@jit
+@kernel
 def run(program: Program, memory: Memory, rows: Rows) -> None:
     instructions, weights, values, stride, spare, _, _ = program
-    work, count = memory.work, len(rows.tokens)
+    work, scores, count = memory.work, memory.scores, len(rows.tokens)
     if count * stride > len(work):
         raise IndexError("The rows do not fit into the working memory.")
     for row in range(count):
         _check(program, memory, rows, row)
-    scores = np.empty(max(rows.target_entries.shape[1], rows.source_entries.shape[1]), np.float32)
 
     for number in range(len(instructions)):
         code, x, a, b, c, d, e, f, g, h = instructions[number]
@@ -127,7 +127,7 @@ def run(program: Program, memory: Memory, rows: Rows) -> None:
                         work[first + x + i] = 0
 
 
-@jit
+@kernel
 def _help(weights: Floats, work: Floats, board: team.Board) -> None:
     while team.read(board, team.IS_OPEN):
         take_a_task(weights, work, board)

@@ -17,12 +17,12 @@ from nmt.kernels.cpu.vectors import (
     store,
     sum_of,
 )
-from nmt.kernels.jit import jit
+from nmt.kernels.jit import kernel
 
 ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "swish")
 
 
-@jit
+@kernel
 def norm(work: Floats, x: int, out: int, width: int, centres: int, values: Floats, at: int) -> None:
     """From `values[at]` on lie the gains, the biases and epsilon. RMSNorm does not centre."""
     total = squares = splat(0.0)
@@ -40,7 +40,7 @@ def norm(work: Floats, x: int, out: int, width: int, centres: int, values: Float
         store(work, out + i, width - i, load(work, out + i, width - i) * factor * gain + bias)
 
 
-@jit
+@kernel
 def activate(work: Floats, x: int, width: int, kind: int, gate: int) -> None:
     """`kind` is a place in `ACTIVATIONS`. Unless `gate` is negative, that row is a factor."""
     for i in range(0, width, LANES):
@@ -59,7 +59,7 @@ def activate(work: Floats, x: int, width: int, kind: int, gate: int) -> None:
         )
 
 
-@jit
+@kernel
 def _erfc(x: Vector) -> Vector:
     """This is formula 7.1.26 of Abramowitz and Stegun, for x >= 0. It errs by 1.5e-7 at most."""
     t = 1.0 / (1.0 + 0.3275911 * x)
@@ -69,7 +69,7 @@ def _erfc(x: Vector) -> Vector:
     return t * series * exp(0.0 - x * x)
 
 
-@jit
+@kernel
 def scale_and_shift(
     work: Floats, x: int, width: int, factor: float, values: Floats, at: int
 ) -> None:
@@ -79,7 +79,7 @@ def scale_and_shift(
         store(work, x + i, width - i, value + load(values, at + i, width - i) if at >= 0 else value)
 
 
-@jit
+@kernel
 def rotate(work: Floats, x: int, heads: int, half: int, values: Floats, at: int) -> None:
     """Apply rotary positions. From `values[at]` on lie the cosines, and then the sines."""
     for first in range(x, x + 2 * half * heads, 2 * half):

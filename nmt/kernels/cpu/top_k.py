@@ -7,11 +7,22 @@ from numpy.typing import NDArray
 
 from nmt.kernels.cpu.products import Floats
 from nmt.kernels.cpu.tiles import PANEL
-from nmt.kernels.cpu.vectors import LANES, exp, largest_of, load, maximum, splat, sum_of
-from nmt.kernels.jit import jit
+from nmt.kernels.cpu.vectors import (
+    LANES,
+    Vector,
+    any_at_least,
+    exp,
+    largest_of,
+    load,
+    maximum,
+    splat,
+    store,
+    sum_of,
+)
+from nmt.kernels.jit import kernel
 
 
-@jit
+@kernel
 def top_k_log_probs(
     logits: Floats,
     size: int,
@@ -19,33 +30,24 @@ def top_k_log_probs(
     rules: NDArray[np.int32],
     eos: int,
     renormalise: bool,
-    maxima: Floats,
     gains: Floats,
     tokens: NDArray[np.integer],
 ) -> None:
     """Fill `gains` and `tokens` with the best of the first `size` logits, the best first.
 
-    `logits` is padded to whole panels, and `maxima` has room for one value of each. `rules` holds a
-    forced token or -1, whether that one is free, whether `eos` is banned, and more banned tokens.
+    `logits` is padded to whole panels, and has room for one more. `rules` holds a forced token or
+    -1, whether that one is free, whether `eos` is banned, and more banned tokens.
     """
-    forced, blocks, k = rules[0], -(-size // PANEL), len(gains)
-    for i in range(size, blocks * PANEL):
+    forced, end, k = rules[0], -(-size // PANEL) * PANEL, len(gains)
+    for i in range(size, end):
         logits[i] = -np.inf
-    for i in range(k):
-        gains[i], tokens[i] = -np.inf, 0
     if renormalise and forced < 0:
         _ban(logits, banned, rules)
-    best_block = 0
-    for block in range(blocks):
-        largest = load(logits, block * PANEL, LANES)
-        for i in range(LANES, PANEL, LANES):
-            largest = maximum(largest, load(logits, block * PANEL + i, LANES))
-        maxima[block] = largest_of(largest)
-        best_block = block if maxima[block] > maxima[best_block] else best_block
-    top, total = maxima[best_block], splat(0.0)
-    for i in range(0, blocks * PANEL, LANES):
+    top, total = largest_of(_column_maxima(logits, end)), splat(0.0)
+    for i in range(0, end, LANES):
         total = total + exp(load(logits, i, LANES) - top)
     log_total = np.float32(math.log(sum_of(total)))
+    _clear(gains, tokens)
     if forced >= 0:
         gains[0], tokens[0] = 0 if rules[1] else logits[forced] - top - log_total, forced
         return
@@ -53,18 +55,43 @@ def top_k_log_probs(
     _ban(logits, banned, rules)
     if rules[2]:
         logits[eos] = -np.inf
-    # The best block comes first, since few others can then beat the last of the k best.
-    for turn in range(blocks):
-        block = best_block if turn == 0 else turn - (turn <= best_block)
-        if maxima[block] > gains[k - 1]:
-            for token in range(block * PANEL, (block + 1) * PANEL):
-                if logits[token] > gains[k - 1]:
+    # At least k logits reach the k-th best of the columns' maxima, and few others do.
+    _column_maxima(logits, end)
+    for i in range(end, end + PANEL):
+        if logits[i] > gains[k - 1]:
+            insert(gains, tokens, logits[i], 0)
+    least = gains[k - 1]
+    _clear(gains, tokens)
+    for i in range(0, end, LANES):
+        if any_at_least(load(logits, i, LANES), least):
+            for token in range(i, i + LANES):
+                if logits[token] >= least and logits[token] > gains[k - 1]:
                     insert(gains, tokens, logits[token], token)
     for i in range(k):
         gains[i] = gains[i] - top - log_total
 
 
-@jit
+@kernel
+def _column_maxima(logits: Floats, end: int) -> Vector:
+    """Read the logits as lines of one panel's width, and put each column's maximum behind them."""
+    a = b = c = d = splat(-np.inf)
+    for i in range(0, end, PANEL):
+        a = maximum(a, load(logits, i, LANES))
+        b = maximum(b, load(logits, i + LANES, LANES))
+        c = maximum(c, load(logits, i + 2 * LANES, LANES))
+        d = maximum(d, load(logits, i + 3 * LANES, LANES))
+    for number, vector in enumerate((a, b, c, d)):
+        store(logits, end + number * LANES, LANES, vector)
+    return maximum(maximum(a, b), maximum(c, d))
+
+
+@kernel
+def _clear(gains: Floats, tokens: NDArray[np.integer]) -> None:
+    for i in range(len(gains)):
+        gains[i], tokens[i] = -np.inf, 0
+
+
+@kernel
 def _ban(logits: Floats, banned: NDArray[np.integer], rules: NDArray[np.int32]) -> None:
     for token in banned:
         logits[token] = -np.inf
@@ -73,7 +100,7 @@ def _ban(logits: Floats, banned: NDArray[np.integer], rules: NDArray[np.int32]) 
             logits[rules[i]] = -np.inf
 
 
-@jit
+@kernel
 def insert(scores: Floats, labels: NDArray[np.integer], score: float, label: int) -> None:
     """Put a score in place of the last one of a falling list, and behind any equal ones."""
     place = len(scores) - 1

@@ -5,7 +5,7 @@ in arrays of floats, and they check them when NUMBA_BOUNDSCHECK is set.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -112,7 +112,28 @@ def _largest(builder: Any, x: Any) -> Any:
     return builder.extract_element(x, INT(0))
 
 
-def lanes(builder: Any, x: Any, chosen: range, second: Any = None) -> Any:
+def _sums_of_four(builder: Any, *vectors: Any) -> Any:
+    def added_in_pairs(x: Any, y: Any, span: int) -> Any:
+        """Lanes that are `span` apart are added. Those of `x` and of `y` then take turns."""
+        own = [n + LANES * bool(n & span) for n in range(LANES)]
+        return builder.fadd(*(lanes(builder, x, [n ^ s for n in own], y) for s in (0, span)))
+
+    halves = added_in_pairs(*vectors[:2], 1), added_in_pairs(*vectors[2:], 1)
+    return _over_quarters(builder, added_in_pairs(*halves, 2), builder.fadd)
+
+
+def _over_quarters(builder: Any, x: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    for span in (4, 8):
+        x = combine(x, lanes(builder, x, [n ^ span for n in range(LANES)]))
+    return x
+
+
+def _any_at_least(builder: Any, x: Any, y: Any) -> Any:
+    bits = builder.bitcast(builder.fcmp_ordered(">=", x, y), ir.IntType(LANES))
+    return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+
+def lanes(builder: Any, x: Any, chosen: Sequence[int], second: Any = None) -> Any:
     """Pick lanes of a vector, or of two that are set end to end."""
     return builder.shuffle_vector(x, second or x, ir.VectorType(INT, len(chosen))(list(chosen)))
 
@@ -142,6 +163,10 @@ odd_lanes = _binary(lambda b, x, y: lanes(b, x, range(1, 2 * LANES, 2), y))
 ones_from = _unary(
     lambda b, x: b.uitofp(b.fcmp_ordered(">=", FLOATS(list(map(float, range(LANES)))), x), FLOATS)
 )
+any_at_least = intrinsic(lambda _, x, y: (types.boolean(x, y), _lowering(_any_at_least)))
+# These see a vector as four quarters of four lanes, and give the same result in each quarter.
+sums_of_four = intrinsic(lambda _, a, b, c, d: (_VECTOR(a, b, c, d), _lowering(_sums_of_four)))
+sum_of_quarters = _unary(lambda b, x: _over_quarters(b, x, b.fadd))
 
 
 @intrinsic
@@ -221,6 +246,18 @@ def store(_: Any, array: Any, start: Any, left: Any, vector: Any) -> Any:
         write_lanes(builder, _place(context, builder, signature, values), *values[2:])
 
     return (types.void(array, types.int64, types.int64, _VECTOR), lower) if is_flat(array) else None
+
+
+@intrinsic
+def load_bytes(_: Any, array: Any, start: Any) -> Any:
+    """Read the room of four floats as 16 signed bytes."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = address(context, builder, array, values[0], values[1], LONG(LANES // 4))
+        place = builder.bitcast(place, ir.VectorType(BYTE, LANES).as_pointer())
+        return builder.sitofp(builder.load(place, align=4), FLOATS)
+
+    return (_VECTOR(array, types.int64), lower) if is_flat(array) else None
 
 
 @intrinsic
