@@ -4,6 +4,7 @@ import collections
 import contextlib
 import ctypes
 import functools
+import gc
 import itertools
 import multiprocessing
 import os
@@ -57,6 +58,18 @@ def release_freed_memory() -> None:
     """Hand back what glibc kept. Freed weights leave holes that their successors do not fit."""
     if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+@contextlib.contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Translating makes many small objects but no cycles, and looking for cycles is slow."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextlib.contextmanager

@@ -113,6 +113,15 @@ def build(cls: type[T], values: Any, prefix: str = "") -> T:
     return cls(**arguments)
 
 
+def changed(instance: T, changes: Mapping[str, Any], prefix: str) -> T:
+    """Check some settings of a section that has no sections of its own, and apply them."""
+    fields, values = settings_of(type(instance)), flatten(type(instance), changes)
+    for key, value in values.items():
+        bounds = fields[key].metadata.get("bounds", {})
+        values[key] = checked(prefix + key, value, fields[key].type, **bounds)
+    return dataclasses.replace(typing.cast(Any, instance), **values) if values else instance
+
+
 def section(flat: Mapping[str, Any], name: str) -> Flat:
     """The dotted keys under `name`, without it."""
     start = f"{name}."

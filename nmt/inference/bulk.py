@@ -1,9 +1,7 @@
 """Translate a stream of any length, in input order, in this process or on several devices."""
 
-import contextlib
 import dataclasses
 import functools
-import gc
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +20,13 @@ from nmt.model.fair_share import fair_share_of_cores
 from nmt.model.kernel_choice import with_tf32
 from nmt.model.quantisation import stored_precision
 from nmt.model.shortlist import Shortlists
-from nmt.parallel import keep_freed_memory, map_in_processes, usable_cores, worker_number
+from nmt.parallel import (
+    keep_freed_memory,
+    map_in_processes,
+    usable_cores,
+    without_garbage_collection,
+    worker_number,
+)
 from nmt.progress import Advance, Reporter, Silent, counted
 from nmt.search.scheduling import is_chosen
 from nmt.storage.files import content_hash, file_hash, taking_turns
@@ -75,18 +79,6 @@ class Translated:
     terms: set[str]  # The glossary's source terms that the chunk has.
 
 
-@contextlib.contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """A chunk's many small objects form no cycles, yet looking for some takes much of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class _Worker(Reporter):
     """Loads the models once, in the process that calls it, and collects the warnings."""
 
@@ -119,7 +111,7 @@ class _Worker(Reporter):
 
     @with_tf32()
     @fair_share_of_cores()
-    @_without_garbage_collection()
+    @without_garbage_collection()
     def __call__(self, chunk: Chunk, advance: Advance | None = None) -> Translated:
         options = self.job.options
         if self.job.format == "fairseq":  # Scripts expect fairseq's own lines.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypedDict
 
 from nmt.config.settings import OF_SAMPLING, SearchConfig
-from nmt.config.validation import build
+from nmt.config.validation import changed
 from nmt.errors import NmtError
 from nmt.inference.glossary import Glossary
 from nmt.model.languages import ChosenLanguages
@@ -61,9 +61,7 @@ class Options:
         languages: ChosenLanguages,
     ) -> Self:
         """`prefixes_as` names the argument that gave a prefix for each line, if one did."""
-        # Checking every default again would take longer than a short sentence's translation.
-        checked = build(SearchConfig, changes, "search.")
-        search = replace(defaults, **{key: getattr(checked, key) for key in changes})
+        search = changed(defaults, changes, "search.")
         has_other_beam = changes.get("beam", search.mbr) != search.mbr
         if search.mbr and (has_other_beam or any(changes.get(k) is not None for k in OF_SAMPLING)):
             search = replace(search, sampling=True)  # Also where the value given is the default.

@@ -189,13 +189,20 @@ class Translation:
     alignment: list[tuple[int, int]] | None = None  # (source word, target word), counting from 0.
     warnings: list[str] = field(default_factory=list)  # Why it may not be what you expect.
 
+    def amended(self, text: str, warnings: list[str]) -> "Translation":
+        """Give it this text, and put these warnings before its own."""
+        if text == self.text and not warnings:
+            return self
+        return dataclasses.replace(self, text=text, warnings=warnings + self.warnings)
+
 
 def join_segments(
-    parts: Sequence[Sequence[Translation]], source_words: Sequence[int], keep: int, by_score: bool
+    parts: Sequence[tuple[list[Translation], Segment]], keep: int, by_score: bool
 ) -> list[Translation]:
     """Whole lines from the alternatives for each segment: the best combinations, or in order."""
-    lines, words_before = list(parts[0]), source_words[0]
-    for alternatives, words in zip(parts[1:], source_words[1:], strict=True):
+    lines, words_before = parts[0][0], 0
+    for (_, previous), (alternatives, _) in itertools.pairwise(parts):
+        words_before += previous.own_words
         pairs = (
             itertools.product(lines, alternatives)
             if by_score
@@ -204,7 +211,7 @@ def join_segments(
         lines = [_joined(first, second, words_before) for first, second in pairs]
         if by_score:
             lines.sort(key=lambda line: -line.score)
-        lines, words_before = lines[:keep], words_before + words
+        lines = lines[:keep]
     return lines
 
 

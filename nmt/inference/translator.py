@@ -5,6 +5,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple, Self, Unpack
 
 import torch
@@ -36,6 +37,7 @@ from nmt.model.languages import ModelLanguages
 from nmt.model.quantisation import default_precision, load_for_search
 from nmt.model.shortlist import HOW_TO_LEARN, Shortlists
 from nmt.model.transformer import Transformer
+from nmt.parallel import without_garbage_collection
 from nmt.progress import Advance, Reporter, name_lines
 from nmt.registry import load_user_dir
 from nmt.search.beams import Hypothesis, Request, TreeRequest
@@ -49,6 +51,7 @@ from nmt.text.sentences import sentence_ends
 from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.language_tokens import LeadingIds
 
+_MANY_LINES = 100
 _LINES_WITHOUT_TERMS = 20  # With so many, a glossary that matches nothing is worth a warning.
 
 
@@ -180,7 +183,8 @@ class Translator:
         chunks = list(cut_into_chunks([lines], sys.maxsize, starts, is_sampling=is_sampling))
         if not chunks:
             return []
-        results = self.translate_chunk(chunks[0], options)
+        with without_garbage_collection() if len(lines) >= _MANY_LINES else nullcontext():
+            results = self.translate_chunk(chunks[0], options)
         for warning in summarise_warnings(chunks[0], options, results):
             self.reporter.warn(warning)
         return results
@@ -215,7 +219,7 @@ class Translator:
 
     # What follows is for nmt's own use.
 
-    @property
+    @functools.cached_property
     def languages(self) -> ModelLanguages:
         return ModelLanguages(self.models[0].config, self.vocabulary)
 
@@ -258,24 +262,19 @@ class Translator:
         found = self.search_all([task.request for task in tasks], options, advance)
         if advance:  # Blank lines were not counted, and divided ones several times.
             advance(len(lines) - len(tasks))
-        by_line: list[list[tuple[list[Translation], int]]] = [[] for _ in lines]
+        by_line: list[list[tuple[list[Translation], Segment]]] = [[] for _ in lines]
         for task, translations in zip(tasks, self._describe(tasks, found, options), strict=True):
-            by_line[task.line].append((translations, task.segment.own_words))
+            by_line[task.line].append((translations, task.segment))
 
-        results, blank = [], Translation("", 0.0, [], [], [] if options.alignments else None)
+        results = []
         by_score = not (config.sampling or config.mbr)
         for line, own, about_input in zip(chunk.lines, by_line, warnings, strict=True):
-            parts, words = zip(*own, strict=True) if own else ([[blank]], [0])
-            joined = join_segments(parts, words, config.nbest, by_score)
+            if own:
+                joined = join_segments(own, config.nbest, by_score)
+            else:
+                joined = [Translation("", 0.0, [], [], [] if options.alignments else None)]
             results.append(
-                [
-                    dataclasses.replace(
-                        each,
-                        text=target.finish(each.text, line),
-                        warnings=about_input + each.warnings,
-                    )
-                    for each in joined
-                ]
+                [each.amended(target.finish(each.text, line), about_input) for each in joined]
             )
         return results
 
@@ -377,23 +376,34 @@ class Translator:
             (ids,) = self.vocabulary.source.encode([recased.text])
             segment = segment._replace(text=recased.text, ids=ids)
             start = self.capitals.prefix_for(prefix, options.languages)
-        imposed = [target.in_own_form(each.strip()) for each in (start, *terms)]
-        prefix_ids = target.encode(imposed[:1])[0] if imposed[0] else []
-        term_ids = list(map(target.encode_term, imposed[1:]))
-        forced = [options.languages.leading.target, prefix_ids, *term_ids]
-        if sum(map(len, forced)) > longest_sentence(self.models):
-            raise NmtError(
-                f"Line {chunk.first_line + line}: its prefix and terms have more tokens than the "
-                "model can write. Shorten them."
-            )
-        seed = hash_text(f"{options.search.seed} {chunk.repeats[line]} {number} {segment.text}")
+        terms = [target.in_own_form(each.strip()) for each in terms]
+        prefix_ids, term_ids, seed = list[int](), list[tuple[int, ...]](), 0
+        if start or terms:
+            prefix_ids, term_ids = self._imposed(start, terms, options, chunk.first_line + line)
+        if options.search.draws_samples:
+            seed = hash_text(f"{options.search.seed} {chunk.repeats[line]} {number} {segment.text}")
         tree = self._tree_request(chunk, segment, options)
         copies = segment.ids if options.search.shortlist else []
         if copies and target.hash != self.vocabulary.source.hash:
             (copies,) = target.encode([segment.text])
-        imposed_terms = [tuple(ids) for ids in term_ids if ids]
-        request = Request(segment.ids, prefix_ids, imposed_terms, seed, tree, copies)
-        return _Task(line, segment, imposed[1:], request, recased, prefix)
+        request = Request(segment.ids, prefix_ids, term_ids, seed, tree, copies)
+        return _Task(line, segment, terms, request, recased, prefix)
+
+    def _imposed(
+        self, prefix: str, terms: list[str], options: Options, line_number: int
+    ) -> tuple[list[int], list[tuple[int, ...]]]:
+        """Encode what the output must start with, and what it must contain."""
+        target = self.vocabulary.target
+        prefix = target.in_own_form(prefix.strip())
+        prefix_ids = target.encode([prefix])[0] if prefix else []
+        term_ids = [tuple(ids) for ids in map(target.encode_term, terms) if ids]
+        forced = [options.languages.leading.target, prefix_ids, *term_ids]
+        if sum(map(len, forced)) > longest_sentence(self.models):
+            raise NmtError(
+                f"Line {line_number}: its prefix and terms have more tokens than the model can "
+                "write. Shorten them."
+            )
+        return prefix_ids, term_ids
 
     def _recased(self, segment: Segment, options: Options) -> Recased | None:
         recased = self.capitals.recased(segment.text, options.languages)

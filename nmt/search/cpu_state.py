@@ -109,6 +109,6 @@ class CpuState(DecoderState):
             self._work[number] = aligned_floats(floats)
         work = self._work[number][:floats]
         caches = self.target.tables[number][0].numpy(), self.source.tables[number][0].numpy()
-        worth = model.is_large * rows * model.multiplications
+        worth = model.gains_from_helpers * rows * model.multiplications
         with shared_products(model.decoder.weights, work, worth) as board:
             yield Memory(work, self._scores, *caches, board)

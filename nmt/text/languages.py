@@ -140,6 +140,7 @@ def with_name(code: str) -> str:
     return f"{code} ({english_name(code)})" if is_known_language(code) else code
 
 
+@functools.lru_cache(1024)
 def short_code(code: str) -> str:
     """As web pages and catalogues write it: de for deu_Latn, but zh-Hant, sr-Latn and pt-BR."""
     language, *rest = _subtags(code)

@@ -112,7 +112,7 @@ class Tokenizer(ABC):
     def split_tag(self, line: str) -> tuple[str, str]:
         """The tags at the start of `line`, and the rest."""
         rest = line
-        while tag := max(filter(rest.startswith, self.tags), key=len, default=""):
+        while self.tags and (tag := max(filter(rest.startswith, self.tags), key=len, default="")):
             rest = rest.removeprefix(tag).lstrip()
         return line.removesuffix(rest).rstrip(), rest
 
