@@ -26,8 +26,7 @@ from nmt.model.transformer import Stack, Transformer
 from nmt.registry import plugins_in
 
 _NONE = -1
-_LARGE_MODEL = 1 << 23  # A step has so many multiplications for a row.
-_BYTES_TO_SHARE = 1 << 22  # One core reads fewer weights faster than several can share a step.
+_LARGE_MODEL = 1 << 23  # With fewer multiplications for a row, threads cannot share a step.
 
 
 class NoKernelError(Exception):
@@ -62,10 +61,6 @@ class CpuModel:
     @property
     def is_large(self) -> bool:
         return self.multiplications >= _LARGE_MODEL
-
-    @property
-    def gains_from_helpers(self) -> bool:
-        return self.multiplications * (1 if self.output.matrix.is_int8 else 4) >= _BYTES_TO_SHARE
 
 
 def _require_built_in_parts(model: Transformer) -> None:

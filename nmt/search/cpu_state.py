@@ -31,10 +31,15 @@ _WORK_OF_A_CALL, _MOST_STEPS = 1 << 31, 24
 _SMALL_OUTPUT, _FEW_LOGITS, _MANY_LOGITS = 1 << 21, 12, 192
 
 
+def _new_table(_model: int, rows: int, width: int) -> Tensor:
+    """NumPy asks for huge pages, unlike PyTorch. Otherwise each entry would be on another page."""
+    return torch.from_numpy(aligned_floats(rows * width).reshape(rows, width))
+
+
 class CpuState(DecoderState):
     def __init__(self, models: Sequence[Transformer], kernels: Sequence[CpuModel]) -> None:
         widths = [[each.entry_width] for each in kernels]
-        super().__init__(models, widths, widths)
+        super().__init__(models, widths, widths, _new_table)
         self.kernels, self.output = kernels, Output.whole(kernels[0].output)
         self._work = [aligned_floats(0) for _ in kernels]
         self._closed_board = new_board(is_open=False)
@@ -109,6 +114,6 @@ class CpuState(DecoderState):
             self._work[number] = aligned_floats(floats)
         work = self._work[number][:floats]
         caches = self.target.tables[number][0].numpy(), self.source.tables[number][0].numpy()
-        worth = model.gains_from_helpers * rows * model.multiplications
+        worth = model.is_large * rows * model.multiplications
         with shared_products(model.decoder.weights, work, worth) as board:
             yield Memory(work, self._scores, *caches, board)

@@ -23,6 +23,7 @@ _STEPS_BETWEEN_SWEEPS = 4
 
 # From logits to the log-probabilities and ids of the k best tokens that the processors allow.
 FusedTopK = Callable[[Tensor, LogitsProcessors, Beams, Live, int], tuple[Tensor, Tensor]]
+MakeTable = Callable[[int, int, int], Tensor]  # It gets a model's number, the rows and the width.
 
 
 class Cache:
@@ -32,10 +33,9 @@ class Cache:
     lists are free again. So a path that lost takes no room, and neither does a finished sentence.
     """
 
-    def __init__(self, widths: Sequence[Sequence[int]], likes: Sequence[Tensor]) -> None:
-        self.capacity = 0
-        pairs = zip(widths, likes, strict=True)
-        self.tables = [[like.new_empty(0, width) for width in own] for own, like in pairs]
+    def __init__(self, widths: Sequence[Sequence[int]], make_table: MakeTable) -> None:
+        self.capacity, self.make_table = 0, make_table
+        self.tables = [[make_table(n, 0, width) for width in own] for n, own in enumerate(widths)]
         self.free: Ints = np.zeros(0, np.int64)
 
     def sweep(self, in_use: Sequence[Ints], wanted: int) -> None:
@@ -54,9 +54,9 @@ class Cache:
         return taken
 
     def _grow(self, capacity: int) -> None:
-        for own in self.tables:
+        for number, own in enumerate(self.tables):
             for layer, table in enumerate(own):
-                own[layer] = table.new_empty(capacity, table.size(1))
+                own[layer] = self.make_table(number, capacity, table.size(1))
                 own[layer][: len(table)] = table
         self.capacity = capacity
 
@@ -71,12 +71,15 @@ class DecoderState(ABC):
         models: Sequence[Transformer],
         target_widths: Sequence[Sequence[int]],
         source_widths: Sequence[Sequence[int]],
+        make_table: MakeTable,
     ) -> None:
         """Each model has a width for each table of its KV caches."""
         self.models, self.device = models, models[0].device
         self.is_asynchronous = self.device.type == "cuda"  # Then the host can work during a step.
-        likes = [model.source_weight for model in models]
-        self.target, self.source = Cache(target_widths, likes), Cache(source_widths, likes)
+        self.target, self.source = (
+            Cache(target_widths, make_table),
+            Cache(source_widths, make_table),
+        )
 
     def encode(self, sources: Sequence[Sequence[int]], in_use: Sequence[Ints]) -> Ints:
         """Run the encoder. Return each source's entries, [sentences, columns] as in `Seen`."""
@@ -117,8 +120,11 @@ class TorchState(DecoderState):
         graphs: CudaGraphs | None = None,
         fused_top_k: FusedTopK | None = None,
     ) -> None:
+        def make_table(number: int, rows: int, width: int) -> Tensor:
+            return models[number].source_weight.new_empty(rows, width)
+
         source_widths = [[each.width for each in own.source] for own in shapes]
-        super().__init__(models, [own.target_widths for own in shapes], source_widths)
+        super().__init__(models, [own.target_widths for own in shapes], source_widths, make_table)
         self.steps, self.graphs, self.fused_top_k = steps, graphs, fused_top_k
         self._tables = list(map(Tables, self.target.tables, self.source.tables))
 

@@ -139,7 +139,7 @@ def test_neither_the_batch_nor_helping_threads_change_a_bit(monkeypatch, precisi
     monkeypatch.setattr(
         team, "new_board", lambda is_open: boards.append(new_board(is_open)) or boards[-1]
     )
-    monkeypatch.setattr(cpu_model, "_BYTES_TO_SHARE", 0)
+    monkeypatch.setattr(cpu_model, "_LARGE_MODEL", 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     assert scheduling.search(decoder, requests, BANNED, config) == alone
     assert any(board[team.DONE] for board in boards)

@@ -184,7 +184,7 @@ def test_batch_sizes_follow_the_device_unless_they_were_chosen(monkeypatch):
 
 
 def test_the_cache_gives_out_only_entries_that_no_beam_lists():
-    cache = decoder_state.Cache([[2]], [torch.zeros(())])
+    cache = decoder_state.Cache([[2]], lambda _, *shape: torch.empty(shape))
     cache.sweep([], 6)
     cache.tables[0][0][cache.take(6)] = torch.arange(6.0)[:, None]
     cache.sweep([np.array([[0, 2], [5, 5]])], 20)

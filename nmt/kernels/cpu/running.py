@@ -26,7 +26,7 @@ from nmt.kernels.cpu.tiles import STORE
 
 _HELPERS = ThreadPoolExecutor(os.cpu_count(), "nmt-kernels")  # Its threads start when needed.
 _MOST_THREADS = 8  # With more, one product's panels are too few to share.
-_WORTH_A_HELPER = 1 << 25  # Fewer multiplications are done before another thread wakes.
+_WORTH_A_HELPER = 1 << 24  # Fewer multiplications are done before another thread wakes.
 
 
 def as_instructions(calls: Sequence[Sequence[int]]) -> Longs:
