@@ -46,11 +46,11 @@ class CpuModel:
             tables = PackedEmbeddings.of(model, room_for(model, is_int8=False))
         self.output = tables[model.table_names.output]
 
+        encoder, decoder = (_Writer(model, self.output.matrices) for _ in range(2))
         # One entry of a cache has the keys and values of all layers, and then what `next_word`
         # needs. An odd number of cache lines spreads the entries over the processor's cache.
-        of_layers = shape.decoder_layers * shape.heads * (shape.key_width + shape.value_width)
-        self.entry_width = padded(of_layers + bool(model.next_word) * (shape.d_model + 1)) + LANES
-        encoder, decoder = (_Writer(model, self.output.matrices, of_layers) for _ in range(2))
+        for_next_word = shape.d_model + 1 if model.next_word else 0
+        self.entry_width = padded(decoder.word_column + for_next_word) + LANES
         self.encoder = encoder.encoder(tables[model.table_names.source])
         self.decoder = decoder.decoder(tables[model.table_names.target])
         self.states = decoder.y  # The step leaves its result in these columns.
@@ -78,16 +78,19 @@ def _require_built_in_parts(model: Transformer) -> None:
 class _Writer:
     """It writes one program. `x` is the residual stream, and `y` a sub-layer's input."""
 
-    def __init__(self, model: Transformer, matrices: PackedMatrices, of_layers: int) -> None:
+    def __init__(self, model: Transformer, matrices: PackedMatrices) -> None:
         self.model, self.matrices, self.shape = model, matrices, model.config.architecture
         self.calls: list[tuple[int, ...]] = []
         self.values: list[Tensor] = []
-        self.multiplications, self.word_column = 0, of_layers
+        self.multiplications = 0
         shape = self.shape
         self.keys, self.width = shape.heads * shape.key_width, shape.d_model
-        self.entry = self.keys + shape.heads * shape.value_width
-        d_ff, attended = max(shape.d_ff, shape.decoder_d_ff or 0), self.entry - self.keys
-        inner = max(d_ff, self.keys + self.entry, self.width + 1)
+        d_ff, attended = max(shape.d_ff, shape.decoder_d_ff or 0), shape.heads * shape.value_width
+        # Attention waits for memory, so an int8 model keeps its keys and values in bf16.
+        self.is_paired = int(matrices.is_int8 and attended == self.keys)
+        self.entry = self.keys if self.is_paired else self.keys + attended
+        self.word_column = shape.decoder_layers * self.entry
+        inner = max(d_ff, 2 * self.keys + attended, self.width + 1)
         is_gated = any(isinstance(each, GatedFeedForward) for each in model.modules())
         widths = self.width, max(self.width, attended), inner, d_ff * is_gated
         ends = np.cumsum([0, *map(padded, widths)]).tolist()
@@ -106,7 +109,7 @@ class _Writer:
         self._stack_output(model.encoder)
         for number, layer in enumerate(model.decoder.layers):
             self._linear(layer.cross_attention.key_value, self.y, self.inner)
-            self.calls.append((op.REMEMBER, self.inner, SOURCE, number * self.entry, self.entry))
+            self._remember(self.inner, SOURCE, number * self.entry)
         if model.next_word:
             self._linear(model.next_word.projection, self.y, self.inner)
             self.calls.append((op.REMEMBER, self.inner, SOURCE, self.word_column + 1, self.width))
@@ -144,6 +147,9 @@ class _Writer:
         self.calls.append(
             (op.SCALE, x, self.width, self._place_of(torch.tensor(factor)), positions)
         )
+
+    def _remember(self, x: int, cache: int, column: int) -> None:
+        self.calls.append((op.REMEMBER, x, cache, column, self.entry, self.is_paired))
 
     def _remember_mark(self, marks: Tensor, cache: int) -> None:
         self.calls.append((op.LOOK_UP, self.inner, self._place_of(marks)))
@@ -192,7 +198,8 @@ class _Writer:
 
     def _attend(self, cache: int, column: int, score_bias: tuple[int, int] = (0, 0)) -> int:
         heads = self.shape.heads, self.shape.key_width, self.shape.value_width
-        self.calls.append((op.ATTEND, self.inner, cache, column, self.y, *heads, *score_bias))
+        form = *heads, *score_bias, self.is_paired
+        self.calls.append((op.ATTEND, self.inner, cache, column, self.y, *form))
         return self.y
 
     def _self_attention(self, layer: Any, stack: Stack, cache: int, column: int) -> None:
@@ -201,7 +208,7 @@ class _Writer:
             if stack.has_rotation:
                 turned = 2 * self.shape.heads, self.shape.key_width // 2
                 self.calls.append((op.ROTATE, self.inner, *turned, self.angles))
-            self.calls.append((op.REMEMBER, self.inner + self.keys, cache, column, self.entry))
+            self._remember(self.inner + self.keys, cache, column)
             return self._attend(cache, column, self.score_bias)
 
         self._residual(layer.around_self_attention, sublayer, layer.self_attention.output)

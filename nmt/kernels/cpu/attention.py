@@ -9,9 +9,13 @@ from numpy.typing import NDArray
 from nmt.kernels.cpu.products import Floats
 from nmt.kernels.cpu.vectors import (
     LANES,
+    UPPER_HALF,
+    bf16_pairs,
     exp,
     load,
+    masked,
     maximum,
+    shifted,
     splat,
     store,
     sum_of_quarters,
@@ -27,6 +31,7 @@ class Heads(NamedTuple):
     # If `reach` is positive, a table [2 * reach + 1, heads] of score biases starts at `bias`.
     bias: int
     reach: int
+    is_paired: int  # Then the cache holds a key and a value as two bf16 in the room of a float.
 
 
 def room_for_scores(entries: int) -> int:
@@ -46,12 +51,13 @@ def attend(
     values: Floats,
     scores: Floats,
 ) -> None:
-    """An entry's keys, and then its values, start at `column`.
+    """An entry's keys, and then its values, start at `column`, unless they are paired.
 
     Four heads are computed together, and the last one fills any places that are left over.
     """
-    count, d_k, d_v, bias, reach = heads
+    count, d_k, d_v, bias, reach, is_paired = heads
     length, width, scale = len(entries), cache.shape[1], np.float32(1 / math.sqrt(d_k))
+    mask, shift, offset = (UPPER_HALF, 16, 0) if is_paired else (-1, 0, count * d_k)
     if 4 * length + LANES > len(scores):
         raise IndexError("The scores do not fit into the working memory.")
     for head in range(0, count, 4):
@@ -62,10 +68,10 @@ def attend(
             a = b = c = d = splat(0.0)
             for i in range(0, d_k, LANES):
                 j, k, m, left = i + second * d_k, i + third * d_k, i + fourth * d_k, d_k - i
-                a = a + load(work, own + i, left) * load(cache, key + i, left)
-                b = b + load(work, own + j, left) * load(cache, key + j, left)
-                c = c + load(work, own + k, left) * load(cache, key + k, left)
-                d = d + load(work, own + m, left) * load(cache, key + m, left)
+                a = a + load(work, own + i, left) * masked(load(cache, key + i, left), mask)
+                b = b + load(work, own + j, left) * masked(load(cache, key + j, left), mask)
+                c = c + load(work, own + k, left) * masked(load(cache, key + k, left), mask)
+                d = d + load(work, own + m, left) * masked(load(cache, key + m, left), mask)
             score = sums_of_four(a, b, c, d) * scale
             if reach:
                 distance = min(max(t - position, -reach), reach) + reach
@@ -87,11 +93,11 @@ def attend(
             j, k, m, left = i + second * d_v, i + third * d_v, i + fourth * d_v, d_v - i
             a = b = c = d = splat(0.0)
             for t in range(length):
-                value = entries[t] * width + column + count * d_k + head * d_v
-                a = a + load(cache, value + i, left) * scores[4 * t]
-                b = b + load(cache, value + j, left) * scores[4 * t + 1]
-                c = c + load(cache, value + k, left) * scores[4 * t + 2]
-                d = d + load(cache, value + m, left) * scores[4 * t + 3]
+                value = entries[t] * width + column + offset + head * d_v
+                a = a + shifted(load(cache, value + i, left), shift) * scores[4 * t]
+                b = b + shifted(load(cache, value + j, left), shift) * scores[4 * t + 1]
+                c = c + shifted(load(cache, value + k, left), shift) * scores[4 * t + 2]
+                d = d + shifted(load(cache, value + m, left), shift) * scores[4 * t + 3]
             own = out + head * d_v
             # A head that only fills a place lacks its bias, so the real one is stored after it.
             store(work, own + m, left, d * scores[shares + 3])
@@ -101,11 +107,16 @@ def attend(
 
 
 @kernel
-def remember(work: Floats, x: int, cache: Floats, column: int, width: int, entry: int) -> None:
-    """Copy a row's keys and values into the cache."""
+def remember(
+    work: Floats, x: int, cache: Floats, column: int, width: int, is_paired: int, entry: int
+) -> None:
+    """Copy a row's keys and values into `width` floats of the cache."""
     first = entry * cache.shape[1] + column
     for i in range(0, width, LANES):
-        store(cache, first + i, width - i, load(work, x + i, width - i))
+        values = load(work, x + i, width - i)
+        if is_paired:
+            values = bf16_pairs(load(work, x + width + i, width - i), values)
+        store(cache, first + i, width - i, values)
 
 
 @kernel

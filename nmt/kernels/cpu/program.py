@@ -20,7 +20,7 @@ Longs = NDArray[np.integer]  # They have 64 bits.
 Entries = NDArray[np.int32]
 
 EMBED, SCALE, NORM, LINEAR, ACTIVATE, ROTATE, REMEMBER, ATTEND, LOOK_UP, NEXT_WORD = range(10)
-OPERANDS = 9  # No instruction has more.
+OPERANDS = 10  # No instruction has more.
 TARGET, SOURCE = range(2)  # These name the two caches.
 APART = -1  # As a product's place, it stands for rows of their own behind the activations.
 
@@ -82,7 +82,7 @@ def run(program: Program, memory: Memory, rows: Rows) -> None:
         _check(program, memory, rows, row)
 
     for number in range(len(instructions)):
-        code, x, a, b, c, d, e, f, g, h = instructions[number]
+        code, x, a, b, c, d, e, f, g, h, k = instructions[number]
         if code == LINEAR:
             matrix, out, mode, out_stride = Matrix(a, b, c, d, e), f, g, stride
             if out == APART:
@@ -101,10 +101,10 @@ def run(program: Program, memory: Memory, rows: Rows) -> None:
                 norm(work, first + x, first + a, b, c, values, d)
             elif code == ATTEND:
                 seen = entries[row, : rows.source_lengths[row] if a == SOURCE else position + 1]
-                heads = Heads(d, e, f, g, h)
+                heads = Heads(d, e, f, g, h, k)
                 attend(work, first + x, first + c, cache, b, seen, position, heads, values, scores)
             elif code == REMEMBER:
-                remember(work, first + x, cache, b, c, entries[row, position])
+                remember(work, first + x, cache, b, c, d, entries[row, position])
             elif code == ACTIVATE:
                 activate(work, first + x, a, b, first + c if c >= 0 else c)
             elif code == ROTATE:

@@ -169,6 +169,20 @@ sums_of_four = intrinsic(lambda _, a, b, c, d: (_VECTOR(a, b, c, d), _lowering(_
 sum_of_quarters = _unary(lambda b, x: _over_quarters(b, x, b.fadd))
 
 
+def _on_bits(instruction: str) -> Any:
+    def lower(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        bits, operand = builder.bitcast(values[0], INTS), builder.trunc(values[1], INT)
+        result = getattr(builder, instruction)(bits, broadcast(builder, operand))
+        return builder.bitcast(result, FLOATS)
+
+    return intrinsic(lambda _, x, number: (_VECTOR(_VECTOR, types.int64), lower))
+
+
+# Of `bf16_pairs`, a shift by 16 bits gives the first vector back, and this mask the second.
+UPPER_HALF = -1 << 16
+masked, shifted = _on_bits("and_"), _on_bits("shl")
+
+
 @intrinsic
 def is_drawn(_: Any, seed: Any, first: Any, chance: Any) -> Any:
     """Each lane holds 1 with this chance, and else 0. Only `seed` and `first` + lane decide it."""
