@@ -5,7 +5,7 @@ Positions count words. Gap n lies before word n, so a text of n words has gaps 0
 
 import bisect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -82,6 +82,8 @@ class Passage:
         edges += [len(self.words)] if self.words else []
         breaks = list(edges)
         for (start, end), own in zip(itertools.pairwise(edges), paragraphs, strict=False):
+            if not own:
+                continue
             lines = [_as_a_line(self.words[a:b]) for a, b in itertools.pairwise([start, *own, end])]
             goes_on = within_sentences(lines, list(own.values()), language)
             breaks += [gap for gap, is_within in zip(own, goes_on, strict=True) if not is_within]
@@ -132,12 +134,10 @@ class Passage:
 def _as_a_line(words: Sequence[Word]) -> str:
     """A placeholder becomes digits, which have its width and no case."""
 
-    def spelling(word: Word) -> str:
-        if not word.code:
-            return word.text
-        return "0" * max(4, len(word.code.native) if isinstance(word.code.native, str) else 0)
+    def spelling(code: Code) -> str:
+        return "0" * max(4, len(code.native) if isinstance(code.native, str) else 0)
 
-    return spelt_out([word._replace(text=spelling(word)) for word in words])[0]
+    return as_text(words, spelling)
 
 
 def _cuts_to_fit(text: str, start: int, end: int, language: str) -> list[int]:
@@ -146,6 +146,14 @@ def _cuts_to_fit(text: str, start: int, end: int, language: str) -> list[int]:
         return []
     cut = start + best_cut(text[start:end], language)
     return [*_cuts_to_fit(text, start, cut, language), cut, *_cuts_to_fit(text, cut, end, language)]
+
+
+def as_text(words: Sequence[Word], spelling: Callable[[Code], str]) -> str:
+    """Join words with single spaces. `spelling` gives each placeholder's text."""
+    parts: list[str] = []
+    for text, space, code in words:
+        parts += [" " if space and parts else "", spelling(code) if code else text]
+    return "".join(parts)
 
 
 def spelt_out(words: Sequence[Word]) -> tuple[str, list[Span]]:
@@ -163,9 +171,11 @@ def spelt_out(words: Sequence[Word]) -> tuple[str, list[Span]]:
 def cut_at(spans: Sequence[Span], offsets: Sequence[int]) -> list[Span]:
     """`offsets` are sorted."""
     result: list[Span] = []
-    for start, end in spans:
+    for span in spans:
+        start, end = span
         within = offsets[bisect.bisect_right(offsets, start) : bisect.bisect_left(offsets, end)]
-        result += itertools.starmap(Span, itertools.pairwise([start, *dict.fromkeys(within), end]))
+        edges = itertools.pairwise([start, *dict.fromkeys(within), end]) if within else None
+        result += itertools.starmap(Span, edges) if edges else [span]
     return result
 
 

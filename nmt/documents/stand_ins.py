@@ -40,7 +40,7 @@ class MaskedSentence:
     def __init__(self, words: Sequence[Word], attempt: int) -> None:
         self.words = list(words)
         self.placeholders = [index for index, word in enumerate(words) if word.code]
-        used = set(re.findall(r"\d+", spelt_out(words)[0]))
+        used = set(re.findall(r"\d+", spelt_out(words)[0] if self.placeholders else ""))
         for index in self.placeholders:
             code = words[index].code
             assert code
@@ -152,6 +152,8 @@ class Draft:
 
 def _with_words(spans: list[Span], wanted: list[Span]) -> list[Span]:
     """`spans`, cut or joined so that each of `wanted` is among them."""
+    if not wanted:
+        return spans
     covered = {offset for span in wanted for offset in range(*span)}
     cut = cut_at(spans, sorted(edge for span in wanted for edge in span))
     return sorted([*wanted, *(span for span in cut if span.start not in covered)])

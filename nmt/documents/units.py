@@ -16,7 +16,7 @@ from nmt.documents.asides import Asides
 from nmt.documents.icu import IcuMessage, Reading
 from nmt.documents.inline import Piece, Unit, has_letters
 from nmt.documents.messages import Message
-from nmt.documents.passage import Passage, Word, spelt_out
+from nmt.documents.passage import Passage, Word, as_text
 from nmt.documents.projection import Projection, TranslatedSentence
 from nmt.documents.stand_ins import ATTEMPTS, GAP, UNK, Draft, MaskedSentence
 from nmt.inference.alignment import SentencePair
@@ -183,13 +183,7 @@ def _checked(text: _Text, projection: Projection) -> list[Checked]:
 
 def _shown(words: Sequence[Word], for_a_code: str) -> str:
     """A placeholder that is not text shows as `for_a_code`. If that is empty, all of them do."""
-
-    def spelling(word: Word) -> str:
-        if not word.code:
-            return word.text
-        return word.code.native if word.code.is_text and for_a_code else for_a_code
-
-    return spelt_out([word._replace(text=spelling(word)) for word in words])[0]
+    return as_text(words, lambda code: code.native if code.is_text and for_a_code else for_a_code)
 
 
 def _links(projection: Projection) -> Links:

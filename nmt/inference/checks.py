@@ -31,6 +31,7 @@ SEVERITY = {
 }
 
 _REPETITION = re.compile(r"(.{3,80}?)\1\1")  # Three characters or more, three times in a row.
+_WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*")
 _THOUSANDS = re.compile(r"(?<=\d)[.,'’\s](?=\d{3}(?!\d))")
 _FEWEST_WORDS = 3  # Shorter texts are often names, and their length says little.
 _COPIED_SHARE = 0.8
@@ -93,7 +94,7 @@ def _numbers_in(text: str) -> set[str]:
 
 
 def _is_copied(source: str, text: str) -> bool:
-    theirs, ours = (regex.findall(r"\p{L}[\p{L}\p{M}]*", each.lower()) for each in (source, text))
+    theirs, ours = (_WORD.findall(each.lower()) for each in (source, text))
     if count_words(" ".join(ours)) < _FEWEST_WORDS:
         return False
     return sum(map(set(theirs).__contains__, ours)) >= _COPIED_SHARE * len(ours)

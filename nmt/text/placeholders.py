@@ -67,9 +67,13 @@ _KINDS = rf"""
       | [A-Za-z][A-Za-z0-9]*+(?:_[A-Za-z0-9]++)++\b ) )
   | (?P<symbol> (?:(?=[[\p{{So}}\p{{Extended_Pictographic}}←-⇿]--[°℃℉№]])\X)+ )
 """
-_FLAGS = regex.VERBOSE | regex.VERSION1
-IN_ANY_TEXT = regex.compile(_KINDS.replace("PRINTF", _LIKELY_PRINTF), _FLAGS)
-IN_A_FORMAT_STRING = regex.compile(_KINDS.replace("PRINTF", _ANY_PRINTF), _FLAGS)
+# Every kind starts with a character that is no letter, or with a word that has a mark inside.
+# Looking for that first spares ordinary words the long list of kinds.
+_POSSIBLE_START = r"""(?= [[^\p{L}\s]\p{Extended_Pictographic}]
+    | (?<![A-Za-z]) [A-Za-z][A-Za-z0-9+\-]{0,200}+ [.:@_/]\S )"""
+_PATTERN, _FLAGS = f"{_POSSIBLE_START} (?:{_KINDS})", regex.VERBOSE | regex.VERSION1
+IN_ANY_TEXT = regex.compile(_PATTERN.replace("PRINTF", _LIKELY_PRINTF), _FLAGS)
+IN_A_FORMAT_STRING = regex.compile(_PATTERN.replace("PRINTF", _ANY_PRINTF), _FLAGS)
 
 
 def placeholders_in(text: str) -> list[str]:
