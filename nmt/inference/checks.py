@@ -94,7 +94,7 @@ def _numbers_in(text: str) -> set[str]:
 
 
 def _is_copied(source: str, text: str) -> bool:
-    theirs, ours = (_WORD.findall(each.lower()) for each in (source, text))
+    theirs, ours = (_WORD.findall(each.lower(), concurrent=False) for each in (source, text))
     if count_words(" ".join(ours)) < _FEWEST_WORDS:
         return False
     return sum(map(set(theirs).__contains__, ours)) >= _COPIED_SHARE * len(ours)

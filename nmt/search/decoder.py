@@ -58,6 +58,11 @@ class Decoder:
         return self.models[0].device.type == "cpu"
 
     @property
+    def is_small(self) -> bool:
+        """Whether it runs on the CPU's kernels, and a step is too short for cores to share it."""
+        return bool(self.kernels) and not self.kernels[0].is_large
+
+    @property
     def has_plugins(self) -> bool:
         return any(plugins_in(model.config.architecture) for model in self.models)
 

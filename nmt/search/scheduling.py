@@ -43,7 +43,7 @@ def batch_size_for(
     most_sentences, most_beams = _FULL_STEP.get(device.type, _FULL_STEP["cpu"])
     if not is_chosen("batch_size", config, given):
         sentences = min(max(most_sentences, _FEWEST_BEAMS // width), most_beams // width)
-        if decoder.kernels and not decoder.kernels[0].is_large:
+        if decoder.is_small:
             sentences = _BEAMS_OF_A_SMALL_MODEL // width
     elif width > _WIDE_BEAM:
         sentences = min(sentences, most_beams // width)
@@ -83,7 +83,7 @@ def search(
         def attempt(sentences: int) -> None:
             left = [index for index in group if index not in found]
             with contextlib.ExitStack() as stack:
-                count = _engines_for(decoder, len(left), sentences)
+                count = engines_for(decoder, len(left), sentences)
                 states = [stack.enter_context(decoder.state()) for _ in range(count)]
                 each = size._replace(sentences=sentences)
                 engines = [
@@ -115,7 +115,7 @@ def _steps(engine: Engine) -> Iterator[list[Finished]]:
         yield engine.step()
 
 
-def _engines_for(decoder: Decoder, sentences: int, batch: int) -> int:
+def engines_for(decoder: Decoder, sentences: int, batch: int) -> int:
     """On the CPU's kernels, each core takes a batch of its own.
 
     The plain step gets two, so that one computes while the other is in Python. More would mostly

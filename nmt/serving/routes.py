@@ -33,6 +33,7 @@ from nmt.serving.pairs import name_of
 from nmt.serving.requests import Fields, invalid, read_fields, string, switch, texts, whole_number
 from nmt.serving.scheduler import ABANDONED, AbandonedError
 from nmt.serving.service import Service, Translated
+from nmt.serving.turns import in_turn
 
 Result = TypeVar("Result")
 
@@ -54,6 +55,7 @@ _PAGE = Path(__file__).with_name("page")
 _FORM_BYTES = 10_000  # Around an uploaded file.
 _UNPACKED = 20  # How many times its size a Word document may unpack to.
 _LONGEST_NAME = 255  # In characters. No file system takes a longer one.
+_SHORT_REQUEST = 2000  # In characters. A longer one would keep the others waiting for its turn.
 _TYPING_PAUSE = 500  # In milliseconds, after which a page translates.
 
 
@@ -98,6 +100,7 @@ class _Routes:
         self.service, self.policy = service, policy
         self.downloads, self.metrics = Downloads(), Metrics(service.scheduler)
         self.workers = ThreadPoolExecutor(policy.queue, "nmt-request")
+        self.turn = threading.Lock()
         self.at_work: set[threading.Event] = set()  # For each request, its ABANDONED.
         self.metrics.queue.set_function(lambda: len(self.at_work))
 
@@ -115,12 +118,15 @@ class _Routes:
         if format not in ("text", "html"):
             raise invalid("format must be text or html")
         alternatives = min(whole_number(fields, "alternatives"), limits.ALTERNATIVES)
-        with_alignment = switch(fields, "alignment")
+        with_alignment, characters = switch(fields, "alignment"), sum(map(len, found))
 
         def work() -> list[Translated[str]]:
-            if format == "html":
-                return self.service.translate_html(found, source, target)
-            return self.service.translate_texts(found, source, target, alternatives, with_alignment)
+            with in_turn(self.turn) if characters <= _SHORT_REQUEST else contextlib.nullcontext():
+                if format == "html":
+                    return self.service.translate_html(found, source, target)
+                return self.service.translate_texts(
+                    found, source, target, alternatives, with_alignment
+                )
 
         results = await self._in_a_worker(request, work)
         answer: dict[str, list[Any]] = {"translatedText": [each.content for each in results]}
@@ -132,7 +138,7 @@ class _Routes:
         for key in remarks[0]:
             if any(values := [each[key] for each in remarks]):
                 answer[key] = values
-        self.metrics.characters.inc(sum(map(len, found)))
+        self.metrics.characters.inc(characters)
         is_list = isinstance(fields["q"], list)
         return JSONResponse({key: own if is_list else own[0] for key, own in answer.items()})
 

@@ -13,30 +13,40 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 
 from nmt.config.settings import SearchConfig
 from nmt.model.devices import can_share_cores, use_cores
-from nmt.model.fair_share import fair_share_of_cores
 from nmt.model.kernel_choice import with_tf32, without_cudnn_attention
 from nmt.search.beams import Hypothesis, Request
 from nmt.search.decoder import Decoder
 from nmt.search.engine import Engine
-from nmt.search.scheduling import batch_size_for
+from nmt.search.scheduling import batch_size_for, engines_for
 from nmt.search.shortlist import ShortlistedOutput
+from nmt.serving.turns import out_of_turn
 
 Result = TypeVar("Result")
 
 # Set for the work of one HTTP request. The event says that nobody waits for its answer any more.
 ABANDONED = ContextVar[threading.Event]("abandoned")
-_LEAST_FOR_A_LANE = 4  # Sentences.
-_SHARE_OF_ONE_CALL = 0.25  # Of the batch. So a long file leaves room for others to come in.
+# A lane takes so many sentences before another one starts. With a small model, the next core is
+# better spent on the requests' work in Python.
+_LEAST_FOR_A_LANE, _LEAST_WITH_A_SMALL_MODEL = 4, 16
+# One call fills only this share of a large model's batch, so that a long file does not slow others.
+_SHARE_OF_ONE_CALL = 0.25
 
 
 class AbandonedError(Exception):
     """The client has gone, or the server is closing."""
+
+
+def _still_wanted() -> threading.Event:
+    """Return the event that will say when this request is abandoned, unless it already is."""
+    if (abandoned := ABANDONED.get(None) or threading.Event()).is_set():
+        raise AbandonedError
+    return abandoned
 
 
 @dataclass(eq=False)
@@ -47,6 +57,11 @@ class _Call:
     found: dict[int, list[Hypothesis]] = field(default_factory=dict)
     result: Future[list[list[Hypothesis]]] = field(default_factory=Future)
 
+    @classmethod
+    def of(cls, requests: Sequence[Request], abandoned: threading.Event) -> Self:
+        by_length = sorted(range(len(requests)), key=lambda index: len(requests[index].source))
+        return cls(requests, abandoned, by_length)
+
     @property
     def running(self) -> int:
         return len(self.requests) - len(self.waiting) - len(self.found)
@@ -55,8 +70,8 @@ class _Call:
 class _Batch:
     """The calls that have one model and the same settings."""
 
-    def __init__(self, engine: Engine, release: Callable[[], None]) -> None:
-        self.engine, self.release = engine, release
+    def __init__(self, engine: Engine, share: float, release: Callable[[], None]) -> None:
+        self.engine, self.share, self.release = engine, share, release
         self.calls = collections.deque[_Call]()
         self.running: dict[int, tuple[_Call, int]] = {}  # By ticket.
         self.tickets = itertools.count()
@@ -83,19 +98,19 @@ class _Batch:
             self.calls.rotate(-1)
             call = self.calls[-1]
             passed_over += 1
-            if call.waiting and call.running < _SHARE_OF_ONE_CALL * size:
+            if call.waiting and call.running < self.share * size:
                 index, ticket, passed_over = call.waiting.pop(), next(self.tickets), 0
                 self.running[ticket] = call, index
                 self.engine.add(call.requests[index], ticket)
 
 
 class Scheduler:
-    """On a CPU it has two lanes, so that one computes while the other is in Python."""
+    """On a CPU it has a lane for each core. The lanes that are busy share all cores."""
 
     def __init__(self) -> None:
         self._lanes: list[_Lane] = []
         self._choosing, cores = threading.Lock(), torch.get_num_threads()
-        for _ in range(2 if can_share_cores() else 1):
+        for _ in range(cores if can_share_cores() else 1):
             self._lanes.append(_Lane(lambda: max(1, cores // max(1, self._busy_lanes()))))
 
     @property
@@ -120,24 +135,36 @@ class Scheduler:
         """As `nmt.search.scheduling.search`, for any number of threads at once."""
         if not requests:
             return []
-        by_length = sorted(range(len(requests)), key=lambda index: len(requests[index].source))
-        call = _Call(requests, ABANDONED.get(threading.Event()), by_length)
+        abandoned = _still_wanted()
+        size = batch_size_for(decoder, config, given, has_terms=False)
 
-        def join() -> None:
+        def join(lane: _Lane, call: _Call) -> None:
             if (key := (decoder, repr(config), shortlist)) not in lane.batches:
                 stack = contextlib.ExitStack()
                 state = stack.enter_context(decoder.state())
-                size = batch_size_for(decoder, config, given, has_terms=False)
                 engine = Engine(state, config, banned_ids, size, False, shortlist)
-                lane.batches[key] = _Batch(engine, stack.close)
+                share = 1 if decoder.is_small else _SHARE_OF_ONE_CALL
+                lane.batches[key] = _Batch(engine, share, stack.close)
             lane.batches[key].calls.append(call)
 
-        with self._lane_for(decoder, len(requests)) as lane:
-            lane.run(join)
-            return call.result.result()
+        # A long request is dealt out to several lanes.
+        parts = min(len(self._lanes), engines_for(decoder, len(requests), size.sentences))
+        calls = [_Call.of(requests[first::parts], abandoned) for first in range(parts)]
+        with contextlib.ExitStack() as stack:
+            for call in calls:
+                lane = stack.enter_context(self._lane_for(decoder, len(call.requests)))
+                lane.submit(functools.partial(join, lane, call), call.result)
+            with out_of_turn():
+                found = [call.result.result() for call in calls]
+        return [found[index % parts][index // parts] for index in range(len(requests))]
 
     def run(self, work: Callable[[], Result]) -> Result:
-        return self._lanes[0].run(work)
+        """In a thread of its own, a pass of the model would fight the search for cores."""
+        _still_wanted()
+        result = Future[Result]()
+        self._lanes[0].submit(lambda: result.set_result(work()), result)
+        with out_of_turn():
+            return result.result()
 
     def close(self) -> None:
         """Once no thread is within `search` or `run`."""
@@ -147,10 +174,10 @@ class Scheduler:
     @contextlib.contextmanager
     def _lane_for(self, decoder: Decoder, sentences: int) -> Iterator["_Lane"]:
         """A few sentences are quicker together, on all cores."""
+        lanes = self._lanes[: None if decoder.kernels else 1 + decoder.runs_side_by_side]
+        least = _LEAST_WITH_A_SMALL_MODEL if decoder.is_small else _LEAST_FOR_A_LANE
         with self._choosing:
-            lane = self._lanes[0]
-            if decoder.runs_side_by_side and lane.load >= _LEAST_FOR_A_LANE:
-                lane = min(self._lanes, key=lambda each: each.load)
+            lane = min(lanes, key=lambda each: max(each.load, least - 1))
             lane.load += sentences
         try:
             yield lane
@@ -173,13 +200,16 @@ class _Lane:
         self._thread = threading.Thread(target=self._run, name="nmt-scheduler", daemon=True)
         self._thread.start()
 
-    def run(self, work: Callable[[], Result]) -> Result:
-        """Between two steps. In a thread of its own, a pass would fight the search for cores."""
-        if ABANDONED.get(threading.Event()).is_set():
-            raise AbandonedError
-        result = Future[Result]()
-        self._inbox.put(functools.partial(_fulfil, result, work))
-        return result.result()
+    def submit(self, work: Callable[[], None], result: Future[Any]) -> None:
+        """Have `work` done between two steps. `result` gets any error that it raises."""
+
+        def guarded() -> None:
+            try:
+                work()
+            except Exception as error:
+                result.set_exception(error)
+
+        self._inbox.put(guarded)
 
     def close(self) -> None:
         self._inbox.put(None)
@@ -187,7 +217,6 @@ class _Lane:
 
     @with_tf32()
     @without_cudnn_attention()
-    @fair_share_of_cores()
     def _run(self) -> None:
         while True:
             # Only what has arrived by now, so that a stream of arrivals cannot hold up the steps.
@@ -211,10 +240,3 @@ class _Lane:
         self.sentences_in_steps += sentences
         if not batch.calls:
             self.batches.pop(key).release()
-
-
-def _fulfil(result: Future[Result], work: Callable[[], Result]) -> None:
-    try:
-        result.set_result(work())
-    except Exception as error:
-        result.set_exception(error)

@@ -26,4 +26,5 @@ class Span(NamedTuple):
 
 def word_spans(text: str) -> list[Span]:
     """A punctuation mark counts as a word, and so does each character of an unspaced script."""
-    return [Span(*match.span()) for match in _WORD.finditer(text)]
+    # By default `regex` gives up the interpreter's lock for each word, which slows a server.
+    return [Span(*match.span()) for match in _WORD.finditer(text, concurrent=False)]

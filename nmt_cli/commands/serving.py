@@ -1,6 +1,7 @@
 """serve."""
 
 import contextlib
+import gc
 import signal
 from typing import Any
 
@@ -97,6 +98,8 @@ def serve(call: Invocation, **options: Any) -> None:
         with contextlib.suppress(KeyboardInterrupt):
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, signal.default_int_handler)
+            # The garbage collector would otherwise hold up requests to search all that is loaded.
+            gc.freeze()
             call.display.write_lines([server.url])
             call.display.note(
                 "Open that address in a browser, or give it to a client. Ctrl-C stops."
