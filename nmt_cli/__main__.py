@@ -1,6 +1,6 @@
 """`python -m nmt_cli`, and `torchrun -m -- nmt_cli`."""
 
-from nmt_cli.main import main
+from nmt_cli.main import run
 
 if __name__ == "__main__":
-    main(prog_name="nmt")
+    run()

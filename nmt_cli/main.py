@@ -1,5 +1,6 @@
 """The `nmt` command."""
 
+import gc
 import io
 import os
 import sys
@@ -97,3 +98,18 @@ def main() -> None:
     Try it on the built-in corpus:
       nmt prepare demo-en-de && nmt train && nmt generate && nmt score
     """
+
+
+def run() -> None:
+    """Run the command as a process of its own, whose garbage collector nmt may tune.
+
+    PyTorch and Numba make a million objects that last until the end. Searching them for cycles
+    would add half a second to a command, partly while they load and partly at the exit.
+    """
+    if sys.argv[1:2] in (["generate"], ["translate"]):  # In training, a cycle may hold tensors.
+        gc.set_threshold(100_000)
+    try:
+        main(prog_name="nmt")
+    finally:
+        if "triton" not in sys.modules:  # It would report its uncollected objects as leaks.
+            gc.freeze()
