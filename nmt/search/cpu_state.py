@@ -12,6 +12,7 @@ from nmt.kernels.cpu.attention import room_for_scores
 from nmt.kernels.cpu.products import Floats, aligned_floats, padded
 from nmt.kernels.cpu.program import Memory, Program, Rows, run_program
 from nmt.kernels.cpu.running import shared_products
+from nmt.kernels.cpu.softmax import add_log_probs
 from nmt.kernels.cpu.team import new_board
 from nmt.kernels.cpu.tiles import PANEL
 from nmt.model.transformer import Transformer
@@ -59,14 +60,26 @@ class CpuState(DecoderState):
                 for number, each in enumerate(self.kernels):
                     self._run(number, each.encoder, len(seen) * each.encoder.stride, rows)
 
+    def step(self, inputs: Sequence[Ints]) -> Tensor:
+        size, members = self.output.size, self._padded_logits(inputs)
+        log_probs = np.empty((len(members[0]), size), np.float32)
+        for member, logits in enumerate(members):
+            add_log_probs(logits, size, member, len(members), log_probs)
+        return torch.from_numpy(log_probs)
+
     def logits(self, inputs: Sequence[Ints]) -> Sequence[Tensor]:
+        return [
+            torch.from_numpy(each[:, : self.output.size]) for each in self._padded_logits(inputs)
+        ]
+
+    def _padded_logits(self, inputs: Sequence[Ints]) -> list[Floats]:
         types = np.int64, np.int64, np.int32, np.int64, np.int32
         rows, results = Rows(*map(np.ascontiguousarray, inputs, types)), []
         for number, each in enumerate(self.kernels):
-            count, size = len(rows.tokens), each.output.out_features
+            count, width = len(rows.tokens), padded(each.output.out_features)
             start = count * each.decoder.stride
-            work = self._run(number, each.with_logits, start + count * padded(size), rows)
-            results.append(torch.from_numpy(work[start:].reshape(count, -1)[:, :size]))
+            work = self._run(number, each.with_logits, start + count * width, rows)
+            results.append(work[start:].reshape(count, width))
         return results
 
     def take_steps(

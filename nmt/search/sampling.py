@@ -67,13 +67,9 @@ class SamplingStrategy:
             weights.masked_fill_(log_probs < least, 0.0)
         if config.top_k:
             kept, tokens = top_k(weights, config.top_k)
-        elif config.top_p:
-            kept, tokens = weights.sort(1, descending=True)
-        else:
-            return weights
-        if config.top_p:  # The fewest tokens that together have this share.
-            kept = kept * (kept.cumsum(1) - kept < config.top_p * kept.sum(1, keepdim=True))
-        return torch.zeros_like(weights).scatter_(1, tokens, kept)
+            kept = _nucleus(kept, config.top_p) if config.top_p else kept
+            return torch.zeros_like(weights).scatter_(1, tokens, kept)
+        return _nucleus(weights, config.top_p) if config.top_p else weights
 
     def _noise_from_generators(self, beams: Beams, drawing: np.ndarray) -> Tensor:
         """On a CPU, each sample draws its noise from a generator of its own."""
@@ -90,6 +86,16 @@ class SamplingStrategy:
         index, slot = drawing.nonzero()
         keys = _mixed(_mixed(beams.seed[index]) + (slot << 32 | beams.step[index]) * _GAMMA)
         return exponential_noise(to_device(keys, device), self.most_blocks + _BLOCK)
+
+
+def _nucleus(weights: Tensor, share: float) -> Tensor:
+    """Keep the fewest tokens that together have this share, and any that tie with the last."""
+    # On a CPU, NumPy sorts many times faster than PyTorch.
+    rising = torch.from_numpy(np.sort(weights.numpy())) if weights.is_cpu else weights.sort()[0]
+    sums = rising.cumsum(1)
+    dropped = torch.searchsorted(sums, (1 - share) * sums[:, -1:], right=True)
+    least = rising.gather(1, dropped.clamp_(max=weights.size(1) - 1))
+    return weights * (weights >= least)
 
 
 def exponential_noise(keys: Tensor, count: int) -> Tensor:

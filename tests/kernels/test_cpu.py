@@ -17,8 +17,11 @@ from torch.testing import assert_close
 from nmt import registry
 from nmt.config.settings import SearchConfig
 from nmt.kernels.cpu import running, team
-from nmt.kernels.cpu.products import PackedMatrices
+from nmt.kernels.cpu.products import PackedMatrices, padded
+from nmt.kernels.cpu.softmax import add_log_probs
 from nmt.kernels.cpu.tiles import INPUT_LEVELS
+from nmt.kernels.cpu.top_k import top_k_log_probs
+from nmt.kernels.jit import EntryPoint
 from nmt.model.packing import PackedLinear
 from nmt.model.packing import pack as pack_model
 from nmt.progress import Reporter
@@ -28,6 +31,8 @@ from nmt.search.cpu_model import CpuModel
 from nmt.search.decoder import Decoder
 from tests.helpers import EOS, ROOT, random_model
 from tests.search.common import BANNED, assert_same_results, mixed_requests
+
+BEST_TOKENS = EntryPoint(top_k_log_probs)
 
 
 def on_kernels(*models):
@@ -70,7 +75,7 @@ def test_extreme_inputs_neither_saturate_nor_hide_a_nan(is_int8):
 SHAPES = st.fixed_dictionaries(
     {
         "d_model": st.sampled_from([6, 16, 34, 70]),
-        "heads": st.integers(1, 3),
+        "heads": st.integers(1, 9),
         "d_k": st.sampled_from([2, 16, 22, 36]),
         "d_v": st.sampled_from([1, 16, 37]),
         "d_ff": st.integers(1, 140),
@@ -125,6 +130,37 @@ def test_the_best_tokens_of_a_large_vocabulary(tokens):
     )
     assert_same_results(found, expected)
     assert found[0][0].token_scores == pytest.approx(expected[0][0].token_scores, abs=1e-4)
+
+
+@given(st.integers(1, 300), st.integers(1, 4), st.sampled_from([0.1, 3, 200]))
+def test_an_ensembles_log_probabilities_equal_pytorchs(size, members, spread):
+    torch.manual_seed(size)
+    logits, found = spread * torch.randn(members, 3, padded(size)), torch.empty(3, size)
+    expected = logits[..., :size].double().log_softmax(2).logsumexp(0) - np.log(members)
+    for member, own in enumerate(logits.numpy()):
+        add_log_probs(own, size, member, members, found.numpy())
+    assert_close(found, expected.float())
+
+
+@given(st.integers(1, 300), st.integers(1, 80), st.sampled_from([2, 1000]))
+def test_the_best_tokens_are_pytorchs_and_the_first_of_equals_wins(size, k, levels):
+    torch.manual_seed(size)
+    logits = torch.randint(levels, (padded(size) + 64,)) / levels
+    expected = logits[:size].log_softmax(0).index_fill(0, torch.tensor(0), -torch.inf)
+    order = expected.argsort(descending=True, stable=True)[: min(k, size - 1)]
+    gains, tokens, rules = np.empty(k, np.float32), np.empty(k, np.int64), np.int32([-1, 0, 0])
+    BEST_TOKENS(logits.numpy(), size, np.int64([0]), rules, 0, False, gains, tokens)
+    assert tokens[: len(order)].tolist() == order.tolist()
+    assert_close(
+        torch.from_numpy(gains), F.pad(expected[order], (0, k - len(order)), value=-np.inf)
+    )
+
+
+@settings(max_examples=20)
+@given(SHAPES)
+def test_keys_and_values_in_bf16_stay_near_the_int8_layers_own(shape):
+    pack_model(model := random_model(**shape | {"d_model": 70, "d_v": shape["d_k"]}), "int8")
+    assert on_kernels(model).stepwise_error() < 0.05
 
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])

@@ -159,8 +159,8 @@ def test_a_step_reads_from_the_device_once_and_calls_few_operators(monkeypatch, 
 
 
 def test_wrong_kernels_are_named_and_not_used(monkeypatch):
-    logits = CpuState.logits
-    monkeypatch.setattr(CpuState, "logits", lambda *own: [1.2 * logits(*own)[0]])
+    step = CpuState.step
+    monkeypatch.setattr(CpuState, "step", lambda *own: 1.2 * step(*own))
     with pytest.warns(UserWarning, match="plain decoder: its results differ"):
         assert not Decoder.fastest([a_model()], Reporter()).kernels
     monkeypatch.undo()

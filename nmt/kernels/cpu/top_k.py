@@ -1,23 +1,16 @@
 """Log-softmax, the logits processors and top-k, for a row of logits that is still in the cache."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
 from nmt.kernels.cpu.products import Floats
+from nmt.kernels.cpu.softmax import column_maxima, normaliser
 from nmt.kernels.cpu.tiles import PANEL
 from nmt.kernels.cpu.vectors import (
     LANES,
-    Vector,
     any_at_least,
-    exp,
-    largest_of,
     load,
-    maximum,
-    splat,
     store,
-    sum_of,
 )
 from nmt.kernels.jit import kernel
 
@@ -39,14 +32,9 @@ def top_k_log_probs(
     -1, whether that one is free, whether `eos` is banned, and more banned tokens.
     """
     forced, end, k = rules[0], -(-size // PANEL) * PANEL, len(gains)
-    for i in range(size, end):
-        logits[i] = -np.inf
     if renormalise and forced < 0:
         _ban(logits, banned, rules)
-    top, total = largest_of(_column_maxima(logits, end)), splat(0.0)
-    for i in range(0, end, LANES):
-        total = total + exp(load(logits, i, LANES) - top)
-    log_total = np.float32(math.log(sum_of(total)))
+    top, log_total = normaliser(logits, size)
     _clear(gains, tokens)
     if forced >= 0:
         gains[0], tokens[0] = 0 if rules[1] else logits[forced] - top - log_total, forced
@@ -56,7 +44,8 @@ def top_k_log_probs(
     if rules[2]:
         logits[eos] = -np.inf
     # At least k logits reach the k-th best of the columns' maxima, and few others do.
-    _column_maxima(logits, end)
+    for number, maxima in enumerate(column_maxima(logits, end)):
+        store(logits, end + number * LANES, LANES, maxima)
     for i in range(end, end + PANEL):
         if logits[i] > gains[k - 1]:
             insert(gains, tokens, logits[i], 0)
@@ -69,20 +58,6 @@ def top_k_log_probs(
                     insert(gains, tokens, logits[token], token)
     for i in range(k):
         gains[i] = gains[i] - top - log_total
-
-
-@kernel
-def _column_maxima(logits: Floats, end: int) -> Vector:
-    """Read the logits as lines of one panel's width, and put each column's maximum behind them."""
-    a = b = c = d = splat(-np.inf)
-    for i in range(0, end, PANEL):
-        a = maximum(a, load(logits, i, LANES))
-        b = maximum(b, load(logits, i + LANES, LANES))
-        c = maximum(c, load(logits, i + 2 * LANES, LANES))
-        d = maximum(d, load(logits, i + 3 * LANES, LANES))
-    for number, vector in enumerate((a, b, c, d)):
-        store(logits, end + number * LANES, LANES, vector)
-    return maximum(maximum(a, b), maximum(c, d))
 
 
 @kernel

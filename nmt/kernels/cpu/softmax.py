@@ -1,0 +1,80 @@
+"""Log-softmax, and the mean of an ensemble's probabilities. A row of logits has whole panels."""
+
+import math
+
+import numpy as np
+
+from nmt.kernels.cpu.products import Floats
+from nmt.kernels.cpu.tiles import PANEL
+from nmt.kernels.cpu.vectors import (
+    LANES,
+    Vector,
+    absolute,
+    exp,
+    largest_of,
+    load,
+    maximum,
+    splat,
+    store,
+    sum_of,
+)
+from nmt.kernels.jit import EntryPoint, kernel
+
+
+@kernel
+def column_maxima(logits: Floats, end: int) -> tuple[Vector, Vector, Vector, Vector]:
+    """Read the logits as lines of one panel's width, and find each column's maximum."""
+    a = b = c = d = splat(-np.inf)
+    for i in range(0, end, PANEL):
+        a = maximum(a, load(logits, i, LANES))
+        b = maximum(b, load(logits, i + LANES, LANES))
+        c = maximum(c, load(logits, i + 2 * LANES, LANES))
+        d = maximum(d, load(logits, i + 3 * LANES, LANES))
+    return a, b, c, d
+
+
+@kernel
+def normaliser(logits: Floats, size: int) -> tuple[float, float]:
+    """Return the two numbers whose subtraction, one after the other, gives log-probabilities.
+
+    The padding after `size` logits becomes -inf.
+    """
+    end = -(-size // PANEL) * PANEL
+    for i in range(size, end):
+        logits[i] = -np.inf
+    a, b, c, d = column_maxima(logits, end)
+    top, total = largest_of(maximum(maximum(a, b), maximum(c, d))), splat(0.0)
+    for i in range(0, end, LANES):
+        total = total + exp(load(logits, i, LANES) - top)
+    return top, np.float32(math.log(sum_of(total)))
+
+
+@kernel
+def _add_log_probs(logits: Floats, size: int, member: int, members: int, out: Floats) -> None:
+    """Add one member's share to the ensemble's log-probabilities, in `out` [rows, size]."""
+    if (
+        len(out) != len(logits)
+        or out.shape[1] != size
+        or logits.shape[1] < -(-size // PANEL) * PANEL
+    ):
+        raise IndexError("The logits do not fit their log-probabilities.")
+    for row in range(len(logits)):
+        own, mixed = logits[row], out[row]
+        top, log_total = normaliser(own, size)
+        for i in range(0, size, LANES):
+            value = load(own, i, size - i) - top - (log_total + math.log(members))
+            if member:
+                before = load(mixed, i, size - i)
+                value = maximum(value, before) + _log1p(exp(0.0 - absolute(value - before)))
+            store(mixed, i, size - i, value)
+
+
+@kernel
+def _log1p(x: Vector) -> Vector:
+    """For x from 0 to 1, this series of 2 artanh(x / (2 + x)) errs by 2e-7 at most."""
+    z = x / (2.0 + x)
+    s = z * z
+    return z * (2.0 + s * (2 / 3 + s * (2 / 5 + s * (2 / 7 + s * (2 / 9 + s * (2 / 11))))))
+
+
+add_log_probs = EntryPoint(_add_log_probs)
