@@ -20,7 +20,7 @@ from nmt.search.shortlist import ShortlistedOutput
 
 # What fills a device: the sentences in a step, and their beams. More make it no faster.
 _FULL_STEP = {"cpu": (128, 2048), "cuda": (4096, 4096)}
-_BEAMS_OF_A_SMALL_MODEL = 72  # Its activations then stay in a core's own cache.
+_BEAMS_OF_A_SMALL_MODEL = 72  # Their KV cache then stays in the processor's cache.
 _FEWEST_BEAMS = 512  # So that in greedy search only the source tokens limit a batch.
 _WIDE_BEAM = 32  # Above this, even a chosen size shrinks, since the scores could fill the memory.
 _LEAST_FOR_A_THREAD = 8  # Sentences.

@@ -144,7 +144,7 @@ def _as_bf16_pairs(builder: Any, low: Any, high: Any) -> Any:
     for bits in (builder.bitcast(each, INTS) for each in (low, high)):
         is_odd = builder.and_(builder.lshr(bits, INTS(16)), INTS(1))
         halves.append(builder.add(builder.add(bits, INTS(0x7FFF)), is_odd))
-    both = builder.or_(builder.lshr(halves[0], INTS(16)), builder.and_(halves[1], INTS(-1 << 16)))
+    both = builder.or_(builder.lshr(halves[0], INTS(16)), builder.and_(halves[1], INTS(UPPER_HALF)))
     return builder.bitcast(both, FLOATS)
 
 
