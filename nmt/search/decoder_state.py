@@ -65,6 +65,7 @@ class DecoderState(ABC):
     """It serves one search at a time, with one model or an ensemble."""
 
     fused_top_k: FusedTopK | None = None
+    graphs: CudaGraphs | None = None
 
     def __init__(
         self,

@@ -34,7 +34,7 @@ def column_maxima(logits: Floats, end: int) -> tuple[Vector, Vector, Vector, Vec
 
 
 @kernel
-def normaliser(logits: Floats, size: int) -> tuple[float, float]:
+def normaliser(logits: Floats, size: int) -> tuple[np.float32, np.float32]:
     """Return the two numbers whose subtraction, one after the other, gives log-probabilities.
 
     The padding after `size` logits becomes -inf.

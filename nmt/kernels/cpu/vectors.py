@@ -112,13 +112,13 @@ def _largest(builder: Any, x: Any) -> Any:
     return builder.extract_element(x, INT(0))
 
 
-def _sums_of_four(builder: Any, *vectors: Any) -> Any:
+def _sums_of_four(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     def added_in_pairs(x: Any, y: Any, span: int) -> Any:
         """Lanes that are `span` apart are added. Those of `x` and of `y` then take turns."""
         own = [n + LANES * bool(n & span) for n in range(LANES)]
         return builder.fadd(*(lanes(builder, x, [n ^ s for n in own], y) for s in (0, span)))
 
-    halves = added_in_pairs(*vectors[:2], 1), added_in_pairs(*vectors[2:], 1)
+    halves = added_in_pairs(a, b, 1), added_in_pairs(c, d, 1)
     return _over_quarters(builder, added_in_pairs(*halves, 2), builder.fadd)
 
 
