@@ -115,7 +115,8 @@ def build(cls: type[T], values: Any, prefix: str = "") -> T:
 
 def changed(instance: T, changes: Mapping[str, Any], prefix: str) -> T:
     """Check some settings of a section that has no sections of its own, and apply them."""
-    fields, values = settings_of(type(instance)), flatten(type(instance), changes)
+    cls: Any = type(instance)
+    fields, values = settings_of(cls), flatten(cls, changes)
     for key, value in values.items():
         bounds = fields[key].metadata.get("bounds", {})
         values[key] = checked(prefix + key, value, fields[key].type, **bounds)
