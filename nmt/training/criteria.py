@@ -129,7 +129,7 @@ class ModelWithLoss(nn.Module):
         self.criterion = bind("criterion", config.criterion, config.parts)
         self.part_settings = with_part_settings(config).parts
         self.teachers = Teachers(config.teachers, model.device)
-        self.has_own_products = False  # A CPU's kernel may stand in for PyTorch's products.
+        self.has_own_products = False  # In a twin, a CPU's kernels may compute the logits.
         if isinstance(self.criterion, nn.Module) and list(
             self.criterion.to(model.device).parameters()
         ):

@@ -42,7 +42,7 @@ from nmt.training.runners import LossOf, RoundingRunner, Runner
 
 Result = TypeVar("Result")
 
-# A CPU is no faster with more tokens at once, while attention pads more and memory grows.
+# A CPU is no faster with more tokens at once, while memory grows.
 _CPU_MICRO_BATCH_TOKENS = 1024
 _NARROW = 128  # With no larger a d_model, operators are so short that twice the tokens do help.
 # On a GPU, the trial before step 1 is larger than any later batch. Its allocator cannot use all
@@ -185,8 +185,10 @@ class RunnerFactory:
         runner.gradients.tensors()  # They take up memory, as when an earlier micro-batch left them.
         tokens = min(max_tokens, 2 * whole) * (1 if self.device.type == "cpu" else _GPU_HEADROOM)
         zero = torch.zeros((), device=self.device)
-        # Padded attention needs most memory for long sentences, and unpadded for many.
-        for width in [longest] if runner.route.attention.is_padded else [min(8, longest), longest]:
+        # Attention needs most memory for long sentences, but a GPU's unpadded kernels for many.
+        attention = runner.route.attention
+        by_length = attention.is_padded or isinstance(attention, CpuAttention)
+        for width in [longest] if by_length else [min(8, longest), longest]:
             worst = Batch.blank(max(1, int(tokens // width)), width, self.device)
             runner.loss_of(worst.along(runner.route), zero, 0, None)[0].backward()
 

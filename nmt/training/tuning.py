@@ -111,7 +111,7 @@ class Tuner:
             return
         if needs_compiling():
             self.reporter.note(
-                "Compiling the kernels for this processor. That takes about 10 seconds, once."
+                "Compiling the kernels for training. That takes about 5 seconds, once."
             )
         shape = model.config.architecture
         # Teachers use padded attention, which needs micro-batches of like lengths.

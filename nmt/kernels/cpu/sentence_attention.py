@@ -36,8 +36,8 @@ _HIDDEN = 1e30  # This is taken from the score of a key that a query may not see
 
 
 class _Shape(NamedTuple):
-    query_offsets: NDArray[np.int32]
-    key_offsets: NDArray[np.int32]
+    query_offsets: NDArray[np.int64]
+    key_offsets: NDArray[np.int64]
     heads: int
     d: int
     side: int  # This multiple of 16 is at least `d` and every sentence's length.
@@ -83,7 +83,7 @@ def sentence_attention(
         group[0].shape[1:] != (len(group) * heads, d) for group in inputs
     ):
         raise ValueError(f"Keys {keys.shape} and values {values.shape} do not fit the queries.")
-    offsets = [each.numpy().astype(np.int32) for each in (query_offsets, key_offsets)]
+    offsets = [each.numpy().astype(np.int64) for each in (query_offsets, key_offsets)]
     most = d
     for own, tokens in zip(offsets, (queries, keys), strict=True):
         lengths = own[1:] - own[:-1]
@@ -197,7 +197,7 @@ def _attend(job: _Job, part: int, parts: int) -> None:
     scale = 1 / math.sqrt(d)
     for task in range(first, end):
         sentence, head, column = task // heads, task % heads, task % heads * d
-        i, j = np.int64(query_offsets[sentence]), np.int64(key_offsets[sentence])
+        i, j = query_offsets[sentence], key_offsets[sentence]
         m, n = query_offsets[sentence + 1] - i, key_offsets[sentence + 1] - j
         queries, mixed = moved(job.queries, i, column), moved(job.mixed, i, column)
         keys, values = moved(job.keys, j, column), moved(job.values, j, column)
