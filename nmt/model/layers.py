@@ -7,6 +7,7 @@ the other built-in parts after them.
 import dataclasses
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -17,6 +18,8 @@ from nmt.model.attention_backends import KeysValues
 from nmt.model.kv_cache import KVCache
 from nmt.model.layout import Layout
 from nmt.registry import bind, register
+
+_DROPOUT_LEVELS = 1 << 16
 
 
 @register("encoder_layer", "standard")
@@ -101,12 +104,23 @@ def layer_norm(config: Architecture) -> nn.Module:
 
 
 class Dropout(nn.Module):
+    """Dropout that is cheap on a CPU, where drawing a random number for each element dominates."""
+
     def __init__(self, rate: float) -> None:
         super().__init__()
         self.rate = rate
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.dropout(x, self.rate) if self.training and self.rate else x
+        if not self.training or self.rate == 0:
+            return x
+        if x.device.type != "cpu" or torch.compiler.is_compiling():
+            return F.dropout(x, self.rate)
+        # One 64-bit draw gives four 16-bit numbers, so the rate is exact to 1 part in 65,536.
+        draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(1 << 63), None)
+        levels = draws.view(torch.int16)[: x.numel()].view(x.shape)
+        dropped = min(round(self.rate * _DROPOUT_LEVELS), _DROPOUT_LEVELS - 1)
+        kept = torch.ge(levels, dropped - _DROPOUT_LEVELS // 2, out=torch.empty_like(x))
+        return x * kept.mul_(_DROPOUT_LEVELS / (_DROPOUT_LEVELS - dropped))
 
 
 def make_feed_forward(config: Architecture, d_ff: int) -> nn.Module:

@@ -332,8 +332,14 @@ class Trainer:
     def _earlier_plan(self) -> Plan | None:
         """Find the plan of the last start, if the run continues under the same circumstances."""
         starts = self.job.run.read_record()["starts"]
-        is_same = starts and self._circumstances().items() <= starts[-1].items()
-        return Plan(**starts[-1]["plan"]) if is_same else None
+        if not starts:
+            return None
+        now, plan = self._circumstances(), Plan(**starts[-1].get("plan", {}))
+        if now.items() <= starts[-1].items():
+            return plan
+        # The kernels draw other masks, so a run that began without them goes on without them.
+        is_on_cpu = starts[-1]["device"] == now["device"] == "CPU"
+        return Plan() if is_on_cpu and not plan.cpu_kernels else None
 
     def _announce(self) -> None:
         circumstances, device = self._circumstances(), self.distributed.device

@@ -57,8 +57,8 @@ class Tuner:
     def choose(self, updates: int, earlier: Plan | None = None) -> Runner:
         """A run that continues repeats its `earlier` plan, and so draws and rounds as before."""
         train = self.config.train
-        if not self.is_on_gpu and not (earlier and earlier.compiled):
-            self._take_cpu_kernels()  # No race picks them, so they need no record to be repeated.
+        if not self.is_on_gpu and (not earlier or earlier.cpu_kernels):
+            self._take_cpu_kernels()
         elif earlier:
             self._repeat(earlier)
         else:

@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from nmt.model.layers import Dropout
 from nmt.model.positions import sinusoids
 from tests.helpers import START, pack, random_model, random_sentences
 from tests.model.reference import reference_logits
@@ -75,3 +76,14 @@ def test_each_dropout_acts_in_training_only(key):
     plain, model = logits_of(random_model()), random_model(**{key: 0.3})
     assert_close(logits_of(model), plain)
     assert not torch.allclose(logits_of(model.train()), plain, atol=1e-2)
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.3, 0.9])
+def test_cheap_dropout_has_the_right_rate_in_each_of_a_draws_four_lanes(rate):
+    torch.manual_seed(0)
+    x = torch.ones(100_001, 4, requires_grad=True)
+    y = Dropout(rate)(x)
+    assert_close((y == 0).float().mean(0), torch.full((4,), rate), atol=0.006, rtol=0)
+    assert y.max().item() == pytest.approx(1 / (1 - rate), rel=1e-3)
+    assert torch.corrcoef(y.T).triu(1).abs().max() < 0.015
+    assert_close(torch.autograd.grad(y.sum(), x)[0], y)

@@ -1,5 +1,7 @@
 """Training on the CPU's kernels, against the model's own modules."""
 
+import json
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -7,6 +9,7 @@ from torch.testing import assert_close
 from nmt.model.adapters import AdaptedTransformer
 from nmt.training import cpu_modules, route_checks, runners, update
 from nmt.training.route import PADDED, Plan
+from tests.helpers import MICRO
 from tests.kernels.test_cpu_training import on_threads
 from tests.training.updates import an_update, an_updater
 
@@ -98,3 +101,14 @@ def test_the_check_leaves_dropout_on():
 
 def test_padded_attention_can_be_asked_for():
     assert warmed_up({"train.unpadded_attention": False}).plan == Plan(cpu_kernels=True)
+
+
+@pytest.mark.parametrize("has_kernels", [True, False])
+def test_a_run_goes_on_with_or_without_the_kernels_as_it_began(toy, monkeypatch, has_kernels):
+    with monkeypatch.context() as patch:
+        patch.setattr(cpu_modules, "can_use_all_threads", lambda: has_kernels)
+        errors = toy(f"train --run a {MICRO} train.max_steps=2").stderr
+    assert ("Training without the CPU's kernels" in errors) != has_kernels
+    toy("train --run a train.max_steps=3")
+    starts = json.loads((toy.run("a") / "run.json").read_text())["starts"]
+    assert [start["plan"]["cpu_kernels"] for start in starts] == [has_kernels] * 2
