@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from nmt.kernels.cpu.matmul import BEATS_PYTORCH, linear
 from nmt.kernels.cpu.openmp import can_use_all_threads
-from nmt.kernels.cpu.residual_norm import Norm, residual_norm, run_forward
+from nmt.kernels.cpu.residual_norm import Norm, residual_norm, run_residual_norm
 from nmt.kernels.cpu.sentence_attention import sentence_attention
 from nmt.model.adapters import LoraLinear
 from nmt.model.attention_backends import VariableLengthAttention
@@ -19,7 +19,7 @@ from nmt.training.criteria import ModelWithLoss
 
 
 def needs_compiling() -> bool:
-    return run_forward.needs_compiling
+    return run_residual_norm.needs_compiling
 
 
 def on_cpu_kernels(model_with_loss: ModelWithLoss) -> ModelWithLoss:
@@ -31,9 +31,16 @@ def on_cpu_kernels(model_with_loss: ModelWithLoss) -> ModelWithLoss:
     stand_ins: dict[type, type] = {Residual: _Residual, Dropout: _Dropout, nn.LayerNorm: _LayerNorm}
     if twin.has_own_products:
         stand_ins |= {nn.Linear: _Linear, LoraLinear: _LoraLinear, OutputLayer: _OutputLayer}
-    for module in twin.model.modules():
-        module.__class__ = stand_ins.get(type(module), type(module))
+    _replace_modules(twin.model, stand_ins)
     return twin
+
+
+def _replace_modules(parent: nn.Module, stand_ins: dict[type, type]) -> None:
+    for name, child in parent.named_children():
+        if stand_in := stand_ins.get(type(child)):
+            parent.register_module(name, stand_in(child))
+        else:
+            _replace_modules(child, stand_ins)
 
 
 class CpuAttention(VariableLengthAttention):
@@ -56,38 +63,46 @@ def _as_norm(norm: Any) -> Norm:
     return Norm(norm.weight, getattr(norm, "bias", None), norm.eps, isinstance(norm, nn.LayerNorm))
 
 
-class _Residual(Residual):
+class _StandIn(nn.Module):
+    def __init__(self, original: nn.Module) -> None:
+        super().__init__()
+        self.original: Any = original
+
+
+class _Residual(_StandIn):
     def forward(self, sublayer: Callable[..., Tensor], x: Tensor, *context: object) -> Tensor:
-        rate, norm = _rate(self.dropout), _as_norm(self.norm)
-        if not self.pre_norm:
+        own = self.original
+        rate, norm = _rate(own.dropout), _as_norm(own.norm)
+        if not own.pre_norm:
             return residual_norm(x, sublayer(x, *context), rate, norm)[1]
         # With x passed through the norm's kernel, that kernel also adds up its two gradients.
         x, normed = residual_norm(x, None, norm=norm)
         return residual_norm(x, sublayer(normed, *context), rate)[0]
 
 
-class _Dropout(Dropout):
+class _Dropout(_StandIn):
     def forward(self, x: Tensor) -> Tensor:
-        return residual_norm(None, x, self.rate)[0] if _rate(self) else x
+        rate = _rate(self.original)
+        return residual_norm(None, x, rate)[0] if rate else x
 
 
-class _LayerNorm(nn.LayerNorm):
+class _LayerNorm(_StandIn):
     def forward(self, x: Tensor) -> Tensor:
-        return residual_norm(x, None, norm=_as_norm(self))[1]
+        return residual_norm(x, None, norm=_as_norm(self.original))[1]
 
 
-class _Linear(nn.Linear):
+class _Linear(_StandIn):
     def forward(self, x: Tensor) -> Tensor:
-        return _linear(x, self.weight, self.bias)
+        return _linear(x, self.original.weight, self.original.bias)
 
 
-class _LoraLinear(LoraLinear):
+class _LoraLinear(_StandIn):
     def forward(self, x: Tensor) -> Tensor:
-        change = _linear(_linear(x, self.down) * self.scale, self.up)
-        return _linear(x, self.weight, self.bias) + change
+        own = self.original
+        return _linear(x, own.weight, own.bias) + _linear(_linear(x, own.down) * own.scale, own.up)
 
 
-class _OutputLayer(OutputLayer):
+class _OutputLayer(_StandIn):
     def forward(self, states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return _linear(states, weight, bias)
 

@@ -19,7 +19,7 @@ from nmt.training.loss_gradients import of_cross_entropy
 from tests.kernels.test_cpu import python
 from tests.training.updates import masked
 
-THREADS = st.sampled_from([1, 2, 3, 4])
+THREADS = st.sampled_from([1, 2, 3, 6])
 few = settings(max_examples=40)
 
 

@@ -63,7 +63,7 @@ class _ResidualNorm(torch.autograd.Function):
         rows = 0 if gain is None else shape.rows
         normed, moments = total.new_empty(rows, shape.width), total.new_empty(rows, 2)
         arrays = _arrays(x, branch, gain, bias, total, normed, moments)
-        run_forward(team_for(total.numel()), (shape, arrays))
+        run_residual_norm(team_for(total.numel()), (shape, arrays))
         ctx.shape = shape
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(None if gain is None else total, gain, moments)
@@ -83,7 +83,7 @@ class _ResidualNorm(torch.autograd.Function):
         if for_branch and shape.mask.chance < 1:
             d_branch = torch.empty_like(d_x)
         arrays = _arrays(total, gain, moments, d_total, d_normed, d_x, d_branch, by_block)
-        run_backward(team_for(d_x.numel()), (shape, arrays))
+        run_residual_gradients(team_for(d_x.numel()), (shape, arrays))
         d_gain, d_bias = (None, None) if by_block is None else by_block.sum(0)
         gradients = d_x, d_x if d_branch is None else d_branch, d_gain, d_bias
         wanted = zip(gradients, (for_x, for_branch, for_gain, for_bias), strict=True)
@@ -157,11 +157,11 @@ def _backward(job: tuple[_Shape, tuple[Floats, ...]], part: int, parts: int) -> 
 
 @EntryPoint
 @jit
-def run_forward(team: Team, job: Any) -> None:
+def run_residual_norm(team: Team, job: Any) -> None:
     _forward(team, job)
 
 
 @EntryPoint
 @jit
-def run_backward(team: Team, job: Any) -> None:
+def run_residual_gradients(team: Team, job: Any) -> None:
     _backward(team, job)
