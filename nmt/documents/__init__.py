@@ -1,1 +1,1 @@
-"""Files with structure, read and written back whole, and the markup within their sentences."""
+"""This package translates structured files whole, and keeps the markup within their sentences."""

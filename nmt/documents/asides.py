@@ -1,4 +1,4 @@
-"""Words that are hidden or struck out take no part in the sentence around them.
+"""Words that are hidden or struck out are asides: they take no part in the sentence around them.
 
 They are moved behind the text, where they are translated as sentences of their own. A mark holds
 their place meanwhile, and word alignment carries it into the translation.
@@ -15,7 +15,7 @@ Aside = Literal["", "hidden", "struck"]
 
 _HIDDEN_ELEMENTS = ("noscript", "rp", "rt", "script", "style", "template")
 _STRUCK_ELEMENTS = ("del", "s", "strike")
-# The common style sheets have these classes for it.
+# Common style sheets hide an element that has one of these classes.
 _HIDDEN_CLASSES = {"hidden", "d-none", "invisible", "is-hidden", "sr-only", "screen-reader-text"}
 _HIDDEN_CLASSES |= {"visually-hidden", "visuallyhidden"}
 _STRUCK_CLASSES = {"line-through", "text-decoration-line-through", "strikethrough"}
@@ -25,7 +25,7 @@ _HIDDEN_STYLE = re.compile(
 )
 _STRUCK_STYLE = re.compile(r"(?i)text-decoration(?:-line)?\s*:[^;]*line-through")
 _RULE = re.compile(r"(?<![^{};])([^{};]*+)\{([^{}]*+)\}")
-# These are comments, and rules for paper or for the steps of an animation.
+# This matches CSS comments, and rules for printing or for the steps of an animation.
 _NOT_ALWAYS_IN_FORCE = re.compile(
     r"(?s)/\*.*?(?:\*/|\Z)|@(?:media\s+print|[\w-]*keyframes)[^{}]*+\{(?:[^{}]*+\{[^{}]*+\})*+\s*\}"
 )
@@ -53,14 +53,15 @@ def aside_of_tag(element: str, start_tag: str) -> Aside:
 
 
 class StyleSheets:
-    """The rules of a page's <style> elements that hide or strike out an element, a class or an id.
+    """This class holds the <style> rules that hide or strike out an element, a class or an id.
 
     Of a longer selector only the last part is compared. Words that are wrongly taken for an aside
     are still translated, so that errs on the safe side.
     """
 
     def __init__(self, root: Node) -> None:
-        self._rules: dict[str, list[tuple[set[str], Aside]]] = {}  # By a selector's last name.
+        # Each rule is kept under the last name in its selector.
+        self._rules: dict[str, list[tuple[set[str], Aside]]] = {}
         css = " ".join(each.all_text() for each in root.descendants() if each.name == "style")
         for selectors, declarations in _RULE.findall(_NOT_ALWAYS_IN_FORCE.sub("", css)):
             aside = _aside_by_style(declarations)
@@ -78,10 +79,10 @@ class StyleSheets:
 
 
 class Asides:
-    """`pieces` is the text with its asides at the end, each after a break."""
+    """This class rearranges a text: `pieces` has the asides at the end, each after a break."""
 
     def __init__(self, pieces: Sequence[Piece]) -> None:
-        self._breaks: dict[Piece, Code] = {}  # For each mark, the break before its aside.
+        self._breaks: dict[Piece, Code] = {}  # Each mark maps to the break before its aside.
         self._own: set[Code] = set()
         self._closings = partners(pieces)
         self._waiting: list[tuple[Code, list[Piece]]] = []
@@ -125,7 +126,7 @@ class Asides:
                     break
                 end = pieces.index(self._closings[pieces[end]], end) + 1  # type: ignore[index]
             if aside := list(pieces[position:end]):
-                # A mark may move, and placeholders such as %s must not pass each other.
+                # A mark may move, so a break is used where placeholders such as %s must keep order.
                 must_stay = any(isinstance(each, Code) and each.keeps_order for each in aside)
                 mark = Code(Role.BREAK if must_stay else Role.MARK, "")
                 self._waiting.append((mark, aside))

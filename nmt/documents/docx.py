@@ -1,4 +1,4 @@
-"""Word documents: the body, tables, text boxes, headers, footers, notes and comments."""
+"""This module translates Word's body, tables, text boxes, headers, footers, notes and comments."""
 
 import functools
 import io
@@ -28,14 +28,14 @@ _LEFT = {"diagramData+xml": "SmartArt", ".chart+xml": "a chart", ".chartex+xml":
 # People read these attributes: a picture's description, a link's tip and a watermark.
 _ATTRIBUTES = {"docPr": ("descr", "title"), "hyperlink": ("tooltip",), "textpath": ("string",)}
 _WHY_LEFT = dict.fromkeys(["del", "moveFrom"], "a tracked change has deleted this text")
-_ASIDES: list[Aside] = ["", "struck", "hidden"]  # The reader sees less and less of them.
+_ASIDES: list[Aside] = ["", "struck", "hidden"]  # They go from most to least visible.
 _WRAPPING = ("hyperlink", "ins", "moveTo", "smartTag", "customXml", "bdo", "dir")
 _PROPERTIES = ("pPr", "smartTagPr", "customXmlPr")
 _WORDS = ("fldSimple", "oMath", "sdt")
 _RANGE = re.compile(r"(bookmark|commentRange)(Start|End)")
 _ROLE_IN_A_RUN = {"tab": Role.BREAK, "ptab": Role.BREAK, "br": Role.LINE, "cr": Role.LINE}
 _ROLE_IN_A_RUN["ruby"] = Role.WORD
-# These make Word start a new run, though the text looks the same.
+# These properties make Word start a new run, though the text looks the same.
 _UNSEEN = re.compile(r"<\w+:(lang|noProof)\b[^>]*/>|<\w+:rFonts \w+:hint=\S+/>|\s+(?=<)")
 _CODE_STYLE = re.compile(
     r"""[rp]Style \w+:val=["'](Verbatim|SourceCode|Code|HTMLCode|HTMLPreformatted)"""
@@ -43,7 +43,7 @@ _CODE_STYLE = re.compile(
 
 
 class _Stretch(NamedTuple):
-    """Of the part's XML. One from within a run needs a run with these properties around it."""
+    """A stretch is a range of a part's XML. One from within a run keeps that run's properties."""
 
     start: int
     end: int
@@ -52,7 +52,7 @@ class _Stretch(NamedTuple):
 
 class _Native(NamedTuple):
     stretches: Sequence[_Stretch] = ()
-    run_properties: str | None = None  # Of the text within an OPEN.
+    run_properties: str | None = None  # The text within an OPEN has these properties.
 
 
 class _Text(NamedTuple):
@@ -74,7 +74,8 @@ def translate_docx(job: Job) -> bytes:
         return parse_xml(_decoded(by_name, name, job), f"{job.name}/{name}")
 
     with_styles = (name for name, kind in kinds.items() if kind.endswith("ml.styles+xml"))
-    name = min(filter(by_name.__contains__, with_styles), key=len, default="")  # Not a glossary's.
+    # The shortest name is that of the document's own styles, and not of a glossary's.
+    name = min(filter(by_name.__contains__, with_styles), key=len, default="")
     styles = Styles(root_of(name) if name else None)
     for name, kind in kinds.items():
         what = next((what for end, what in _LEFT.items() if kind.endswith(end)), None)
@@ -126,10 +127,10 @@ def _decoded(members: dict[str, bytes], name: str, job: Job) -> str:
 class _Part:
     def __init__(self, edits: Edits, root: Node, name: str, styles: Styles, job: Job) -> None:
         self.edits, self.root, self.styles, self.job = edits, root, styles, job
-        self.place = ""  # This and the next are of the paragraph that is being read.
+        self.place = ""  # `place` and `asides` describe the paragraph that is being read.
         self.asides: dict[Node, Aside] = {}
         self.label = "" if root.local_name == "document" else f" of {name.rpartition('/')[2][:-4]}"
-        self.w = root.name.removesuffix(root.local_name)  # The prefix of Word's own elements.
+        self.w = root.name.removesuffix(root.local_name)  # Word's own elements have this prefix.
 
     def add(self) -> None:
         number = 0
@@ -162,7 +163,7 @@ class _Part:
             self.edits.translate(nodes[0].start, nodes[-1].end, unit, write)
 
     def _within(self, node: Node) -> Iterator[Node]:
-        """Yield its descendants, but for a text box's paragraphs, which are read by themselves."""
+        """Yield a node's descendants, except a text box's paragraphs, which are read separately."""
         for child in node.children:
             if child.name != f"{self.w}p":
                 yield child
@@ -172,13 +173,13 @@ class _Part:
         self.job.untranslated.append(Untranslated(self.place, reason))
 
     def _name_text_in(self, node: Node) -> None:
-        """The element is kept whole, so the user is told of any prose in it."""
+        """Tell the user of any prose in an element that is kept whole, and so not translated."""
         texts = (n for n in self._within(node) if n.name in (f"{self.w}t", f"{self.w}delText"))
         if node.local_name != "fldSimple" and any(has_letters(each.all_text()) for each in texts):
             self._leave(_WHY_LEFT.get(node.local_name, f"the text in <{node.name}> is not read"))
 
     def _word(self, nodes: Sequence[Node]) -> Code:
-        """Return a placeholder for them, or only a mark if they are an aside."""
+        """Return one placeholder for the nodes, or only a mark if they are hidden or struck out."""
         inner = (each for node in nodes for each in (node, *self._within(node)))
         runs = [each for each in inner if each.name == f"{self.w}r" and each.child("t")]
         is_aside = runs and all(map(self.asides.get, runs))
@@ -194,7 +195,7 @@ class _Part:
         return [n for n in parent.children if n.local_name not in (TEXT, OTHER, *_PROPERTIES)]
 
     def _formatted(self, nodes: Sequence[Node]) -> tuple[str, list[Piece]]:
-        """The formatting that most of the text has, and pieces in which any other is a tag."""
+        """Return the usual formatting of a text, and its pieces, in which any other is a tag."""
         items = list(self._items(nodes))
         amounts, spelling = Counter[str](), dict[str, str]()
         for text, properties, aside in (each for each in items if isinstance(each, _Text)):
@@ -222,7 +223,7 @@ class _Part:
         return spelling.get(usual, ""), pieces[:-1]
 
     def _items(self, nodes: Sequence[Node]) -> Iterator[_Text | Code | list[Piece]]:
-        """A list is an element with text of its own, such as a link."""
+        """Yield the nodes as texts and codes. An element with prose, such as a link, is a list."""
         position = 0
         while position < len(nodes):
             node, field = nodes[position], self._field(nodes, position)
@@ -241,7 +242,7 @@ class _Part:
                 role = Role.OPEN if edge[2] == "Start" else Role.CLOSE
                 name = f"{edge[1]} {node.get(f'{self.w}id')}"
                 yield Code(role, _Native([_Stretch(node.start, node.end)]), name)
-            elif kind != "proofErr":  # The spelling checker's marks were for the old words.
+            elif kind != "proofErr":  # Spell-check marks are dropped with the old words.
                 self._name_text_in(node)
                 native = _Native([_Stretch(node.start, node.end)])
                 yield self._word([node]) if kind in _WORDS else Code(Role.MARK, native)
@@ -253,7 +254,7 @@ class _Part:
         return [Code(Role.OPEN, opening), *pieces, Code(Role.CLOSE, closing)]
 
     def _field(self, nodes: Sequence[Node], first: int) -> Sequence[Node]:
-        """The runs of a field that begins here, if it also ends among them."""
+        """Return the runs of the field that begins at `first`, if it also ends among `nodes`."""
         depth = 0
         for last in range(first, len(nodes)):
             signs = self._field_signs(nodes[last])
@@ -268,7 +269,7 @@ class _Part:
         return [each.get(f"{self.w}fldCharType") for each in signs]
 
     def _field_as_item(self, runs: Sequence[Node]) -> Code | list[Piece]:
-        """Word works out a field's text, such as a page number. Only a link's text is prose."""
+        """Keep a field whole, since Word computes its text. Only a link's text is translated."""
         shown = next(
             (n for n, run in enumerate(runs, 1) if "separate" in self._field_signs(run)), 0
         )
@@ -316,5 +317,5 @@ def _as_attribute(pieces: list[Piece]) -> str:
 
 
 def _look(run_properties: str) -> str:
-    """What a reader sees of them."""
+    """Return the run properties without those that make no visible difference."""
     return re.sub(r"^<[\w:]*rPr(/>|></[\w:]*rPr>)$", "", _UNSEEN.sub("", run_properties))

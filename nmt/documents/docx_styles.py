@@ -1,4 +1,4 @@
-"""Whether a run of a Word document is hidden or struck out, by itself or through its styles."""
+"""This module tells whether a run in Word is hidden or struck out, directly or by its styles."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ _PROPERTIES: dict[str, Aside] = {"vanish": "hidden", "strike": "struck", "dstrik
 
 class Styles:
     def __init__(self, root: Node | None) -> None:
-        """`root` is that of the part with the styles, which a document may lack."""
+        """`root` is the root of the part with the styles, or None if the document lacks one."""
         styles = [each for each in (root.children if root else []) if each.local_name == "style"]
         self._by_id = {_attribute(each, "styleId"): each for each in styles}
         defaults = (each for each in styles if _attribute(each, "default") in ("1", "true", "on"))
@@ -18,8 +18,9 @@ class Styles:
         self._defaults = _below(root, "docDefaults", "rPrDefault", "rPr")
 
     def aside_of(self, run: Node, paragraph: Node) -> Aside:
-        """The run's own setting beats its styles, of which each switches the other's back.
+        """Tell whether the run is hidden or struck out. Its own setting overrides its styles.
 
+        If both the paragraph's style and the character style set a property, they cancel out.
         ECMA-376 calls these toggle properties, in part 1, section 17.7.3.
         """
         styles = [
@@ -38,7 +39,7 @@ class Styles:
     def _inherited(self, reference: Node | None, kind: str) -> Iterator[Node | None]:
         """Yield the run properties of a style, and then those of the styles that it is based on."""
         name = _attribute(reference, "val") if reference else self._default_ids.get(kind, "")
-        for _ in self._by_id:  # A damaged file may have a circle.
+        for _ in self._by_id:  # The loop is bounded, since a damaged file may have a cycle.
             if not (style := self._by_id.get(name)):
                 return
             yield style.child("rPr")
@@ -57,5 +58,5 @@ def _below(node: Node | None, *path: str) -> Node | None:
 
 
 def _attribute(node: Node, name: str) -> str:
-    """Word's attributes have the prefix of their element."""
+    """Return an attribute's value. In Word, its name has the same prefix as its element's."""
     return node.get(node.name.removesuffix(node.local_name) + name)

@@ -1,4 +1,4 @@
-"""Changes to a file's text. All that they do not touch comes back as it was."""
+"""This module applies edits to a file's text. All that they do not touch comes back as it was."""
 
 import bisect
 import re
@@ -33,7 +33,7 @@ class Edits:
         self._edits.append(_Edit(start, end, lambda: text))
 
     def translate(self, start: int, end: int, unit: Unit, write: Writer) -> None:
-        """`write` makes the new text from the unit's translation."""
+        """Replace a range with the text that `write` makes from the unit's translation."""
         self.units.append(unit)
         self._edits.append(_Edit(start, end, lambda: write(self.translations[unit])))
 
@@ -41,7 +41,7 @@ class Edits:
         return apply_together([self], job)[0]
 
     def between(self, start: int, end: int) -> str:
-        """A stretch of the text with its edits, such as a link's start tag with its new title.
+        """Return a range of the text with its edits, such as a start tag with its new title.
 
         An edit within another one is left to that one's writer.
         """
@@ -58,7 +58,7 @@ class Edits:
 
 
 def apply_together(texts: Sequence[Edits], job: Job) -> list[str]:
-    """The units of all go through the model together, which fills its batches."""
+    """Apply each text's edits. All units go through the model together, which fills its batches."""
     units = [unit for each in texts for unit in each.units]
     before = len(job.checked)
     translations = dict(zip(units, job.translate(units), strict=True))
@@ -69,6 +69,6 @@ def apply_together(texts: Sequence[Edits], job: Job) -> list[str]:
     ]
     for each in texts:
         each.translations = translations
-        # Insertions first, in the order they were made, and an outer edit before those within it.
+        # Insertions go first, in the order they were made. An outer edit precedes those within it.
         each._edits.sort(key=lambda edit: (edit.start, edit.end > edit.start, -edit.end))
     return [each.between(0, len(each.text)) for each in texts]

@@ -1,4 +1,4 @@
-"""The block of YAML or TOML with which a static site's page begins."""
+"""This module translates front matter: the YAML or TOML with which a static site's page begins."""
 
 import functools
 import json
@@ -26,14 +26,14 @@ _WITH_LANGUAGE = ("lang", "language", "locale")
 
 
 class _Value(NamedTuple):
-    key: str  # It is empty for a value that is nested, whose meaning only the site knows.
+    key: str  # A nested value has an empty key, since only the site knows what it means.
     text: str
     start: int
     end: int
 
 
 class FrontMatter:
-    """`end` is 0 if there is none. Prose between two horizontal rules is none."""
+    """This class reads front matter. `end` is 0 if there is none, as for prose between rules."""
 
     def __init__(self, edits: Edits, may_be_rules: bool) -> None:
         self.edits, self.end, self.values, self.is_damaged = edits, 0, list[_Value](), False
@@ -58,7 +58,7 @@ class FrontMatter:
         return next((each.text for each in self.values if _is_language(each)), None)
 
     def add(self, job: Job) -> None:
-        """The job's languages must be settled."""
+        """Add the edits for the front matter. The job's languages must already be settled."""
         edits, target = self.edits, job.languages()[1]
         if self.is_damaged:
             job.untranslated.append(Untranslated("line 1", "the front matter cannot be parsed"))
@@ -92,7 +92,7 @@ def _in_yaml(root: yaml.Node, block: re.Match[str]) -> Iterator[_Value]:
             waiting += [("", each) for each in reversed(node.value)]
         elif node.tag.endswith(":str"):
             source = block[2][node.start_mark.index : node.end_mark.index].rstrip()
-            properties = re.match(r"(?:[&!]\S*\s+)*", source)  # Its anchor and its tag stay.
+            properties = re.match(r"(?:[&!]\S*\s+)*", source)  # The value's anchor and tag stay.
             assert properties
             start = block.start(2) + node.start_mark.index
             yield _Value(key, node.value, start + properties.end(), start + len(source))
@@ -104,7 +104,7 @@ def _in_toml(block: re.Match[str]) -> Iterator[_Value]:
 
 
 def _spelt(original: str, pieces: list[Piece]) -> str:
-    """A string of JSON is one of YAML and of TOML too."""
+    """Write a value plainly if that is safe, or else as a JSON string, which YAML and TOML read."""
     text = written(pieces)
     try:
         is_plain = original[0] not in "\"'" and "\n" not in text and yaml.safe_load(text) == text

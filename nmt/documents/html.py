@@ -1,4 +1,4 @@
-"""Web pages, and fragments of them."""
+"""This module translates web pages, and fragments of them."""
 
 import functools
 import html
@@ -28,14 +28,15 @@ from nmt.text.placeholders import TEMPLATE
 
 _CHARSET = r"""(?i)<meta\b[^>]*charset\s*=\s*["']?([\w-]+)"""
 _WHITE_SPACE = re.compile(r"[ \t\n\r\f]+")
-_NOT_PROSE = re.compile(r"notranslate|material-(icons|symbols).*")  # Classes. An icon has a name.
+# Elements of these classes are not translated. The text of an icon is its name.
+_NOT_PROSE = re.compile(r"notranslate|material-(icons|symbols).*")
 _WITH_PROSE = ("alt", "title", "placeholder", "aria-label", "aria-description", "aria-placeholder")
 _ALSO_WITH_PROSE = {
     "table": "summary",
     "th": "abbr",
     **dict.fromkeys(["option", "optgroup", "track"], "label"),
 }
-_MOST_NESTED_ASIDES = 20  # Each takes several calls, and Python allows only so many at once.
+_MOST_NESTED_ASIDES = 20  # Each level takes several calls, and Python limits the recursion depth.
 _META_WITH_PROSE = re.compile(
     r"(?i)description|keywords|(og|twitter):(title|description|image:alt)"
 )
@@ -71,7 +72,7 @@ def _as_utf8(meta: re.Match[str]) -> str:
 
 
 class Page:
-    """Finds the units in a tree of HTML. The `native` of its codes is a stretch of the text."""
+    """A page finds the units in a tree of HTML. Each code's `native` is a range of the text."""
 
     def __init__(
         self,
@@ -84,10 +85,10 @@ class Page:
         self.edits, self.job, self.languages, self.only_ascii = edits, job, languages, only_ascii
         self.styles = StyleSheets(root)
         self._is_inline: dict[Node, bool] = {}
-        self._open_runs = 0  # The texts around the one that is being read.
+        self._open_runs = 0  # This counts the texts that enclose the one being read.
 
     def add(self, parent: Node, is_wanted: bool = True, language: str | None = None) -> None:
-        """`language` is the parent's, if that is not the one to translate."""
+        """Add the units within `parent`. `language` is its language, if that is not the source."""
         for is_inline, run in itertools.groupby(parent.children, self._flows):
             nodes = list(run)
             if is_inline and is_wanted and not language:
@@ -120,13 +121,13 @@ class Page:
         self.job.untranslated.append(Untranslated(self.edits.place(offset), reason))
 
     def _stays_whole(self, node: Node) -> bool:
-        """Whether the sentence around it gets a placeholder for it."""
+        """Tell whether the sentence around an element gets a placeholder in its place."""
         stated = language_in(node.values)
         is_other = stated is not None and self.languages.is_other(stated)
         return is_other or node.name in html_elements.VERBATIM or not _is_wanted(node, True)
 
     def _flows(self, node: Node) -> bool:
-        """Whether it can be part of a sentence."""
+        """Tell whether a node can be part of a sentence."""
         if node not in self._is_inline:
             name, aside = node.name, self.styles.aside_of(node)
             is_phrasing = name in (TEXT, OTHER) or name in html_elements.PHRASING or "-" in name
@@ -134,7 +135,7 @@ class Page:
                 is_whole = True
             else:
                 is_whole = name == "picture" or all(map(self._flows, node.children))
-            # The reader sees no block where one is hidden.
+            # A hidden block does not end a sentence, since the reader does not see it.
             self._is_inline[node] = (is_phrasing and is_whole) or aside == "hidden"
         return self._is_inline[node]
 
@@ -169,8 +170,8 @@ class Page:
                 is_word = node.all_text().strip() and node.name != "svg" and not aside
                 yield Code(Role.WORD if is_word else Role.MARK, (node.start, node.end))
                 if aside == "struck" and re.fullmatch(r"(?s)\s(.*\s)?", node.all_text()):
-                    yield " "  # It may hold the only spaces between the words on either side.
-            elif node.name == "sup" and node.child("a"):  # A footnote's mark.
+                    yield " "  # The struck text may hold the only spaces between its neighbours.
+            elif node.name == "sup" and node.child("a"):  # This is a footnote's mark.
                 if looks_like_prose(node.all_text()):
                     self.add(node)
                 yield Code(Role.MARK, (node.start, node.end))
@@ -180,12 +181,12 @@ class Page:
                 yield Code(Role.OPEN, (node.start, node.inner_start))
                 yield from self._pieces(node.children)
                 yield Code(Role.CLOSE, (node.inner_end, node.end))
-            else:  # It has no end tag.
+            else:  # The element has no end tag.
                 yield Code(Role.MARK, (node.start, node.inner_start))
                 yield from self._pieces(node.children)
 
     def _text(self, node: Node, is_first: bool, is_last: bool, is_list: bool) -> Iterator[Piece]:
-        """Line ends are kept around the text. Within it they are mere spaces."""
+        """Yield a text node's pieces. Line ends are kept at its edges, and become spaces within."""
         source = self.edits.text[node.start : node.end]
         start = node.start + (len(source) - len(source.lstrip(" \t\n")) if is_first else 0)
         end = max(start, node.start + len(source.rstrip(" \t\n")) if is_last else node.end)
@@ -206,7 +207,7 @@ class Page:
         return _WHITE_SPACE.sub(" ", html.unescape(self.edits.text[start:end]))
 
     def _relabel(self, node: Node, target: str) -> None:
-        """An element that stated the old language states the new one."""
+        """Update the language and the text direction that an element states, to suit `target`."""
         values: dict[str, str] = {
             key: short_code(target)
             for key in LANGUAGE_ATTRIBUTES

@@ -1,11 +1,11 @@
-"""What HTML's elements do to a sentence, in a web page or within any other text."""
+"""These sets say what HTML's elements do to a sentence, in a web page or in any other text."""
 
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# These have no end tag.
+# These elements have no end tag.
 VOID = _names("area base br col embed hr img input link meta param source track wbr")
 # A sentence goes on through these, and through custom elements. All others end it.
 PHRASING = _names(
@@ -18,5 +18,5 @@ BLOCK = _names(
     "figcaption figure footer form h1 h2 h3 h4 h5 h6 head header hr html label legend li main nav "
     "ol optgroup option p pre section select summary table tbody td tfoot th thead title tr ul"
 )
-# What these hold is not prose.
+# The content of these elements is not prose.
 VERBATIM = _names("code kbd math pre samp script style svg textarea tt var xmp")

@@ -1,4 +1,4 @@
-"""ICU messages, such as "You have {n, plural, one {# file} other {# files}} left."
+"""This module handles ICU messages: "You have {n, plural, one {# file} other {# files}} left."
 
 Each way to read the message is translated as a whole sentence, with a branch for each plural
 category of the target language. What all the translations share is then moved out of the branches.
@@ -31,11 +31,11 @@ _A_CODE = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 Items = list[
     Piece
-]  # Each string is one character, so that a match in `_shape` gives their indices.
+]  # Each string is one character, so a match in `_shape` gives indices into the list.
 
 
 class Count(NamedTuple):
-    """The `native` of the # in a plural's branch."""
+    """A count is the `native` of the code for the # in a plural's branch."""
 
     name: str
     has_offset: bool
@@ -43,7 +43,7 @@ class Count(NamedTuple):
 
 @dataclass(eq=False)
 class Reading:
-    """A message without selectors. `pieces` is replaced by its translation."""
+    """A reading is a variant of a message, without selectors. Its translation replaces `pieces`."""
 
     pieces: list[Piece]
 
@@ -56,7 +56,7 @@ class _Choice:
 
 
 class IcuMessage:
-    """Any other text counts as a message with one reading."""
+    """This class expands a message into its readings. A text without ICU selectors has just one."""
 
     def __init__(
         self, pieces: Sequence[Piece], languages: tuple[str | None, str | None], place: str
@@ -101,7 +101,7 @@ class IcuMessage:
         return _Choice(match[0], count, expanded)
 
     def _for_target(self, selector: "_Selector", count: Count) -> Iterator[tuple[str, Items]]:
-        """Each branch takes the source's text for a number that the branch stands for."""
+        """Yield the target's branches, each with the source's text for a number that it covers."""
         branches, offset = selector.branches, int(selector.match["offset"] or 0)
         exact = {key: int(key[1:]) - offset for key in branches if re.fullmatch(r"=\d{1,9}", key)}
         for key, number in exact.items():
@@ -125,7 +125,7 @@ class IcuMessage:
             yield category, _with_count(text, count, number)
 
     def _words(self, pieces: Sequence[Piece]) -> list[Piece]:
-        """In ICU's syntax, and in parts that may be moved out of a branch."""
+        """Return the pieces in ICU's syntax, split into parts that may be moved out of a branch."""
         result: list[Piece] = []
         for piece in joined(pieces):
             if isinstance(piece, Code):
@@ -140,7 +140,7 @@ class IcuMessage:
                 part = re.sub(r"[{}#]", "", part)
                 if self.doubles_apostrophes:
                     part = part.replace("'", "''")
-                else:  # Before a brace it would start a quotation, as in l'{name}.
+                else:  # Before a brace, an apostrophe would start quoted text, as in l'{name}.
                     part = re.sub(r"'+$", "’", part)
                 result += re.findall(r"\s+|[\w']+|.", part)
         return result
@@ -148,7 +148,7 @@ class IcuMessage:
     def _written(
         self, node: "_Choice | Reading", words: dict[Reading, list[Piece]], count: Count | None
     ) -> Iterator[Piece]:
-        """`count` is what # means here."""
+        """Yield a node in ICU's syntax. `count` is the number that # stands for at this place."""
         if isinstance(node, Reading):
             for piece in words[node]:
                 if isinstance(piece, Code) and isinstance(piece.native, Count):
@@ -175,7 +175,7 @@ class IcuMessage:
 
 
 class _Verbatim(str):
-    """The `native` of ICU's own syntax that is written back as it was, such as '{'."""
+    """A code with this `native` is ICU syntax that is written back as it was, such as '{'."""
 
 
 class _Selector(NamedTuple):
@@ -193,7 +193,7 @@ def _shape(items: Sequence[Piece]) -> str:
 
 
 def _first_selector(items: Items) -> _Selector | None:
-    """None also if it is malformed, or if the format's own markup crosses its braces."""
+    """Parse the first selector. Return None if it is absent, malformed, or crossed by markup."""
     shape = _shape(items)
     if not (match := _SELECTOR.search(shape)):
         return None
@@ -233,7 +233,7 @@ def _nests(items: Items) -> bool:
 
 
 def _with_count(branch: Items, count: Count, number: int) -> Items:
-    """With a code that holds the number for each # or {name} of this plural."""
+    """Return the branch with a code that holds `number` for each # or {name} of this plural."""
     shape, result, position = _shape(branch), list[Piece](), 0
     by_name = re.compile(rf"\{{\s*{re.escape(count.name)}\s*(,\s*number[^{{}}]*)?\}}")
     skipped_until = 0
@@ -277,7 +277,7 @@ def _prose_and_codes(text: str) -> Iterator[str]:
 
 
 def _shared_start(readings: list[list[Piece]], direction: int) -> int:
-    """How many parts all readings begin with. A # stays in its branch, and a tag stays whole."""
+    """Count the parts that all readings begin with. A # stays in its branch, and no tag is cut."""
     shared = itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*readings, strict=False))
     first = itertools.takewhile(_can_leave_its_branch, (parts[0] for parts in shared))
     depths = _depths(list(first), direction)

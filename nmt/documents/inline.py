@@ -1,7 +1,7 @@
-"""A text with markup, as every format hands it over and gets it back.
+"""This module defines a text with markup, as every format hands it over and gets it back.
 
-It is a list of pieces. A string is text, and a `Code` is anything else. A translation has other
-strings but the very same codes, each once, so a format never needs to know how they were placed.
+Such a text is a list of pieces: strings for text, and a `Code` for anything else. A translation has
+new strings but the very same codes, each once, so no format needs to know how they were placed.
 """
 
 import enum
@@ -21,26 +21,26 @@ _PROSE = regex.compile(
 
 
 class Role(enum.Enum):
-    OPEN = enum.auto()  # With its CLOSE, it goes around the translation of what it enclosed.
+    OPEN = enum.auto()  # An OPEN and its CLOSE go around the translation of what they enclosed.
     CLOSE = enum.auto()
-    WORD = enum.auto()  # It stands for a word of the sentence, as a variable or a URL does.
-    MARK = enum.auto()  # The sentence reads the same without it, as with an image or a bookmark.
-    SPACE = enum.auto()  # It stands for a space within a sentence, as a wrapped line's end does.
-    BREAK = enum.auto()  # No sentence goes on across it.
-    LINE = enum.auto()  # A SPACE or a BREAK, depending on the lines around it.
-    SOFT_LINE = enum.auto()  # It is a LINE at which writers wrap as they like, as in Markdown.
+    WORD = enum.auto()  # A WORD is a placeholder for a word, such as a variable or a URL.
+    MARK = enum.auto()  # A sentence reads the same without a MARK, such as an image or a bookmark.
+    SPACE = enum.auto()  # A SPACE stands for a space in a sentence, as a wrapped line's end does.
+    BREAK = enum.auto()  # No sentence goes on across a BREAK.
+    LINE = enum.auto()  # A LINE acts as a SPACE or as a BREAK, depending on the lines around it.
+    SOFT_LINE = enum.auto()  # A SOFT_LINE is a LINE where writers wrap freely, as in Markdown.
 
 
 @dataclass(frozen=True, eq=False)
 class Code:
     role: Role
-    native: Any  # What the format writes for it.
+    native: Any  # The format writes the code back from this value.
     # An OPEN or a CLOSE without a name is sure to be well nested. One with a name pairs with
     # another of that name if it can, and is otherwise a MARK.
     name: str = ""
-    is_text: bool = False  # Then it was found within a string, and goes back into one.
-    number: str | None = None  # If it stands for a number: its value, or "" if any will do.
-    keeps_order: bool = False  # As %s does, which takes the next argument.
+    is_text: bool = False  # Such a code was found within a string, and goes back into one.
+    number: str | None = None  # A number's placeholder has its value here, or "" if any will do.
+    keeps_order: bool = False  # Such codes must not swap places: each %s takes the next argument.
     aside: str = ""  # An OPEN has "hidden" or "struck" here if it does that to its words.
 
 
@@ -49,18 +49,18 @@ Piece: TypeAlias = str | Code
 
 @dataclass(frozen=True, eq=False)
 class Unit:
-    """A paragraph, a message or a cell: something that is translated by itself."""
+    """A unit is a text that is translated by itself, such as a paragraph, a message or a cell."""
 
     pieces: Sequence[Piece]
-    place: str  # Such as "line 12".
-    is_format_string: bool = False  # The file says so. Then a % is never prose.
-    accelerators: str = ""  # The characters that may mark a key, as in &File.
-    count: int | None = None  # For a plural form: a number that takes this form.
+    place: str  # Messages name the unit by its place, such as "line 12".
+    is_format_string: bool = False  # If the file marks a format string, a % is never prose.
+    accelerators: str = ""  # These characters may mark a keyboard shortcut, as & does in &File.
+    count: int | None = None  # If the unit is a plural form, this number takes that form.
     is_literal: bool = False  # The reader sees the text as it is, so &amp; and %% are no escapes.
 
 
 def joined(pieces: Iterable[Piece]) -> list[Piece]:
-    """With neighbouring strings as one, and no empty ones."""
+    """Return the pieces with neighbouring strings joined, and without empty strings."""
     result: list[Piece] = []
     for is_text, run in itertools.groupby(pieces, lambda piece: isinstance(piece, str)):
         own = list(run)
@@ -69,7 +69,7 @@ def joined(pieces: Iterable[Piece]) -> list[Piece]:
 
 
 def written(pieces: Iterable[Piece], escape: Callable[[str], str] = str) -> str:
-    """For a format whose codes are stretches of its source."""
+    """Join the pieces into one string, for a format whose codes hold their own source text."""
     return "".join(escape(each) if isinstance(each, str) else each.native for each in pieces)
 
 
@@ -82,12 +82,12 @@ def has_letters(text: str) -> bool:
 
 
 def looks_like_prose(text: str) -> bool:
-    """Tell prose from a name, a path or code, where the format does not: it has four words."""
+    """Tell prose from a name, a path or code, where the format does not: prose has four words."""
     return bool(_PROSE.search(text))
 
 
 def partners(pieces: Iterable[Piece]) -> dict[Code, Code]:
-    """The CLOSE of each OPEN that has one. These pairs are well nested."""
+    """Map each OPEN to its CLOSE, if it has one. These pairs are well nested."""
     stack: list[Code] = []
     found = {}
     for code in (each for each in pieces if isinstance(each, Code)):

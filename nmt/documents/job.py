@@ -1,4 +1,4 @@
-"""What a format is given: the file, and a way to have its units translated."""
+"""A `Job` gives a format's code the file to read, and a way to translate the file's units."""
 
 import contextlib
 import io
@@ -18,25 +18,25 @@ from nmt.text.lines import decode_blocks
 
 Languages = tuple[str | None, str | None]
 
-# Lines up to the next blank one.
+# A paragraph runs up to the next blank line.
 PARAGRAPH = re.compile(r"\S.*(?:\n[^\S\n]*\S.*)*")
 _BOM = "\ufeff"
 
 
 class Untranslated(NamedTuple):
-    """Prose that stays in the source language, of which the user must be told."""
+    """The prose at this place stays in the source language, and the user must be told why."""
 
     place: str
     reason: str
 
 
 class CannotMergeError(NmtError):
-    """The output that exists is not a catalogue that this one can be merged into."""
+    """The existing output is not a catalogue that the new file can be merged into."""
 
 
 @contextlib.contextmanager
 def reading_the_output() -> Iterator[None]:
-    """Mark an error as one in the output that exists, and not in the file to translate."""
+    """Mark any error as a fault of the existing output, and not of the file to translate."""
     try:
         yield
     except NmtError as error:
@@ -45,36 +45,36 @@ def reading_the_output() -> Iterator[None]:
 
 @dataclass
 class Job:
-    name: str  # The file's, for messages.
+    name: str  # Messages call the file by this name.
     data: bytes
-    # It gets the languages that the file states, which count where the user named none.
+    # The callback gets the languages that the file states, which apply where the user named none.
     choose_model: Callable[[str | None, str | None], Model]
     reporter: Reporter
     encoding: str | None = None
-    most_bytes: int = limits.DOCUMENT_BYTES  # When unpacked.
-    existing: "Job | None" = None  # The output that a catalogue is merged into.
+    most_bytes: int = limits.DOCUMENT_BYTES  # An archive may unpack to this size.
+    existing: "Job | None" = None  # A catalogue is merged into this earlier output.
     checked: list[Checked] = field(default_factory=list)
     untranslated: list[Untranslated] = field(default_factory=list)
-    has_translations: bool = False  # Whether the file itself, as a catalogue, has any.
-    kept: int = 0  # The translations that the file and the existing output already had.
-    obsolete: int = 0  # The existing output's entries that the file has lost, which are kept.
-    outdated: int = 0  # Its entries whose source has changed since they were translated.
-    # The places where the file and the existing output each have another finished translation.
+    has_translations: bool = False  # This is true if the input is a catalogue with translations.
+    kept: int = 0  # This counts the translations that the file or the existing output already had.
+    obsolete: int = 0  # The existing output keeps this many entries that have left the file.
+    outdated: int = 0  # This many of its entries were translated from a source that has changed.
+    # At these places, the file and the existing output have different finished translations.
     conflicts: list[str] = field(default_factory=list)
     _model: Model | None = None
     _line_end: str = "\n"
     _start: str = ""
 
     def text(self, declaration: str | None = None) -> str:
-        """With LF at the end of each line.
+        """Return the file's decoded text, with LF at the end of each line.
 
-        `declaration` finds the name of the encoding in the text, which is then changed to UTF-8.
+        The pattern `declaration` finds the encoding's name in the text. That name becomes UTF-8.
         """
         beginning = self.data[:4096].decode("latin-1")
         encoding = self.encoding or (declaration and declared_encoding(beginning, declaration))
         text = "".join(decode_blocks(io.BytesIO(self.data), self.name, encoding))
         if "\0" in text:
-            raise self.damaged(text, text.index("\0"), "a NUL character, which no text holds")
+            raise self.damaged(text, text.index("\0"), "text cannot hold a NUL character")
         if line_end := re.search(r"\r\n?|\n", text):
             self._line_end = line_end[0]
         self._start = _BOM if self.data.startswith(_BOM.encode()) else ""
@@ -85,16 +85,16 @@ class Job:
         return text
 
     def encoded(self, text: str) -> bytes:
-        """In UTF-8, with the file's own line ends."""
+        """Encode the text as UTF-8, with the file's own line ends."""
         return (self._start + text.replace("\n", self._line_end)).encode()
 
     def languages(self, source: str | None = None, target: str | None = None) -> Languages:
-        """Settle them, given those that the file states. Only the first call counts."""
+        """Settle the languages, given those that the file states. Only the first call counts."""
         self._model = self._model or self.choose_model(source, target)
         return self._model.languages
 
     def named_target(self, source: str | None, target: str | None) -> str:
-        """As `languages`, for a format that has to state its target language."""
+        """Settle the languages and return the target, for a format that has to state it."""
         if not (chosen := self.languages(source, target)[1]):
             raise NmtError(
                 f"{self.name} must name its language, and the model does not. Give `target_lang`."

@@ -1,4 +1,4 @@
-"""The formats that `translate` takes, and which of them a file is in."""
+"""This module lists the formats that `translate` takes, and tells which one a file is in."""
 
 import re
 from collections.abc import Callable
@@ -20,10 +20,10 @@ DocumentFormat = Literal["po", "xliff", "subtitles", "html", "markdown", "docx",
 
 
 class Kind(NamedTuple):
-    description: str  # As `kind_of_document` has it.
+    description: str  # This matches what `kind_of_document` returns for the format.
     suffixes: list[str]
     translate: Callable[[Job], bytes]
-    is_catalogue: bool = False  # Then it is merged into an output that exists.
+    is_catalogue: bool = False  # A catalogue is merged into the output, if that exists.
 
 
 KINDS: dict[DocumentFormat, Kind] = {
@@ -44,7 +44,7 @@ def format_by_name(name: str) -> DocumentFormat | None:
 
 
 def format_of(name: str, data: bytes) -> DocumentFormat:
-    """By its name. Where that says nothing, or only .txt, its beginning decides."""
+    """Tell a file's format by its suffix or, if that is unknown or .txt, by how the file begins."""
     by_name = format_by_name(name)
     if by_name and by_name != "text":
         return by_name

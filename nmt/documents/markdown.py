@@ -1,4 +1,4 @@
-"""Markdown: CommonMark with tables, front matter, footnotes, and MkDocs's admonitions and tabs."""
+"""This module translates CommonMark, tables, front matter, footnotes, and MkDocs's extensions."""
 
 import re
 import urllib.parse
@@ -28,20 +28,21 @@ from nmt.documents.markdown_inline import Inline, make_parser
 from nmt.documents.stated_language import DocumentLanguages
 from nmt.documents.tree import parse_html
 
-# A link's title, or an attribute of a tag, that people read.
+# This finds text that people read within markup: a link's title, or an attribute of a tag.
 _READ_IN_A_CODE = regex.compile(
     r"""\s["'(][^"'\n]*\p{L}.*["')]\s*\)$ | \s(?:alt|title|aria-label)=["'][^"'\p{L}]*\p{L}""",
     regex.VERBOSE,
 )
-# CommonMark would take the indented text of these for code. So the parser is shown a list item
-# in their place, whose text is indented just as far. Only line numbers are taken from what it sees.
+# CommonMark would take the indented text of footnotes and MkDocs's admonitions and tabs for code.
+# So the parser is shown a list item in their place, whose text is indented just as far. Only line
+# numbers are taken from what it sees.
 _AS_COMMONMARK = [
     (r'^( *)(?:!!!|\?\?\?\+?|===[!+]?) [\w -]*(?:"(.*)")? *$', r"\1-   # \2"),
     (r"^\[\^[^\]\s]+\]: +", "-   "),
     (r"^( *):::+ ?\w+(?: +(\w.*)|\[(.+)\] *)$", r"\1# \2\3"),
 ]
-# These it is shown as a rule, which also ends a paragraph: a formula, the edge of a container,
-# an included file, MDX's statements and Jekyll's code.
+# The parser is shown a horizontal rule, which also ends a paragraph, in place of a formula, the
+# edge of a container, an included file, MDX's statements and Jekyll's code.
 _NOT_PROSE = re.compile(
     r"""^(\ *)(?: \$\$(?:[^$\n]|\n(?!\n))*+\$\$\ * | :::.* | --8<--.*
         | import\ .*\ from\ ['"].* | export\ (?:const|default)\ .*
@@ -57,7 +58,7 @@ def translate_markdown(job: Job) -> bytes:
 
 
 def _too_deep(state: StateBlock, line: int, end: int, silent: bool) -> bool:
-    """Take one line that is nested too deep. By itself, the parser would skip all that follows."""
+    """Consume a line that is nested too deep, or the parser would skip all that follows."""
     if state.level < limits.INLINE_DEPTH - 2:  # A list and its item take a level each.
         return False
     state.line = line + 1
@@ -75,7 +76,7 @@ class _Markdown:
         self.line_starts = [0, *(match.end() for match in re.finditer(r"\n|\Z", edits.text))]
         self.environment: dict[str, Any] = {}
         self.headings = Counter[str]()
-        self.reached = 0  # The cells of a row are found one after the other.
+        self.reached = 0  # The search for a row's next cell starts at this offset.
         links = re.findall(r"(?:\]\(|\]: *|href=\")#([^\s)\"]+)", edits.text)
         self.linked_to = set(map(urllib.parse.unquote, links))
 
@@ -99,7 +100,7 @@ class _Markdown:
                 self._leave(reference["map"][0], "a link's title is not translated")
 
     def _leave(self, line: int, reason: str) -> None:
-        """`line` counts from 0, as in the parser."""
+        """Record that a passage stays untranslated. `line` counts from 0, as in the parser."""
         self.job.untranslated.append(Untranslated(f"line {line + 1}", reason))
 
     def _add_html(self, content: str, first_line: int, end_line: int) -> None:
@@ -140,7 +141,7 @@ class _Markdown:
                 self._leave(first_line, "a link's title or a tag's attribute is not translated")
         if not has_letters(text_of(inline.pieces)):
             return
-        # What stands before each further line, such as a list's indentation or a quotation's >.
+        # Each further line starts with this, such as a list's indentation or a quotation's >.
         indent = text[self.line_starts[token.map[0] + 1] : starts[1]] if starts[1:] else ""
         anchor = ""
         if block == "heading" and (name := self._anchor_of(inline.pieces)):
@@ -153,7 +154,7 @@ class _Markdown:
                 return original
             if is_cell:
                 return new.replace("|", r"\|")
-            if block == "heading":  # It must not end early, at a # or at a title's quotation mark.
+            if block == "heading":  # A # or a title's quotation mark must not end a heading early.
                 new = re.sub(r"(?<!\S)#(?=#*$)", r"\\#", new)
                 new = new.replace('"', "&quot;") if text[starts[0] - 1] == '"' else new
             return anchor + new.replace("\n", f"\n{indent}")
@@ -162,7 +163,7 @@ class _Markdown:
         self.edits.translate(starts[0], self.reached, unit, write)
 
     def _anchor_of(self, heading: list[Piece]) -> str | None:
-        """Its name as GitHub makes it, if the page links to that. A translation has another."""
+        """Return a heading's GitHub anchor if the page links to it, as translation changes it."""
         heading = with_verbatim_elements(heading, lambda tag: tag.native == "![", str)
         code = (each if isinstance(each, str) else each.native for each in heading)
         text = "".join(x for x, p in zip(code, heading, strict=True) if x is p or x.startswith("`"))

@@ -1,4 +1,4 @@
-"""A paragraph of Markdown as pieces, and back."""
+"""This module parses a paragraph of Markdown into pieces, and writes pieces back as Markdown."""
 
 import itertools
 import re
@@ -19,8 +19,8 @@ from nmt.documents.tree import attributes_of
 
 Rule = Callable[[StateInline, bool], bool]
 
-# What common dialects add: a task's box, an alert, a footnote's mark, attributes, a wiki link,
-# a formula and an emoji's name. CommonMark takes them all for text.
+# Common dialects add a task's box, an alert, a footnote's mark, attributes, a wiki link, a formula
+# and an emoji's name. CommonMark takes them all for text.
 _EXTENSIONS = regex.compile(
     r"""(?P<mark> \[[ xX]\](?=\ ) | \[![A-Z]+\] | \[\^[^\]\s]+\] | \{:?\ ?[\#.][^{}]*\}
         | (?<!\w):[a-z][a-z0-9_+\-]+:(?!\w) )
@@ -33,7 +33,7 @@ _EMPHASIS = ("*", "_", "**", "__", "~~")
 
 
 def _keeping_source(rule: Rule) -> Rule:
-    """markdown-it keeps only what a link or an image means, and we need how it was written."""
+    """Wrap a rule so that its token keeps its source text, which markdown-it would discard."""
 
     def wrapped(state: StateInline, silent: bool) -> bool:
         start, before = state.pos, len(state.tokens)
@@ -75,7 +75,7 @@ def make_parser() -> MarkdownIt:
 
 
 class Inline:
-    """Each `native` is Markdown. The text's lines are without their indentation."""
+    """This class parses inline Markdown, given without indentation. Each `native` is Markdown."""
 
     def __init__(
         self,
@@ -85,13 +85,13 @@ class Inline:
         languages: DocumentLanguages,
     ) -> None:
         self.languages = languages
-        self.other_languages: set[str] = set()  # Those of its elements that stay untranslated.
+        self.other_languages: set[str] = set()  # Elements in these languages stay untranslated.
         self.source, self.parser, self.references = source, parser, references
-        self.escaped = ""  # The characters that the author escaped.
+        self.escaped = ""  # The author escaped these characters.
         self.pieces = self._parsed(source)
 
     def written(self, pieces: Sequence[Piece], is_paragraph: bool) -> str | None:
-        """In the plainest spelling that reads back as `pieces`. None if there is none."""
+        """Return the plainest Markdown that reads back as `pieces`, or None if there is none."""
         own = f"[{re.escape(self.escaped)}]" if self.escaped else "(?!)"
         for special, version in (
             (own, pieces),
@@ -154,10 +154,10 @@ class Inline:
         return "\\\n" if "\\\n" in self.source else "  \n"
 
     def _image(self, token: Token) -> Iterator[Piece]:
-        """Its description is translated, but is no part of the sentence around it."""
+        """Yield an image's pieces. Its description is translated apart from the sentence."""
         source, label = token.meta["source"], f"![{token.content}"
         ending = source.removeprefix(label)
-        if ending in ("]", "][]"):  # It finds its file by its description, which will change.
+        if ending in ("]", "][]"):  # The description names the reference, and will change.
             ending = f"][{token.content}]"
         if token.children:
             yield Code(Role.OPEN, "![", aside="hidden")
@@ -178,7 +178,7 @@ def _html(tag: str) -> Code:
 
 
 def _with_room_for_emphasis(pieces: Sequence[Piece]) -> list[Piece]:
-    """_a_b and a**(b)** are no emphasis, but with a space at the outside they are."""
+    """Add spaces outside emphasis where needed: _a_b and a**(b)** do not parse as emphasis."""
     result: list[Piece] = []
     for before, piece in itertools.pairwise([" ", *joined(pieces)]):
         opens_tightly = _is_emphasis(piece, Role.OPEN) and _is_tight(before, -1, Role.OPEN)
@@ -198,6 +198,6 @@ def _is_tight(neighbour: Piece, end: int, role: Role) -> bool:
 
 
 def _outline(pieces: Sequence[Piece]) -> tuple[str, list[str]]:
-    """What must be the same after parsing. ***a*** may nest either way."""
+    """Return the text and codes that must survive parsing, sorted as ***a*** nests either way."""
     codes = (each for each in pieces if isinstance(each, Code) and each.native.strip())
     return "".join(text_of(pieces).split()), sorted(code.native for code in codes)

@@ -1,5 +1,4 @@
-"""The codes that hide within strings, whatever the format: found before the model runs, and
-written back after it."""
+"""This module finds the codes within any format's strings, and restores them after translation."""
 
 import dataclasses
 import html
@@ -25,27 +24,27 @@ _NUMERIC = regex.compile(
 # Django's translators see a link as %(link)s ... %(end_link)s.
 _END_OF = regex.compile(r"(?i)(?<=\W)(?:end|close)_?(?=\w)|_?(?:end|close)(?=[)}])")
 _START_OF = regex.compile(r"(?i)(?<=\W)(?:start|open|begin)_?(?=\w)|_?(?:start|open|begin)(?=[)}])")
-# Not those of R&D, user_id or MAX_SIZE.
+# These patterns find a shortcut's mark, but not the & of R&D or the _ of user_id or MAX_SIZE.
 _ACCELERATORS = {
     "&": regex.compile(r"(?<!\p{Lu}(?=&\p{Lu}))&\p{L}"),
     "_": regex.compile(r"(?<=(?<!\w)(?:\p{Lu}\p{Ll}*(?=_\p{Ll}))?)_\p{L}"),
 }
 _PAIRED_KINDS = {"start": Role.OPEN, "end": Role.CLOSE}
 _SYNTAX = ("comment", "tag", "brace", "expression", "statement", "printf", "numbered", "variable")
-_CONTEXT = 40  # Characters on each side, which are enough to tell where a code ends.
+_CONTEXT = 40  # This many characters on each side are enough to tell where a code ends.
 
 
 class Message:
-    """A unit's pieces, with a code for each placeholder, address, tag and line end in its text."""
+    """A message is a unit's pieces, with a code for each placeholder, address, tag or line end."""
 
     def __init__(self, unit: Unit, pieces: Sequence[Piece]) -> None:
         self.pattern = IN_A_FORMAT_STRING if unit.is_format_string else IN_ANY_TEXT
-        self.escapes: dict[str, str] = {}  # How the source spells some characters.
+        self.escapes: dict[str, str] = {}  # This maps characters to the source's escapes for them.
         self.kinds: dict[Code, str] = {}
         self.accelerator = ""
         pieces = self._without_accelerator(joined(pieces), unit.accelerators)
         self._is_literal = unit.is_literal
-        # Where a text has both & and &amp;, the second cannot be its way to spell the first.
+        # If a text has both & and &amp;, then &amp; cannot be its escape for &.
         self._unescaped = set(self.pattern.sub("", text_of(pieces)))
         found = [self._scan(each) if isinstance(each, str) else [each] for each in pieces]
         self.touching: dict[Piece, list[Piece]] = {}
@@ -60,7 +59,7 @@ class Message:
         self.forbidden = {mark for mark in "{}<>" if mark not in prose}
 
     def restored(self, pieces: Sequence[Piece]) -> list[Piece]:
-        """A translation of `self.pieces`, with only the format's own codes left."""
+        """Return a translation of `self.pieces` with only the format's own codes left as codes."""
         pieces = self._with_accelerator(
             [self._harmless(each) if isinstance(each, str) else each for each in joined(pieces)]
         )
@@ -72,7 +71,7 @@ class Message:
         return joined(parts)
 
     def has_lost_any(self, restored: Sequence[Piece]) -> bool:
-        """A last look at the finished text, which no longer relies on any code."""
+        """Tell whether the finished text lacks a placeholder, judging by its strings alone."""
         return bool(self.wanted - self._placeholders(restored))
 
     def _placeholders(self, pieces: Sequence[Piece]) -> Counter[str]:
@@ -80,7 +79,7 @@ class Message:
         return Counter(m[0] for m in itertools.chain(*found) if m.lastgroup in _SYNTAX)
 
     def _merged(self, pieces: list[Piece]) -> list[Piece]:
-        """Placeholders that touch each other, or a digit, could not be told apart as stand-ins."""
+        """Merge placeholders that touch each other or a digit, since their stand-ins would fuse."""
 
         def is_word(piece: Piece) -> bool:
             return piece.role is Role.WORD if isinstance(piece, Code) else piece.isdecimal()
@@ -116,10 +115,10 @@ class Message:
         yield from _with_line_ends(text[position:])
 
     def _harmless(self, text: str) -> str:
-        """Text that the model wrote must not read as a placeholder or a tag."""
+        """Escape or remove whatever in the model's text would read as a placeholder or a tag."""
         text = "".join(self.escapes.get(character, character) for character in text)
         before = None
-        while self.has_syntax and text != before:  # What is left may join into another one.
+        while self.has_syntax and text != before:  # What is left may form a new placeholder.
             before = text
             text = self.pattern.sub(self._unless_made_up, text)
             text = "".join(character for character in text if character not in self.forbidden)
@@ -129,7 +128,7 @@ class Message:
         return "" if match.lastgroup in _SYNTAX and match[0] not in self.prose else match[0]
 
     def _set_apart(self, parts: Sequence[Piece], index: int) -> str:
-        """A URL or $name would swallow a word that touched it."""
+        """Return a code's text, with a space where a URL or $name would swallow the next word."""
         before = _text_at_start(parts[max(0, index - 1) : index])[-_CONTEXT:]
         after = _text_at_start(parts[index + 1 : index + 3])[:_CONTEXT]
         native = str(parts[index])
@@ -150,7 +149,7 @@ class Message:
         return pieces
 
     def _with_accelerator(self, pieces: list[Piece]) -> list[Piece]:
-        """On the same letter if the translation has it, and else on its first one."""
+        """Put the shortcut's mark on the same letter if the translation has it, or on the first."""
         if not self.accelerator:
             return pieces
         mark, letter = self.accelerator[0], self.accelerator[1]
@@ -162,7 +161,7 @@ class Message:
                     text, start = found.string, found.start()
                     marked = text[:start] + mark + text[start:]
                     return [*pieces[:index], marked, *pieces[index + 1 :]]
-        return [*pieces, f"({mark}{letter.upper()})"]  # As Chinese and Japanese programs have it.
+        return [*pieces, f"({mark}{letter.upper()})"]  # Chinese and Japanese programs do this.
 
 
 def _text_at_start(pieces: Sequence[Piece]) -> str:
@@ -204,7 +203,7 @@ def _code_for(native: str, kind: str) -> Code:
 
 
 def _role_alone(element: str) -> Role:
-    """Of a tag without a partner. One that HTML lacks is a word, as in "copy <file>"."""
+    """Return the role of an unpaired tag. One that HTML lacks is a word, as in "copy <file>"."""
     if element == "br":
         return Role.LINE
     if element in html_elements.BLOCK:
@@ -213,7 +212,7 @@ def _role_alone(element: str) -> Role:
 
 
 def _with_roles(pieces: list[Piece], count: int | None) -> list[Piece]:
-    """Settle what only the whole text shows: which codes are pairs, and which one counts."""
+    """Settle what only the whole text shows: which codes are pairs, and which is the count."""
     changed: dict[Piece, Code] = {}
     variables = [
         each
@@ -253,6 +252,6 @@ def _counter(variables: list[Code]) -> Code | None:
 
 
 def counter_in(text: str) -> str | None:
-    """The placeholder for the number, in a plural message's text."""
+    """Return the placeholder that stands for the number in a plural message's text, if any."""
     pieces = Message(Unit([text], "", count=1), [text]).pieces
     return next((each.native for each in pieces if isinstance(each, Code) and each.number), None)

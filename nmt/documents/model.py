@@ -1,4 +1,4 @@
-"""A `Translator` as the model for units."""
+"""This module adapts a `Translator` to the `Model` protocol, through which units are translated."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ _FOR_LINES_ONLY = ("nbest", "prefix", "split_sentences", "well_formed")
 
 @dataclass(frozen=True)
 class TranslatorModel:
-    load: Callable[[], Translator]  # Not called for a file that turns out to be damaged.
+    load: Callable[[], Translator]  # This is not called if the file turns out to be damaged.
     options: Options
     reporter: Reporter = dataclasses.field(default_factory=Silent)
     alternatives: int = 0
@@ -35,7 +35,8 @@ class TranslatorModel:
         width = search.mbr or search.beam
         if wanted <= width or search.draws_samples:
             return self._searched(sentences, nbest=min(wanted, search.mbr or wanted))
-        # A wider beam may find another best, and asking for alternatives should not change that.
+        # A wider beam may find another best translation. Asking for alternatives should not change
+        # the best one, so that comes from a search with the usual beam.
         best, wider = (
             self._searched(sentences),
             self._searched(sentences, nbest=wanted, beam=wanted, mbr=None),
@@ -68,7 +69,7 @@ class TranslatorModel:
 
 
 def check_usable(trained: ModelLanguages, changes: Sequence[str]) -> None:
-    """`changes` names the search settings that the user gave."""
+    """Refuse a parser, and search settings that suit only lines. `changes` names those given."""
     if trained.vocabulary.target.brackets is not None:
         raise NmtError("This model is a parser, and does not translate. Use `nmt generate`.")
     if unfit := [key for key in changes if key in _FOR_LINES_ONLY]:

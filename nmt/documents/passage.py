@@ -1,4 +1,4 @@
-"""A text with markup, taken apart: its words, its sentences, and the tree of its codes.
+"""This module takes a text with markup apart into words, sentences and a tree of codes.
 
 Positions count words. Gap n lies before word n, so a text of n words has gaps 0 to n.
 """
@@ -20,28 +20,28 @@ from nmt.text.words import Span, word_spans
 WHITE = (Role.SPACE, Role.BREAK, Role.LINE, Role.SOFT_LINE)
 
 _OBJECT = "\N{OBJECT REPLACEMENT CHARACTER}"
-_LIKE_A_NAME = "Anna"  # What a placeholder counts as, where sentences are told apart.
-_LONGEST_SENTENCE = 1000  # In characters.
+_LIKE_A_NAME = "Anna"  # The sentence splitter sees this name in place of a placeholder.
+_LONGEST_SENTENCE = 1000  # A sentence with more characters than this is cut.
 _LINE_ENDS = {Role.LINE: End.HARD, Role.SOFT_LINE: End.SOFT}
 
 
 class Word(NamedTuple):
     text: str
-    space: str  # Before it.
-    code: Code | None = None  # If it is a placeholder.
+    space: str  # This white space stands before the word.
+    code: Code | None = None  # Only a placeholder has a code.
 
 
 class Group(NamedTuple):
-    """Codes that enclose no words, and stand in one gap. They stay together."""
+    """A group holds codes that stand in one gap and enclose no words. They stay together."""
 
     gap: int
     codes: list[Code]
-    before_space: int  # How many of them touch the word before.
+    before_space: int  # This many of the codes touch the word before.
 
 
 @dataclass(eq=False)
 class Tag:
-    opening: Code | None  # None for the whole text.
+    opening: Code | None  # The root, which spans the whole text, has no codes.
     closing: Code | None
     start: int
     end: int
@@ -68,8 +68,8 @@ class Passage:
         return any(isinstance(piece, Code) for gap in sentence[1:] for piece in self.gaps[gap])
 
     def _breaks(self, language: str) -> list[int]:
-        """The gaps that no sentence crosses, the two ends among them."""
-        paragraphs: list[dict[int, End]] = [{}]  # Each has the line ends within it, by their gaps.
+        """Return the gaps that no sentence crosses, including the text's start and end."""
+        paragraphs: list[dict[int, End]] = [{}]  # Each paragraph maps gaps to their line ends.
         edges = [0]
         for gap in range(1, len(self.words)):
             roles = [piece.role for piece in self.gaps[gap] if isinstance(piece, Code)]
@@ -93,7 +93,7 @@ class Passage:
         for start, end in itertools.pairwise(breaks):
             text, spans = self._as_prose(self.words[start:end])
             offsets = [0, *sentence_ends(text, language)]
-            if bullet := BULLET.match(text):  # Models often drop it, so it is set apart.
+            if bullet := BULLET.match(text):  # Models often drop a bullet, so it is set apart.
                 offsets.append(bullet.end())
             ends = itertools.pairwise([*sorted(offsets), len(text)])
             offsets += [cut for each in ends for cut in _cuts_to_fit(text, *each, language)]
@@ -132,7 +132,7 @@ class Passage:
 
 
 def _as_a_line(words: Sequence[Word]) -> str:
-    """A placeholder becomes digits, which have its width and no case."""
+    """Join words into a line. A placeholder becomes digits, which have its width but no case."""
 
     def spelling(code: Code) -> str:
         return "0" * max(4, len(code.native) if isinstance(code.native, str) else 0)
@@ -141,7 +141,10 @@ def _as_a_line(words: Sequence[Word]) -> str:
 
 
 def _cuts_to_fit(text: str, start: int, end: int, language: str) -> list[int]:
-    """A list may run on for pages without a full stop, and alignment grows with the square."""
+    """Return the offsets at which to cut a sentence that is too long.
+
+    A list may run on for pages without a full stop, and the cost of alignment is quadratic.
+    """
     if end - start <= _LONGEST_SENTENCE:
         return []
     cut = start + best_cut(text[start:end], language)
@@ -157,7 +160,7 @@ def as_text(words: Sequence[Word], spelling: Callable[[Code], str]) -> str:
 
 
 def spelt_out(words: Sequence[Word]) -> tuple[str, list[Span]]:
-    """Their text with single spaces, and where each one is in it."""
+    """Return the words as a text with single spaces, and the span of each word in that text."""
     parts: list[str] = []
     spans, length = [], 0
     for word in words:
@@ -169,7 +172,7 @@ def spelt_out(words: Sequence[Word]) -> tuple[str, list[Span]]:
 
 
 def cut_at(spans: Sequence[Span], offsets: Sequence[int]) -> list[Span]:
-    """`offsets` are sorted."""
+    """Cut the spans at each of `offsets`, which must be sorted."""
     result: list[Span] = []
     for span in spans:
         start, end = span
@@ -180,7 +183,7 @@ def cut_at(spans: Sequence[Span], offsets: Sequence[int]) -> list[Span]:
 
 
 def _words_and_gaps(pieces: Sequence[Piece]) -> tuple[list[Word], list[list[Piece]]]:
-    """A gap holds white space and all codes but placeholders, which are words."""
+    """Split pieces into words and gaps. A gap holds spaces and all codes but placeholders."""
     parts = [_in_plain_text(piece) for piece in pieces]
     starts = list(itertools.accumulate(map(len, parts), initial=0))
     text = "".join(parts)
@@ -218,10 +221,10 @@ def _in_plain_text(piece: Piece) -> str:
 
 
 def _grouped(pieces: list[Piece], gap: int, is_break: bool) -> list[Group]:
-    """At a break all white space is kept. Elsewhere the translation brings its own."""
+    """Group a gap's codes. A break keeps all its spaces; elsewhere the translation has its own."""
     spaces = [index for index, piece in enumerate(pieces) if isinstance(piece, str)]
     before_space = len(pieces)
-    if spaces and not is_break:  # Any others set a mark off from the word before.
+    if spaces and not is_break:  # Any earlier space stays, to set a mark off from the word before.
         before_space = spaces[-1]
         pieces = pieces[:before_space] + pieces[before_space + 1 :]
     role = Role.BREAK if is_break else Role.MARK

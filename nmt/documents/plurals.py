@@ -1,4 +1,4 @@
-"""A language's plural forms, and for each a number that makes a model write that form."""
+"""This module finds a language's plural forms, and the numbers that make a model write each."""
 
 import gettext
 import re
@@ -13,7 +13,7 @@ from nmt.text.words import LARGEST_IN_WORDS
 
 Form = TypeVar("Form", bound=Hashable)
 
-_NUMBERS = range(200)  # Every rule for whole numbers shows itself among these.
+_NUMBERS = range(200)  # These numbers are enough to tell all rules for whole numbers apart.
 # CLDR gives these languages one form. Babel has the same empty rule for any that CLDR omits.
 _WITH_ONE_FORM = (
     "bm bo dz hnj id ig ii ja jbo jv kde kea km ko lkt lo ms my nqo osa sah ses sg su th to tpi "
@@ -41,7 +41,7 @@ _GETTEXT_RULES = {
 
 
 def cldr_rule(language: str | None, is_ordinal: bool = False) -> PluralRule | None:
-    """From a number to its category: zero, one, two, few, many or other."""
+    """Return CLDR's rule, which maps a number to zero, one, two, few, many or other, if known."""
     try:
         locale = Locale(language_of(language or "en"))
     except (UnknownLocaleError, ValueError):
@@ -53,7 +53,7 @@ def cldr_rule(language: str | None, is_ordinal: bool = False) -> PluralRule | No
 
 
 def gettext_header(language: str) -> str | None:
-    """The value for Plural-Forms. For a language that gettext does not list, CLDR decides."""
+    """Return the Plural-Forms value. For a language that gettext does not list, CLDR decides."""
     for code in (short_code(language), language_of(language)):
         for header, languages in _GETTEXT_RULES.items():
             if code in languages.split():
@@ -69,7 +69,7 @@ def gettext_header(language: str) -> str | None:
 
 
 def gettext_forms(header: str) -> list[list[int]] | None:
-    """For each form of a Plural-Forms value, the numbers that take it. None if it is not valid."""
+    """Return the numbers that take each form of a Plural-Forms value, or None if it is invalid."""
     fields = {
         key.strip(): value for key, _, value in (part.partition("=") for part in header.split(";"))
     }
@@ -92,16 +92,20 @@ def numbers_by_form(
 
 
 def example_of(numbers: Sequence[int], has_counter: bool) -> int:
-    """Russian's first form serves 21 as well as 1, so "One file" must not be its source."""
+    """Choose one of a plural form's numbers, for which the source's text is to be translated.
+
+    Russian's first form serves 21 as well as 1, so "One file" must not be its source.
+    """
     if 1 in numbers and not has_counter:
         return 1
     for least in (LARGEST_IN_WORDS + 1, 2):  # A number in words would lose the placeholder.
         if larger := [number for number in numbers if number >= least]:
             return larger[0]
-    return max(numbers, default=_NUMBERS[-1])  # Only fractions or millions take an empty form.
+    # A form without numbers is for fractions or millions.
+    return max(numbers, default=_NUMBERS[-1])
 
 
 def where_one_is_said(singular: str) -> slice | None:
-    """French has its singular for 0 too, so "One file" needs the number in place of "One"."""
+    """Find the "One" in "One file". French has its singular for 0 too, so it needs the number."""
     found = re.search(r"\b(?:[Oo]ne|1)\b|^An?\b", singular)
     return slice(*found.span()) if found else None

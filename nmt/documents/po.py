@@ -1,6 +1,7 @@
-"""gettext's PO catalogues and POT templates.
+"""This module translates gettext's PO catalogues and POT templates.
 
-Only empty translations and three header fields are written. polib would wrap every entry anew.
+It edits the text in place, since polib would wrap every entry anew. It writes only empty
+translations, their fuzzy flags and three header fields.
 """
 
 import functools
@@ -29,8 +30,8 @@ _PRINTF = re.compile(
     r"(c|objc|python|java-printf|javascript|php|perl|ruby|awk|lua|tcl|go|elisp|gcc-internal)-format"
 )
 _LOCALES = {"zh": "zh_CN", "zh-Hant": "zh_TW", "sr-Latn": "sr@latin"}  # gettext names no scripts.
-_SCRIPTS = {"latin": "-Latn", "cyrillic": "-Cyrl"}  # By the variant, as in sr@latin.
-_LONGEST_LABEL = 60  # In characters. A longer text has no key.
+_SCRIPTS = {"latin": "-Latn", "cyrillic": "-Cyrl"}  # A variant names the script, as in sr@latin.
+_LONGEST_LABEL = 60  # A text with more characters is no label, so _ marks no shortcut in it.
 
 
 def translate_po(job: Job) -> bytes:
@@ -75,7 +76,7 @@ def _count_translated(entries: list[Entry]) -> int:
 
 
 def _languages_of(entries: list[Entry]) -> Languages:
-    """The languages that the header states. A template has no target language."""
+    """Return the languages that the header states. A template has no target language."""
     source = language_of_msgids(fields := header_fields(entries))
     language, _, variant = fields.get("Language", "").strip().partition("@")
     # A catalogue in the language of its msgids is a template in all but name.
@@ -97,7 +98,7 @@ def _target_for(entries: list[Entry], job: Job) -> str:
 
 
 def _write_header(entries: list[Entry], edits: Edits, job: Job) -> list[list[int]]:
-    """The result has, for each plural form, the numbers that take it."""
+    """Update the header for the target language. Return the numbers that take each plural form."""
     target, stated, fields = (
         _target_for(entries, job),
         _languages_of(entries)[1],
@@ -105,7 +106,7 @@ def _write_header(entries: list[Entry], edits: Edits, job: Job) -> list[list[int
     )
     new, rule = {}, fields.get("Plural-Forms", "")
     if stated and spellings_of(target, [stated]):
-        target = stated  # It may name a region that the model does not, as pt_BR does.
+        target = stated  # The header may name a region that the model does not, as pt_BR does.
     else:
         code = short_code(target)
         new["Language"] = _LOCALES.get(code, code.replace("-", "_"))
@@ -134,7 +135,7 @@ def _write_header(entries: list[Entry], edits: Edits, job: Job) -> list[list[int
 def _fill_plurals(
     entry: Entry, forms: list[list[int]], unit: functools.partial[Unit], edits: Edits
 ) -> None:
-    """The template's number of forms gives way to the language's."""
+    """Fill an entry's empty plural forms, of which the target language decides the number."""
     old, counter = entry.targets, counter_in(entry.text("msgid_plural"))
     if len(old) >= len(forms) and all(each.text for each in old[: len(forms)]):
         return
@@ -169,7 +170,8 @@ def _fill(keyword: str, start: int, end: int, unit: Unit, edits: Edits) -> None:
     source = written(unit.pieces)
 
     def write(pieces: list[Piece]) -> str:
-        # A short translation may push a line's end to its edge, which msgfmt would refuse.
+        # A short translation may start or end with a newline where its source does not. msgfmt
+        # would refuse that, so such newlines are stripped.
         text = written(pieces)
         text = text if source.startswith("\n") else text.lstrip("\n")
         return as_field(keyword, text if source.endswith("\n") else text.rstrip("\n"))

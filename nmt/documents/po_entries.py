@@ -1,4 +1,4 @@
-"""The entries of a PO catalogue, each with its place in the text."""
+"""This module reads the entries of a PO catalogue, each with its place in the text."""
 
 import codecs
 import re
@@ -28,13 +28,13 @@ class Field:
 
 @dataclass(eq=False)
 class Entry:
-    comments: str  # Its own, and not those of an obsolete entry before it.
-    start: int  # After them.
+    comments: str  # These exclude the comments of an obsolete entry before this one.
+    start: int  # This is the offset after the comments.
     fields: dict[str, Field] = field(default_factory=dict)
 
     @property
     def key(self) -> tuple[str | None, str]:
-        """What gettext looks it up by. An empty context is not the same as none."""
+        """gettext looks the entry up by this key. An empty context is not the same as none."""
         return self.text("msgctxt") if "msgctxt" in self.fields else None, self.text("msgid")
 
     @property
@@ -47,7 +47,7 @@ class Entry:
 
     @property
     def translations(self) -> list[str]:
-        """Those of its forms that are not empty."""
+        """Return the entry's translated forms, without the empty ones."""
         return [each.text for each in self.targets if each.text]
 
     @property
@@ -64,7 +64,7 @@ class Entry:
 
 
 def read_entries(text: str, job: Job) -> list[Entry]:
-    """The header is among them, and obsolete entries are not."""
+    """Return a catalogue's entries, with the header but without obsolete entries."""
     if not (entries := list(_entries(text, job))):
         raise job.damaged(text, 0, "there is no msgid, so this is not a PO catalogue")
     return entries
@@ -76,7 +76,7 @@ def header_fields(entries: list[Entry]) -> dict[str, str]:
 
 
 def with_header_fields(header: str, values: dict[str, str]) -> str:
-    """The text of a header, with these fields changed in place or added."""
+    """Return the text of a header, with these fields changed in place or added."""
     lines = header.removesuffix("\n").split("\n") if header else []
     for key, value in values.items():
         index = next((i for i, x in enumerate(lines) if x.startswith(f"{key}:")), len(lines))
@@ -92,7 +92,7 @@ def _entries(text: str, job: Job) -> Iterator[Entry]:
             if entry.targets and not found[1].startswith("msgstr["):
                 break
             if found[1] in entry.fields:
-                raise job.damaged(text, position, f"a second {found[1]} in one entry")
+                raise job.damaged(text, position, f"one entry has a second {found[1]}")
             escaped = "".join(re.findall(_STRING, found[2])).encode()
             value = codecs.escape_decode(escaped)[0].decode(errors="replace")
             entry.fields[found[1]] = Field(value, *found.span())
@@ -109,7 +109,7 @@ def _after_white_space(text: str, position: int) -> int:
 
 
 def as_field(keyword: str, text: str) -> str:
-    """Wrapped as gettext's tools do it: after each line end, and between words."""
+    """Write a field, wrapped as gettext's tools wrap it: after each line end, and between words."""
     wrapper = textwrap.TextWrapper(
         _LINE_WIDTH, drop_whitespace=False, break_long_words=False, break_on_hyphens=False
     )

@@ -1,4 +1,4 @@
-"""Merge a template into the catalogue that was made from an earlier version of it.
+"""This module merges a template into the catalogue that was made from an earlier version of it.
 
 The result is that of msgmerge without fuzzy matching, except that comments, flags and plural forms
 which msgmerge would drop are kept. Translations keep their own wrapping.
@@ -26,7 +26,7 @@ _FORMAT_FLAG = re.compile(r".*-format|range:.*")
 
 
 class _Catalogue:
-    """A catalogue's entries, with the obsolete ones too."""
+    """This class holds a catalogue's entries, including the obsolete ones."""
 
     def __init__(self, text: str, job: Job) -> None:
         # Spaces take the place of the marks, so that every entry keeps its offset and its line.
@@ -39,17 +39,17 @@ class _Catalogue:
         ]
         gone = set(self.obsolete)
         self.live = [each for each in self.entries if each not in gone]
-        self.ending = text[self.entries[-1].end :].strip()  # Comments that follow all entries.
+        self.ending = text[self.entries[-1].end :].strip()  # These comments follow all entries.
 
     def lines(self, entry: Entry, keys: Iterable[str] | None = None) -> list[str]:
-        """These fields of an entry, or all of them, as they are written."""
+        """Return the lines of an entry's fields `keys`, or of all fields, as they are written."""
         fields = (entry.fields[key] for key in (entry.fields if keys is None else keys))
         text = "\n".join(self.text[each.start : each.end] for each in fields)
         return list(filter(None, map(str.strip, text.split("\n"))))
 
 
 def merged(template_text: str, existing_text: str, job: Job) -> str:
-    """The template's entries in its order, with the existing output's header and translations."""
+    """Return the template's entries in order, with the existing header and translations."""
     assert job.existing
     template, places = _Catalogue(template_text, job), Edits(template_text)
     with reading_the_output():
@@ -90,7 +90,7 @@ def _header(template: _Catalogue, existing: _Catalogue) -> list[str]:
 def _merged_entry(
     new: Entry, old: Entry, template: _Catalogue, existing: _Catalogue, job: Job
 ) -> list[str]:
-    # The template may be a catalogue with translations. Its finished one goes before a draft.
+    # The template may have translations too. A finished one there replaces an existing draft.
     takes_new = not old.translations or (_is_finished(new) and not _is_finished(old))
     chosen, catalogue = (new, template) if takes_new else (old, existing)
     sources = [key for key in new.fields if not key.startswith("msgstr")]
@@ -127,7 +127,7 @@ def _is_finished(entry: Entry) -> bool:
 
 
 def _is_outdated(old: Entry, new: Entry) -> bool:
-    """Whether its plural has changed, or it has become a format that its translation breaks."""
+    """Tell whether the plural has changed, or the translation breaks a newly flagged format."""
     if old.text("msgid_plural") != new.text("msgid_plural"):
         return True
     gained = [x for x in new.flags if re.fullmatch(r"(?!no-).*-format", x) and x not in old.flags]
@@ -145,7 +145,7 @@ def _as_obsolete(entry: Entry, catalogue: _Catalogue) -> list[str]:
 
 
 def _comments(entry: Entry, *kinds: str) -> list[str]:
-    """The lines of these kinds, or of all."""
+    """Return an entry's comment lines of these kinds, or all of them if no kind is given."""
     found = re.finditer(r"#([.:,|]?).*", entry.comments)
     return [each[0] for each in found if not kinds or each[1] in kinds]
 

@@ -1,4 +1,4 @@
-"""Put a passage's codes into its translation, by how the words of the two are aligned.
+"""This module puts a passage's codes into its translation, by the word alignment of the two.
 
 The tree of tags is walked from the top, and each tag chooses its words among those of its parent.
 So every code comes out once and well nested, whatever the model wrote.
@@ -15,19 +15,20 @@ from nmt.documents.inline import Code, Piece, Role
 from nmt.documents.passage import WHITE, Group, Passage, Tag, Word
 from nmt.text.scripts import is_unspaced, space_between
 
-# These outweigh the attention of ordinary words, each of which counts for at most 1.
+# These scores outweigh the alignment of ordinary words, each of which counts for at most 1.
 _CERTAIN = 50.0
 _WITHIN_A_WORD = 1000.0
 
 
 class TranslatedSentence(NamedTuple):
-    words: list[Word]  # At least one.
-    weights: np.ndarray | None  # [target words, source words], if the sentence has codes within.
+    words: list[Word]  # There is at least one word.
+    # The alignment is [target words, source words]. A sentence without codes within may lack it.
+    weights: np.ndarray | None
 
 
 class _InGap(NamedTuple):
     piece: Piece
-    touches_left: bool  # It goes before the gap's space.
+    touches_left: bool  # Such a piece goes before the gap's space.
 
 
 class Projection:
@@ -38,10 +39,10 @@ class Projection:
             before = "".join(word.text for word in self.words[-2:])
             space = space_between(before, first.text) if before else ""
             self.words += [first._replace(space=space), *rest]
-        # Where each sentence starts on either side, and where the last one ends.
+        # These say where each sentence starts on either side, and where the last one ends.
         self.source_edges = [*(each.start for each in passage.sentences), len(passage.words)]
         self.edges = list(itertools.accumulate((len(each.words) for each in sentences), initial=0))
-        self.crowded: set[int] = set()  # The sentences in which a tag found no words.
+        self.crowded: set[int] = set()  # In these sentences, a tag found no words to enclose.
 
     def pieces(self) -> list[Piece]:
         result: list[Piece] = []
@@ -59,9 +60,9 @@ class Projection:
         return result + [each.piece for each in gap]
 
     def _within(self, tag: Tag, start: int, end: int) -> Iterator[Word | _InGap]:
-        """The target words from `start` to `end`, with the codes that `tag` encloses."""
+        """Yield the target words from `start` to `end`, with the codes that `tag` encloses."""
         spans = self._choose_spans(tag, start, end)
-        is_free = np.ones(end - start + 1, bool)  # For each gap: whether no child encloses it.
+        is_free = np.ones(end - start + 1, bool)  # A gap is free if no child tag encloses it.
         for first, last in spans.values():
             is_free[first + 1 - start : last - start] = False
 
@@ -93,12 +94,12 @@ class Projection:
         yield from in_gaps.get(end, ())
 
     def _choose_spans(self, parent: Tag, start: int, end: int) -> dict[Tag, tuple[int, int]]:
-        """The target words of each child tag. One that finds none left is missing."""
+        """Choose each child tag's target words. A tag that finds none free is left out."""
         tags = [child for child in parent.children if isinstance(child, Tag)]
         gains = {tag: self._gains(tag, start, end) for tag in tags}
         is_taken = np.zeros(end - start, bool)
         spans = {}
-        # The surest choose first.
+        # The tags that are most strongly aligned to a word choose first.
         for tag in sorted(tags, key=lambda tag: -gains[tag][1].max(initial=-1)):
             offset, own = gains[tag]
             own = np.where(is_taken[offset - start :][: len(own)], -np.inf, own)
@@ -110,21 +111,23 @@ class Projection:
         return spans
 
     def _gains(self, tag: Tag, start: int, end: int) -> tuple[int, np.ndarray]:
-        """For the target words of the tag's sentences, from the first of them: how much it gains
-        by enclosing each one."""
+        """Return the first target word that a tag may enclose, and its gain from each word.
+
+        The gains cover the words of the tag's sentences that lie between `start` and `end`.
+        """
         first, last = self._sentence_of(tag.start), self._sentence_of(tag.end - 1)
         start = min(max(start, self.edges[first]), end)
         end = max(min(end, self.edges[last + 1]), start)
         gains = self._shares(tag.start, tag.end, start, end) - 0.5
         gains[[word.code is not None for word in self.words[start:end]]] *= 2 * _CERTAIN
-        if first < last:  # It must reach across the ends of the sentences that it spans.
+        if first < last:  # The tag must reach across the ends of the sentences that it spans.
             gains[max(0, self.edges[first + 1] - 1 - start) : self.edges[last] + 1 - start] = (
                 2 * _CERTAIN
             )
         return start, gains
 
     def _leave_no_word_out(self, spans: dict[Tag, tuple[int, int]], start: int, end: int) -> None:
-        """For tags that together enclose all of their parent's words."""
+        """Widen the spans to cover all target words, as the tags cover all their parent's words."""
         ordered = sorted(spans, key=spans.__getitem__)
         cuts = [start]
         for left, right in itertools.pairwise(ordered):
@@ -136,7 +139,7 @@ class Projection:
     def _choose_gaps(
         self, parent: Tag, groups: list[Group], start: int, is_free: np.ndarray
     ) -> Iterator[tuple[Group, int]]:
-        """They keep their order."""
+        """Yield each group with its gap in the translation. The groups keep their order."""
         end, earliest = start + len(is_free) - 1, start
         for index, group in enumerate(groups):
             sentence = self._sentence_of(group.gap)
@@ -160,7 +163,7 @@ class Projection:
             yield group, earliest
 
     def _best_gap(self, group: Group, sentence: int, gaps: list[int], later: list[Group]) -> int:
-        """The one that best parts the words from before the group from those from after it."""
+        """Return the gap that best parts the translations of the words before and after `group`."""
         start, end = self.edges[sentence : sentence + 2]
         from_before = self._shares(0, group.gap, start, end)
         scores = np.cumsum(from_before - 0.5)[np.array(gaps) - 1 - start]
@@ -176,7 +179,7 @@ class Projection:
         return bool(word.space) or is_unspaced(word.text[0])
 
     def _shares(self, source_start: int, source_end: int, start: int, end: int) -> np.ndarray:
-        """For the target words from `start` to `end`: how much comes from those source words."""
+        """Return how much of each target word in a range comes from these source words."""
         if start == end:
             return np.zeros(0)
         first, last = (bisect.bisect_right(self.edges, word) - 1 for word in (start, end - 1))
@@ -194,7 +197,7 @@ class Projection:
         return bisect.bisect_right(self.source_edges, source_word) - 1
 
     def _untranslated(self, tag: Tag) -> list[_InGap]:
-        """A link that keeps its source words can still be followed, and an empty one cannot."""
+        """Return a tag around its source words, since an empty link could not be followed."""
         words = [word for word in self.passage.words[tag.start : tag.end] if not word.code]
         text = "".join(word.space + word.text for word in words).strip()
         opening, *others = tag.codes()
@@ -208,7 +211,7 @@ def _is_white(group: Group) -> bool:
 
 
 def _nearest(wanted: int, start: int, is_free: np.ndarray) -> int:
-    """Of the free gaps, whose first is gap `start`."""
+    """Return the free gap that is nearest to `wanted`. `is_free[0]` is for gap `start`."""
     if 0 <= wanted - start < len(is_free) and is_free[wanted - start]:
         return wanted
     free = start + np.flatnonzero(is_free)
@@ -216,7 +219,7 @@ def _nearest(wanted: int, start: int, is_free: np.ndarray) -> int:
 
 
 def _best_run(gains: np.ndarray) -> tuple[int, int] | None:
-    """The neighbours with the largest sum, by Kadane's algorithm. None if all are -inf."""
+    """Return the range with the largest sum (Kadane's algorithm), or None if all gains are -inf."""
     best, best_sum, start, total = None, -np.inf, 0, 0.0
     for index, gain in enumerate(gains.tolist()):
         if total <= 0:

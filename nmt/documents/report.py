@@ -1,4 +1,4 @@
-"""What `translate` tells the user about a file once it is translated."""
+"""This module writes what `translate` tells the user about a file once it is translated."""
 
 import collections
 from collections.abc import Sequence
@@ -8,11 +8,14 @@ from nmt.documents.review import summary_of, worst_first
 from nmt.inference.glossary import Glossary
 from nmt.progress import counted
 
-_MOST_PLACES = 10  # In one message.
+_MOST_PLACES = 10  # One message lists at most this many places.
 
 
 def report(job: Job, glossary: Glossary | None, names_flagged: bool) -> None:
-    """`names_flagged` is for sentences that no review lists, and that no later run will see."""
+    """Tell the user what was kept, translated, flagged and left untranslated.
+
+    `names_flagged` adds the flagged sentences' places, for when no review or later run lists them.
+    """
     reporter = job.reporter
     existing = job.existing.name if job.existing else job.name
     if job.kept:

@@ -1,4 +1,4 @@
-"""The table that a reviewer works through: every sentence, the likeliest to be wrong first."""
+"""This module writes a table of all sentences for a reviewer, the likeliest to be wrong first."""
 
 import csv
 import io
@@ -18,7 +18,7 @@ from nmt.progress import counted
 from nmt.text.lines import encode_lines
 
 _HEADER = ("place", "flags", "probability", "source", "translation")
-# A spreadsheet would work these out as a formula, or turn them into a number, a date or a truth.
+# A spreadsheet would take such text for a formula, a number, a date or a Boolean.
 _NOT_READ_AS_TEXT = re.compile(
     r"(?i)\s*[=+\-@'\d]|(true|false)$|[a-z]{3,9}\.?[ /-]\d{1,4}(,? \d{4})?$"
 )
@@ -40,7 +40,7 @@ def summary_of(checked: Sequence[Checked]) -> str:
 
 
 def writer_for(path: Path) -> Callable[[Sequence[Checked]], bytes]:
-    """Call it before the work, since it may refuse."""
+    """Return the writer for the path's suffix. Call this before translating, since it may raise."""
     suffix = path.suffix.lower()
     if suffix == ".xlsx":
         _openpyxl()
@@ -58,7 +58,7 @@ def _cells(row: Checked) -> tuple[str, str, float, str, str]:
 
 
 def _as_table(rows: Sequence[Checked], separator: str) -> bytes:
-    """CSV cannot say that a cell is text, so an apostrophe goes before a doubtful one."""
+    """Write CSV or TSV. An apostrophe goes before any text that a spreadsheet would convert."""
     table = io.StringIO()
     writer = csv.writer(table, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(_HEADER)
@@ -67,7 +67,7 @@ def _as_table(rows: Sequence[Checked], separator: str) -> bytes:
             f"'{text}" if _NOT_READ_AS_TEXT.match(text) else text for text in (source, translation)
         )
         writer.writerow([*figures, *texts])
-    return table.getvalue().encode("utf-8-sig")  # Excel takes a file without the mark for ANSI.
+    return table.getvalue().encode("utf-8-sig")  # Excel takes a file without a BOM for ANSI.
 
 
 def _as_workbook(rows: Sequence[Checked]) -> bytes:
@@ -80,7 +80,7 @@ def _as_workbook(rows: Sequence[Checked]) -> bytes:
             cell.alignment = openpyxl.styles.Alignment(wrap_text=True, vertical="top")
             if isinstance(value, str):
                 cell.value = NOT_IN_XML.sub("\N{REPLACEMENT CHARACTER}", value)
-                cell.data_type, cell.number_format = "s", "@"  # Or "=1+1" would be a formula.
+                cell.data_type, cell.number_format = "s", "@"  # Otherwise "=1+1" is a formula.
             else:
                 cell.value = value
     for letter, width in zip("ABCDE", _COLUMN_WIDTHS, strict=True):
@@ -90,7 +90,7 @@ def _as_workbook(rows: Sequence[Checked]) -> bytes:
 
 
 def _saved_in_memory(workbook: Any) -> bytes:
-    """openpyxl's `save` puts each sheet in a temporary file, and so crashes on a full disk."""
+    """Save without openpyxl's `save`, whose temporary files make it crash on a full disk."""
     openpyxl = _openpyxl()
     with zipfile.ZipFile(output := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         writer = openpyxl.writer.excel.ExcelWriter(workbook, archive)

@@ -1,7 +1,7 @@
-"""Take a sentence's placeholders through a model that has never seen one.
+"""This module masks placeholders, so that they pass through a model that has never seen one.
 
-The model gets a word in place of each, of a kind that models copy. The sentence then keeps its
-grammar, and the word's place in the translation is the placeholder's.
+Each placeholder is replaced by a stand-in: a word of a kind that models copy. The sentence then
+keeps its grammar, and the placeholder goes where its stand-in appears in the translation.
 """
 
 import itertools
@@ -15,11 +15,11 @@ from nmt.documents.projection import TranslatedSentence
 from nmt.inference.alignment import SentencePair
 from nmt.text.words import Span, word_spans
 
-# A sentence that loses a stand-in is translated again, with those of the next kind.
+# A sentence that loses a stand-in is translated again, with other stand-ins.
 ATTEMPTS = 2
-_NUMBERS = (17, 43)  # The first of each attempt. Models spell smaller numbers out.
+_NUMBERS = (17, 43)  # Each attempt counts up from one of these. Models spell smaller numbers out.
 UNK = "<unk>"
-# This shows where a character is missing. Many formats would take <unk> for a tag, and hide it.
+# This sign marks a missing character. Many formats would take <unk> for a tag, and hide it.
 GAP = "\N{REPLACEMENT CHARACTER}"
 _WITH_UNK = re.compile(rf"\b\w*(?:{UNK}\w*){{1,4}}|(?:{UNK}\w*){{1,4}}")
 
@@ -35,7 +35,7 @@ def _pattern(stand_in: str) -> re.Pattern[str]:
 
 
 class MaskedSentence:
-    """What the model gets."""
+    """The model gets a sentence in this form, with a stand-in for each placeholder."""
 
     def __init__(self, words: Sequence[Word], attempt: int) -> None:
         self.words = list(words)
@@ -56,7 +56,7 @@ class MaskedSentence:
         return sum(not _pattern(self.words[i].text).search(translation) for i in self.placeholders)
 
     def without_unk(self, translation: str) -> str:
-        """Where the model copied a word that it cannot spell, the source has the letters.
+        """Replace each <unk> in a word that the model copied with the source's characters.
 
         Any other <unk> becomes a `GAP`.
         """
@@ -78,7 +78,7 @@ class MaskedSentence:
 
 
 class Draft:
-    """What the model wrote for a masked sentence, with each stand-in found."""
+    """A draft holds the model's translation of a masked sentence, and where each stand-in is."""
 
     def __init__(self, source: MaskedSentence, text: str) -> None:
         self.source = source
@@ -93,7 +93,7 @@ class Draft:
         self.lost = [index for index, match in found.items() if not match]
         self.is_doubtful = bool(self.lost) or cleaned != text
 
-        # The target words whose source word is known without any alignment.
+        # For these target words, the source word is known without any alignment.
         known = {Span(*match.span()): index for index, match in found.items() if match}
         self.spans = _with_words(word_spans(cleaned), list(known))
         known |= self._copied_parts(set(self.spans) - set(known))
@@ -105,7 +105,7 @@ class Draft:
         return SentencePair(self.source.text, self.source.spans, self.text, self.spans)
 
     def finished(self, weights: np.ndarray | None) -> TranslatedSentence:
-        """`weights` is the alignment of `pair`. It is needed if a placeholder was lost."""
+        """Put the placeholders back. If one was lost, `weights` must be the alignment of `pair`."""
         ends = [0, *(span.end for span in self.spans)]
         words = [
             Word(self.text[start:end], self.text[before:start])
@@ -126,7 +126,7 @@ class Draft:
         return TranslatedSentence(words, weights)
 
     def _copied_parts(self, free: set[Span]) -> dict[Span, int]:
-        """Markup may divide a word, as in H₂O. If the model copied it, it is divided likewise."""
+        """Where markup divides a source word, as in H₂O, divide the model's copy of it likewise."""
         source, parts = self.source, {}
         index_at = {span.start: index for index, span in enumerate(source.spans)}
         for whole in sorted(set(word_spans(source.text)) - set(source.spans)):
@@ -142,7 +142,7 @@ class Draft:
         return parts
 
     def _restore_order(self, words: list[Word]) -> None:
-        """Swapped, "%s" and "%d" would take each other's argument, and may crash a program."""
+        """Keep "%s" and "%d" in order, or they would swap arguments and might crash a program."""
         wanted = [word.code for word in self.source.words if word.code and word.code.keeps_order]
         rows = [row for row, word in enumerate(words) if word.code in wanted]
         for row, code in zip(rows, wanted, strict=True):
@@ -151,7 +151,7 @@ class Draft:
 
 
 def _with_words(spans: list[Span], wanted: list[Span]) -> list[Span]:
-    """`spans`, cut or joined so that each of `wanted` is among them."""
+    """Return `spans`, cut or joined so that each of `wanted` is among them."""
     if not wanted:
         return spans
     covered = {offset for span in wanted for offset in range(*span)}
@@ -160,7 +160,7 @@ def _with_words(spans: list[Span], wanted: list[Span]) -> list[Span]:
 
 
 def _insert(words: list[Word], source: Sequence[Word], index: int, weights: np.ndarray) -> int:
-    """Put a lost placeholder between the words from before it and those from after it."""
+    """Insert a lost placeholder between the translations of the words before and after it."""
     scores = np.cumsum([0, *(weights[:, :index].sum(1) - 0.5)])
     stays_before_the_stop = index < len(source) - 1 and not words[-1].text.isalnum()
     gap = int(scores[: len(words) if stays_before_the_stop else None].argmax())

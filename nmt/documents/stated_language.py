@@ -1,4 +1,4 @@
-"""The languages that a document states, for itself and for its parts."""
+"""This module reads the languages that a document states, for itself and for its parts."""
 
 from dataclasses import dataclass
 
@@ -13,13 +13,13 @@ _NO_TEXT = ("head", "script", "style")
 
 def language_in(attributes: dict[str, str]) -> str | None:
     stated = next((attributes[key].strip() for key in LANGUAGE_ATTRIBUTES if key in attributes), "")
-    # A template's code may stand here too.
+    # The attribute may hold a template's code in place of a language code.
     is_code = stated.replace("-", "").replace("_", "").isalnum()
     return stated if is_code and stated.lower() not in _NO_LANGUAGE else None
 
 
 def language_of_page(root: Node) -> str | None:
-    """That of the body or the page. Otherwise it is that of an element around all the text."""
+    """Return the language that the page states, or else that of an element around all its text."""
     page = root.child("html") or root
     for node in filter(None, [page.child("body"), page]):
         if stated := language_in(node.values):
@@ -44,7 +44,7 @@ def is_content_language(node: Node) -> bool:
 
 @dataclass(frozen=True)
 class DocumentLanguages:
-    stated: str | None  # The user may have overruled it.
+    stated: str | None  # The document states this language, but the user may have overruled it.
     source: str | None
     target: str | None
 
@@ -54,7 +54,10 @@ class DocumentLanguages:
         return bool(own) and all(are_distinct_languages(language, each) for each in own)
 
     def why_untranslated(self, language: str) -> str | None:
-        """None if a part in this other language needs no translation. zxx is for no language."""
+        """Say why a part stays untranslated, or None if it needs no translation.
+
+        A part needs none if it is in the target language, or in zxx, which means no language.
+        """
         if language == "zxx" or (self.target and not are_distinct_languages(language, self.target)):
             return None
         return f"the text says that it is in {language}"

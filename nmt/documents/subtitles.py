@@ -1,4 +1,4 @@
-"""SRT and WebVTT. A sentence that spans several cues is translated whole, and divided again."""
+"""This module translates SRT and WebVTT. A sentence across cues is translated whole, then split."""
 
 import functools
 import html
@@ -27,21 +27,21 @@ _NO_CUE = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)\b")
 _CODE = re.compile(r"(</?[A-Za-z][^<>\n]*>|<[\d:.]+>|\{\\[^{}\n]*\}|[^\S\n]*\n[^\S\n]*)")
 # A voice's tag need not be closed, and one that places the cue applies to all of it.
 _SETTINGS = re.compile(r"(?:\{\\[^{}\n]*\}|<v[ .][^<>\n]*>(?![\s\S]*</v>)|\s)*")
-_ENDS = regex.compile(r"[\])♪][\p{Pf}\p{Pi}\"')]*$")  # A sound or a line of a song ends so.
+_ENDS = regex.compile(r"[\])♪][\p{Pf}\p{Pi}\"')]*$")  # These end a sound or a line of a song.
 _NEW_SPEAKER = regex.compile(r"[-–—\[(♪>]|\p{Lu}[\p{Lu} ]+:")
-_LONGEST_PAUSE = 2.0  # In seconds, within a sentence.
-_MOST_CUES = 8  # In a sentence.
+_LONGEST_PAUSE = 2.0  # No sentence goes on across a pause of more seconds than this.
+_MOST_CUES = 8  # A sentence spans at most this many cues.
 
 
 class _Between(str):
-    """From the end of one cue's text to the start of the next one's."""
+    """Such a string runs from the end of one cue's text to the start of the next cue's text."""
 
 
 class _Cue(NamedTuple):
-    start: int  # Of its text.
+    start: int  # `start` and `end` are the offsets of the cue's text.
     end: int
     text: str
-    shown: float  # In seconds.
+    shown: float  # `shown` and `hidden` are times in seconds.
     hidden: float
     voice: str
 
@@ -125,7 +125,7 @@ def _sentences(cues: list[_Cue], language: str) -> Iterator[list[tuple[_Cue, lis
     """
     lines: list[str] = []
     ends: list[End] = []
-    numbers: list[list[int]] = []  # For each cue, where its lines are in `lines`.
+    numbers: list[list[int]] = []  # This holds the indices in `lines` of each cue's lines.
     for index, cue in enumerate(cues):
         numbers.append([])
         for number, line in enumerate(cue.lines):
@@ -185,7 +185,7 @@ def _written(is_vtt: bool, pieces: list[Piece]) -> str:
             cues.append([])
         else:
             cues[-1].append(piece)
-    # An empty line would end a cue.
+    # Empty lines are dropped, since one would end its cue.
     lines = (written(each, escaped).split("\n") for each in cues)
     texts = ["\n".join(line for line in own if line.strip()) or "…" for own in lines]
     return "".join(itertools.chain(*zip(texts, [*between, ""], strict=True)))

@@ -1,4 +1,4 @@
-"""XML and HTML as a tree whose nodes know where they stand in the text.
+"""This module parses XML and HTML into a tree whose nodes know where they stand in the text.
 
 lxml and html5lib forget that, and would write every tag back in a spelling of their own.
 """
@@ -16,7 +16,7 @@ from nmt.errors import NmtError
 from nmt.formats.markup import parse_elements
 from nmt.text.placeholders import TEMPLATE
 
-TEXT, OTHER = "#text", "#other"  # The names of nodes that are no elements.
+TEXT, OTHER = "#text", "#other"  # Nodes that are not elements have these names.
 
 _XML_TOKEN = re.compile(
     r"""<!\[CDATA\[(?P<cdata>.*?)\]\]> | <!--.*?--> | <\?.*?\?>
@@ -29,7 +29,7 @@ _XML_TOKEN = re.compile(
 _ATTRIBUTE = re.compile(r"""([^\s/>=]++)(?:\s*+=\s*+("[^"]*+"|'[^']*+'|[^\s>]*+))?""")
 _TAG_NAME = re.compile(r"<[^\s/>]++")
 NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-# HTML lets some end tags be left out. For each start tag, the open elements that it ends.
+# HTML lets some end tags be left out. Each start tag here maps to the open elements that it ends.
 _CELLS = {"td", "th"}
 _ENDED_BY = {
     "li": {"li"},
@@ -45,7 +45,7 @@ _ENDED_BY = {
 
 class Attribute(NamedTuple):
     value: str
-    start: int  # Of the value, with its quotation marks.
+    start: int  # `start` and `end` span the value with its quotation marks.
     end: int
 
 
@@ -53,10 +53,10 @@ class Attribute(NamedTuple):
 class Node:
     name: str
     start: int
-    inner_start: int  # After the start tag.
-    inner_end: int  # Before the end tag. Without one, it is `end`.
+    inner_start: int  # This is the offset after the start tag.
+    inner_end: int  # This is the offset of the end tag, or `end` if there is none.
     end: int
-    text: str = ""  # Of a text node, with its entities resolved.
+    text: str = ""  # A text node has its text here, with entities resolved.
     attributes: dict[str, Attribute] = field(default_factory=dict)
     children: list["Node"] = field(default_factory=list)
 
@@ -89,7 +89,7 @@ def xml_text(text: str) -> str:
 
 
 def with_attributes(start_tag: str, values: dict[str, str]) -> str:
-    """Those that the tag has are changed in place, and the others are added."""
+    """Set attributes in a start tag. Those that it has are changed in place, and others added."""
     for name, value in values.items():
         quoted = f'"{html.escape(value)}"'
         if old := _attributes(start_tag, 0, str).get(name):
@@ -101,17 +101,18 @@ def with_attributes(start_tag: str, values: dict[str, str]) -> str:
 
 
 def attributes_of(start_tag: str) -> dict[str, str]:
-    """Read an HTML tag that stands by itself, as within a message."""
+    """Return the attributes of an HTML tag that stands by itself, as within a message."""
     return {name: each.value for name, each in _attributes(start_tag, 0, str.lower).items()}
 
 
 def parse_xml(text: str, name: str) -> Node:
-    """Its root element."""
+    """Parse an XML document and return its root element."""
     if "<!ENTITY" in text[:65536]:
         raise NmtError(
             f"{name} defines entities, which are not read. Put their text in their place."
         )
-    for _ in parse_elements([text], name, "none"):  # Once it is well formed, a pattern can cut it.
+    # Check that the XML is well formed, since only then can a pattern split it into tokens.
+    for _ in parse_elements([text], name, "none"):
         pass
     tree = _Builder(text, name)
     for token in _XML_TOKEN.finditer(text):
@@ -128,7 +129,7 @@ def parse_xml(text: str, name: str) -> Node:
 
 
 def parse_html(text: str, name: str, start: int = 0, end: int | None = None) -> Node:
-    """A node without a name, which holds all that is in this stretch of the text."""
+    """Parse the HTML from `start` to `end`, and return a nameless node that holds all of it."""
     end = len(text) if end is None else end
     # The <, > and quotation marks of a template's code are not HTML's.
     masked = TEMPLATE.sub(lambda code: re.sub(r"[<>&\"']", "_", code[0]), text[start:end])
@@ -171,7 +172,7 @@ def _close_implied(tree: "_Builder", tag: str, offset: int) -> None:
 
 
 def _attributes(tag: str, offset: int, spelling: Callable[[str], str]) -> dict[str, Attribute]:
-    """Of a start tag that stands at `offset`."""
+    """Return the attributes of a start tag that stands at `offset` in the text."""
     found: dict[str, Attribute] = {}
     name = _TAG_NAME.match(tag)
     for match in _ATTRIBUTE.finditer(tag, name.end() if name else 0, len(tag) - 1):
@@ -211,7 +212,7 @@ class _Builder:
 
 
 class _HtmlTokens(HTMLParser):
-    """Where each token starts, its kind and its tag. It ends where the next one starts."""
+    """This parser lists each token's offset, kind and tag. A token ends where the next starts."""
 
     def __init__(self, text: str) -> None:
         super().__init__()
@@ -253,5 +254,5 @@ class _HtmlTokens(HTMLParser):
         self._add("other")
 
     def parse_marked_section(self, i: int, report: bool = True) -> int:
-        """As browsers do. Some releases of Python fail an assertion on a stray "<![" instead."""
+        """Read "<![" as a comment, as browsers do. Some Python releases fail an assertion."""
         return self.parse_bogus_comment(i)

@@ -1,4 +1,4 @@
-"""Translate units with their codes: the one mechanism behind every format and the server.
+"""This module translates units with their codes, for every format and for the server.
 
 A unit is read as a message (`icu.py`, `messages.py`), and taken apart into sentences
 (`passage.py`). The model gets each sentence whole, without tags and with stand-ins for its
@@ -25,20 +25,20 @@ from nmt.inference.segments import Translation
 
 
 class Model(Protocol):
-    """A translator with its languages and settings chosen."""
+    """A model is a translator whose languages and settings are already chosen."""
 
     @property
     def languages(self) -> tuple[str | None, str | None]: ...
 
     def translate(self, sentences: Sequence[str]) -> list[list[Translation]]:
-        """For each sentence the best translation, and then any alternatives."""
+        """Return the best translation of each sentence, followed by any alternatives."""
 
     def align(self, pairs: Sequence[SentencePair]) -> list[np.ndarray]:
-        """As `soft_alignments`."""
+        """Return each pair's word alignment, [target words, source words]. Each row sums to 1."""
 
 
 class Checked(NamedTuple):
-    """One sentence, for a reviewer."""
+    """A reviewer sees these facts about each translated sentence."""
 
     place: str
     source: str
@@ -50,7 +50,7 @@ class Checked(NamedTuple):
 class Links(NamedTuple):
     source_words: list[str]
     target_words: list[str]
-    sources: list[int]  # For each target word, the source word that it mostly comes from.
+    sources: list[int]  # Each target word comes mostly from the source word with this index.
 
 
 @dataclass
@@ -66,13 +66,13 @@ class _Sentence:
     words: list[Word]
     needs_alignment: bool
     masked: MaskedSentence
-    translations: list[Translation] = field(default_factory=list)  # Empty if it has no letters.
-    drafts: list[Draft] = field(default_factory=list)  # Of those translations that are not empty.
+    translations: list[Translation] = field(default_factory=list)  # Without letters, it gets none.
+    drafts: list[Draft] = field(default_factory=list)  # Each non-empty translation has a draft.
     finished: list[TranslatedSentence] = field(default_factory=list)
 
 
 class _Text:
-    """One reading of a unit, on its way through the model."""
+    """This class holds one reading of a unit on its way through the model."""
 
     def __init__(self, unit: Unit, reading: Reading, language: str, with_links: bool) -> None:
         self.place, self.reading, self.message = unit.place, reading, Message(unit, reading.pieces)
@@ -85,7 +85,7 @@ class _Text:
             self.sentences.append(_Sentence(words, needs_alignment, MaskedSentence(words, 0)))
 
     def projected(self, rank: int) -> Projection:
-        """A sentence with fewer alternatives than `rank` has its best translation."""
+        """Project the codes onto each sentence's alternative `rank`, or else onto its best one."""
         chosen = [
             each.finished[rank if rank < len(each.finished) else 0] for each in self.sentences
         ]
@@ -167,7 +167,7 @@ def _checked(text: _Text, projection: Projection) -> list[Checked]:
         if not sentence.translations:
             continue
         best, words = sentence.translations[0], sentence.finished[0].words
-        # Placeholders that came through are no part of what the checks compare.
+        # The checks compare the two texts without their placeholders.
         source, target = (_shown(each, "") for each in (sentence.words, words))
         flags = flags_of(source, dataclasses.replace(best, text=target if sentence.drafts else ""))
         if UNK in best.text and GAP not in target:
@@ -182,7 +182,7 @@ def _checked(text: _Text, projection: Projection) -> list[Checked]:
 
 
 def _shown(words: Sequence[Word], for_a_code: str) -> str:
-    """A placeholder that is not text shows as `for_a_code`. If that is empty, all of them do."""
+    """Join the words. Non-text placeholders show as `for_a_code`; if it is empty, all vanish."""
     return as_text(words, lambda code: code.native if code.is_text and for_a_code else for_a_code)
 
 

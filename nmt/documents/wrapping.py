@@ -1,4 +1,4 @@
-"""Which line ends lie within a sentence.
+"""This module decides which line ends lie within a sentence.
 
 A model that gets two sentences as one often leaves one of them out. One sentence in two parts only
 reads worse. So lines are joined only on evidence: a comma, a later full stop, or lines that end
@@ -21,10 +21,12 @@ _FIRST_WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{M}]*")
 _UNBREAKABLE = regex.compile(r"[^\s\p{ea=Wide}\p{Line_Break=Complex_Context}]+|.")
 _COMMAS = tuple(",،、，፣၊")
 _QUESTION_OR_CRY = regex.compile(r"[?!？！؟]\P{L}*$")
-# These are in columns. Text is wrapped at a width between the first and the last.
+# These widths are in columns. Text is wrapped at a width between the first and the last.
 _NARROWEST, _USUAL_WIDTH, _WIDEST = 30, 60, 120
-_NEARLY_FULL = 0.85  # Some programs even their lines out, and tags take room that is not seen here.
-# A later full stop joins so many lines at most, where nothing shows that a sentence starts there.
+# A line counts as full at this share of the width, since some programs even their lines out, and
+# tags take room that is not seen here.
+_NEARLY_FULL = 0.85
+# A later full stop joins at most this many lines, where nothing shows that a sentence starts there.
 _MOST_LINES, _MOST_LINES_AMONG_STOPS = 3, 8
 _WORDS_OF_A_SENTENCE = 4
 
@@ -32,7 +34,7 @@ _WORDS_OF_A_SENTENCE = 4
 class End(enum.Enum):
     HARD = enum.auto()  # The reader sees a new line, as in plain text or at a <br>.
     SOFT = enum.auto()  # Writers wrap here as they like, as in Markdown or within a cue.
-    CUE = enum.auto()  # Another cue of subtitles follows.
+    CUE = enum.auto()  # Another subtitle cue follows.
 
 
 def within_sentences(lines: Sequence[str], ends: Sequence[End], language: str) -> list[bool]:
@@ -48,7 +50,7 @@ def within_sentences(lines: Sequence[str], ends: Sequence[End], language: str) -
 
 
 class _Lines:
-    """End n lies between line n and line n + 1."""
+    """This class holds what is known of each line. End n lies between line n and line n + 1."""
 
     def __init__(self, lines: Sequence[str], ends: Sequence[End], language: str) -> None:
         self.lines, self.ends = lines, ends
@@ -98,7 +100,11 @@ class _Lines:
         return is_exact and len(stretch) > 1 and ("capital" not in starts or self.is_wrapped)
 
     def goes_on_by_itself(self, end: int) -> bool:
-        """It does after a comma, and between the two lines of a cue or of a Markdown paragraph."""
+        """Tell whether a sentence crosses this line end, judging only by the lines near it.
+
+        Unless a capital follows, it does so after a comma, and between the two lines of a cue or of
+        a Markdown paragraph.
+        """
         is_pair = [*self.ends[max(0, end - 1) : end + 2]].count(End.SOFT) == 1
         is_wrap = is_pair and self.ends[end] is End.SOFT
         return self.starts[end + 1] != "capital" and (is_wrap or self.lines[end].endswith(_COMMAS))
@@ -120,11 +126,12 @@ class _Lines:
         return self._is_full(end) and (is_telling or (start is None and len(self.ends) > 1))
 
     def _starts_a_sentence(self, line: int) -> bool:
-        """Its capital is no name's, if the word also comes without one or the lines are a list.
+        """Tell whether the capital at the start of a line begins a sentence, and not a name.
 
-        Two lines that could each be a sentence also stay apart, unless the first one is full or
-        lacks the full stop that the text's other sentences have. An article or a pronoun, which
-        is a short word in most languages, outweighs that lack.
+        It does if the word also occurs in lower case, or if the lines are a list. Two lines that
+        could each be a sentence also stay apart, unless the first one is full or lacks the full
+        stop that the text's other sentences have. An article or a pronoun, which is a short word in
+        most languages, outweighs that lack.
         """
         word = "".join(_FIRST_WORD.findall(self.lines[line])[:1])
         if word.lower() in self.words:
@@ -144,15 +151,15 @@ class _Lines:
         )
 
     def _is_an_item(self, line: int) -> bool:
-        """A sentence seldom starts with a single word in lower case on a line of its own."""
+        """Tell whether a line is a single lower-case word, which seldom starts a sentence."""
         return self.starts[line] == "small" and self.lines[line].isalpha()
 
     def _are_brimful(self, lines: Sequence[int]) -> bool:
-        """They are exactly as a program wraps them that fills each line as far as it can."""
+        """Tell whether each line is as full as a program that wraps greedily would make it."""
         return all(self._is_full(line, 1) for line in lines)
 
     def _is_full(self, line: int, share: float = _NEARLY_FULL) -> bool:
-        """The next word would not have fitted on it."""
+        """Tell whether the next word would not have fitted on the line, in `share` of the width."""
         word = _UNBREAKABLE.match(self.lines[line + 1])
         needed = self.widths[line] + 1 + _columns(word[0] if word else "")
         is_wrapped = self.width >= _NARROWEST and max(self.widths[line : line + 2]) <= _WIDEST
@@ -160,12 +167,12 @@ class _Lines:
 
 
 def _start_of(line: str) -> Literal["capital", "small"] | None:
-    """None for a digit, for a script without capitals and for a line that is all in capitals."""
+    """Return the case of a line's first letter: None for a digit, a caseless script or all caps."""
     word = _FIRST_WORD.search(line)
     if not word or line.isupper():
         return None
     letter = word[0][0]
-    # Not `islower`: all Georgian letters are lower case, and its sentences start with them.
+    # `islower` would not do: all Georgian letters are lower case, even at a sentence's start.
     return "capital" if letter.isupper() else "small" if letter != letter.title() else None
 
 

@@ -1,4 +1,4 @@
-"""XLIFF 1.2 and 2."""
+"""This module translates XLIFF 1.2 and XLIFF 2."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -22,11 +22,11 @@ from nmt.formats.markup import XML_ENCODING
 from nmt.text.languages import short_code, spellings_of
 
 _FOR_REVIEW_1 = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
-# Version 2 has no state for this. Tools show a target in the initial state as a draft.
+# Version 2 has no state for "needs review". Tools show a target in the initial state as a draft.
 _FOR_REVIEW_2 = {"state": "initial", "subState": "nmt:needs-review"}
 _FEWEST_WORDS = 3  # A shorter target may rightly be the same as its source, as a name is.
 _WRAPPING = ("g", "pc", "mrk")
-# Codes that come in pairs of elements, with the attributes that tie the two together.
+# These elements come in pairs, and the listed attributes tie the two of a pair together.
 _OPENING = {"bx": "rid id", "bpt": "rid id", "sc": "id", "sm": "id"}
 _CLOSING = {"ex": "rid id", "ept": "rid id", "ec": "startRef id", "em": "startRef"}
 _ANGULAR = re.compile(r"(START|CLOSE)_(\w+?)(?:_\d+)?")
@@ -76,7 +76,7 @@ def _key_of(segment: Node) -> tuple[str, str]:
 
 
 def _with_copies_marked_new(xliff: XliffFile, job: Job) -> XliffFile:
-    """Some tools export every target as a copy of its source, and do not say so by its state."""
+    """Mark targets as new where a tool exported them as copies of the source without saying so."""
     segments = [each for each in xliff.to_translate if has_content(_source_of(each))]
     targets = [(each, each.child("target")) for each in segments]
     copies = {each: own for each, own in targets if own and is_copy(_source_of(each), own)}
@@ -84,7 +84,7 @@ def _with_copies_marked_new(xliff: XliffFile, job: Job) -> XliffFile:
     if not (copies and (has_only_copies or xliff.is_monolingual)):
         return xliff
     if any(is_translated(each) for each in segments if each not in copies):
-        return xliff  # It is a translation, whatever it says of its languages.
+        return xliff  # The file is a translation, whatever it says of its languages.
     edits = Edits(xliff.text)
     for segment, target in copies.items():
         node, state = (segment, "initial") if xliff.is_version_2 else (target, "new")
@@ -94,7 +94,7 @@ def _with_copies_marked_new(xliff: XliffFile, job: Job) -> XliffFile:
 
 
 class _Segment:
-    """A <trans-unit> of version 1, or a <segment> of version 2."""
+    """This class fills the target of a <trans-unit> (version 1) or a <segment> (version 2)."""
 
     def __init__(self, node: Node, place: str | None, edits: Edits, job: Job) -> None:
         self.node, self.place, self.edits, self.job = node, place, edits, job
@@ -120,7 +120,7 @@ class _Segment:
             self.job.kept += 1
             is_a_sentence = len(self.source.all_text().split()) >= _FEWEST_WORDS
             if is_a_sentence and is_copy(self.source, self.target) and not state_of(self.node):
-                self._leave(self.source, 'a target that copies its source, without state="new"')
+                self._leave(self.source, 'the target copies its source, but lacks state="new"')
         else:
             self._write_target()
 
@@ -188,7 +188,7 @@ class _Segment:
 
 
 def _role_of(node: Node) -> tuple[Role, str]:
-    """Of an element that holds no prose, with the name by which it finds its partner."""
+    """Return the role of an element without prose, and the name by which it finds its partner."""
     kind = node.local_name
     for role, kinds in ((Role.OPEN, _OPENING), (Role.CLOSE, _CLOSING)):
         if kind in kinds:
@@ -203,7 +203,7 @@ def _role_of(node: Node) -> tuple[Role, str]:
 
 
 def _is_block(node: Node) -> bool:
-    """Whether it stands for the start or the end of a paragraph, a list's item or the like."""
+    """Tell whether a code stands for the start or end of a paragraph, a list item or the like."""
     native = " ".join([node.get("equiv-text"), node.get("disp"), node.all_text()])
     names = {node.get("ctype").removeprefix("x-"), *re.findall(r"</?(\w+)", native)}
     return bool(

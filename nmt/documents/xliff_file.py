@@ -1,4 +1,4 @@
-"""An XLIFF file's languages, and how far each of its segments has been translated."""
+"""This module reads an XLIFF file's languages, and how far each segment has been translated."""
 
 from collections.abc import Iterator
 
@@ -51,13 +51,13 @@ class XliffFile:
 
 
 def state_of(segment: Node) -> str:
-    """Version 2 states it on the <segment>, and version 1 on the target of a <trans-unit>."""
+    """Return the state, which version 2 has on the <segment> and version 1 on the <target>."""
     holder = segment if segment.local_name == "segment" else segment.child("target")
     return holder.get("state") if holder else ""
 
 
 def is_translated(segment: Node, parts: tuple[Node, Node] | None = None) -> bool:
-    """`parts` is one sentence of its source and of its target, to be judged by itself."""
+    """Tell whether a segment is translated, or only `parts`: one sentence's source and target."""
     source, target = parts or (segment.child("source"), segment.child("target"))
     if not (source and target and has_content(target)):
         return False
@@ -67,14 +67,14 @@ def is_translated(segment: Node, parts: tuple[Node, Node] | None = None) -> bool
 
 
 def is_finished(segment: Node) -> bool:
-    """Whether it has a translation of each sentence, which is not marked as a draft."""
+    """Tell whether each sentence of a segment is translated, and the segment is not a draft."""
     state, parts = state_of(segment), marked_parts(segment.child("target")).values()
     is_draft = state in _NOT_BEGUN or state.startswith("needs-")
     return is_translated(segment) and all(map(has_content, parts)) and not is_draft
 
 
 def marked_parts(node: Node | None) -> dict[str, Node]:
-    """The sentences that version 1 may mark within a source or a target, by their ids."""
+    """Return the sentences that version 1 may mark within a source or a target, by their ids."""
     marks = node.descendants() if node else ()
     return {each.get("mid"): each for each in marks if each.get("mtype") == "seg"}
 

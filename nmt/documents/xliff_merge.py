@@ -1,4 +1,4 @@
-"""Merge an XLIFF file with the translation that was made from an earlier version of it.
+"""This module merges an XLIFF file with the translation of an earlier version of it.
 
 The result has the new file's units in their order. Each gets the target, the state and the notes
 of its partner in the existing output. Units that have left the file stay, after the others.
@@ -37,7 +37,7 @@ def merged(new: XliffFile, old: XliffFile, job: Job) -> str:
 
 
 def _partners(new: XliffFile, old: XliffFile) -> dict[Node, Node]:
-    """For each new unit, its old one. Sources count before ids, which tools may number afresh."""
+    """Map each new unit to its old one. Sources count before ids, which tools may renumber."""
     has_several = len(new.files) > 1 or len(old.files) > 1
 
     def keys(xliff: XliffFile) -> dict[Node, list[object]]:
@@ -64,7 +64,7 @@ def _partners(new: XliffFile, old: XliffFile) -> dict[Node, Node]:
 
 
 def _is_displaced(old: Node, new: Node) -> bool:
-    """Whether its translation is of another source, or is a draft where the new one is finished."""
+    """Tell whether the source has changed, or a finished new target replaces an old draft."""
     is_better = _is_finished(new) and not _is_finished(old) and _target_of(new) != _target_of(old)
     return _is_begun(old) and (_source_of(old) != _source_of(new) or is_better)
 
@@ -148,7 +148,7 @@ class _Merger:
         self._add(new, attributes, [*self._missing(_elements(old), new, new.inner_start), *remains])
 
     def _group_with_units_of(self, old: Node, parent: Node) -> Node | None:
-        """The child of `parent` that holds the old group's units, since a group needs no name."""
+        """Find the child of `parent` that holds the old group's units, as groups may lack names."""
         node = next(filter(None, map(self.partners.get, _units_in(old))), None)
         while node and self.parents.get(node) is not parent:
             node = self.parents.get(node)
@@ -160,7 +160,7 @@ class _Merger:
         return self.ids.get(node, set())
 
     def _remains_of(self, old: Node, taken: set[str]) -> str:
-        """An old unit or group, without the units that have a partner or hold nobody's work."""
+        """Return an old unit's or group's XML, less the units that have a partner or no work."""
         edits, has_work = Edits(self.old.xml(old)), False
         for unit in [old] if old.local_name in _UNITS else _units_in(old):
             has_notes = bool(_children(unit, "note", "notes", "alt-trans", OTHER))
@@ -173,7 +173,7 @@ class _Merger:
         return edits.applied(self.job) if has_work or has_notes else ""
 
     def _missing(self, olds: list[Node], parent: Node, position: int) -> Iterator[tuple[int, str]]:
-        """The notes and the like that `parent` lacks, each with the offset at which it belongs."""
+        """Yield the notes and the like that `parent` lacks, each with the offset where it goes."""
         twins, content = self._twins(olds, parent), _children(parent, *_TEXTS, *_UNITS, *_GROUPS)
         ids = {each.get("id") for each in _children(parent, "note")} - {""}
         for old in olds:
@@ -189,7 +189,7 @@ class _Merger:
                 yield (content[0].start, text + indent) if is_last else (position, indent + text)
 
     def _twins(self, olds: list[Node], parent: Node) -> dict[Node, Node]:
-        """The children of `parent` that are these elements, or newer versions of them."""
+        """Map each of `olds` to the child of `parent` that equals it or is a newer version."""
 
         def key(node: Node, xliff: XliffFile) -> tuple[str, ...]:
             if node.local_name in _REPEATABLE:
@@ -201,7 +201,7 @@ class _Merger:
         return {old: twin for old in olds if (twin := by_key.get(key(old, self.old)))}
 
     def _with_free_id(self, old: Node, taken: set[str]) -> str:
-        """An old element's XML, with another id if its own is taken."""
+        """Return an old element's XML, with another id if its own is taken."""
         if (id := old.get("id")) not in taken:
             return self.old.xml(old)
         while id in taken or id in self.old_ids:
@@ -220,14 +220,14 @@ class _Merger:
 
 
 def _missing_attributes(new: Node, old: Node) -> dict[str, str]:
-    """Only the new file says what is to be translated, so `translate` is not among them."""
+    """Return the attributes that only `old` has, but not `translate`: the new file decides that."""
     return {
         key: old.get(key) for key in old.attributes if key not in (*new.attributes, "translate")
     }
 
 
 def _source_of(unit: Node) -> str:
-    """Its words and its codes, whatever its segments, its wrapping and its annotations are."""
+    """Return a unit's source words and codes, ignoring segments, line wrapping and annotations."""
     data = {e.get("id"): e.all_text() for e in unit.descendants() if e.local_name == "data"}
     parts = []
     for node in (each for source in _sides(unit, "source") for each in source.descendants()):
@@ -245,7 +245,7 @@ def _target_of(unit: Node) -> list[str]:
 
 
 def _sides(unit: Node, name: str) -> list[Node]:
-    """A unit's sources or its targets. Version 2 has one in each segment."""
+    """Return a unit's sources or its targets. Version 2 has one in each segment."""
     holders = _children(unit, "segment", "ignorable") or [unit]
     return [side for each in holders for side in _children(each, name)]
 
@@ -283,6 +283,6 @@ def _children(node: Node, *names: str) -> list[Node]:
 
 
 def _indent(node: Node, xliff: XliffFile) -> str:
-    """The white space before it."""
+    """Return the white space before a node."""
     before = xliff.text[max(0, node.start - 200) : node.start]
     return before[len(before.rstrip()) :]
