@@ -1,1 +1,1 @@
-"""Constituency trees, their linearisation and their score."""
+"""This package reads, linearises and scores constituency trees."""

@@ -1,4 +1,4 @@
-"""Labelled bracket precision, recall and F1, by the rules of EVALB (Sekine and Collins)."""
+"""This module scores labelled brackets by the rules of EVALB (Sekine and Collins)."""
 
 import dataclasses
 from collections import Counter
@@ -21,13 +21,13 @@ from nmt.parsing.trees import (
 from nmt.progress import counted
 from nmt.text.lines import Text, read_lines
 
-# These change what EVALB prints, but not the totals over all sentences.
+# These parameters change what EVALB prints, but not the totals over all sentences.
 _IGNORED_PARAMETERS = ("DEBUG", "MAX_ERROR", "CUTOFF_LEN", "DELETE_LABEL_FOR_LENGTH")
 
 
 @dataclass
 class EvalbParameters:
-    """An EVALB parameter file."""
+    """This class holds the settings of an EVALB parameter file."""
 
     name: str
     labelled: bool = True
@@ -58,7 +58,7 @@ class EvalbParameters:
         return rules
 
     def reduce(self, tree: Tree) -> tuple[list[str], Counter[Span]]:
-        """The words and the brackets that count."""
+        """Return the words and the brackets of a tree that count for the score."""
         tree = (tree.under_top() if self.any_root else tree).without_tags(self.deleted)
         spans = (span._replace(label=base_label(span.label)) for span in tree.spans)
         brackets = Counter(
@@ -72,10 +72,10 @@ class EvalbParameters:
 def bracket_score(
     hypotheses: Text, reference: Text, rules: EvalbParameters
 ) -> tuple[float, dict[str, float]]:
-    """F1, and the figures to read beside it.
+    """Return F1, and the figures to read beside it, such as precision and recall.
 
-    As in EVALB, a sentence without a tree is skipped, and one with other words is an error.
-    Neither counts for the score, which is why their numbers go with it.
+    As in EVALB, a sentence without a tree is skipped, and one whose words differ from the reference
+    is an error. Neither counts for the score, so the figures say how many there are of each.
     """
     texts, golds = _align(hypotheses, reference)
     tagged = are_tagged([text for text in texts if text.strip()])
@@ -107,9 +107,9 @@ def bracket_score(
 
 
 def _align(hypotheses: Text, reference: Text) -> tuple[Sequence[str], list[Tree]]:
-    """The text of each hypothesis, and the reference's trees."""
+    """Return the text of each hypothesis, and the reference's trees."""
     golds = parse_all(list(split_trees(reference)), reference.name)
-    # One line a sentence is the only layout in which a blank or broken tree has a place.
+    # Only with one line for each sentence can a blank or broken tree be matched to its reference.
     if len(hypotheses) == len(golds):
         return hypotheses, golds
     texts = [text for _, text in split_trees(hypotheses)]
@@ -122,7 +122,7 @@ def _align(hypotheses: Text, reference: Text) -> tuple[Sequence[str], list[Tree]
 
 
 def _with_tags_of(gold: Tree, guess: Tree) -> Tree:
-    """Tags decide which words are punctuation, so missing ones come from the reference."""
+    """Fill the guess's missing tags from the reference, since tags decide what is punctuation."""
     for known in (gold, gold.without_tags(["-NONE-"])):
         if len(known.tags) == len(guess.tags):
             pairs = zip(guess.tags, known.tags, strict=True)

@@ -1,4 +1,4 @@
-"""Parse trees as token sequences, after Vinyals et al. (2015).
+"""This module turns parse trees into token sequences and back, after Vinyals et al. (2015).
 
 (TOP (S (NP (NN Dogs)) (VP (VBP bark)))) becomes `(S (NP XX )NP (VP XX )VP )S`. The words are left
 out: the n-th XX stands for the input's n-th word. Where the vocabulary has part-of-speech tags,
@@ -28,7 +28,7 @@ def is_bracket(symbol: str) -> bool:
 
 
 def build_tree(symbols: Sequence[str], words: list[str]) -> Tree:
-    """A well-formed tree over exactly `words`. Its root says whether that took a repair."""
+    """Build a well-formed tree over exactly `words`. Its root says whether that took a repair."""
     spans, count, sound = _read_spans(symbols)
     if count != len(words):
         sound = False
@@ -48,7 +48,7 @@ def build_tree(symbols: Sequence[str], words: list[str]) -> Tree:
 
 
 def _read_spans(symbols: Sequence[str]) -> tuple[list[Span], int, bool]:
-    """The constituents, the number of words, and whether all brackets matched."""
+    """Return the constituents, the number of words, and whether all brackets matched."""
     spans: list[Span] = []
     unclosed: list[int] = []
     count, sound = 0, True

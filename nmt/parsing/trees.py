@@ -1,4 +1,4 @@
-"""Constituency trees in Penn brackets. They are kept flat, so that no depth needs recursion."""
+"""This module reads and writes trees in Penn brackets. They are kept flat, to avoid recursion."""
 
 import itertools
 import re
@@ -10,11 +10,11 @@ from nmt import limits
 from nmt.errors import NmtError
 
 TOP = "TOP"
-NO_TAG = "XX"  # Stands where a part of speech is unknown.
-# EVALB and its kin drop what follows a hyphen in a label, so the mark costs nothing there.
+NO_TAG = "XX"  # This tag stands where a part of speech is unknown.
+# EVALB and similar scorers drop what follows a hyphen in a label, so this mark costs no points.
 REPAIRED_TOP = "TOP-REPAIRED"
 _ROOT_LABELS = ("", "ROOT", "S1", TOP)
-# A word with a sister, as in (NP the dog), which a tagged word never has.
+# This finds a word with a sibling, as in (NP the dog). A tagged word never has one.
 _BARE_WORD = re.compile(r"\)\s*[^\s()]|\(\s*[^\s()]+\s+[^\s()]+(\s+[^\s()]|\s*\()")
 _TOKEN = re.compile(r"\(\s*([^\s()]*)|(\))|([^\s()]+)")
 
@@ -26,7 +26,7 @@ class Span(NamedTuple):
 
 
 def base_label(label: str) -> str:
-    """Without function tags and indices: NP-SBJ-1 is NP."""
+    """Return a label without its function tags and indices: NP-SBJ-1 becomes NP."""
     return label if label.startswith("-") else re.split(r"[-=]", label)[0]
 
 
@@ -34,7 +34,7 @@ def base_label(label: str) -> str:
 class Tree:
     words: list[str]
     tags: list[str]
-    spans: list[Span]  # Constituents, in the order in which they open.
+    spans: list[Span]  # The constituents are in the order in which they open.
 
     def without_tags(self, unwanted: Collection[str]) -> "Tree":
         """Drop the words with these tags, and constituents that are left empty."""
@@ -45,20 +45,20 @@ class Tree:
         return Tree(words, tags, [span for span in spans if span.start < span.end])
 
     def under_top(self) -> "Tree":
-        """Treebanks name the outermost bracket in different ways, or have none."""
+        """Return the tree with TOP as its root, which treebanks name in different ways or omit."""
         whole = Span(TOP, 0, len(self.words))
         has_root = self.spans and base_label(self.spans[0].label) in _ROOT_LABELS
         inner = self.spans[1:] if has_root else self.spans
         return Tree(self.words, self.tags, [whole, *inner])
 
     def plain(self) -> "Tree":
-        """What a parser is trained on: no traces and no function tags."""
+        """Return the tree as a parser is trained on it, without traces and function tags."""
         tree = self.without_tags(["-NONE-"])
         spans = [Span(base_label(label) or TOP, start, end) for label, start, end in tree.spans]
         return Tree(tree.words, tree.tags, spans).under_top()
 
     def walk(self) -> Iterator[tuple[list[str], int, list[str]]]:
-        """For each word: the labels that open before it, its index, and those that close after."""
+        """Yield for each word the labels that open before it, its index, and those that close."""
         opening: list[list[str]] = [[] for _ in self.words]
         closing: list[list[str]] = [[] for _ in self.words]
         for label, start, end in self.spans:
@@ -78,15 +78,15 @@ class Tree:
 
 
 def are_tagged(texts: Sequence[str]) -> bool:
-    """Whether (NN dog) is a tagged word in these trees, or a constituent of one untagged word.
+    """Tell whether (NN dog) is a tagged word in these trees, or a constituent of an untagged word.
 
-    Only the other trees can tell, and a stray word in one of them must not decide for all.
+    The majority of the trees decides, so that a stray word in one does not decide for all.
     """
     return sum(bool(_BARE_WORD.search(text)) for text in texts) <= len(texts) / 2
 
 
 def parse_tree(text: str, tagged: bool = True) -> Tree:
-    """Raises ValueError, with the reason, where `text` is not brackets around words."""
+    """Parse one tree. Raise ValueError, with the reason, if `text` is not brackets around words."""
     words: list[str] = []
     tags: list[str] = []
     spans: list[Span] = []
@@ -114,12 +114,12 @@ def parse_tree(text: str, tagged: bool = True) -> Tree:
 
 
 def split_trees(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Each tree's first line number and text. A tree ends with a line that closes all it opened."""
+    """Yield each tree's first line number and text. A tree ends on a line that balances it."""
     pending: list[str] = []
     depth = first = 0
     for number, line in enumerate(lines, start=1):
         if not pending:
-            if not line.strip() or line.startswith("*"):  # The Penn Treebank's file headers.
+            if not line.strip() or line.startswith("*"):  # Penn Treebank headers start with *.
                 continue
             first = number
         pending.append(line)
@@ -132,7 +132,7 @@ def split_trees(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
 
 
 def parse_all(found: Sequence[tuple[int, str]], name: str) -> list[Tree]:
-    """The trees for what `split_trees` found in the file `name`."""
+    """Parse the trees that `split_trees` found in the file `name`."""
     tagged, trees = are_tagged([text for _, text in found]), []
     for line, text in found:
         try:
