@@ -1,1 +1,1 @@
-"""Metrics that compare translations with references."""
+"""This package scores translations against references."""

@@ -1,4 +1,4 @@
-"""Check texts, and score systems side by side: whether a gain is real, and where it lies."""
+"""This module checks texts and scores systems side by side, to show if and where one is better."""
 
 import dataclasses
 import functools
@@ -26,15 +26,15 @@ from nmt.text.lines import Text
 from nmt.text.scripts import count_words, main_unspaced_script
 from nmt.text.sentences import looks_split, looks_tokenised
 
-Scores = dict[str, Score]  # By metric.
+Scores = dict[str, Score]  # The keys are the metrics' names.
 
 _LENGTH_GROUPS = {"1-10": 10, "11-20": 20, "21-30": 30, "31-50": 50, "51+": float("inf")}
-# By script. These are sacreBLEU's own choices, and other scripts without spaces get characters.
+# These scripts get the tokenisers that sacreBLEU picks. Other scripts without spaces get `char`.
 _TOKENISERS = {"Hani": "zh", "Jpan": "ja-mecab", "Kore": "ko-mecab"}
 
 
 class Comparison:
-    """The translations of one text by one system or several. The first is the baseline."""
+    """A comparison scores each system's translation of one text. The first is the baseline."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Comparison:
 
     @functools.cached_property
     def scores(self) -> list[Scores]:
-        """For each system. Intervals and p-values go into the figures of sacreBLEU's metrics."""
+        """Return each system's scores. Only sacreBLEU's metrics get intervals and p-values."""
         scores = [compute(system, self.references, self.config) for system in self.systems]
         if self._with_statistics:
             self._add_statistics(scores)
@@ -69,14 +69,14 @@ class Comparison:
         return scores
 
     def by_sentence(self, metrics: Sequence[str] = ()) -> list[dict[str, list[float]]]:
-        """For each system and metric, the score of each sentence."""
+        """Return the score of each sentence, for each system and metric."""
         return [
             {name: self._sentence_scores(system, name) for name in metrics or self.config.metrics}
             for system in self.systems
         ]
 
     def by_length(self) -> dict[str, tuple[int, list[Scores]]]:
-        """By range of source words: the number of sentences, and each system's scores."""
+        """Return the number of sentences and each system's scores, by range of source length."""
         if self.source is None:
             raise NmtError("A table by length needs `source`, the text that was translated.")
         groups: dict[str, list[int]] = {label: [] for label in _LENGTH_GROUPS}
@@ -117,7 +117,7 @@ class Comparison:
                 own[name] = dataclasses.replace(own[name], signature=signature, figures=extra)
 
     def _statistics(self, name: str) -> tuple[str, list[dict[str, float]]]:
-        """Intervals come from the bootstrap, and p-values from the test that was chosen."""
+        """Return the signature, and each system's bootstrap interval and chosen test's p-value."""
         signature, results = self._paired_test(name, "bs")
         figures = [{"mean": float(each.mean), "ci": float(each.ci)} for each in results]
         if self.config.test == "randomisation" and len(self.systems) > 1:
@@ -137,7 +137,7 @@ class Comparison:
 
 
 def score_quietly(hypotheses: list[str], references: list[str], config: ScoreConfig) -> Score:
-    """By the first metric of `config`, for nmt's own output, whose faults need no warning."""
+    """Score nmt's own output by the first metric of `config`, without warnings about the text."""
     texts = [Text("output", hypotheses)], [Text("references", references)]
     return Comparison(*texts, None, config, Silent()).scores[0][config.metrics[0]]
 
@@ -152,7 +152,7 @@ def check_texts(
     """Refuse or warn of what is wrong with the texts. Return `config` fitted to their script."""
     is_by_line = bool(set(config.metrics) - {"brackets"})  # Trees may take several lines each.
     sources = [] if source is None else [source]
-    if all(systems):  # An empty one has a better message below.
+    if all(systems):  # An empty system output gets a better message below.
         align([*systems, *references, *sources] if is_by_line else [systems[0], *sources])
     for system in systems:
         if not system:
@@ -174,7 +174,7 @@ def align(texts: Sequence[Text]) -> None:
     """Drop blank lines that an editor added at the very end. Any other surplus is an error."""
     shortest = min(texts, key=len)
     end = len(shortest)
-    # A blank line on one side of the last pair shows that the texts have already parted.
+    # If only some of the texts have a blank last line, they are already misaligned.
     is_in_step = len({bool("".join(text[end - 1 : end]).strip()) for text in texts}) == 1
     for text in texts:
         if len(text) > end and (any(map(str.strip, text[end:])) or not is_in_step):
@@ -227,7 +227,7 @@ def _warn_if_not_raw(text: Text, reporter: Reporter) -> None:
 
 
 def _has_wordspaces(text: Text) -> bool:
-    """Traditional Ethiopic text has a mark between its words, in place of a space."""
+    """Tell whether a text has wordspaces, which traditional Ethiopic uses in place of spaces."""
     sample = "".join(text[:100])
     return sample.count("\N{ETHIOPIC WORDSPACE}") > sample.count(" ") + 2 * len(text[:100])
 
@@ -238,7 +238,7 @@ def pick_tokeniser(config: ScoreConfig, reference: Text, reporter: Reporter) -> 
         script = unspaced_script(config.language)
         name = _TOKENISERS.get(script, "char") if script else "13a"
         if _has_wordspaces(reference):
-            name = "intl"  # It splits at any punctuation, and so at these.
+            name = "intl"  # `intl` splits at any punctuation, and so at the Ethiopic wordspace.
     sample = " ".join(reference[:100])
     if name == "13a" and count_words(sample) > 2 * len(sample.split()):
         reporter.warn(

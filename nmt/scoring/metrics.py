@@ -1,4 +1,4 @@
-"""The built-in metrics, and the computation of any metric by its name."""
+"""This module defines the built-in metrics, and computes any metric by its name."""
 
 import functools
 import importlib.metadata
@@ -27,7 +27,7 @@ SACREBLEU_METRICS = ("bleu", "chrf", "chrf++", "ter")
 _SYLLABLE = regex.compile(rf"(?:(?=\p{{Tibetan}})[\p{{L}}\p{{M}}])+་?|(?={RUN_ON})\X")
 _WORDSPACE = regex.compile("(?<!፡)፡(?!፡)")  # Two of these marks are a full stop.
 _QUOTES = str.maketrans("„“”‟«»‚‘’", '""""""\'\'\'')
-# One pass that consumes both neighbours, as in the original script: a-b-c is split only once.
+# As in the original script, a match consumes both neighbours, so a-b-c is split only once.
 _COMPOUND = re.compile(r"(\S)-(\S)")
 
 
@@ -36,7 +36,7 @@ class Score:
     name: str
     score: float
     signature: str
-    figures: dict[str, float] = field(default_factory=dict)  # What should be read beside it.
+    figures: dict[str, float] = field(default_factory=dict)  # These are shown beside the score.
 
     def __str__(self) -> str:
         beside = ", ".join(f"{key} {round(value, 2):,}" for key, value in self.figures.items())
@@ -45,10 +45,10 @@ class Score:
 
 @dataclass(frozen=True)
 class Likelihood:
-    """How probable a model finds a given translation. Add them up for a whole text."""
+    """A likelihood says how probable a model finds a translation. Add them up for a whole text."""
 
-    log_prob: float = 0.0  # In nats.
-    tokens: int = 0  # End-of-sentence tokens included.
+    log_prob: float = 0.0  # This is in nats.
+    tokens: int = 0  # The count includes end-of-sentence tokens.
 
     def __add__(self, other: "Likelihood") -> "Likelihood":
         return Likelihood(self.log_prob + other.log_prob, self.tokens + other.tokens)
@@ -58,7 +58,7 @@ class Likelihood:
 
     @property
     def per_token(self) -> float:
-        """-inf without tokens, so that a filter drops a pair that could not be scored."""
+        """Return the mean log-probability, or -inf without tokens so that filters drop the pair."""
         return self.log_prob / self.tokens if self.tokens else -math.inf
 
     @property
@@ -67,7 +67,7 @@ class Likelihood:
 
 
 class _RespacedTER(TER):
-    """sacreBLEU's TER splits at spaces, so it would take some scripts a clause at a time."""
+    """This TER first adds spaces, or sacreBLEU would take a clause in some scripts for one word."""
 
     def __init__(self, unit: str, pattern: regex.Pattern[str], spaced: str) -> None:
         super().__init__()
@@ -79,7 +79,7 @@ class _RespacedTER(TER):
 
 
 def check_lengths_for_ter(texts: Sequence[Text], config: ScoreConfig) -> None:
-    """Its search for shifts takes far longer than in proportion to a line's length."""
+    """Refuse lines that are too long for TER, whose time grows much faster than a line's length."""
     metric = sacrebleu_metric("ter", config)
     for text in texts:
         for number, line in enumerate(text, 1):
@@ -123,7 +123,7 @@ for _name in SACREBLEU_METRICS:
 
 @register("metric", "paper-bleu")
 def paper_bleu(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> Score:
-    """Cased, with Unicode punctuation and quotes made plain, and German compounds split."""
+    """Compute cased BLEU with Unicode punctuation and quotes made plain, German compounds split."""
     language, normaliser, tokeniser = _moses_tools(config)
 
     def tokenise(line: str) -> str:
@@ -138,7 +138,7 @@ def paper_bleu(hypotheses: Text, references: Sequence[Text], config: ScoreConfig
 
 @register("metric", "lc-tok-bleu")
 def lowercased_bleu(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> Score:
-    """As Multi30k papers have it: lower-cased, then normalised and tokenised by Moses."""
+    """Compute BLEU as Multi30k papers do: lower-cased, then normalised and tokenised by Moses."""
     language, normaliser, tokeniser = _moses_tools(config)
 
     def tokenise(line: str) -> str:
@@ -149,7 +149,7 @@ def lowercased_bleu(hypotheses: Text, references: Sequence[Text], config: ScoreC
 
 
 def _moses_tools(config: ScoreConfig) -> tuple[str, Any, Any]:
-    from sacremoses import MosesPunctNormalizer, MosesTokenizer  # It loads slowly.
+    from sacremoses import MosesPunctNormalizer, MosesTokenizer  # This import is slow.
 
     if (language := language_of(config.language or UNKNOWN_LANGUAGE)) == UNKNOWN_LANGUAGE:
         raise NmtError("Moses tokenisation needs the language, as in `score.language=de`.")
@@ -159,7 +159,7 @@ def _moses_tools(config: ScoreConfig) -> tuple[str, Any, Any]:
 def _tokenised_bleu(
     name: str, method: str, tokenise: Callable[[str], str], texts: Sequence[Text]
 ) -> Score:
-    """As older papers report it. It runs higher than sacreBLEU."""
+    """Compute BLEU on tokenised text, as older papers report it. It runs higher than sacreBLEU."""
     hypotheses, *references = (list(map(tokenise, text)) for text in texts)
     bleu = BLEU(tokenize="none", smooth_method="none", force=True)
     result = bleu.corpus_score(hypotheses, references)
@@ -181,7 +181,7 @@ def brackets(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) 
 
 
 def compute(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> dict[str, Score]:
-    """By metric. Each of `references` holds one reference for every sentence."""
+    """Return each metric's score. Each of `references` holds one reference for every sentence."""
     scores = {}
     for name in config.metrics:
         part = find("metric", name)

@@ -1,4 +1,4 @@
-"""A comparison as tables, as JSON, and as one page that shows it sentence by sentence."""
+"""This module shows a comparison as tables, as JSON, or as a web page with every sentence."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ Rows = list[list[str]]
 
 SIGNIFICANT = 0.05
 LEGEND = f"± is a 95% confidence interval, and * marks p < {SIGNIFICANT} against the first system."
-# A word, or else one character, which is how scripts without spaces get compared.
+# A token is a word or else one character, so scripts without spaces are compared by character.
 _TOKEN = regex.compile(rf"[\w--{IDEOGRAPHIC}--{RUN_ON}]+|\X", regex.VERSION1)
 
 
@@ -117,7 +117,7 @@ def aligned(rows: Rows) -> list[str]:
 def likelihood_lines(
     pairs: Iterable[Likelihood], by_sentence: bool, as_json: bool
 ) -> Iterator[str]:
-    """Log-probabilities as text: a line for each pair, or one for all."""
+    """Yield the log-probabilities as text: a line for each pair, or one line for all."""
     total = Likelihood()
     for line, pair in enumerate(pairs, 1):
         total += pair
@@ -136,7 +136,7 @@ def likelihood_lines(
 
 
 def render_report(comparison: Comparison) -> str:
-    """Every text passes through `escape`, and the page's script never writes any."""
+    """Return the report's HTML. `escape` guards every text, and the page's script writes none."""
     for text in (*comparison.systems, *comparison.references):
         for number, line in enumerate(text, 1):
             if len(line) > limits.REPORT_CHARACTERS:
@@ -173,7 +173,7 @@ def _table(rows: Rows) -> str:
 
 
 def _sentence(comparison: Comparison, index: int, chrf: list[float]) -> str:
-    """A lone system is marked against the reference, and ranked by its own score."""
+    """Return a sentence's HTML. A lone system is compared with the reference and ranked by chrF."""
     given = [("Source", comparison.source)] if comparison.source else []
     given += [("Reference", text) for text in comparison.references]
     rows = [(label, escape(text[index]), "") for label, text in given]
@@ -194,7 +194,7 @@ def _sentence(comparison: Comparison, index: int, chrf: list[float]) -> str:
 
 
 def _marked(text: str, others: list[str], tag: str) -> str:
-    """`text`, with `tag` around what any of `others` lacks."""
+    """Return `text` as HTML, with `tag` around the tokens that any of `others` lacks."""
     tokens, differing = _TOKEN.findall(text), set[int]()
     for other in others:
         edits = Indel.editops(tokens, _TOKEN.findall(other))

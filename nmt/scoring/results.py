@@ -1,4 +1,4 @@
-"""The scores of several systems on several test sets, and their table as text, Markdown or JSON."""
+"""This module tabulates several systems' scores on several test sets, as text, Markdown or JSON."""
 
 import json
 import re
@@ -16,15 +16,16 @@ _MARKDOWN = re.compile(r"[\\`*_|<>\[\]&~$]")
 
 @dataclass(frozen=True)
 class Result:
-    """One system on one test set, in one direction."""
+    """A result holds the scores of one system on one test set, in one direction."""
 
     system: str
     test_set: str
     source_lang: str
     target_lang: str
-    scores: dict[str, Score]  # By metric. Their figures hold the p-value against the row's first.
-    wrong_language: float | None = None  # For a multilingual model: this share of its lines.
-    trained_on: int = 0  # How many of the sources the system saw in training.
+    scores: dict[str, Score]  # Each metric has a score, whose p-value is against the row's first.
+    # A multilingual model wrote this share of its lines in the wrong language.
+    wrong_language: float | None = None
+    trained_on: int = 0  # The system saw this many of the sources in training.
 
     @property
     def row(self) -> tuple[str, str]:
@@ -33,14 +34,14 @@ class Result:
 
 @dataclass(frozen=True)
 class ScoreTable:
-    """A system has no result in a direction that it was not made for."""
+    """A table holds all results. A system has none in a direction that it was not made for."""
 
     systems: list[str]
     results: list[Result]
 
     @property
     def means(self) -> dict[str, dict[str, float]]:
-        """By system and metric. A system that lacks a row has none, since it would not compare."""
+        """Return the means by system and metric, omitting any system that lacks a row."""
         means = {}
         for system in self.systems:
             own = [result for result in self.results if result.system == system]
@@ -75,14 +76,14 @@ class ScoreTable:
 
     @property
     def _rows(self) -> dict[tuple[str, str], dict[str, Result]]:
-        """By test set and direction, and then by system."""
+        """Return the results by test set and direction, and then by system."""
         rows: dict[tuple[str, str], dict[str, Result]] = {}
         for result in self.results:
             rows.setdefault(result.row, {})[result.system] = result
         return rows
 
     def _tables(self) -> Iterator[Rows]:
-        """One for each metric, with a row for each test set and direction."""
+        """Yield a table for each metric, with a row for each test set and direction."""
         rows, means = self._rows, self.means
         for metric, first in self.results[0].scores.items():
             table = [[first.name, "", *self.systems]]
@@ -136,5 +137,5 @@ class ScoreTable:
 
 
 def escaped(text: str) -> str:
-    """So that it stays text in Markdown."""
+    """Escape the characters that Markdown would take for markup."""
     return _MARKDOWN.sub(r"\\\g<0>", text)
