@@ -1,1 +1,1 @@
-"""Token files and batches, and the `bpe` and `binarize` stages that make them."""
+"""This package holds token files, batching, and the `bpe` and `binarize` stages."""

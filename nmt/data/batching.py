@@ -29,11 +29,11 @@ class EpochPlan:
 
 @dataclass(frozen=True)
 class Pool:
-    """The usable pairs of one corpus in one direction, and how often an epoch sees each."""
+    """A pool holds one corpus's usable pairs in one direction, and how often an epoch sees each."""
 
     pairs: Ints
     weight: float = 1.0
-    # What a fractional weight adds is drawn anew in each epoch, or else the pairs take turns.
+    # If this is set, the pairs that a fractional weight adds rotate; otherwise they are random.
     takes_turns: bool = False
 
     @property
@@ -42,7 +42,7 @@ class Pool:
 
 
 def temperature_factors(sizes: Sequence[float], temperature: float) -> list[float]:
-    """How often to repeat each, so that its share becomes share^(1/T) and the total stays."""
+    """Return factors that make the sizes proportional to size^(1/T) and keep their total."""
     if temperature == 1 or len(sizes) == 1:
         return [1.0] * len(sizes)
     evened = [size ** (1 / temperature) for size in sizes]
@@ -51,7 +51,7 @@ def temperature_factors(sizes: Sequence[float], temperature: float) -> list[floa
 
 
 def count_updates(pools: Sequence[Pool], target_lengths: Ints, tokens_per_update: int) -> int:
-    """Updates in an epoch. It is the same for every epoch, so a step number locates the data."""
+    """Return the updates per epoch. All epochs have as many, so a step number locates the data."""
     tokens = sum(pool.draws * float(target_lengths[pool.pairs].mean()) for pool in pools)
     pairs = sum(pool.draws for pool in pools)
     return min(pairs, max(1, round(tokens / tokens_per_update)))
@@ -76,15 +76,15 @@ def plan_epoch(
         elif rest:
             parts.append(random.permutation(pool.pairs)[:rest])
     order = np.concatenate(parts)
-    del parts  # Before the next large arrays are made.
+    del parts  # Free the memory before the next large arrays are made.
     random.shuffle(order)
     return EpochPlan(order, _equal_shares(target_lengths[order], updates))
 
 
 def _in_turn(pairs: Ints, first_turn: int, count: int) -> Ints:
-    """`count` steps of a walk that visits every pair once before it repeats any.
+    """Return `count` steps of a walk that visits every pair once before it repeats any.
 
-    Its stride is the golden section, so any stretch of it is spread over the whole corpus.
+    The stride is the golden section of the size, so any stretch spreads over the whole corpus.
     """
     size = len(pairs)
     stride = next(n for n in itertools.count(round(0.618 * size)) if math.gcd(n, size) == 1)
@@ -93,7 +93,7 @@ def _in_turn(pairs: Ints, first_turn: int, count: int) -> Ints:
 
 
 def _equal_shares(weights: Ints, shares: int) -> Ints:
-    """Bounds that cut `weights` into runs of nearly equal sum, none empty if that can be."""
+    """Return bounds that cut `weights` into runs of nearly equal sum, none empty if possible."""
     if len(weights) <= shares:
         return np.minimum(np.arange(shares + 1), len(weights))
     totals = weights.astype(np.int64)
@@ -116,10 +116,10 @@ def cut_micro_batches(
     is_padded: bool = True,
     fewest_parts: int = 1,
 ) -> list[Ints]:
-    """One rank's share of `pairs`, which may be empty.
+    """Return one rank's share of `pairs` as micro-batches. The share may be empty.
 
-    Padded batches hold pairs of similar length. Unpadded ones are at least `fewest_parts`, and
-    are as like each other as can be, so that one CUDA graph fits them all.
+    Padded batches hold pairs of similar length. Unpadded ones number `fewest_parts` or more, given
+    enough pairs, and are as even in size as possible, so that one CUDA graph fits them all.
     """
     source, target = source_lengths[pairs], target_lengths[pairs]
     widths = np.maximum(source, target)
@@ -137,7 +137,7 @@ def cut_micro_batches(
 
 
 def _cut_evenly(source: Ints, target: Ints, max_tokens: int, fewest: int) -> list[slice]:
-    """The fewest parts of about one size in which each side is within `max_tokens`, or one pair."""
+    """Return the fewest even parts that each have at most `max_tokens` on a side, or one pair."""
     if not len(source):
         return []
     parts = max(fewest, math.ceil(max(source.sum(), target.sum()) / max_tokens))
@@ -151,7 +151,7 @@ def _cut_evenly(source: Ints, target: Ints, max_tokens: int, fewest: int) -> lis
 
 
 def cut_sorted(widths: Ints, max_tokens: int, max_rows: int | None = None) -> list[slice]:
-    """Cut ascending `widths` so that rows x width stays within `max_tokens`, or is one row."""
+    """Cut ascending `widths` into batches. Each has rows x width <= `max_tokens`, or one row."""
     batches = []
     start = 0
     while start < len(widths):

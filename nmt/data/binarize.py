@@ -1,4 +1,4 @@
-"""The `binarize` stage: a corpus's training and validation text as token files."""
+"""The `binarize` stage writes a corpus's training and validation text as token files."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -33,11 +33,11 @@ MAX_UNKNOWN_RATE = 0.2
 
 @dataclass(frozen=True)
 class TokenFolder:
-    """Named after its text and never changed, so a run can rely on it for as long as it lasts."""
+    """A folder of token files is named by its text's hash and never changes, so runs can use it."""
 
     folder: Path
     splits: dict[str, Any]
-    checksums: dict[str, str] | None = None  # By file name. Formats 1 and 2 have none.
+    checksums: dict[str, str] | None = None  # Keys are file names. Formats 1 and 2 have none.
 
     @classmethod
     def open(cls, folder: Path, vocabulary: Vocabulary) -> Self:
@@ -50,8 +50,8 @@ class TokenFolder:
         return cls(folder, description["splits"], description.get("checksums"))
 
     def verified(self, vocabulary: Vocabulary) -> Self:
-        """This reads every byte, so one process does it for all, once at the start of a run."""
-        if self.checksums is None:  # An earlier release wrote none.
+        """Check the files. That reads every byte, so only one process does it, as a run starts."""
+        if self.checksums is None:  # Folders in formats 1 and 2 have no checksums.
             self._check_well_formed(vocabulary)
         for name, checksum in (self.checksums or {}).items():
             path = self.folder / name
@@ -72,12 +72,12 @@ class TokenFolder:
         return [split for split in self.splits if split != "train"]
 
     def sizes(self, split: str) -> list[int]:
-        """The pairs in each of the corpus's directions. A validation set may have none in some."""
+        """Return the number of pairs in each direction. In a validation set, some may be 0."""
         entry = self.splits[split]
         return [each["pairs"] for each in entry.get("directions", [entry])]
 
     def sentences(self, split: str) -> tuple[Part, Part]:
-        """The sources and the targets, direction after direction."""
+        """Return the split's sources and its targets, each ordered by direction."""
         entry, pairs = self.splits[split], self.splits[split]["pairs"]
 
         def of_side(side: str) -> Part:
@@ -161,11 +161,11 @@ def _write_both_sides(
 def _write_all_languages(
     corpus: Corpus, split: str, vocabulary: Vocabulary, folder: Path, reporter: Reporter
 ) -> dict[str, Any]:
-    """Each file of text is encoded once. For each side, a list says which sentences it has."""
+    """Encode each text file once, and write for each side the numbers of its pairs' sentences."""
     bitexts = {each: corpus.bitext(split, each) for each in corpus.directions_of(split)}
     files = {side: [getattr(each, side) for each in bitexts.values()] for side in SIDES}
     stored: dict[str, Any] = {}
-    starts: dict[str, dict[Path, int]] = {}  # By side: the number of each file's first sentence.
+    starts: dict[str, dict[Path, int]] = {}  # For each side, this gives each file's first sentence.
     # An imported model may cut the text of its two sides in different ways.
     is_joint = vocabulary.source.hash == vocabulary.target.hash
     groups = [list(SIDES)] if is_joint else [[side] for side in SIDES]

@@ -1,4 +1,4 @@
-"""The `bpe` stage: learn a corpus's vocabulary, and file it under its hash."""
+"""The `bpe` stage learns a corpus's vocabulary, and stores it under its hash."""
 
 import dataclasses
 import itertools
@@ -22,7 +22,7 @@ from nmt.tokenizers.trees import TreeTokenizer
 from nmt.tokenizers.vocabulary import load_vocabulary, write_vocabulary
 
 DESCRIPTION = "vocabulary.json"
-INDEX = "vocabularies.json"  # Which text and settings gave which vocabulary.
+INDEX = "vocabularies.json"  # This file records which text and settings gave which vocabulary.
 _ROUND_TRIP_LINES = 2000
 
 
@@ -46,9 +46,9 @@ def store_vocabulary(corpus: Corpus, vocabulary: Vocabulary) -> None:
 def ensure_vocabulary(
     corpora: Sequence[Corpus], config: SubwordConfig, reporter: Reporter
 ) -> Vocabulary:
-    """One vocabulary for the training text of `corpora`, kept with the first of them.
+    """Load or learn one vocabulary for the training text of `corpora`. The first one stores it.
 
-    It is joint, except that the trees of a treebank get symbols of their own.
+    Both sides share the vocabulary, except that a treebank's trees get symbols of their own.
     """
     home = corpora[0]
     tags = dict.fromkeys([*config.tags, *(each.source_tag for each in corpora if each.source_tag)])
@@ -102,7 +102,7 @@ def _tree_tokenizer(corpora: Sequence[Corpus], config: SubwordConfig) -> TreeTok
 
 
 def sample_lines(corpora: Sequence[Corpus], config: SubwordConfig) -> list[str]:
-    """All lines of text, or a seeded sample where there are too many."""
+    """Return all lines of the training text, or a seeded sample if there are too many."""
     sides = 1 if corpora[0].treebank else 2
     paths = [path for corpus in corpora for path in corpus.files("train")[:sides]]
     total = sides * sum(corpus.splits["train"] for corpus in corpora)
@@ -110,7 +110,7 @@ def sample_lines(corpora: Sequence[Corpus], config: SubwordConfig) -> list[str]:
 
 
 def sample_evenly(languages: Mapping[str, Sequence[Path]], config: SubwordConfig) -> list[str]:
-    """Small languages are repeated and large ones thinned out, so that each gets its pieces."""
+    """Sample lines, repeating small languages and thinning large ones, so that each gets pieces."""
     sizes = [sum(1 for path in paths for _ in read_lines(path)) for paths in languages.values()]
     factors = temperature_factors(sizes, config.language_temperature)
     scale, chance = min(1.0, config.sample_lines / sum(sizes)), random.Random(config.seed)
@@ -124,7 +124,7 @@ def sample_evenly(languages: Mapping[str, Sequence[Path]], config: SubwordConfig
 
 
 def _draw(paths: Sequence[Path], total: int, count: int, chance: random.Random) -> list[str]:
-    """`count` of the files' `total` lines, in their order."""
+    """Return a random `count` of the files' `total` lines, in their original order."""
     lines = itertools.chain.from_iterable(map(read_lines, paths))
     if count == total:
         return list(lines)
@@ -135,7 +135,7 @@ def _draw(paths: Sequence[Path], total: int, count: int, chance: random.Random) 
 
 
 def _languages(corpora: Sequence[Corpus]) -> dict[str, list[Path]]:
-    """Each language's training files, under the code that it is first met with."""
+    """Return each language's training files, under the first spelling of its code that occurs."""
     files: dict[str, list[Path]] = {}
     for corpus in corpora:
         for code in languages_of(corpus.directions):

@@ -1,4 +1,4 @@
-"""Sentences as one flat array of ids with an index, and the pairs of several corpora as one."""
+"""Store sentences as one flat array of ids with an index, and join the pairs of several corpora."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -53,7 +53,7 @@ class Sentences:
         return len(self.offsets) - 1
 
     def __getitem__(self, index: int) -> list[int]:
-        """Without the end-of-sentence id."""
+        """Return the ids of one sentence, without the end-of-sentence id."""
         return self.ids[self.offsets[index] : self.offsets[index + 1] - 1].tolist()
 
     def lengths(self) -> Ints:
@@ -61,7 +61,7 @@ class Sentences:
         return np.subtract(self.offsets[1:], self.offsets[:-1], out=lengths, casting="unsafe")
 
     def is_well_formed(self, vocab_size: int, eos_id: int) -> bool:
-        """Whether each sentence has its end, and each id its piece."""
+        """Return whether each sentence ends in `eos_id` and every id is in the vocabulary."""
         if self.offsets[0] or (np.diff(self.offsets) < 1).any():
             return False
         return bool(
@@ -69,7 +69,7 @@ class Sentences:
         )
 
     def gather(self, indices: Ints) -> tuple[Ints, Ints]:
-        """The ids of some sentences, end to end, and their lengths."""
+        """Return the concatenated ids of the sentences at `indices`, and their lengths."""
         starts = self.offsets[indices]
         lengths = np.asarray(self.offsets[indices + 1] - starts)
         ids = self.ids[np.repeat(starts, lengths) + positions_within(lengths)]
@@ -78,10 +78,10 @@ class Sentences:
 
 @dataclass(frozen=True)
 class Selection:
-    """One side of a multilingual corpus's pairs. Its sentences are stored once, for all pairs."""
+    """A selection is one side of a multilingual corpus. Its pairs share the stored sentences."""
 
     sentences: Sentences
-    numbers: Ints  # [pairs]: each one's sentence.
+    numbers: Ints  # For each pair, this holds the number of its sentence.
     # The lengths are stored too, so that planning an epoch need not visit every sentence's offsets.
     lengths_file: Path
 
@@ -105,11 +105,11 @@ class Selection:
         return self.sentences.gather(self.numbers[indices].astype(np.int64))
 
 
-Part = Sentences | Selection  # One side of one corpus.
+Part = Sentences | Selection  # A part is one side of one corpus.
 
 
 def positions_within(lengths: Ints) -> Ints:
-    """For lengths [2, 3]: [0, 1, 0, 1, 2]."""
+    """Return each token's position in its sentence: lengths [2, 3] give [0, 1, 0, 1, 2]."""
     starts = np.cumsum(lengths) - lengths
     return np.arange(lengths.sum()) - np.repeat(starts, lengths)
 
@@ -129,7 +129,7 @@ def write_sentences(prefix: Path, blocks: Iterable[Sentences], dtype: str) -> tu
 
 
 def write_selection(prefix: Path, sentences: Sentences, blocks: Iterable[Ints]) -> None:
-    """`blocks` holds numbers of `sentences`."""
+    """Write the sentence numbers in `blocks`, and the lengths of those `sentences`."""
     numbers_file, lengths_file = _selection_files(prefix)
     all_lengths = sentences.lengths()
     with numbers_file.open("wb") as numbers, lengths_file.open("wb") as lengths:
@@ -153,7 +153,7 @@ def _check_size(path: Path, expected: int) -> None:
 
 
 class Side:
-    """The sources of the pairs, or their targets.
+    """A side holds either the sources of all pairs or their targets.
 
     The pairs are numbered corpus by corpus, and within a corpus direction by direction. Direction i
     has the numbers from `bounds[i]` up to `bounds[i + 1]`, and `leading[i]` starts its sentences.
@@ -172,7 +172,7 @@ class Side:
         self._leading = Sentences(all_leading, np.cumsum([0, *map(len, leading)]))
 
     def gather(self, indices: Ints) -> tuple[Ints, Ints]:
-        """Ids end to end and lengths, grouped by corpus: in the same order on both sides."""
+        """Return concatenated ids and lengths, grouped by corpus in the same way on both sides."""
         owners = np.searchsorted(self.starts, indices, side="right") - 1
         groups = [indices[owners == number] for number in range(len(self.parts))]
         own = zip(self.parts, groups, self.starts, strict=False)
@@ -188,7 +188,7 @@ class Side:
     def resegmented(
         self, tokenizer: Tokenizer, strength: float, seed: int, max_length: int
     ) -> "Side":
-        """The same text, split into subwords at random. The result is held in memory."""
+        """Return the same text, split into subwords at random. The result is held in memory."""
         parts, room = [], max_length - max(map(len, self.leading))
         for number, part in enumerate(self.parts):
             plain = [part[index] for index in range(len(part))]
@@ -211,7 +211,10 @@ class Pairs:
         sizes: Sequence[int] = (),
         leading: Sequence[LeadingIds] = (),
     ) -> "Pairs":
-        """`sizes` and `leading` are by direction. By default each corpus is one, without tokens."""
+        """Join corpora. `sizes` and `leading` give each direction's pair count and leading ids.
+
+        By default, each corpus is one direction and has no language tokens.
+        """
         sources, targets = zip(*corpora, strict=True)
         bounds = np.cumsum([0, *(sizes or map(len, sources))])
         of_sources, of_targets = zip(*leading or [LeadingIds()] * (len(bounds) - 1), strict=True)
@@ -221,7 +224,7 @@ class Pairs:
         return len(self.source.lengths)
 
     def with_reverses(self) -> "Pairs":
-        """Pair number `len(self) + n` is pair n, from its target to its source."""
+        """Return the pairs in both directions: pair `len(self) + n` is pair n, reversed."""
 
         def joined(first: Side, second: Side) -> Side:
             bounds = np.concatenate([first.bounds, second.bounds[1:] + len(self)])
@@ -230,7 +233,7 @@ class Pairs:
         return Pairs(joined(self.source, self.target), joined(self.target, self.source))
 
     def no_longer_than(self, max_length: int, left_out: Ints | None = None) -> list[Ints]:
-        """For each direction of each corpus, the numbers of the pairs that fit and are wanted."""
+        """Return each direction's pair numbers, except those that are too long or `left_out`."""
         fits = (self.source.lengths <= max_length) & (self.target.lengths <= max_length)
         if left_out is not None:
             fits[left_out] = False
