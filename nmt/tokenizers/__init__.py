@@ -1,1 +1,1 @@
-"""Text to token ids and back."""
+"""Tokenizers turn text into token ids and back."""

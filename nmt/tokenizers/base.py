@@ -15,22 +15,22 @@ from nmt.text.scripts import is_unspaced
 from nmt.tokenizers.own_form import own_form_of
 from nmt.tokenizers.sentencepiece_model import NewPiece
 
-SPECIAL_PIECES = ("<pad>", "<unk>", "<s>", "</s>")  # The first ids of a vocabulary that nmt learns.
+SPECIAL_PIECES = ("<pad>", "<unk>", "<s>", "</s>")  # A learned vocabulary starts with these.
 _NEVER_JOINED = "\U0010fffc"  # No piece holds this character together with another.
 
-Encoded = tuple[np.ndarray, np.ndarray]  # Ids end to end, and the offset where each line ends.
+Encoded = tuple[np.ndarray, np.ndarray]  # These are concatenated ids, and each line's end offset.
 
 
 def language_token(code: str) -> str:
-    """OPUS-MT's spelling, which the tokenizer of an export to transformers takes for one token."""
+    """Spell a language's token as OPUS-MT does, so an export to transformers keeps it whole."""
     return f">>{code}<<"
 
 
 class Tokenizer(ABC):
-    kind: ClassVar[str]  # Its name in stored files.
+    kind: ClassVar[str]  # Stored files name the tokenizer's class by this string.
     can_resegment: ClassVar[bool] = False
-    needs_tag: ClassVar[bool] = False  # If it has tags, whether each line must start with one.
-    is_sentencepiece = False  # Then it can be trimmed, and get new subwords.
+    needs_tag: ClassVar[bool] = False  # If true, and the tokenizer has tags, each line needs one.
+    is_sentencepiece = False  # Only a SentencePiece tokenizer can be trimmed or get new subwords.
     size: int
     pad_id: int
     unk_id: int
@@ -40,18 +40,18 @@ class Tokenizer(ABC):
     @classmethod
     @abstractmethod
     def load(cls, paths: Sequence[Path]) -> Self:
-        """From copies of its `files`, in their order."""
+        """Load a tokenizer from stored copies of its `files`, given in the same order."""
 
     @abstractmethod
     def files(self) -> dict[str, bytes]:
-        """All that defines the tokenizer, by file name."""
+        """Return the contents of the files that define the tokenizer, by file name."""
 
     @abstractmethod
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        """Ids for each line, without an end-of-sentence id."""
+        """Return the ids of each line, without an end-of-sentence id."""
 
     def encode_blocks(self, blocks: Iterable[Sequence[str]]) -> Iterator[Encoded]:
-        """`encode` for a whole corpus, with an end-of-sentence id after each line."""
+        """Encode a corpus block by block, with an end-of-sentence id after each line."""
         for lines in blocks:
             sentences = [[*ids, self.eos_id] for ids in self.encode(lines)]
             yield np.concatenate(sentences), np.cumsum(list(map(len, sentences)))
@@ -60,83 +60,83 @@ class Tokenizer(ABC):
     def decode(self, ids: Sequence[int]) -> str: ...
 
     def tokenised(self, line: str) -> str:
-        """`line` just before it is cut into subwords, such as after Moses's tokenisation."""
+        """Return `line` as it is just before subword splitting, as after Moses's tokenisation."""
         return line
 
     def joined(self, pieces: Sequence[str]) -> str | None:
-        """Output in the form that `tokenised` gives, or None if `decode` gives that."""
+        """Join output pieces into the form that `tokenised` gives. None means `decode` does so."""
         return None
 
     @property
     def tags(self) -> list[str]:
-        """Pieces such as <2de>. At the start of a line, one tells the model what to do with it."""
+        """Return pieces such as <2de>, which start a line and tell the model what to do with it."""
         return []
 
     @property
     def language_ids(self) -> dict[str, int]:
-        """Of a multilingual vocabulary: each language's token, by its code."""
+        """Return the id of each language's token by its code, if the vocabulary is multilingual."""
         return {}
 
     def language_token(self, code: str) -> str:
-        """How it would spell the token of a new language."""
+        """Return the spelling that this vocabulary would give the token of a new language."""
         return language_token(code)
 
     def cut(self, line: str) -> list[str]:
-        """Into pieces. One that the vocabulary lacks keeps its text."""
+        """Split `line` into pieces. A piece that the vocabulary lacks keeps its text."""
         return self.pieces(self.encode([line])[0])
 
     def missing_pieces(self, lines: Iterable[str]) -> Iterator[str]:
-        """What it would need to spell these lines, once for each use."""
+        """Yield the pieces that `lines` need and the vocabulary lacks, once for each use."""
         return iter(())
 
     def normalised(self, character: str) -> str:
-        """What becomes of it within a word, before that is cut into subwords."""
+        """Return the normalised form of `character` within a word, before subword splitting."""
         return character
 
     def rewrites(self, character: str) -> bool:
-        """Whether its normalisation changes the character, or the spaces around it."""
+        """Return whether normalisation changes `character` or the spaces around it."""
         return self.normalised(character) != character
 
     def keeping(self, characters: Sequence[str]) -> Self:
-        """With a normalisation that leaves these as they are."""
+        """Return a tokenizer whose normalisation leaves `characters` as they are."""
         return self
 
     def grown(self, pieces: Sequence[NewPiece]) -> Self:
-        """With these pieces after its own, whose ids stay as they are."""
+        """Return a tokenizer with `pieces` appended. The existing pieces keep their ids."""
         raise NotImplementedError
 
     def trimmed(self, is_wanted: Callable[[str], bool]) -> tuple[Self, list[int]]:
-        """Without the pieces of text that are not wanted, and the former ids of those that stay."""
+        """Return a tokenizer without the unwanted text pieces, and the old ids of those kept."""
         raise NotImplementedError
 
     def split_tag(self, line: str) -> tuple[str, str]:
-        """The tags at the start of `line`, and the rest."""
+        """Return the tags at the start of `line`, and the rest of the line."""
         rest = line
         while self.tags and (tag := max(filter(rest.startswith, self.tags), key=len, default="")):
             rest = rest.removeprefix(tag).lstrip()
         return line.removesuffix(rest).rstrip(), rest
 
     def encode_term(self, term: str) -> list[int]:
-        """Its ids within a sentence. In a script without spaces, none may be put before it."""
+        """Return the ids of `term` in mid-sentence. In an unspaced script, no space starts it."""
         ids, mark, marked = self.encode([term, _NEVER_JOINED, _NEVER_JOINED + term])
         if is_unspaced(term[0]) and len(marked) > len(mark) and marked[: len(mark)] == mark:
             return marked[len(mark) :]
         return ids
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        """The vocabulary's own name for each id."""
+        """Return the piece for each id, spelt as the vocabulary stores it."""
         return self.labels(ids)
 
     @abstractmethod
     def labels(self, ids: Sequence[int]) -> list[str]:
-        """A label for each id, for people to read."""
+        """Return a label for each id, for people to read."""
 
     def resegment(self, sentences: list[list[int]], strength: float, seed: int) -> list[list[int]]:
-        """Other ids for the same text, drawn at random where there is a choice."""
+        """Return other ids for the same text, drawn at random where there is a choice."""
         return sentences
 
     def in_own_form(self, line: str) -> str:
-        """The line with its accents, spaces and invisible characters as the model knows them."""
+        """Write the line's accents, spaces and invisible characters as the training text did."""
         is_plain = line.isascii() and line.isprintable() and "  " not in line
         return line.strip() if is_plain else self.own_form.apply(line)
 
@@ -146,21 +146,21 @@ class Tokenizer(ABC):
 
     @property
     def brackets(self) -> NDArray[np.int64] | None:
-        """Of a parser's symbols, by id: k if it opens label k, -k if it closes it, and else 0."""
+        """For each id of a parser, return k if it opens label k, -k if it closes it, or else 0."""
         return None
 
     def as_source(self, line: str) -> str:
-        """What a model with this target side is given for the user's `line`."""
+        """Return the input that a model with this target side gets for the user's `line`."""
         return line.strip()
 
     def finish(self, output: str, source: str) -> str:
-        """What the user gets for the decoded `output` of the line `source`."""
+        """Return the text that the user gets, given the decoded `output` for the line `source`."""
         return output
 
     @property
     @abstractmethod
     def banned_ids(self) -> list[int]:
-        """What search must never emit: special tokens and line breaks."""
+        """Return the ids that search must never emit: special tokens and line breaks."""
 
     @cached_property
     def hash(self) -> str:
@@ -168,14 +168,14 @@ class Tokenizer(ABC):
 
 
 class Vocabulary(NamedTuple):
-    """The tokenizers of both sides. With a joint vocabulary they are the same object."""
+    """A vocabulary holds both sides' tokenizers. In a joint one, they are the same object."""
 
     source: Tokenizer
     target: Tokenizer
 
     @property
     def has_same_pieces(self) -> bool:
-        """Whether each id is the same piece on both sides."""
+        """Return whether each id stands for the same piece on both sides."""
         source, target = (side.pieces(range(side.size)) for side in self)
         return source == target
 

@@ -1,6 +1,6 @@
 """Fit a model's vocabulary to new text: trim it, and add characters, subwords and languages.
 
-New pieces come after the old ones. Each says which of the old embeddings its own starts from.
+New pieces come after the old ones. Each gets a `Blend` of old embeddings to initialise its own.
 """
 
 import contextlib
@@ -17,35 +17,35 @@ from nmt.tokenizers.base import Tokenizer
 from nmt.tokenizers.sentencepiece_model import NewPiece
 from nmt.tokenizers.subwords import SPACE_MARK, SentencePieceTokenizer
 
-# A new row of an embedding, as weights of old rows. What they lack of 1 goes to the table's mean.
-# In the output layer such a row's logit is a mean of old logits, so it never beats them all.
+# A blend is a new embedding row, as a weighted mean of old rows. Any weight left goes to the
+# table's mean. In the output layer, its logit is a mean of old logits, so it never beats them all.
 Blend = dict[int, float]
 ReadText = Callable[[], Iterable[str]]
-Word = tuple[str, ...]  # Its pieces.
+Word = tuple[str, ...]  # A word is held as its pieces.
 
 _LEAST_USES = 5  # A rarer subword would not learn an embedding.
-_LEAST_SHARE = 1e-4  # Of a text's characters. By default, a rarer one gets no piece.
-_LIKE_FORMER = 0.9  # It is under 1, so that the old piece still wins until training starts.
+_LEAST_SHARE = 1e-4  # By default, a character with a smaller share of the text gets no piece.
+_LIKE_FORMER = 0.9  # This weight is under 1, so that the old piece wins until training starts.
 
 
 class TableChanges:
-    """Of the tokenizers that share one table of ids, each with the text that it is to cut."""
+    """This class changes tokenizers that share one table of ids, each to fit its own text."""
 
     def __init__(self, tokenizers: Sequence[Tokenizer], texts: Sequence[ReadText]) -> None:
         self.tokenizers, self.texts = list(tokenizers), texts
         self.old_size = tokenizers[0].size
-        self.kept = list(range(self.old_size))  # The former ids of the pieces that stay.
-        self.added: dict[str, Blend] = {}  # By piece, in the order of their ids.
-        self.rewritten: dict[str, str] = {}  # What each kept character used to become.
+        self.kept = list(range(self.old_size))  # These are the old ids of the pieces that stay.
+        self.added: dict[str, Blend] = {}  # The keys are the new pieces, in the order of their ids.
+        self.rewritten: dict[str, str] = {}  # This maps each kept character to its old normal form.
 
     @property
     def is_changed(self) -> bool:
         return bool(self.added or self.rewritten) or len(self.kept) < self.old_size
 
     def rewritten_characters(self) -> dict[str, str]:
-        """What normalisation makes of each character of the texts that it changes.
+        """Map each character of the texts that normalisation changes to its normalised form.
 
-        The commonest are first.
+        The commonest characters come first.
         """
         uses, rewritten = Counter[str](), {}
         for tokenizer, counts in zip(self.tokenizers, self._characters, strict=True):
@@ -55,12 +55,12 @@ class TableChanges:
         return {each: rewritten[each] for each, _ in uses.most_common()}
 
     def keep_characters(self, rewritten: Mapping[str, str]) -> None:
-        """Normalisation then leaves them alone. Those that the table lacks must still be added."""
+        """Stop normalising these characters. The caller must still add those the table lacks."""
         self.tokenizers = [tokenizer.keeping(list(rewritten)) for tokenizer in self.tokenizers]
         self.rewritten = dict(rewritten)
 
     def trim(self, to: Literal["alphabet", "text"]) -> None:
-        """Either way, the text is cut as before. It must come before any addition."""
+        """Drop unneeded pieces, so that the text still splits as before. Call it before adding."""
         used = {piece for word in self._words() for piece in word}
         alphabet = {*"".join(used), *string.printable, SPACE_MARK}
         # BPE builds a piece from its parts, and a new word needs short pieces too.
@@ -70,14 +70,14 @@ class TableChanges:
         self.tokenizers, self.kept = [each for each, _ in trimmed], trimmed[0][1]
 
     def missing_characters(self) -> list[str]:
-        """Or whatever other pieces the text needs and the table lacks. The commonest are first."""
+        """Return the text's characters or other pieces that the table lacks, commonest first."""
         counts = Counter[str]()
         for tokenizer, read in zip(self.tokenizers, self.texts, strict=True):
             counts.update(tokenizer.missing_pieces(read()))
         return [piece for piece, _ in counts.most_common()]
 
     def spaces_in_bytes(self) -> list[str]:
-        """The text's common spaces and invisible characters that the table spells in bytes.
+        """Return the text's common spaces and invisible characters that are spelt in bytes.
 
         Translation takes such a character out of the input unless the table has a piece for it.
         """
@@ -90,9 +90,10 @@ class TableChanges:
         return [each for each in common if not each.isprintable() and each not in known]
 
     def add_characters(self, characters: Sequence[str]) -> None:
-        """Each starts halfway between the table's mean and its plain letter, as r is to ř.
+        """Add characters, each embedded halfway between the table's mean and its base letter.
 
-        One that used to be rewritten starts close to what it became, which the model knows well.
+        The base letter of ř is r. A character in `rewritten` starts close to its old normal form
+        instead, which the model knows well.
         """
         old = self._old_ids()
         blends = {}
@@ -108,7 +109,7 @@ class TableChanges:
         self._add(list(map(NewPiece, characters)), blends)
 
     def add_subwords(self, count: int) -> int:
-        """Each starts as the mean of its two parts. Return how many the text had room for."""
+        """Add up to `count` subwords, each embedded as the mean of its parts. Return how many."""
         blends = {piece: {index: 1.0} for piece, index in self._old_ids().items()} | self.added
         merges = learn_merges(self._words(), count, set(blends))
         for merge in merges:
@@ -120,7 +121,7 @@ class TableChanges:
         return len(merges)
 
     def add_languages(self, related: Mapping[str, str | None]) -> None:
-        """Each starts as its related language, or else as the mean of all languages."""
+        """Add language tokens, each embedded as its related language or as all languages' mean."""
         first = self.tokenizers[0]
         known = {code: self.kept[index] for code, index in first.language_ids.items()}
         pieces = [NewPiece(first.language_token(code), language=code) for code in related]
@@ -138,7 +139,7 @@ class TableChanges:
 
     @functools.cached_property
     def _characters(self) -> list[Counter[str]]:
-        """Their counts in each text. Accents are composed first, since that loses nothing."""
+        """Count the characters of each text, after composing accents, which loses nothing."""
         counts = [Counter[str]() for _ in self.texts]
         for own, read in zip(counts, self.texts, strict=True):
             for line in read():
@@ -165,7 +166,7 @@ def _is_text(character: str) -> bool:
 
 
 def _plainer(character: str) -> Iterable[str]:
-    """Unicode's names also relate Ł to L, which no decomposition does."""
+    """Yield plainer forms of a character. Only Unicode's names, not NFD, relate Ł to L."""
     if len(character) == 1:
         with contextlib.suppress(KeyError, ValueError):
             yield unicodedata.lookup(unicodedata.name(character).partition(" WITH ")[0])
@@ -173,13 +174,13 @@ def _plainer(character: str) -> Iterable[str]:
 
 
 def learn_merges(counts: Mapping[Word, int], most: int, known: set[str]) -> list[NewPiece]:
-    """Go on with BPE from where the vocabulary ends: join the commonest pair of pieces, and repeat.
+    """Continue BPE from where the vocabulary ends: join the commonest pair of pieces, and repeat.
 
     Only letters are joined, and only into pieces that are not `known`.
     """
     words, weights = list(counts), list(counts.values())
     uses = Counter[tuple[str, str]]()
-    holders: dict[tuple[str, str], set[int]] = defaultdict(set)  # The words that have each pair.
+    holders: dict[tuple[str, str], set[int]] = defaultdict(set)  # This lists each pair's words.
     queue: list[tuple[int, tuple[str, str]]] = []  # An entry is stale once its count has changed.
 
     def count(numbers: Iterable[int], sign: int) -> None:

@@ -1,4 +1,4 @@
-"""The tokenizer of an imported model: its toolkit's way of cutting text, and its own ids."""
+"""An imported model's tokenizer splits text as its toolkit did, and keeps the model's own ids."""
 
 import dataclasses
 import json
@@ -24,13 +24,13 @@ _MOVED_BY_MOSES = '":;%\N{NO-BREAK SPACE}'
 
 @dataclass(frozen=True)
 class PieceTable:
-    pieces: list[str]  # By id.
+    pieces: list[str]  # A piece's index is its id.
     style: Style
     pad_id: int
     unk_id: int
     start_id: int
     eos_id: int
-    # These are as in `Splitter`.
+    # The next fields mean the same as those of `Splitter`.
     moses: str | None = None
     moses_escapes: bool = False
     moses_splits_hyphens: bool = False
@@ -39,9 +39,9 @@ class PieceTable:
     normalises: bool = False
     keeps: str = ""
     added: dict[str, AddedToken] = field(default_factory=dict)
-    # Of a published multilingual model: each language's token, by its code.
+    # In a published multilingual model, this maps each language's code to its token.
     languages: dict[str, str] = field(default_factory=dict)
-    reserved: list[str] = field(default_factory=list)  # Other pieces that are no text.
+    reserved: list[str] = field(default_factory=list)  # These other pieces are not text either.
 
 
 class ImportedTokenizer(Tokenizer):
@@ -53,7 +53,8 @@ class ImportedTokenizer(Tokenizer):
         self.table, self.subwords, self.size = table, subwords, len(table.pieces)
         self.pad_id, self.unk_id = table.pad_id, table.unk_id
         self.start_id, self.eos_id = table.start_id, table.eos_id
-        self._ids = {piece: index for index, piece in enumerate(table.pieces)}  # The last one wins.
+        # If a piece occurs twice, its last id wins.
+        self._ids = {piece: index for index, piece in enumerate(table.pieces)}
         if table.style == "bpe" and subwords:
             import_extra("subword_nmt", "A model with BPE codes")
         self.splitter = Splitter(
@@ -82,9 +83,9 @@ class ImportedTokenizer(Tokenizer):
 
     @cached_property
     def _stored_table(self) -> bytes:
-        """Kept as it was read, so that the hash stays the same if `PieceTable` gains a field."""
+        """Return the table as JSON. `load` keeps the original, so a new field changes no hash."""
         fields = dataclasses.asdict(self.table)
-        if not self.table.added:  # Then a model has the same hash whenever it was imported.
+        if not self.table.added:  # Omit the empty field, so that all releases give one hash.
             del fields["added"]
         return json.dumps(fields, ensure_ascii=False).encode()
 
@@ -114,7 +115,7 @@ class ImportedTokenizer(Tokenizer):
 
     @cached_property
     def banned_ids(self) -> list[int]:
-        """Not <unk>, which these models were trained to write."""
+        """Return the ids that search must not emit. <unk> is allowed: these models learned it."""
         breaks = [index for index, piece in enumerate(self.table.pieces) if breaks_lines(piece)]
         no_text = [*self.table.reserved, *self.table.languages.values()]
         return [self.pad_id, *breaks, *map(self._ids.__getitem__, no_text)]
@@ -148,7 +149,7 @@ class ImportedTokenizer(Tokenizer):
         for piece in unknown:
             if self.table.style == "bpe" or piece in self._scores:
                 yield piece
-            elif not LANGUAGE_TAG.fullmatch(piece):  # A run of characters that SentencePiece lacks.
+            elif not LANGUAGE_TAG.fullmatch(piece):  # SentencePiece lacks these characters.
                 yield from (c for c in piece if c not in self._ids and c != NEVER_SEEN)
 
     def normalised(self, character: str) -> str:
@@ -179,7 +180,7 @@ class ImportedTokenizer(Tokenizer):
     def grown(self, pieces: Sequence[NewPiece]) -> Self:
         table, subwords = self.table, self.subwords
         if subwords and self.is_sentencepiece:
-            # MADLAD's language tokens are text to SentencePiece. It has never heard of the others'.
+            # MADLAD's SentencePiece model holds its language tokens. Other models' do not.
             are_text = any(token in self._scores for token in table.languages.values())
             model = SentencePieceModel(subwords)
             model.add(pieces, language_kind="USER_DEFINED" if are_text else None)
@@ -211,5 +212,5 @@ class ImportedTokenizer(Tokenizer):
 
     @cached_property
     def _scores(self) -> dict[str, float]:
-        """Of SentencePiece's own pieces, which need not all be in the table."""
+        """Return the scores of SentencePiece's own pieces, which need not all be in the table."""
         return SentencePieceModel(self.subwords or b"").scores()

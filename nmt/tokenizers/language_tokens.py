@@ -1,4 +1,4 @@
-"""The tokens that tell a multilingual model its languages. Users never type them."""
+"""Language tokens tell a multilingual model its languages. Users never type them."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from nmt.tokenizers.base import Vocabulary
 
 
 class LeadingIds(NamedTuple):
-    """What comes before the text's own ids, on each side. The target's are forced in search."""
+    """These ids come before the text's own, on each side. Search forces those of the target."""
 
     source: tuple[int, ...] = ()
     target: tuple[int, ...] = ()
@@ -16,10 +16,10 @@ class LeadingIds(NamedTuple):
 def leading_ids(
     vocabulary: Vocabulary, placement: LanguageTokens | None, source_lang: str, target_lang: str
 ) -> LeadingIds:
-    """The languages are spelt as the vocabulary has them."""
+    """Return a direction's language tokens. Both codes must be spelt as the vocabulary has them."""
     source, target = (side.language_ids for side in vocabulary)
-    if placement == "source_tag":  # As in OPUS-MT, and in Johnson et al. (2017).
+    if placement == "source_tag":  # OPUS-MT and Johnson et al. (2017) do this.
         return LeadingIds((source[target_lang],))
-    if placement == "both_sides":  # As in M2M100, NLLB and mBART-50.
+    if placement == "both_sides":  # M2M100, NLLB and mBART-50 do this.
         return LeadingIds((source[source_lang],), (target[target_lang],))
     return LeadingIds()

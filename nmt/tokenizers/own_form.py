@@ -11,7 +11,7 @@ import regex
 
 from nmt.text.pieces import OwnForm
 
-Rule = tuple[str, str]  # A regular expression and its replacement.
+Rule = tuple[str, str]  # A rule is a regular expression and its replacement.
 
 _SPACE_MARK = "▁"
 _NO_BREAK_SPACES = "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{FIGURE SPACE}"
@@ -31,7 +31,7 @@ _NO_BREAK_PLACES = ["(?<=[«‹]){0}", "{0}[!?;:»›%]", r"(?<=\d){0}\d", r"{0}
 
 
 def own_form_of(pieces: Sequence[str], normalised: Callable[[str], str]) -> OwnForm:
-    """`normalised` tells what the tokenizer itself makes of a character."""
+    """Derive the rules from `pieces`. `normalised` is the tokenizer's own normalisation."""
     text = "\n".join(pieces)
     composed, decomposed = (unicodedata.normalize(form, text) for form in ("NFC", "NFD"))
     is_decomposed = len(decomposed) - len(text) < len(text) - len(composed)
@@ -46,7 +46,7 @@ def own_form_of(pieces: Sequence[str], normalised: Callable[[str], str]) -> OwnF
 
 
 def _letters_outside_nfc(text: str) -> Iterator[Rule]:
-    """The vocabulary may have a letter whole though NFC splits it, such as Bengali's য়."""
+    """Yield rules that rejoin letters, like Bengali's য়, that NFC splits but pieces keep whole."""
     for letter in sorted(set(text)):
         parts = unicodedata.normalize("NFC", letter)
         if len(parts) > 1 and text.count(letter) > text.count(parts):
@@ -54,7 +54,7 @@ def _letters_outside_nfc(text: str) -> Iterator[Rule]:
 
 
 def _invisible_characters(text: str, normalised: Callable[[str], str]) -> Iterator[Rule]:
-    """They are removed, except where a script spells with them or the model learned them."""
+    """Yield rules that drop invisible characters, except where a script or the model uses them."""
     unknown = ""
     for character in _INVISIBLE + _JOINERS:
         if character in _JOINERS and character in text:
@@ -71,7 +71,7 @@ def _invisible_characters(text: str, normalised: Callable[[str], str]) -> Iterat
 
 
 def _spaces(pieces: Sequence[str], text: str, normalised: Callable[[str], str]) -> Iterator[Rule]:
-    """Every kind of space becomes a plain one, except where the model learned it."""
+    """Yield rules that make every kind of space a plain one, except where the model learned it."""
     spaces = [each for each in _SPACES if normalised(each) == each]
     known = [each for each in spaces if each in text and each != "\n"]
     unknown = "".join(each for each in spaces if each not in known)
@@ -93,13 +93,16 @@ def _spaces(pieces: Sequence[str], text: str, normalised: Callable[[str], str]) 
 
 
 def _learned_places(character: str, text: str) -> list[str]:
-    """A piece that holds the character before another shows that they often met in training."""
+    """Return patterns for the character before each one that follows it in a piece.
+
+    Such a piece shows that the two often met in the training text.
+    """
     following = sorted(set(regex.findall(f"(?<={character}).", text)) - {character})
     return [f"{{0}}{regex.escape(each)}" for each in following]
 
 
 def _separates_words(space: str, pieces: Sequence[str]) -> bool:
-    """Whether the training text had this space between its words, in place of the plain one.
+    """Return whether the training text had `space` between its words, in place of the plain one.
 
     No piece joins a space to a letter. But pieces are in the order of their frequency, and in such
     a vocabulary few of them start with the plain space.
@@ -111,6 +114,6 @@ def _separates_words(space: str, pieces: Sequence[str]) -> bool:
 
 
 def _outside(character: str, places: Sequence[str]) -> str:
-    """A pattern for the character wherever it stands in none of these places."""
+    """Return a pattern that matches the character wherever it stands in none of `places`."""
     exceptions = "".join(f"(?!{place.replace('{0}', character)})" for place in places)
     return f"(?={character}){exceptions}{character}"

@@ -6,19 +6,19 @@ from typing import Any, Literal, NamedTuple
 Algorithm = Literal["bpe", "unigram"]
 Kind = Literal["NORMAL", "UNKNOWN", "CONTROL", "USER_DEFINED", "UNUSED", "BYTE"]
 
-# In a unigram model, a joined piece is so much likelier than its parts, in nats, that it wins.
+# In a unigram model, a joined piece scores this many nats more than its parts, so that it wins.
 _LEAD_OVER_PARTS = 0.1
 
 
 class NewPiece(NamedTuple):
     text: str
-    parts: tuple[str, ...] = ()  # The two pieces that it joins, if it is a subword.
-    language: str | None = None  # Its code, if it is a language's token.
+    parts: tuple[str, ...] = ()  # A subword joins these two pieces.
+    language: str | None = None  # A language's token has the language's code here.
 
 
 class SentencePieceModel:
     def __init__(self, serialised: bytes = b"") -> None:
-        from sentencepiece import sentencepiece_model_pb2  # Late, since protobuf loads slowly.
+        from sentencepiece import sentencepiece_model_pb2  # It loads protobuf, which is slow.
 
         self._proto: Any = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
         self._proto.ParseFromString(serialised)
@@ -45,16 +45,18 @@ class SentencePieceModel:
 
     @property
     def charsmap(self) -> bytes:
-        """Its normalisation, compiled."""
+        """Return the model's normalisation rules in their compiled form."""
         return self._proto.normalizer_spec.precompiled_charsmap
 
     def scores(self) -> dict[str, float]:
-        """Of all pieces, in the order of their ids."""
+        """Return the score of every piece, in the order of their ids."""
         return {each.piece: each.score for each in self._proto.pieces}
 
     def add(self, pieces: Iterable[NewPiece], language_kind: Kind | None) -> None:
-        """At the end. A subword whose parts it lacks is left out, and so are the languages'
-        tokens if they have no `language_kind`."""
+        """Append `pieces`, except subwords whose parts the model lacks.
+
+        Language tokens are appended only if `language_kind` is given.
+        """
         scores = self.scores()
         lowest = min(scores.values())
         for text, parts, language in pieces:
@@ -63,7 +65,7 @@ class SentencePieceModel:
             if language and language_kind:
                 self._proto.pieces.add(piece=text, score=0.0, type=language_kind)
             elif not language:
-                if self.algorithm == "bpe":  # It merges in the order of scores, so this comes last.
+                if self.algorithm == "bpe":  # BPE merges by score, so the lowest score goes last.
                     lowest -= 1
                 is_joined = parts and self.algorithm == "unigram"
                 joined = sum(scores[part] for part in parts) + _LEAD_OVER_PARTS

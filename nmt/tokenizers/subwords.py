@@ -1,4 +1,4 @@
-"""SentencePiece, set up to lose nothing: any text comes back exactly as it went in."""
+"""This tokenizer runs SentencePiece losslessly: any text comes back exactly as it went in."""
 
 import io
 import itertools
@@ -24,8 +24,8 @@ from nmt.tokenizers.sentencepiece_model import NewPiece, SentencePieceModel
 SPACE_MARK = "▁"
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 _UNIGRAM_CANDIDATES = 32
-_LINES_FOR_THREADS = 16  # Fewer are encoded in less time than it takes to start threads.
-_REMEMBERED_WORDS = 1_000_000  # About 200 MB.
+_LINES_FOR_THREADS = 16  # Fewer lines are encoded in less time than it takes to start threads.
+_REMEMBERED_WORDS = 1_000_000  # A cache of this many words takes about 200 MB.
 _PRIVATE_USE = range(0xF0000, 0x110000)
 
 
@@ -65,7 +65,7 @@ class SentencePieceTokenizer(Tokenizer):
         return encoded
 
     def encode_blocks(self, blocks: Iterable[Sequence[str]]) -> Iterator[Encoded]:
-        """No piece spans two words, so each distinct word is encoded once, and then looked up."""
+        """Encode each distinct word once and then look it up, since no piece spans two words."""
         known: dict[str, bytes] = {}
         for lines in blocks:
             if not known or len(known) > _REMEMBERED_WORDS:
@@ -96,9 +96,10 @@ class SentencePieceTokenizer(Tokenizer):
         return self._processor.id_to_piece(list(ids))
 
     def resegment(self, sentences: list[list[int]], strength: float, seed: int) -> list[list[int]]:
-        """Not by SentencePiece's own sampling, whose seed holds within one process only.
+        """Sample another segmentation of each sentence, with Python's random generator.
 
-        Ranks would disagree on an epoch's lengths, and a resumed run differ from an unbroken one.
+        SentencePiece's own sampling keeps to its seed only within one process. With it, ranks would
+        disagree on an epoch's lengths, and a resumed run would differ from an unbroken one.
         """
         draw = self._draw_unigram if self._is_unigram() else self._draw_bpe
         random = Random(seed)
@@ -119,7 +120,7 @@ class SentencePieceTokenizer(Tokenizer):
 
     @cached_property
     def language_ids(self) -> dict[str, int]:
-        """They are control symbols, which no text is ever encoded as."""
+        """Return each language token's id. They are control symbols, so no text encodes to them."""
         ids = list(range(len(SPECIAL_PIECES), self.size))
         controls = itertools.compress(ids, self._processor.is_control(ids))
         return {self.pieces([index])[0].strip("<>"): index for index in controls}
@@ -136,12 +137,12 @@ class SentencePieceTokenizer(Tokenizer):
 
     @property
     def _added_ids(self) -> range:
-        """The first language tokens and the tags lie between the special pieces and the bytes."""
+        """Return the ids of the original language tokens and the tags, which precede the bytes."""
         return range(len(SPECIAL_PIECES), self._processor.piece_to_id("<0x00>"))
 
     @cached_property
     def _scores(self) -> dict[str, float]:
-        """Of the learned pieces, which come after the special ones, the tags and the bytes."""
+        """Return the scores of the learned pieces, which follow the specials, tags and bytes."""
         learned = range(self._processor.piece_to_id("<0xFF>") + 1, self.size)
         return dict(zip(self.pieces(learned), map(self._processor.get_score, learned), strict=True))
 
@@ -169,13 +170,13 @@ class SentencePieceTokenizer(Tokenizer):
         return candidates[draw_by_score(scores, alpha, random)]
 
     def _encode_with_literal_mark(self, line: str) -> list[int]:
-        """SentencePiece would read "▁" as a space. Spelt in bytes, it survives."""
+        """Encode a line with each "▁" spelt in bytes, or SentencePiece would read it as a space."""
         stand_in = next(
             character
             for character in map(chr, _PRIVATE_USE)
             if character not in line and self._processor.piece_to_id(character) == self.unk_id
         )
-        # Ids as characters, so that `str.replace` can swap one run of them for another.
+        # Ids are held as characters, so that `str.replace` can swap one run of them for another.
         ids = "".join(map(chr, self._processor.encode(line.replace(SPACE_MARK, stand_in))))
         return list(map(ord, ids.replace(self._spelt(stand_in), self._spelt(SPACE_MARK))))
 
@@ -191,7 +192,7 @@ def breaks_lines(piece: str) -> bool:
 
 
 def read_foreign_model(path: Path) -> tuple[bytes, set[str]]:
-    """A model that another toolkit learned, and its pieces."""
+    """Return the bytes and the pieces of a SentencePiece model that another toolkit learned."""
     tokenizer = SentencePieceTokenizer.load([path])
     if tokenizer.size < 1:
         raise DamagedFileError(path, "it has no pieces")
@@ -201,7 +202,7 @@ def read_foreign_model(path: Path) -> tuple[bytes, set[str]]:
 def learn_subwords(
     lines: Iterable[str], config: SubwordConfig, languages: Sequence[str] = ()
 ) -> SentencePieceTokenizer:
-    """Each of `languages` gets a token. The vocabulary is smaller if the text cannot fill it."""
+    """Learn subwords, and give each of `languages` a token. A small text may give fewer pieces."""
     language_tokens = list(map(language_token, languages))
     for tag in config.tags:
         reserved = tag in (*SPECIAL_PIECES, *language_tokens) or _BYTE_PIECE.fullmatch(tag)
@@ -210,7 +211,7 @@ def learn_subwords(
                 f"{tag!r} cannot be a tag. Use one like <2de>: no spaces, and none of "
                 f"{' '.join([*SPECIAL_PIECES, *language_tokens])}."
             )
-    # A bilingual vocabulary is learned without the option, so that its hash stays what it was.
+    # A bilingual vocabulary is learned without this option, which would change its hash.
     of_languages: dict[str, Any] = {"control_symbols": language_tokens} if languages else {}
     model = io.BytesIO()
     try:
@@ -249,7 +250,7 @@ def learn_subwords(
 def merge_with_dropout(
     word: str, scores: Mapping[str, float], rate: float, random: Random
 ) -> list[str]:
-    """BPE-dropout (Provilkov et al., 2020): in each round, a merge is overlooked at `rate`."""
+    """Apply BPE-dropout (Provilkov et al., 2020): each round skips a merge with chance `rate`."""
     parts = list(word)
     while True:
         best, place = -math.inf, None
@@ -263,7 +264,7 @@ def merge_with_dropout(
 
 
 def draw_by_score(scores: Sequence[float], alpha: float, random: Random) -> int:
-    """Subword regularisation (Kudo, 2018): an index, with probability P^alpha of its log P."""
+    """Draw an index with weight P^alpha, given each log P (subword regularisation; Kudo, 2018)."""
     top = max(scores)
     weights = [math.exp(alpha * (score - top)) for score in scores]
     return random.choices(range(len(scores)), weights)[0]

@@ -1,4 +1,4 @@
-"""The target side of a parser: one id for each symbol of a linearised tree."""
+"""A parser's target side has one id for each symbol of a linearised tree."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -56,7 +56,7 @@ class TreeTokenizer(Tokenizer):
         )
 
     def as_source(self, line: str) -> str:
-        """Spelt and spaced as the words of a treebank are."""
+        """Return the line with its brackets spelt, and its words spaced, as in a treebank."""
         return " ".join(line.replace("(", "-LRB-").replace(")", "-RRB-").split())
 
     def finish(self, output: str, source: str) -> str:
