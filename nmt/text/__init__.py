@@ -1,1 +1,1 @@
-"""Lines, languages, scripts and sentences."""
+"""This package handles lines, languages, scripts and sentences."""

@@ -27,7 +27,7 @@ def without_compression(name: str) -> str:
 
 
 def zip_members(path: Path) -> list[str]:
-    """Without folders, and without the hidden files that macOS adds."""
+    """Return the names in a zip file, without folders and the hidden files that macOS adds."""
     with _explaining_damage(path), _open_zip(path) as archive:
         names = [posixpath.normpath(e.filename) for e in archive.infolist() if not e.is_dir()]
     return sorted(name for name in names if not posixpath.basename(name).startswith("."))
@@ -35,7 +35,7 @@ def zip_members(path: Path) -> list[str]:
 
 @contextlib.contextmanager
 def open_bytes(path: Path, member: str | None = None) -> Iterator[io.BufferedIOBase]:
-    """Stream a file, or a member of a zip or tar archive, which may have `.gz` added there."""
+    """Stream a file, or a member of a zip or tar archive, whose name there may add `.gz`."""
     if not path.exists() or path.is_dir():
         problem = "is a folder" if path.is_dir() else "does not exist"
         raise NmtError(f"{path} {problem}. Give the path of a text file.")
@@ -59,7 +59,7 @@ def _explaining_damage(path: Path) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
-        if isinstance(error, OSError) and error.errno:  # The system's complaint, not a decoder's.
+        if isinstance(error, OSError) and error.errno:  # An errno comes from the OS, not a decoder.
             raise
         kinds = {".gz": "gzip file", ".bz2": "bzip2 file", ".xz": "xz file"}
         kind, reason = kinds.get(path.suffix.lower(), "archive"), str(error).partition("\n")[0]
@@ -82,11 +82,11 @@ def _find_member(archive: Path, member: str, stack: contextlib.ExitStack) -> tup
             if posixpath.normpath(name) in names:
                 try:
                     return name, zipped.open(name)
-                except (RuntimeError, ValueError, OSError) as error:  # Such as a password.
+                except (RuntimeError, ValueError, OSError) as error:  # It may need a password.
                     raise NmtError(f"{archive}: {error}. Unpack it yourself.") from None
     else:
         tar = stack.enter_context(tarfile.open(archive))  # noqa: SIM115
-        for entry in tar:  # Lazily: listing a compressed tar means reading all of it.
+        for entry in tar:  # Iterate lazily, since listing a compressed tar reads all of it.
             if entry.isfile() and posixpath.normpath(entry.name) in names:
                 return entry.name, cast(IO[bytes], tar.extractfile(entry))
     raise NmtError(f"{archive} has no member {member}. Check the path in the corpus's preset.")

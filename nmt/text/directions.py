@@ -1,4 +1,4 @@
-"""A direction of translation, and lists of language codes as users write them."""
+"""Handle directions of translation, and lists of language codes as users write them."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ class Direction(NamedTuple):
     target: str
 
     def __str__(self) -> str:
-        """For people and for file names. It is never parsed, since a code may hold a hyphen."""
+        """Name the direction for people and files. Never parse it: a code may hold a hyphen."""
         return f"{self.source}-{self.target}"
 
     @property
@@ -18,12 +18,12 @@ class Direction(NamedTuple):
 
 
 def split_codes(text: str | None) -> list[str]:
-    """Of a list such as de,fr,cs."""
+    """Return the codes in a list such as de,fr,cs."""
     return [] if text is None else [code.strip() for code in text.split(",")]
 
 
 def with_commas(value: Any) -> Any:
-    """A list from Python, as the command line and the settings have it. Other values stay."""
+    """Join a list or tuple with commas, as options and settings have it. Leave other values."""
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 

@@ -1,4 +1,4 @@
-"""Language codes and names as people write them (from CLDR), and language identification."""
+"""Match language codes and names as people write them (by CLDR), and identify languages."""
 
 import difflib
 import functools
@@ -9,10 +9,11 @@ from typing import Any
 from nmt.errors import NmtError, import_extra
 from nmt.text.scripts import UNSPACED, share_in_script
 
-PLACEHOLDERS = {"src", "tgt", "trg", "source", "target"}  # Used as codes, but name no language.
+PLACEHOLDERS = {"src", "tgt", "trg", "source", "target"}  # These codes name no language.
 UNKNOWN_LANGUAGE = "und"
-_NO_CODES = {"tok", "new", "raw", "bin", "doc", "got", "sys", *PLACEHOLDERS}  # In a file's name.
-# py3langid has other codes for these.
+# In a file's name, these words are not taken for language codes.
+_NO_CODES = {"tok", "new", "raw", "bin", "doc", "got", "sys", *PLACEHOLDERS}
+# py3langid has other codes for these languages.
 _IDENTIFIER_CODES = {"nb": "no", "nn": "no", "fil": "tl", "iw": "he", "fuv": "ff"}
 # NLLB has these codes for languages that are usually given another, and CLDR does not relate them.
 _NLLB_SPELLINGS = {"ps": "pbt", "qu": "quy", "ff": "fuv"}
@@ -22,8 +23,8 @@ _OF_NLLB = {nllb: usual for usual, nllb in _NLLB_SPELLINGS.items()}
 _OWN_CODES = {"twi": "tw", "tgl": "tl", "ajp": "ajp", "ns": "nso"}
 _IN_CLDR = {"tw": "ak", "tl": "fil", "ajp": "apc"}
 _NO_REGION = "xx"  # mBART writes it where a region would stand, as in en_XX.
-_MOST_LISTED = 12  # Codes in one message.
-_FEWEST_LETTERS = 20  # A shorter text could be anything.
+_MOST_LISTED = 12  # If there are more codes than this, a message lists only the nearest.
+_FEWEST_LETTERS = 20  # A shorter text could be in any language.
 _UNLIKELY = 0.001
 _NO_LANGUAGE = "zxx"
 
@@ -34,7 +35,7 @@ def _subtags(code: str) -> list[str]:
     rest = ["kore" if tag == "hang" else tag for tag in rest if tag != _NO_REGION]
     if first in _OWN_CODES:
         return [_OWN_CODES[first], *rest]
-    # Such as deu and ger for de.
+    # Replace a three-letter code by its usual form, such as deu and ger by de.
     if len(first) == 3 and first not in PLACEHOLDERS and first != UNKNOWN_LANGUAGE:
         from babel.core import get_global
 
@@ -45,19 +46,19 @@ def _subtags(code: str) -> list[str]:
 
 
 def _is_region(subtag: str) -> bool:
-    return len(subtag) != 4  # Or else it is a script.
+    return len(subtag) != 4  # A subtag of four letters is a script.
 
 
 @functools.lru_cache(maxsize=1024)
 def language_of(code: str) -> str:
-    """The language under which CLDR files it: 'en' for EN, en-US and eng_Latn."""
+    """Return the language under which CLDR files a code: 'en' for EN, en-US and eng_Latn."""
     language = _subtags(code)[0]
     return _IN_CLDR.get(language, language)
 
 
 @functools.lru_cache(maxsize=1024)
 def closeness(wanted: str, found: str) -> int:
-    """2 for the same code, 1 where one narrows the other (en and en-US), and else 0."""
+    """Return 2 for the same code, 1 if one narrows the other (en and en-US), and otherwise 0."""
     ours, theirs = _subtags(wanted), _subtags(found)
     if ours == theirs:
         return 2
@@ -65,16 +66,16 @@ def closeness(wanted: str, found: str) -> int:
 
 
 def closest(wanted: str, found: Iterable[str]) -> list[str]:
-    """The codes that match best. More than one is an ambiguity."""
+    """Return the codes that match `wanted` best. Several results mean that it is ambiguous."""
     ranked = {code: closeness(wanted, code) for code in found}
     best = max(ranked.values(), default=0)
     return [code for code, rank in ranked.items() if rank and rank == best]
 
 
 def spellings_of(wanted: str, codes: Iterable[str]) -> list[str]:
-    """Those of `codes` that best fit any usual way to write a language, its name included.
+    """Return the `codes` that best fit `wanted`, which may be any usual code or a language's name.
 
-    More than one is an ambiguity.
+    Several results mean that `wanted` is ambiguous.
     """
     codes = list(codes)
     if wanted in codes:
@@ -90,7 +91,7 @@ def spellings_of(wanted: str, codes: Iterable[str]) -> list[str]:
     written = {**_NLLB_SPELLINGS, "no": "nob"}.get(wanted.lower(), wanted.lower())
     if as_written := [code for code in codes if code.lower().partition("_")[0] == written]:
         return as_written
-    # Between deu_Latn and de-CH, plain de is the first.
+    # Plain de matches deu_Latn rather than de-CH.
     regionless = [code for code in found if not any(map(_is_region, _subtags(code)[1:]))]
     return regionless if regionless and not _subtags(wanted)[1:] else found
 
@@ -105,13 +106,13 @@ def _fitting(wanted: str, codes: Sequence[str]) -> list[str]:
 
 
 def is_covered_by(wanted: str, found: str) -> bool:
-    """Whether `found` says all that `wanted` does. deu_Latn covers de, but not de-CH."""
+    """Return whether `found` says all that `wanted` does. deu_Latn covers de, but not de-CH."""
     code = names_in("en").get(wanted.strip().casefold(), wanted)
     return set(_subtags(code)) <= set(_subtags(found))
 
 
 def find_language(wanted: str, codes: Sequence[str], owner: str) -> str:
-    """`wanted` as `codes` has it. `owner` starts the message if it is not there."""
+    """Return `wanted` as `codes` spells it, or raise an error whose message starts with `owner`."""
     found = spellings_of(wanted, codes)
     if len(found) > 1:
         raise NmtError(
@@ -125,7 +126,7 @@ def find_language(wanted: str, codes: Sequence[str], owner: str) -> str:
 
 
 def nearest_languages(wanted: str, codes: Sequence[str]) -> str:
-    """For a message: those whose code or English name is spelt nearly as `wanted` is."""
+    """List, for a message, the codes whose spelling or English name is close to `wanted`."""
     by_spelling = {
         spelling.casefold(): code
         for code in codes
@@ -136,20 +137,20 @@ def nearest_languages(wanted: str, codes: Sequence[str]) -> str:
 
 
 def with_name(code: str) -> str:
-    """Such as gsw (Swiss German)."""
+    """Return the code with its English name if it has one, as in gsw (Swiss German)."""
     return f"{code} ({english_name(code)})" if is_known_language(code) else code
 
 
 @functools.lru_cache(1024)
 def short_code(code: str) -> str:
-    """As web pages and catalogues write it: de for deu_Latn, but zh-Hant, sr-Latn and pt-BR."""
+    """Shorten a code as web pages and catalogues do: deu_Latn to de. zh-Hant and pt-BR stay."""
     language, *rest = _subtags(code)
     kept = [tag for tag in rest if _is_region(tag) or tag.title() != usual_script(code)]
     return "-".join([language, *(tag.upper() if _is_region(tag) else tag.title() for tag in kept)])
 
 
 def locale_codes(codes: Sequence[str]) -> dict[str, str]:
-    """For each of a model's codes, the one that files and clients know. No two are the same."""
+    """Map each of a model's codes to one that files and clients know. No two get the same one."""
     # mBART adds a region to every language, as in de_DE and ar_AR, but means no variety by it.
     is_mbart = any(code.lower().endswith(f"_{_NO_REGION}") for code in codes)
     found: dict[str, str] = {}
@@ -168,7 +169,7 @@ def is_right_to_left(code: str) -> bool:
 
 
 def _likely_script(code: str) -> str | None:
-    """As `script_of`, but a region counts too: zh-TW is written in Hant."""
+    """Return the script as `script_of` does, but let a region count: zh-TW is written in Hant."""
     from babel.core import get_global
 
     language, *rest = _subtags(code)
@@ -178,7 +179,7 @@ def _likely_script(code: str) -> str | None:
 
 @functools.cache
 def names_in(language: str) -> dict[str, str]:
-    """What speakers of `language` call each language: {lower-case name: code}."""
+    """Return {lower-case name: code} for what speakers of `language` call each language."""
     from babel import Locale, UnknownLocaleError
 
     try:
@@ -189,7 +190,7 @@ def names_in(language: str) -> dict[str, str]:
 
 
 def english_name(code: str) -> str:
-    """The code itself, if CLDR has no name for it."""
+    """Return the language's English name, or the code itself if CLDR has no name for it."""
     from babel import Locale
 
     names = Locale("en").languages
@@ -197,12 +198,12 @@ def english_name(code: str) -> str:
 
 
 def is_known_language(code: str) -> bool:
-    """Whether CLDR has a name for it. Thousands of real languages have none."""
+    """Return whether CLDR has a name for the language. Thousands of real languages have none."""
     return language_of(code) in names_in("en").values() and language_of(code) not in PLACEHOLDERS
 
 
 def are_distinct_languages(first: str, second: str) -> bool:
-    """False for two varieties of one language, and for labels such as src and tgt.
+    """Return whether the codes name two languages, not two varieties or labels like src and tgt.
 
     Nearly any three letters are some language's code. So a code that CLDR does not know counts
     only beside a country's official language: spa and quy are languages, and err and cor are not.
@@ -210,7 +211,7 @@ def are_distinct_languages(first: str, second: str) -> bool:
     languages = {language_of(first), language_of(second)}
     if len(languages) < 2 or languages & PLACEHOLDERS or max(map(len, languages)) > 3:
         return False
-    if stated_script(first) and stated_script(second):  # As FLORES writes them.
+    if stated_script(first) and stated_script(second):  # FLORES's codes state a script.
         return True
     return bool(languages & _official_languages()) or all(map(is_known_language, languages))
 
@@ -236,12 +237,12 @@ def usual_script(code: str) -> str | None:
 
 
 def script_of(code: str) -> str | None:
-    """As ISO 15924 names it: Latn for de and for hi_Latn, and Deva for hi."""
+    """Return the ISO 15924 code of the script: Latn for de and for hi_Latn, and Deva for hi."""
     return stated_script(code) or usual_script(code)
 
 
 def unspaced_script(code: str | None) -> str | None:
-    """The language's script, if that is one of `UNSPACED`."""
+    """Return the language's script if it is one of `UNSPACED`, and otherwise None."""
     script = script_of(code) if code else None
     script = {"Hans": "Hani", "Hant": "Hani"}.get(script or "", script)
     return script if script in UNSPACED else None
@@ -249,7 +250,7 @@ def unspaced_script(code: str | None) -> str | None:
 
 @functools.cache
 def _other_scripts(language: str) -> list[str]:
-    """Those that it is also commonly written in, such as Latn for Serbian."""
+    """Return a language's common scripts besides its usual one, such as Latn for Serbian."""
     from babel.localedata import locale_identifiers
 
     own = (name for name in locale_identifiers() if name.startswith(f"{language}_"))
@@ -257,7 +258,7 @@ def _other_scripts(language: str) -> list[str]:
 
 
 def writes_ordinals_with_dot(language: str) -> bool:
-    """As German does, judging by how its dates are written."""
+    """Return whether an ordinal ends in a dot, as in German, judging by the language's dates."""
     from babel import Locale, UnknownLocaleError
 
     try:
@@ -267,7 +268,7 @@ def writes_ordinals_with_dot(language: str) -> bool:
 
 
 def language_in_name(name: str) -> str | None:
-    """The code in a file's name, as in ref.de, ref.zho_Hans.txt and deu_Latn.devtest."""
+    """Return the code in a file name such as ref.de, ref.zho_Hans.txt or deu_Latn.devtest."""
     *others, last = name.removesuffix(".txt").removesuffix(".sgm").removesuffix(".xml").split(".")
     for field in [last, *others[:1]] if "_" in name.partition(".")[0] else [last]:
         is_code = re.fullmatch(r"[a-z]{2,3}([-_][A-Za-z]{2,4})?", field) and field not in _NO_CODES
@@ -288,7 +289,10 @@ def _label(code: str) -> str:
 
 
 def is_identifiable(code: str, text: str = "") -> bool:
-    """py3langid knows a language in its usual script only. `text` may show another."""
+    """Return whether py3langid knows the language in the script that `code` or `text` shows.
+
+    py3langid knows each language in its usual script only.
+    """
     usual, stated = usual_script(code), stated_script(code)
     if stated and stated != usual and {stated, usual} != {"Hans", "Hant"}:
         return False
@@ -320,7 +324,7 @@ def identify(text: str) -> str:
 
 
 def language_chances(text: str) -> list[tuple[str, float]]:
-    """Each language that py3langid knows, with its chance. A text without letters has none."""
+    """Return py3langid's languages with their probabilities, or [] for a text without letters."""
     if not any(map(str.isalpha, text)):
         return []
     # py3langid has one label for Chinese. The old encodings each hold one of its two scripts.
@@ -340,10 +344,10 @@ def is_language(found: str, code: str) -> bool:
 
 
 def is_other_language(text: str, code: str, other_side: str) -> bool:
-    """Only where the identifier is sure, since it often mistakes a language for its neighbour."""
+    """Return whether `text` is surely not in `code`. py3langid often confuses close languages."""
     if len(text) < _FEWEST_LETTERS or not is_identifiable(code):
         return False
-    if not is_identifiable(code, text):  # In the script of the other side, it may be that language.
+    if not is_identifiable(code, text):  # Text in another script may be the other side's.
         label, chance = _identifier().classify(text)
         return _label(label) == _label(other_side) and chance > 1 - _UNLIKELY
     chances = [p for label, p in _identifier().rank(text) if _label(label) == _label(code)]
@@ -351,7 +355,7 @@ def is_other_language(text: str, code: str, other_side: str) -> bool:
 
 
 def share_in_other_languages(lines: Sequence[str], wanted: str, others: Iterable[str]) -> float:
-    """Of the lines with letters, those that look more like one of `others` than like `wanted`."""
+    """Return the share of lines with letters that look more like one of `others` than `wanted`."""
     rivals = {_label(code) for code in others if is_identifiable(code)} - {_label(wanted)}
     if not is_identifiable(wanted) or not rivals:
         unknown = "the other languages" if is_identifiable(wanted) else wanted

@@ -1,4 +1,4 @@
-"""The one way that nmt reads and writes lines of text.
+"""All of nmt reads and writes lines of text through this module.
 
 A line ends at LF, or at CR in a file that has no LF. Python's own text files break at every CR,
 and `splitlines` at U+2028 and more, which silently shifts one side of a parallel corpus.
@@ -18,7 +18,7 @@ from nmt.text.compression import open_bytes
 
 BLOCK_BYTES = 1 << 18
 _BOM = "\ufeff"
-# How zip files such as docx and xlsx begin, and PDF, Parquet and Office's older formats.
+# Zip files such as docx and xlsx, PDF, Parquet and Office's older formats begin with these bytes.
 _NOT_TEXT = (b"PK\x03\x04", b"%PDF-", b"PAR1\x15", b"\xd0\xcf\x11\xe0")
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 
@@ -35,13 +35,13 @@ def decode_blocks(
 ) -> Iterator[str]:
     """Yield text as it arrives. Unless `strict`, bad bytes become lone surrogates.
 
-    `encoding` is for a stream that is not Unicode, so that one setting serves a mix of files.
+    `encoding` applies only to a stream that is not Unicode, so one setting serves a mix of files.
     """
     errors = "strict" if strict else "surrogateescape"
     codec = encoding or "utf-8"
     check_encoding(codec)
     decoder = codecs.getincrementaldecoder(codec)(errors)
-    read = stream.read if stream.seekable() else stream.read1  # A pipe's line is answered at once.
+    read = stream.read if stream.seekable() else stream.read1  # Never wait for a pipe to fill.
     line, is_first, is_settled = 1, True, False
     while True:
         block = read(BLOCK_BYTES)
@@ -67,8 +67,8 @@ def decode_blocks(
 
 
 def _unicode_form(block: bytes) -> str | None:
-    """None for ASCII, and for bytes that are not Unicode."""
-    import chardet  # Late, so that --help stays quick.
+    """Return the block's Unicode encoding, or None for ASCII and for bytes that are not Unicode."""
+    import chardet  # The import is late, so that --help stays quick.
 
     found = chardet.detect(
         block,
@@ -148,7 +148,7 @@ def _split(text: str, line_end: str) -> list[str]:
 
 
 def name_of(file: Path | BinaryIO) -> str:
-    """For a message. Python calls standard input <stdin>."""
+    """Return a file's name for a message. Python's <stdin> loses its angle brackets."""
     return str(file) if isinstance(file, Path) else str(getattr(file, "name", "stdin")).strip("<>")
 
 
@@ -166,7 +166,7 @@ def encode_lines(lines: Iterable[str]) -> bytes:
 
 
 class Text(list[str]):
-    """Lines, with a name to call them by in a message."""
+    """A text is a list of lines, with a name to call it by in a message."""
 
     def __init__(self, name: str, lines: Iterable[str]) -> None:
         super().__init__(lines)
@@ -186,7 +186,7 @@ def is_encodable(text: str) -> bool:
 
 
 def checked_lines(sentences: Iterable[str]) -> list[str]:
-    """Sentences that a Python caller gave."""
+    """Return a Python caller's sentences as a list, and refuse anything that is not valid text."""
     if isinstance(sentences, str):
         raise NmtError("This takes a list of sentences. For one, pass [sentence].")
     lines = list(sentences)

@@ -19,7 +19,7 @@ from nmt.text.lines import read_file_blocks
 
 Hashes = NDArray[np.uint64]
 
-BLANK = 0  # The hash of a blank line, which is the same sentence as no other line.
+BLANK = 0  # A blank line gets this hash, and never counts as the same as another line.
 _LINES_AT_ONCE, _PAIRS_AT_ONCE = 1 << 13, 1 << 20
 _MARKUP = re.compile(rb"</?[a-z0-9][^<>\n]{0,200}>|>>[\w-]+<<|__[a-z]{2,3}(_[a-z]{4})?__")
 _ASCII = bytes(range(128))
@@ -72,14 +72,14 @@ def pair_hashes(sources: Sequence[str], targets: Sequence[str], tags: Sequence[s
 
 
 class Fingerprints(NamedTuple):
-    """The hash of each line, followed by the inverted hashes of its sentences if it has several.
+    """Fingerprints hash each line, and add its sentences' inverted hashes if it has several.
 
     Two lines overlap if they are the same, or if one is a sentence of the other. Two paragraphs
     that only share a sentence do not, or else one recurring notice would remove a whole corpus.
     """
 
     hashes: Hashes
-    lines: NDArray[np.intp]  # The number of the line that each hash belongs to.
+    lines: NDArray[np.intp]  # This gives the number of the line that each hash belongs to.
 
     @classmethod
     def of(cls, lines: Sequence[str], tags: Sequence[str] = ()) -> Self:
@@ -99,7 +99,7 @@ class Fingerprints(NamedTuple):
         return cls(hashes[order], numbers[order])
 
     def matching(self) -> Self:
-        """Return the hashes that any line has which overlaps with one of these."""
+        """Return hashes of which any line that overlaps with these lines has at least one."""
         is_whole = np.diff(self.lines, prepend=-1) > 0
         hashes = np.concatenate([self.hashes[is_whole], ~self.hashes])
         return type(self)(hashes, np.concatenate([self.lines[is_whole], self.lines]))
@@ -118,7 +118,7 @@ def among_sorted(hashes: Hashes, known: Hashes) -> NDArray[np.bool_]:
 
 
 class SentenceSet:
-    """Sentences in any language, such as all those of the validation and test sets."""
+    """This set holds the hashes of sentences in any language, such as all held-out ones."""
 
     def __init__(self, hashes: Iterable[Hashes] = ()) -> None:
         found = np.concatenate([np.zeros(0, np.uint64), *hashes], axis=None)
@@ -131,7 +131,7 @@ class SentenceSet:
 
     @classmethod
     def overlapping(cls, paths: Iterable[Path], tags: Sequence[str] = ()) -> Self:
-        """A line overlaps with the files if one of its `Fingerprints` is in this set."""
+        """Return a set that has one of a line's `Fingerprints` if the line overlaps the files."""
         blocks = (lines for path in paths for lines in read_file_blocks(path))
         return cls(Fingerprints.of(lines, tags).matching().hashes for lines in blocks)
 

@@ -1,4 +1,4 @@
-"""Text as other toolkits keep it: cut into pieces, and perhaps tokenised by Moses before that.
+"""Split and join text as other toolkits do: into subwords, perhaps after Moses's tokenisation.
 
 The script of an export holds a copy of this code, so it must not import nmt.
 """
@@ -20,14 +20,14 @@ LANGUAGE_TAG = re.compile(r">>.*?<<")
 _BYTE_PIECES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
 # transformers' `clean_up_tokenization_spaces` removes the spaces that this finds.
 _SPACE_TO_CLEAN_UP = re.compile(r"^▁(?:(?=[.?!,]|n't|'(?:m|s|ve|re))|(')▁)")
-NEVER_SEEN = "\U0010fffd"  # A character that SentencePiece can only take for an unknown piece.
+NEVER_SEEN = "\U0010fffd"  # SentencePiece can only take this character for an unknown piece.
 
 
 class OwnForm(NamedTuple):
-    """How a model's training text wrote accents, spaces and invisible characters."""
+    """These rules write accents, spaces and invisible characters as a model's training text did."""
 
     accents: Literal["NFC", "NFD"]
-    rules: Sequence[tuple[str, str]]  # Each is a regular expression and its replacement.
+    rules: Sequence[tuple[str, str]]  # Each rule is a regular expression and its replacement.
 
     def apply(self, line: str) -> str:
         line = unicodedata.normalize(self.accents, line)
@@ -37,35 +37,35 @@ class OwnForm(NamedTuple):
 
 
 class AddedToken(TypedDict):
-    """How to treat a token of transformers' `add_tokens`, which is cut out before the subwords."""
+    """These options describe a token of transformers' `add_tokens`, which is split off first."""
 
-    normalized: bool  # It is looked for after SentencePiece's normalisation, and not before it.
-    lstrip: bool  # It takes up the spaces before it.
-    rstrip: bool  # It takes up the spaces after it.
-    not_beside: str  # If it counts only as a whole word, the pattern of a word's characters.
-    space_after: bool | None  # Whether decoding forces a space after it, or forbids one.
-    cleans_up: bool  # Decoding drops a space between it and a mark such as a comma.
+    normalized: bool  # The token is matched after SentencePiece's normalisation, not before it.
+    lstrip: bool  # The token absorbs the spaces before it.
+    rstrip: bool  # The token absorbs the spaces after it.
+    not_beside: str  # For a whole-word token, this pattern matches a word's characters.
+    space_after: bool | None  # True forces a space after the token in decoding; False forbids it.
+    cleans_up: bool  # Decoding drops a space between the token and a mark such as a comma.
 
 
 @dataclass(frozen=True)
 class Splitter:
     style: Style
-    subwords: bytes | None = None  # A SentencePiece model, or BPE codes in subword-nmt's format.
-    moses: str | None = None  # The language whose tokenisation comes before the subwords.
+    subwords: bytes | None = None  # This is a SentencePiece model, or subword-nmt's BPE codes.
+    moses: str | None = None  # Moses tokenises the text as this language before subword splitting.
     moses_escapes: bool = False
     moses_splits_hyphens: bool = False
     lowercase: bool = False
     language_tags: bool = False  # A leading >>xx<< is one piece.
     # Text that came back from token files has <unk> where a character was lost.
     reads_unk: bool = True
-    # As NLLB's text was: Moses's punctuation, spaces for invisible characters, and then NFKC.
+    # This applies NLLB's steps: Moses's punctuation, spaces for invisible characters, then NFKC.
     normalises: bool = False
-    keeps: str = ""  # Characters that this normalisation leaves alone.
-    added: dict[str, AddedToken] = field(default_factory=dict)  # By their text.
+    keeps: str = ""  # That normalisation leaves these characters alone.
+    added: dict[str, AddedToken] = field(default_factory=dict)  # The keys are the tokens' texts.
 
     @classmethod
     def load(cls, folder: Path, settings: dict[str, Any]) -> "Splitter":
-        """`settings` holds the fields, with a file's name as `subwords`."""
+        """Build a splitter from the fields in `settings`, where `subwords` is a file's name."""
         file = settings["subwords"]
         settings = settings | {"subwords": (folder / file).read_bytes() if file else None}
         return cls(**settings)
@@ -87,7 +87,7 @@ class Splitter:
         return pieces + self.cut(self.tokenise(parts[-1]))
 
     def _around_added(self, line: str) -> list[str]:
-        """Stretches of text and added tokens in turn. Text comes first and last, if only as ""."""
+        """Split a line into text and added tokens in turn. Text, even "", comes first and last."""
         as_written, as_normalised = self._added_patterns
         parts = []
         for index, part in enumerate(as_written.split(line)):
@@ -99,12 +99,15 @@ class Splitter:
         return parts
 
     def as_sentencepiece_reads(self, text: str) -> str:
-        """The letters around the text protect the spaces at its ends. No accent joins a q."""
+        """Apply SentencePiece's normalisation to `text`.
+
+        A q at each end protects the spaces there, and no accent composes with that letter.
+        """
         return self._processor.normalize(f"q{text}q").replace("▁", " ").strip()[1:-1]
 
     @functools.cached_property
     def _added_patterns(self) -> list[regex.Pattern[str]]:
-        """For the tokens that are not `normalized`, and for those that are. The longest wins."""
+        """Return patterns for tokens that are not `normalized` and that are. The longest wins."""
         choices: list[list[str]] = [[], []]
         for text in sorted(self.added, key=len, reverse=True):
             token, pattern = self.added[text], f"({regex.escape(text)})"
@@ -154,7 +157,7 @@ class Splitter:
 
     @functools.cached_property
     def cut(self) -> Callable[[str], list[str]]:
-        """Into subwords, with none of the steps that come before."""
+        """Return a function that splits a line into subwords, without tokenising it first."""
         if not self.subwords:
             return str.split
         if self.style == "sentencepiece":
@@ -181,7 +184,7 @@ def _spelt_out(run: re.Match[str]) -> str:
 
 @functools.cache
 def _moses(language: str) -> tuple[Any, Any]:
-    from sacremoses import MosesDetokenizer, MosesTokenizer  # It loads slowly.
+    from sacremoses import MosesDetokenizer, MosesTokenizer  # sacremoses loads slowly.
 
     return MosesTokenizer(language), MosesDetokenizer(language)
 

@@ -1,4 +1,4 @@
-"""What stands within a text but is not language: placeholders, addresses, code and tags."""
+"""Find the parts of a text that are not language: placeholders, addresses, code and tags."""
 
 import regex
 
@@ -16,7 +16,7 @@ _LIKELY_PRINTF = rf"""{_AFTER_NO_NUMBER}%{_ARGUMENT}[-+\#0']*{_WIDTH}
 _ANY_PRINTF = rf"""%{_ARGUMENT}[-+\#0'\ _^]*{_WIDTH}
     (?: {_SIZE}?[diouxXfFeEgGaAscpn] | <PRI\w+> | [A-Za-z@] )"""
 
-# A template engine's code. One kind prints something, and the other steers what is printed.
+# These match a template engine's code, which prints something or controls what is printed.
 _PRINTS = r"""\{\{(?![\#/<%^]|\s*else\b)[^{}]{1,500}\}\} | <%[=-].{0,2000}?%>
     | <\?(?:=|php\s+echo\b).{0,2000}?\?>"""
 _STEERS = r"\{%.{0,2000}?%\} | \{\{[^{}]{1,500}\}\} | <%.{0,20000}?%> | <\?php\b.{0,20000}?\?>"
@@ -77,6 +77,6 @@ IN_A_FORMAT_STRING = regex.compile(_PATTERN.replace("PRINTF", _ANY_PRINTF), _FLA
 
 
 def placeholders_in(text: str) -> list[str]:
-    """Those that a translation must have unchanged."""
+    """Return the placeholders in `text` that a translation must keep unchanged."""
     found = IN_ANY_TEXT.finditer(text)
     return [match[0] for match in found if match.lastgroup not in ("escape", "symbol")]

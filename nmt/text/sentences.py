@@ -1,4 +1,4 @@
-"""Where sentences end, in any script, and signs that a text is not raw."""
+"""Find where sentences end, in any script, and detect text that is already tokenised or split."""
 
 import re
 import unicodedata
@@ -9,8 +9,8 @@ import regex
 from nmt.text.languages import language_of, writes_ordinals_with_dot
 from nmt.text.scripts import IDEOGRAPHIC, RUN_ON
 
-# Unicode's sentence terminals, but for Burmese's comma, which it counts among them. The others
-# are marks that it does not count, and what people type where a keyboard lacks the proper one.
+# A mark is one of Unicode's sentence terminals, except for Burmese's comma. The other choices are
+# marks that Unicode omits, and what people type where a keyboard lacks the proper one.
 _MARK = r"""
     (?!។ល។) (?<!។ល)  # Khmer's "etc." stands between two full stops.
     [[\p{Sentence_Terminal}…]--[\N{MYANMAR SIGN LITTLE SECTION}\N{ONE DOT LEADER}]]
@@ -39,16 +39,16 @@ _IDEOGRAPH = regex.compile(IDEOGRAPHIC)
 _TIBETAN_CLAUSE = regex.compile(
     r"(?r)་(?:དང|ཞིང|ཤིང|ཅིང|ཏེ|སྟེ|དེ|ནས|ན|ནི|ལ|ཀྱང|ཡང|པས|བས|པར|བར|ཅེས|ཞེས|རྗེས|མོད)་?$"
 )
-# A. and U.S., and two consonants of the Latin or Cyrillic alphabet, as in Ms.
+# This matches A. and U.S., and two consonants of the Latin or Cyrillic alphabet, as in Ms.
 _INITIALS = regex.compile(
     r"\p{Lu}|(\X{1,2}\.)+\X{1,2}|(?=\p{Lu}\p{Ll})(?i:[b-df-hj-np-tvwxzб-джзк-нп-тф-щ]){2}"
 )
-_LONGEST_UNLISTED_ABBREVIATION = 3  # Characters.
-# So few words after a quoted question or cry are likely to say who spoke, as in "Why?" Tom asked.
+_LONGEST_UNLISTED_ABBREVIATION = 3  # The length is in characters.
+# Two or three words after a quoted question or cry likely name the speaker: "Why?" Tom asked.
 _REPORTING_CLAUSE = regex.compile(r"\p{Lu}\p{L}*(?: \p{L}+){1,2}\.(?:\s|$)")
-# These may stand in a text whose full stop is the dot.
+# These marks may also occur in a text whose full stop is the dot.
 _SHARED_MARKS = ".!?…؟！？;\N{GREEK QUESTION MARK}"
-# For a cut within a sentence, best first: after a clause, between words, between characters.
+# A sentence is best cut after a clause, or else between words, or else between characters.
 _WEAKER_BOUNDARIES = [
     regex.compile(r"[,;:]\s+|[\p{Terminal_Punctuation}--\p{ASCII}]\s*", regex.VERSION1),
     regex.compile(r"\s+|[\N{ZERO WIDTH SPACE}\N{TIBETAN MARK INTERSYLLABIC TSHEG}]"),
@@ -57,7 +57,7 @@ _WEAKER_BOUNDARIES = [
 
 
 def sentence_ends(text: str, language: str) -> list[int]:
-    """Where each sentence but the last one ends, with its closing quotes and the space after."""
+    """Return where each sentence but the last ends, after its closing quotes and the next space."""
     if text.isascii() and not _INNER_STOP.search(text):  # Most lines are settled here.
         return []
     found = list(_END.finditer(text))
@@ -66,13 +66,13 @@ def sentence_ends(text: str, language: str) -> list[int]:
 
 
 def _ends_sentence(end: regex.Match[str], language: str, has_own_stop: bool) -> bool:
-    """`has_own_stop`: the text uses another full stop than the dot, as Hindi does."""
+    """Judge whether `end` ends a sentence. `has_own_stop` means a stop like Hindi's is in use."""
     text, mark = end.string, end["mark"]
     if not (following := _NEXT_WORD.match(text, end.end())):
         return False
     next_word = following[1]
     if not end["space"]:
-        if mark.isascii() or mark[0] == "…":  # As in a number or an address, but for Chinese.
+        if mark.isascii() or mark[0] == "…":  # Such a mark ends a sentence only between ideographs.
             sides = text[end.start() - 1 : end.start()], next_word[0]
             return all(map(_IDEOGRAPH.match, sides)) and mark != "…"
         if end["closing"] and regex.match(r"\p{Hiragana}", text[end.end()]):
@@ -81,7 +81,7 @@ def _ends_sentence(end: regex.Match[str], language: str, has_own_stop: bool) -> 
         return not _TIBETAN_CLAUSE.search(text, max(0, end.start() - 10), end.start())
     if mark[0] not in ".!?…":
         return True
-    # Not `islower`: all Georgian letters are lower case, and its sentences start with them.
+    # `islower` would fail on Georgian, whose sentences start with lower-case letters too.
     goes_on = next_word[0] != next_word[0].title()
     if mark[0] in "!?" and end["closing"] and _REPORTING_CLAUSE.match(text, end.end()):
         return False
@@ -94,7 +94,7 @@ def _ends_sentence(end: regex.Match[str], language: str, has_own_stop: bool) -> 
     if goes_on and (is_short or has_own_stop):
         return False
     if is_short and has_own_stop and len(clause.split()) <= 4:
-        return False  # A title early in a clause, in a script without capitals.
+        return False  # This is likely a title early in a clause, in a script without capitals.
     if has_own_stop and regex.search(r"\p{Armenian}", word):
         return False  # In Armenian, the dot is a kind of colon.
     return not _is_abbreviation(word, next_word, language_of(language))
@@ -112,7 +112,7 @@ def _is_abbreviation(word: str, next_word: str, language: str) -> bool:
     # sentencex has a list for each language, and shows it only by how it splits a text. It gets
     # just these two words, since it would not end a sentence within quotation marks.
     sample = f"One two {word}. {next_word} three."
-    is_latin_name = word.isascii() and word.istitle()  # As St. and Rev., in a text of any language.
+    is_latin_name = word.isascii() and word.istitle()  # St. and Rev. occur in text of any language.
     lists = [language, "en"] if is_latin_name else [language]
     return any(len(sentencex.segment(each, sample)) < 2 for each in lists)
 
@@ -125,7 +125,7 @@ def split_sentences(line: str, language: str) -> list[str]:
 
 
 def best_cut(line: str, language: str) -> int:
-    """The most natural place near the middle."""
+    """Return the offset of the most natural place to cut `line` near its middle."""
     middle = len(line) // 2
     # Cuts near an end do little, and could make the recursion as deep as the line is long.
     reach = min(0.45 * len(line), 2000)
@@ -143,7 +143,7 @@ def _ends_of(pattern: regex.Pattern[str], text: str) -> list[int]:
 
 
 def looks_split(lines: Sequence[str]) -> bool:
-    """Whether text was cut into subwords, as opposed to raw."""
+    """Return whether the lines seem to be split into subwords already."""
     return sum("▁" in line or "@@ " in line for line in lines) > len(lines) / 100
 
 

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 _LINES_IN_A_CELL = 20
 
-Lines = Iterable[tuple[int, str]]  # Each with its number.
-Row = tuple[int, list[str]]  # The number of its first line, and its cells.
+Lines = Iterable[tuple[int, str]]  # Each line comes with its number.
+Row = tuple[int, list[str]]  # A row has the number of its first line, and its cells.
 
 
 def tsv_rows(lines: Lines, separator: str, width: int) -> Iterator[Row]:
-    """A row is a line. Only a wholly quoted cell that completes a short row may span several."""
+    """Yield a row per line. Only a wholly quoted cell that completes a short row may span lines."""
     remaining = iter(lines)
     ahead: collections.deque[tuple[int, str]] = collections.deque()
     while line := (ahead.popleft() if ahead else next(remaining, None)):
@@ -40,7 +40,7 @@ def tsv_rows(lines: Lines, separator: str, width: int) -> Iterator[Row]:
 
 
 def _quoted_cells(text: str, separator: str) -> list[str]:
-    """Split, but not inside a wholly quoted cell."""
+    """Split `text` at each separator that is not inside a wholly quoted cell."""
     cells, start = [], 0
     while start <= len(text):
         quoted = _QUOTED.match(text, start)

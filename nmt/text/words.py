@@ -1,4 +1,4 @@
-"""Where the words of a text are, in any script."""
+"""Find the words of a text, in any script."""
 
 from typing import NamedTuple
 
@@ -25,6 +25,6 @@ class Span(NamedTuple):
 
 
 def word_spans(text: str) -> list[Span]:
-    """A punctuation mark counts as a word, and so does each character of an unspaced script."""
+    """Return each word's span. Each punctuation mark or unspaced script's character is a word."""
     # By default `regex` gives up the interpreter's lock for each word, which slows a server.
     return [Span(*match.span()) for match in _WORD.finditer(text, concurrent=False)]
