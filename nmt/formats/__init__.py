@@ -1,1 +1,1 @@
-"""One module for each form in which people keep sentence pairs."""
+"""This package has one module for each file format in which people keep sentence pairs."""

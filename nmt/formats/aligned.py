@@ -1,4 +1,4 @@
-"""Two files, one for each language."""
+"""Read pairs from two files, one for each language."""
 
 import csv
 import itertools
@@ -14,7 +14,7 @@ from nmt.progress import Reporter, counted
 
 @dataclass(frozen=True)
 class AlignedFiles:
-    """Sentence n of one file with sentence n of the other, unless the lines start with keys."""
+    """This reader pairs sentence n of one file with sentence n of the other, or joins by keys."""
 
     files: tuple[TextFile, TextFile]
     languages: tuple[str, str]
@@ -46,7 +46,7 @@ class AlignedFiles:
         ]
 
     def _refuse_keys(self, first: list[list[str]]) -> None:
-        """Keys that cannot be joined would be trained on."""
+        """Refuse files whose keys cannot be joined, or the model would be trained on the keys."""
         for file, other, lines in zip(self.files, self.files[::-1], first, strict=True):
             for separator in ",;" if file.suffix == ".csv" else "":
                 starts = (line[:1000].replace("\r", " ") for line in lines)
@@ -73,9 +73,9 @@ class AlignedFiles:
             done += len(sources)
 
     def _check_surplus(self, done: int, blocks: list[list[str]], rest: list[Iterator[str]]) -> None:
-        """Editors often add blank lines at the very end. Any other surplus is an error."""
+        """Refuse extra lines in one file, except for blank ones at the end, which editors add."""
         shared = min(map(len, blocks))
-        # A blank line on one side of the last pair shows that the two have already parted.
+        # A blank line on one side of the last pair shows that the files are already misaligned.
         harmless = not shared or len({bool(block[shared - 1].strip()) for block in blocks}) == 1
         counts = [done + shared] * 2
         for side, (block, more) in enumerate(zip(blocks, rest, strict=True)):

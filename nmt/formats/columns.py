@@ -23,12 +23,12 @@ CHOOSE = "Choose with `corpus.source_column` and `corpus.target_column`."
 
 
 def _words(label: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z]{3})(?=[A-Z])", " ", label[:80])  # As in sourceText.
+    spaced = re.sub(r"(?<=[a-z]{3})(?=[A-Z])", " ", label[:80])  # Split names like sourceText.
     return re.sub(r"[\s\-_.,:/()\[\]]+", " ", spaced.casefold()).split()
 
 
 def language_named(label: str, languages: Sequence[str]) -> str | None:
-    """The code behind a label such as DE, de_AT, German, Deutsch or "Target text (de)"."""
+    """Return the code for a label such as DE, de_AT, German, Deutsch or "Target text (de)"."""
     names = [names_in(speakers) for speakers in ("en", *languages)]
     for text in (label, *re.split(r"[()\[\]]", label)[:2]):
         words = " ".join(w for w in _words(text) if w not in _FILLERS.union(*_ROLES))
@@ -47,7 +47,7 @@ def language_named(label: str, languages: Sequence[str]) -> str | None:
 def candidates(
     labels: Sequence[str], config: CorpusConfig, rows: Sequence[Sequence[str]] = ()
 ) -> tuple[list[int], list[int]]:
-    """For each side, the columns that fit best: by option, by language, or else by role."""
+    """Return the columns that best fit each side: by setting, by language, or else by role."""
     codes = [language_named(label, config.languages) for label in labels]
     folded = [label.strip().casefold() for label in labels]
     # "No" and "Source" may head a row's number and origin, which only the cells can show.
@@ -71,26 +71,29 @@ def candidates(
 
 
 def is_header(labels: Sequence[str], config: CorpusConfig) -> bool:
-    """Whether a row names both sides."""
+    """Return whether a row names both sides."""
     sources, targets = candidates(labels, config)
     return bool(sources and targets and len({*sources, *targets}) > 1)
 
 
 def names_any_side(labels: Sequence[str], config: CorpusConfig) -> bool:
-    """Whether a table's first row is a header, though it does not name both sides."""
+    """Return whether a table's first row is a header, though it does not name both sides."""
     others = [label for label in labels if language_named(label, config.languages)]
     return any(candidates(labels, config)) or len(others) > 1
 
 
 def names_another_pair(labels: Sequence[str], config: CorpusConfig) -> bool:
-    """Whether a row names one of the two languages, and a third in place of the other."""
+    """Return whether a row names one of the two languages, and a third in place of the other."""
     codes = {language_named(label, config.languages) for label in labels} - {None}
     own = {code for code in codes if any(closeness(each, code) for each in config.languages)}
     return len(own) == 1 and len(codes) > 1
 
 
 def text_columns(rows: Sequence[Sequence[str]]) -> list[int]:
-    """Those with prose, as opposed to numbers, dates, ids, links or one repeated label."""
+    """Return the columns with prose, not numbers, dates, ids, links or one repeated label.
+
+    If fewer than two have prose, return all columns that have letters.
+    """
     prose, lettered = [], []
     for index in range(max(map(len, rows), default=0)):
         cells = [row[index].strip() for row in rows if index < len(row) and row[index].strip()]
@@ -104,7 +107,7 @@ def text_columns(rows: Sequence[Sequence[str]]) -> list[int]:
 
 
 class LanguageColumns(NamedTuple):
-    """In Tatoeba's layouts, each row names the languages of its two texts."""
+    """These columns hold two texts and their language codes in each row, as Tatoeba's files do."""
 
     codes: tuple[int, int]
     texts: tuple[int, int]
@@ -116,12 +119,12 @@ class LanguageColumns(NamedTuple):
         return first, second
 
     def directed(self, entry: Entry, cells: Sequence[str], config: CorpusConfig) -> Entry:
-        """Swapped or skipped, as its row's languages require."""
+        """Return the entry swapped, skipped or unchanged, as its row's languages require."""
         return entry.directed(runs_backwards(*self.of(cells), config))
 
 
 def language_columns(rows: Sequence[Sequence[str]], config: CorpusConfig) -> LanguageColumns | None:
-    """By most rows, so that a header or a faulty row does not decide."""
+    """Find columns of codes and of texts by majority, so a header or a bad row does not decide."""
     columns = list(itertools.zip_longest(*rows, fillvalue=""))
     codes = [index for index, cells in enumerate(columns) if holds_codes(cells, config)]
     texts = [
@@ -135,7 +138,7 @@ def language_columns(rows: Sequence[Sequence[str]], config: CorpusConfig) -> Lan
 
 
 def holds_codes(cells: Sequence[str], config: CorpusConfig) -> bool:
-    """Whether a column is of language codes, among them one of the corpus's."""
+    """Return whether a column holds language codes, among them one of the corpus's."""
     codes = [cell for cell in map(str.strip, cells) if CODE_CELL.fullmatch(cell)]
     own = sum(any(closeness(language, code) for language in config.languages) for code in codes)
     return 2 * len(codes) > len(cells) and 4 * own > len(cells)
@@ -149,13 +152,13 @@ class Columns(NamedTuple):
     source: int
     target: int
     is_guess: bool
-    by_row: LanguageColumns | None = None  # Where each row names its own languages.
+    by_row: LanguageColumns | None = None  # This is set if each row names its own languages.
 
 
 def choose_columns(
     labels: Sequence[str], rows: Sequence[Sequence[str]], config: CorpusConfig, place: str
 ) -> Columns:
-    """`labels` is empty without a header."""
+    """Choose the source and target columns. `labels` is empty if the table has no header."""
     if not any(config.columns) and (by_row := language_columns(rows, config)):
         return Columns(*by_row.texts, is_guess=False, by_row=by_row)
     found = [list(side) for side in candidates(labels, config, rows)]

@@ -52,12 +52,12 @@ _NOT_DATA = re.compile(
 )
 _CODE = r"(?P<code>[a-z]{2,3}(?:[-_](?:[a-z]{2}|[a-z]{4}))?)"
 _AT_THE_END = re.compile(rf"(?i){_CODE}(?P<ending>\.(?:txt|sgml?|xml))?")
-_FURTHER_IN = re.compile(rf"(?i)(?:^|(?<=\.)){_CODE}(?=[._-])")  # As in eng_Latn.devtest.
+_FURTHER_IN = re.compile(rf"(?i)(?:^|(?<=\.)){_CODE}(?=[._-])")  # It fits eng_Latn.devtest.
 _ROLES = [("src", "trg"), ("src", "tgt")]  # These stand for the languages in Tatoeba's train.src.
 
 
 def readers_for(files: Sequence[TextFile], config: CorpusConfig) -> list[Reader]:
-    """Two files whose names differ in the language alone are aligned. Others stand alone."""
+    """Return a reader for each file, or for two whose names differ only in their language."""
     targets = _aligned(files, config.languages)
     return [
         AlignedFiles((file, targets[file]), config.languages)
@@ -69,7 +69,7 @@ def readers_for(files: Sequence[TextFile], config: CorpusConfig) -> list[Reader]
 
 
 def join_aligned(places: Sequence[str], *pairs: tuple[str, str]) -> list[str]:
-    """Give a.en and a.de as the one pattern a.{lang}, and other places as they are."""
+    """Replace a.en and a.de by the one pattern a.{lang}, and leave other paths as they are."""
     files = [TextFile(Path(place)) for place in places]
     patterns: dict[Path, str] = {}
     for languages in pairs:
@@ -96,12 +96,12 @@ def _pattern_of(files: tuple[TextFile, TextFile], languages: tuple[str, str]) ->
 
 
 def is_one_side(file: TextFile, pairs: Sequence[tuple[str, str]]) -> bool:
-    """Whether its name has a language of `pairs` where an aligned file's would."""
+    """Return whether the file's name has a language of `pairs` where an aligned file's would."""
     return any(_without_language(file, a, b) or _without_language(file, b, a) for a, b in pairs)
 
 
 def settings_used_by(suffixes: set[str]) -> dict[str, bool]:
-    """Of the `corpus` settings for tables, whether a file with one of these endings reads it."""
+    """Say for each table setting of `corpus` whether a file with one of `suffixes` uses it."""
     readers = {BY_SUFFIX.get(suffix, read_delimited) for suffix in suffixes - {".xml"}}
     has_columns = bool(readers & {read_delimited, read_workbook, read_records, read_parquet})
     return {
@@ -117,7 +117,7 @@ def is_paperwork(file: TextFile) -> bool:
 
 
 def _aligned(files: Sequence[TextFile], languages: tuple[str, str]) -> dict[TextFile, TextFile]:
-    """Each source file's target file."""
+    """Map each source file to its target file, going by their names."""
     pairs: dict[TextFile, TextFile] = {}
     for source, target in (languages, *_ROLES):
         free = [file for file in files if file not in pairs and file not in pairs.values()]
@@ -132,7 +132,7 @@ def _aligned(files: Sequence[TextFile], languages: tuple[str, str]) -> dict[Text
 def _by_name(
     files: Sequence[TextFile], language: str, other: str
 ) -> dict[str, dict[TextFile, str]]:
-    """The files in `language`, each with its code, by what remains of their names without that."""
+    """Group the files in `language`, each with its code, by their names without that code."""
     found: dict[str, dict[TextFile, str]] = {}
     for file in files:
         if split := _without_language(file, language, other):
@@ -149,13 +149,13 @@ def _only(codes: dict[TextFile, str], language: str) -> TextFile:
 
 
 def data_among(files: Sequence[TextFile], config: CorpusConfig) -> list[TextFile]:
-    """Of a folder or an archive: aligned files if it has any, and files of a known format."""
+    """Pick the data from a folder's or an archive's files: aligned files, and known formats."""
     files = [file for file in files if not is_paperwork(file)]
     pairs = _aligned(files, config.languages)
     known = {*pairs, *pairs.values(), *(file for file in files if file.suffix in BY_SUFFIX)}
     if not pairs and len(files) > 1:
         known.update(file for file in files if file not in known and _holds_pairs(file, config))
-    # Where nothing can be read, the reader's own complaint is the most helpful one.
+    # If no file can be read, keep them all, since the reader's own error is the most helpful.
     return [file for file in files if file in known or not known]
 
 
@@ -168,9 +168,9 @@ def _holds_pairs(file: TextFile, config: CorpusConfig) -> bool:
 
 
 def _without_language(file: TextFile, language: str, other: str) -> tuple[str, str] | None:
-    """A name with * in place of its language's code, and that code.
+    """Return the file's name with * in place of its language's code, and that code.
 
-    The first is the same for news.en and news.de.gz, and for WMT's x-src.en.sgm and x-ref.de.sgm.
+    news.en and news.de.gz give the same name, and so do WMT's x-src.en.sgm and x-ref.de.sgm.
     """
     name = without_compression(str(file))
     starts = range(max(0, len(name) - 16), len(name))
@@ -178,7 +178,7 @@ def _without_language(file: TextFile, language: str, other: str) -> tuple[str, s
     directions = (f"{language}-{other}", f"{other}-{language}")
     for match in filter(None, matches):
         if match["code"].lower() in directions:
-            return None  # A direction, and no language with its region.
+            return None  # The code is a direction such as en-de, not a language with its region.
         if closeness(language, match["code"]):
             stem = re.sub(r"-(src|ref)\.$", ".", name[: match.start()])
             return f"{stem}*{match['ending'] or ''}", match["code"]
@@ -199,7 +199,7 @@ def _without_language(file: TextFile, language: str, other: str) -> tuple[str, s
 
 
 def _has_keys(file: TextFile) -> bool:
-    """Whether it is a table of keys and the text of one language."""
+    """Return whether the file is a table of keys and the text of one language."""
     return file.path.is_file() and is_one_keyed_text(file.beginning().split("\n"))
 
 

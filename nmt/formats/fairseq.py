@@ -1,4 +1,4 @@
-"""fairseq's dictionaries and token files (a data-bin), read back into text."""
+"""Read fairseq's dictionaries and token files (a data-bin) back into text."""
 
 import functools
 import re
@@ -18,7 +18,8 @@ from nmt.text.languages import language_of
 from nmt.text.lines import read_lines
 from nmt.text.pieces import Splitter, Style
 
-SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")  # The first ids. A dictionary does not list them.
+# These symbols get the first ids. A dictionary does not list them.
+SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 _INDEX_NAME = re.compile(r"(?P<split>[\w-]+)\.(?P<pair>[\w-]+)\.(?P<lang>[\w-]+)\.idx")
 _ID_TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}
 _REMEDY = "Copy it again, or run fairseq-preprocess again."
@@ -34,7 +35,7 @@ def dictionary_file(folder: Path, language: str) -> Path:
 
 
 def read_dictionary(path: Path) -> list[str]:
-    """The symbol of each id."""
+    """Return the symbols of a fairseq dictionary, in the order of their ids."""
     symbols = list(SPECIALS)
     for number, line in enumerate(read_lines(path), 1):
         symbol, space, count = line.rstrip().removesuffix(" #fairseq:overwrite").rpartition(" ")
@@ -54,7 +55,7 @@ def style_of(vocabulary: Sequence[str]) -> Style:
 
 
 def find_languages(folder: Path, source: str | None, target: str | None) -> tuple[str, str]:
-    """Those that are not given, from the names of the folder's files."""
+    """Return both languages. Any that is not given is inferred from the folder's file names."""
     if not any(folder.glob("dict*.txt")):
         raise NmtError(f"{folder} has no dict.*.txt. Give fairseq's data-bin (`dict_dir`).")
     names = [_INDEX_NAME.fullmatch(path.name) for path in folder.iterdir()]
@@ -79,7 +80,10 @@ def find_languages(folder: Path, source: str | None, target: str | None) -> tupl
 def data_bin_inputs(
     folder: Path, languages: tuple[str, str], moses: bool
 ) -> dict[str, list[Reader]]:
-    """train1, train2 and so on join the training split. Any other extra split is a test set."""
+    """Return the readers of each split.
+
+    train1, train2 and so on join the training split. Any other extra split is a test set.
+    """
     dictionaries = [dictionary_file(folder, language) for language in languages]
     pairs = ("-".join(languages[::-1]), "-".join(languages))
     stems = {
@@ -111,8 +115,8 @@ def _detokenise(block: Block, languages: tuple[str, str]) -> Block:
 
 @dataclass(frozen=True)
 class TokenFiles:
-    files: tuple[TextFile, ...]  # The .bin, .idx and dictionary, each for source and target.
-    moses: tuple[str, str] | None  # The languages, if the text is to be detokenised.
+    files: tuple[TextFile, ...]  # The order is .bin, .idx, dictionary, each as source and target.
+    moses: tuple[str, str] | None  # The text is detokenised in these languages, if they are given.
 
     def blocks(self, reporter: Reporter) -> Iterator[Unparsed]:
         source, target = (_Side(*(file.path for file in self.files[side::2])) for side in (0, 1))
@@ -163,7 +167,7 @@ class _Side:
 
 
 def _read_index(path: Path) -> tuple[np.dtype[Any], int, np.ndarray, np.ndarray]:
-    """The type of the ids, the first id, and each sentence's start and length in tokens."""
+    """Return the type of the ids, the first id, and each sentence's start and length in tokens."""
     index = path.read_bytes()
     if index.startswith(b"MMIDIDX\0\0"):
         code, count = struct.unpack_from("<BQ", index, 17)

@@ -1,4 +1,4 @@
-"""gettext's PO catalogues."""
+"""Read pairs from gettext's PO catalogues."""
 
 import gettext
 import re
@@ -15,7 +15,7 @@ from nmt.formats.reader import Entry, MissingLanguageError, TextFile, runs_backw
 from nmt.progress import Reporter
 from nmt.text.languages import is_known_language, language_of
 
-# polib would take an unclosed string, and lose its last character.
+# Lines must match this, since polib would accept an unclosed string and lose its last character.
 _SOUND_LINE = re.compile(r'(#.*|(msg\w+(\[\d\])?\s+)?"(?:[^"\\]++|\\.)*+")?')
 CREDITS = re.compile(r"translator[-_ ]credits|(NAME|EMAIL) OF TRANSLATORS", re.IGNORECASE)
 # polib leaves octal and hex escapes as they are. Each becomes a private character for its byte.
@@ -50,25 +50,25 @@ def read_catalogue(file: TextFile, config: CorpusConfig, reporter: Reporter) -> 
 
 
 def language_of_msgids(header: Mapping[str, str]) -> str | None:
-    """Some tools, such as Poedit, state it in a field that gettext itself lacks."""
+    """Return the source language, which tools such as Poedit state in a non-standard field."""
     code = header.get("X-Source-Language", "").partition("@")[0].strip()
     return code if code and is_known_language(code) else None
 
 
 def _usual_forms(header: str) -> tuple[int, int]:
-    """Which translation is for one thing, and which for several, by the Plural-Forms header."""
+    """Return the indices of the singular and of a plural form, from the Plural-Forms header."""
     try:
         form_for = gettext.c2py(header.partition("plural=")[2].partition(";")[0])
         forms = [form_for(n) for n in range(1, 100)]
-    except (ValueError, ArithmeticError):  # A template has none.
+    except (ValueError, ArithmeticError):  # A template has no plural formula.
         return 0, 1
-    # Not a dual, which stands for one number alone and often has no placeholder.
+    # Skip a dual form, which stands for one number alone and often has no placeholder.
     several = (form for form in forms if form != forms[0] and forms.count(form) > 1)
     return forms[0], next(several, forms[0])
 
 
 def _forms(message: polib.POEntry, one: int, several: int) -> list[tuple[str, str]]:
-    """The singular and a plural. A language with one form has it for both."""
+    """Return the pairs for the singular and any plural. A language's only form serves for both."""
     if not message.msgid_plural:
         return [(message.msgid, message.msgstr)] if message.msgid else []
     singular = message.msgstr_plural.get(one, "")
@@ -94,7 +94,7 @@ def _with_bytes_decoded(text: str, file: TextFile) -> str:
 
 
 def _parts(file: TextFile) -> Iterator[tuple[int, polib.POFile]]:
-    """polib reads a catalogue whole, so it gets parts, each with the count of lines before it."""
+    """Yield parts of the file, which polib would read whole, each with its line offset."""
     lines: list[str] = []
     before, has_translation = 0, False
     for line in map(str.strip, file.lines()):

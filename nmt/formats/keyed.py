@@ -30,7 +30,7 @@ _IN_A_COLUMN = re.compile(
 _IDENTIFIER = re.compile(
     rf"(?!\S{{101}})(?P<key>(?a:(?=\S*\d)\w[\w.-]*_[\w.-]+|[\w.-]*(?<![\d.])00\d+)){_TEXT}"
 )
-# A sentence may start like these two, so they are keys only where they count the lines.
+# A sentence may also match the next two patterns, so they find keys only if the numbers count up.
 _REFERENCE = re.compile(
     rf"(?!(?:\S+ )?\d\d?:0\d\s)"  # That is a time of day.
     rf"[\[(]?(?P<key>(?:{_BOOK}\s?)?{_VERSE}|{_BOOK}\s{_GERMAN_VERSE}"
@@ -62,7 +62,7 @@ def key_pattern(lines: Sequence[str]) -> re.Pattern[str] | None:
 
 
 def is_one_keyed_text(lines: Sequence[str]) -> bool:
-    """Whether a table's rows hold a numbered key and one text, and so are no pairs."""
+    """Return whether a table's rows hold a numbered key and one text, and so are not pairs."""
     filled = [line for line in lines if line.strip()]
     matches = [match for line in filled if (match := _IN_A_COLUMN.match(line))]
     keyed = [m for m in matches if _numbers_in(m["key"]) and "\t" not in m["text"].strip()]
@@ -70,14 +70,14 @@ def is_one_keyed_text(lines: Sequence[str]) -> bool:
 
 
 def refuse_keys_as_text(place: str, rows: Iterable[Sequence[str]], advice: str = "") -> None:
-    """Only plain and tab-separated files are joined. In another table, keys must not be a side."""
+    """Refuse a table in which one side is keys. Only plain and tab-separated files are joined."""
     lines = ["\t".join(cells) for cells in rows]
     if len(lines) > 2 and is_one_keyed_text(lines):
         raise NmtError(f"{place} holds keys and the text of one language. {AS_KEYED_FILES}{advice}")
 
 
 def _are_nearly_all(keyed: int, lines: int) -> bool:
-    """A title, a header or a comment has no key."""
+    """Return whether nearly all lines have keys. A title, a header or a comment may lack one."""
     return 2 * keyed > lines and lines - keyed <= max(3, lines // 10)
 
 
@@ -88,7 +88,7 @@ def _numbers_in(key: str) -> list[int]:
 
 
 def _count_up(matches: Sequence[re.Match[str]]) -> bool:
-    """Whether at least half of the keys are one more than the key before them.
+    """Return whether at least half of the keys are one more than the key before them.
 
     Among two or three keys, one that is missing is forgiven.
     """
@@ -98,7 +98,10 @@ def _count_up(matches: Sequence[re.Match[str]]) -> bool:
 
 
 def _are_subjects(matches: Sequence[re.Match[str]]) -> bool:
-    """In "sku_7 is sold out.", the rest ends like a sentence but does not start like one."""
+    """Return whether most keys are the subjects of sentences, as in "sku_7 is sold out."
+
+    The text after such a key ends like a sentence, but does not start like one.
+    """
     texts = [match["text"] for match in matches]
     return 2 * sum(
         text[:1].islower() and text.endswith(".") and not text.endswith(" .") for text in texts
@@ -106,19 +109,19 @@ def _are_subjects(matches: Sequence[re.Match[str]]) -> bool:
 
 
 def _are_line_numbers(matches: Sequence[re.Match[str]]) -> bool:
-    """The numbers are not years, and what follows a quantity does not start a sentence."""
+    """Return whether the keys are neither years nor quantities that lower-case text follows."""
     first = _numbers_in(matches[0]["key"])[-1]
     in_lower_case = sum(match["text"][:1].islower() for match in matches)
     return not 1000 <= first <= 2100 and 2 * in_lower_case < len(matches)
 
 
 class KeyedLines:
-    """It holds the lines of two files by their keys, and is used in a `with` statement."""
+    """This context manager holds the lines of two files by their keys."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
-        self.database = sqlite3.connect("", check_same_thread=False)  # It is deleted on closing.
-        self.joined_by: list[str] = []  # The columns that must agree.
+        self.database = sqlite3.connect("", check_same_thread=False)  # Closing deletes the file.
+        self.joined_by: list[str] = []  # Two lines form a pair if these columns agree.
 
     def __enter__(self) -> Self:
         return self
@@ -149,7 +152,7 @@ class KeyedLines:
         if are_shared and distinct == [keyed for keyed, _ in counts]:
             self.joined_by = ["key"]
         elif 2 * self._one("SELECT count(*) FROM source WHERE numbers != ''")[0] < fewest:
-            return False  # These are words, such as the names of speakers.
+            return False  # The keys are words, such as the names of speakers.
         else:
             # The verses are counted anew in each chapter, or the books' names are translated.
             self.joined_by = ["section", "key" if are_shared else "numbers"]
@@ -162,7 +165,7 @@ class KeyedLines:
         return True
 
     def pairs(self) -> Iterator[Entry]:
-        """These come in the order of the source file."""
+        """Yield the joined pairs in the order of the source file."""
         query = f"SELECT source.line, source.text, target.text {self._join()} ORDER BY source.line"
         return itertools.starmap(Entry, self.database.execute(query))
 
@@ -232,7 +235,7 @@ class KeyedLines:
 
 
 def _rows(lines: Iterable[str], pattern: re.Pattern[str]) -> Iterator[tuple[object, ...]]:
-    """A section, such as a book, ends where the numbers in the keys stop rising."""
+    """Yield a database row per line. A section, such as a book, ends where numbers stop rising."""
     section, before = 0, list[int]()
     for number, line in enumerate(lines, 1):
         if match := pattern.match(line.lstrip(" ")):

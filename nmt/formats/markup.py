@@ -1,4 +1,4 @@
-"""TMX and XLIFF: streaming XML safely, and the text inside inline markup."""
+"""Read TMX and XLIFF: stream their XML safely, and extract the text from inline markup."""
 
 import dataclasses
 import functools
@@ -30,7 +30,7 @@ _TRADOS_DRAFTS = {"Draft", "RejectedTranslation", "RejectedSignOff"}
 
 
 def with_declared_encoding(file: TextFile, pattern: str) -> TextFile:
-    """`pattern` finds the name in the file's beginning."""
+    """Return `file` with its given encoding, or else the one that `pattern` finds at its start."""
     encoding = file.encoding or declared_encoding(file.beginning(), pattern)
     return dataclasses.replace(file, encoding=encoding)
 
@@ -48,7 +48,7 @@ def declared_encoding(beginning: str, pattern: str) -> str | None:
 
 
 def stream_elements(file: TextFile, *names: str) -> Iterator[Element]:
-    """Each complete element of these names. It is freed when the next one is asked for."""
+    """Yield each complete element with one of `names`. It is freed when the next is asked for."""
     file = with_declared_encoding(file, XML_ENCODING)
     with file.open() as stream:
         yield from parse_elements(
@@ -99,7 +99,7 @@ def local_name(element: Element) -> str:
 
 
 def plain_text(element: Element | None, file: TextFile, depth: int = 0) -> str:
-    """An element's text, with that of formatting inside it, but without the formatting codes."""
+    """Return an element's text, including formatted text inside it but not the formatting codes."""
     if element is None:
         return ""
     if depth > limits.INLINE_DEPTH:
@@ -116,7 +116,7 @@ def plain_text(element: Element | None, file: TextFile, depth: int = 0) -> str:
                 text += "\n"
             elif text.endswith(" "):
                 tail = tail.removeprefix(" ")
-        elif name == "cp":  # A character that XML cannot hold.
+        elif name == "cp":  # This element encodes a character that XML cannot hold.
             code = child.get("hex", "")
             text += chr(int(code, 16)) if re.fullmatch("[0-9A-Fa-f]{1,5}", code) else ""
         else:
@@ -131,7 +131,7 @@ def read_tmx(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterat
 
     @functools.lru_cache(maxsize=256)
     def choose(codes: tuple[str, ...]) -> list[int | None]:
-        """Which of a unit's variants is the source, and which the target."""
+        """Return the indices of a unit's source and target variants, or None for a missing one."""
         seen.update(codes)
         chosen: list[int | None] = []
         for side, wanted in enumerate(config.languages):

@@ -1,4 +1,4 @@
-"""What every format reads, a `TextFile`, and what it yields: blocks of pairs with their lines."""
+"""Every format reads a `TextFile`, and yields blocks of pairs with their line numbers."""
 
 import contextlib
 import io
@@ -21,7 +21,7 @@ from nmt.text.languages import closeness
 from nmt.text.lines import decode_blocks, read_blocks
 
 BLOCK_PAIRS = 5000
-_BLOCK_CHARACTERS = 1 << 21  # Ends a block early, so that long texts do not fill the memory.
+_BLOCK_CHARACTERS = 1 << 21  # This limit ends a block early, so long texts do not fill memory.
 _LINE_BREAK = re.compile(r"[\r\n]")
 
 
@@ -30,16 +30,16 @@ class MissingLanguageError(NmtError):
 
 
 def suffix_of(name: str) -> str:
-    """Of what a file holds: `.tsv` for A.TSV.gz."""
+    """Return a name's lower-case suffix, ignoring compression: `.tsv` for A.TSV.gz."""
     return posixpath.splitext(without_compression(name))[1].lower()
 
 
 @dataclass(frozen=True)
 class TextFile:
-    """A file on its own or inside an archive. Archives are streamed, and never unpacked."""
+    """A text file lies on its own or inside an archive. Archives are streamed, never unpacked."""
 
     path: Path
-    member: str | None = None  # Its path in the archive `path`.
+    member: str | None = None  # If `path` is an archive, this is the file's path inside it.
     encoding: str | None = None
     strict: bool = True  # False turns undecodable bytes into lone surrogates.
 
@@ -59,7 +59,7 @@ class TextFile:
 
     @contextlib.contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
-        """For a format that is not read from front to back. A packed file is copied first."""
+        """Open the file for random access. A compressed or archived file is copied first."""
         with self.open() as stream:
             if isinstance(stream, io.BufferedReader):
                 yield stream
@@ -69,7 +69,7 @@ class TextFile:
                 yield copy
 
     def beginning(self) -> str:
-        """Enough to tell its format by. Only the ASCII in it is sure to be right."""
+        """Return enough text to tell the format by. Only the ASCII in it is sure to be right."""
         with self.open() as stream:
             start = io.BytesIO(stream.read(1 << 16))
         return next(decode_blocks(start, str(self), strict=False)).lstrip("\ufeff \t\r\n")
@@ -87,7 +87,7 @@ class Block(NamedTuple):
     lines: Sequence[int]
     sources: Sequence[str]
     targets: Sequence[str]
-    skipped: Mapping[int, str] = {}  # By index: why the file itself says that this is no pair.
+    skipped: Mapping[int, str] = {}  # This maps an index to why the file says that it is no pair.
 
 
 # A reader with slow work to do yields a function in place of a block, for a worker to call.
@@ -109,11 +109,11 @@ class Entry(NamedTuple):
     line: int
     source: str
     target: str
-    skipped: str | None = None  # A key of `cleaning.REASONS`.
-    part: str = ""  # The sheet, in a workbook.
+    skipped: str | None = None  # The reason for skipping is a key of `cleaning.REASONS`.
+    part: str = ""  # In a workbook, this is the sheet's name.
 
     def directed(self, backwards: bool | None) -> "Entry":
-        """Swapped or skipped, by what `runs_backwards` said of its languages."""
+        """Return the entry swapped, skipped or unchanged, given the result of `runs_backwards`."""
         if backwards is None:
             return self._replace(skipped="other_languages")
         return self._replace(source=self.target, target=self.source) if backwards else self
@@ -124,7 +124,7 @@ Format = Callable[[TextFile, CorpusConfig, Reporter], Iterator[Entry]]
 
 @dataclass(frozen=True)
 class BilingualFile:
-    """One file that holds both languages."""
+    """This reader reads one file that holds both languages."""
 
     files: tuple[TextFile]
     entries: Format
@@ -161,21 +161,24 @@ def _take_block(entries: Iterator[Entry], origin: str) -> list[Entry]:
 
 
 def one_line(text: str) -> str:
-    """Each line break, with the indentation around it, becomes one space."""
+    """Replace each line break, and the indentation around it, with one space."""
     if "\n" not in text and "\r" not in text:
         return text
     return " ".join(filter(None, map(str.strip, _LINE_BREAK.split(text))))
 
 
 def translated(line: int, source: str, target: str, doubt: str | None = None) -> Entry:
-    """An entry of a translation tool's file, where a blank side means work still to do."""
+    """Return an entry of a translation tool's file, marked untranslated if a side is blank."""
     return Entry(
         line, source, target, doubt if source.strip() and target.strip() else "untranslated"
     )
 
 
 def runs_backwards(source: str, target: str, config: CorpusConfig) -> bool | None:
-    """For the languages that a file states, either of which may be blank. None: they are others."""
+    """Return whether a file's languages are the corpus's in reverse, or None if they are others.
+
+    The file may leave either language blank.
+    """
     fits = []
     for wanted in (config.languages, config.languages[::-1]):
         stated = [(ours, code) for ours, code in zip(wanted, (source, target), strict=True) if code]

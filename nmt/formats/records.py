@@ -1,4 +1,4 @@
-"""JSON and Parquet records, flat or in the form {"translation": {"en": ..., "de": ...}}."""
+"""Read JSON and Parquet records, flat or in the form {"translation": {"en": ..., "de": ...}}."""
 
 import itertools
 import json
@@ -17,8 +17,8 @@ from nmt.progress import Reporter
 from nmt.text.lines import decode_blocks
 
 _REMEDY = 'Each line should be one object, such as {"en": "Yes", "de": "Ja"}.'
-# An array, or an object that goes on beyond its first line, or a first line with something nested
-# that no other line follows.
+# A file is one JSON value if it starts with an array or with an object that goes beyond its first
+# line, or if its only line has something nested.
 _ONE_VALUE = re.compile(r"\[\s*[{\[]|\{([^\n]*[\[{,])?\s*\n|\{(?=[^\n]*[\[{])[^\n]*+\s*\Z")
 # Numbers stay as they are written, since they may be a text.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
@@ -29,7 +29,7 @@ def read_records(file: TextFile, config: CorpusConfig, reporter: Reporter) -> It
 
 
 def read_parquet(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
-    """Its rows are numbered in place of lines."""
+    """Yield the entries of a Parquet file, with row numbers in place of line numbers."""
     with file.seekable() as stream:
         parquet = import_extra("pyarrow.parquet", f"Reading {file}")
         try:
@@ -73,7 +73,7 @@ def _entries(
 
 
 def _values(file: TextFile) -> Iterator[tuple[int, Any]]:
-    """A file that is one value is read whole, and its items are numbered in place of lines."""
+    """Yield each JSON record with its line. In a file of one value, count records, not lines."""
     if _ONE_VALUE.match(file.beginning()):
         yield from enumerate(_items(_parse(_whole(file), file, 1)), 1)
         return
@@ -93,18 +93,19 @@ def _whole(file: TextFile) -> str:
 
 
 def _items(value: Any) -> list[Any]:
-    """The records of an array, which may be wrapped as in {"version": 1, "data": [...]}."""
+    """Return the records of an array, which may be wrapped as in {"version": 1, "data": [...]}."""
     if isinstance(value, list):
         return value
     if isinstance(names := value.get("columns"), list) and isinstance(value.get("data"), list):
-        rows = (row for row in value["data"] if isinstance(row, list))  # pandas's "split" layout.
+        rows = (row for row in value["data"] if isinstance(row, list))  # pandas calls this "split".
         return [dict(zip(map(str, names), row, strict=False)) for row in rows]
     if len(value) > 1 and all(isinstance(each, dict) and "0" in each for each in value.values()):
-        value = {name: list(cells.values()) for name, cells in value.items()}  # Its default one.
+        # This is pandas's default layout.
+        value = {name: list(cells.values()) for name, cells in value.items()}
     lists = [each for each in value.values() if isinstance(each, list) and each]
     if len(of_records := [each for each in lists if isinstance(each[0], dict | list)]) == 1:
         return of_records[0]
-    if len(lists) == len(value) and len(set(map(len, lists))) == 1:  # One list for each column.
+    if len(lists) == len(value) and len(set(map(len, lists))) == 1:  # Each list is a column.
         return [dict(zip(value, row, strict=True)) for row in zip(*lists, strict=True)]
     return [value]
 

@@ -1,4 +1,4 @@
-"""One language's sentences in a file: plain lines, WMT's SGML or XML, or IWSLT's XML.
+"""Read one language's sentences from a file: plain lines, WMT's SGML or XML, or IWSLT's XML.
 
 `prepare`, `generate` and `score` all read them here, so that a file means the same to each.
 """
@@ -19,7 +19,7 @@ from nmt.text.languages import closeness
 from nmt.text.lines import Text, name_of, read_file_blocks
 
 Role = Literal["source", "reference", "translation"]
-SAMPLE_LINES = 200  # What kind of file it is shows within this many lines.
+SAMPLE_LINES = 200  # A file's kind shows within this many lines.
 
 _SEGMENT_TAG = re.compile(r"<(/?)seg\b([^<>]*)>", re.IGNORECASE)
 _XML_MARKUP = re.compile(r"<!\[CDATA\[(.{0,10000}?)\]\]>|(&#?\w{1,10};)|</?[A-Za-z][^<>]*>")
@@ -64,7 +64,7 @@ _MARKDOWN_SIGN = re.compile(r"(?m)^(#{1,6} \S.*\n(?=\n)|```\w*$|\|? ?:?-{3,}:? ?
 
 
 class Segments(list[str]):
-    """Lines of a test set. Its authors chose them as the units to translate."""
+    """This list holds lines of a test set, whose authors chose them as the units to translate."""
 
 
 def kind_of_document(beginning: str) -> str | None:
@@ -73,7 +73,10 @@ def kind_of_document(beginning: str) -> str | None:
 
 
 def document_by_name(name: str, languages: Sequence[str]) -> str | None:
-    """An ending that is the code of one of `languages`, as pot is Potawatomi's, says nothing."""
+    """Return the kind of document that the suffix shows, unless it is a code of `languages`.
+
+    For example, pot is both a gettext template's suffix and the code of Potawatomi.
+    """
     suffix = suffix_of(name)
     if any(closeness(language, suffix[1:]) for language in languages):
         return None
@@ -81,7 +84,7 @@ def document_by_name(name: str, languages: Sequence[str]) -> str | None:
 
 
 def refuse_document(name: str, beginning: str, languages: Sequence[str]) -> None:
-    """A document's lines are not sentences, and those of its translation do not match them."""
+    """Refuse a document, since its lines are not sentences and do not match its translation's."""
     kind = kind_of_document(beginning) or document_by_name(name, languages)
     if not (kind := kind or _kind_of_fragment(beginning)):
         return
@@ -92,7 +95,7 @@ def refuse_document(name: str, beginning: str, languages: Sequence[str]) -> None
 
 
 def _kind_of_fragment(beginning: str) -> str | None:
-    """Only the markup of blocks counts, since a sentence may well have inline tags."""
+    """Recognise HTML or Markdown by block markup alone, since a sentence may have inline tags."""
     lines = [line for line in beginning.split("\n") if line.strip()]
     tagged = [line for line in lines if _HTML_LINE.search(line) and "\t" not in line.strip()]
     if 2 * len(tagged) > len(lines):  # A line with a tab inside it is a table's row.
@@ -106,7 +109,7 @@ def _kind_of_fragment(beginning: str) -> str | None:
 def read_segments(
     file: Path | BinaryIO, encoding: str | None, role: Role, reporter: Reporter
 ) -> Iterator[tuple[str, Iterator[list[str]]]]:
-    """Each text in the file, with its name, in blocks as they arrive. Only WMT's XML has several.
+    """Yield the name and the blocks of lines of each text in a file. Only WMT's XML has several.
 
     A document is refused, since its markup would be translated or scored as if it were text.
     """
@@ -140,7 +143,7 @@ def looks_like_table(name: str, first_lines: list[str]) -> bool:
 def read_one_text(
     file: Path | BinaryIO, encoding: str | None, role: Role, reporter: Reporter
 ) -> Iterator[list[str]]:
-    """Nothing is read before the first block is asked for."""
+    """Yield the blocks of the file's first text. Nothing is read until one is asked for."""
     (name, blocks), *others = read_segments(file, encoding, role, reporter)
     if others:
         reporter.note(f"Taking {name}, the first of its {1 + len(others)}.")
@@ -157,7 +160,7 @@ def read_texts(
 
 
 def one_side(lines: Iterator[str], name: str, language: str, reporter: Reporter) -> Iterator[str]:
-    """The sentences of one of a corpus's two aligned files."""
+    """Return the sentences of one of a corpus's two aligned files."""
     first = list(itertools.islice(lines, SAMPLE_LINES))
     beginning, lines = _beginning(first), itertools.chain(first, lines)
     if is_wmt_xml(beginning):
@@ -173,7 +176,7 @@ def _beginning(lines: list[str]) -> str:
 
 
 def _marked_segments(lines: Iterable[str], name: str, beginning: str) -> Iterator[str] | None:
-    """None for plain lines."""
+    """Return the segments of a WMT or IWSLT file without their markup, or None for plain lines."""
     if ".tags." in Path(name).name:  # IWSLT's training text has lines about each talk.
         spoken = itertools.filterfalse(_TALK_METADATA.match, lines)
         return (_TALK_HEADING.sub("", line) for line in spoken)
@@ -182,7 +185,7 @@ def _marked_segments(lines: Iterable[str], name: str, beginning: str) -> Iterato
         # WMT's SGML is not XML: it has bare ampersands and no entities, so nothing is unescaped.
         return _segments(lines, name)
     if is_xml:
-        # Not a parser, since IWSLT's files have bare ampersands beside their entities.
+        # An XML parser would fail, since IWSLT's files have bare ampersands beside their entities.
         return (one_line(_XML_MARKUP.sub(_unescaped, each)) for each in _segments(lines, name))
     return None
 
@@ -192,7 +195,7 @@ def _unescaped(markup: re.Match[str]) -> str:
 
 
 def _segments(lines: Iterable[str], name: str) -> Iterator[str]:
-    parts: list[str] | None = None  # Of the segment that is open.
+    parts: list[str] | None = None  # These are the lines so far of the open segment, if any.
     opened = size = 0
     has_any = False
     for number, line in enumerate(lines, 1):
@@ -223,6 +226,6 @@ def _segments(lines: Iterable[str], name: str) -> Iterator[str]:
 
 def _unbalanced(name: str, line: int) -> NmtError:
     return NmtError(
-        f"{name}, line {line}: a <seg> without its </seg>, or the reverse. "
+        f"{name}, line {line}: a <seg> lacks its </seg>, or a </seg> lacks its <seg>. "
         "Mend it, or fetch the file again."
     )

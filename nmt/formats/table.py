@@ -1,4 +1,4 @@
-"""Tables: find the header and the pairs in rows, and the rows in TSV or CSV."""
+"""Split TSV or CSV into rows, and find the header and the pairs in the rows of any table."""
 
 import csv
 import itertools
@@ -29,7 +29,8 @@ from nmt.text.languages import PLACEHOLDERS, language_of
 from nmt.text.tsv import Lines, Row, tsv_rows
 
 SAMPLE_ROWS = 200
-_HEADER_WITHIN = 6  # Rows with several cells. Further down, "English, Deutsch" is a pair.
+# A header is among this many first multi-cell rows. Further down, "English, Deutsch" is a pair.
+_HEADER_WITHIN = 6
 _LINE_BASED = ("\t", " ||| ")
 _SEPARATORS = (*_LINE_BASED, ";", "|", ",")  # In a tie, the one that is rarest in prose wins.
 
@@ -43,7 +44,7 @@ def _wide_rows(sample: Sequence[Row]) -> list[int]:
 
 
 def find_header(sample: Sequence[Row], config: CorpusConfig) -> int | None:
-    """The row that names both sides."""
+    """Return the index of the row that names both sides, or None."""
     rows = _wide_rows(sample)[:_HEADER_WITHIN]
     headers = [index for index in rows if is_header(sample[index][1], config)]
     headers = [i for i in headers if not _is_like_the_rest(sample[i][1], sample, config)]
@@ -53,7 +54,7 @@ def find_header(sample: Sequence[Row], config: CorpusConfig) -> int | None:
 
 
 def _is_like_the_rest(first: Sequence[str], sample: Sequence[Row], config: CorpusConfig) -> bool:
-    """Whether `first` names languages only as every row does, and so is no header."""
+    """Return whether `first` names languages only as every row does, and so is not a header."""
     by_row = language_columns([cells for _, cells in sample if len(cells) > 1], config)
     return by_row is not None and all(
         CODE_CELL.fullmatch(code) and language_of(code) not in PLACEHOLDERS
@@ -62,13 +63,13 @@ def _is_like_the_rest(first: Sequence[str], sample: Sequence[Row], config: Corpu
 
 
 def usual_width(rows: Sequence[Sequence[str]]) -> int:
-    """The fewest cells that is common, since stray separators only ever add to them."""
+    """Return the smallest common number of cells, since stray separators only ever add cells."""
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     return min((width for width, n in widths.items() if 10 * n >= widths.total()), default=2)
 
 
 def _find_other_header(sample: Sequence[Row], config: CorpusConfig) -> int | None:
-    """The first full row, if it names one side, or puts a word above a column of numbers."""
+    """Return the first multi-cell row's index if it names a side or heads a column of numbers."""
     if not (wide := _wide_rows(sample)):
         return None
     first, below = sample[wide[0]][1], [sample[index][1] for index in wide[1:]]
@@ -91,9 +92,10 @@ def table_entries(
     ragged: bool = False,
     terms: bool = False,
 ) -> Iterator[Entry]:
-    """Unless `ragged`, a row with a cell too many is taken to have a separator in its text.
+    """Yield a table's entries. Unless `ragged`, an extra cell marks its row as malformed.
 
-    In a list of `terms`, a first row such as "source, Quelle" is a pair, and not half a header.
+    Such a row is taken to have a separator in its text. In a list of `terms`, a first row such as
+    "source, Quelle" is a pair, and not half a header.
     """
     rows = (row for row in rows if any(map(str.strip, row[1])))
     if not (sample := list(itertools.islice(rows, SAMPLE_ROWS))):
@@ -140,7 +142,7 @@ def read_delimited(
     lines = enumerate(file.lines(), 1)
     sample = list(itertools.islice(lines, SAMPLE_ROWS))
     separator = {"tab": "\t", "\\t": "\t"}.get(config.separator or "", config.separator)
-    if sample and (declared := re.fullmatch(r'"?sep=(.)"?', sample[0][1])):  # Excel's convention.
+    if sample and (declared := re.fullmatch(r'"?sep=(.)"?', sample[0][1])):  # Excel reads sep= too.
         separator, sample = separator or declared[1], sample[1:]
     if not any(text.strip() for _, text in sample):
         sample += itertools.islice((line for line in lines if line[1].strip()), SAMPLE_ROWS)
@@ -186,7 +188,7 @@ def _split(
 
 
 def _csv_rows(lines: Lines, separator: str, file: TextFile, strict: bool) -> Iterator[Row]:
-    numbers: list[int] = []  # The lines of the row being read.
+    numbers: list[int] = []  # These are the line numbers of the row being read.
 
     def texts() -> Iterator[str]:
         for number, text in lines:

@@ -17,7 +17,7 @@ from nmt.progress import Reporter
 def read_terms(
     path: Path, encoding: str | None, config: CorpusConfig, reporter: Reporter
 ) -> Iterator[tuple[str, str, str]]:
-    """A glossary's source and target terms, each pair with its place. It is read as a corpus is."""
+    """Yield a glossary's source term, target term and place, reading the file like a corpus."""
     file = TextFile(path, encoding=encoding)
     read = BY_SUFFIX.get(file.suffix, read_delimited)
     if read in (read_delimited, read_workbook):

@@ -1,4 +1,4 @@
-"""Penn-bracket trees, as pairs of words and tree."""
+"""Read Penn-bracket trees as pairs of a sentence and its tree."""
 
 import functools
 import itertools
@@ -18,7 +18,7 @@ def _parse(file: TextFile, found: list[tuple[int, str]]) -> Block:
 
 @dataclass(frozen=True)
 class Treebank:
-    """Each tree's words, with the tree on one line, without traces and function tags."""
+    """This reader pairs a tree's words with the tree on one line, less traces and function tags."""
 
     files: Sequence[TextFile]
 

@@ -1,4 +1,4 @@
-"""WMT's test sets since 2021: one XML file with the source, its references and systems' output."""
+"""Read WMT's test sets since 2021, where one XML file has source, references and system output."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from nmt.text.languages import closeness
 WMT_BEGINNING = r"\A(<[?!][^>]*>\s*)*+<dataset\b"
 _TAGS = {"source": "src", "reference": "ref", "translation": "hyp"}
 
-Version = tuple[str, str, str]  # Its element, its language, and its translator or system.
+Version = tuple[str, str, str]  # A version has a tag, a language and a translator or system.
 
 
 def is_wmt_xml(beginning: str) -> bool:
@@ -24,11 +24,11 @@ def is_wmt_xml(beginning: str) -> bool:
 @dataclass(frozen=True)
 class TestSet:
     name: str
-    versions: dict[Version, list[str]]  # Each has every segment. Those that it lacks are blank.
+    versions: dict[Version, list[str]]  # All lists have one length: a missing segment is blank.
     reporter: Reporter
 
     def texts(self, role: str) -> dict[str, list[str]]:
-        """By a name for each. A reference that covers only some documents is left out."""
+        """Return the texts in `role` by name, without references that cover only some documents."""
         own = {key: texts for key, texts in self.versions.items() if key[0] == _TAGS[role]}
         if not own:
             raise NmtError(f"{self.name} has no <{_TAGS[role]}> element, so it holds no {role}.")
@@ -51,7 +51,7 @@ class TestSet:
         return {f"{self.name}[{author}]": texts for (*_, author), texts in own.items()}
 
     def in_language(self, language: str) -> list[str]:
-        """The source if it is in `language`, or else the fullest reference that is."""
+        """Return the fullest source or reference in `language`, with gaps filled from the rest."""
         human = [key for key in self.versions if key[0] != "hyp"]
         if not (fitting := [key for key in human if closeness(language, key[1])]):
             found = ", ".join(sorted({key[1] for key in human}))
@@ -61,7 +61,7 @@ class TestSet:
         return self._merged(fitting)
 
     def _merged(self, keys: list[Version]) -> list[str]:
-        """The fullest, with its gaps filled from the others, who may have done the rest."""
+        """Return the fullest version with its gaps filled, since translators may share the work."""
         texts = sorted((self.versions[key] for key in keys), key=_count, reverse=True)
         return [next(filter(None, choices), "") for choices in zip(*texts, strict=True)]
 
@@ -95,7 +95,7 @@ def read_wmt_xml(lines: Iterable[str], name: str, reporter: Reporter) -> TestSet
 
 
 def read_wmt_pairs(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
-    """Segments are numbered in place of lines."""
+    """Yield the pairs of a WMT test set, with segment numbers in place of line numbers."""
     sides = map(read_wmt_xml(file.lines(), str(file), reporter).in_language, config.languages)
     for number, (source, target) in enumerate(zip(*sides, strict=True), 1):
         yield Entry(number, source, target)

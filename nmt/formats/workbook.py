@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Read pairs from Excel workbooks."""
 
 import contextlib
 import datetime
@@ -17,8 +17,8 @@ from nmt.formats.table import SAMPLE_ROWS, find_header, table_entries
 from nmt.progress import Reporter
 from nmt.text.tsv import Row
 
-_ESCAPED = re.compile(r"_x(00[01][0-9A-F])_")  # How Excel stores control characters.
-_MAX_ROWS = 1 << 20  # Excel's own limit.
+_ESCAPED = re.compile(r"_x(00[01][0-9A-F])_")  # Excel stores control characters like this.
+_MAX_ROWS = 1 << 20  # This is Excel's own limit.
 _CELL_END = re.compile(rb"</(\w+:)?(si|c)>|/>")
 
 
@@ -38,7 +38,7 @@ def read_workbook(
 
 
 def _check_sizes(stream: IO[bytes], file: TextFile) -> None:
-    """A small workbook can unpack to gigabytes, and openpyxl would take them all in."""
+    """Refuse too much text: a small workbook can unpack to gigabytes, which openpyxl would load."""
     with zipfile.ZipFile(stream) as archive:
         for part in (each for each in archive.infolist() if each.filename.endswith(".xml")):
             if "sharedStrings" in part.filename and part.file_size > limits.WORKBOOK_TEXT_BYTES:
@@ -58,7 +58,7 @@ def _check_sizes(stream: IO[bytes], file: TextFile) -> None:
 def _choose_sheets(
     sheets: dict[str, Any], file: TextFile, config: CorpusConfig, reporter: Reporter
 ) -> list[str]:
-    """The one asked for, or all whose header names both sides, or else the first with a table."""
+    """Return the sheet asked for, or all whose header names both sides, or else the first table."""
     if config.sheet:
         if config.sheet not in sheets:
             raise NmtError(f"{file} has no sheet {config.sheet}. {suggest(config.sheet, sheets)}")
@@ -92,7 +92,7 @@ def _rows(sheet: Any, file: TextFile) -> Iterator[Row]:
 
 def _text(cell: Any) -> str:
     value = cell.value
-    if value is None or cell.data_type == "e":  # An error, such as #NAME?
+    if value is None or cell.data_type == "e":  # Type "e" is an error, such as #NAME?
         return ""
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
@@ -102,11 +102,11 @@ def _text(cell: Any) -> str:
 @contextlib.contextmanager
 def _explaining_damage(file: TextFile) -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore"):  # About styles, which are not read.
+        with warnings.catch_warnings(action="ignore"):  # It warns of styles, which nmt ignores.
             yield
     except NmtError:
         raise
-    except Exception as error:  # openpyxl lets every kind through from a damaged file.
+    except Exception as error:  # openpyxl raises every kind of exception for a damaged file.
         reason = str(error).partition("\n")[0] or type(error).__name__
         raise NmtError(
             f"{file} is not a whole xlsx workbook ({reason}). Save it again, without a password."
