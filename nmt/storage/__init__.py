@@ -1,1 +1,1 @@
-"""What lies on disk: safe writes, tensors, the workspace, and older formats."""
+"""This package stores things on disk: it has safe writes, tensors, the workspace and migrations."""

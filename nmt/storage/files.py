@@ -20,8 +20,8 @@ from filelock import FileLock, Timeout
 from nmt.errors import NmtError
 from nmt.progress import Reporter
 
-Location = str | os.PathLike[str]  # A path, as a Python caller may give it.
-Paths = Location | Iterable[Location]  # One path, or several.
+Location = str | os.PathLike[str]  # A Python caller may give a path in either form.
+Paths = Location | Iterable[Location]  # A caller may give one path or several.
 
 _TEMPORARY = re.compile(r"\..*\.[0-9a-f]{8}\.tmp")
 
@@ -31,7 +31,7 @@ def as_paths(paths: Paths | None) -> list[Path]:
 
 
 def bundled(relative: str) -> Path:
-    """A folder that ships with nmt: inside the package once installed, beside it in a checkout."""
+    """Locate data that ships with nmt: inside the installed package, or beside it in a checkout."""
     package = Path(__file__).parents[1]
     installed = package / "bundled"
     return (installed if installed.is_dir() else package.parent) / relative
@@ -66,7 +66,7 @@ def _delete(path: Path) -> None:
 
 @contextlib.contextmanager
 def _staged(path: Path) -> Iterator[Path]:
-    """A temporary name beside `path`. It is cleaned up, and never shows in an error."""
+    """Yield a temporary path beside `path`, and then delete it. Errors name `path` instead."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = _temporary_name(path)
     try:
@@ -82,7 +82,7 @@ def _staged(path: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def new_path(path: Path) -> Iterator[Path]:
-    """A name to write a file under. It appears under `path` only once it is complete."""
+    """Yield a temporary path to write to. The file appears at `path` only once it is complete."""
     with _staged(path) as temporary:
         yield temporary
         sync(temporary)
@@ -91,7 +91,7 @@ def new_path(path: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def new_file(path: Path) -> Iterator[BinaryIO]:
-    """The same as an open stream."""
+    """Yield a stream to write to. The file appears at `path` only once it is complete."""
     with new_path(path) as temporary, temporary.open("wb") as stream:
         yield stream
 
@@ -113,7 +113,7 @@ def write_file(path: Path, data: bytes) -> None:
 
 
 def refuse_lfs_pointer(path: Path) -> None:
-    """A clone without Git LFS has a few lines of text in place of each large file."""
+    """Refuse the few lines of text that a clone without Git LFS has in place of a large file."""
     is_small = path.is_file() and path.stat().st_size < 1024
     if is_small and path.read_bytes().startswith(b"version https://git-lfs."):
         raise NmtError(
@@ -142,7 +142,7 @@ def set_aside(path: Path, label: str) -> Path:
 
 
 def remove_folder(path: Path) -> None:
-    """Rename first, so that an interruption leaves no partial folder under the real name."""
+    """Delete a folder after renaming it, so that an interruption leaves no part of it at `path`."""
     with _staged(path) as doomed:
         path.rename(doomed)
 
@@ -159,9 +159,9 @@ def remove_leftovers(folder: Path) -> None:
 
 @contextlib.contextmanager
 def locked(folder: Path, when_busy: Callable[[], None]) -> Iterator[None]:
-    """Be the only process that writes to `folder`. The system frees the lock however it ends.
+    """Lock `folder` against other writers. The system frees the lock however this process ends.
 
-    If another process has the lock, `when_busy` is called. Unless it raises, this one then waits.
+    If another process has the lock, call `when_busy`, and then wait for the lock unless it raises.
     """
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".lock")
@@ -178,7 +178,7 @@ def locked(folder: Path, when_busy: Callable[[], None]) -> Iterator[None]:
 
 
 def is_locked(folder: Path) -> bool:
-    """Looking takes the lock for an instant, which `locked` is patient enough to wait out."""
+    """Test the folder's lock by taking it for an instant, which `locked` waits out."""
     if not (folder / ".lock").exists():
         return False
     try:
@@ -186,7 +186,7 @@ def is_locked(folder: Path) -> bool:
             return False
     except Timeout:
         return True
-    except OSError:  # The folder is somebody else's.
+    except OSError:  # The folder belongs to another user.
         return False
 
 
@@ -196,7 +196,7 @@ def taking_turns(folder: Path, reporter: Reporter) -> contextlib.AbstractContext
 
 
 def content_hash(*parts: object) -> str:
-    """A short name for bytes and plain values."""
+    """Return a short hash of bytes and of values that JSON can store."""
     digest = xxhash.xxh3_64()
     for part in parts:
         digest.update(
@@ -206,13 +206,13 @@ def content_hash(*parts: object) -> str:
 
 
 def hash_text(text: str) -> int:
-    """64 bits."""
+    """Return a 64-bit hash of the text."""
     return xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass"))
 
 
 def file_hash(path: Path) -> str:
     status = path.stat()
-    # Timestamps are coarse: a file that changed a moment ago could change again unseen.
+    # Timestamps are coarse, so a file that has just changed could change unseen: skip the cache.
     if time.time() - status.st_ctime < 2:
         return _hash_file.__wrapped__(path)
     return _hash_file(path, status.st_ino, status.st_size, status.st_ctime_ns)
@@ -225,7 +225,7 @@ def _hash_file(path: Path, *_identity: int) -> str:
 
 
 def check_free_space(needs: Sequence[tuple[Path, float]]) -> None:
-    """`needs` pairs folders, which need not exist yet, with bytes. Those on one disk add up."""
+    """Refuse `needs` (folders and bytes) that together overfill a disk. Folders need not exist."""
     by_disk: dict[int, list[tuple[Path, Path, float]]] = {}
     for folder, size in needs:
         existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())

@@ -1,11 +1,11 @@
-"""All that nmt knows about older formats. The rest of the code sees only the current one."""
+"""Upgrade records of older formats, so that the code that reads them sees the current one."""
 
 from typing import Any
 
 FORMAT_VERSION = 4
 
-# How format 1 behaved, in settings that it did not have. Its corpora keep these, and settings at
-# these values stay out of a fingerprint, so that an upgrade never prepares a corpus again.
+# These values give format 1's behaviour, in settings that it did not have. Its corpora keep them. A
+# setting at such a value stays out of a fingerprint, so an upgrade never prepares a corpus again.
 FORMAT_1_SETTINGS: dict[str, Any] = {
     "cleaning.lengths": "words",
     "cleaning.drop_empty": True,
@@ -30,7 +30,7 @@ FORMAT_1_SETTINGS: dict[str, Any] = {
 
 
 def upgrade(record: dict[str, Any], file_name: str, version: int) -> None:
-    """Change a record of format `version` in place. Settings that it lacks keep their defaults."""
+    """Upgrade a record of format `version` in place. Settings that it lacks keep their defaults."""
     if file_name == "corpus.json" and version < 3:
         # Format 2 marked the corpora that it had prepared again for format 1.
         began_in_format_1 = record.pop("began_in_format_1", True)
@@ -45,8 +45,8 @@ def upgrade(record: dict[str, Any], file_name: str, version: int) -> None:
     if file_name == "config.yaml" and version < 3:
         record["cleaning"] = {"lengths": "words", **(record.get("cleaning") or {})}
     if file_name == "run.json" and version < 3:
-        # Then, an inherited `for_model` or `for_recipe` entry beat a preset's own plain value.
-        # Reading such a run's presets in today's order could change its settings.
+        # Before format 3, an inherited `for_model` or `for_recipe` entry beat a preset's own plain
+        # value. Reading such a run's presets in the current order could change its settings.
         record["inherited_cases_win"] = True
     if file_name in ("config.json", "config.yaml") and version < 4:
         # Lines were kept whole by default, and that default was stored as if it had been chosen.
@@ -55,12 +55,12 @@ def upgrade(record: dict[str, Any], file_name: str, version: int) -> None:
         if isinstance(search, dict) and search.get("split_sentences") is False:
             search["split_sentences"] = None
     if file_name == "config.yaml" and version < 4:
-        # The same holds for a run that was not compiled.
+        # Not compiling was the default, which was also stored as if it had been chosen.
         train = record.get("train")
         if isinstance(train, dict) and train.get("compile") is False:
             train["compile"] = None
     if file_name == "run.json" and version < 4:
-        # Such a run goes on with all the pairs that it began with.
+        # A run of an older format continues with all the pairs that it began with.
         record |= {"left_out": None, "models": []}
     if file_name == "teacher.json" and version < 4:
         record["checksums"] = {}

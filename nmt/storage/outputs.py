@@ -1,4 +1,4 @@
-"""The one guard around every output whose place the user chooses.
+"""This module guards every output whose path the user chooses.
 
 A file that is named as an output is replaced, as by the shell's `>`, unless it is one of the
 command's inputs or a part of a model, a corpus or a run. In a folder that is named as an output,
@@ -20,13 +20,13 @@ from nmt.errors import NmtError, explain_os_error
 from nmt.storage.files import is_leftover, sync
 from nmt.storage.owners import owner_of
 
-Inputs = Iterable[object]  # Paths and open files count. Anything else is passed over.
+Inputs = Iterable[object]  # Paths and open files count as inputs. Anything else is ignored.
 
 _STAGING = ".out.tmp"
 
 
 def is_ordinary_file(path: Path) -> bool:
-    """True also if nothing is there yet. False for a pipe or a device, which cannot be replaced."""
+    """Return whether `path` is a regular file or absent. A pipe or a device cannot be replaced."""
     return not path.exists() or (path.is_file() and path.parent != Path("/dev"))
 
 
@@ -56,10 +56,10 @@ def check_output_folder(path: Path, inputs: Inputs = ()) -> None:
 
 @contextlib.contextmanager
 def _as_refusal(path: Path) -> Iterator[None]:
-    """Turn the system's complaint about `path` into an error that names it as the user did."""
+    """Turn an `OSError` into an `NmtError` that names `path` as the user gave it."""
     try:
         with contextlib.suppress(FileNotFoundError):
-            path.stat()  # Unlike `exists`, this reports a loop of links, or a file as a folder.
+            path.stat()  # Unlike `exists`, this reports a link loop, or a file used as a folder.
         yield
     except OSError as error:
         error.filename = f"{path} cannot be written"
@@ -67,7 +67,7 @@ def _as_refusal(path: Path) -> Iterator[None]:
 
 
 def _check_place(path: Path, folder: Path) -> None:
-    """`folder` is where the output goes, and need not exist yet."""
+    """Refuse a protected or unwritable path. The output goes in `folder`, which need not exist."""
     if owner := owner_of(path.resolve()) or owner_of(path.parent.resolve() / path.name):
         raise NmtError(f"{path} would overwrite {owner}. Choose another name.")
     # Permissions do not tell all, so the missing names are tried out in a folder that is removed.
@@ -77,7 +77,7 @@ def _check_place(path: Path, folder: Path) -> None:
 
 
 def is_among(path: Path, inputs: Inputs) -> bool:
-    """By the file itself and not its name, which also covers links and a redirected stdin."""
+    """Return whether `path` is the same file as an input, even by a link or a redirected stdin."""
     for each in inputs:
         with contextlib.suppress(OSError, ValueError, AttributeError):
             place = each if isinstance(each, str | os.PathLike) else each.fileno()  # type: ignore[attr-defined]
@@ -88,7 +88,7 @@ def is_among(path: Path, inputs: Inputs) -> bool:
 
 @contextlib.contextmanager
 def output_file(path: Path, inputs: Inputs) -> Iterator[BinaryIO]:
-    """It appears only once it is complete. A link is followed, and a pipe is written to."""
+    """Yield a stream whose file appears once complete. Links are followed, and pipes written to."""
     check_output(path, inputs)
     if not is_ordinary_file(path):
         with path.open("ab", 0) as stream:
@@ -102,16 +102,16 @@ def output_file(path: Path, inputs: Inputs) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def output_folder(path: Path, inputs: Inputs = (), ours: Collection[str] = ()) -> Iterator[Path]:
-    """Fill the folder that this yields, and its files then take the place of those named `ours`.
+    """Yield a folder to fill. Its files then move into `path`, and replace those named in `ours`.
 
-    All else in `path` stays as it is.
+    Everything else in `path` stays as it is.
     """
     check_output_folder(path, inputs)
     folder = path.resolve()
     with _staging(folder if folder.exists() else folder.parent, path) as staged:
         staged.mkdir()
         yield staged
-        # The largest file is the weights, whose arrival should complete a model.
+        # The largest file holds the weights. It moves last, so that its arrival completes a model.
         written = sorted(staged.iterdir(), key=lambda file: file.stat().st_size)
         if not folder.exists():
             for file in written:
@@ -137,7 +137,7 @@ def is_unused(folder: Path) -> bool:
 
 
 def move_into_place(staged: Path, path: Path) -> None:
-    """In one step. A file that was there passes on its permissions."""
+    """Rename `staged` to `path` atomically, and keep the permissions of a file that it replaces."""
     if path.exists():
         shutil.copymode(path, staged)
     sync(staged)
@@ -147,7 +147,7 @@ def move_into_place(staged: Path, path: Path) -> None:
 
 @contextlib.contextmanager
 def _staging(parent: Path, output: Path) -> Iterator[Path]:
-    """An unused path in a private folder, whose lock tells others that it is not a leftover."""
+    """Yield an unused path in a private folder, whose lock shows that it is not a leftover."""
     try:
         parent.mkdir(parents=True, exist_ok=True)
         _remove_leftovers(output.resolve())
@@ -163,7 +163,6 @@ def _staging(parent: Path, output: Path) -> Iterator[Path]:
 
 
 def _remove_leftovers(output: Path) -> None:
-    """What killed commands left beside `output`, or in it."""
     for folder in [*output.parent.glob(f".*{_STAGING}"), *output.glob(f".*{_STAGING}")]:
         with contextlib.suppress(Timeout, OSError), FileLock(folder / "lock", timeout=0):
             shutil.rmtree(folder)

@@ -1,4 +1,4 @@
-"""Which model, prepared corpus or run a path is a part of, so that no output takes its place."""
+"""Find the model, corpus or run that a path is a part of, so that no output replaces it."""
 
 import fnmatch
 import glob
@@ -17,8 +17,8 @@ _CORPUS = ("corpus.json", "settings.json", "vocabularies.json", *_REPORTS, *_SET
 _HASH = "[0-9a-f]" * 16
 _IN_A_CORPUS = ("teacher/*", f"{_HASH}/*", ".incoming/*", ".partial/*")
 _RUN = ("run.json", "config.yaml", "log.jsonl", "*.bin", "translations/index.json")
-# By the file that marks such a folder: what it is, and the names of its parts. Only a pattern
-# with a slash reaches into other folders, and there its * stands for any depth.
+# Each key is the file that marks a kind of folder. Its value names the kind and its parts. Only a
+# pattern with a slash reaches into subfolders, and there its * stands for any depth.
 _STORED = {
     "model.safetensors": ("model", _MODEL),
     "pytorch_model.bin": ("model", _MODEL),
@@ -43,7 +43,7 @@ def owner_of(path: Path) -> str | None:
 
 
 def _listed_parts(marker: Path) -> Iterator[str]:
-    """Patterns for the parts whose names depend on the splits and the languages."""
+    """Yield patterns for the parts whose names depend on the splits and the languages."""
     if marker.name == "run.json":
         folder = marker.with_name("translations")
         splits = read_disposable(folder / "index.json").get("splits", ())

@@ -1,4 +1,4 @@
-"""JSON records with a format version, and the journal that lets a long job continue."""
+"""Store JSON records with a format version, and the journal that lets a long job resume."""
 
 import collections
 import contextlib
@@ -32,11 +32,11 @@ class DamagedFileError(NmtError):
         self.path, self.reason = path, reason
 
     def __reduce__(self) -> tuple[type[NmtError], tuple[str]]:
-        return NmtError, (str(self),)  # As a worker process sends it to its parent.
+        return NmtError, (str(self),)  # A worker's parent receives the error as a plain `NmtError`.
 
 
 class Record(dict[str, Any]):
-    """A stored JSON object. A missing key means a damaged file, not a bug."""
+    """A record is a stored JSON object. A missing key means a damaged file, not a bug."""
 
     def __init__(self, values: Mapping[str, Any], path: Path) -> None:
         super().__init__(values)
@@ -47,7 +47,7 @@ class Record(dict[str, Any]):
 
 
 def as_record(values: object, path: Path) -> Record:
-    """What was read from `path`, in the current format and without its version."""
+    """Check the values read from `path`, and return them upgraded and without their version."""
     if not isinstance(values, dict) or not isinstance(values.get("format_version"), int):
         raise DamagedFileError(path, "it has no format_version, or nmt did not write it")
     record = Record(values, path)
@@ -73,7 +73,7 @@ def read_record(path: Path) -> Record:
 
 
 def read_disposable(path: Path) -> dict[str, Any]:
-    """Empty if it is missing or damaged. This is for records that only save work or typing."""
+    """Read a record that only saves work or typing. Return {} if it is missing or damaged."""
     try:
         return read_record(path)
     except (NmtError, OSError):
@@ -81,18 +81,18 @@ def read_disposable(path: Path) -> dict[str, Any]:
 
 
 class Journal:
-    """Files in a folder that grow by appending, and how far they had come at the last `commit`.
+    """A journal appends to the files in a folder, and records their sizes at each `commit`.
 
-    A job with the same `fingerprint` continues from there. Any other starts again, but nothing
-    is deleted before its first `append`, so that a mistyped command costs no earlier work.
+    A job with the same `fingerprint` resumes from the last commit. Any other starts again, but
+    nothing is deleted before its first `append`, so that a mistyped command costs no earlier work.
     """
 
     NAME = "journal.json"
 
     def __init__(self, folder: Path, fingerprint: str) -> None:
         self.folder, self.fingerprint = folder, fingerprint
-        self.state: dict[str, Any] = {}  # The job's own notes. Empty unless it continues.
-        self.sizes: dict[str, int] = {}  # Bytes, by file name.
+        self.state: dict[str, Any] = {}  # These are the job's notes, empty unless it resumes.
+        self.sizes: dict[str, int] = {}  # This maps each file's name to its size in bytes.
         self._is_rewound = False
         self._digests: dict[str, Any] = collections.defaultdict(xxhash.xxh3_64)
         stored = read_disposable(folder / self.NAME)
@@ -140,7 +140,6 @@ class Journal:
 
 
 def _digest(path: Path, size: int) -> Any:
-    """Of a file's first `size` bytes."""
     digest = xxhash.xxh3_64()
     with contextlib.suppress(FileNotFoundError), path.open("rb") as stream:
         while block := stream.read(min(size - stream.tell(), 1 << 24)):

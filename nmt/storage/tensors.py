@@ -1,4 +1,4 @@
-"""Tensors on disk, as safetensors: no pickle, so opening a file cannot run code."""
+"""Store tensors as safetensors, which has no pickle, so that opening a file cannot run code."""
 
 import errno
 import json
@@ -15,7 +15,7 @@ from nmt.storage.records import DamagedFileError, Record
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Any], notes: Mapping[str, Any]) -> None:
-    from safetensors.torch import save_file  # Late, so that reading notes needs no torch.
+    from safetensors.torch import save_file  # It is imported late, so reading notes needs no torch.
 
     on_host, storages = {}, set()
     for name, tensor in tensors.items():
@@ -28,8 +28,8 @@ def write_tensors(path: Path, tensors: Mapping[str, Any], notes: Mapping[str, An
     notes = json.loads(json.dumps(notes))
     notes |= {"checksum": _checksum(sorted(on_host.items()), notes)}
     try:
-        # One metadata key: safetensors orders several at random, and equal runs should
-        # give equal bytes.
+        # The notes go under one metadata key, because safetensors orders several keys at random,
+        # and equal runs should give equal bytes.
         save_file(on_host, path, {"nmt": json.dumps(notes, sort_keys=True)})
     except SafetensorError as error:
         found = re.search(r"os error (\d+)|code: (\d+)", str(error))
@@ -40,16 +40,16 @@ def write_tensors(path: Path, tensors: Mapping[str, Any], notes: Mapping[str, An
 
 
 def _checksum(tensors: Iterable[tuple[str, Any]], notes: Mapping[str, Any]) -> str:
-    """Of tensors in the order of their names.
+    """Hash the notes and the tensors, which must come in the order of their names.
 
-    It is stored in the file itself, so that it stays with a file that is copied alone.
+    The checksum is stored in the file itself, so that it stays with a file that is copied alone.
     """
     import torch
 
     digest = xxhash.xxh3_64(json.dumps(notes, sort_keys=True).encode())
     for name, tensor in tensors:
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        if tensor.numel():  # An empty one may have no stride to view it by.
+        if tensor.numel():  # An empty tensor may have no stride to view it by.
             digest.update(tensor.flatten().view(torch.uint8).numpy())
     return digest.hexdigest()
 
@@ -62,10 +62,10 @@ def open_tensors(path: Path, framework: str = "pt", backend: str = "mmap") -> An
 
 
 def read_tensors(path: Path, convert: Callable[[Any], Any] | None = None) -> dict[str, Any]:
-    """They are checked against the file's checksum, unless it is from before those.
+    """Read a file's tensors, and check them against its checksum if it has one.
 
-    Without `convert` they are mapped from the file. With it, each is read, converted and dropped
-    before the next, so that the file is never in memory beside what is made of it.
+    Without `convert` the tensors are memory-mapped. With it, each is read, converted and dropped
+    before the next, so that the whole file is never in memory beside the converted tensors.
     """
     tensors = {}
     with open_tensors(path, backend="pread" if convert else "mmap") as stored:
@@ -85,7 +85,7 @@ def read_tensors(path: Path, convert: Callable[[Any], Any] | None = None) -> dic
 
 
 def stored_dtypes(path: Path) -> set[str]:
-    """As safetensors names them, such as F32 and BF16."""
+    """Return the dtypes in a file under safetensors' names, such as F32 and BF16."""
     with open_tensors(path, "numpy") as stored:
         return {stored.get_slice(name).get_dtype() for name in stored.keys()}  # noqa: SIM118
 

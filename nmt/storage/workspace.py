@@ -1,4 +1,4 @@
-"""The folder that holds a user's corpora and runs, and its memory of what was used last."""
+"""A workspace is the folder of a user's corpora and runs. It remembers which were used last."""
 
 import contextlib
 from pathlib import Path
@@ -13,8 +13,8 @@ Kind = Literal["corpus", "run"]
 class Workspace:
     def __init__(self, root: Path) -> None:
         self.root, self.data, self.runs = root, root / "data", root / "runs"
-        self.models = root / "models"  # Those that `train` imported by itself.
-        self.translations = root / ".nmt" / "translations"  # Those that belong to no run.
+        self.models = root / "models"  # `train` keeps the models that it imports here.
+        self.translations = root / ".nmt" / "translations"  # These translations belong to no run.
 
     def corpus_folder(self, name: str) -> Path:
         return self.data / _checked(name, "corpus")
@@ -23,7 +23,7 @@ class Workspace:
         return self.runs / _checked(name, "run")
 
     def last_used(self, kind: Kind) -> str | None:
-        """If the note of it is lost, the one that was last written to."""
+        """Name the corpus or run used last. If the note is damaged, name the one written last."""
         if note := read_disposable(self._memory(kind)):
             return note.get("name")
         if not self._memory(kind).exists():

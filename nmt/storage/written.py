@@ -20,11 +20,11 @@ from nmt.storage.records import read_disposable, write_record
 
 @dataclass(frozen=True)
 class DocumentOutput:
-    """The place for a document, and what was there before the work began."""
+    """This class holds a document's output path, and what was there before the work began."""
 
     path: Path
     inputs: Inputs
-    found: str | None  # The hash of the file that was there, unless that was missing or empty.
+    found: str | None  # This is the hash of the earlier file, or None if it was missing or empty.
 
     @classmethod
     def at(cls, path: Path, inputs: Inputs) -> Self:
@@ -33,7 +33,7 @@ class DocumentOutput:
 
     @property
     def made_with(self) -> str | None:
-        """What `write` was told of the file that is there, if nmt wrote it as it stands."""
+        """Return the `made_with` that was recorded for the earlier file, if it is unedited."""
         return read_disposable(_record_of(self.found)).get("made_with") if self.found else None
 
     @property
@@ -48,7 +48,7 @@ class DocumentOutput:
             )
 
     def write(self, data: bytes, made_with: str | None, reporter: Reporter) -> None:
-        """`made_with` is None for a document that holds somebody's work, which gets no record."""
+        """Write the document, and record it unless `made_with` is None, as for somebody's work."""
         has_changed = _hash_of(self.path) not in (None, self.found)
         path = next(self._free_names()) if has_changed else self.path
         with output_file(path, self.inputs) as stream:
