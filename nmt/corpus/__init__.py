@@ -1,1 +1,1 @@
-"""Raw parallel text: fetching, reading, cleaning and storing it."""
+"""This package fetches, reads, cleans and stores raw parallel text."""

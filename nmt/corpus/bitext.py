@@ -1,4 +1,4 @@
-"""The stored pairs of one split in one direction."""
+"""A bitext gives access to the stored pairs of one split in one direction."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ LINE_NUMBER = np.dtype("<u4")
 
 @dataclass(frozen=True)
 class Bitext:
-    """Without an index, line n of `source` goes with line n of `target`.
+    """A bitext pairs line n of `source` with line n of `target`, unless it has an index.
 
     The training text of a multilingual corpus has each sentence once, however many pairs it is in.
     There, an index lists the two lines of each pair.
@@ -26,7 +26,7 @@ class Bitext:
     target: Path
     pairs: int
     index: Path | None = None
-    is_reversed: bool = False  # Whether the index has the target's line first.
+    is_reversed: bool = False  # If this is true, the index has the target's line first.
 
     @property
     def reversed(self) -> Self:
@@ -48,7 +48,7 @@ class Bitext:
         return numbers.reshape(-1, 2)[:, :: -1 if self.is_reversed else 1]
 
     def blocks(self) -> Iterator[tuple[list[str], list[str]]]:
-        """Sources and their targets."""
+        """Yield the pairs in blocks, each as a list of sources and a list of their targets."""
         numbers, sources, targets = self.line_numbers(), _Lines(self.source), _Lines(self.target)
         for start in range(0, len(numbers), BLOCK_PAIRS):
             block = numbers[start : start + BLOCK_PAIRS]
@@ -56,7 +56,7 @@ class Bitext:
 
 
 def bitexts_of(folder: Path, entries: list[dict[str, Any]]) -> dict[Direction, Bitext]:
-    """From one split's entries in a manifest."""
+    """Return the bitext of each direction, from one split's entries in a manifest."""
     bitexts = {}
     for entry in entries:
         source, target = (folder / name for name in entry["files"])
@@ -66,7 +66,7 @@ def bitexts_of(folder: Path, entries: list[dict[str, Any]]) -> dict[Direction, B
 
 
 class _Lines:
-    """A prepared file, read by line number."""
+    """This class reads the lines of a prepared file by their numbers."""
 
     def __init__(self, path: Path) -> None:
         self.data = np.memmap(path, np.uint8, "r").data

@@ -1,4 +1,4 @@
-"""Clean training pairs: each by itself in a worker, and then against all that came before."""
+"""Clean training pairs: check each alone in a worker, and then against all the earlier pairs."""
 
 import functools
 import itertools
@@ -45,16 +45,17 @@ CHANGES = {
     "punctuation": "had their punctuation normalised",
 }
 
-# A terminal's colour codes too. Not ZWJ, ZWNJ, the zero-width space or direction marks:
-# many scripts spell with those.
+# This pattern also matches a terminal's colour codes. It spares ZWJ, ZWNJ, the zero-width space and
+# direction marks, because many scripts spell with those.
 _CONTROLS = re.compile("\x1b\\[[0-9;]*m|[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff]")
 _SPACING_CONTROLS = re.compile(" ?[\t-\r\x85\u2028\u2029]+ ?")
 _PINNED_UNSPACED = re.compile("[\u0e00-\u17ff\u3040-\ufaff]")
 _PINNED_SCRIPTS = [
-    (re.compile("[\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff]"), 2),  # Chinese, Japanese
-    (re.compile("[\u0e00-\u109f\u1780-\u17ff]"), 4),  # Thai, Lao, Tibetan, Burmese, Khmer
+    (re.compile("[\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff]"), 2),  # These are Chinese and Japanese.
+    # These are Thai, Lao, Tibetan, Burmese and Khmer.
+    (re.compile("[\u0e00-\u109f\u1780-\u17ff]"), 4),
 ]
-# What later steps need to know about each pair.
+# Later steps need these facts about each pair: its hash, its source's hash and its word counts.
 FACTS = np.dtype([("pair", "<u8"), ("source", "<u8"), ("words", "<f4", 2)])
 
 
@@ -82,7 +83,7 @@ def _normalise_punctuation(language: str, lines: Sequence[str]) -> list[str]:
 def tidying_steps(
     config: CleaningConfig, language: str
 ) -> dict[str, Callable[[Sequence[str]], list[str]]]:
-    """By key of `CHANGES`, in the order to apply them."""
+    """Return the functions that tidy text, by their keys in `CHANGES`, in the order to apply."""
     steps: dict[str, Callable[[Sequence[str]], list[str]]] = {}
     if config.control_characters == "remove":
         steps["control_characters"] = _remove_controls
@@ -94,7 +95,7 @@ def tidying_steps(
 
 
 def _count_words_as_pinned(text: str) -> float:
-    """This must never change, or a published corpus would lose or gain pairs."""
+    """Count words by a fixed rule. A change would make a published corpus lose or gain pairs."""
     if text.isascii() or not _PINNED_UNSPACED.search(text):
         return len(text.split())
     return max(len(text.split()), sum(len(each.findall(text)) / n for each, n in _PINNED_SCRIPTS))
@@ -109,7 +110,7 @@ class PairFilter:
         self.filters = {name: bind("filter", name, config.parts) for name in config.filters}
 
     def reason_to_drop(self, source: str, target: str, words: tuple[float, float]) -> str | None:
-        """A key of `REASONS` or a filter's name, or None for a pair to keep."""
+        """Return a key of `REASONS` or "filter:NAME" for a pair to drop, and None for any other."""
         config, shorter, longer = self.config, min(words), max(words)
         if not shorter and config.drop_empty:
             return "empty"
@@ -138,10 +139,10 @@ class PairFilter:
 
 @dataclass
 class FilteredBlock:
-    block: Block  # With its text tidied.
+    block: Block  # The block's text has been tidied.
     facts: NDArray[np.void]
     sentences: Hashes  # [pairs, 2]
-    dropped: dict[int, str]  # Index -> reason.
+    dropped: dict[int, str]  # This maps a dropped pair's index to the reason.
     changes: Counter[str]
     sample: Sample
 
@@ -186,7 +187,7 @@ def filter_block(
 def drop_repeats(
     filtered: FilteredBlock, config: CleaningConfig, held_out: SentenceSet, earlier: "HashSet"
 ) -> None:
-    """Drop the pairs that have a held-out sentence, and those that came earlier."""
+    """Drop the pairs that have a held-out sentence, and those that repeat an earlier pair."""
     if config.drop_overlap:
         overlap = filtered.kept & held_out.touches(filtered.sentences)
         filtered.dropped |= dict.fromkeys(np.flatnonzero(overlap).tolist(), "overlap")
@@ -197,14 +198,14 @@ def drop_repeats(
 
 
 def hash_source(text: str) -> int:
-    """Rank a source for the hold-out. If this changed, a seed would hold out other pairs."""
+    """Hash a source to rank it for the hold-out. Any change makes a seed hold out other pairs."""
     if "  " in text or not text.isprintable():
         text = " ".join(text.split())
     return hash_text(unicodedata.normalize("NFC", text.strip()))
 
 
 class HashSet:
-    """Remembers millions of texts in 8 bytes each.
+    """This set remembers millions of texts by their hashes, in 8 bytes each.
 
     It holds sorted arrays, each at most half as long as the one before, so that there are few.
     """
@@ -219,7 +220,7 @@ class HashSet:
         return found
 
     def add(self, hashes: Hashes) -> NDArray[np.bool_]:
-        """Return which of them were known already, or came earlier in `hashes`."""
+        """Add the hashes. Return a mask of those that were known, or came earlier in `hashes`."""
         unique, first = np.unique(hashes, return_index=True)
         new = ~self.contains(unique)
         if len(run := unique[new]):

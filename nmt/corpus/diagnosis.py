@@ -10,9 +10,10 @@ from nmt.formats.reader import Block
 from nmt.text.languages import are_distinct_languages, identify, is_identifiable, is_language
 from nmt.text.sentences import looks_split, looks_tokenised
 
-WINDOW = 25  # Pairs. The lengths of translations correlate at about 0.9, and others' at about 0.1.
+# A window has this many pairs. Lengths correlate at about 0.9 in translations, and otherwise 0.1.
+WINDOW = 25
 _UNRELATED = 0.4
-_EVIDENCE = 0.9  # Summed shortfall from `_UNRELATED`: about three windows.
+_EVIDENCE = 0.9  # Shortfalls from `_UNRELATED` must sum to this, which takes about three windows.
 _SAMPLE = 200
 _ENGLISH = re.compile(r"\b(the|and|with|that|this|are|you|from|have|not)\b")
 _MOJIBAKE = re.compile("[ÃÐÑ][\xa0-\xbfŸ‚„…€œ]|â€")
@@ -20,9 +21,10 @@ _MOJIBAKE = re.compile("[ÃÐÑ][\xa0-\xbfŸ‚„…€œ]|â€")
 
 @dataclass
 class Sample:
-    """As much of an input as the checks need: some pairs, and how its lengths correlate."""
+    """A sample holds what the checks need of an input: some pairs, and how lengths correlate."""
 
-    windows: list[tuple[int, int, float]] = field(default_factory=list)  # Lines, and correlation.
+    # Each window has its first line, its last line, and the correlation.
+    windows: list[tuple[int, int, float]] = field(default_factory=list)
     pairs: list[tuple[str, str]] = field(default_factory=list)
 
     @classmethod
@@ -55,7 +57,7 @@ def diagnose(sample: Sample, place: str, languages: tuple[str, str]) -> list[str
 
 
 def _lost_alignment(windows: list[tuple[int, int, float]]) -> str | None:
-    """The run of windows that falls furthest short, by Kadane's algorithm."""
+    """Report the run of windows whose correlation falls furthest short, by Kadane's algorithm."""
     worst, total, start = (0.0, 0, 0), 0.0, 0
     for index, (*_, correlation) in enumerate(windows):
         if total <= 0:
@@ -79,7 +81,7 @@ def _wrong_languages(sides: list[list[str]], languages: tuple[str, str]) -> str 
     try:
         found = [identify(text) for text in texts]
         known = list(map(is_identifiable, languages, texts))
-    except NmtError:  # py3langid is not installed. Most corpora have an English side, though.
+    except NmtError:  # py3langid is not installed, so look for English, which most corpora have.
         hits = [len(_ENGLISH.findall(text)) for text in texts]
         found = ["en" if hits[side] > 4 * hits[1 - side] + 3 else "?" for side in (0, 1)]
         known = [False, False]

@@ -1,4 +1,4 @@
-"""Fetch a corpus's files: from the cache, a mirror or their servers, always checksummed."""
+"""Fetch a corpus's files from the cache, a mirror or their servers, and verify their checksums."""
 
 import email.utils
 import hashlib
@@ -15,31 +15,31 @@ from nmt.progress import Reporter
 from nmt.storage.files import cache_folder, refuse_lfs_pointer, taking_turns
 
 TIMEOUT_SECONDS = 30
-RETRY_WAIT = tenacity.wait_exponential(exp_base=3, max=30)  # 1, 3, 9 and 27 seconds.
-_MOST_TRIES = 5  # That end at the same byte.
+RETRY_WAIT = tenacity.wait_exponential(exp_base=3, max=30)  # It waits 1, 3, 9 and 27 seconds.
+_MOST_TRIES = 5  # A download fails once this many tries have ended at the same byte.
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 
-Downloads = dict[str, Download]  # By file name.
+Downloads = dict[str, Download]  # The keys are file names.
 
 
 class _FetchError(Exception):
-    """A file cannot be had from one place."""
+    """One server or mirror could not supply a file."""
 
 
 class _PassingError(_FetchError):
     """The server is busy or the line dropped, so another try may work."""
 
-    retry_after = 0.0  # The seconds that the server asked to wait.
+    retry_after = 0.0  # The server asked for a wait of this many seconds.
 
 
 class _WrongBytesError(_PassingError):
-    """Another try costs a whole download, so there is only one."""
+    """The checksum is wrong. A retry costs a whole download, so there is only one."""
 
 
 def fetch_all(downloads: Downloads, mirror: str | None, reporter: Reporter) -> dict[str, Path]:
-    """Map each wanted file's name to a verified local copy of it, or of one that stands in."""
+    """Map each wanted file's name to a verified local copy of it, or of an equivalent file."""
     paths = {}
-    # Smallest first: if a host is down, that should show before gigabytes were fetched.
+    # The smallest file comes first, so that a dead host shows before gigabytes are fetched.
     for wanted, forms in sorted(_forms(downloads).items(), key=lambda f: downloads[f[0]].bytes):
         failures = []
         for name in sorted(forms, key=lambda name: not _is_at_hand(name, forms[name], mirror)):
@@ -70,7 +70,7 @@ def bytes_to_fetch(downloads: Downloads, mirror: str | None) -> int:
 
 
 def _forms(downloads: Downloads) -> dict[str, Downloads]:
-    """For each wanted file: itself, and then those that can stand in for it."""
+    """Map each wanted file's name to its own download, followed by those that can replace it."""
     return {
         name: {name: download} | {n: d for n, d in downloads.items() if d.in_place_of == name}
         for name, download in downloads.items()
@@ -91,7 +91,7 @@ def _mirrored(name: str, mirror: str | None) -> Path:
 
 
 def _cached(name: str, download: Download) -> Path:
-    # Filed by checksum, since different archives share names such as dev.tgz.
+    # The folder is named by the checksum, since different archives share names such as dev.tgz.
     return cache_folder() / download.checksum[:16] / Path(name).name
 
 
@@ -124,7 +124,7 @@ def _fetch(name: str, download: Download, mirror: str | None, reporter: Reporter
         raise _FetchError(f"\n  {path} {problem}")
     failures = []
     with taking_turns(cached.parent, reporter):
-        if _matches(cached, checksum):  # The process that we waited for got it.
+        if _matches(cached, checksum):  # The process that held the lock has fetched the file.
             return cached
         for folder in [mirror] if mirror else download.urls:
             url = _url(folder, name)
@@ -137,7 +137,7 @@ def _fetch(name: str, download: Download, mirror: str | None, reporter: Reporter
 
 
 def _download(url: str, path: Path, download: Download, reporter: Reporter) -> None:
-    """A line that keeps dropping is still worth using while each try gets further."""
+    """Download a file, and retry after a dropped connection as long as the tries get further."""
     partial, reached = _partial(path), list[int | None]()
 
     def is_stuck(state: tenacity.RetryCallState) -> bool:
@@ -159,7 +159,7 @@ def _download(url: str, path: Path, download: Download, reporter: Reporter) -> N
 
 
 def _complete(url: str, partial: Path, download: Download, reporter: Reporter) -> None:
-    """One try to fetch what `partial` lacks."""
+    """Try once to fetch the bytes that `partial` lacks."""
     have = partial.stat().st_size
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
     try:
@@ -172,7 +172,7 @@ def _complete(url: str, partial: Path, download: Download, reporter: Reporter) -
     except ValueError as error:
         raise NmtError(f"{error}. Check ALL_PROXY, HTTPS_PROXY and HTTP_PROXY.") from None
     except httpx.TransportError as error:
-        # Without any network, the list of files to fetch should not take minutes to come.
+        # Without a network, fail at once, so that the user soon sees the list of files to fetch.
         if not have and isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
             raise
         raise _PassingError(str(error)) from None
@@ -195,7 +195,7 @@ def _append_body(response: httpx.Response, partial: Path, size: int, reporter: R
     have = partial.stat().st_size if response.status_code == httpx.codes.PARTIAL_CONTENT else 0
     length = response.headers.get("Content-Length")
     total = have + int(length) if length else None
-    if size and total not in (size, None):  # Such as a maintenance page: keep what we have.
+    if size and total not in (size, None):  # It may be a maintenance page, so `partial` is kept.
         raise _PassingError(f"the server offers {total:,} bytes in place of {size:,}")
     with (
         partial.open("ab" if have else "wb") as stream,
@@ -207,7 +207,7 @@ def _append_body(response: httpx.Response, partial: Path, size: int, reporter: R
 
 
 def _seconds_until(retry_after: str) -> float:
-    """The header holds seconds, or a date."""
+    """Return the seconds to wait for a Retry-After header, which holds seconds or a date."""
     if retry_after.strip().isdecimal():
         return float(retry_after)
     date = email.utils.parsedate_tz(retry_after)

@@ -21,20 +21,20 @@ Rows = NDArray[np.intp]
 SPLITS = ("train", "valid", "test")
 DROPPED_PAIR = len(SPLITS)  # This marks a pair that shares a sentence with a held-out one.
 FEWEST_PAIRS = 40
-_SHARE, _MOST_PAIRS = 20, 2000  # One pair in 20, up to a usual test set's size.
+_SHARE, _MOST_PAIRS = 20, 2000  # A set takes one pair in 20, up to a usual test set's size.
 _MOST_TRANSLATIONS = 10  # A source with more would weigh too much in a small set.
 _NONE = np.zeros(0, np.uint64)
 
 
 class Earlier(NamedTuple):
-    """The sources of the corpus as it was last prepared, by split, and the seed that chose them."""
+    """This holds the hashed sources of each split as last prepared, and the hold-out's seed."""
 
     sources: dict[str, Hashes]
     seed: int
 
     @classmethod
     def of(cls, corpus: Corpus, language: str | None = None) -> "Earlier":
-        """The sentences in `language`, or else in the first direction's source language."""
+        """Hash the sentences in `language`, or else in the first direction's source language."""
         tag, sources = f"{corpus.source_tag} " if corpus.source_tag else "", {}
         for split in SPLITS:
             if split not in corpus.splits or (split != "train" and split in corpus.inputs):
@@ -75,7 +75,7 @@ def trained_on_so_far(corpus: Corpus | None, tags: Sequence[str]) -> SentenceSet
 
 
 def with_validation_as_one(splits: Iterable[str], validation_sets: Sequence[str]) -> list[str]:
-    """Any given validation set, whatever its name, spares holding one out."""
+    """Call every validation set "valid", since any given one means that none is held out."""
     return ["valid" if split in validation_sets else split for split in splits]
 
 
@@ -98,11 +98,11 @@ def _wanted_sizes(config: HoldoutConfig, pairs: int, given: list[str]) -> dict[s
 def assign(
     sources: Hashes, given: list[str], config: HoldoutConfig, earlier: Earlier | None = None
 ) -> NDArray[np.uint8]:
-    """Each pair's index in `SPLITS`. Only the splits that are not `given` get any.
+    """Return each pair's index in `SPLITS`. Only the splits that are not `given` receive pairs.
 
-    Sources are ranked by a seeded hash, and the two sets come from its opposite ends, so the order
-    of the input does not matter. What was held out `earlier` stays so, and a set grows from new
-    sources. It takes earlier training text only to reach a size that the user asked for.
+    Sources are ranked by a seeded hash, and the two sets come from opposite ends of the ranking, so
+    the order of the input does not matter. What was held out `earlier` stays so, and a set grows
+    from new sources. It takes earlier training text only if the set is new or its size was given.
     """
     assigned = np.zeros(len(sources), np.uint8)
     ranks = (sources ^ np.uint64(hash_text(str(config.seed)))) * np.uint64(0x9E3779B97F4A7C15)
@@ -128,7 +128,7 @@ def assign(
 
 
 def _lowest(keys: Hashes, rows: Rows, size: int) -> Rows:
-    """About `size` of `rows`: all those that have one of the lowest keys."""
+    """Return about `size` of `rows`, by lowest key. Rows that share a key stay together."""
     if size <= 0 or not len(rows):
         return rows[:0]
     nearest = min(len(rows), 100 * size) - 1
@@ -140,7 +140,7 @@ def _lowest(keys: Hashes, rows: Rows, size: int) -> Rows:
 
 
 def count(assigned: NDArray[np.uint8]) -> dict[str, int]:
-    """The pairs of each split that was held out."""
+    """Return the number of pairs in each split that was held out."""
     counts = np.bincount(assigned, minlength=len(SPLITS)).tolist()
     return {split: n for split, n in zip(SPLITS[1:], counts[1:], strict=False) if n}
 

@@ -18,9 +18,9 @@ from nmt.formats.treebank import Treebank
 from nmt.storage.files import bundled
 from nmt.text.compression import zip_members
 
-Inputs = dict[str, list[Reader]]  # By split.
+Inputs = dict[str, list[Reader]]  # The keys are the names of splits.
 
-BUNDLED = "bundled:"  # Starts a prefix that lies inside the package.
+BUNDLED = "bundled:"  # This marks a path prefix that lies inside the package.
 WSJ_SECTIONS = {"train": range(2, 22), "valid": range(22, 23), "test": range(23, 24)}
 _HELD_OUT_NAME = re.compile(
     r"(?i)(?<![a-z])(news)?(test|dev|devtest|val|valid|validation|tst)(?![a-z])"
@@ -56,14 +56,14 @@ def files_of(inputs: Inputs, *splits: str) -> list[TextFile]:
 
 
 def is_the_training_text(inputs: Inputs, split: str) -> bool:
-    """Testing on the training files is a deliberate check that a model can learn them."""
+    """Return whether a split has the training files, as in a check that a model can learn them."""
     return "train" in inputs and files_of(inputs, split) == files_of(inputs, "train")
 
 
 def readers_at(
     places: Sequence[str], split: str, config: CorpusConfig, downloaded: Mapping[str, Path]
 ) -> list[Reader]:
-    """In the order of `places`. Each is a prefix, or else a file, a zip archive or a folder."""
+    """Return readers for `places`, in order. A place is a prefix, file, zip archive or folder."""
     if config.treebank:
         return [Treebank(_tree_files(place, config.encoding)) for place in places]
     found: list[Reader | TextFile] = []
@@ -103,7 +103,7 @@ def _existing(path: str) -> Path:
 
 
 def _contents(path: Path, encoding: str | None) -> list[TextFile] | None:
-    """Of a folder or a zip archive."""
+    """List the files in a folder or a zip archive. Return None for any other path."""
     if path.is_dir():
         return [TextFile(inner, encoding=encoding) for inner in sorted(path.glob("[!.]*"))]
     if path.suffix.lower() == ".zip" and path.is_file():
@@ -115,14 +115,14 @@ def _files_in(path: Path, config: CorpusConfig) -> list[TextFile]:
     if (contents := _contents(path, config.encoding)) is None:
         return [TextFile(_existing(str(path)), encoding=config.encoding)]
     if not (data := data_among([file for file in contents if file.path.is_file()], config)):
-        for file in contents:  # Beside data, Markdown files are passed over as its paperwork.
+        for file in contents:  # Beside data, Markdown files are skipped as its documentation.
             refuse_document(str(file), "", config.languages)
         raise NmtError(f"{path} holds no files of sentence pairs. Check the path.")
     return data
 
 
 def _without_held_out(files: list[TextFile]) -> list[TextFile]:
-    """In a folder that is divided into train, dev and test, only the first is training text."""
+    """Leave out the dev and test files of a folder that is divided into train, dev and test."""
     held_out = [
         file
         for file in files
@@ -133,7 +133,7 @@ def _without_held_out(files: list[TextFile]) -> list[TextFile]:
 
 
 def doubts_about(config: CorpusConfig, inputs: Inputs) -> Iterator[str]:
-    """What a user may not expect, above all one who named a folder or an archive."""
+    """Yield warnings about what a user may not expect, above all of a folder or an archive."""
     if config.treebank:
         return
     suffixes = {r.files[0].suffix for own in inputs.values() for r in own if len(r.files) == 1}

@@ -30,28 +30,28 @@ from nmt.progress import Reporter, counted
 from nmt.text.directions import Direction, languages_of, listed
 from nmt.text.overlap import Hashes, SentenceSet
 
-# Beside the corpus: each pair's cleaned text. It stays after an interruption, to be continued.
+# This folder in the corpus holds each pair's cleaned text. An interrupted job resumes from it.
 BY_PAIR = ".pairs"
 _HASHES = np.dtype([("exact", "<u8"), ("rank", "<u8")])
 
-Bitexts = dict[str, list[dict[str, Any]]]  # By split, as the manifest has them.
+Bitexts = dict[str, list[dict[str, Any]]]  # This has the manifest's entries for each split.
 
 
 @dataclass
 class _Pair:
-    """The cleaned text of two languages."""
+    """This class holds the cleaned text of one pair of languages."""
 
     languages: Direction
     writer: SplitWriter
-    given: list[str]  # The splits besides training that its inputs gave.
+    given: list[str]  # The inputs gave these splits, besides training.
     hashes: NDArray[np.void]  # [2, training pairs]
-    assigned: NDArray[np.uint8] = field(init=False)  # Each training pair's index in `SPLITS`.
+    assigned: NDArray[np.uint8] = field(init=False)  # Each training pair has an index in `SPLITS`.
 
     def __post_init__(self) -> None:
         self.assigned = np.zeros(self.hashes.shape[1], np.uint8)
 
     def touching(self, sentences: SentenceSet) -> NDArray[np.bool_]:
-        """Which training pairs have one of `sentences` on either side."""
+        """Return a mask of the training pairs that have one of `sentences` on either side."""
         return sentences.touches(self.writer.sentences())
 
     def lines(self, split: str, language: str, wanted: NDArray[np.bool_] | None) -> Iterator[bytes]:
@@ -67,7 +67,7 @@ class _Pair:
 
 
 def training_file(language: str) -> str:
-    """Not train.en, which other tools would take for one side of two aligned files."""
+    """Name a language's training file. Other tools would take train.en for an aligned file."""
     return f"train.{language}.lines"
 
 
@@ -135,7 +135,7 @@ def _cleaned(
 
 
 def _hashes(path: Path) -> NDArray[np.void]:
-    """Of each line: one that tells any two apart, and one that ranks it for the hold-out."""
+    """Return two hashes of each line: one of its exact bytes, and one to rank it for hold-out."""
     with path.open("rb") as lines:
         both = ((xxhash.xxh3_64_intdigest(line), hash_source(line[:-1].decode())) for line in lines)
         return np.fromiter(both, _HASHES)
@@ -144,9 +144,9 @@ def _hashes(path: Path) -> NDArray[np.void]:
 def _check_each_input_served(
     pairs: Sequence[_Pair], inputs: MultiwayInputs, reporter: Reporter
 ) -> None:
-    """An input that serves only some pairs is named, since a misspelt header looks the same."""
+    """Refuse an input without pairs. Note one that lacks a language: a header may be misspelt."""
     for split, readers in inputs.all_together().items():
-        served: dict[str, list[Direction]] = {}  # By file, or for aligned files by their place.
+        served: dict[str, list[Direction]] = {}  # A key is a file, or the place of aligned files.
         for reader in (each for each in readers if isinstance(each, RowsOfPair)):
             file = str(reader.files[0])
             own = [p.languages for p in pairs if p.writer.pairs_read(split, file)]
@@ -180,15 +180,15 @@ def _hold_out(
     if not (earlier and may_hold_out and holdout.seed_of(earlier) == config.holdout.seed):
         earlier = None
     known = holdout.trained_on_so_far(earlier, config.tags)
-    before: dict[str, Earlier] = {}  # By language.
+    before: dict[str, Earlier] = {}  # The keys are languages.
     for pair in pairs:
         free, language = np.flatnonzero(pair.assigned == 0), pair.languages.source
         sources = pair.hashes["rank"][0, free]
         if language not in before:
             fresh = Earlier({}, config.holdout.seed)
             before[language] = Earlier.of(earlier, language) if earlier else fresh
-        # Where rows are multi-way, this pair takes those that the pairs before it took. Otherwise
-        # each pair would cost all the others some training text.
+        # Where rows are multi-way, this pair of languages holds out the rows that earlier pairs
+        # held out. Otherwise each pair would cost all the others some training text.
         taken = {split: sources[pair.touching(held[split])[free]] for split in held}
         splits = holdout.with_validation_as_one(pair.given, inputs.validation_sets)
         then = before[language].and_also(taken | {"train": sources[pair.touching(known)[free]]})
@@ -224,7 +224,7 @@ def _drop_pairs_with(sentences: SentenceSet, pairs: Sequence[_Pair]) -> None:
 
 
 def _write_training_text(folder: Path, pairs: Sequence[_Pair]) -> list[dict[str, Any]]:
-    numbers: dict[tuple[Direction, str], NDArray[np.uint32]] = {}  # Each side's lines.
+    numbers: dict[tuple[Direction, str], NDArray[np.uint32]] = {}  # Each side has its line numbers.
     for language in languages_of(pair.languages for pair in pairs):
         own = [pair for pair in pairs if language in pair.languages]
         hashes = [p.hashes["exact"][p.languages.index(language), p.assigned == 0] for p in own]
@@ -245,7 +245,7 @@ def _write_training_text(folder: Path, pairs: Sequence[_Pair]) -> list[dict[str,
 
 
 def _first_occurrences(hashes: Hashes) -> tuple[NDArray[np.bool_], NDArray[np.uint32]]:
-    """Which lines are the first of their kind, and for each line, that one's number among those."""
+    """Return a mask of first occurrences, and each line's number once the repeats are removed."""
     _, first, kind = np.unique(hashes, return_index=True, return_inverse=True)
     is_first = np.zeros(len(hashes), bool)
     is_first[first] = True
@@ -253,7 +253,7 @@ def _first_occurrences(hashes: Hashes) -> tuple[NDArray[np.bool_], NDArray[np.ui
 
 
 def _write_held_out_text(folder: Path, split: str, pairs: Sequence[_Pair]) -> list[dict[str, Any]]:
-    """As aligned files, which other tools can read. Pairs with the same text share its file."""
+    """Write a split as aligned files, which other tools can read. Equal texts share one file."""
     sides = {
         (pair.languages, language): text
         for pair in pairs

@@ -1,4 +1,4 @@
-"""The inputs of a multilingual corpus, as those of one bilingual corpus for each pair of languages.
+"""Find the inputs of a multilingual corpus, as one bilingual corpus for each pair of languages.
 
 A file that holds several pairs is read once for each. So every format's reader, and all of the
 cleaning, know two languages only.
@@ -48,7 +48,7 @@ def find_multiway_inputs(config: CorpusConfig, downloaded: Mapping[str, Path]) -
             pairs.append(direction)
     by_pair: dict[Direction, Inputs] = {pair: {} for pair in pairs}
     first_texts: dict[tuple[TextFile, str], str] = {}
-    lacking: dict[tuple[str, Direction], NmtError] = {}  # Why a split's place has no such pair.
+    lacking: dict[tuple[str, Direction], NmtError] = {}  # These say why a split lacks a pair.
     for split, places in config.places.items():
         for place in join_aligned(places, *pairs):
             found, complaints = _readers_by_pair(place, split, pairs, config, downloaded)
@@ -63,7 +63,7 @@ def find_multiway_inputs(config: CorpusConfig, downloaded: Mapping[str, Path]) -
 
 
 def join_pairs(places: Sequence[str], directions: Sequence[Direction]) -> list[str]:
-    """Give test.en-de and test.en-fr as the one pattern test.{pair}, and others as they are."""
+    """Merge test.en-de and test.en-fr into the pattern test.{pair}, and keep other places."""
     if len(directions) < 2:
         return list(places)
     names = sorted(map(str, with_reverses(directions)), key=len, reverse=True)
@@ -80,7 +80,7 @@ def _readers_by_pair(
     config: CorpusConfig,
     downloaded: Mapping[str, Path],
 ) -> tuple[dict[Direction, list[Reader]], dict[Direction, NmtError]]:
-    """A place may lack some pairs, but not all. The second result says why it lacks them."""
+    """Return a place's readers by pair, and why it lacks other pairs. It must have at least one."""
     found: dict[Direction, list[Reader]] = {}
     complaints: dict[Direction, NmtError] = {}
     for pair in pairs:
@@ -104,16 +104,16 @@ def _readers_by_pair(
 
 @dataclass
 class RowsOfPair:
-    """Reads the rows of a multi-way input that have both languages of a pair."""
+    """This reader yields the rows of a multi-way input that have both languages of a pair."""
 
     reader: Reader
-    place: str  # As the user gave it.
+    place: str  # This is the place as the user gave it.
     pair: Direction
-    # Shared by all pairs: the language that a file's first block of text was taken for.
+    # All pairs share this record of the language that each file's first block was taken for.
     first_texts: dict[tuple[TextFile, str], str]
-    complete: int = 0  # Rows so far that have both languages,
-    incomplete: int = 0  # and those that lack one.
-    complaint: NmtError | None = None  # If the input lacks one altogether.
+    complete: int = 0  # This counts the rows so far that have both languages.
+    incomplete: int = 0  # This counts the rows so far that lack one of them.
+    complaint: NmtError | None = None  # This is set if the input lacks a language altogether.
 
     @property
     def files(self) -> Sequence[TextFile]:
@@ -150,7 +150,7 @@ class RowsOfPair:
         )
 
     def _refuse_one_text_as_two_languages(self, block: Block) -> None:
-        """A reader takes a file that names no languages for whichever pair it is asked for."""
+        """Refuse a file that names no languages, which a reader would accept for every pair."""
         files = self.files[0], self.files[-1]
         sides = zip(files, self.pair, (block.sources, block.targets), strict=True)
         keys = {(file, content_hash(list(lines))): language for file, language, lines in sides}
@@ -166,7 +166,7 @@ class RowsOfPair:
 
 @dataclass(frozen=True)
 class PreparedPairs:
-    """Reads one direction of a prepared corpus."""
+    """This reader yields one direction of a prepared corpus."""
 
     corpus: Corpus
     split: str

@@ -1,4 +1,4 @@
-"""The `prepare` stage: from a corpus's description to clean splits in the workspace."""
+"""The `prepare` stage turns a corpus's description into clean splits in the workspace."""
 
 import itertools
 import shutil
@@ -50,17 +50,17 @@ from nmt.text.languages import are_distinct_languages, check_identifiable
 from nmt.text.lines import read_lines
 from nmt.text.overlap import Hashes, SentenceSet
 
-PARTIAL = ".partial"  # The files being written. They stay after an interruption, to be continued.
+PARTIAL = ".partial"  # Files are written in this folder, from which an interrupted job resumes.
 _ALPHABET_LINES = 20_000
 
 
 class _Written(NamedTuple):
-    """The splits' files are in the folder. These are the facts for the manifest and the report."""
+    """This holds the facts for the manifest and the report, once the splits' files are written."""
 
-    contents: dict[str, Any]  # The manifest's entries that say what the files hold.
+    contents: dict[str, Any]  # These entries of the manifest say what the files hold.
     files: list[str]
-    sample: list[str]  # One of the files for each language.
-    reports: dict[str, Report]  # By pair of languages.
+    sample: list[str]  # This names one file for each language.
+    reports: dict[str, Report]  # Each pair of languages has a report.
 
 
 def prepare(workspace: Workspace, config: Config, mirror: str | None, reporter: Reporter) -> Corpus:
@@ -95,13 +95,13 @@ def prepare(workspace: Workspace, config: Config, mirror: str | None, reporter: 
         shutil.rmtree(folder / BY_PAIR, ignore_errors=True)
         for path in edited:
             kept = set_aside(path, "edited")
-            reporter.warn(f"{path} had changed, so it was made again. The other one is {kept}.")
+            reporter.warn(f"{path} had changed, so it was made again. The changed file is {kept}.")
         (folder / PARTIAL).rename(folder / INCOMING)
         finish_moving_in(folder)
 
         corpus = Corpus.open(workspace, name)
         for path in sorted(set(earlier.all_files() if earlier else []) - set(corpus.all_files())):
-            if path.exists():  # Not deleted: the files that it came from may be gone.
+            if path.exists():  # The file is kept, since the files that it came from may be gone.
                 kept = set_aside(path, "unused")
                 reporter.note(f"{path.name} is no longer part of the corpus. It is now {kept}.")
     _describe(corpus, config, written.reports, reporter)
@@ -111,7 +111,7 @@ def prepare(workspace: Workspace, config: Config, mirror: str | None, reporter: 
 def ensure_prepared(
     workspace: Workspace, config: Config, mirror: str | None, reporter: Reporter
 ) -> Corpus:
-    """`prepare` for later stages: a corpus stays usable after the files it came from are gone."""
+    """Prepare the corpus for a later stage, or use it as it is if its original files are gone."""
     name = config.corpus.name
     assert name
     if is_prepared(workspace.corpus_folder(name)):
@@ -127,7 +127,7 @@ def ensure_prepared(
 
 
 def folder_of_member(workspace: Workspace, member: str) -> Path:
-    """A join keeps a name for a corpus of its own workspace, so that the workspace can move."""
+    """Locate a joined corpus. One in this workspace goes by name, so the workspace can move."""
     return Path(member) if Path(member).is_absolute() else workspace.corpus_folder(member)
 
 
@@ -335,7 +335,7 @@ def _write_records(
 
 
 def _count_characters(paths: list[Path]) -> int:
-    """Distinct ones, in the first lines. A vocabulary must have room for them."""
+    """Count the distinct characters in the first lines. A vocabulary must have room for them."""
     lines = [line for path in paths for line in itertools.islice(read_lines(path), _ALPHABET_LINES)]
     return len(set("".join(lines)))
 
@@ -362,7 +362,7 @@ def _describe(
     if config.corpus.tests and "test" not in corpus.splits and config.holdout.test is None:
         reporter.note(
             f"The test sets are {', '.join(config.corpus.tests)}, and none is held out of the "
-            "training pairs. For one of that kind too, give holdout.test=N."
+            "training pairs. To hold one out as well, give holdout.test=N."
         )
     for warning in warnings:
         reporter.warn(warning)
@@ -376,7 +376,7 @@ def _describe(
 
 
 def deciding_settings(config: Config) -> dict[str, Any]:
-    """Those that decide, with the files, what the splits hold."""
+    """Return the settings that decide, together with the files, what the splits hold."""
     flat, cleaning = as_flat(config), config.cleaning
     settings: dict[str, Any] = {"max_words": cleaning.max_words, "max_ratio": cleaning.max_ratio}
     settings |= {key: flat[key] for key, old in FORMAT_1_SETTINGS.items() if flat[key] != old}
@@ -384,7 +384,7 @@ def deciding_settings(config: Config) -> dict[str, Any]:
 
 
 def _unfetched(config: CorpusConfig) -> tuple[Inputs, dict[Path, str]]:
-    """The inputs with a made-up path for each download, and the checksum behind each such path."""
+    """Return the inputs with a placeholder path for each download, and those paths' checksums."""
     paths = {name: Path("<download>", name) for name in config.downloads}
     checksums = {paths[name]: each.checksum for name, each in config.downloads.items()}
     if config.is_multilingual:
@@ -393,7 +393,7 @@ def _unfetched(config: CorpusConfig) -> tuple[Inputs, dict[Path, str]]:
 
 
 def fingerprint_of(config: Config) -> str:
-    """A corpus is made again only when this changes. Downloads count by checksum, unfetched."""
+    """Return a hash that changes when the corpus must be remade. Downloads count by checksum."""
     corpus = config.corpus
     inputs, checksums = _unfetched(corpus)
     hashes = {p: checksums.get(p) or file_hash(p) for p in {f.path for f in files_of(inputs)}}
@@ -411,7 +411,7 @@ def fingerprint_of(config: Config) -> str:
 
 
 def own_files(config: CorpusConfig) -> dict[str, dict[str, str]]:
-    """By split, the hash of each file that is not a download."""
+    """Return the hash of each file that is not a download, by split and then by path."""
     inputs, checksums = _unfetched(config)
     own = {
         split: dict.fromkeys(f.path for f in files_of(inputs, split) if f.path not in checksums)

@@ -1,4 +1,4 @@
-"""A prepared corpus: `data/<name>/`, with its splits as plain text and a manifest."""
+"""A prepared corpus is the folder `data/<name>/`, with its splits as plain text and a manifest."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -21,11 +21,11 @@ from nmt.text.languages import find_language
 MANIFEST = "corpus.json"
 REPORT = "report.json"
 READABLE_REPORT = "report.txt"
-REVERSED = "-reversed"  # Ends the name of a corpus's reverse direction.
-ALL = "all"  # In a table of scores, it stands for every test set.
+REVERSED = "-reversed"  # This suffix ends the name of a corpus's reverse direction.
+ALL = "all"  # In a table of scores, this name stands for every test set.
 DROPPED = "dropped.jsonl"
 REMEMBERED = "settings.json"
-INCOMING = ".incoming"  # A complete new version of the files, on its way into the folder.
+INCOMING = ".incoming"  # This folder holds a complete new version of the files until they move in.
 
 
 def is_prepared(folder: Path) -> bool:
@@ -37,7 +37,7 @@ def prepared_names(workspace: Workspace) -> list[str]:
 
 
 def finish_moving_in(folder: Path) -> None:
-    """Move a new version into place. After a kill half-way, the next caller completes it."""
+    """Move a new version into place. If the process is killed, the next call finishes the move."""
     incoming = folder / INCOMING
     if incoming.exists():
         for path in incoming.iterdir():
@@ -50,17 +50,17 @@ class Corpus:
     folder: Path
     source_lang: str  # A multilingual corpus has lists here, such as de,fr,cs.
     target_lang: str
-    splits: dict[str, int]  # Name -> pairs, over all directions.
-    treebank: bool  # Its target side holds parse trees.
-    inputs: dict[str, dict[str, str]]  # By split: the user's files that it came from, with hashes.
-    characters: int  # About how many distinct ones it has.
-    kept_settings: Flat  # The behaviour of the release that first prepared it, where that differs.
-    reports: list[str]  # The names of the report files that nmt wrote here.
-    checksums: dict[str, str]  # Of the splits' files, by name. Formats 1 and 2 have none.
-    cleaning: Flat  # The settings that decided what the splits hold, where they are not format 1's.
+    splits: dict[str, int]  # This maps each split to its number of pairs, over all directions.
+    treebank: bool  # If this is true, the target side holds parse trees.
+    inputs: dict[str, dict[str, str]]  # Each split lists the user's files, with their hashes.
+    characters: int  # The text has about this many distinct characters.
+    kept_settings: Flat  # These keep the behaviour of the release that first prepared the corpus.
+    reports: list[str]  # nmt wrote these report files in the folder.
+    checksums: dict[str, str]  # This maps the splits' files to hashes. Formats 1 and 2 have none.
+    cleaning: Flat  # These settings decided what the splits hold. Format 1's values are left out.
     directions: list[Direction]
-    validation_sets: list[str]  # The splits that training validates on.
-    bitexts: dict[str, dict[Direction, Bitext]]  # By split. Some also serve their reverses.
+    validation_sets: list[str]  # Training validates on these splits.
+    bitexts: dict[str, dict[Direction, Bitext]]  # Each split has bitexts. Some serve both ways.
 
     @classmethod
     def open(cls, workspace: Workspace, name: str) -> "Corpus":
@@ -116,7 +116,7 @@ class Corpus:
         return self.cleaning.get("corpus.source_tag")
 
     def edited_files(self, *splits: str) -> list[Path]:
-        """Those of `splits`, or of all, that are there but are not as `prepare` wrote them."""
+        """List the files of `splits`, or of all splits, that changed after `prepare` wrote them."""
         known = [
             path
             for path in self.all_files(*splits)
@@ -139,13 +139,13 @@ class Corpus:
             )
 
     def directions_of(self, split: str) -> list[Direction]:
-        """A validation or test set may lack some of the corpus's."""
+        """Return the split's directions. A validation or test set may lack some of the corpus's."""
         self.require(split)
         stored = self.bitexts[split]
         return [each for each in self.directions if each in stored or each.reversed in stored]
 
     def find_bitext(self, split: str, direction: Direction) -> Bitext | None:
-        """Also for two languages that are each aligned with the same text in a third."""
+        """Find a direction's pairs, also where both sides are aligned with a third language."""
         self.require(split)
         stored = self.bitexts[split]
         both_ways = {pair.reversed: each.reversed for pair, each in stored.items()} | stored
@@ -169,7 +169,7 @@ class Corpus:
     def directions_with(
         self, split: str, source_lang: str | None, target_lang: str | None
     ) -> list[Direction]:
-        """Those of a split that have these languages, in any spelling. None stands for any."""
+        """Return the split's directions with these languages, in any spelling. None matches all."""
         codes, owner = languages_of(self.directions), f"The corpus {self.name}"
         source, target = (
             find_language(c, codes, owner) if c else None for c in (source_lang, target_lang)
@@ -182,7 +182,7 @@ class Corpus:
     def choose_direction(
         self, split: str, source_lang: str | None = None, target_lang: str | None = None
     ) -> Direction:
-        """The one that is meant. Only a multilingual corpus looks at the languages."""
+        """Return the direction for these languages. A corpus of one direction ignores them."""
         if not self.is_multilingual:
             return self.directions[0]
         if len(fitting := self.directions_with(split, source_lang, target_lang)) != 1:
@@ -202,7 +202,7 @@ class Corpus:
     def files(
         self, split: str, source_lang: str | None = None, target_lang: str | None = None
     ) -> tuple[Path, Path]:
-        """A split's source and target files. A multilingual corpus needs the direction."""
+        """Return a split's source and target files. A multilingual corpus needs the direction."""
         bitext = self.bitext(split, self.choose_direction(split, source_lang, target_lang))
         if bitext.index:
             raise NmtError(
@@ -212,7 +212,7 @@ class Corpus:
         return bitext.source, bitext.target
 
     def files_in(self, split: str, language: str) -> list[Path]:
-        """All of a split's text in one language."""
+        """List the files that hold a split's text in one language."""
         found = [
             path
             for pair, each in self.bitexts[split].items()
@@ -227,23 +227,23 @@ class Corpus:
         return list(dict.fromkeys(path for each in bitexts for path in (each.source, each.target)))
 
     def all_files(self, *splits: str) -> list[Path]:
-        """Of `splits`, or of all."""
+        """List the text and index files of `splits`, or of all splits if none is given."""
         for split in splits:
             self.require(split)
         bitexts = (each for s in splits or self.splits for each in self.bitexts[s].values())
         return list(dict.fromkeys(path for each in bitexts for path in each.paths))
 
     def fingerprint(self, *splits: str) -> str:
-        """Changes when the text of one of `splits` does."""
+        """Return a hash that changes when the text of one of `splits` does."""
         present = [split for split in splits if split in self.splits]
         hashes = [file_hash(path) for split in present for path in self.all_files(split)]
-        # Then the same text could also come with other directions, or under other names.
+        # Hash directions and split names too, since equal text can serve different ones.
         if self.is_multilingual or set(present) - {"train", "valid"}:
             return content_hash(self.directions, present, *hashes)
         return content_hash(*hashes)
 
     def changed_inputs(self, *splits: str) -> list[str]:
-        """The user's files behind `splits` that are still there, and have changed since."""
+        """List the user's files for `splits` that still exist but changed after `prepare`."""
         return [
             path
             for split in splits
@@ -252,7 +252,7 @@ class Corpus:
         ]
 
     def check(self, split: str, reporter: Reporter) -> None:
-        """Before a split is used: it must be as it was prepared, and should be up to date."""
+        """Refuse a split that was edited, and warn if the files that it came from have changed."""
         self.refuse_edits(split)
         if changed := self.changed_inputs(split):
             reporter.warn(
@@ -261,7 +261,7 @@ class Corpus:
             )
 
     def described_backwards(self) -> dict[str, Any]:
-        """The settings for a corpus of these same splits, with the languages swapped."""
+        """Return the settings for a corpus of these same splits, with the languages swapped."""
         self.require("train")
         if self.treebank:
             raise NmtError(f"{self.name} is a treebank, which has no reverse direction.")
@@ -289,7 +289,7 @@ class Corpus:
         return [Path(path) for files in self.inputs.values() for path in files]
 
     def is_made_from(self, path: Path) -> bool:
-        """An original that has moved, as with its workspace, is known by its name and contents."""
+        """Return whether `path` is an input. A moved one is known by its name and contents."""
         originals = (each for files in self.inputs.values() for each in files.items())
         namesakes = {digest for file, digest in originals if Path(file).name == path.name}
         if is_among(path, self.original_files()):
@@ -297,7 +297,7 @@ class Corpus:
         return bool(namesakes) and file_hash(path) in namesakes
 
     def mismatch(self, place: Path, source_lang: str | None, target_lang: str | None) -> str | None:
-        """A sentence, if what lies at `place` is known to be for other languages than this is."""
+        """Return a message if the thing at `place` is known to be for other languages, or None."""
         sources, targets = split_codes(source_lang), split_codes(target_lang)
         if not sources or any(d.source in sources and d.target in targets for d in self.directions):
             return None
@@ -306,7 +306,7 @@ class Corpus:
 
 
 class CorpusMemory:
-    """What was given for a corpus earlier: its files, cleaning, subwords and preset folders."""
+    """This class remembers a corpus's given files, cleaning, subwords and preset folders."""
 
     def __init__(self, workspace: Workspace, name: str) -> None:
         folder = workspace.corpus_folder(name)
@@ -322,7 +322,7 @@ class CorpusMemory:
         return list(dict.fromkeys([*(folder.resolve() for folder in given), *self.config_dirs]))
 
     def still_valid(self, given: Flat) -> Flat:
-        """New training files describe the corpus afresh: an earlier test set must not linger."""
+        """Return the settings that still apply. New training files discard the old test sets."""
         if not names_files(given):
             return self.settings
         lasting = ["corpus.source_lang", "corpus.target_lang", "corpus.both_ways"]

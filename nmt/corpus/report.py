@@ -1,4 +1,4 @@
-"""What `prepare` found: as data for report.json, as a page to read, and in a few notes."""
+"""Report what `prepare` found: as data for report.json, as a page to read, and in a few notes."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from nmt.progress import counted
 
 Report = dict[str, Any]
 
-_LENGTH_BOUNDS = (5, 10, 15, 20, 30, 40, 60, 80, 120, 250)  # Words.
+_LENGTH_BOUNDS = (5, 10, 15, 20, 30, 40, 60, 80, 120, 250)  # The lengths are in words.
 _BAR_WIDTH = 40
 _SWITCHES = {
     "empty": "cleaning.drop_empty=false",
@@ -26,7 +26,7 @@ def make_report(
     languages: tuple[str, str],
     held_out: dict[str, int],
 ) -> Report:
-    """`words` is [training pairs, 2]."""
+    """Build the report. `words` holds the word counts, in the shape [training pairs, 2]."""
     starts = [0, *(bound + 1 for bound in _LENGTH_BOUNDS)]
     labels = [f"{a}-{b}" for a, b in zip(starts, _LENGTH_BOUNDS, strict=False)] + [f"{starts[-1]}+"]
     lengths = {
@@ -64,7 +64,6 @@ def _drop_warnings(findings: dict[str, Any], kept: int) -> list[str]:
 
 
 def explain_emptiness(findings: dict[str, Any], split: str) -> str:
-    """Why a split has no pairs."""
     if split != "train":
         return " ".join(_skipped_lines(findings)) or "Check that it holds text."
     counts = {reason: entry["count"] for reason, entry in findings["dropped"].items()}

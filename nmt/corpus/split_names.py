@@ -9,8 +9,8 @@ from nmt.storage.records import Journal
 from nmt.text.directions import Direction, languages_of, with_reverses
 
 _OWN_FILES = {MANIFEST, REPORT, READABLE_REPORT, DROPPED, REMEMBERED, Journal.NAME}
-_OWN_FILES |= {"facts.bin", "sentences.bin"}  # These are there while the splits are written.
-_LONGEST = 100  # In bytes. The names of several files are made from a set's name.
+_OWN_FILES |= {"facts.bin", "sentences.bin"}  # These exist while the splits are written.
+_LONGEST = 100  # A set's name may have this many bytes, since file names are made from it.
 
 
 def check_split_names(
@@ -19,7 +19,7 @@ def check_split_names(
     directions: Sequence[Direction],
     earlier: Corpus | None,
 ) -> None:
-    """The splits that the corpus had `earlier` keep their names."""
+    """Refuse an unusable name for a split, unless the corpus had that split `earlier`."""
     for split in reversed(splits):
         if earlier and split in earlier.splits:
             continue

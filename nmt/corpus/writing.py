@@ -27,11 +27,11 @@ EXAMPLES_PER_REASON = 5
 _INPUTS_LISTED = 20
 _FACTS, _SENTENCES = "facts.bin", "sentences.bin"
 
-_Kept = tuple[list[str], list[str], Sample]  # A block's sources and targets.
+_Kept = tuple[list[str], list[str], Sample]  # This holds a block's sources, targets and sample.
 
 
 class SplitWriter:
-    """Appends each input to its split. A journal records the inputs that are wholly on disk.
+    """A writer appends each input to its split. A journal records the inputs that are complete.
 
     Held-out splits must be written before the training split, which is cleaned against them.
     """
@@ -44,7 +44,7 @@ class SplitWriter:
         reporter: Reporter,
         is_one_of_several: bool = False,
     ) -> None:
-        """As one of several pairs of languages, it need not find its own in each input."""
+        """If `is_one_of_several` pairs of languages is written, an input may lack this pair."""
         self.folder, self.reporter, self.is_one_of_several = folder, reporter, is_one_of_several
         self.languages, self.cleaning = config.corpus.languages, config.cleaning
         self.is_treebank = config.corpus.treebank
@@ -54,7 +54,7 @@ class SplitWriter:
         self._journal = Journal(folder, f"{fingerprint} {FORMAT_VERSION}")
         self._journal.append({DROPPED: b"", _FACTS: b"", _SENTENCES: b""})
         dropped = {reason: {"count": 0, "examples": []} for reason in REASONS}
-        # What was dropped from training, skipped in other splits, changed, and found suspect.
+        # These say what was dropped from training, skipped elsewhere, changed, or found suspect.
         self.findings: dict[str, Any] = self._journal.state.setdefault(
             "findings", {"dropped": dropped, "skipped": {}, "changed": {}, "warnings": []}
         )
@@ -62,15 +62,15 @@ class SplitWriter:
         self._earlier_pairs.add(self.facts()["pair"])
 
     def facts(self) -> NDArray[np.void]:
-        """About each training pair written so far."""
+        """Read the `FACTS` of each training pair that has been written so far."""
         return np.fromfile(self.folder / _FACTS, FACTS)
 
     def sentences(self) -> Hashes:
-        """Map the hashes of both sides of the training pairs, of which there must be some."""
+        """Memory-map the hashes of both sides of the training pairs. There must be some pairs."""
         return np.memmap(self.folder / _SENTENCES, np.uint64, "r").reshape(-1, 2)
 
     def write(self, split: str, readers: list[Reader]) -> int:
-        """Return the number of pairs in the split."""
+        """Write the inputs that are not yet on disk, and return the split's number of pairs."""
         splits = self._journal.state.setdefault("splits", {})
         done = splits.setdefault(split, {"inputs": 0, "pairs": 0})
         if split == "train" and done["inputs"]:
@@ -92,7 +92,7 @@ class SplitWriter:
                 self.findings["warnings"].append(f"{file} gives no {split} pairs.")
             elif 1 < len(readers) <= _INPUTS_LISTED:
                 self.reporter.note(f"{file}: {counted(pairs, f'{split} pair')}.")
-            if not self.is_treebank:  # Its words are tokenised, and its trees are no language.
+            if not self.is_treebank:  # A treebank is tokenised, and its trees are no language.
                 self.findings["warnings"] += diagnose(sample, str(file), self.languages)
             done["inputs"] += 1
             done["pairs"] += pairs
@@ -100,7 +100,7 @@ class SplitWriter:
         return done["pairs"]
 
     def pairs_read(self, split: str, file: str) -> int:
-        """Before cleaning, from the input that starts with `file`. Only one of several counts."""
+        """Count the raw pairs of the input that starts with `file`, if `is_one_of_several`."""
         return self._journal.state["splits"].get(split, {}).get("by_file", {}).get(file, 0)
 
     def _count_dropped(self) -> int:
@@ -118,7 +118,7 @@ class SplitWriter:
             self.findings["warnings"].append(f"{describe_kept_overlap(count)} {remedy}")
 
     def record_held_out(self, is_dropped: NDArray[np.bool_]) -> None:
-        """List pairs that were written for training, and then met a sentence that is held out."""
+        """Record as dropped the written training pairs that proved to have a held-out sentence."""
         if not is_dropped.any():
             return
         sides = (read_lines(self.folder / f"train.{code}") for code in self.languages)
@@ -128,7 +128,7 @@ class SplitWriter:
         self._count(self._append_drops(drops))
 
     def finish(self) -> None:
-        """From here on, an interruption means starting again."""
+        """Delete the journal and the working files. An interrupted job must then start again."""
         for name in (Journal.NAME, _FACTS, _SENTENCES):
             (self.folder / name).unlink()
 
@@ -155,7 +155,7 @@ class SplitWriter:
                 entry["examples"].append(_as_example(drop))
 
     def _held_out(self, split: str, reader: Reader) -> Iterator[_Kept]:
-        """Every pair stays. What the file itself marks as no pair is skipped."""
+        """Yield every pair of a held-out input, apart from those that the file marks as no pair."""
         tidy = compose if self.cleaning.compose_accents else list
         blank = 0
         for block in map(parsed, reader.blocks(self.reporter)):
