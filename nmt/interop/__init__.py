@@ -1,1 +1,1 @@
-"""Other toolkits' formats, converted at the boundary."""
+"""This package converts models from and to other toolkits' formats."""

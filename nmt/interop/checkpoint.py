@@ -71,7 +71,7 @@ def _refused_name(error: Exception, path: Path) -> str:
 
 
 def as_plain(value: Any, depth: int = 8) -> Any:
-    """Settings as dictionaries, whether they were stored as a Namespace or as omegaconf's nodes."""
+    """Return stored settings as dictionaries, whether from a Namespace or omegaconf's nodes."""
     if not depth:
         return None
     if isinstance(value, _StandIn):

@@ -24,9 +24,9 @@ _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish"
 
 
 def write_vocabulary_map(folder: Path, shortlists: Shortlists, vocabulary: Vocabulary) -> None:
-    """A shortlist as vmap.txt: on each line a source piece, a tab, and the targets that it allows.
+    """Write a shortlist as vmap.txt. A line has a source piece, a tab, and the targets it allows.
 
-    The line without a source piece holds for all. There is one map for all target languages.
+    The line without a source piece applies to every source. All target languages share one map.
     """
     source, target = map(distinct_pieces, vocabulary)
     lists, ids = shortlists.by_target.values(), {piece: index for index, piece in enumerate(target)}
@@ -67,7 +67,8 @@ def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization
         options["head_dim"] = shape.key_width
     if shape.positions == "rotary":
         base = with_part_settings(shape).parts["rotary"]["base"]
-        options |= {"rotary_dim": 0, "rotary_interleave": False, "rotary_base": base}  # 0 is all.
+        # A `rotary_dim` of 0 rotates all dimensions.
+        options |= {"rotary_dim": 0, "rotary_interleave": False, "rotary_base": base}
     spec = specs.TransformerSpec(
         specs.TransformerEncoderSpec(shape.encoder_layers, **options),
         specs.TransformerDecoderSpec(shape.decoder_layers, **options),
@@ -109,7 +110,7 @@ def log_probs(
     vocabulary: Vocabulary,
     ids: Sequence[int],
 ) -> list[float]:
-    """Of the target `ids` and the end after them, by the export. `tag` starts the source."""
+    """Return the export's log-probabilities of `ids` and the end token. `tag` starts the source."""
     source = vocabulary.source.pieces(tag) + script["split"](text)
     target = vocabulary.target.pieces(ids)
     return script["translator"].score_batch([source], [target])[0].log_probs
@@ -138,7 +139,7 @@ def _fill_stack(spec: Any, stack: Any) -> None:
             attention, farthest = layer.self_attention, stack.positions.max_distance
             attention.relative_attention_bias = _array(stack.positions.table)
             attention.relative_attention_max_distance = np.int32(farthest)
-    elif not stack.has_rotation:  # Always our table: the built-in one starts at position 1.
+    elif not stack.has_rotation:  # Store nmt's table, as CTranslate2's starts at position 1.
         spec.position_encodings.encodings = _array(stack.positions.table[stack.positions.offset :])
     if hasattr(spec, "layer_norm"):
         _fill_norm(spec.layer_norm, stack.final_norm)

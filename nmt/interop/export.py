@@ -1,4 +1,4 @@
-"""Export a model, and check the export against the model before it gets its name."""
+"""Export a model, and check the export against the model before moving it into place."""
 
 import random
 import runpy
@@ -27,8 +27,8 @@ from nmt.storage.outputs import output_folder
 from nmt.tokenizers.base import Vocabulary
 
 _FORMATS = {"ctranslate2": ctranslate2, "transformers": huggingface}
-# Mean differences of a token's log-probability, in nats: what rounding explains at float32, and
-# what is worth a warning with smaller weights.
+# These are mean differences in a token's log-probability, in nats. Rounding explains the first at
+# float32, and the second is worth a warning at a lower precision.
 _ROUNDING, _NOTABLE = 1e-3, 0.2
 _CHECK_SENTENCES, _CHECK_TOKENS = 6, 6
 
@@ -52,7 +52,7 @@ def export(
     import_extra(format, "This export")
     shortlists = Shortlists.of_model(model_folder, vocabulary) if format == "ctranslate2" else None
     ours = Translator(Decoder.plain([model]), vocabulary, Silent(), shortlists)
-    # Float32 shows whether the conversion is right, which smaller weights would blur.
+    # A float32 export is checked first, since a lower precision would hide a wrong conversion.
     with output_folder(output) as staging:
         if shortlists:
             ctranslate2.write_vocabulary_map(staging, shortlists, vocabulary)
@@ -82,7 +82,7 @@ def export(
 
 
 def _compare(folder: Path, ours: Translator, writer: ModuleType) -> tuple[float, str]:
-    """Run the export's own script. Scores decide, since a near tie can change a translation."""
+    """Compare the export's script with nmt by scores, since a near tie can change a translation."""
     script, (source, target) = runpy.run_path(str(folder / SCRIPT)), ours.vocabulary
     sentences = _sentences(ours.vocabulary)
     limit = min(20, ours.models[0].config.architecture.max_positions - 3)
@@ -110,7 +110,7 @@ def _compare(folder: Path, ours: Translator, writer: ModuleType) -> tuple[float,
 
 
 def _sentences(vocabulary: Vocabulary) -> list[str]:
-    """Made of the vocabulary's commoner pieces, since the model may be for any language."""
+    """Make test sentences of common pieces, since the model may be for any language."""
     source, draw = vocabulary.source, random.Random(0)
     pieces = source.pieces(range(source.size))
     common = [i for i, piece in enumerate(pieces) if piece.strip("▁@").isalnum()][:500]

@@ -1,4 +1,4 @@
-"""The README of an export: what the model is for, what it was made of, and how it scores."""
+"""Write an export's README, which gives the model's languages, origin, training and scores."""
 
 import dataclasses
 import json
@@ -21,7 +21,7 @@ from nmt.text.languages import is_known_language, language_of
 
 class CardScore(NamedTuple):
     test_set: str
-    search: str  # Such as beam 4.
+    search: str  # This describes the search, as in "beam 4".
     metric: str
     score: float
     signature: str
@@ -94,7 +94,7 @@ def _is_trimmed(model: ModelLanguages) -> bool:
 
 
 def _of_corpora(model: ModelLanguages, key: str) -> list[str]:
-    """Over all its runs. Release 0.5 recorded no `languages`."""
+    """Collect `key` from the corpora of all the model's runs. Release 0.5 stored no `languages`."""
     corpora = (corpus for run in model.config.provenance.training for corpus in run["corpora"])
     return list(dict.fromkeys(each for corpus in corpora for each in corpus.get(key, [])))
 

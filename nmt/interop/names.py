@@ -1,4 +1,4 @@
-"""Our weights under fairseq's names, which most of transformers' translation models share."""
+"""Map nmt's weights to fairseq's names, which most of transformers' translation models share."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -19,7 +19,7 @@ ACTIVATIONS = {
     "swish": "swish",
     "silu": "swish",
 }
-# Ours, and theirs. Several of theirs are stacked by rows.
+# This maps nmt's modules to fairseq's. Where fairseq has several, nmt stacks them by rows.
 _MODULES = {
     "self_attention.query_key_value": [f"self_attn.{part}_proj" for part in "qkv"],
     "self_attention.output": ["self_attn.out_proj"],
@@ -60,7 +60,7 @@ def their_names(ours: str) -> list[str]:
 
 
 def tying_of(weights: Mapping[str, Tensor]) -> str:
-    """By the numbers, since a stored setting need not agree with them."""
+    """Tell which embeddings are tied from their values, since a stored setting may disagree."""
     is_joint = weights[SOURCE].equal(weights[TARGET])
     if weights[TARGET].equal(weights[OUTPUT]):
         return "all" if is_joint else "target"
@@ -73,9 +73,9 @@ def to_ours(
     path: Path,
     their_names: Callable[[str], list[str]] = their_names,
 ) -> dict[str, Tensor]:
-    """Every weight must find its place: one left over would have changed the output.
+    """Rename the weights for nmt. Refuse any left over, since it would have changed the output.
 
-    It takes them out of `theirs` as it goes, so that none is in memory twice.
+    The weights are taken out of `theirs` one by one, so that none is in memory twice.
     """
     with torch.device("meta"):
         expected = Transformer(config).state_dict()
@@ -103,7 +103,7 @@ def cannot_represent(path: Path, what: str) -> NmtError:
 
 
 class Imported(NamedTuple):
-    """A converted model, on its way into a model folder."""
+    """This holds a converted model until it is written to a model folder."""
 
     config: ModelConfig
     vocabulary: Vocabulary

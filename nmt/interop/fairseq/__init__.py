@@ -1,1 +1,1 @@
-"""fairseq's checkpoints and dictionaries."""
+"""This package imports fairseq's checkpoints and dictionaries."""

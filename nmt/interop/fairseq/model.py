@@ -102,7 +102,7 @@ def import_fairseq(
 
 
 def _settings(checkpoint: dict[str, Any], path: Path) -> Settings:
-    """Under the flat names of fairseq's options."""
+    """Return the checkpoint's settings under the flat names of fairseq's options."""
     config, settings = as_plain(checkpoint.get("cfg")), as_plain(checkpoint.get("args"))
     if isinstance(config, dict) and isinstance(config.get("model"), dict):
         task = config["task"] if isinstance(config.get("task"), dict) else {}
@@ -172,7 +172,7 @@ def _architecture(
         if pre_norm and float(stored.get(f"{stack}.version", 1)) < first_version:
             raise cannot_represent(path, f"a pre-norm {stack} without a norm at its top")
     if not settings.get("encoder_attention_heads"):
-        raise NmtError(f"{path} does not state encoder_attention_heads, and its weights cannot.")
+        raise NmtError(f"{path} lacks encoder_attention_heads, which its weights do not reveal.")
     learned = bool(settings.get("encoder_learned_pos"))
     limits = [settings.get(f"max_{side}_positions") for side in ("source", "target")]
     limits += [len(t) - _FIRST_POSITION for n, t in weights.items() if "embed_positions" in n]

@@ -1,4 +1,4 @@
-"""How a fairseq model's text was prepared, which its checkpoint does not record."""
+"""Work out how a fairseq model's text was prepared, which its checkpoint does not record."""
 
 import dataclasses
 import re
@@ -21,21 +21,21 @@ _OF_MOSES = {"&apos;s", "&apos;", "&quot;", "@-@"}
 @dataclass(frozen=True)
 class TextHandling:
     style: Style
-    files: Sequence[Path]  # One for both sides, or the source's and the target's, or none.
-    moses: bool | None  # None leaves it to `with_moses_settled`.
+    files: Sequence[Path]  # There is one subword model for both sides, one for each, or none.
+    moses: bool | None  # If this is None, `with_moses_settled` decides.
 
 
 def with_moses_settled(
     text: TextHandling, dictionaries: Sequence[Path], reporter: Reporter
 ) -> TextHandling:
-    """Moses's escapes in a dictionary show that the model's text was tokenised by Moses."""
+    """Turn `moses` on if it is unset and a BPE dictionary has the Moses tokeniser's escapes."""
     if text.moses is not None:
         return text
     marked = (each for each in dictionaries if _OF_MOSES & set(read_dictionary(each)))
     if not (dictionary := next(marked, None)):
         return text
-    # Without subwords, the user may mean to give text that is already split. And SentencePiece
-    # may have learned the escapes from crawled text.
+    # Other styles only get a warning. Without subwords, the user may mean to give text that is
+    # already split. And SentencePiece may have learned the escapes from crawled text.
     if text.style != "bpe":
         reporter.warn(f"{dictionary} looks tokenised by Moses. For raw text, import with `moses`.")
         return text
@@ -83,13 +83,13 @@ def make_tokenizer(
 
 
 def _splits_hyphens(pieces: list[str]) -> bool:
-    """A small vocabulary may have Moses's @-@ only in parts, and then has no hyphen in a word."""
+    """Detect Moses's @-@. A small vocabulary may show only its parts and no hyphenated word."""
     spelt = any(piece.removesuffix("@@") in ("@", "@-") for piece in pieces)
     return "@-@" in pieces or (spelt and not any(re.search(r"\w-|-\w", piece) for piece in pieces))
 
 
 def _read_codes(path: Path) -> tuple[bytes, set[str]]:
-    """In subword-nmt's format, and the pieces that they make. fastBPE's have a count as well."""
+    """Return BPE codes in subword-nmt's format, and their pieces. fastBPE's counts are dropped."""
     lines = [line.strip(" ") for line in read_lines(path)]
     header = lines[:1] if lines[:1] in (["#version: 0.1"], ["#version: 0.2"]) else []
     merges = [line.split(" ") for line in lines[len(header) :] if line]

@@ -1,1 +1,1 @@
-"""Models in the layout of Hugging Face's transformers."""
+"""This package imports and exports models in the layout of Hugging Face's transformers."""

@@ -1,4 +1,4 @@
-"""Tokens that someone gave a tokenizer with transformers' `add_tokens` or `add_special_tokens`.
+"""Handle the tokens that transformers' `add_tokens` or `add_special_tokens` gave a tokenizer.
 
 transformers cuts them out of the text first, and gives each stretch between them to the subword
 model. Its tokenizer classes differ in what they do with the spaces around such a token.
@@ -15,7 +15,7 @@ from nmt.text.pieces import AddedToken
 from nmt.tokenizers.imported import ImportedTokenizer
 
 TokenizerKind = Literal["marian", "m2m100", "nllb", "mbart", "t5"]
-Stored = dict[str, Any]  # A token as transformers saves it. Only "content" is always there.
+Stored = dict[str, Any]  # transformers saves a token like this. Only "content" is always there.
 
 # These two classes are written in Python, and the others use the tokenizers library. The value
 # says whether decoding forces a space after a special token, or forbids one.
@@ -25,7 +25,7 @@ _IN_PYTHON = {"marian": True, "m2m100": False}
 def read_added_tokens(
     folder: Path, whole: Mapping[str, Any], options: Mapping[str, Any]
 ) -> dict[int, Stored]:
-    """By id. `whole` is tokenizer.json, and `options` is tokenizer_config.json."""
+    """Return the added tokens by id. `whole` is tokenizer.json, `options` tokenizer_config.json."""
     ids = read_json(folder / "added_tokens.json", optional=True)
     added = {index: {"content": text} for text, index in ids.items()}
     added |= {int(i): token for i, token in (options.get("added_tokens_decoder") or {}).items()}
@@ -35,11 +35,11 @@ def read_added_tokens(
 def with_added_tokens(
     tokenizer: ImportedTokenizer, tokens: Mapping[int, Stored], kind: TokenizerKind, folder: Path
 ) -> ImportedTokenizer:
-    """A tokenizer that finds these tokens in text, as transformers' class for `kind` does."""
+    """Return a tokenizer that finds these tokens in text, like transformers' class for `kind`."""
     if not tokens:
         return tokenizer
     options = read_json(folder / "tokenizer_config.json", optional=True)
-    # transformers passes over this option for NLLB's kind of subwords.
+    # transformers ignores this option for NLLB's kind of subwords.
     cleans_up = bool(options.get("clean_up_tokenization_spaces")) and kind != "nllb"
     pieces, added = list(tokenizer.table.pieces), {}
     for index, stored in tokens.items():
@@ -74,7 +74,7 @@ def _behaviour(stored: Stored, kind: TokenizerKind, cleans_up: bool) -> AddedTok
 
 
 def for_transformers(added: Mapping[str, AddedToken]) -> list[Any]:
-    """The same tokens, as transformers' `add_tokens` takes them."""
+    """Convert added tokens to the objects that transformers' `add_tokens` takes."""
     make = import_extra("transformers", "This export").AddedToken
     return [
         make(

@@ -1,4 +1,4 @@
-"""The families that kept fairseq's layers: Marian, Pegasus, M2M100 with NLLB, and mBART."""
+"""Import the families that kept fairseq's layers: Marian, Pegasus, M2M100 with NLLB, and mBART."""
 
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from nmt.model.positions import sinusoids
 from nmt.storage.records import Record
 
 _TABLES = ("encoder.embed_positions.weight", "decoder.embed_positions.weight")
-# What each family's code does, whatever its settings say.
+# Each family's code fixes these values, whatever its settings say.
 FIXED: dict[str, dict[str, Any]] = {
     "marian": {"positions": "halves"},
     "pegasus": {"positions": "halves", "pre_norm": True},
@@ -33,7 +33,7 @@ FIXED: dict[str, dict[str, Any]] = {
 
 
 def read_architecture(settings: Record, weights: dict[str, Tensor], folder: Path) -> Architecture:
-    """It leaves in `weights` exactly those that the result has a place for."""
+    """Return the architecture, and add or delete biases and position tables in `weights` to fit."""
     family = settings["model_type"]
     is_m2m = family == "m2m_100"
     activation = settings.get("activation_function", "relu" if is_m2m else "gelu")
@@ -73,7 +73,7 @@ def read_architecture(settings: Record, weights: dict[str, Tensor], folder: Path
 
 
 def _has_own_table(shape: Architecture, weights: dict[str, Tensor]) -> bool:
-    """transformers uses a stored table even if it is not the usual one, as after rounding."""
+    """Detect a position table that is unusual, as after rounding. transformers would use it."""
     usual = sinusoids(shape.max_positions, shape.d_model, "halves")
     tables = [weights[name].float() for name in _TABLES if name in weights]
     return any(t.shape != usual.shape or not t.allclose(usual, atol=1e-5) for t in tables)

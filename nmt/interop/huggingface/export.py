@@ -31,7 +31,7 @@ _CLASSES = {
     "m2m_100": "M2M100ForConditionalGeneration",
     "mbart": "MBartForConditionalGeneration",
 }
-# What all but T5 have.
+# Every family but T5 requires these values.
 _LIKE_BART = {
     "norm": "layer_norm",
     "norm_eps": 1e-5,
@@ -68,7 +68,7 @@ def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization
 
 
 def _apart(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """safetensors refuses one tensor under two names. Only those are copied, to save memory."""
+    """Copy only the tensors that appear under a second name, which safetensors would refuse."""
     seen, apart = set[int](), {}
     for name, tensor in weights.items():
         apart[name] = (tensor.clone() if tensor.data_ptr() in seen else tensor).contiguous()
@@ -77,13 +77,13 @@ def _apart(weights: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _is_published(tokenizer: Tokenizer) -> bool:
-    """Whether it came from a family other than Marian, and so is beyond Marian's tokenizer."""
+    """Return whether the tokenizer is from a family that Marian's tokenizer cannot represent."""
     table = tokenizer.table if isinstance(tokenizer, ImportedTokenizer) else None
     return bool(table and not table.language_tags and (table.languages or table.reserved))
 
 
 def _has_published_tokenizer(config: ModelConfig, tokenizer: ImportedTokenizer) -> bool:
-    """A model that only took such a vocabulary may place its languages in another way."""
+    """Return whether a model has a published vocabulary and marks languages as that family does."""
     is_placed_so = config.tokens.prompt or config.tokens.language_tokens == "both_sides"
     return bool(is_placed_so) and _is_published(tokenizer)
 
@@ -94,7 +94,8 @@ def _family(config: ModelConfig) -> str:
         return "t5"
     for family in ("m2m_100", "mbart"):
         fits = all(getattr(shape, key) == value for key, value in bart.FIXED[family].items())
-        is_padded_so = family == "mbart" or config.tokens.pad_id == 1  # Positions follow from it.
+        # M2M100's positions depend on the pad id.
+        is_padded_so = family == "mbart" or config.tokens.pad_id == 1
         if fits and is_padded_so and shape.tie_embeddings == "all":
             return family
     return "pegasus" if shape.pre_norm else "marian"
@@ -133,7 +134,7 @@ def log_probs(
     vocabulary: Vocabulary,
     ids: Sequence[int],
 ) -> list[float]:
-    """Of the target `ids` and the end after them, by the export. `tag` starts the source."""
+    """Return the export's log-probabilities of `ids` and the end token. `tag` starts the source."""
     source, target = torch.tensor([[*tag, *script["encode"](text)]]), vocabulary.target
     previous = torch.tensor([[target.start_id, *ids]])
     logits = script["model"](source, decoder_input_ids=previous).logits[0]
@@ -152,7 +153,7 @@ def _weights(model: Transformer, family: str) -> dict[str, Tensor]:
     for name in [name for name in weights if name.endswith("_proj.weight")]:
         weights.setdefault(name.replace(".weight", ".bias"), torch.zeros(shape.d_model))
     for name, stack in (("encoder", model.encoder), ("decoder", model.decoder)):
-        if family in ("m2m_100", "mbart"):  # One computes its table, and the other has ours.
+        if family in ("m2m_100", "mbart"):  # M2M100 computes its table, and mBART's is set above.
             continue
         weights[f"{name}.embed_positions.weight"] = stack.positions.table[shape.position_offset :]
 
@@ -176,7 +177,7 @@ def _weights(model: Transformer, family: str) -> dict[str, Tensor]:
 
 
 def _sines_first(name: str, tensor: Tensor) -> Tensor:
-    """Reorder the model's width, so that the paper's table is the one that transformers builds.
+    """Permute d_model, so that the paper's position table becomes the one that transformers builds.
 
     Marian does not save its table, so another table would be lost when the user saves the model.
     """
@@ -228,7 +229,7 @@ def _write_settings(
 
 
 def _write_marian_tokenizer(folder: Path, config: ModelConfig, vocabulary: Vocabulary) -> None:
-    """It reads the subword models and the vocabularies that are written for the script."""
+    """Write the settings of a MarianTokenizer, which shares the script's vocabulary files."""
     source, target = map(distinct_pieces, vocabulary)
     settings: dict[str, Any] = {
         "tokenizer_class": "MarianTokenizer",

@@ -1,4 +1,4 @@
-"""The files of a model in transformers' layout: its settings, weights and licence."""
+"""Fetch and read the settings, weights and licence of a model in transformers' layout."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from nmt.interop.names import OUTPUT, SOURCE, TARGET, cannot_represent
 from nmt.storage.records import DamagedFileError, Record
 from nmt.storage.tensors import read_tensors
 
-# By `model_type`. Pegasus is there for nmt's own exports.
+# The keys are values of `model_type`. Pegasus is there for nmt's own exports.
 FAMILIES = {
     "marian": "OPUS-MT",
     "pegasus": "nmt's own exports",
@@ -35,7 +35,7 @@ def looks_like_hub_name(text: str) -> bool:
 
 
 def fetch_from_hub(name: str) -> Path:
-    """Its settings come first, so that a model of another kind costs no large download."""
+    """Download a model, settings first, so that an unsupported one costs no large download."""
     hub = import_extra("huggingface_hub", "Importing a model by name")
     try:
         folder = Path(hub.snapshot_download(name, allow_patterns=["config.json"]))
@@ -47,7 +47,7 @@ def fetch_from_hub(name: str) -> Path:
                 break
     except NmtError:
         raise
-    except Exception as error:  # Which kinds depends on the HTTP client of the installed release.
+    except Exception as error:  # The error's type depends on the installed release's HTTP client.
         reason = str(error).partition("\n")[0]
         raise NmtError(
             f"{name} is no file or folder, and the Hugging Face Hub did not give it: {reason} "
@@ -84,7 +84,7 @@ def read_settings(folder: Path, name: str) -> Record:
 
 
 def read_licence(folder: Path) -> str | None:
-    """As the head of its model card names it."""
+    """Return the licence that the model card's YAML header names, if any."""
     card = folder / "README.md"
     text = card.read_text("utf-8-sig", errors="replace") if card.exists() else ""
     try:
@@ -97,19 +97,20 @@ def read_licence(folder: Path) -> str | None:
 
 
 def read_weights(folder: Path, settings: Record) -> dict[str, Tensor]:
-    """A tied matrix is stored under any of its names, and comes back under all of them."""
+    """Read the weights. A tied matrix may be stored under any name, and is returned under all."""
     weights: dict[str, Tensor] = {}
     for name, tensor in _stored_weights(folder):
         name = name.removeprefix("model.")
-        if name in (embeddings := (_SHARED, _HEAD, SOURCE, TARGET)):  # Copies are not kept.
+        if name in (embeddings := (_SHARED, _HEAD, SOURCE, TARGET)):  # Equal ones are shared.
             others = (weights[each] for each in embeddings if each in weights)
             tensor = next((other for other in others if other.equal(tensor)), tensor)
         weights[name] = tensor
 
     shared, head = weights.pop(_SHARED, None), weights.pop(_HEAD, None)
-    is_tied = settings.get("tie_word_embeddings", True)  # The output to the target's embeddings.
+    # `is_tied` says whether the output layer shares the target's embeddings.
+    is_tied = settings.get("tie_word_embeddings", True)
     is_joint = settings.get("share_encoder_decoder_embeddings", True)
-    # For each matrix, the stored ones that may stand for it, the likeliest first.
+    # Each matrix has a list of the stored ones that may stand for it, the likeliest first.
     for_target = [weights.get(TARGET), shared]
     if is_joint:
         for_target.append(weights.get(SOURCE))
@@ -138,7 +139,7 @@ def _stored_weights(folder: Path) -> Iterator[tuple[str, Tensor]]:
     if missing := [path for path in paths if not path.exists()]:
         raise NmtError(f"{missing[0]} is missing. Download all {len(paths)} parts of the weights.")
     for path in paths:
-        # Read, and not mapped, so that a tensor's memory is freed once it has been converted.
+        # Tensors are read, not memory-mapped, so that each one's memory is freed once converted.
         is_pickle = path.suffix != ".safetensors"
         shard = read_checkpoint(path) if is_pickle else read_tensors(path, lambda tensor: tensor)
         while shard:
@@ -146,7 +147,7 @@ def _stored_weights(folder: Path) -> Iterator[tuple[str, Tensor]]:
 
 
 def _shards(folder: Path, whole: str) -> list[str]:
-    """The files that hold the weights in the format of `whole`."""
+    """Name the files that hold the weights: `whole` itself, or the shards in its index."""
     index = folder / f"{whole}.index.json"
     if (folder / whole).exists() or not index.exists():
         return [whole]

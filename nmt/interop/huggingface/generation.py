@@ -1,4 +1,4 @@
-"""transformers' settings for `generate`, read into nmt's and written back.
+"""Convert transformers' settings for `generate` to nmt's settings, and back.
 
 Each setting that could change a translation either takes effect, or is named in a warning.
 """
@@ -16,15 +16,15 @@ from nmt.progress import Reporter
 from nmt.tokenizers.base import Vocabulary
 
 FILE = "generation_config.json"
-# What holds for a model that states nothing. transformers' own limit of 20 would cut sentences off.
+# These apply if a model states nothing. transformers' own limit of 20 would cut sentences off.
 DEFAULTS = {"num_beams": 1, "length_penalty": 1.0, "early_stopping": False, "max_length": 512}
 
-_STOPS = {False: "estimate", True: "first", "never": "bound"}  # By their `early_stopping`.
-# These take effect whatever their values are.
+_STOPS = {False: "estimate", True: "first", "never": "bound"}  # The keys are `early_stopping`.
+# nmt follows these settings, whatever their values are.
 _FOLLOWED = {*DEFAULTS, "max_new_tokens", "no_repeat_ngram_size", "renormalize_logits"}
 # nmt's search has nothing like these. With the values here, they do nothing in transformers either.
 _NEUTRAL: dict[str, tuple[Any, ...]] = {
-    "min_length": (0, 1, 2),  # It counts the start, and nmt never ends before the first token.
+    "min_length": (0, 1, 2),  # The length counts the start, and nmt writes at least one token.
     "min_new_tokens": (0, 1),
     "top_k": (50, 0),
     "prefix": ("",),
@@ -51,7 +51,7 @@ _OF_TOKENS = (
 
 
 def generation_settings_in(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Older models have them in config.json, among the settings of the architecture."""
+    """Pick the generation settings out of config.json, where older models have them."""
     known = {*_FOLLOWED, *_NEUTRAL, *_OF_TOKENS}
     return {key: value for key, value in settings.items() if key in known}
 
@@ -63,7 +63,7 @@ def with_generation(
     folder: Path,
     reporter: Reporter,
 ) -> ModelConfig:
-    """The model with these settings in place of its own. It keeps those that are not given."""
+    """Return `config` with these generation settings applied. It keeps those that are not given."""
     given = {key: value for key, value in generation.items() if value is not None}
     of_tokens: dict[str, Any] = {}
     if "renormalize_logits" in given:
@@ -104,15 +104,15 @@ def _with_search(search: SearchConfig, given: Mapping[str, Any], folder: Path) -
         values["stop"] = next((ours for theirs, ours in _STOPS.items() if theirs == stop), stop)
     if "no_repeat_ngram_size" in given:
         values["no_repeat_ngram"] = number("no_repeat_ngram_size", 0) or None
-    if "max_new_tokens" in given:  # It takes precedence in transformers too.
+    if "max_new_tokens" in given:  # This takes precedence over `max_length` in transformers too.
         values |= {"max_len_a": 0.0, "max_len_b": number("max_new_tokens", 1)}
-    elif "max_length" in given:  # That counts the start and the end.
+    elif "max_length" in given:  # `max_length` counts the start and end tokens.
         values |= {"max_len_a": 0.0, "max_len_b": number("max_length", 3) - 2}
     return build(SearchConfig, values, f"{folder}: ")
 
 
 def _changes_nothing(key: str, value: Any, config: ModelConfig, vocabulary: Vocabulary) -> bool:
-    """Whether nmt's search does as the setting asks anyway."""
+    """Return whether nmt's search does what the setting asks anyway."""
     if key not in _OF_TOKENS:
         return key.startswith(_NOT_OF_THE_TEXT) or value in _NEUTRAL.get(key, ())
     tokens, banned = config.tokens, vocabulary.target.banned_ids
@@ -130,7 +130,6 @@ def _changes_nothing(key: str, value: Any, config: ModelConfig, vocabulary: Voca
 
 
 def generation_of(config: ModelConfig, vocabulary: Vocabulary) -> dict[str, Any]:
-    """What an export's generation_config.json holds."""
     tokens, target = config.tokens, vocabulary.target
     forces_language = tokens.language_tokens == "both_sides"
     # transformers would suppress a language's token even where `forced_bos_token_id` asks for it.

@@ -35,7 +35,7 @@ from nmt.text.languages import is_known_language
 from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.vocabulary import load_vocabulary
 
-OWN_FOLDER = "nmt"  # In an export: all that nmt knows of the model and transformers does not.
+OWN_FOLDER = "nmt"  # This folder of an export holds what nmt needs and transformers does not know.
 
 Languages = tuple[str | None, str | None]
 
@@ -47,7 +47,7 @@ _NLLB_LICENCE = "cc-by-nc-4.0"
 def import_transformers(
     folder: Path, name: str, languages: Languages, reporter: Reporter
 ) -> Imported:
-    """`name` is the one on the Hub, or else the folder's."""
+    """Convert the model in `folder`. `name` is its name on the Hub, or else the folder's name."""
     settings = read_settings(folder, str(folder))
     family, weights = settings["model_type"], read_weights(folder, settings)
     is_t5 = family in ("t5", "mt5")
@@ -63,7 +63,7 @@ def import_transformers(
 
     names = functools.partial(t5.names_in_t5, shape=shape) if is_t5 else their_names
     ours = to_ours(weights, config, folder, names)
-    if family in _WITH_MARIAN_TOKENIZER:  # They are small, and a CPU is slow in half precision.
+    if family in _WITH_MARIAN_TOKENIZER:  # They are small, and half precision is slow on a CPU.
         ours = {key: in_float32(tensor) for key, tensor in ours.items()}
     return Imported(config, vocabulary, ours)
 
@@ -78,7 +78,7 @@ def _as_exported(
         sizes = {SOURCE: vocabulary.source.size}
         sizes |= dict.fromkeys([TARGET, OUTPUT, OUTPUT_BIAS], vocabulary.target.size)
         weights |= {name: weights[name][:size] for name, size in sizes.items() if name in weights}
-    # What the export wrote only comes near to nmt's settings, so just the user's changes count.
+    # The exported settings only approximate nmt's, so only those that the user edited are applied.
     written = generation.generation_of(config, vocabulary)
     stated = read_json(folder / generation.FILE, optional=True)
     edited = {key: value for key, value in stated.items() if value != written.get(key)}
@@ -133,7 +133,7 @@ def _as_published(
 
 
 def _provenance(folder: Path, name: str, vocabulary: Vocabulary) -> Provenance:
-    """What is made of NLLB is bound by its licence, whether or not it has a model card."""
+    """Record the origin and licence. NLLB's licence binds its derivatives, even without a card."""
     is_nllb = are_nllbs(vocabulary.source.language_ids)
     return Provenance(name, read_licence(folder) or (_NLLB_LICENCE if is_nllb else None))
 
@@ -141,11 +141,11 @@ def _provenance(folder: Path, name: str, vocabulary: Vocabulary) -> Provenance:
 def _with_languages(
     config: ModelConfig, vocabulary: Vocabulary, languages: Languages
 ) -> ModelConfig:
-    """They are a multilingual model's defaults, and say what any other model is for."""
+    """Set `languages` as a multilingual model's defaults, or as any other model's direction."""
     model, (source, target) = ModelLanguages(config, vocabulary), languages
     if config.directions or model.takes_any_direction:
         if source and (model.needs_source or not is_known_language(source)):
-            source = model.find(source)  # MADLAD is not told its source, but xx is still a slip.
+            source = model.find(source)  # MADLAD takes no source, but an unknown one is refused.
         config = dataclasses.replace(
             config,
             default_source=source or config.default_source,

@@ -1,7 +1,7 @@
-"""The T5 family, with mT5 and MADLAD-400: its settings and weights, in both directions.
+"""Convert the settings and weights of T5, mT5 and MADLAD-400, for import and for export.
 
-T5 does not divide attention scores by sqrt(d_k). So its queries' weights are multiplied by that
-on the way in, and divided on the way out, and every attention back end serves it as it is.
+T5 does not divide attention scores by sqrt(d_k). So import multiplies the query weights by that,
+export divides them again, and every attention back end serves T5 unchanged.
 """
 
 import math
@@ -37,7 +37,7 @@ _ACTIVATIONS = {
     "gelu_new": "gelu_tanh",
     "silu": "swish",
 }
-# Ours, and theirs within a block. {last} is the feed-forward network's place there.
+# This maps nmt's modules to T5's within a block. {last} is the feed-forward network's index there.
 _MODULES = {
     "self_attention.query_key_value": [f"0.SelfAttention.{part}" for part in "qkv"],
     "self_attention.output": ["0.SelfAttention.o"],
@@ -74,13 +74,13 @@ def names_in_t5(ours: str, shape: Architecture) -> list[str]:
 
 
 def read_architecture(settings: Record, weights: dict[str, Tensor], folder: Path) -> Architecture:
-    """It leaves in `weights` exactly those that the result has a place for, with scaled queries."""
+    """Return the architecture. In `weights`, scale the queries and drop an unused position bias."""
     is_t5 = settings["model_type"] == "t5"
     kind = settings.get("feed_forward_proj", "relu" if is_t5 else "gated-gelu")
     activation = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
     if activation not in _ACTIVATIONS:
         raise cannot_represent(folder, f"the activation {activation}")
-    # Until transformers 5, being tied was what made it scale. Since then it says that it is tied.
+    # Before transformers 5, tying decided the scaling. From 5 on, a model always says it is tied.
     is_scaled = settings.get("scale_decoder_outputs", settings.get("tie_word_embeddings", True))
     rates = ("dropout", "attention_dropout", "activation_dropout")
     values = FIXED | {
@@ -114,14 +114,14 @@ def _scale_queries(weights: dict[str, Tensor], factor: float) -> None:
 
 
 def translation_tasks(settings: Record) -> dict[Direction, dict[str, Any]]:
-    """The directions that it was trained on, each with its settings for search."""
+    """Return the directions that the model was trained on, each with its search settings."""
     tasks = (settings.get("task_specific_params") or {}).items()
     named = ((re.fullmatch(r"translation_(\w+)_to_(\w+)", name), own) for name, own in tasks)
     return {Direction(*found.groups()): own for found, own in named if found}
 
 
 def prompt_of(settings: Record, folder: Path, reporter: Reporter) -> str:
-    """The text before each source. config.json may state it as `prefix`, also for each task."""
+    """Return the text that precedes each source. config.json may give a `prefix`, also per task."""
     tasks = translation_tasks(settings)
     prefixes = {direction: own.get("prefix") for direction, own in tasks.items()}
     unusual = {
@@ -144,7 +144,7 @@ def prompt_of(settings: Record, folder: Path, reporter: Reporter) -> str:
 def to_theirs(
     ours: dict[str, Tensor], shape: Architecture
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The weights, and the settings of config.json."""
+    """Return the weights under T5's names, and the settings for config.json."""
     weights: dict[str, Tensor] = {}
     for name, tensor in ours.items():
         names = ["shared.weight"] if name == "embeddings.shared" else names_in_t5(name, shape)
@@ -160,7 +160,7 @@ def to_theirs(
     own_activation = {"swiglu": "swish", "geglu": "gelu"}.get(shape.feed_forward)
     activation = {v: k for k, v in _ACTIVATIONS.items()}[own_activation or shape.activation]
     kind = activation if shape.feed_forward == "standard" else f"gated-{activation}"
-    # Their gated-gelu is the approximate one, and gated-gelu_python the exact one.
+    # In transformers, gated-gelu is the approximate GELU, and gated-gelu_python is the exact one.
     kind = {"gated-gelu_new": "gated-gelu", "gated-gelu": "gated-gelu_python"}.get(kind, kind)
     relative = with_part_settings(shape).parts["relative"]
     return weights, {

@@ -1,4 +1,4 @@
-"""The tokenizers of transformers' translation models, read into ours and written back."""
+"""Convert the tokenizers of transformers' translation models to nmt's, and back."""
 
 import base64
 import re
@@ -26,12 +26,12 @@ from nmt.tokenizers.subwords import read_foreign_model
 
 _SUBWORD_FILES = ("sentencepiece.bpe.model", "spiece.model")
 _FAIRSEQ_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
-# The tokens of languages: M2M100's, mBART's, NLLB's, and in the T5 family MADLAD's.
+# These patterns match the language tokens of M2M100, mBART, NLLB and, in the T5 family, MADLAD.
 _NLLB_LANGUAGE = r"[a-z]{3}_[A-Z][a-z]{3}"
 _LANGUAGE = re.compile(rf"__([\w-]+)__|([a-z]{{2}}_[A-Z]{{2}})|({_NLLB_LANGUAGE})")
 _MADLAD_LANGUAGE = re.compile(r"<2([a-z]{2,3}(?:[_-]\w+)?)>")
 _NO_TEXT = re.compile(r"<s>|<mask>|▁?<extra_id_\d+>|<unused\d+>")
-# Embeddings are often padded to a round number. With more spare rows, the tokenizer is another's.
+# Embeddings are often padded to a round number. More spare rows than this mean a wrong tokenizer.
 _MOST_SPARE_ROWS = 1024
 _T5_UNK_ID = 2
 _ONLY_IN_MBART_50 = "af_ZA"
@@ -39,7 +39,7 @@ _LANGUAGE_LAST = "its language token after the sentence, and not before it"
 
 
 def read_marian_vocabulary(folder: Path, sizes: tuple[int, int], settings: Record) -> Vocabulary:
-    """Ids come from the JSON files. SentencePiece's own are not the model's."""
+    """Read Marian's vocabulary, with ids from the JSON files, since SentencePiece's ids differ."""
 
     def side(ids_file: str, subwords: str, size: int) -> ImportedTokenizer:
         ids = read_json(folder / ids_file)
@@ -77,13 +77,13 @@ def read_marian_vocabulary(folder: Path, sizes: tuple[int, int], settings: Recor
 
 
 def _is_control(token: str, of_languages: re.Pattern[str]) -> bool:
-    """Users' text is never read as such a token, though transformers would read it so."""
+    """Detect a special or language token. Unlike transformers, nmt never reads text as one."""
     is_special = token in _FAIRSEQ_SPECIALS or _NO_TEXT.fullmatch(token)
     return bool(is_special or of_languages.fullmatch(token))
 
 
 def read_published_vocabulary(folder: Path, size: int, settings: Record) -> Vocabulary:
-    """Of NLLB, M2M100, mBART-50 or the T5 family. Both sides have the one tokenizer."""
+    """Read the tokenizer of NLLB, M2M100, mBART-50 or the T5 family, which both sides share."""
     is_t5 = settings["model_type"] in ("t5", "mt5")
     options = read_json(folder / "tokenizer_config.json", optional=True)
     kind = options.get("tokenizer_class") or settings.get("tokenizer_class") or ""
@@ -145,12 +145,12 @@ def read_published_vocabulary(folder: Path, size: int, settings: Record) -> Voca
 
 
 def are_nllbs(codes: Iterable[str]) -> bool:
-    """Only its languages tell NLLB from M2M100, whose `model_type` it has."""
+    """Return whether the codes are NLLB's. Only they tell it from M2M100, whose type it shares."""
     return any(re.fullmatch(_NLLB_LANGUAGE, code) for code in codes)
 
 
 def _subwords(folder: Path, whole: Record) -> bytes:
-    """transformers 5 saves only tokenizer.json, from which SentencePiece's model is made again."""
+    """Read the SentencePiece model, or rebuild it, as transformers 5 saves only tokenizer.json."""
     if path := next((folder / name for name in _SUBWORD_FILES if (folder / name).exists()), None):
         return read_foreign_model(path)[0]
     if not whole:
@@ -191,7 +191,6 @@ def _charsmaps(normalizer: dict[str, Any] | None) -> Iterator[str]:
 
 
 def _pieces_of_text(folder: Path, whole: Record, subwords: bytes, is_t5: bool) -> dict[int, str]:
-    """By id."""
     ids = whole["model"]["vocab"] if whole else read_json(folder / "vocab.json", optional=True)
     if isinstance(ids, list):
         return {index: piece for index, (piece, _score) in enumerate(ids)}
@@ -203,7 +202,7 @@ def _pieces_of_text(folder: Path, whole: Record, subwords: bytes, is_t5: bool) -
 
 
 def _listed_tokens(folder: Path, options: Record, first_free: int) -> dict[int, dict[str, Any]]:
-    """Older files only list the special tokens, whose ids then run on from `first_free`."""
+    """Number special tokens from `first_free`, since older files list them without ids."""
     lists = options | read_json(folder / "special_tokens_map.json", optional=True)
     tokens = lists.get("additional_special_tokens") or lists.get("extra_special_tokens") or []
     names = (token if isinstance(token, str) else token["content"] for token in tokens)
@@ -224,9 +223,9 @@ def _misfit(place: Path, pieces: int, size: int) -> NmtError:
 def write_published_tokenizer(
     folder: Path, tokenizer: ImportedTokenizer, config: ModelConfig
 ) -> None:
-    """So that `AutoTokenizer` gives our ids, those of added pieces too.
+    """Write a tokenizer with which `AutoTokenizer` gives nmt's ids, also for added pieces.
 
-    It is a tokenizer.json, since transformers' SentencePiece classes fix where the languages lie.
+    It is a tokenizer.json, since transformers' SentencePiece classes fix the language tokens' ids.
     """
     transformers = import_extra("transformers", "This export")
     model, table = SentencePieceModel(tokenizer.subwords or b""), tokenizer.table
@@ -250,7 +249,7 @@ def write_published_tokenizer(
         ]
     if config.tokens.prompt is not None:
         made = transformers.T5Tokenizer(**options, extra_ids=0)
-        if table.unk_id != _T5_UNK_ID:  # That class fixes it, and in MADLAD it would be the end.
+        if table.unk_id != _T5_UNK_ID:  # T5Tokenizer fixes <unk> at 2, which is MADLAD's end token.
             models = import_extra("tokenizers", "This export").models
             made.backend_tokenizer.model = models.Unigram(options["vocab"], table.unk_id)
             made = transformers.PreTrainedTokenizerFast(
@@ -264,7 +263,7 @@ def write_published_tokenizer(
     if model.algorithm == "unigram":
         made = transformers.MBart50Tokenizer(**options)
         made.add_tokens(languages, special_tokens=True)
-        if source in made.lang_code_to_id:  # With a new language as its default, it would not load.
+        if source in made.lang_code_to_id:  # With a new language as default, loading would fail.
             made.src_lang = made.init_kwargs["src_lang"] = source
     else:
         options |= {"src_lang": source, "extra_special_tokens": languages, "mask_token": None}

@@ -1,4 +1,4 @@
-"""The scripts that run an export without nmt, and how they get into its folder."""
+"""This package holds the scripts that run an export without nmt, and copies them into it."""
 
 import dataclasses
 import importlib
@@ -19,7 +19,7 @@ from nmt.tokenizers.subwords import SentencePieceTokenizer
 
 SCRIPT = "translate.py"
 
-_LEAST_LIMIT = 256  # Tokens of output.
+_LEAST_LIMIT = 256  # The limit on an output's tokens is at least this, if the positions allow.
 _OWN_IMPORT = re.compile(r"^from (nmt[\w.]*) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
 # The script looks its few facts about languages up in translate.json, so that it needs no Babel.
 _STAND_INS = {"nmt.text.languages": "nmt.interop.scripts.languages"}
@@ -35,7 +35,7 @@ def splitter_of(tokenizer: Tokenizer) -> Splitter:
 
 
 def distinct_pieces(tokenizer: Tokenizer) -> list[str]:
-    """fairseq lets a later symbol shadow an earlier one, and no other toolkit does."""
+    """Return the pieces, but rename each that a later one repeats, which only fairseq allows."""
     symbols = tokenizer.pieces(range(tokenizer.size))
     last = {piece: index for index, piece in enumerate(symbols)}
     return [p if last[p] == i else f"<shadowed{i}>" for i, p in enumerate(symbols)]
@@ -46,7 +46,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def _longest_output(config: ModelConfig) -> int:
-    """In tokens of text. Neither library has a limit that grows with the input, as nmt's does."""
+    """Return a fixed limit on output tokens, since neither library's limit grows with the input."""
     search, forces_language = config.search, config.tokens.language_tokens == "both_sides"
     wanted = int(search.max_len_a * search.max_input_tokens + search.max_len_b)
     return min(max(wanted, _LEAST_LIMIT), config.architecture.max_positions - 2 - forces_language)
@@ -99,7 +99,7 @@ def _language_settings(model: ModelLanguages) -> dict[str, Any]:
     sources, targets = sources_of(model.directions), targets_of(model.directions)
     tokens = {code: source.pieces([index])[0] for code, index in ids.items()}
     config = model.config
-    if model.placement == "prompt":  # Then they are what the prompt has for each language.
+    if model.placement == "prompt":  # Then `tokens` holds the prompt's word for each language.
         codes = model.codes or [code for code in model.any_direction() if code]
         tokens = {code: english_name(code) if model.names_languages else code for code in codes}
     only_source = config.default_source or (sources[0] if len(sources) == 1 else None)

@@ -41,7 +41,7 @@ def translate(
             (ids,) = model.generate(
                 torch.tensor([tag + encode(part)]),
                 decoder_input_ids=torch.tensor([start]),
-                forced_bos_token_id=None,  # The start has its language already.
+                forced_bos_token_id=None,  # `start` already has the language token.
                 num_beams=beam,
                 suppress_tokens=SETTINGS["banned"],
                 max_length=len(start) + max_length + 1,

@@ -1,4 +1,4 @@
-"""How an export's script is told its languages. The script holds a copy of this code."""
+"""An export's script holds a copy of this code, which handles its language options."""
 
 import functools
 import json
@@ -13,7 +13,7 @@ def read_settings() -> dict[str, Any]:
 
 
 def language_of(code: str) -> str:
-    """'en' for eng_Latn."""
+    """Return a code's language, such as 'en' for eng_Latn."""
     return read_settings()["language_of"].get(code.lower(), code)
 
 
@@ -26,7 +26,7 @@ def language_tokens(
     target_lang: str | None,
     split: Callable[[str], list[str]] = str.split,
 ) -> tuple[list[str], list[str]]:
-    """The pieces that start the source, and those that are forced to start the target."""
+    """Return the pieces that start the source, and those that are forced to start the target."""
     settings = read_settings()
     tokens, placement = settings["language_tokens"], settings["placement"]
 

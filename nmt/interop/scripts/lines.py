@@ -1,4 +1,4 @@
-"""How an export's script divides lines, as `nmt generate` does. It holds a copy of this code."""
+"""An export's script holds a copy of this code, which divides lines as `nmt generate` does."""
 
 import argparse
 import sys
