@@ -1,12 +1,12 @@
-"""Attention over unpadded sentences, in tiles that suit sentences of about 30 tokens.
+"""These kernels attend over unpadded sentences, in tiles that suit sentences of about 30 tokens.
 
 The algorithm is FlashAttention-2's (Dao, 2023), whose own kernels give each sentence a tile of 128
 by 128 scores. Here a program takes one head of one sentence, in tiles of 32. A few programs share
 the tiles of a longer sentence, so that the whole batch does not wait for it.
 
 Queries, keys and values are [tokens, heads, d]. Sentence s has the tokens from `offsets[s]` up to
-`offsets[s + 1]`, and at least one. A score bias is [heads, 2 * longest - 1], by the key's position
-less the query's, with distance 0 in the middle. A query sees keys up to `reach` places ahead of it.
+`offsets[s + 1]`, and at least one. A score bias is [heads, 2 * longest - 1], indexed by the key's
+position less the query's, with 0 in the middle. A query sees keys up to `reach` places ahead of it.
 """
 
 # Triton reads an annotation as the type to compile for, so a kernel's pointers have none.
@@ -61,7 +61,7 @@ def _scores(q, k, i, j, queries, keys, reach, bias, D: tl.constexpr, HAS_BIAS: t
 
 @triton.jit
 def _dropout(seed, rate, i, j, longest):
-    """Return each weight's factor. The backward pass draws the same ones again."""
+    """Return each weight's dropout factor. The backward pass draws the same factors again."""
     own_seed = tl.load(seed) + tl.program_id(0)
     return tl.where(tl.rand(own_seed, i[:, None] * longest + j[None, :]) >= rate, 1 / (1 - rate), 0)
 
@@ -134,7 +134,7 @@ def backward_kernel(
     HEADS: tl.constexpr, D: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr,
     HAS_BIAS: tl.constexpr, HAS_DROPOUT: tl.constexpr, COPIES: tl.constexpr,
 ):  # fmt: skip
-    """One program writes each row of dQ, dK and dV, so their sums always have the same order."""
+    """Compute the gradients. One program writes each row of dQ, dK and dV, in a fixed order."""
     sentence, head = tl.program_id(0) // HEADS, tl.program_id(0) % HEADS
     first_query, queries = _span(query_offsets, sentence)
     first_key, keys = _span(key_offsets, sentence)
@@ -195,7 +195,7 @@ def _launch(
     longest, reach, tile, warps = sizes
     _, heads, d = vectors[0].shape
     q, k, v = (each if each.stride()[1:] == (d, 1) else each.contiguous() for each in vectors)
-    # An empty tensor has no address, so an unused pointer gets any other.
+    # An empty tensor has no address, so an unused pointer gets the address of the queries.
     bias_or_any, seed_or_any = (each.contiguous() if each.numel() else q for each in (bias, seed))
     kernel[(len(query_offsets) - 1) * heads, PROGRAMS_A_SENTENCE](
         *(q, k, v, query_offsets, key_offsets, bias_or_any, seed_or_any),
@@ -245,7 +245,7 @@ def _backward(
     return [*gradients, d_bias.sum(0)]
 
 
-# The compiler takes each of these as one operator, and does not look into it.
+# torch.compile takes each of these as one operator, and does not look into it.
 _forward_op = torch.library.custom_op("nmt::short_attention", _forward, mutates_args=())
 _backward_op = torch.library.custom_op("nmt::short_attention_backward", _backward, mutates_args=())
 _forward_op.register_fake(_empty_results)
@@ -287,7 +287,7 @@ def short_attention(
     bias = queries.new_empty(0, dtype=torch.float32) if bias is None else bias.float()
     # The seed is drawn on the device, so that each replay of a CUDA graph gets another.
     seed = torch.randint(1 << 62, (1,), device=queries.device) if dropout else bias.new_empty(0)
-    if key_offsets is query_offsets:  # The compiler refuses a function that gets a tensor twice.
+    if key_offsets is query_offsets:  # torch.compile refuses a function given one tensor twice.
         key_offsets = key_offsets[:]
     inputs = queries, keys, values, query_offsets, key_offsets, bias, seed
     return _ShortAttention.apply(

@@ -1,4 +1,4 @@
-"""Attention for one token a row, which reads each row's entries where they lie in the KV cache."""
+"""This kernel attends for one token a row, and reads the row's entries in place in the KV cache."""
 
 # mypy: allow-untyped-defs
 
@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-_TILE_VALUES = 1024  # One warp holds so many keys' values at a time, and as many of the values.
+_TILE_VALUES = 1024  # One warp holds this many elements of the keys at a time, and of the values.
 
 
 @triton.jit(do_not_specialize=["width"])

@@ -1,7 +1,7 @@
-"""The loss of a chunk of logits and its gradient, in two sweeps over each row.
+"""This kernel computes the loss of a chunk of logits and its gradient, in two sweeps over a row.
 
-It serves label-smoothed cross-entropy, and the criteria in which two passes should agree. The
-formulas are those of `nmt/training/loss_gradients.py`.
+It serves label-smoothed cross-entropy, and the criteria in which two forward passes should agree.
+The formulas are those of `nmt/training/loss_gradients.py`.
 """
 
 # Triton reads an annotation as the type to compile for, so a kernel's pointers have none.
@@ -19,7 +19,7 @@ _ABSENT = tl.constexpr(-1e30)
 
 @triton.jit
 def _block(row, columns, width, size):
-    """The load's mask is by `width`, which is round, so that it can fetch many logits at once."""
+    """Load a block of logits. Masking by the padded `width` lets one load fetch many at once."""
     return tl.where(columns < size, tl.load(row + columns, columns < width).to(tl.float32), _ABSENT)
 
 
@@ -102,7 +102,7 @@ def terms_and_gradient(
     """Return each token's [loss, NLL, KL, reverse KL] as [4, tokens], and the logits' gradient.
 
     `logits` has a row for each token, and then as many again if there is a second pass. Its first
-    `size` columns are the vocabulary. The gradient takes its place, times each token's factor.
+    `size` columns are the vocabulary. The gradient, times each token's factor, overwrites `logits`.
     """
     logits, rows = logits.contiguous(), len(targets)
     terms = logits.new_empty((4, rows), dtype=torch.float32)

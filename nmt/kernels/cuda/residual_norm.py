@@ -1,4 +1,4 @@
-"""A residual sum and the norm that follows it, in one kernel. It has no backward pass."""
+"""This kernel computes a residual sum and the norm that follows it. It has no backward pass."""
 
 # mypy: allow-untyped-defs
 

@@ -1,4 +1,4 @@
-"""Log-softmax, the logits processors' rules and top-k, in one pass over the logits.
+"""These kernels apply log-softmax, the logits processors' rules and top-k in one pass.
 
 The first kernel reads all logits, and keeps two numbers for each block of a row: its share of the
 softmax's denominator, and its best allowed logit. The second reads only the blocks that win.
@@ -31,7 +31,7 @@ def _read(
     EOS: tl.constexpr,
     RENORMALISES: tl.constexpr,
 ):
-    """Return a row's logits twice: with -inf for all but the softmax's, and all but the allowed."""
+    """Return a row's logits twice: masked with -inf for the softmax, and masked for the top-k."""
     x = tl.load(logits + tokens, tokens < READABLE, 0.0).to(tl.float32)
     x = tl.where(tokens < SIZE, x, float("-inf"))
     is_allowed = tl.load(is_banned + tokens) == 0
@@ -101,7 +101,7 @@ def select_kernel(
     BLOCKS: tl.constexpr,
     PADDED_BLOCKS: tl.constexpr,
 ):
-    """One program takes one row's tokens in order: the highest logit, and then the lowest id."""
+    """One program picks one row's top k tokens: highest logit first, and lowest id in a tie."""
     row, blocks = tl.program_id(0).to(tl.int64), tl.arange(0, PADDED_BLOCKS)
     logits += row * STRIDE
     rules += row * rule_count
@@ -121,7 +121,7 @@ def select_kernel(
         maxima = tl.where(blocks == block, runner_up, maxima)
         last, last_token = best, token
 
-        # Once no token is left, the filler must not be the end, which search looks for.
+        # Once no token is left, the padding id must not be the end token, which search looks for.
         exists = best > float("-inf")
         log_prob = tl.where(is_free, 0.0, best - normaliser)
         tl.store(log_probs + row * k + rank, tl.where(exists, log_prob, float("-inf")))
@@ -139,7 +139,7 @@ def top_k_log_probs(
 ) -> tuple[Tensor, Tensor]:
     """Return the log-probabilities and ids [rows, k] of each row's best allowed tokens.
 
-    If `renormalises`, the softmax leaves out forbidden tokens, but for the end.
+    If `renormalises`, the softmax leaves out the forbidden tokens, except for the end token.
     """
     (rows, size), stride, blocks = logits.shape, logits.stride(0), _blocks(logits.size(1))
     padded = triton.cdiv(size, _ALIGNMENT) * _ALIGNMENT
