@@ -1,4 +1,4 @@
-"""Failures that the user can put right, as opposed to bugs."""
+"""This module defines and words the failures that a user can put right, as opposed to bugs."""
 
 import difflib
 import errno
@@ -8,7 +8,7 @@ from typing import Any
 
 
 class NmtError(Exception):
-    """Bad input or a failed operation. The message names the place and the remedy.
+    """The input was bad, or an operation failed. The message names the place and the remedy.
 
     A name in backticks is a setting's key or a function's argument. The command line shows its
     own option for it.
@@ -27,7 +27,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else all of them."""
+    """Return a sentence that suggests the nearest known name, or else lists all known names."""
     names = sorted(known)
     if nearest := difflib.get_close_matches(wrong, names, n=1, cutoff=0.7):
         return f"Did you mean {nearest[0]}?"
@@ -35,7 +35,6 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
 
 
 def explain_os_error(error: OSError) -> str:
-    """The operating system's complaint, with a remedy."""
     place = f"{error.filename}: " if error.filename else ""
     remedy = "Check the path and its permissions."
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -53,7 +52,7 @@ def import_extra(module: str, purpose: str) -> Any:
 
 
 def first_line(error: Exception) -> str:
-    """Of what a compiler or a kernel raised, which may go on for pages."""
+    """Summarise a compiler's or a kernel's error in one line, since it may run for pages."""
     if "InvalidCxxCompiler" in f"{type(error).__name__} {error}":
         return "there is no C++ compiler. Install g++ or clang++, or name one in CXX."
     return (str(error).strip() or type(error).__name__).splitlines()[0]

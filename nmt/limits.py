@@ -1,9 +1,9 @@
-"""The most that nmt takes of anything whose cost could otherwise grow without bound.
+"""These constants limit everything whose cost could otherwise grow without bound.
 
 docs/limits.md has the same figures in a table, and a test keeps the two in step.
 """
 
-# Files.
+# These limits apply to files.
 LINE_CHARACTERS = 10_000_000
 JSON_CHARACTERS = 200_000_000
 WORKBOOK_TEXT_BYTES = 1_000_000_000
@@ -12,7 +12,7 @@ TREE_DEPTH = 10_000
 TERM_CHARACTERS = 1000
 RETRY_AFTER_SECONDS = 600
 
-# Models and training.
+# These limits apply to models and training.
 PIECES = 1_000_000
 ADDED_PIECES = 100_000
 LORA_RANK = 1024
@@ -25,18 +25,18 @@ MIX_WEIGHT = 10_000
 PROCESSES = 256
 SWEEP_RUNS = 1000
 
-# Translating and scoring.
+# These limits apply to translating and scoring.
 HYPOTHESES = 1024
 TER_WORDS = 500
 REPORT_CHARACTERS = 50_000
 ATTENTION_TOKENS = 256
 
-# Documents.
+# These limits apply to documents.
 DOCUMENT_BYTES = 100_000_000
 DOCUMENT_DEPTH = 200
 ICU_READINGS = 256
 
-# The server. Its options set some more.
+# These limits apply to the server, whose options set some more.
 BODY_BYTES = 2_000_000
 BODY_SECONDS = 60
 TEXTS_IN_A_REQUEST = 200

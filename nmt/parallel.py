@@ -1,4 +1,4 @@
-"""Work in other processes, which never outlive the one that started them."""
+"""Run work in other processes, which never outlive the one that started them."""
 
 import collections
 import contextlib
@@ -26,27 +26,27 @@ Result = TypeVar("Result")
 
 INLINE_ITEMS = 8  # Starting processes takes longer than a small job does.
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # The values come from glibc's malloc.h.
 
-_worker: dict[str, Any] = {}  # Filled in a worker process only.
+_worker: dict[str, Any] = {}  # Only a worker process fills this dictionary.
 
 
 def usable_cores() -> int:
-    """On a cluster, a job may use fewer cores than the machine has."""
+    """Count the cores that this process may use. On a cluster, that may not be all of them."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
 
 
 def worker_number() -> int:
-    """In a worker, which one it is, from 0."""
+    """Return the number of the worker process that calls this, counted from 0."""
     return _worker["number"]
 
 
 def keep_freed_memory() -> None:
     """Tune glibc's allocator for tensor work, for the rest of this process.
 
-    By default it hands large blocks back at once, and each step faults the same pages in again.
+    By default glibc returns large blocks at once, and each step faults the same pages in again.
     """
     if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
@@ -55,14 +55,14 @@ def keep_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """Hand back what glibc kept. Freed weights leave holes that their successors do not fit."""
+    """Return freed memory to the system. Freed weights leave holes that new ones do not fit."""
     if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextlib.contextmanager
 def without_garbage_collection() -> Iterator[None]:
-    """Translating makes many small objects but no cycles, and looking for cycles is slow."""
+    """Pause the slow search for cycles: translating makes many small objects, but no cycles."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -74,10 +74,10 @@ def without_garbage_collection() -> Iterator[None]:
 
 @contextlib.contextmanager
 def worker_context() -> Iterator[tuple[Any, Callable[[], None]]]:
-    """A multiprocessing context, and a function for each of its processes to call first.
+    """Yield a multiprocessing context, and a function that each of its processes must call first.
 
-    It is loky's, which does not run the caller's script again in each process. So a script needs
-    no `if __name__ == "__main__"`, and a notebook works too.
+    The context is loky's, which does not run the caller's script again in each process. So a script
+    needs no `if __name__ == "__main__"`, and a notebook works too.
     """
     from loky.backend import get_context
 
@@ -98,7 +98,7 @@ def _join_parent(lifeline: Connection, plugins: tuple[list[Path], bytes]) -> Non
 
 
 def _start_worker(join: Callable[[], None], function: Callable[[Any], Any], numbers: Any) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
     join()
     _worker.update(function=function, number=numbers.get())
 
@@ -110,12 +110,12 @@ def _work(item: object) -> Any:
 def map_in_processes(
     function: Callable[[Item], Result], items: Iterable[Item], processes: int
 ) -> Iterator[Result]:
-    """`map`, in order, holding only a few items at a time. Each process keeps one `function`."""
+    """Map `function` over `items` in order, a few at a time. Each process keeps one copy of it."""
     pending: collections.deque[Future[Result]] = collections.deque()
     others = set(multiprocessing.active_children())
     with contextlib.ExitStack() as stack:
         context, join = stack.enter_context(worker_context())
-        numbers = context.SimpleQueue()  # Each worker takes one.
+        numbers = context.SimpleQueue()  # Each worker takes its number from this queue.
         for number in range(processes):
             numbers.put(number)
         pool = stack.enter_context(

@@ -1,4 +1,4 @@
-"""How the library tells its caller what is going on."""
+"""The library sends its notes, warnings and progress to its caller through a `Reporter`."""
 
 import datetime
 import sys
@@ -19,7 +19,7 @@ class Advance(Protocol):
 
 @dataclass
 class Meter:
-    """A task's progress, which prints as in "12/40 steps, 3.1 steps/s, 0:00:09 left"."""
+    """A meter tracks a task's progress, and prints as "12/40 steps, 3.1 steps/s, 0:00:09 left"."""
 
     unit: str
     total: int | None
@@ -46,12 +46,12 @@ class Meter:
 
 
 class Reporter:
-    """Prints notes and progress to stderr, unless `quiet`, and gives warnings to `warnings`.
+    """A reporter prints notes and progress to stderr, unless `quiet`, and warns with `warnings`.
 
     Subclass it to send them elsewhere.
     """
 
-    # If this is set, a function passes it its settings in place of doing any work.
+    # If this callback is set, an API function passes its settings to it and does no work.
     show_settings: Callable[[Any], NoReturn] | None = None
 
     def __init__(self, quiet: bool = False) -> None:
@@ -70,7 +70,7 @@ class Reporter:
     def task(
         self, name: str, unit: str, total: int | None = None, done: int = 0
     ) -> Iterator[Advance]:
-        """Follow a long piece of work, with a note now and then."""
+        """Track a long piece of work, and print its progress at intervals."""
         meter, printed = Meter(unit, total, done), time.monotonic()
 
         def advance(amount: int, status: str | None = None) -> None:
@@ -84,7 +84,7 @@ class Reporter:
 
 
 class Silent(Reporter):
-    """For work whose warnings were, or will be, given by someone else."""
+    """This reporter prints nothing. It suits work whose warnings are given somewhere else."""
 
     def note(self, message: str) -> None:
         pass
@@ -94,12 +94,12 @@ class Silent(Reporter):
 
 
 def counted(number: int, noun: str) -> str:
-    """'1 line', '29,000 lines'."""
+    """Return the number with its noun, as in '1 line' or '29,000 lines'."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def name_lines(numbers: Iterable[int], most: int = 10) -> str:
-    """'Line 3', 'Lines 1, 2 and 5 more'."""
+    """List line numbers for a message, as in 'Line 3' or 'Lines 1, 2 and 5 more'."""
     distinct = sorted(set(numbers))
     more = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
     noun = "Line" if len(distinct) == 1 else "Lines"

@@ -1,4 +1,4 @@
-"""The named parts of a model and its training: nmt's own, and plug-ins.
+"""The registry holds the named parts of a model and its training: nmt's own, and plug-ins.
 
 A part is a function or a class. It takes the arguments of its kind, and any further parameters
 are its settings, which users give as SECTION.parts.NAME.KEY.
@@ -47,10 +47,10 @@ ENTRY_POINTS = "nmt.plugins"
 
 
 class _Contract(NamedTuple):
-    section: str  # Of the settings that choose such a part.
-    built_ins: str | None  # The module that registers nmt's own. It is imported on first use.
+    section: str  # This section of the settings chooses a part of this kind.
+    built_ins: str | None  # This module registers nmt's own parts. It is imported on first use.
     arguments: tuple[str, ...]
-    # True if the arguments go to the constructor. Otherwise a class gets only its settings
+    # If this is true, the arguments go to the constructor. Otherwise a class gets only its settings
     # there, and its instance is called with the arguments.
     is_factory: bool = False
 
@@ -96,20 +96,20 @@ class Part:
         return inspect.isclass(self.target) and not KINDS[self.kind].is_factory
 
     def source_code(self) -> str:
-        """The text of the part's file. A notebook has no file, so there it is the part's own."""
+        """Return the text of the part's file. In a notebook, return the part's own code."""
         for holder in (sys.modules.get(self.module), self.target):
             with contextlib.suppress(OSError, TypeError):
                 return inspect.getsource(holder or self.target)
         return ""
 
     def parameters(self) -> list[inspect.Parameter]:
-        """Those that are its settings: all after its kind's arguments that JSON can store."""
+        """Return the settings: the parameters after the kind's arguments that JSON can store."""
         arguments = () if self.is_called_later else KINDS[self.kind].arguments
         try:
             signature = inspect.signature(self.target, eval_str=True)
         except NameError:  # An annotation names something that is imported for type checkers only.
             signature = inspect.signature(self.target)
-        except ValueError:  # A function that is written in C.
+        except ValueError:  # A function that is written in C may have no signature.
             return []
         try:
             taken = signature.bind_partial(*arguments).arguments
@@ -127,7 +127,7 @@ class Part:
         ]
 
     def settings(self, given: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-        """Each of its settings, from a section's `parts` or else by its default."""
+        """Return the value of each setting, from a section's `parts` or else from its default."""
         values = {}
         for each in self.parameters():
             key = f"{KINDS[self.kind].section}.parts.{self.name}.{each.name}"
@@ -146,12 +146,12 @@ class Part:
 
 
 _PARTS: dict[str, dict[str, Part]] = {kind: {} for kind in KINDS}
-_USER_DIRS: dict[Path, str] = {}  # Those that are loaded, each with a hash of its files.
+_USER_DIRS: dict[Path, str] = {}  # This maps each loaded folder to a hash of its files.
 _LOADING = threading.RLock()
 
 
 def register(kind: Kind, name: str) -> Callable[[Target], Target]:
-    """A decorator that makes a function or class the part `name`, for a setting to choose."""
+    """Return a decorator that registers a function or class as `name`, for a setting to choose."""
     if kind not in KINDS:
         raise NmtError(f"There is no kind of part {kind!r}. {suggest(str(kind), KINDS)}")
     if not re.fullmatch(r"\w[\w+-]*", name):
@@ -188,7 +188,7 @@ def find(kind: str, name: str) -> Part:
 
 
 def bind(kind: Kind, name: str, settings: Mapping[str, Mapping[str, Any]]) -> Callable[..., Any]:
-    """The part with its `settings` filled in, to be called with the arguments of its kind."""
+    """Return the part with its `settings` filled in. It then takes the arguments of its kind."""
     part = find(kind, name)
     own = part.settings(settings)
     if part.is_called_later:
@@ -197,7 +197,7 @@ def bind(kind: Kind, name: str, settings: Mapping[str, Mapping[str, Any]]) -> Ca
 
 
 def chosen_in(section: Any) -> Iterator[Part]:
-    """The parts that a section of the settings names."""
+    """Yield the parts that a section of the settings names."""
     for field in dataclasses.fields(section):
         if kind := field.metadata["part"]:
             value = getattr(section, field.name)
@@ -209,9 +209,9 @@ def plugins_in(section: Any) -> list[Part]:
 
 
 def with_part_settings(section: Section, given: Iterable[str] = ()) -> Section:
-    """`section` with every setting of the parts that it names, and with no others.
+    """Return `section` with every setting of the parts that it names, and of no other part.
 
-    Others are dropped if a preset set them, and refused if their NAME.KEY is among `given`.
+    Other settings are dropped if a preset set them, and refused if `given` has their NAME.KEY.
     """
     values: dict[str, dict[str, Any]] = {}
     for part in chosen_in(section):
@@ -245,7 +245,7 @@ def load_user_dir(folder: str | os.PathLike[str]) -> None:
         state = content_hash(*(file.read_bytes() for file in sorted(files)))
         if _USER_DIRS.get(path) == state:
             return
-        # As modules of a package of their own, so that a file named model.py hides nothing.
+        # The files load in a package of their own, so that a model.py hides no other module.
         spec = ModuleSpec(f"nmt_user_{content_hash(str(path))}", None, is_package=True)
         spec.submodule_search_locations = [str(path)]
         _forget_modules(path, [spec.name, *modules])
@@ -260,7 +260,7 @@ def load_user_dir(folder: str | os.PathLike[str]) -> None:
 
 
 def _forget_modules(folder: Path, top_names: list[str]) -> None:
-    """So that files which were edited, as happens beside a notebook, are imported afresh."""
+    """Unload the folder's modules, so that a notebook, say, imports edited files afresh."""
     importlib.invalidate_caches()
     for name in [name for name in sys.modules if name.partition(".")[0] in top_names]:
         if Path(getattr(sys.modules[name], "__file__", None) or "").is_relative_to(folder):
@@ -269,7 +269,7 @@ def _forget_modules(folder: Path, top_names: list[str]) -> None:
 
 @contextlib.contextmanager
 def explaining_failure_of(plugins: list[Part]) -> Iterator[None]:
-    """A plug-in that breaks its kind's contract often fails deep inside nmt or PyTorch."""
+    """Name the plug-ins in an error, since a faulty one often fails deep inside nmt or PyTorch."""
     try:
         yield
     except (TypeError, ValueError, AttributeError, LookupError, RuntimeError) as error:
@@ -309,7 +309,7 @@ def _import_plugin(load: Callable[[], object]) -> None:
 
 
 def for_worker() -> tuple[list[Path], bytes]:
-    """The arguments of `load_in_worker`. Parts that a script or notebook defined travel whole."""
+    """Return the arguments of `load_in_worker`. A script's or notebook's parts go by value."""
     import cloudpickle
 
     plugins = [part for parts in _PARTS.values() for part in parts.values() if not part.is_built_in]
