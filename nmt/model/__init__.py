@@ -1,1 +1,1 @@
-"""The Transformer and its folder format."""
+"""This package defines the Transformer and the format of a model folder."""

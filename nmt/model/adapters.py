@@ -1,4 +1,4 @@
-"""LoRA (Hu et al., 2022): a frozen model, and a low-rank change to each of its matrices."""
+"""LoRA (Hu et al., 2022) freezes a model and trains a low-rank change to each of its matrices."""
 
 from collections.abc import Mapping, Sequence
 
@@ -16,7 +16,7 @@ ALPHA = 32
 
 
 class LoraLinear(nn.Module):
-    """It stands for an `nn.Linear`, and computes the same until `up` is trained."""
+    """This layer replaces an `nn.Linear`, and gives the same results until `up` is trained."""
 
     def __init__(self, linear: nn.Linear, rank: int, random: torch.Generator) -> None:
         super().__init__()
@@ -32,7 +32,7 @@ class LoraLinear(nn.Module):
 
 
 class AdaptedTransformer(Transformer):
-    """Only its adapters are trained, and the rows that its embeddings got for new pieces.
+    """This Transformer trains only its adapters and the embedding rows of newly added pieces.
 
     Those rows are float32 parameters of their own, so no gradient of a whole table's size is ever
     made. A float32 table shares its memory with them. The frozen matrices may instead be in half
@@ -45,7 +45,10 @@ class AdaptedTransformer(Transformer):
         self.new_rows = nn.ParameterDict()
 
     def add_adapters(self, rank: int, new_rows: Sequence[int], seed: int) -> None:
-        """Once it is on its device. `new_rows` counts those of the source, and of the target."""
+        """Freeze the model and add its adapters. The model must already be on its device.
+
+        `new_rows` holds the number of new embedding rows for the source and for the target.
+        """
         self.requires_grad_(False)
         random = torch.Generator().manual_seed(seed)
         for parent in list(self.modules()):
@@ -63,7 +66,7 @@ class AdaptedTransformer(Transformer):
         self._adapter_names = [name for name, p in self.named_parameters() if p.requires_grad]
 
     def adapter(self) -> dict[str, Tensor]:
-        """All that training changes."""
+        """Return every tensor that training changes, by its name."""
         return {name: self.get_parameter(name).detach() for name in self._adapter_names}
 
     def encode(
@@ -71,7 +74,8 @@ class AdaptedTransformer(Transformer):
     ) -> list[KeysValues]:
         table, rows = self.output_weight, self.trained_output_rows
         if table.dtype != rows.dtype:
-            # Without `data`, autograd would refuse a second pass before the first one's backward.
+            # The write goes through `data`, or autograd would refuse a second forward pass before
+            # the first one's backward pass.
             table.data[-len(rows) :] = rows.detach()
         return super().encode(source, layout, edit_embeddings)
 
@@ -88,7 +92,7 @@ class AdaptedTransformer(Transformer):
         if self.table_names.output not in self.new_rows or not torch.is_grad_enabled():
             return logits
         rows = self.trained_output_rows
-        through_rows = F.linear(states.detach(), rows)  # It only carries their gradient.
+        through_rows = F.linear(states.detach(), rows)  # This term only gives `rows` a gradient.
         return logits + F.pad(through_rows - through_rows.detach(), (logits.size(1) - len(rows), 0))
 
     @property

@@ -1,4 +1,4 @@
-"""All that defines a model besides its weights: `config.json` in a model folder."""
+"""A model folder's `config.json` holds all that defines the model besides its weights."""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -18,7 +18,7 @@ from nmt.tokenizers.base import Vocabulary
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 SHORTLIST = "shortlist.safetensors"
-ADAPTER = "adapter.safetensors"  # What a checkpoint of a LoRA run has in place of the weights.
+ADAPTER = "adapter.safetensors"  # A LoRA checkpoint has this file in place of the weights.
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,15 @@ class TokenConfig:
     pad_id: int
     unk_id: int
     eos_id: int
-    start_id: int | None  # The decoder's first input. None is a vector of zeros.
-    # As in transformers, for the models that come from there: the probability of banned tokens is
-    # shared out among the others, and the end that the length limit forces costs nothing.
+    start_id: int | None  # The decoder gets this id first. None means a vector of zeros.
+    # These two options copy the search of transformers, for models imported from it. The first
+    # shares the banned tokens' probability among the others. The second gives log-probability 0 to
+    # an end token that the length limit forces.
     renormalise: bool = False
     forced_end_is_free: bool = False
-    language_tokens: LanguageTokens | None = None  # Where a multilingual model has them.
-    # Or text before each source, as in T5. {source} and {target} stand for the languages.
+    # A multilingual model says here where its language tokens go.
+    language_tokens: LanguageTokens | None = None
+    # As in T5, this text precedes each source. {source} and {target} stand for the languages.
     prompt: str | None = None
 
     @classmethod
@@ -47,11 +49,11 @@ class TokenConfig:
 
 @dataclass(frozen=True)
 class Provenance:
-    """Where a model comes from, for its model card."""
+    """This record tells the model card where a model comes from."""
 
-    base_model: str | None = None  # What was imported.
-    licence: str | None = None  # The base model's.
-    # For each run since then, the oldest first: its corpora, and its settings.
+    base_model: str | None = None  # This names the model that was imported.
+    licence: str | None = None  # This is the base model's licence.
+    # Each entry has the corpora and settings of one training run. The oldest comes first.
     training: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -59,14 +61,14 @@ class Provenance:
 class ModelConfig:
     architecture: Architecture
     tokens: TokenConfig
-    search: SearchConfig  # The defaults for translating with this model.
+    search: SearchConfig  # Translation with this model uses these defaults.
     source_lang: str | None = None  # A multilingual model has lists here, such as de,fr,cs.
     target_lang: str | None = None
-    # If every source that it was trained on began with a tag, these are the tags.
+    # If every training source began with a tag, this list holds those tags.
     source_tags: list[str] = field(default_factory=list)
-    # Whether many of its training sources had several sentences, so that it takes lines whole.
+    # This is true if many training sources had several sentences. Lines are then translated whole.
     reads_paragraphs: bool = False
-    # Of a multilingual model: the [source, target] of each direction that it was trained on.
+    # A multilingual model lists the [source, target] of each direction that it was trained on.
     directions: list[list[str]] = field(default_factory=list)
     # A published multilingual model takes these languages unless it is asked for others.
     default_source: str | None = None
@@ -87,7 +89,7 @@ class ModelConfig:
             )
 
     def inherited_settings(self) -> Flat:
-        """What a run or a translation that starts from this model takes over."""
+        """Return the settings that a run or a translation inherits from this model."""
         values = {"model": asdict(self.architecture), "search": asdict(self.search)}
         return flatten(Config, values)
 
@@ -115,7 +117,7 @@ def read_description(folder: Path) -> Record:
 
 
 def cached_shortlist(model: Path) -> Path:
-    """Name the file for a shortlist that translating learns, since the model must not change."""
+    """Return where a shortlist learned for `model` is cached, since its folder must not change."""
     return (
         cache_folder() / "shortlists" / f"{content_hash(read_notes(model / WEIGHTS))}.safetensors"
     )
@@ -136,13 +138,13 @@ def read_model_config(folder: Path) -> ModelConfig:
 
 
 def training_flops(config: ModelConfig, source_lengths: Ints, target_lengths: Ints) -> float:
-    """Of the matrix products for these pairs, forward and backward, without padding.
+    """Count the FLOPs of these pairs' matrix products, forward and backward, without padding.
 
-    It counts one pass, and takes a plug-in for the standard part.
+    The count covers one pass over the pairs, and treats a plug-in as the standard part.
     """
     shape = config.architecture
     source, target = source_lengths.astype(np.float64), target_lengths.astype(np.float64)
-    # Multiply-adds: for a pair of positions in attention, and for a token in the linear layers.
+    # These count multiply-adds: per pair of positions in attention, per token in linear layers.
     per_pair = shape.heads * (shape.key_width + shape.value_width)
     query_output = key_value = shape.d_model * per_pair
     matrices = 3 if shape.feed_forward in ("gated", "swiglu", "geglu") else 2

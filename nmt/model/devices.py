@@ -1,4 +1,4 @@
-"""Choosing a device, keeping it busy, and coping when it runs out of memory."""
+"""Choose a device, share the CPU's cores among threads, and recover when memory runs out."""
 
 import contextlib
 import ctypes
@@ -22,13 +22,13 @@ DTYPES = {"float32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float1
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
-    """The device that `name` names, or else CUDA where it is present."""
+    """Return the named device. Without a name, return CUDA if it is usable, and else the CPU."""
     if name is None:
         return with_kernels(torch.device("cuda" if count_gpus() else "cpu"))
     try:
         device = torch.device(name)
     except RuntimeError:
-        raise NmtError(f"{name!r} is no device. Use cpu, cuda or cuda:N.") from None
+        raise NmtError(f"{name!r} is not a device. Use cpu, cuda or cuda:N.") from None
     if device.type == "cuda" and (device.index or 0) >= count_gpus():
         raise NmtError(
             f"There is no device {name}: PyTorch sees {count_gpus()} GPUs. "
@@ -43,7 +43,7 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
 
 
 def count_gpus() -> int:
-    """Those that work. `device_count` asks the driver, and counts them even if it is too old."""
+    """Count the usable GPUs. `device_count` alone also counts those whose driver is too old."""
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
@@ -81,11 +81,11 @@ def with_kernels(device: torch.device) -> torch.device:
 
 
 def has_bf16(gpu: torch.device) -> bool:
-    """Whether a GPU computes in bf16 without emulating it."""
+    """Return whether a GPU computes in bf16 without emulating it."""
     card = torch.cuda.get_device_properties(gpu)
     if not torch.version.hip:
         return card.major >= 8
-    # PyTorch says that all of AMD's cards have it. Those before the MI100 and RDNA 3 do not.
+    # PyTorch claims bf16 for all of AMD's cards, but those before the MI100 and RDNA 3 lack it.
     return not re.match(r"gfx(8\w\w|90[02469c]|10\w\w)\b", card.gcnArchName)
 
 
@@ -96,7 +96,7 @@ def mixed_precision(device: torch.device, dtype: torch.dtype) -> AbstractContext
 
 
 def free_memory(device: torch.device) -> int:
-    """Bytes that a GPU can still give this process, with those that PyTorch keeps for reuse."""
+    """Return the bytes that a GPU can still give this process, including PyTorch's cached ones."""
     kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + kept
 
@@ -131,13 +131,13 @@ def on_shared_cores(tasks: Sequence[Iterator[Result]]) -> Generator[Result, None
             for _ in tasks:
                 while not isinstance(result := results.get(), Future):
                     yield result
-                result.result()  # It raises what the task raised.
+                result.result()  # This raises any error that the task raised.
         finally:
             stop.set()
 
 
 def use_cores(count: int) -> None:
-    """For the calling thread alone."""
+    """Set how many cores PyTorch uses for the calling thread, and for no other thread."""
     torch.get_num_threads()  # A thread's first call would otherwise undo the next lines.
     for set_count in _thread_count_setters():
         set_count(count)
@@ -145,7 +145,7 @@ def use_cores(count: int) -> None:
 
 @functools.cache
 def _thread_count_setters() -> list[Callable[[int], object]]:
-    """Those of OpenMP and MKL, which hold for the calling thread alone. Empty if one is missing.
+    """Return OpenMP's and MKL's setters of one thread's thread count, or [] if one is missing.
 
     `torch.set_num_threads` calls them too, but also changes the count for every new thread.
     """
@@ -170,7 +170,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 def with_shrinking(
     attempt: Callable[[int], Result], size: int, least: int = 1, factor: float = 0.5
 ) -> tuple[Result, int]:
-    """`attempt(size)`, smaller each time that memory runs out, and the size that fitted."""
+    """Call `attempt(size)`, shrinking `size` until memory suffices. Return the result and size."""
     while True:
         try:
             return attempt(size), size

@@ -1,4 +1,4 @@
-"""A model folder: weights, config and subword model. Copied alone, it translates."""
+"""Read and write model folders. A folder holds all that translation needs."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -36,22 +36,22 @@ def write_model(
 ) -> None:
     """Fill an empty folder. `origin` says where the weights came from, such as their step.
 
-    It is stored with the weights, so the other files suit every step of a run, and
-    replacing one file turns a folder into another step's model.
+    `origin` is stored with the weights, so the other files suit every step of a run, and replacing
+    one file turns a folder into another step's model.
     """
     write_description(folder, config, vocabulary)
     write_tensors(folder / WEIGHTS, weights, {**origin, "vocabulary": vocabulary.hash})
 
 
 def write_description(folder: Path, config: ModelConfig, vocabulary: Vocabulary) -> None:
-    """All of a model folder but its weights."""
+    """Write every file of a model folder except the weights."""
     description = write_vocabulary(vocabulary, folder)
     record = {"model": dataclasses.asdict(config), "vocabulary": description}
     write_record(folder / CONFIG, record, editable=True)
 
 
 def own_files(folder: Path) -> set[str]:
-    """The names of the files that make up the model, as opposed to any that a user added."""
+    """Return the names of the files that make up the model, without any that a user added."""
     vocabulary = read_description(folder)["vocabulary"]
     subwords = [name for side in ("source", "target") for name in vocabulary[side]["files"]]
     learned = [SHORTLIST] if (folder / SHORTLIST).exists() else []
@@ -70,7 +70,7 @@ def read_vocabulary(folder: Path) -> Vocabulary:
 
 
 def in_int8(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """To store: each matrix as 8-bit numbers, with a scale for each row under a name of its own."""
+    """Quantise each matrix to int8 for storage, and add its rows' scales under their own name."""
     stored = dict(weights)
     for name, weight in weights.items():
         if weight.dim() == 2 and weight.is_floating_point():
@@ -86,7 +86,7 @@ def is_in_int8(folder: Path) -> bool:
 def read_weights(
     folder: Path, place: Callable[[Tensor], Tensor] | None = None
 ) -> dict[str, Tensor]:
-    """Matrices that are stored in 8 bits come as float32. `place` gives each weight its form."""
+    """Read the weights, and pass each through `place`. Matrices in int8 are read as float32."""
     if not is_in_int8(folder):
         return read_tensors(folder / WEIGHTS, place)
     stored, weights = read_tensors(folder / WEIGHTS), {}
@@ -97,7 +97,7 @@ def read_weights(
 
 
 def read_weight(folder: Path, name: str) -> Tensor:
-    """Map one weight from a file whose checksum `read_weights` has already checked."""
+    """Memory-map one weight from a file whose checksum `read_weights` has already checked."""
     with open_tensors(folder / WEIGHTS) as stored:
         weight, is_scaled = stored.get_tensor(name), name + _SCALES in stored.keys()  # noqa: SIM118
         return weight * stored.get_tensor(name + _SCALES) if is_scaled else weight
@@ -113,7 +113,7 @@ def load_model(
     config: ModelConfig | None = None,
     kind: type[Transformer] = Transformer,
 ) -> Transformer:
-    """In eval mode. It is in float32 on the CPU, unless `place` gives each weight another form.
+    """Load a model in eval mode, in float32 on the CPU unless `place` converts each weight.
 
     A run gives its own `config`, since it may have other dropout rates than the folder.
     """
@@ -128,8 +128,8 @@ def load_model(
     sizes = {tokens.source_vocab_size, tokens.target_vocab_size}
     if shapes != {(size, config.architecture.d_model) for size in sizes}:
         raise _misfit(folder, "the embeddings have another size")
-    # The meta device skips drawing weights that would be overwritten. It would also leave a
-    # plug-in without the constants that it computes.
+    # The meta device skips initialising weights that would be overwritten. A model with plug-ins
+    # cannot use it, since a plug-in would lose the constants that it computes.
     with torch.random.fork_rng([]), torch.device("cpu" if has_plugins else "meta"):
         model = kind(config)
     expected = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}

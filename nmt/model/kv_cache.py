@@ -1,4 +1,4 @@
-"""The KV cache, and attention over it for one token a row.
+"""The KV cache keeps the keys and values that attention reads when each row decodes one token.
 
 A cache is a table with one entry for each token: its keys and its values. Entries never move.
 Each row of a step lists the entries that it sees, so beams share those of their common ancestors
@@ -15,18 +15,18 @@ from nmt.model.attention_backends import KeysValues
 
 
 class Seen(NamedTuple):
-    """Which entries of a cache each row attends to."""
+    """These cache indices say which entries each row attends to."""
 
     entries: Tensor  # [rows, width]. Past a row's end, it repeats one of that row's own entries.
-    bias: Tensor  # [rows, heads or 1, width]: added to the scores. It is -inf past a row's end.
+    bias: Tensor  # [rows, heads or 1, width] is added to the scores. It is -inf past a row's end.
 
 
 class KVCache(NamedTuple):
-    """One attention module's cache, as one step of a search sees it."""
+    """This tuple holds one attention module's cache, as one step of a search sees it."""
 
-    table: Tensor  # [capacity, heads * (d_k + d_v)]: an entry's keys, and then its values.
+    table: Tensor  # [capacity, heads * (d_k + d_v)]. An entry holds its keys, then its values.
     seen: Seen
-    new_entries: Tensor  # [rows]: where this step's tokens go. `seen` already lists them.
+    new_entries: Tensor  # [rows]. This step's tokens go to these entries, which `seen` lists too.
 
     def extend(self, keys: Tensor, values: Tensor) -> KeysValues:
         """Store one step's keys and values [rows, heads, 1, d], and return those of all steps."""
@@ -35,7 +35,7 @@ class KVCache(NamedTuple):
 
 
 def as_entries(keys: Tensor, values: Tensor) -> Tensor:
-    """Two of [rows, heads, length, d] -> [rows, length, heads * (d_k + d_v)]"""
+    """Join keys and values [rows, heads, length, d] into [rows, length, heads * (d_k + d_v)]."""
     return torch.cat([keys.transpose(1, 2).flatten(2), values.transpose(1, 2).flatten(2)], dim=2)
 
 

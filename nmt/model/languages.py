@@ -1,4 +1,4 @@
-"""Which languages a model has, and which of them a caller means."""
+"""Find out which languages a model has, and which of them a caller means."""
 
 import functools
 from dataclasses import dataclass
@@ -25,16 +25,16 @@ from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.language_tokens import LeadingIds, leading_ids
 from nmt.tokenizers.vocabulary import load_vocabulary
 
-_SEVERAL = "mul"  # The code that OPUS-MT has for a side with many languages.
+_SEVERAL = "mul"  # OPUS-MT uses this code for a side with many languages.
 
 
 class ChosenLanguages(NamedTuple):
-    """Of a translation. A language is None if nobody named it, and the model need not know it."""
+    """A translation uses these languages. One is None if it is neither named nor needed."""
 
     source: str | None = None
     target: str | None = None
     leading: LeadingIds = LeadingIds()
-    # The source and the target as files and clients write them, such as de for mBART's de_DE.
+    # Files and clients write the source and the target like this, such as de for mBART's de_DE.
     locales: tuple[str | None, str | None] = (None, None)
 
 
@@ -50,7 +50,7 @@ class ModelLanguages:
 
     @property
     def placement(self) -> LanguageTokens | Literal["prompt"] | None:
-        """An imported OPUS-MT model shows by its tags alone that it has several targets."""
+        """Return how the model is told its languages. For OPUS-MT, only its tags show this."""
         if self.config.tokens.prompt:
             return "prompt"
         has_tags = self.vocabulary.source.tags and self.vocabulary.source.needs_tag
@@ -58,18 +58,21 @@ class ModelLanguages:
 
     @property
     def directions(self) -> list[Direction]:
-        """Those that it was trained on. It is empty where a model does not list them."""
+        """Return the directions that the model was trained on, or [] if it does not list them."""
         return [Direction(*each) for each in self.config.directions]
 
     @property
     def takes_any_direction(self) -> bool:
-        """Among its languages. NLLB has 40,000 directions, and lists none."""
+        """Return whether any two of the model's languages can be paired, as in NLLB.
+
+        NLLB has 40,000 directions, and lists none.
+        """
         tokens = self.config.tokens
         return bool(tokens.language_tokens or tokens.prompt) and not self.config.directions
 
     @property
     def names_languages(self) -> bool:
-        """In English, as T5's prompt does. Then it needs no token for a language."""
+        """Return whether a prompt names the languages in English, as T5's does, without tokens."""
         return self.placement == "prompt" and not self.vocabulary.source.language_ids
 
     @property
@@ -82,7 +85,7 @@ class ModelLanguages:
 
     @property
     def codes(self) -> list[str]:
-        """Of the languages that a multilingual model can be asked for."""
+        """Return the codes of the languages that a multilingual model can be asked for."""
         with_tokens = self.vocabulary.source.language_ids if self.placement else {}
         return list(with_tokens) or languages_of(self.directions)
 
@@ -91,17 +94,17 @@ class ModelLanguages:
         return locale_codes(self.codes)
 
     def locale_of(self, code: str) -> str:
-        """The code that files and clients have for one of the model's languages."""
+        """Return the code that files and clients use for one of the model's languages."""
         return self._locales.get(code) or short_code(code)
 
     def find(self, wanted: str) -> str:
-        """The model's own code for a language."""
+        """Return the model's own code for a language."""
         if self.names_languages and not spellings_of(wanted, self.codes):
             code = names_in("en").get(wanted.strip().casefold(), wanted)
             if is_known_language(code):
                 return language_of(code)
             if not self.codes:
-                raise NmtError(f"{wanted} is no known language. Give a code or a name, such as de.")
+                raise NmtError(f"The language {wanted} is unknown. Give a code or name, like de.")
         return find_language(wanted, self.codes, "The model")
 
     def can_be_asked_for(self, code: str) -> bool:
@@ -109,7 +112,7 @@ class ModelLanguages:
         return is_named or bool(spellings_of(code, self.codes))
 
     def translates(self, direction: Direction) -> bool:
-        """Whether it was made for this direction, as far as it says."""
+        """Return whether the model was made for this direction, as far as its folder says."""
         if self.directions:
             sources, targets = (
                 spellings_of(code, languages_of(self.directions)) for code in direction
@@ -125,7 +128,7 @@ class ModelLanguages:
     def choose(
         self, source_lang: str | None, target_lang: str | None, reporter: Reporter
     ) -> ChosenLanguages:
-        """A language may be left out where the model has only one that fits, or never needs it."""
+        """Resolve the caller's languages. One may be None if only one fits or none is needed."""
         source_lang = checked("`source_lang`", source_lang, str | None)
         target_lang = checked("`target_lang`", target_lang, str | None)
         chosen = self._choose(source_lang, target_lang, reporter)
@@ -145,7 +148,7 @@ class ModelLanguages:
         target = self.find(target_lang) if target_lang else None
         if self.takes_any_direction:
             return self._among_all(source_lang, target)
-        if not self.directions:  # Its tags name its targets, and a line may bring its own.
+        if not self.directions:  # The model's tags name its targets, and a line may have its own.
             source = self._as_stated(source_lang, self.config.source_lang, "source_lang")
             leading = self.leading_ids(Direction("", target)) if target else LeadingIds()
             return ChosenLanguages(source, target, leading)
@@ -167,7 +170,7 @@ class ModelLanguages:
         return ChosenLanguages(source, target, self.leading_ids(Direction(source or "", target)))
 
     def any_direction(self) -> tuple[str | None, str | None]:
-        """For an example or a check: one that `choose` takes without a warning."""
+        """Return a direction that `choose` accepts without a warning, for an example or a check."""
         config = self.config
         if self.takes_any_direction:
             codes = self.codes or ["en", "de"]
@@ -196,7 +199,7 @@ class ModelLanguages:
         return ChosenLanguages(source, target, self.leading_ids(Direction(source or "", target)))
 
     def _completed(self, source: str | None, target: str | None) -> tuple[str | None, str]:
-        """With what the trained directions leave no doubt about."""
+        """Fill in a missing source or target where the trained directions leave only one choice."""
         fitting = [d for d in self.directions if source in (None, d.source)] or self.directions
         targets = [target] if target else targets_of(fitting)
         if len(targets) > 1:
@@ -212,7 +215,7 @@ class ModelLanguages:
         return sources[0] if len(sources) == 1 else None, targets[0]
 
     def _as_stated(self, given: str | None, stated: str | None, argument: str) -> str | None:
-        """For a side that no token names."""
+        """Check `given` against the language that the model states for a side, and return one."""
         if given and _contradicts(stated, given):
             way = "from" if argument == "source_lang" else "into"
             raise NmtError(
@@ -222,7 +225,7 @@ class ModelLanguages:
 
 
 def _contradicts(stated: str | None, wanted: str) -> bool:
-    """A model may also state a label, a family or a list of languages, which rules nothing out."""
+    """Return whether `stated` rules out `wanted`. A label, a family or a list rules out nothing."""
     if not stated or language_of(stated) == _SEVERAL or not is_known_language(stated):
         return False
     return not spellings_of(wanted, [stated])

@@ -1,7 +1,7 @@
 """A parser's decoder is shown the word that it has reached, so it need not count words itself.
 
-That is the first word for which it has written no tag yet, or the source's end after the last
-word. The mean of the encoder's output over the word's pieces is added to the decoder's input.
+That word is the first for which the decoder has written no tag yet, or the source's end after the
+last word. The mean of the encoder's output over its pieces is added to the decoder's input.
 """
 
 import torch
@@ -17,7 +17,7 @@ from nmt.tokenizers.subwords import SPACE_MARK
 
 
 def word_marks(vocabulary: Vocabulary) -> dict[str, Tensor]:
-    """The buffers of `NextWord`, by their names among a model's weights."""
+    """Return the buffers of `NextWord`, under the names that they have among a model's weights."""
     source, target = vocabulary
     starts_word = torch.tensor(
         [p.startswith(SPACE_MARK) for p in source.pieces(range(source.size))]
@@ -29,10 +29,10 @@ def word_marks(vocabulary: Vocabulary) -> dict[str, Tensor]:
 
 
 class NextWord(nn.Module):
-    """It keeps what it needs in the KV caches, so search treats it as one more layer."""
+    """This module keeps its state in the KV caches, so search treats it as one more layer."""
 
     starts_word: Tensor  # [source vocabulary]
-    is_word: Tensor  # [target vocabulary]: True for a tag, and False for a bracket.
+    is_word: Tensor  # [target vocabulary] is True for a tag, and False for a bracket.
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ class NextWord(nn.Module):
         initialise_linear_layers(self.projection)
 
     def project_source(self, source: Tensor, encoded: Tensor, layout: Layout) -> KeysValues:
-        """As for one head, whose key is 1 for a piece that starts a word and else 0."""
+        """Return one head's keys and values. A key is 1 if its piece starts a word, and else 0."""
         values = self.projection(encoded)
         starts = self.starts_word[source, None].to(values.dtype)
         return KeysValues(layout.pad(starts)[:, None], layout.pad(values)[:, None], layout.mask)
@@ -53,7 +53,7 @@ class NextWord(nn.Module):
     def forward(
         self, previous: Tensor, layout: Layout, source: KeysValues, cache: KVCache | None
     ) -> Tensor:
-        """The id before each target token [tokens] -> [tokens, d_model]"""
+        """Map the id before each target token [tokens] to its word's vector [tokens, d_model]."""
         starts, values, mask = source
         assert mask is not None
         is_piece = mask[:, 0] if mask.dtype == torch.bool else mask[:, 0].isfinite()

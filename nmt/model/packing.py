@@ -20,7 +20,7 @@ SMALLEST_FOR_PLUGINS = {"float32": 1 << 18, "int8": 1 << 14}
 
 
 class PackedLinear(nn.Module):
-    """It stands for an `nn.Linear`, or for the output layer, which is given its weights."""
+    """This layer replaces an `nn.Linear` or the output layer, and ignores weights passed to it."""
 
     def __init__(self, matrices: PackedMatrices, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
@@ -37,11 +37,11 @@ class PackedLinear(nn.Module):
 
 
 class PackedEmbeddings(dict[str, PackedLinear]):
-    """By their names. They stand for `Transformer.embed`."""
+    """These packed embedding tables, keyed by name, replace `Transformer.embed`."""
 
     @classmethod
     def of(cls, model: Transformer, matrices: PackedMatrices) -> "PackedEmbeddings":
-        """The table that is also the output layer gets that layer's bias."""
+        """Pack the model's tables. The one that is also the output layer gets that layer's bias."""
         return cls(
             (
                 name,
@@ -57,7 +57,7 @@ class PackedEmbeddings(dict[str, PackedLinear]):
 
 
 def is_exactly(module: nn.Module, kind: type[nn.Module]) -> bool:
-    """A subclass or a hook may do anything, so such a module must be called as it is."""
+    """Return whether `module` is a plain `kind`. A subclass or a hook could compute anything."""
     return type(module) is kind and not has_hooks(module)
 
 
@@ -66,13 +66,13 @@ def has_hooks(module: nn.Module) -> bool:
 
 
 def room_for(model: Transformer, is_int8: bool) -> PackedMatrices:
-    """Make room for all matrices. What is never written takes no memory."""
+    """Allocate room for all of the model's matrices. Room that is never written takes no memory."""
     return PackedMatrices((each.shape for each in model.parameters() if each.dim() == 2), is_int8)
 
 
 @torch.no_grad()
 def pack(model: Transformer, precision: str) -> None:
-    """A plug-in may read any weight itself, so a model that has one also keeps its plain ones."""
+    """Pack the matrices in place. A model with plug-ins keeps the plain ones for them to read."""
     has_plugins = bool(plugins_in(model.config.architecture))
     smallest = SMALLEST_FOR_PLUGINS[precision] if has_plugins else 0
     matrices = room_for(model, precision == "int8")

@@ -1,4 +1,4 @@
-"""Positional encodings (section 3.5).
+"""These parts are the positional encodings (section 3.5 of Vaswani et al., 2017).
 
 A part of this kind maps positions [tokens] to what is added to the embeddings [tokens, d_model],
 or to None. If it has a method `rotate`, self-attention applies that to its queries and keys.
@@ -20,13 +20,13 @@ from nmt.registry import register
 
 
 def _angles(rows: int, pairs: int, steps: int, base: float = 10000.0) -> Tensor:
-    """[rows, pairs]: position / base^(i / steps) for each pair of dimensions i."""
+    """Return position / base^(i / steps) for each pair of dimensions i, as [rows, pairs]."""
     i = torch.arange(pairs, dtype=torch.float64, device="cpu")
     return torch.arange(rows, dtype=torch.float64, device="cpu")[:, None] * base ** (-i / steps)
 
 
 def sinusoids(rows: int, d_model: int, kind: str) -> Tensor:
-    """[rows, d_model]. The paper's table is sin(pos / 10000^(2i/d)) at 2i, and cos at 2i + 1."""
+    """Return [rows, d_model]. The paper has sin(pos / 10000^(2i/d)) at 2i, and cos at 2i + 1."""
     if d_model % 2:
         raise NmtError(f"model.d_model must be even for sinusoids, not {d_model}.")
     half = d_model // 2
@@ -58,7 +58,7 @@ class PositionTable(nn.Module):
 
 @register("positions", "rotary")
 class RotaryPositions(nn.Module):
-    """Queries and keys turn by an angle that grows with their position (Su et al., 2021).
+    """Queries and keys are rotated by an angle that grows with their position (Su et al., 2021).
 
     Their product then depends on their distance alone. Dimension i is paired with i + d_k / 2.
     """
@@ -81,7 +81,7 @@ class RotaryPositions(nn.Module):
         return None
 
     def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
-        """[tokens, heads, d_k] -> the same"""
+        """Apply the rotary encoding to queries or keys [tokens, heads, d_k]."""
         cos, sin = self.cos[positions], self.sin[positions]
         first, second = x.chunk(2, dim=-1)
         return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)
@@ -95,8 +95,8 @@ class RelativePositions(nn.Module):
     `max_distance`. All layers of a stack use the one table.
     """
 
-    both_ways: Tensor  # [2 * max_distance + 1]: the bucket of each distance, from -max_distance.
-    backwards: Tensor  # The same for a decoder, whose keys never lie ahead.
+    both_ways: Tensor  # [2 * max_distance + 1] has each distance's bucket, from -max_distance.
+    backwards: Tensor  # A decoder uses these buckets, since its keys never lie ahead.
 
     def __init__(
         self,
@@ -130,7 +130,7 @@ class RelativePositions(nn.Module):
         return None
 
     def score_bias(self, distances: Tensor, causal: bool) -> Tensor:
-        """A key's position less its query's [queries, keys] -> [queries, keys, heads]"""
+        """Map each key's position minus its query's [queries, keys] to [queries, keys, heads]."""
         buckets = self.backwards if causal else self.both_ways
         places = distances.clamp(-self.max_distance, self.max_distance) + self.max_distance
         return F.embedding(buckets[places], self.table)

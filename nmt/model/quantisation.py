@@ -23,20 +23,20 @@ from nmt.registry import plugins_in
 from nmt.storage.tensors import stored_dtypes
 
 PRECISIONS = (*DTYPES, "int8")
-HALF = "half"  # It stands for fp16, or for bf16 where fp16 could overflow.
-# A real text may give larger activations than the trial does, so fp16 must have this much room.
+HALF = "half"  # This precision means fp16, or bf16 where fp16 could overflow.
+# fp16 must hold this many times the trial's largest activation, as real text may give larger ones.
 _HEADROOM = 16
 
 
 def default_precision(folders: Sequence[Path], device: torch.device) -> str:
-    """Keep the stored precision, except that a GPU with tensor cores halves float32."""
+    """Return the stored precision, but `HALF` in place of float32 on a GPU with tensor cores."""
     stored = stored_precision(folders, device)
     has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0)
     return HALF if stored == "float32" and has_tensor_cores else stored
 
 
 def stored_precision(folders: Sequence[Path], device: torch.device) -> str:
-    """Less than float32 only if all weights have it. Only a CPU computes in int8."""
+    """Return the precision that all weights share, or else float32. Only a CPU gets int8."""
     for folder in folders:
         read_description(folder)
     if device.type == "cpu" and all(map(is_in_int8, folders)):
@@ -48,7 +48,7 @@ def stored_precision(folders: Sequence[Path], device: torch.device) -> str:
 def load_for_search(
     folder: Path, device: torch.device, precision: str, reporter: Reporter
 ) -> Transformer:
-    """The model can only be run: not trained, saved or moved."""
+    """Load a model for inference only. The result cannot be trained, saved or moved."""
     if precision == HALF:
         return _in_half_precision(folder, device, reporter)
     if precision not in PRECISIONS:
@@ -60,16 +60,19 @@ def load_for_search(
         if not weight.is_floating_point():
             return weight
         if precision == "int8" and weight.dtype != torch.float32:
-            return weight  # So that the matrices are never all in float32 at once.
+            return weight  # Converting it here would hold all matrices in float32 at once.
         return weight.to(device, DTYPES.get(precision, torch.float32))
 
     return optimise_for_search(load_model(folder, place), device, precision)
 
 
 def _in_half_precision(folder: Path, device: torch.device, reporter: Reporter) -> Transformer:
-    """fp16 is eight times as exact as bf16, but some models, such as T5, overflow in it."""
+    """Load the model in fp16, which is eight times as exact as bf16, unless that is unsafe.
+
+    Some models, such as T5, overflow in fp16. They get bf16, or float32 on a GPU without it.
+    """
     model = load_for_search(folder, device, precision := "fp16", reporter)
-    # A plug-in was trained with autocast, which keeps its delicate operations in float32.
+    # Plug-ins get float32, since autocast kept their delicate operations in it during training.
     has_plugins = bool(plugins_in(model.config.architecture))
     if has_plugins or not _HEADROOM * largest_activation(model) < torch.finfo(torch.float16).max:
         del model
@@ -119,7 +122,7 @@ def optimise_for_search(model: Transformer, device: torch.device, precision: str
 
 
 class AlignedOutput(nn.Module):
-    """The output layer on a GPU, with rows added to its matrix that the logits then leave out."""
+    """This output layer pads its matrix with rows for a GPU's speed, and drops their logits."""
 
     padded: Tensor
     bias: Tensor | None
@@ -130,7 +133,7 @@ class AlignedOutput(nn.Module):
         self.size = len(weight)
         self.register_buffer("padded", aligned_rows(weight))
         self.register_buffer("bias", None if bias is None else aligned_rows(bias))
-        weight.data = self.padded[: self.size]  # So that the embeddings are not held twice.
+        weight.data = self.padded[: self.size]  # Sharing memory avoids a second copy of the table.
 
     def forward(self, states: Tensor, *_weights: Tensor | None) -> Tensor:
         return F.linear(states, self.padded, self.bias)[..., : self.size]
@@ -139,7 +142,7 @@ class AlignedOutput(nn.Module):
         return self.padded.new_empty(rows, len(self.padded))
 
     def write(self, states: Tensor, logits: Tensor) -> None:
-        """Compute into rows of `new_logits`, where the added columns follow the logits."""
+        """Write the logits into rows from `new_logits`, whose last columns are padding."""
         if self.bias is None:
             torch.mm(states, self.padded.T, out=logits)
         else:

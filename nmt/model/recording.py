@@ -1,4 +1,4 @@
-"""Record work as a CUDA graph, which launches all its kernels with one call from the host."""
+"""Capture work as a CUDA graph, which launches all its kernels with one call from the host."""
 
 import contextlib
 import threading
@@ -9,14 +9,14 @@ import torch
 
 Work = Callable[[], object]
 
-_ONE_AT_A_TIME = threading.Lock()  # A process can record only one graph at a time.
+_ONE_AT_A_TIME = threading.Lock()  # A process can capture only one graph at a time.
 
 
 class Recorder:
-    """Its graphs share their working memory, so they must take turns.
+    """A recorder captures CUDA graphs that share their memory, so only one may run at a time.
 
-    The work must have run once before, since compilation and a library's set-up cannot be recorded.
-    Recording it does not run it.
+    The work must have run once before, since compilation and a library's set-up cannot be captured.
+    Capturing the work does not run it.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -25,20 +25,23 @@ class Recorder:
         self._pool: Any = None
 
     def start_anew(self) -> None:
-        """Call this once all graphs are dropped, since their memory has gone with them."""
+        """Forget the memory pool. Call this once all graphs are dropped, which frees that pool."""
         self._pool = None
 
     def __call__(self, work: Work) -> Work:
-        """The result repeats the work, on the same addresses."""
+        """Capture `work`, and return a function that replays it on the same addresses."""
         return self.in_parts(lambda _cut: work())[0]
 
     def in_parts(self, work: Callable[[Work], object]) -> list[Work]:
-        """`work` gets a function that ends one graph and begins the next. Replay them in turn."""
-        # Not `torch.cuda.graph`, which always waits for the device and gives up all cached memory.
+        """Capture `work` as several graphs, and return their replay functions, to call in order.
+
+        `work` gets a function that ends one graph and begins the next.
+        """
+        # `torch.cuda.graph` is avoided: it always waits for the device and frees all cached memory.
         with _ONE_AT_A_TIME, torch.cuda.device(self.device):
             with contextlib.suppress(torch.OutOfMemoryError):
                 return self._record(work)
-            # While it records, PyTorch can neither use nor free the memory that it has cached.
+            # During a capture, PyTorch can neither use nor free the memory that it has cached.
             torch.cuda.empty_cache()
             return self._record(work)
 
@@ -56,7 +59,7 @@ class Recorder:
             try:
                 work(cut)
             except BaseException:
-                with contextlib.suppress(RuntimeError):  # It would hide the cause.
+                with contextlib.suppress(RuntimeError):  # A second error would hide the first.
                     _end_capture(graphs[-1])
                 raise
             _end_capture(graphs[-1])
@@ -69,8 +72,8 @@ def _end_capture(graph: torch.cuda.CUDAGraph) -> None:
     try:
         graph.capture_end()
     except RuntimeError:
-        # In some releases the generator would go on believing that it is being recorded, and
-        # refuse to draw (pytorch#171263). A copy of its state does not.
+        # In some PyTorch releases, a failed capture leaves the random generator in capture mode,
+        # where it refuses to draw (pytorch#171263). A copy of its state works again.
         generator = torch.cuda.default_generators[torch.cuda.current_device()]
         generator.graphsafe_set_state(generator.clone_state())
         raise

@@ -1,7 +1,7 @@
-"""A lexical shortlist: the target pieces that each source piece makes likely.
+"""A lexical shortlist holds the target pieces that each source piece makes likely.
 
-It is a file of its own. A student has it in its folder, and one that `generate` learns lies in the
-cache.
+A shortlist is a file of its own. A student has one in its model folder, and one that `generate`
+learns lies in the cache.
 """
 
 from collections.abc import Mapping
@@ -27,19 +27,19 @@ HOW_TO_LEARN = "`nmt generate` learns one when it gets `search.shortlist` and a 
 
 @dataclass(frozen=True)
 class Shortlist:
-    """For one target language."""
+    """A shortlist holds the likely pieces of one target language."""
 
-    common: Ints  # Pieces that any translation may have.
+    common: Ints  # Any translation may use these pieces.
     by_source: Sentences  # Entry i lists the other pieces that source piece i makes likely.
 
 
 @dataclass(frozen=True)
 class Shortlists:
-    """All that a model has."""
+    """A model's shortlists are kept together here, one for each target language."""
 
     by_target: Mapping[str, Shortlist]
-    directions: list[Direction]  # Those of the pairs that they were learned from.
-    text: str  # A fingerprint of those pairs.
+    directions: list[Direction]  # The shortlists were learned from pairs in these directions.
+    text: str  # This is a fingerprint of those pairs.
 
     @classmethod
     def of_model(cls, folder: Path, vocabulary: Vocabulary) -> Self | None:
@@ -72,7 +72,7 @@ class Shortlists:
             write_tensors(staged, tensors, notes)
 
     def target_for(self, languages: ChosenLanguages, is_multilingual: bool) -> str:
-        """The key in `by_target` for a translation."""
+        """Return the key in `by_target` of the shortlist that suits these languages."""
         if not is_multilingual:
             return self.directions[0].target
         for source, target in self.directions:
