@@ -1,1 +1,1 @@
-"""Beam search, sampling and constraints. Ids go in and ids come out: search knows no text."""
+"""This package has beam search, sampling and constraints. It works on ids, and never sees text."""

@@ -1,4 +1,4 @@
-"""Beam search: its choice of moves, and the settings that say when a sentence is complete."""
+"""This module has beam search's strategy, and the settings that say when a sentence is complete."""
 
 import numpy as np
 from torch import Tensor
@@ -19,11 +19,11 @@ def stopping_for(config: SearchConfig) -> Stopping:
 
 
 class BeamStrategy:
-    """The most probable moves."""
+    """This strategy extends the beams by the most probable tokens."""
 
     def __init__(self, width: int, eos: int) -> None:
         self.width, self.eos = width, eos
-        # Each beam can end in one way only, so one more than the width leaves enough that go on.
+        # Only one token ends a beam, so width + 1 proposals leave enough that continue it.
         self.proposals = width + 1
 
     def propose(self, log_probs: Tensor, beams: Beams, live: Live) -> tuple[Tensor, Tensor]:

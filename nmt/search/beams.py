@@ -1,4 +1,4 @@
-"""What search works on. It is all kept on the host, so a step reads from the device only once."""
+"""These classes hold the state of a search on the host, so a step reads the device only once."""
 
 import math
 import operator
@@ -27,34 +27,34 @@ from nmt.search.bookkeeping import (
 _live_beams, _step_inputs, _make_moves = map(EntryPoint, (live_beams, step_inputs, make_moves))
 _COMPILED_FIELDS = operator.attrgetter(*BeamArrays._fields)
 
-# The fewest positions in an array. A CPU's softmax is slow on fewer.
+# An array has at least this many positions, since a CPU's softmax is slow on fewer.
 COLUMNS = 16
 
 
 class TreeRequest(NamedTuple):
-    """For a parser whose output must be a well-formed tree."""
+    """This request makes a parser's output a well-formed tree over `words` words."""
 
-    brackets: Ints  # As in `tree_grammar.py`.
+    brackets: Ints  # `allowed_symbols` in `tree_grammar.py` explains these values.
     words: int
 
 
 @dataclass(frozen=True)
 class Request:
-    """One sentence to translate. No ids here include the end-of-sentence id."""
+    """A request describes one sentence to translate. None of its ids is the end-of-sentence id."""
 
     source: Sequence[int]
     prefix: Sequence[int] = ()  # The output starts with these.
     terms: Sequence[tuple[int, ...]] = ()  # The output contains each of these.
     seed: int = 0
     tree: TreeRequest | None = None  # In one search, all requests have one, or none has.
-    copies: Sequence[int] = ()  # The source in the target's ids, which a shortlist must allow.
+    copies: Sequence[int] = ()  # A shortlist must allow these: the source in the target's ids.
 
 
 class SmallVocabularies(NamedTuple):
-    """With a shortlist, the pieces that each of some sentences may use. See `shortlist.py`."""
+    """These arrays list the pieces that a shortlist allows each sentence. See `shortlist.py`."""
 
     ids: Ints  # [sentences, columns]
-    sizes: Ints  # [sentences]: how many of the columns are in use.
+    sizes: Ints  # [sentences] says how many of the columns are in use.
 
     @classmethod
     def none(cls, sentences: int) -> Self:
@@ -62,11 +62,11 @@ class SmallVocabularies(NamedTuple):
 
 
 class Hypothesis(NamedTuple):
-    ids: list[int]  # Without the end-of-sentence id.
-    score: float  # Log-probability divided by the length penalty.
+    ids: list[int]  # These leave out the end-of-sentence id.
+    score: float  # This is the log-probability divided by the length penalty.
     hit_limit: bool
-    token_scores: list[float]  # Log-probabilities of `ids`, and of the end after them.
-    slot: int = 0  # The beam that it ended in.
+    token_scores: list[float]  # These are the log-probabilities of `ids` and of the end token.
+    slot: int = 0  # The hypothesis ended in this beam.
 
     def without_first(self, count: int) -> "Hypothesis":
         return self._replace(ids=self.ids[count:], token_scores=self.token_scores[count:])
@@ -74,38 +74,38 @@ class Hypothesis(NamedTuple):
 
 @dataclass
 class Sentence:
-    """A request that is being searched, and what has been found for it."""
+    """A sentence holds a request that is being searched, and the hypotheses found for it."""
 
     ticket: int
     request: Request
     hypotheses: list[Hypothesis] = field(default_factory=list)
-    # In sampling on a CPU, one for each sample, so that none depends on the others or the batch.
+    # On a CPU each sample has its own generator, so it depends on no other sample or sentence.
     generators: list[np.random.Generator] = field(default_factory=list)
 
 
 @dataclass
 class Beams:
-    """Sentences that take their steps together. Each may be at another step.
+    """These arrays hold the beams of sentences that are decoded together, each at its own step.
 
-    In the arrays with a column for each position, the last column repeats the newest value. So that
-    column is the present, wherever a sentence is. The unused columns before it hold older values
-    of the same path. These arrays have 32 bits, since each step copies them.
+    In the arrays with a column for each position, the last column repeats the newest value, so that
+    value is in the same column for every sentence. The unused columns before it hold older values
+    of the same path. These arrays have 32-bit values, since each step copies them.
     """
 
     sentences: NDArray[np.object_]  # [sentences] of `Sentence`
-    step: Ints  # [sentences]: how many tokens each beam has.
-    limit: Ints  # [sentences]: most tokens that the output may have.
-    prefix: Ints  # [sentences, the longest prefix], and
+    step: Ints  # [sentences] counts the tokens of each beam.
+    limit: Ints  # [sentences] has the most tokens that each output may have.
+    prefix: Ints  # [sentences, the longest prefix]
     prefix_length: Ints  # [sentences]
-    seed: Ints  # [sentences]: the 64 bits of each request's.
-    best_scores: NDArray[np.float64]  # [sentences, width]: of what has ended, and else -inf.
-    source_length: Ints  # [sentences], with the end-of-sentence token.
-    source_entries: Ints  # [sentences, source columns]: in the source's KV cache.
-    paths: Ints  # [sentences, width, columns]: tokens, after a placeholder for the start.
-    history: Floats  # [sentences, width, columns]: the path's log-probability after each token.
-    entries: Ints  # [sentences, width, columns]: each position's, in the target's KV cache.
-    vocabulary: Ints  # [sentences, pieces], and
-    vocabulary_size: Ints  # [sentences]: as in `SmallVocabularies`.
+    seed: Ints  # [sentences] has the 64 bits of each request's seed.
+    best_scores: NDArray[np.float64]  # [sentences, width] has finished scores, or else -inf.
+    source_length: Ints  # [sentences] counts the end-of-sentence token too.
+    source_entries: Ints  # [sentences, source columns] indexes the source's KV cache.
+    paths: Ints  # [sentences, width, columns] has a placeholder for the start, then the tokens.
+    history: Floats  # [sentences, width, columns] has the log-probability up to each token.
+    entries: Ints  # [sentences, width, columns] has each position's index in the target's KV cache.
+    vocabulary: Ints  # [sentences, pieces] has the `ids` of `SmallVocabularies`.
+    vocabulary_size: Ints  # [sentences] has the `sizes` of `SmallVocabularies`.
 
     @classmethod
     def start(
@@ -116,7 +116,7 @@ class Beams:
         width: int,
         vocabularies: SmallVocabularies,
     ) -> Self:
-        """`encoded` has the sources' entries. Only one beam each is live at first."""
+        """Start each sentence with one live beam. `encoded` has the sources' KV cache entries."""
         shape = (len(sentences), width, COLUMNS)
         history = np.full(shape, -math.inf, np.float32)
         history[:, 0] = 0
@@ -146,7 +146,7 @@ class Beams:
 
     @property
     def sums(self) -> Floats:
-        """[sentences, width]"""
+        """Return each beam's log-probability so far, as [sentences, width]."""
         return self.history[:, :, -1]
 
     def path(self, sentence: int, slot: int) -> list[int]:
@@ -160,11 +160,11 @@ class Beams:
         return _live_beams(self.arrays)
 
     def step_inputs(self, live: Live, new_entries: Ints) -> Sequence[Ints]:
-        """The fields of `StepInputs`. From now on, the live beams list their `new_entries`."""
+        """Record `new_entries` in the live beams, and return the fields of `StepInputs`."""
         return _step_inputs(self.arrays, live, new_entries)
 
     def candidates(self, live: Live, gains: Floats, tokens: Ints) -> tuple[Floats, Ints]:
-        """From n next tokens for each live beam: the sums and tokens, [sentences, width, n]."""
+        """Return the sums and ids [sentences, width, n] for each live beam's n next tokens."""
         shape = (*self.sums.shape, gains.shape[1])
         if len(gains) == self.sums.size:
             return self.sums[..., None] + gains.reshape(shape), tokens.reshape(shape)
@@ -205,7 +205,7 @@ class Beams:
             self.sentences[index].hypotheses.append(found)
 
     def select(self, wanted: NDArray[np.bool_]) -> "Beams | None":
-        """The wanted sentences, with no more columns than they need. None if there are none."""
+        """Return the wanted sentences without spare columns, or None if none is wanted."""
         if not wanted.any():
             return None
         places = np.flatnonzero(wanted)
@@ -241,7 +241,7 @@ def columns_for(length: int) -> int:
 
 
 def with_columns(array: NDArray[Any], columns: int) -> NDArray[Any]:
-    """Drop columns before the last one, or repeat the last one."""
+    """Resize the last axis by dropping columns before the last one, or repeating the last one."""
     if array.shape[-1] == columns:
         return array
     kept = min(array.shape[-1], columns) - 1
@@ -251,15 +251,15 @@ def with_columns(array: NDArray[Any], columns: int) -> NDArray[Any]:
 
 
 class Strategy(Protocol):
-    """How a step's moves are chosen: the best, at random, or towards a glossary's terms."""
+    """A strategy chooses a step's moves: the best ones, random ones, or those towards terms."""
 
     width: int
 
     def propose(self, log_probs: Tensor, beams: Beams, live: Live) -> tuple[Tensor, Tensor]:
-        """Find a few tokens on the device, without waiting for it.
+        """Find a few next tokens for each beam on the device, without waiting for the device.
 
-        It returns their log-probabilities and their ids. `log_probs` is [live beams, vocabulary],
-        and may be overwritten.
+        Return their log-probabilities and their ids. `log_probs` is [live beams, vocabulary], and
+        may be overwritten.
         """
 
     def choose(self, gains: Floats, tokens: Ints, beams: Beams, live: Live) -> Moves:

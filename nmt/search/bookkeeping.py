@@ -1,4 +1,4 @@
-"""What search does between two steps of the decoder, on every device. Numba compiles it.
+"""These Numba functions do the work between two steps of the decoder, for every device.
 
 Python calls these functions one by one, through `beams.py`. On a CPU, `cpu_loop.py` also calls
 them from compiled code, so that many steps pass without Python.
@@ -37,19 +37,19 @@ class BeamArrays(NamedTuple):
 
 
 class Moves(NamedTuple):
-    """One step's decision, each part [sentences, width]. A sum of -inf marks an unused place."""
+    """These arrays [sentences, width] hold a step's moves. A sum of -inf marks an unused slot."""
 
-    sums: Floats  # The log-probability of each beam that goes on.
-    parents: Longs  # The beam that it grows from,
-    tokens: Longs  # by this token.
-    endings: Floats  # For each old beam, its log-probability if it ends here.
+    sums: Floats  # This is the log-probability of each beam that goes on.
+    parents: Longs  # Each new beam extends this old beam.
+    tokens: Longs  # Each new beam adds this token.
+    endings: Floats  # An old beam that ends at this step has its log-probability here.
 
 
 class Live(NamedTuple):
-    """The beams that take a step, each a row of the step's tensors."""
+    """These arrays list the beams that take a step. Each is one row of the step's tensors."""
 
-    sentence: Longs  # [rows]: an index into `Beams`.
-    slot: Longs  # [rows]: which of that sentence's beams.
+    sentence: Longs  # [rows] indexes the sentences of `Beams`.
+    slot: Longs  # [rows] indexes the beams of that sentence.
     step: Longs  # [rows]
 
 
@@ -57,10 +57,10 @@ class Restrictions(NamedTuple):
     """These are the settings of the logits processors."""
 
     eos: int
-    first_step: int  # The first token of text comes then. A language's token may come before it.
+    first_step: int  # The text starts at this step. A language token may come before it.
     forced_end_is_free: bool
     renormalise: bool
-    ngram: int  # 0 allows any repeat.
+    ngram: int  # No n-gram of this length may repeat. 0 allows any repeat.
 
 
 class Stopping(NamedTuple):
@@ -69,17 +69,17 @@ class Stopping(NamedTuple):
     lenpen: float
     is_gnmt: bool
     nbest: int
-    stop: int  # This is a place in `STOPS`.
+    stop: int  # This is an index into `STOPS`.
 
 
 class Endings(NamedTuple):
-    """Hypotheses that have ended, in their first `filled[0]` rows."""
+    """These arrays hold finished hypotheses in their first `filled[0]` rows."""
 
     filled: Longs
-    origins: Longs  # [room, 3]: the sentence, the slot, and the number of tokens.
+    origins: Longs  # [room, 3] has the sentence, the slot, and the number of tokens.
     scores: Doubles
     paths: Entries  # [room, columns]
-    gains: Doubles  # [room, columns]: the log-probability of each token, and of the end.
+    gains: Doubles  # [room, columns] has the log-probability of each token, and of the end.
 
 
 @jit
@@ -96,7 +96,7 @@ def live_beams(beams: BeamArrays) -> Live:
 
 @jit
 def step_inputs(beams: BeamArrays, live: Live, new_entries: Longs) -> Rows:
-    """From now on, the live beams list their `new_entries`."""
+    """Record `new_entries` in the live beams, and return the inputs of the decoder's step."""
     count, columns, source_columns = (
         len(live.step),
         beams.entries.shape[2],
@@ -149,9 +149,9 @@ def rules_for(beams: BeamArrays, live: Live, restrictions: Restrictions) -> Entr
             forced = eos
         elif step < beams.prefix_length[index]:
             forced = beams.prefix[index, step]
-        # The model cannot know which language was wanted, so that token is free.
+        # A language token is free, since the model cannot know which language was wanted.
         is_free = step < first_step or (forced_end_is_free and forced == eos)
-        # No output may end at once. With a wide beam, an empty line would often win.
+        # No output may end before its first token, or an empty line would often win in a wide beam.
         rules[row, 0], rules[row, 1], rules[row, 2] = forced, is_free, step == first_step
         for i in range(most):
             rules[row, 3 + i] = repeats[row, i] if i < found[row] else -1
@@ -190,7 +190,7 @@ def best_moves(beams: BeamArrays, live: Live, gains: Floats, tokens: Longs, eos:
 
 @jit
 def make_moves(beams: BeamArrays, moves: Moves, stopping: Stopping, endings: Endings) -> None:
-    """Record what ends, and extend what goes on. A complete sentence is left with no live beam."""
+    """Record the beams that end, and extend the others. A complete sentence keeps no live beam."""
     sentences, width, columns = beams.history.shape
     old_paths, old_entries = np.empty((2, width, columns), np.int32)
     old_history = np.empty((width, columns), np.float32)
@@ -249,7 +249,7 @@ def _record(
 
 @jit
 def length_penalty(length: int, stopping: Stopping) -> float:
-    """`length` counts the end-of-sentence token."""
+    """Return the divisor of a score. `length` counts the end-of-sentence token."""
     return float((5 + length) / 6 if stopping.is_gnmt else length) ** stopping.lenpen
 
 
@@ -257,7 +257,7 @@ def length_penalty(length: int, stopping: Stopping) -> float:
 def _is_complete(
     best: Doubles, best_live: float, step: int, limit: int, stopping: Stopping
 ) -> bool:
-    """`best` has the highest scores that have ended, one for each beam."""
+    """Decide whether a sentence's search can stop. `best` has its highest finished scores."""
     to_beat = best[min(stopping.nbest, len(best)) - 1]
     if stopping.stop == _NEVER or to_beat == -np.inf:
         return False

@@ -1,6 +1,6 @@
 """Compile a decoding step with Inductor: one graph, for all batch sizes and lengths.
 
-Only a model with plug-ins on a GPU needs this, since standard layers have kernels of their own.
+Only a model with plug-ins on a GPU needs compiling, since standard layers have their own kernels.
 
 The weights are inputs of that graph. So they are not copied, and what was compiled for one
 checkpoint serves all others of its shape.
@@ -28,7 +28,7 @@ _INPUT_SIZES = [["rows"], ["rows"], ["rows", "width"], ["rows"], ["rows", "sourc
 
 
 def compile_step(model: Transformer, shapes: Shapes, backend: Any = "inductor") -> Step:
-    """With `torch.compile`, which keeps its kernels in PyTorch's own cache on disk."""
+    """Compile a step with `torch.compile`, which keeps its kernels in PyTorch's cache on disk."""
     step = PlainStep(model, shapes)
     options = _OPTIONS if backend == "inductor" else None
     compiled = torch.compile(step, fullgraph=True, backend=backend, options=options)
@@ -38,7 +38,8 @@ def compile_step(model: Transformer, shapes: Shapes, backend: Any = "inductor") 
             torch._dynamo.maybe_mark_dynamic(tensor, list(range(tensor.dim())))
         for table in (*tables.target, *tables.source):
             torch._dynamo.maybe_mark_dynamic(table, 0)
-        # Each shape of model in this process is a graph of the same function.
+        # Each model shape in this process adds a graph to the same function, so the limit is
+        # raised.
         with torch._dynamo.config.patch(cache_size_limit=256):
             return compiled(inputs, tables)
 
@@ -48,7 +49,7 @@ def compile_step(model: Transformer, shapes: Shapes, backend: Any = "inductor") 
 
 
 def _example(model: Transformer, shapes: Shapes) -> tuple[StepInputs, Tables]:
-    """The code works for all sizes, but the compiler tunes it for those that it sees first."""
+    """Make example inputs. Compiled code suits all sizes, but is tuned for the first it sees."""
     like, sizes = model.source_weight, _EXAMPLE_SIZES
     inputs = [like.new_zeros([sizes[n] for n in names], dtype=torch.long) for names in _INPUT_SIZES]
     target = [like.new_zeros(sizes["capacity"], width) for width in shapes.target_widths]

@@ -1,4 +1,4 @@
-"""Lexically constrained search, by the dynamic beam allocation of Post and Vilar (2018).
+"""Constrain a search to given terms, by the dynamic beam allocation of Post and Vilar (2018).
 
 Ranked by probability alone, hypotheses that put off an improbable term would push out those that
 have it. So they are grouped into banks by how many tokens of the terms they still lack, and the
@@ -20,7 +20,7 @@ from nmt.search.bookkeeping import Floats, Live, Moves
 from nmt.search.top_k import top_k
 
 Tokens = tuple[int, ...]
-Move = tuple[float, int, int]  # Log-probability, parent, token.
+Move = tuple[float, int, int]  # A move holds a log-probability, a parent and a token.
 
 
 class ConstrainedStrategy:
@@ -54,7 +54,7 @@ class ConstrainedStrategy:
         return moves
 
     def _wanted(self, beams: Beams) -> np.ndarray:
-        """[sentences, n]: tokens that are always worth a look, though they may be improbable."""
+        """Return [sentences, n] tokens to propose however improbable: the terms' and the end."""
         wanted = [set(itertools.chain(*each.request.terms)) for each in beams.sentences]
         size = 1 + max(map(len, wanted))
         return np.array([[*tokens] + [self.eos] * (size - len(tokens)) for tokens in wanted])
@@ -62,12 +62,12 @@ class ConstrainedStrategy:
     def _banks(
         self, beams: Beams, row: int, totals: list[list[float]], tokens: list[list[int]]
     ) -> dict[int, list[Move]]:
-        """The possible moves, best first, by the tokens of the terms that they would still lack."""
+        """Group the possible moves, best first, by how many of the terms' tokens they lack."""
         terms = beams.sentences[row].request.terms
         paths = [tuple(beams.path(row, slot)) for slot in range(self.width)]
         unmet_terms = [[term for term in terms if not _contains(path, term)] for path in paths]
         # The bank that lacks least always gets a slot, and gains a token each step. So only a
-        # logits processor can leave every beam short at the limit. Then they end as they are.
+        # logits processor can leave every beam incomplete at the limit, where they must then end.
         any_complete = any(
             not unmet and total > -math.inf
             for unmet, total in zip(unmet_terms, beams.sums[row], strict=True)
@@ -89,7 +89,7 @@ def _contains(path: Tokens, term: Tokens) -> bool:
 
 
 def _lacking(path: Tokens, unmet: list[Tokens]) -> int:
-    """Tokens that would complete the terms which were unmet before the path's last token."""
+    """Count the tokens that `path` needs to complete the terms unmet before its last token."""
     unmet = [term for term in unmet if path[-len(term) :] != term]
     begun = [n for term in unmet for n in range(1, len(term)) if path[-n:] == term[:n]]
     return sum(map(len, unmet)) - max(begun, default=0)

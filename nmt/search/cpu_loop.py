@@ -1,4 +1,4 @@
-"""Whole steps of beam search on the CPU's kernels, in one call of compiled code."""
+"""Take whole steps of beam search on the CPU's kernels, in one call of compiled code."""
 
 from typing import NamedTuple, Self
 
@@ -28,7 +28,7 @@ from nmt.search.bookkeeping import (
 
 
 class Output(NamedTuple):
-    """This is the output layer. With a shortlist, `matrix` has only the pieces that all share."""
+    """This tuple holds the output layer. With a shortlist, `matrix` has only the shared pieces."""
 
     weights: Floats
     matrix: Matrix
@@ -51,9 +51,9 @@ class Output(NamedTuple):
 
 class LogitsPlace(NamedTuple):
     states: int  # The step leaves its result in these columns of the activations.
-    start: int  # From here on, the working memory has room for
-    rows: int  # so many rows
-    width: int  # of so many logits.
+    start: int  # The logits start at this index of the working memory.
+    rows: int  # The memory has room for this many rows of logits.
+    width: int  # Each row has room for this many logits.
 
 
 class Job(NamedTuple):
@@ -63,14 +63,16 @@ class Job(NamedTuple):
     banned: Longs
     restrictions: Restrictions
     stopping: Stopping
-    proposals: int  # Each beam proposes so many tokens.
+    proposals: int  # Each beam proposes this many tokens.
     steps: int
-    closed_board: Board  # Helpers know only the model's own matrices, and not a shortlist's.
+    # Helper threads know only the model's own matrices, so a shortlist uses this board without
+    # them.
+    closed_board: Board
 
 
 @jit
 def _take_steps(job: Job, memory: Memory, beams: BeamArrays, free: Longs, endings: Endings) -> int:
-    """Return how many of the `free` entries were used."""
+    """Take up to `job.steps` steps, and return how many of the `free` cache entries they used."""
     used = 0
     for _ in range(job.steps):
         live = live_beams(beams)

@@ -26,15 +26,15 @@ from nmt.model.transformer import Stack, Transformer
 from nmt.registry import plugins_in
 
 _NONE = -1
-_LARGE_MODEL = 1 << 23  # With fewer multiplications for a row, threads cannot share a step.
+_LARGE_MODEL = 1 << 23  # With fewer multiplications per row, threads cannot share a step.
 
 
 class NoKernelError(Exception):
-    """The kernels cannot stand for this model."""
+    """The CPU's kernels cannot run this model."""
 
 
 class CpuModel:
-    """It holds a copy of any weights that are not packed already, as those of a run are not."""
+    """This class holds a model's programs. It packs a copy of unpacked weights, as in training."""
 
     @torch.no_grad()
     def __init__(self, model: Transformer) -> None:
@@ -76,7 +76,7 @@ def _require_built_in_parts(model: Transformer) -> None:
 
 
 class _Writer:
-    """It writes one program. `x` is the residual stream, and `y` a sub-layer's input."""
+    """A writer builds one program. `x` locates the residual stream, and `y` a sub-layer's input."""
 
     def __init__(self, model: Transformer, matrices: PackedMatrices) -> None:
         self.model, self.matrices, self.shape = model, matrices, model.config.architecture
@@ -86,7 +86,7 @@ class _Writer:
         shape = self.shape
         self.keys, self.width = shape.heads * shape.key_width, shape.d_model
         d_ff, attended = max(shape.d_ff, shape.decoder_d_ff or 0), shape.heads * shape.value_width
-        # Attention waits for memory, so an int8 model keeps its keys and values in bf16.
+        # Memory bandwidth limits attention, so an int8 model keeps its keys and values in bf16.
         self.is_paired = int(matrices.is_int8 and attended == self.keys)
         self.entry = self.keys if self.is_paired else self.keys + attended
         self.word_column = shape.decoder_layers * self.entry
@@ -99,7 +99,7 @@ class _Writer:
         self.stride = padded(self.spare + room) + LANES
 
     def encoder(self, table: PackedLinear) -> Program:
-        """Its layers borrow the source's cache, which in the end holds what the decoder needs."""
+        """Build the encoder. Its layers borrow the source's KV cache, which is filled last."""
         model = self.model
         self.calls.append((op.EMBED, self.x, *table.matrix))
         self._stack_input(model.encoder)
@@ -189,7 +189,7 @@ class _Writer:
         self.multiplications += layer.in_features * layer.out_features
 
     def _residual(self, around: Any, sublayer: Callable[[int], int], output: nn.Module) -> None:
-        """`sublayer` is given the place of its input, and returns that of `output`'s input."""
+        """Write a residual block. `sublayer` maps its input's place to that of `output`'s input."""
         if around.pre_norm:
             self._norm(around.norm, self.x, self.y)
         self._linear(output, sublayer(self.y if around.pre_norm else self.x), self.x, ADD)

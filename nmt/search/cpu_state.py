@@ -1,4 +1,4 @@
-"""A search's state on the CPU's kernels: its KV caches and its working memory."""
+"""A search on the CPU's kernels keeps its KV caches and its working memory here."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -24,16 +24,20 @@ from nmt.search.cpu_model import CpuModel
 from nmt.search.decoder_state import DecoderState
 from nmt.search.logits_processors import LogitsProcessors
 
-_TOKENS_AT_ONCE = 192  # The encoder takes about so many, so their activations stay in the cache.
+# The encoder takes about this many tokens at once, so their activations stay in the CPU's cache.
+_TOKENS_AT_ONCE = 192
 # One call takes as many steps as these multiplications allow, which is some tens of milliseconds.
-# Between calls, sentences join and leave, and Ctrl-C is heard.
+# Between calls, sentences join and leave, and Python handles Ctrl-C.
 _WORK_OF_A_CALL, _MOST_STEPS = 1 << 31, 24
 # A small output layer is read again for every few rows, so that their logits stay in the cache.
 _SMALL_OUTPUT, _FEW_LOGITS, _MANY_LOGITS = 1 << 21, 12, 192
 
 
 def _new_table(_model: int, rows: int, width: int) -> Tensor:
-    """NumPy asks for huge pages, unlike PyTorch. Otherwise each entry would be on another page."""
+    """Allocate a table with NumPy, which asks for huge pages, unlike PyTorch.
+
+    With small pages, each entry would lie on another page.
+    """
     return torch.from_numpy(aligned_floats(rows * width).reshape(rows, width))
 
 
@@ -91,7 +95,7 @@ class CpuState(DecoderState):
         stopping: Stopping,
         output: Output | None,
     ) -> Endings:
-        """Take several steps of beam search with one model. `output` is a shortlist's."""
+        """Take several steps of beam search with one model. A shortlist passes its `output`."""
         (model,), rows, output = self.kernels, beams.sums.size, output or self.output
         steps = min(max(1, _WORK_OF_A_CALL // (rows * model.multiplications)), _MOST_STEPS)
         beams.make_room(steps)
@@ -121,7 +125,7 @@ class CpuState(DecoderState):
 
     @contextlib.contextmanager
     def _memory(self, number: int, floats: int, rows: int) -> Iterator[Memory]:
-        """Threads help a large model for as long as this lasts."""
+        """Yield a program's memory. Within the block, helper threads share a large model's work."""
         model = self.kernels[number]
         if len(self._work[number]) < floats:
             self._work[number] = aligned_floats(floats)

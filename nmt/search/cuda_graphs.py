@@ -18,20 +18,20 @@ from nmt.model.transformer import Transformer
 from nmt.search.step import StepInputs
 
 Shape = tuple[int, ...]
-States = Callable[[StepInputs], Sequence[Tensor]]  # It gives [rows, d_model] for each model.
+States = Callable[[StepInputs], Sequence[Tensor]]  # This returns [rows, d_model] for each model.
 
 # Rows come in fours, so each input starts at a multiple of 16 bytes. Triton would compile a
 # kernel again for an input that does not.
 _LEAST_ROWS = 4
-_CHEAP_ROWS = 64  # Up to so many, a step takes about as long as with one row.
+_CHEAP_ROWS = 64  # Up to this many rows, a step takes about as long as with one row.
 _MOST_GRAPHS = 512
 
 
 class CudaGraphs:
-    """A shape is recorded when it comes for the second time, so a rare one costs no recording.
+    """This class captures a step as a CUDA graph when its shape comes for the second time.
 
-    Each model's output layer must be an `AlignedOutput`. A step that lists more than `most_entries`
-    cache entries is never recorded.
+    A rare shape thus costs no capture. A step that lists more than `most_entries` cache entries is
+    never captured. Each model's output layer must be an `AlignedOutput`.
     """
 
     def __init__(self, models: Sequence[Transformer], most_entries: float = math.inf) -> None:
@@ -39,9 +39,10 @@ class CudaGraphs:
         self.output_layers: list[Any] = [model.output_layer for model in models]
         self.recorder = Recorder(self.device)
         self.graphs: dict[tuple[Shape, ...], Work] = {}
-        self.failure: str | None = None  # After one, every step is launched from Python.
+        self.failure: str | None = None  # After a failure, every step is launched from Python.
         self._seen: set[tuple[Shape, ...]] = set()
-        self._inputs = torch.empty(0, dtype=torch.int32, device=self.device)  # End to end.
+        # Inputs lie end to end in this buffer.
+        self._inputs = torch.empty(0, dtype=torch.int32, device=self.device)
         self._logits = [layer.new_logits(0) for layer in self.output_layers]
         self._version: object = None
 
@@ -112,7 +113,7 @@ class CudaGraphs:
 
 
 def padded_rows(rows: int) -> int:
-    """Round up to a power of two, or where rows cost time, to one of four sizes a doubling."""
+    """Round up to a power of two, or above `_CHEAP_ROWS` to one of four sizes per doubling."""
     return _rounded_up(rows, 1 if rows <= _CHEAP_ROWS else 4, _LEAST_ROWS)
 
 

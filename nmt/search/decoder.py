@@ -1,4 +1,4 @@
-"""Models made ready for search: which step they take, and the check that it is the right one."""
+"""Prepare models for search: choose the code that runs their step, and check its results."""
 
 import contextlib
 import copy
@@ -30,13 +30,13 @@ from nmt.search.decoder_state import DecoderState, FusedTopK, TorchState, mean_p
 from nmt.search.race import Trial, WrongResultError, race
 from nmt.search.step import PlainStep, Shapes, Step
 
-# The error in the log-probabilities, over their spread, that rounding explains.
+# Rounding explains an error in the log-probabilities of up to this share of their spread.
 _TOLERANCES = {torch.float32: 1e-3, torch.float16: 0.03, torch.bfloat16: 0.15}
 _TOLERANCE_OF_INT8 = 0.15
 
 
 class Decoder:
-    """One model or an ensemble. Several threads may search with it at once."""
+    """A decoder runs one model or an ensemble. Several threads may search with it at once."""
 
     def __init__(
         self,
@@ -49,17 +49,17 @@ class Decoder:
         self.kernels: list[CpuModel] = []  # On a CPU, these take the place of `steps`.
         self.make_graphs: Callable[[], CudaGraphs] | None = None
         self.fused_top_k: FusedTopK | None = None
-        self.trials: list[Trial] = []  # On a GPU, each route that was raced, and which one won.
+        self.trials: list[Trial] = []  # On a GPU, these show each route's timings and the winner.
         self._idle: list[DecoderState] = []
 
     @property
     def runs_side_by_side(self) -> bool:
-        """Whether two searches gain from a thread each."""
+        """Return whether two searches are faster with a thread each."""
         return self.models[0].device.type == "cpu"
 
     @property
     def is_small(self) -> bool:
-        """Whether it runs on the CPU's kernels, and a step is too short for cores to share it."""
+        """Return whether the CPU's kernels run a step that is too short for cores to share."""
         return bool(self.kernels) and not self.kernels[0].is_large
 
     @property
@@ -75,9 +75,9 @@ class Decoder:
     def fastest(
         cls, models: Sequence[Transformer], reporter: Reporter, compile: bool = False
     ) -> "Decoder":
-        """Each faster route must first agree with a pass over whole sentences."""
-        # A model in training has no `AlignedOutput`. Its validation is too short to repay a race,
-        # and graphs would take memory from the training.
+        """Return the fastest decoder whose results agree with a pass over whole sentences."""
+        # A model in training has no `AlignedOutput`. Its validation is too short to repay timing
+        # the routes, and CUDA graphs would take memory from the training.
         is_for_a_gpu = models[0].device.type == "cuda" and all(
             isinstance(model.output_layer, AlignedOutput) for model in models
         )
@@ -115,18 +115,18 @@ class Decoder:
 
     @functools.cached_property
     def memory_for_search(self) -> int:
-        """On a GPU, in bytes. It is found once, since later idle caches would count as taken."""
+        """Return half the GPU's free bytes, measured once so that no idle cache counts as used."""
         return free_memory(self.models[0].device) // 2
 
     @contextlib.contextmanager
     def state(self) -> Iterator[DecoderState]:
-        """For one search. It is kept for the next, with its caches and its CUDA graphs."""
+        """Lend a state to one search, then keep its caches and its CUDA graphs for the next."""
         try:
             state = self._idle.pop()
         except IndexError:
             state = self.new_state()
         yield state
-        self._idle.append(state)  # Not after an error, which may well be a lack of memory.
+        self._idle.append(state)  # An error skips this line, since memory may have run out.
 
     def new_state(self) -> DecoderState:
         if self.kernels:
@@ -149,11 +149,11 @@ class Decoder:
             tolerance = _TOLERANCE_OF_INT8
         if model.device.type == "cuda":  # TF32 may be on, and has as many bits as float16.
             tolerance = max(tolerance, _TOLERANCES[torch.float16])
-        if error > tolerance:  # NaN passes: then the model itself is damaged, which search reports.
+        if error > tolerance:  # NaN passes, since it means a damaged model, which search reports.
             raise WrongResultError(f"its results differ from the plain model's by {error:.2%}.")
 
     def stepwise_error(self, sentences: int = 3) -> float:
-        """Between the results of `stepwise_and_whole`, relative to their spread."""
+        """Return how far the results of `stepwise_and_whole` differ, relative to their spread."""
         stepwise, whole = self.stepwise_and_whole(sentences)
         if not whole.isfinite().all():
             return math.nan
@@ -161,9 +161,9 @@ class Decoder:
 
     @torch.inference_mode()
     def stepwise_and_whole(self, sentences: int = 3) -> tuple[Tensor, Tensor]:
-        """Log-probabilities for random pairs, from the steps and from a pass over whole sentences.
+        """Return log-probabilities of random pairs, from steps and from a pass over whole pairs.
 
-        They differ by rounding alone, unless a kernel is wrong, or a layer mixes tokens in a way
+        The two differ by rounding alone, unless a kernel is wrong, or a layer mixes tokens in a way
         that the KV cache does not see.
         """
         tokens, device = self.models[0].config.tokens, self.models[0].device

@@ -1,4 +1,4 @@
-"""The decoder's state during a search: its KV caches, and which of their entries are in use."""
+"""During a search, the decoder's state holds its KV caches and knows which entries are in use."""
 
 import math
 from abc import ABC, abstractmethod
@@ -21,16 +21,16 @@ from nmt.search.step import Shapes, Step, StepInputs, Tables
 _LEAST_CAPACITY = 512
 _STEPS_BETWEEN_SWEEPS = 4
 
-# From logits to the log-probabilities and ids of the k best tokens that the processors allow.
+# This function maps logits to the log-probabilities and ids of the k best allowed tokens.
 FusedTopK = Callable[[Tensor, LogitsProcessors, Beams, Live, int], tuple[Tensor, Tensor]]
-MakeTable = Callable[[int, int, int], Tensor]  # It gets a model's number, the rows and the width.
+MakeTable = Callable[[int, int, int], Tensor]  # Its arguments are model number, rows and width.
 
 
 class Cache:
-    """Tables that all layers of all models fill in the same places, and their free entries.
+    """A cache holds a table for each layer of each model. All tables use the same entry numbers.
 
-    Nothing is ever handed back. When the known free entries run out, all those that no live beam
-    lists are free again. So a path that lost takes no room, and neither does a finished sentence.
+    No entry is freed explicitly. When the known free entries run out, all those that no live beam
+    lists are free again. So a dropped path takes no room, and neither does a finished sentence.
     """
 
     def __init__(self, widths: Sequence[Sequence[int]], make_table: MakeTable) -> None:
@@ -39,7 +39,7 @@ class Cache:
         self.free: Ints = np.zeros(0, np.int64)
 
     def sweep(self, in_use: Sequence[Ints], wanted: int) -> None:
-        """Find `wanted` free entries: the lowest, so that little memory is ever touched."""
+        """Find the `wanted` lowest free entries, so that little memory is ever touched."""
         # A new beam lists entry 0, even in a cache that has no entries yet.
         is_free = np.ones(max(1, self.capacity) + wanted, bool)
         for entries in in_use:
@@ -62,7 +62,7 @@ class Cache:
 
 
 class DecoderState(ABC):
-    """It serves one search at a time, with one model or an ensemble."""
+    """A state serves one search at a time, with one model or an ensemble."""
 
     fused_top_k: FusedTopK | None = None
     graphs: CudaGraphs | None = None
@@ -74,7 +74,7 @@ class DecoderState(ABC):
         source_widths: Sequence[Sequence[int]],
         make_table: MakeTable,
     ) -> None:
-        """Each model has a width for each table of its KV caches."""
+        """Create the KV caches. For each model, the widths list the width of each table."""
         self.models, self.device = models, models[0].device
         self.is_asynchronous = self.device.type == "cuda"  # Then the host can work during a step.
         self.target, self.source = (
@@ -92,18 +92,18 @@ class DecoderState(ABC):
         return entries
 
     def new_entries(self, count: int, in_use: Sequence[Ints]) -> Ints:
-        """For one step's tokens."""
+        """Reserve `count` entries of the target's KV cache for one step's tokens."""
         if len(self.target.free) < count:
             self.target.sweep(in_use, _STEPS_BETWEEN_SWEEPS * count)
         return self.target.take(count)
 
     def step(self, inputs: Sequence[Ints]) -> Tensor:
-        """The fields of `StepInputs` -> the next token's log-probabilities [rows, vocabulary]."""
+        """Map the fields of `StepInputs` to the next log-probabilities [rows, vocabulary]."""
         return mean_probability(list(map(_log_softmax, self.logits(inputs))))
 
     @abstractmethod
     def logits(self, inputs: Sequence[Ints]) -> Sequence[Tensor]:
-        """Take the same step up to each model's logits, which the next step may overwrite."""
+        """Take a step and return each model's logits, which the next step may overwrite."""
 
     @abstractmethod
     def _fill_source_cache(self, sources: Sequence[Sequence[int]], entries: Ints) -> None:
@@ -111,7 +111,7 @@ class DecoderState(ABC):
 
 
 class TorchState(DecoderState):
-    """It takes its steps with PyTorch, on any device."""
+    """This state takes its steps with PyTorch, on any device."""
 
     def __init__(
         self,
@@ -142,7 +142,7 @@ class TorchState(DecoderState):
             tensors = [to_device(np.asarray(each, np.int64), self.device) for each in inputs]
             pairs = zip(self.models, self._states(StepInputs(*tensors)), strict=True)
             return [model.logits(states) for model, states in pairs]
-        # A cache only moves when it grows, so the capacities tell whether a graph still holds.
+        # A cache moves only when it grows, so the capacities tell whether a graph is still valid.
         return self.graphs.run(self._states, inputs, (self.target.capacity, self.source.capacity))
 
     def _states(self, inputs: StepInputs) -> list[Tensor]:
@@ -150,14 +150,14 @@ class TorchState(DecoderState):
 
 
 def _log_softmax(logits: Tensor) -> Tensor:
-    """In place where that is possible, since a second such matrix would not fit a CPU's cache."""
+    """Apply log-softmax, in place if possible, as a second matrix would not fit a CPU's cache."""
     if logits.dtype == torch.float32 and logits.is_cpu and logits.is_contiguous():
         return torch.log_softmax(logits, 1, out=logits)
     return logits.log_softmax(1, dtype=torch.float32)
 
 
 def mean_probability(log_probs: Sequence[Tensor]) -> Tensor:
-    """An ensemble's prediction, in logarithms."""
+    """Return the logarithm of the mean probability that an ensemble's members give."""
     if len(log_probs) == 1:
         return log_probs[0]
     return torch.stack(list(log_probs)).logsumexp(0).sub_(math.log(len(log_probs)))

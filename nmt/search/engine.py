@@ -1,4 +1,4 @@
-"""The search loop. Sentences join it while it runs, and each leaves as soon as it is complete."""
+"""The engine runs the search loop. Sentences join at any time, and leave once they are complete."""
 
 import collections
 import itertools
@@ -32,36 +32,36 @@ from nmt.search.sampling import SamplingStrategy
 from nmt.search.shortlist import ShortlistedOutput
 from nmt.search.top_k import send_to_host
 
-# Waiting sentences come in once this share of the batch is free, or once there is room for all.
+# Waiting sentences join once they would make up this share of the batch, or once all of them fit.
 # One at a time, they would each cost a pass of the encoder.
 _REFILL_AT = 0.5
-_FEW = 8  # Sentences.
-_TURN_OF_THE_SMALLER = 4  # Of the batch and the stragglers, the fewer get one step in so many.
-_BEAMS_FOR_TWO_BATCHES = 512  # With fewer, a second batch would cost a GPU more than it gains.
+_FEW = 8  # At the end of a job, stragglers rejoin the batch once only this many sentences are left.
+_TURN_OF_THE_SMALLER = 4  # The smaller of the batch and the stragglers runs every fourth step.
+_BEAMS_FOR_TWO_BATCHES = 512  # With fewer beams, a second batch costs a GPU more than it gains.
 
 
 class BatchSize(NamedTuple):
-    """The most that takes a step together."""
+    """A batch holds at most this many sentences and source tokens."""
 
     sentences: int
-    source_tokens: int  # With padding.
+    source_tokens: int  # Padding counts too.
 
 
 class Finished(NamedTuple):
     ticket: int
-    hypotheses: list[Hypothesis]  # The best first, or samples as they were drawn.
+    hypotheses: list[Hypothesis]  # The best comes first. Samples keep the order of their beams.
 
 
 class _Begun(NamedTuple):
-    """A step that the device has been given, and whose result the host has not yet read."""
+    """This tuple holds a step that the device has begun, and whose result the host has not read."""
 
     beams: Beams
     are_stragglers: bool
-    conclude: Callable[[], Endings]  # It waits for the device, and then moves the beams.
+    conclude: Callable[[], Endings]  # This waits for the device, and then extends the beams.
 
 
 def longest_sentence(models: Sequence[Transformer]) -> int:
-    """In tokens, without the end-of-sentence token."""
+    """Return the most tokens that the models allow a sentence, not counting the end token."""
     return min(model.config.architecture.max_positions for model in models) - 1
 
 
@@ -72,10 +72,10 @@ def beam_width(config: SearchConfig, has_terms: bool) -> int:
 
 
 class Engine:
-    """Searches with one set of options. Call `add` at any time, and `step` until it is idle.
+    """An engine searches with one set of options. Call `add` at any time, and `step` until idle.
 
-    Requests with terms need an engine of their own, since they have another beam. Only one thread
-    may call `step`, but any may call `add`.
+    Requests with terms need an engine of their own, since they have another beam width. Only one
+    thread may call `step`, but any may call `add`.
 
     A GPU with many sentences has two batches, which take turns. The device works on one while the
     host reads the other's result, and prepares its next step.
@@ -100,16 +100,16 @@ class Engine:
         self.stopping = stopping_for(config)
         self.waiting = collections.deque[Sentence]()
         self.batch: Beams | None = None
-        # Every row of a step pays for the longest path in it. So outputs that have run far past
-        # their sources are kept apart from newcomers.
+        # Every row of a step pays for the step's longest path. So stragglers, whose outputs have
+        # run far past their sources' lengths, are kept apart from new sentences.
         self.stragglers: Beams | None = None
         # While their step is under way, beams are here, and not in `batch` or `stragglers`.
         self._begun = collections.deque[_Begun]()
         self._turns = itertools.count(1)
-        self._steps_taken = self._tokens_read = 0  # By the sentences that are complete.
+        self._steps_taken = self._tokens_read = 0  # These count only the completed sentences.
 
     def add(self, request: Request, ticket: int) -> None:
-        """Its result will carry `ticket`."""
+        """Queue a request. Its result will carry `ticket`."""
         assert self.has_terms or not request.terms
         assert len(request.source) <= self.longest
         self.waiting.append(Sentence(ticket, request))
@@ -221,7 +221,7 @@ class Engine:
 
     def _refill(self) -> None:
         if not self.waiting:
-            # At the end of a job, a step of their own would cost more than their long paths do.
+            # At the end of a job, a separate step for stragglers costs more than their long paths.
             if self.stragglers and sum(map(len, self._running())) <= _FEW:
                 self.batch, self.stragglers = Beams.join(self.batch, self.stragglers), None
             return
@@ -232,16 +232,19 @@ class Engine:
                 self.batch = self.batch.select(~is_long)
         if count := self._room():
             self._admit([self.waiting[index] for index in range(count)])
-            for _ in range(count):  # Only now, so that a lack of memory loses no request.
+            for _ in range(count):  # They are removed last, so running out of memory loses none.
                 self.waiting.popleft()
 
     def _longest_usual(self, source_lengths: Ints) -> np.ndarray:
-        """In steps. How long outputs are depends on the languages, so it is learned on the way."""
+        """Return the step past which an output is a straggler, judging by the finished outputs.
+
+        The ratio of output to source length depends on the languages, so it is measured here.
+        """
         ratio = self._steps_taken / self._tokens_read if self._tokens_read else 2
         return np.maximum(COLUMNS, 1.25 * ratio * source_lengths)
 
     def _room(self) -> int:
-        """How many of the waiting sentences to take in now."""
+        """Return how many of the waiting sentences should join the batch at this step."""
         running, waiting = len(self.batch or ()), len(self.waiting)
         free = self.size.sentences - running - len(self.stragglers or ())
         free -= sum(len(each.beams) for each in self._begun if each.are_stragglers)

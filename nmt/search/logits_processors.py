@@ -1,4 +1,4 @@
-"""Logits processors: which tokens may not come next.
+"""The logits processors forbid the tokens that may not come next.
 
 A forbidden token's probability is not shared out among the others, unless the model asks for that.
 """
@@ -55,7 +55,7 @@ class LogitsProcessors:
         rules = self.as_rules(beams, live).astype(np.int64)
         if len(forced := np.flatnonzero(rules[:, 0] >= 0)):
             rows, tokens, is_free = to_device(np.stack([forced, *rules[forced, :2].T]), self.device)
-            # These are kept, since no ban applies to them.
+            # The forced tokens' scores are saved here, since no ban applies to them.
             forced_log_probs = log_probs[rows, tokens].masked_fill_(is_free > 0, 0.0)
 
         log_probs.index_fill_(1, self.banned, -math.inf)
@@ -74,7 +74,7 @@ class LogitsProcessors:
             log_probs[rows, tokens] = forced_log_probs
 
     def as_rules(self, beams: Beams, live: Live) -> NDArray[np.int32]:
-        """A top-k kernel reads these. It gets `banned` by itself, and knows nothing of trees."""
+        """Return the rules for a top-k kernel. They cover neither `banned` nor the tree grammar."""
         return _rules_for(beams.arrays, live, self.restrictions)
 
     def _forbid_broken_trees(self, log_probs: Tensor, beams: Beams, live: Live) -> None:

@@ -1,4 +1,4 @@
-"""Pick a GPU's route for decoding. Each one must agree with PyTorch's operators, and beat them."""
+"""Pick the fastest decoding route on a GPU, among those that agree with PyTorch's operators."""
 
 import logging
 import math
@@ -19,7 +19,7 @@ from nmt.search.trial_step import TrialStep
 if TYPE_CHECKING:
     from nmt.search.decoder import Decoder
 
-_FEW_ROWS, _MANY_ROWS = 4, 2048  # These stand for one sentence, and for a large file.
+_FEW_ROWS, _MANY_ROWS = 4, 2048  # These row counts stand for one sentence, and for a large file.
 # A step that copies more entries than this keeps a GPU busy without a graph, and a graph would
 # keep the memory for those copies to itself.
 _MOST_GATHERED_IN_A_GRAPH = 1 << 15
@@ -31,16 +31,16 @@ class WrongResultError(RuntimeError):
 
 @dataclass
 class Trial:
-    """What one route did in the race."""
+    """A trial holds the timings of one route, or the reason for its failure."""
 
     route: str
-    seconds: dict[int, float] = field(default_factory=dict)  # Of a step, by its number of rows.
-    failure: str | None = None  # Why it could not be used.
+    seconds: dict[int, float] = field(default_factory=dict)  # This maps rows to a step's time.
+    failure: str | None = None  # This says why the route could not be used.
     is_picked: bool = False
 
     @property
     def cost(self) -> float:
-        """Being twice as fast counts the same with few rows as with many."""
+        """Multiply the times, so that a speed-up counts the same with few rows as with many."""
         return math.inf if self.failure else math.prod(self.seconds.values())
 
 
@@ -109,7 +109,10 @@ def _timed(
 
 
 def _rows_that_fit(decoder: "Decoder") -> int:
-    """A row of a trial needs a few copies of its scores, and of its entries in one layer."""
+    """Estimate how many rows of a trial fit into the GPU's free memory.
+
+    A row needs a few copies of its scores, and of its KV cache entries in one layer.
+    """
     pieces = decoder.models[0].config.tokens.target_vocab_size * len(decoder.models)
     entry = max(width for shapes in decoder.shapes for width in shapes.target_widths)
     return max(_FEW_ROWS, free_memory(decoder.models[0].device) // (64 * pieces + 1024 * entry))

@@ -1,4 +1,4 @@
-"""Sampling: each beam is one sample, and draws its next token at random."""
+"""In sampling, each beam is one sample, and draws its next token at random."""
 
 import math
 from typing import TypeVar
@@ -15,7 +15,7 @@ from nmt.search.beams import Beams
 from nmt.search.bookkeeping import Floats, Live, Moves
 from nmt.search.top_k import top_k
 
-Bits = TypeVar("Bits", Tensor, np.ndarray)  # Of 64-bit integers.
+Bits = TypeVar("Bits", Tensor, np.ndarray)  # Either kind of array holds 64-bit integers.
 
 _BLOCK = 128
 # These are the constants of SplitMix64 (Steele et al., 2014), as signed numbers.
@@ -59,7 +59,7 @@ class SamplingStrategy:
         return parents, np.take_along_axis(row_of_beam, parents, axis=1)
 
     def _weights(self, log_probs: Tensor) -> Tensor:
-        """[live beams, vocabulary], in proportion to the chance of each token."""
+        """Return weights [live beams, vocabulary] in proportion to each token's chance."""
         config = self.config
         weights = (log_probs / config.temperature).softmax(1)
         if config.epsilon:  # The likeliest token always stays.
@@ -72,7 +72,7 @@ class SamplingStrategy:
         return _nucleus(weights, config.top_p) if config.top_p else weights
 
     def _noise_from_generators(self, beams: Beams, drawing: np.ndarray) -> Tensor:
-        """On a CPU, each sample draws its noise from a generator of its own."""
+        """Draw each sample's noise from a generator of its own. A CPU uses this method."""
         for sentence in beams.sentences[beams.step == 0]:
             seeds = ([sentence.request.seed, slot] for slot in range(self.width))
             sentence.generators = list(map(np.random.default_rng, seeds))
@@ -82,7 +82,7 @@ class SamplingStrategy:
         return torch.from_numpy(draws).clamp_(min=1e-30)
 
     def _noise_from_hashes(self, beams: Beams, drawing: np.ndarray, device: torch.device) -> Tensor:
-        """A GPU computes all samples' noise at once, from each one's seed, number and step."""
+        """Hash each sample's seed, number and step into noise, which a GPU does for all at once."""
         index, slot = drawing.nonzero()
         keys = _mixed(_mixed(beams.seed[index]) + (slot << 32 | beams.step[index]) * _GAMMA)
         return exponential_noise(to_device(keys, device), self.most_blocks + _BLOCK)
@@ -107,7 +107,7 @@ def exponential_noise(keys: Tensor, count: int) -> Tensor:
 
 
 def _mixed(bits: Bits) -> Bits:
-    """This is SplitMix64's hash. Its products wrap around."""
+    """Apply SplitMix64's hash, whose products wrap around."""
     bits = (bits ^ _shifted(bits, 30)) * _FIRST_FACTOR
     bits = (bits ^ _shifted(bits, 27)) * _SECOND_FACTOR
     return bits ^ _shifted(bits, 31)
@@ -121,9 +121,9 @@ def _shifted(bits: Bits, count: int) -> Bits:
 def _draw(weights: Tensor, rows: Tensor, noise: Tensor) -> Tensor:
     """Draw a token from each of `rows` of the weights.
 
-    The token whose weight over exponential noise is largest has the wanted distribution.
-    Unlike a search in cumulative sums, that is hardly moved by the rounding that differs from
-    batch to batch. Drawing a block first, and then within it, needs far less noise.
+    The token with the largest ratio of weight to exponential noise has the wanted distribution.
+    Unlike a search in cumulative sums, that choice hardly depends on the rounding, which differs
+    from batch to batch. Drawing a block first, and then within it, needs far fewer random numbers.
     """
     blocks = F.pad(weights, (0, -weights.size(1) % _BLOCK)).unflatten(1, (-1, _BLOCK))
     block = (blocks.sum(2)[rows] / noise[:, _BLOCK : _BLOCK + blocks.size(1)]).argmax(1)

@@ -1,4 +1,4 @@
-"""Search for many sentences: how many at a time, in which order, and on how many threads."""
+"""Schedule the search for many sentences: choose their batch size, their order and the threads."""
 
 import contextlib
 import itertools
@@ -18,16 +18,16 @@ from nmt.search.decoder import Decoder
 from nmt.search.engine import BatchSize, Engine, Finished, beam_width
 from nmt.search.shortlist import ShortlistedOutput
 
-# What fills a device: the sentences in a step, and their beams. More make it no faster.
+# This many sentences, and this many beams, fill a device's step. More make it no faster.
 _FULL_STEP = {"cpu": (128, 2048), "cuda": (4096, 4096)}
-_BEAMS_OF_A_SMALL_MODEL = 72  # Their KV cache then stays in the processor's cache.
-_FEWEST_BEAMS = 512  # So that in greedy search only the source tokens limit a batch.
-_WIDE_BEAM = 32  # Above this, even a chosen size shrinks, since the scores could fill the memory.
-_LEAST_FOR_A_THREAD = 8  # Sentences.
+_BEAMS_OF_A_SMALL_MODEL = 72  # With this many beams, the KV cache stays in the CPU's cache.
+_FEWEST_BEAMS = 512  # This floor lets only the source tokens limit a batch in greedy search.
+_WIDE_BEAM = 32  # A wider beam shrinks even a chosen batch size, as its scores could fill memory.
+_LEAST_FOR_A_THREAD = 8  # Each thread gets at least this many sentences.
 
 
 def is_chosen(setting: str, config: SearchConfig, given: frozenset[str]) -> bool:
-    """`given` names the caller's settings.
+    """Return whether someone chose a setting. `given` names the settings that the caller passed.
 
     A model folder stores every setting, so there a value counts as chosen if it is not the default.
     """
@@ -37,7 +37,7 @@ def is_chosen(setting: str, config: SearchConfig, given: frozenset[str]) -> bool
 def batch_size_for(
     decoder: Decoder, config: SearchConfig, given: frozenset[str], has_terms: bool
 ) -> BatchSize:
-    """Sizes that nobody chose follow the device."""
+    """Return the limits of a batch. Those that nobody chose depend on the device."""
     device, width = decoder.models[0].device, beam_width(config, has_terms)
     sentences, tokens = config.batch_size, config.max_tokens
     most_sentences, most_beams = _FULL_STEP.get(device.type, _FULL_STEP["cpu"])
@@ -53,7 +53,7 @@ def batch_size_for(
 
 
 def _source_tokens_that_fit(decoder: Decoder, width: int, memory: int) -> int:
-    """An estimate. If it is too high, the search starts again with half the batch."""
+    """Estimate how many source tokens fit. If they do not, search retries with half the batch."""
     model = decoder.models[0]
     source = sum(each.width for shapes in decoder.shapes for each in shapes.source)
     target = sum(sum(shapes.target_widths) for shapes in decoder.shapes)
@@ -74,7 +74,7 @@ def search(
     advance: Callable[[int], None] | None = None,
     shortlist: ShortlistedOutput | None = None,
 ) -> list[list[Hypothesis]]:
-    """For each request, its finished hypotheses: the best first, or samples as they were drawn."""
+    """Return each request's finished hypotheses, the best first, or its samples in their order."""
     found: dict[int, list[Hypothesis]] = {}
 
     def run_group(group: list[int], has_terms: bool) -> None:
@@ -102,7 +102,7 @@ def search(
         with explaining_out_of_memory(advice):
             with_shrinking(attempt, min(size.sentences, len(group)))
 
-    # Similar lengths come together, and the longest first, so that the job ends with quick ones.
+    # Similar lengths share a batch. The longest go first, so that the job ends with quick ones.
     order = sorted(range(len(requests)), key=lambda index: -len(requests[index].source))
     for has_terms in (False, True):
         if group := [index for index in order if bool(requests[index].terms) == has_terms]:
@@ -116,7 +116,7 @@ def _steps(engine: Engine) -> Iterator[list[Finished]]:
 
 
 def engines_for(decoder: Decoder, sentences: int, batch: int) -> int:
-    """On the CPU's kernels, each core takes a batch of its own.
+    """Return how many engines search side by side. The CPU's kernels get up to one per core.
 
     The plain step gets two, so that one computes while the other is in Python. More would mostly
     wait for the interpreter's lock.

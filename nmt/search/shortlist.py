@@ -25,18 +25,18 @@ from nmt.search.decoder_state import DecoderState, mean_probability
 
 
 class ShortlistedOutput:
-    """It stands for the models' output layers. Several threads may use it at once."""
+    """This class limits the models' output to a shortlist. Several threads may use it at once."""
 
     def __init__(self, decoder: Decoder, shortlist: Shortlist, banned_ids: Sequence[int]) -> None:
         tokens = decoder.models[0].config.tokens
         self.by_source, self.size = shortlist.by_source, tokens.target_vocab_size
-        # A prefix may hold a banned piece. Among the shared ones, one list can ban it elsewhere.
+        # A prefix may hold a banned piece. Sharing those pieces gives each a fixed column to ban.
         self.shared = np.union1d(shortlist.common, [tokens.eos_id, *banned_ids])
         self.is_shared = np.zeros(self.size, bool)
         self.is_shared[self.shared] = True
         self.eos = int(self.shared.searchsorted(tokens.eos_id))
         self.banned = self.shared.searchsorted(banned_ids).tolist()
-        # Only beam search with one model on the CPU's kernels leaves the other logits out.
+        # Only beam search with one model on the CPU's kernels skips computing the other logits.
         is_fused = len(decoder.kernels) == 1
         self.output = (
             Output.shortlisted(decoder.kernels[0].output, self.shared) if is_fused else None
@@ -79,7 +79,7 @@ class ShortlistedOutput:
 
 
 def _with_owners(lists: Sequence[Sequence[int]]) -> tuple[Ints, Ints]:
-    """All the ids end to end, and for each one the number of its list."""
+    """Return all the ids end to end, and for each one the number of its list."""
     ids = np.fromiter(itertools.chain(*lists), np.int64)
     return ids, np.arange(len(lists)).repeat(list(map(len, lists)))
 

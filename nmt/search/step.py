@@ -1,4 +1,4 @@
-"""One step of the decoder, as a function of tensors alone.
+"""A step of the decoder is defined here as a function of tensors alone.
 
 Its shapes follow from those of its inputs, it reads no value on the host, and it changes nothing
 but the new entries of the KV cache. So a compiler takes it whole, and a CUDA graph can replay it.
@@ -17,34 +17,34 @@ from nmt.model.transformer import Transformer
 
 
 class StepInputs(NamedTuple):
-    """A row is one live beam."""
+    """These tensors are the inputs of one step. Each row is one live beam."""
 
-    tokens: Tensor  # [rows]: its newest token.
-    positions: Tensor  # [rows]: how many steps it has taken.
-    target_entries: Tensor  # [rows, width]: its entries so far. This step's is also last.
+    tokens: Tensor  # [rows] has each beam's newest token.
+    positions: Tensor  # [rows] counts the steps that each beam has taken.
+    target_entries: Tensor  # [rows, width] has the beam's cache entries. The last is this step's.
     source_lengths: Tensor  # [rows]
     source_entries: Tensor  # [rows, source width]
 
 
 class Tables(NamedTuple):
-    """A model's KV caches, one of each kind for each decoder layer."""
+    """These lists hold a model's KV caches, one of each kind for each decoder layer."""
 
     target: list[Tensor]
     source: list[Tensor]
 
 
-# Gives [rows, d_model]: the states from which the output layer predicts the next tokens.
+# A step returns the states [rows, d_model] from which the output layer predicts the next tokens.
 Step = Callable[[StepInputs, Tables], Tensor]
 
 
 class SourceShape(NamedTuple):
     heads: int
     d_k: int
-    width: int  # Of an entry in the cache.
+    width: int  # An entry in the cache has this many values.
 
 
 class Shapes(NamedTuple):
-    """Of each decoder layer's caches. A plug-in layer may choose its own."""
+    """These are the shapes of each decoder layer's caches. A plug-in layer may choose its own."""
 
     target_widths: list[int]
     source: list[SourceShape]
@@ -66,7 +66,7 @@ class Shapes(NamedTuple):
 
 
 class PlainStep:
-    """Through the model's own layers. It works with every plug-in."""
+    """This step calls the model's own layers, so it works with every plug-in."""
 
     def __init__(self, model: Transformer, shapes: Shapes) -> None:
         self.model, self.source_shapes = model, shapes.source
@@ -83,13 +83,14 @@ class PlainStep:
 
 
 def _seen(model: Transformer, inputs: StepInputs, dtype: torch.dtype) -> tuple[Seen, Seen]:
-    """Of the target, and of the source."""
+    """Return the cache indices and attention biases of the target, and those of the source."""
 
     def columns_of(entries: Tensor) -> Tensor:
         return torch.arange(entries.size(1), device=entries.device)
 
     def up_to(lengths: Tensor, entries: Tensor) -> Tensor:
-        return (columns_of(entries) < lengths.view(-1, 1, 1)).to(dtype).log_()  # 0 or -inf.
+        # The log turns the mask into a bias of 0 or -inf.
+        return (columns_of(entries) < lengths.view(-1, 1, 1)).to(dtype).log_()
 
     target_bias = up_to(inputs.positions + 1, inputs.target_entries)  # [rows, 1, width]
     if model.decoder.has_score_bias:

@@ -14,9 +14,9 @@ from nmt.data.token_files import Ints
 from nmt.search.bookkeeping import Floats
 
 _BLOCK = 64
-_FEW_ROWS = 64  # On a GPU, with so few the launches would cost more than they save.
+_FEW_ROWS = 64  # With this few rows on a GPU, the extra kernel launches cost more than they save.
 
-Arrival = Callable[[], tuple[Floats, Ints]]  # It waits for a transfer, and returns what came.
+Arrival = Callable[[], tuple[Floats, Ints]]  # This waits for a transfer, and returns its arrays.
 
 
 def send_to_host(scores: Tensor, indices: Tensor) -> Arrival:
@@ -38,7 +38,7 @@ def send_to_host(scores: Tensor, indices: Tensor) -> Arrival:
 
 
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`scores.topk(k)` for [rows, columns]."""
+    """Return `scores.topk(k)` for scores [rows, columns], or all columns if there are fewer."""
     blocks = scores.size(1) // _BLOCK
     if blocks <= 4 * k or (scores.is_cuda and len(scores) <= _FEW_ROWS):
         return scores.topk(min(k, scores.size(1)))

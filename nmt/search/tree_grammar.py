@@ -1,4 +1,4 @@
-"""Which symbols may come next, so that the output is a well-formed tree over the input's words.
+"""Decide which symbols may come next, so that the output is a well-formed tree over the words.
 
 No allowed symbol leads to a dead end: there is always room left to write the remaining words and
 to close the open brackets.
@@ -13,10 +13,11 @@ from nmt.data.token_files import Ints
 def allowed_symbols(
     brackets: Ints, paths: Ints, steps: Ints, words: Ints, limits: Ints, eos: int
 ) -> NDArray[np.bool_]:
-    """[rows, vocabulary], for `paths` [rows, columns] of which the first `steps` [rows] count.
+    """Return which symbols may follow the first `steps` [rows] of `paths` [rows, columns].
 
-    `brackets` [vocabulary] has k for the symbol that opens label k, -k for the one that closes it,
-    and 0 for a word. A row is to have `words` [rows] words, in at most `limits` [rows] symbols.
+    The result is [rows, vocabulary]. `brackets` [vocabulary] has k for the symbol that opens label
+    k, -k for the one that closes it, and 0 for a word. A row is to have `words` [rows] words, in at
+    most `limits` [rows] symbols.
     """
     rows, columns = np.arange(len(paths)), np.arange(paths.shape[1])
     is_written = columns < steps[:, None]

@@ -1,4 +1,4 @@
-"""A step on a made-up batch, by which a GPU's routes are checked and timed."""
+"""Check and time a GPU's decoding routes with one step on a made-up batch."""
 
 import math
 import time
@@ -14,16 +14,16 @@ from nmt.search.decoder_state import DecoderState
 from nmt.search.logits_processors import LogitsProcessors
 from nmt.search.top_k import top_k
 
-_LENGTH = 27  # The tokens of a usual sentence, on either side.
+_LENGTH = 27  # A usual sentence has this many tokens, on either side.
 _BEAM = 4
 _REPEATS = 5
 
 
 class TrialStep:
-    """One step in the middle of a search, from its inputs on the host to each row's best tokens.
+    """A trial runs one step of a made-up search, from the host's inputs to each row's best tokens.
 
-    It is the same for every state of the same models. Its rows differ in their lengths, and the
-    logits processors have a prefix, a length limit and banned tokens to apply.
+    The step is the same for every state of the same models. Its rows differ in their lengths, and
+    the logits processors have a prefix, a length limit and banned tokens to apply.
     """
 
     def __init__(self, state: DecoderState, rows: int) -> None:
@@ -79,7 +79,7 @@ class TrialStep:
         return float((errors.square().mean().sqrt() / spread).nan_to_num(math.inf))
 
     def seconds(self) -> float:
-        """The first calls, which compile and record, are not the quickest, and so do not count."""
+        """Return the best of several timings, so that compiling and capturing do not count."""
         return min(_timed(lambda: self.best()[0].cpu()) for _ in range(_REPEATS))
 
 

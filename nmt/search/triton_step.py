@@ -1,4 +1,4 @@
-"""A decoding step, and the choice of its best tokens, on nmt's Triton kernels.
+"""Take a decoding step, and choose its best tokens, with nmt's Triton kernels.
 
 Importing this module imports Triton.
 """
@@ -21,12 +21,12 @@ from nmt.search.bookkeeping import Live
 from nmt.search.logits_processors import LogitsProcessors
 from nmt.search.step import StepInputs, Tables, target_score_bias
 
-# From the residual stream and a sublayer's output to the new stream and the next sublayer's input.
+# This maps the residual stream and a sublayer's output to the new stream and the next input.
 Connection = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class TritonStep:
-    """For models with standard layers. It copies nothing out of the KV caches."""
+    """This step runs models with standard layers, and copies nothing out of the KV caches."""
 
     def __init__(self, model: Transformer) -> None:
         self.model, shape, layers = model, model.config.architecture, model.decoder.layers
@@ -82,7 +82,7 @@ _MASKS = weakref.WeakKeyDictionary[LogitsProcessors, Tensor]()
 def fused_top_k(
     logits: Tensor, processors: LogitsProcessors, beams: Beams, live: Live, k: int
 ) -> tuple[Tensor, Tensor]:
-    """Give what log-softmax, the processors and top-k give, but form no log-probabilities."""
+    """Give what log-softmax, the processors and top-k give, without storing log-probabilities."""
     if processors not in _MASKS:
         _MASKS[processors] = banned_mask(processors.banned, logits.size(1))
     rules = to_device(processors.as_rules(beams, live), logits.device)
