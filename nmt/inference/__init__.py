@@ -1,1 +1,1 @@
-"""Translation of raw text: `Translator`, bulk jobs and output formats."""
+"""This package translates raw text. It holds `Translator`, bulk jobs and the output formats."""

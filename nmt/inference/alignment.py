@@ -1,4 +1,4 @@
-"""How much of each word of a translation comes from each word of its source.
+"""Estimate how much of each word of a translation comes from each word of its source.
 
 The figures come from cross-attention. Which heads align well differs from model to model. Some do
 at the step that writes a token, and others only at the next, which reads it (Chen et al., 2020).
@@ -22,8 +22,8 @@ from nmt.tokenizers.base import Tokenizer, Vocabulary
 from nmt.tokenizers.language_tokens import LeadingIds
 
 _BALANCING_ROUNDS = 3
-_SHARPNESS = 8  # The power of a head's agreement that gives its vote.
-_UNLIKE = 0.05  # What is left of the attention between a word and a punctuation mark.
+_SHARPNESS = 8  # A head's vote is its agreement raised to this power.
+_UNLIKE = 0.05  # Attention between a word and a punctuation mark is multiplied by this factor.
 
 
 class SentencePair(NamedTuple):
@@ -37,7 +37,7 @@ class SentencePair(NamedTuple):
 def soft_alignments(
     model: Transformer, vocabulary: Vocabulary, leading: LeadingIds, pairs: Sequence[SentencePair]
 ) -> list[np.ndarray]:
-    """For each pair, [target words, source words]. Each row sums to 1."""
+    """Return weights [target words, source words] for each pair. Each row sums to 1."""
     source, target = vocabulary
     source_ids = source.encode([source.in_own_form(pair.source) for pair in pairs])
     target_ids = target.encode([target.in_own_form(pair.target) for pair in pairs])
@@ -65,7 +65,7 @@ def soft_alignments(
 
 
 def along_the_diagonal(pair: SentencePair) -> np.ndarray:
-    """For a pair that is too long for the model: each word comes from the same relative place."""
+    """Align each word to the same relative place, as a fallback that needs no model."""
     rows, columns = len(pair.target_words), len(pair.source_words)
     weights = np.zeros((rows, columns), np.float32)
     weights[np.arange(rows), ((np.arange(rows) + 0.5) * columns / rows).astype(int)] = 1
@@ -73,7 +73,7 @@ def along_the_diagonal(pair: SentencePair) -> np.ndarray:
 
 
 def _voted(writing: np.ndarray, reading: np.ndarray, pair: SentencePair) -> np.ndarray:
-    """Both are [heads, target words, source words]."""
+    """Combine the heads by a weighted vote. Both arrays are [heads, target words, source words]."""
     is_source_word = np.array([pair.source[start].isalnum() for start, _ in pair.source_words])
     is_target_word = np.array([pair.target[start].isalnum() for start, _ in pair.target_words])
     likeness = np.where(is_target_word[:, None] == is_source_word, 1, _UNLIKE).astype(np.float32)
@@ -85,7 +85,7 @@ def _voted(writing: np.ndarray, reading: np.ndarray, pair: SentencePair) -> np.n
 
 
 def _balanced(weights: np.ndarray) -> np.ndarray:
-    """Sinkhorn's scaling. Without it, a full stop or a long word draws everyone's attention."""
+    """Apply Sinkhorn's scaling, so that no full stop or long word draws all the attention."""
     weights = weights / weights.sum(1, keepdims=True)
     for _ in range(_BALANCING_ROUNDS):
         weights /= weights.sum(0, keepdims=True)
@@ -96,7 +96,7 @@ def _balanced(weights: np.ndarray) -> np.ndarray:
 def _words_of_tokens(
     tokenizer: Tokenizer, ids: Sequence[int], text: str, words: Sequence[Span]
 ) -> np.ndarray:
-    """[tokens, words]: 1 where a token spells a part of a word of `text`."""
+    """Return [tokens, words], with 1 where a token spells a part of a word of `text`."""
     decoded = tokenizer.decode(ids)
     # A tokenizer may normalise the text, or write <unk>, so offsets are carried over by a diff.
     in_text = np.full(len(decoded) + 1, len(text))

@@ -1,4 +1,4 @@
-"""A sentence's attention weights by layer and head."""
+"""Record a sentence's attention weights by layer and head."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,15 +20,15 @@ from nmt.search.engine import longest_sentence
 
 @dataclass(frozen=True)
 class AttentionMap:
-    kind: str  # encoder, decoder or cross
+    kind: str  # The kind is encoder, decoder or cross.
     queries: list[str]
     keys: list[str]
     weights: np.ndarray  # [layers, heads, queries, keys]; each row sums to 1.
-    layers: list[int]  # Numbered from 1.
+    layers: list[int]  # Layers and heads are numbered from 1.
     heads: list[int]
 
     def select(self, layers: Sequence[int], heads: Sequence[int]) -> "AttentionMap":
-        """Only these layers and heads. An empty choice means all."""
+        """Return a map with only these layers and heads. An empty choice means all."""
         for name, chosen, present in (("layer", layers, self.layers), ("head", heads, self.heads)):
             if missing := set(chosen) - set(present):
                 raise NmtError(
@@ -47,7 +47,7 @@ class SentenceAttention:
     maps: list[AttentionMap]
 
     def focused_on(self, token: str) -> list[tuple[AttentionMap, int]]:
-        """The maps in which `token` is a query, each with the last row that it has there."""
+        """Return the maps in which `token` is a query, each with the token's last row there."""
         found = [(each, i) for each in self.maps for i, q in enumerate(each.queries) if q == token]
         if not found:
             tokens = {query for each in self.maps for query in each.queries}
@@ -59,7 +59,7 @@ class SentenceAttention:
 def record_attention(
     translator: Translator, options: Options, source: str, target: str | None
 ) -> SentenceAttention:
-    """For `source` with the given `target`, or else with the model's own translation."""
+    """Record the attention for `source` and `target`, or else for the model's own translation."""
     model, (source_side, target_side) = translator.models[0], translator.vocabulary
     (source_ids,) = source_side.encode([source_side.in_own_form(source.strip())])
     leading = options.languages.leading

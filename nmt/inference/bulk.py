@@ -39,7 +39,7 @@ _BY_LINE = ("lines", "repeats", "prefixes", "references")  # These are fields of
 
 @dataclass(frozen=True)
 class BulkJob:
-    """How to translate. It holds nothing that is loaded, so it can be sent to another process."""
+    """A job says how to translate. It holds nothing loaded, so it can go to another process."""
 
     models: list[Path]
     options: Options
@@ -49,11 +49,11 @@ class BulkJob:
     format: str = "text"
     compile: bool = False
     warns_of_lines: bool = True
-    shortlist: Path | None = None  # A file that takes the place of the models' own shortlist.
+    shortlist: Path | None = None  # This file takes the place of the models' own shortlist.
 
     @property
     def chunk_lines(self) -> int:
-        """Enough to sort into batches of similar length, and few enough to share out."""
+        """Return a chunk size large enough to sort by length, and small enough to share out."""
         search, given, batch = (
             self.options.search,
             self.options.given,
@@ -64,7 +64,10 @@ class BulkJob:
         return max(4096, 8 * batch) if self.devices == 1 else max(1024, 4 * batch)
 
     def chunks(self, text: Input, reporter: Reporter) -> Iterator[Chunk]:
-        """A file is read in blocks of a few thousand lines at most, too few to keep a GPU busy."""
+        """Yield the text's chunks, joined into larger ones if a GPU translates a file.
+
+        A file is read in blocks of a few thousand lines at most, too few to keep a GPU busy.
+        """
         chunks = text.chunks(self.chunk_lines, reporter)
         if text.is_on_disk and pick_device(self.device).type == "cuda":
             return join_chunks(chunks, self.chunk_lines)
@@ -73,14 +76,14 @@ class BulkJob:
 
 @dataclass(frozen=True)
 class Translated:
-    best: list[str]  # One for each line of a chunk.
+    best: list[str]  # This has the best translation of each line of the chunk.
     formatted: bytes
     warnings: list[str]
-    terms: set[str]  # The glossary's source terms that the chunk has.
+    terms: set[str]  # The chunk has these source terms of the glossary.
 
 
 class _Worker(Reporter):
-    """Loads the models once, in the process that calls it, and collects the warnings."""
+    """A worker translates chunks and collects warnings. It loads the models once per process."""
 
     def __init__(self, job: BulkJob, caller: Reporter) -> None:
         super().__init__()
@@ -96,7 +99,7 @@ class _Worker(Reporter):
     @with_tf32()
     def translator(self) -> Translator:
         job, device = self.job, self.job.device
-        if job.devices > 1:  # Then this process is nmt's own.
+        if job.devices > 1:  # The process is then nmt's own worker, so its settings may change.
             keep_freed_memory()
             torch.set_num_threads(max(1, usable_cores() // job.devices))
             if pick_device(device).type == "cuda":
@@ -135,11 +138,11 @@ def translate_chunks(
     done: int = 0,
     quiet: bool = False,
 ) -> Iterator[Translated]:
-    """`quiet` shows no progress, which would disturb someone who is typing."""
+    """Yield each chunk's translation, in order. `quiet` hides the progress while someone types."""
     worker = _Worker(job, reporter if job.devices == 1 else Silent())
     device, terms = pick_device(job.device), set[str]()
     if job.devices == 1:
-        _ = worker.translator  # Now, so that a first line is answered without the wait.
+        _ = worker.translator  # The models load here, so that the first line need not wait.
     elif device.index is not None:
         raise NmtError(f"`devices` cannot go with `device={job.device}`. Set CUDA_VISIBLE_DEVICES.")
     elif device.type == "cuda" and job.devices > torch.cuda.device_count():
@@ -163,7 +166,7 @@ def translate_chunks(
 
 
 def translate_to_file(job: BulkJob, text: Input, output: Path, reporter: Reporter) -> None:
-    """After an interruption, the same call continues where this one stopped."""
+    """Translate into `output`. After an interruption, the same call continues where it stopped."""
     folder = output.with_name(f".{output.name}.partial")
     fingerprint = fingerprint_of(job, text.files, text.encoding)
     chunks = job.chunks(text, reporter)
@@ -189,7 +192,7 @@ def translate_to_file(job: BulkJob, text: Input, output: Path, reporter: Reporte
 
 
 def fingerprint_of(job: BulkJob, texts: list[Path], encoding: str | None) -> str:
-    """Of what decides the output. Devices and batch sizes may change when a job continues."""
+    """Hash what decides the output. Devices and batch sizes may change when a job continues."""
     for model in job.models:
         read_description(model)
     files = [model / name for model in job.models for name in (CONFIG, WEIGHTS)] + texts
@@ -205,7 +208,7 @@ def fingerprint_of(job: BulkJob, texts: list[Path], encoding: str | None) -> str
 
 
 def join_chunks(chunks: Iterable[Chunk], most_lines: int) -> Iterator[Chunk]:
-    """Join neighbours for as long as they fit into `most_lines`."""
+    """Join neighbouring chunks for as long as they fit into `most_lines`."""
     so_far: Chunk | None = None
     for chunk in chunks:
         if so_far and len(so_far.lines) + len(chunk.lines) <= most_lines:

@@ -27,7 +27,7 @@ from nmt.tokenizers.base import Tokenizer, Vocabulary
 _TWO_CAPITALS = regex.compile(r"\p{Lu}\p{M}*\p{Lu}")
 # An English pronoun cannot follow the article, so there it is an acronym, as initials are.
 _ACRONYM = r"(?:\p{Lu}\.){2,}|(?<=\bTHE )(?:US|IT|WHO)\b"
-# Those are not matched, and neither are names with digits, such as MP3 or a stand-in.
+# A word match skips those acronyms, and names with digits, such as MP3 or a masked placeholder.
 _WORD = regex.compile(
     rf"(?:{_ACRONYM})(*SKIP)(*FAIL)|\b\p{{L}}[\p{{L}}\p{{M}}]*(?:['’]\p{{L}}+)*\b"
 )
@@ -36,19 +36,20 @@ _STOP = regex.compile(r"\p{Sentence_Terminal}\p{P}*(?:\s|$)")
 _INNER_CAPITAL = regex.compile(r"\p{Ll}\p{Lu}")
 _WITH_DOTLESS_I = ("tr", "az", "crh", "gag")
 _FEWEST_WORDS = 3  # Fewer words in capitals may well be acronyms.
-_FEWEST_LETTERS = 6  # Within a sentence, so may shorter words, such as AIDS and START.
-_MOSTLY = 4  # A sentence in capitals has at least so many such words for each other word.
-_TRAINED_ON_CAPITALS = 0.2  # This share of the pieces is in capitals. In T5, it is 0.04.
+_FEWEST_LETTERS = 6  # Within a sentence, runs with fewer letters may be acronyms: AIDS, START.
+_MOSTLY = 4  # A sentence in capitals has at least this many recased words for each other word.
+# A vocabulary knows capitals if over this share of its pieces is in capitals. T5 has 0.04.
+_TRAINED_ON_CAPITALS = 0.2
 
 
 class Recased(NamedTuple):
-    text: str  # The model gets this.
-    stretches: list[Span]  # Where it was in capitals. The list is empty if that was everywhere.
+    text: str  # The model gets this text.
+    stretches: list[Span]  # These spans were in capitals. An empty list means the whole text.
 
 
 @dataclasses.dataclass(frozen=True)
 class _Casing:
-    """What one side's vocabulary knows about case."""
+    """This class infers the usual case of words from one side's vocabulary."""
 
     tokenizer: Tokenizer
 
@@ -68,7 +69,7 @@ class _Casing:
         return any(each[0].isupper() for each in self._pieces)
 
     def recased(self, text: str, language: str | None) -> Recased | None:
-        """None if the model should get the text as it is."""
+        """Return the text in normal case, or None if the model should get it as it is."""
         if not _TWO_CAPITALS.search(text) or self._knows_capitals:
             return None
         _, rest = self.tokenizer.split_tag(text)
@@ -127,7 +128,7 @@ class _Casing:
         return is_enough and any(itertools.starmap(self._is_unknown, run))
 
     def _is_unknown(self, capitals: str, usual: str) -> bool:
-        """A tokenizer that lower-cases its input knows no word in capitals."""
+        """Return whether the vocabulary lacks a word in capitals, as a lower-casing one does."""
         theirs, ours = self.tokenizer.encode([capitals, usual])
         return theirs == ours or len(theirs) >= 2 * len(ours)
 
@@ -138,12 +139,12 @@ class Capitals:
         self.source, self.target = map(_Casing, vocabulary)
 
     def recased(self, text: str, languages: ChosenLanguages) -> Recased | None:
-        """None if the model should get the text as it is, as a parser always should."""
+        """Return the text in normal case, or None if it should stay as it is, as for a parser."""
         is_parser = self.vocabulary.target.brackets is not None
         return None if is_parser else self.source.recased(text, languages.source)
 
     def prefix_for(self, prefix: str, languages: ChosenLanguages) -> str:
-        """What the model is to go on from, where its source was put into normal case."""
+        """Return the prefix in normal case, for a source that was put into normal case."""
         recased = self.target.recased(prefix, languages.target)
         return recased.text if recased else prefix
 
@@ -155,7 +156,7 @@ class Capitals:
         prefix: str,
         terms: Sequence[str],
     ) -> Translation:
-        """With capitals where the source had them. Its tokens stay as the model wrote them."""
+        """Write capitals where the source had them. The tokens stay as the model wrote them."""
         text, language = translation.text, languages.target
         is_wanted = [not source.stretches] * len(text)
         for start, end in self._translating(source, text, languages):
@@ -176,7 +177,7 @@ class Capitals:
         return dataclasses.replace(translation, text=result)
 
     def _translating(self, source: Recased, text: str, languages: ChosenLanguages) -> list[Span]:
-        """The words of `text` that translate the source's stretches."""
+        """Return the words of `text` that translate the source's spans in capitals."""
         if not (source.stretches and text):
             return []
         pair = SentencePair(source.text, word_spans(source.text), text, word_spans(text))
@@ -188,7 +189,7 @@ class Capitals:
         return list(itertools.compress(pair.target_words, weights[:, is_within].sum(1) > 0.5))
 
     def for_alignment(self, pair: SentencePair, languages: ChosenLanguages) -> SentencePair:
-        """The pair in normal case, in which a model aligns it better. Its words do not move."""
+        """Return the pair in normal case, which a model aligns better. No word's offsets change."""
 
         def normal(casing: _Casing, text: str, language: str | None) -> str:
             recased = casing.recased(text, language)
@@ -202,7 +203,7 @@ class Capitals:
 
 
 def in_capitals(text: str, language: str | None) -> str:
-    """Greek drops its accents in capitals, and ordinary Georgian text has no capitals."""
+    """Write `text` in capitals. Greek drops its accents, and Georgian stays as it is."""
     text = text.replace("i", "İ") if _has_dotless_i(language) else text
     text = regex.sub(r"\P{Georgian}+", lambda run: run[0].upper(), text)
 

@@ -1,4 +1,4 @@
-"""Signs that a translation is bad, which need no reference."""
+"""Find signs that a translation is bad, without a reference."""
 
 import math
 import re
@@ -15,7 +15,7 @@ from nmt.text.words import LARGEST_IN_WORDS
 
 CANNOT_READ = "the model cannot read a character of the source, and may have left it out"
 
-# Each flag, with how much it counts when segments are ranked. docs/documents.md explains them.
+# Each flag has a weight for ranking segments. docs/documents.md explains the flags.
 SEVERITY = {
     "empty": 6,
     "placeholders": 5,
@@ -30,7 +30,7 @@ SEVERITY = {
     "low_probability": 1,
 }
 
-_REPETITION = re.compile(r"(.{3,80}?)\1\1")  # Three characters or more, three times in a row.
+_REPETITION = re.compile(r"(.{3,80}?)\1\1")  # This finds 3 to 80 characters, three times in a row.
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*")
 _THOUSANDS = re.compile(r"(?<=\d)[.,'’\s](?=\d{3}(?!\d))")
 _FEWEST_WORDS = 3  # Shorter texts are often names, and their length says little.
@@ -40,7 +40,7 @@ _LOW_PROBABILITY = 0.4
 
 
 def flags_of(source: str, translation: Translation) -> list[str]:
-    """The gravest first."""
+    """Return the flags that apply to a translation, the gravest first."""
     text = translation.text
     if not text:
         return ["empty"] if source.strip() else []
@@ -65,7 +65,7 @@ def in_order(flags: Iterable[str]) -> list[str]:
 
 
 def probability_of(translation: Translation) -> float:
-    """The geometric mean over its tokens."""
+    """Return the geometric mean of the probabilities of the translation's tokens."""
     scores = translation.token_scores
     return math.exp(sum(scores) / len(scores)) if scores else 1.0
 
@@ -87,7 +87,7 @@ def _numbers_differ(source: str, text: str) -> bool:
 
 
 def _numbers_in(text: str) -> set[str]:
-    """Its runs of digits, whatever their script, and however a language groups and orders them."""
+    """Return the text's runs of digits, whatever their script, their grouping and their order."""
     runs = re.findall(r"\d+", _THOUSANDS.sub("", text))
     in_ascii = ("".join(str(unicodedata.digit(digit)) for digit in run) for run in runs)
     return {run.lstrip("0") for run in in_ascii} - {""}
@@ -101,7 +101,7 @@ def _is_copied(source: str, text: str) -> bool:
 
 
 def _has_odd_length(source: str, text: str) -> bool:
-    """Both in words and in characters, since languages differ much in either alone."""
+    """Compare lengths in both words and characters, as languages differ much in either alone."""
     words = count_words(source), count_words(text)
     if max(words) <= _FEWEST_WORDS:
         return False

@@ -1,4 +1,4 @@
-"""What models make of given translations: log-probabilities, and word alignments."""
+"""Run models on given translations, to get their log-probabilities and word alignments."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,15 +15,15 @@ from nmt.model.transformer import Transformer
 from nmt.search.decoder_state import mean_probability
 from nmt.tokenizers.base import Tokenizer, Vocabulary
 
-Ids = Sequence[Sequence[int]]  # Sentences, without their end-of-sentence ids.
+Ids = Sequence[Sequence[int]]  # These sentences have no end-of-sentence ids.
 Packed = tuple[Tensor, Layout]
 
-_BATCH_TOKENS = 1024  # The logits of a batch all exist at once.
+_BATCH_TOKENS = 1024  # Batches are small, since all logits of a batch are in memory at once.
 
 
 @torch.inference_mode()
 def token_log_probs(models: Sequence[Transformer], sources: Ids, targets: Ids) -> list[list[float]]:
-    """For each pair, of each target token and of the end after them."""
+    """Return, for each pair, the log-probability of each target token and of the end token."""
     found: dict[int, list[float]] = {}
     for batch, source, target in batches_of_pairs(models[0], sources, targets):
         logits = (model.logits(model(*source, *target)) for model in models)
@@ -41,7 +41,7 @@ def word_alignments(
     texts: Sequence[tuple[Sequence[int], Sequence[int]]],
     vocabulary: Vocabulary,
 ) -> list[list[tuple[int, int]]]:
-    """For each target word, the source word that the last layer but one attends to most.
+    """Align each target word to the source word that the last layer but one attends to most.
 
     That layer, averaged over its heads, aligned best in Garg et al. (2019). `texts` has each pair
     without the language tokens at its start, which belong to no word.
@@ -63,16 +63,14 @@ def word_alignments(
 
 
 def attention_modules(stack: nn.Module, kind: type[MultiHeadAttention]) -> list[nn.Module]:
-    """From the lowest layer up."""
+    """Return the stack's attention modules of one kind, from the lowest layer up."""
     if not (modules := [module for module in stack.modules() if isinstance(module, kind)]):
-        raise NmtError(
-            f"This model's plug-in layers have no {kind.__name__} whose weights to show."
-        )
+        raise NmtError(f"This model's plug-in layers have no {kind.__name__} to read weights from.")
     return list(modules)
 
 
 def _words_of_tokens(tokenizer: Tokenizer, ids: Sequence[int]) -> np.ndarray:
-    """[tokens, words]: 1 where a token is part of a word. Words are what spaces separate."""
+    """Return [tokens, words], with 1 where a token is part of a word. Spaces separate the words."""
     total = max(1, len(tokenizer.decode(ids).split()))
     counts = [len(tokenizer.decode(ids[: end + 1]).split()) for end in range(len(ids))]
     return np.eye(total)[np.clip(np.array(counts, np.int64) - 1, 0, total - 1)]
@@ -81,7 +79,7 @@ def _words_of_tokens(tokenizer: Tokenizer, ids: Sequence[int]) -> np.ndarray:
 def batches_of_pairs(
     model: Transformer, sources: Ids, targets: Ids
 ) -> Iterator[tuple[list[int], Packed, Packed]]:
-    """The indices of pairs of similar length, with their two sides."""
+    """Yield batches of pairs of similar length: their indices, sources and targets."""
     widths = np.array([max(map(len, pair)) + 1 for pair in zip(sources, targets, strict=True)])
     order = np.argsort(widths, kind="stable")
     for rows in cut_sorted(widths[order], _BATCH_TOKENS):

@@ -1,4 +1,4 @@
-"""A glossary: source terms, and what their translations must contain."""
+"""A glossary maps source terms to the target terms that their translations must contain."""
 
 import os
 import unicodedata
@@ -19,14 +19,14 @@ from nmt.text.lines import checked_lines
 from nmt.text.scripts import IDEOGRAPHIC, RUN_ON
 
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}\p{{Join_Control}}]--{IDEOGRAPHIC}--{RUN_ON}]"
-# Between words, which in a script without spaces may be anywhere but before a combining mark.
+# This matches a word's edge: in a script without spaces, any place not before a combining mark.
 _EDGE = rf"(?:(?<!{_LETTER})|(?!{_LETTER}))(?!\p{{M}})"
 # Arabic and Hebrew attach conjunctions, prepositions and the article to the front of a word.
 _STARTS = regex.compile(
     rf"{_EDGE}|(?<=\b(?:[وف]?(?:[بك]?ال|لل|[بكل])|[وف]|[והבכלמש]{{1,3}}))(?=\p{{L}}{{3}})",
     regex.VERSION1,
 )
-# Korean attaches its particles to the end of one, and Persian its endings after a non-joiner.
+# Korean attaches particles to the end of a word, and Persian attaches endings after a non-joiner.
 _PARTICLES = (
     "은 는 이 가 을 를 의 에 서 게 께 한테 와 과 랑 하고 으 로 써 부터 까지 도 만 보다 처럼 마다 "
     "조차 밖 나 든지 라고 라는 란 다 입니다 었다 였다 인 들 씩"
@@ -34,13 +34,13 @@ _PARTICLES = (
 _ENDS = regex.compile(
     rf"{_EDGE}|(?=(?:{_PARTICLES.replace(' ', '|')}){{1,5}}\b|\p{{Join_Control}})", regex.VERSION1
 )
-# Keyboards differ in which of these they give.
+# These characters count as the same, since keyboards differ in which of them they type.
 _SAME_LETTER = str.maketrans("’ʼکی", "''كي")
 
 
 class Glossary:
     def __init__(self, entries: Iterable[tuple[str, str, str]]) -> None:
-        """Each entry is a source term, its target term, and where it was found."""
+        """Index the entries. Each is a source term, its target term, and where it was found."""
         self.targets: dict[str, str] = {}
         for source, target, place in entries:
             source, target = _plain(source).translate(_SAME_LETTER), _plain(target)
@@ -66,7 +66,7 @@ class Glossary:
         reporter: Reporter,
         encoding: str | None = None,
     ) -> Self:
-        """From a mapping, or from a table whose header may name the languages."""
+        """Build a glossary from a mapping, or from a table whose header may name the languages."""
         if isinstance(terms, Mapping):
             pairs = zip(checked_lines(terms), checked_lines(terms.values()), strict=True)
             return cls((source, target, "The glossary") for source, target in pairs)
@@ -91,7 +91,7 @@ class Glossary:
         return cls(complete)
 
     def matches(self, line: str) -> list[str]:
-        """The source terms in `line`. Of those that overlap, the first and longest counts."""
+        """Return the source terms in `line`. Among overlapping ones, the first and longest wins."""
         text, found, reached = _plain(line).translate(_SAME_LETTER), [], 0
         ends = {match.start() for match in _ENDS.finditer(text)}
         for start in (match.start() for match in _STARTS.finditer(text)):
@@ -120,9 +120,10 @@ class Glossary:
         return f"{count} It lacks {', '.join(map(repr, unused[:5]))}{more}.{hint}"
 
     def _term(self, words: str) -> str | None:
-        """A term in lower case matches any case, whether or not I has a dot, as in Turkish.
+        """Return the source term that `words` spell, or None.
 
-        Text in capitals shows no case, so it matches any term.
+        A term in lower case matches any case, whether or not I has a dot, as in Turkish. Text in
+        capitals shows no case, so it matches a term of any case.
         """
         dotted = words.replace("İ", "i")
         forms = (words, dotted.lower(), dotted.replace("I", "ı").lower())

@@ -1,4 +1,4 @@
-"""Minimum Bayes risk (MBR) decoding: among candidates, the one most like the others."""
+"""Minimum Bayes risk (MBR) decoding picks the candidate that is most like the others."""
 
 from collections.abc import Sequence
 
@@ -10,9 +10,9 @@ _CHRF_ORDERS = 6
 
 
 def _ngram_matches(sequences: Sequence[Ints], orders: int) -> np.ndarray:
-    """[order, sequence, sequence]: the n-grams that two share, each as often as the rarer has it.
+    """Count the n-grams that each two sequences share, as [order, sequence, sequence].
 
-    So the diagonal holds each sequence's number of n-grams.
+    An n-gram counts as often as both have it, so the diagonal has each sequence's total.
     """
     count, symbols = len(sequences), np.concatenate(sequences)
     lengths = np.array(list(map(len, sequences)))
@@ -36,7 +36,7 @@ def _ngram_matches(sequences: Sequence[Ints], orders: int) -> np.ndarray:
 
 
 def pairwise_chrf(texts: Sequence[str], beta: float) -> np.ndarray:
-    """[hypothesis, reference], as sacreBLEU's sentence chrF."""
+    """Return sacreBLEU's sentence chrF for each two texts, as [hypothesis, reference]."""
     characters = [np.array(list(map(ord, "".join(text.split()))), np.int64) for text in texts]
     matches = _ngram_matches(characters, _CHRF_ORDERS)
     totals = matches.diagonal(axis1=1, axis2=2)  # [order, text]

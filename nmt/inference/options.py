@@ -1,4 +1,4 @@
-"""The options of a translation, and which of them cannot go together."""
+"""Define the options of a translation, and refuse those that cannot go together."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ Precision = Literal["float32", "int8", "bf16", "fp16"]
 
 
 class SearchOptions(TypedDict, total=False):
-    """The `search.*` settings as keywords. Those left out keep the model's own values."""
+    """These keywords are the `search.*` settings. Those left out keep the model's own values."""
 
     beam: int
     lenpen: float
@@ -47,7 +47,7 @@ class Options:
     search: SearchConfig
     glossary: Glossary | None = None
     alignments: bool = False
-    given: frozenset[str] = frozenset()  # The search settings that the caller chose.
+    given: frozenset[str] = frozenset()  # The caller chose these search settings.
     languages: ChosenLanguages = field(default_factory=ChosenLanguages)
 
     @classmethod
@@ -60,11 +60,11 @@ class Options:
         prefixes_as: str | None,
         languages: ChosenLanguages,
     ) -> Self:
-        """`prefixes_as` names the argument that gave a prefix for each line, if one did."""
+        """Apply and check `changes`. `prefixes_as` names any argument that gave line prefixes."""
         search = changed(defaults, changes, "search.")
         has_other_beam = changes.get("beam", search.mbr) != search.mbr
         if search.mbr and (has_other_beam or any(changes.get(k) is not None for k in OF_SAMPLING)):
-            search = replace(search, sampling=True)  # Also where the value given is the default.
+            search = replace(search, sampling=True)  # A value given as its default counts too.
         if search.draws_samples:
             drawing = "samples for `search.mbr`" if search.mbr else "`search.sampling`"
             # As with fairseq, the beam may be given as 1, or as the number of samples.

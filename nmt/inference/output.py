@@ -1,4 +1,4 @@
-"""The forms in which `nmt generate` prints translations."""
+"""These functions write translations in the formats that `nmt generate` prints."""
 
 import json
 import math
@@ -52,14 +52,14 @@ def _jsonl(
 
 def json_line(record: Mapping[str, object]) -> str:
     text = json.dumps(record, ensure_ascii=False)
-    # JSON allows these as they are, but many readers would end the line there.
+    # JSON allows these characters unescaped, but many readers would end the line at them.
     return text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
 
 
 def _fairseq(
     chunk: Chunk, results: Results, options: Options, vocabulary: Vocabulary
 ) -> Iterator[str]:
-    """As `fairseq-generate --post-process`: ids count from 0, and scores are in base 2."""
+    """Yield the lines of `fairseq-generate --post-process`: ids from 0, and scores in base 2."""
     source, target = vocabulary
     for index, alternatives in enumerate(results):
         number = chunk.first_line + index - 1
@@ -78,7 +78,7 @@ def _fairseq(
 def _for_student(
     chunk: Chunk, results: Results, options: Options, vocabulary: Vocabulary
 ) -> Iterator[str]:
-    """For `distill`: each line's one target, and any reason to drop it."""
+    """Yield each line's one target for `distill`, with any reason to drop the line."""
     for index, (source, candidates) in enumerate(zip(chunk.lines, results, strict=True)):
         reference = chunk.references[index] if chunk.references else None
         target, reason = choose_target(source, candidates, reference)
@@ -90,8 +90,8 @@ FORMATS = {"text": _text, "jsonl": _jsonl, "fairseq": _fairseq, "for_student": _
 
 
 def fairseq_summary(best: list[str], references: Path, language: str | None, beam: int) -> bytes:
-    """fairseq's last line, which scripts look for. Its BLEU here is sacreBLEU."""
-    from nmt.scoring.comparison import score_quietly  # Late: sacreBLEU loads slowly.
+    """Return fairseq's last line, which scripts look for. The BLEU in it comes from sacreBLEU."""
+    from nmt.scoring.comparison import score_quietly  # sacreBLEU is slow to import.
 
     bleu = score_quietly(best, Text.read(references), ScoreConfig(["bleu"], language=language))
     task = f"{references.name.partition('.')[0]} with beam={beam}"

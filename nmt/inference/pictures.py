@@ -1,4 +1,4 @@
-"""A sentence's attention as PNG files and as one HTML page."""
+"""Draw a sentence's attention as PNG files and as one HTML page."""
 
 import contextlib
 import json
@@ -18,14 +18,14 @@ PAGE = "attention.html"
 _PICTURES = ("encoder.png", "decoder.png", "cross.png", "focus.png")
 _DATA = re.compile(rb'<script id="data" type="application/json">(\{"source".*)</script>')
 _CELL_PIXELS, _MOST_PIXELS_ACROSS, _FEWEST_FOR_TEXT = 18, 6000, 7
-_GAP = 2  # Cells between two panels.
+_GAP = 2  # This many cells lie between two panels.
 
-# Its title, weights [rows, columns], and the labels of its rows and columns.
+# A panel holds its title, its weights [rows, columns], and the labels of its rows and columns.
 Panel = tuple[str, np.ndarray, Sequence[str], Sequence[str]]
 
 
 def write_all(attention: SentenceAttention, focus: str | None, folder: Path) -> list[Path]:
-    """They take the place of an earlier sentence's files, which would mislead."""
+    """Write the page and the pictures, and remove an earlier sentence's, which would mislead."""
     focused = attention.focused_on(focus) if focus else None
     grids = {
         f"{each.kind}.png": (
@@ -51,10 +51,10 @@ def write_all(attention: SentenceAttention, focus: str | None, folder: Path) -> 
 
 
 def _written_before(folder: Path, has_focus: bool) -> list[str]:
-    """The page that is there lists the pictures that were made with it."""
+    """Return the files that an earlier call wrote into `folder`, as the page there lists them."""
     with contextlib.suppress(OSError, ValueError):
         if found := _DATA.search((folder / PAGE).read_bytes()):
-            if (hashes := json.loads(found[1]).get("pictures")) is None:  # An earlier release's.
+            if (hashes := json.loads(found[1]).get("pictures")) is None:  # Old pages list none.
                 return [PAGE, *(_PICTURES if has_focus else _PICTURES[:-1])]
             there = [name for name in _PICTURES if (folder / name).is_file()]
             return [PAGE, *(name for name in there if file_hash(folder / name) == hashes.get(name))]
@@ -74,7 +74,7 @@ def _write_page(attention: SentenceAttention, pictures: dict[str, str], path: Pa
 
 
 def _by_layer_and_head(attention: AttentionMap) -> list[list[Panel]]:
-    """Labels are slow to draw, so only the grid's edges have them."""
+    """Make a grid of panels. Labels are slow to draw, so only the grid's edges have them."""
     return [
         [
             (
@@ -98,7 +98,7 @@ def _of_one_query(attention: AttentionMap, query: int) -> Panel:
 
 
 def _draw(title: str, grid: list[list[Panel]], path: Path) -> None:
-    """The places are worked out here, in cells, since matplotlib's own layout takes far longer."""
+    """Lay the grid out in cells and draw it, since matplotlib's own layout takes far longer."""
     figures = import_extra("matplotlib.figure", "A PNG picture")
     colours = import_extra("matplotlib", "A PNG picture").colormaps["Blues"]
 
@@ -116,7 +116,7 @@ def _draw(title: str, grid: list[list[Panel]], path: Path) -> None:
         width = max(width, left)
 
     cell = max(1, min(_CELL_PIXELS, _MOST_PIXELS_ACROSS // max(width, top)))
-    figure = figures.Figure((width, top), dpi=cell)  # So that an inch is one cell.
+    figure = figures.Figure((width, top), dpi=cell)  # With this dpi, an inch is one cell.
     cells = np.full((top, width, 4), 255, np.uint8)
 
     def write(x: float, y: float, text: str, size: int = 48, **style: object) -> None:

@@ -1,4 +1,4 @@
-"""How text is divided for translation, and how the translations are joined again.
+"""Divide text for translation, and join the translations again.
 
 Input comes in chunks of lines, which can be translated apart: by another process, or after an
 interruption. A segment is a sentence, a whole line, or a part of one that is too long.
@@ -31,12 +31,12 @@ _COUNTERS = 1 << 22
 
 @dataclass(frozen=True)
 class Chunk:
-    first_line: int  # Counting from 1.
+    first_line: int  # Lines are numbered from 1.
     lines: Sequence[str]
-    repeats: Sequence[int]  # How often each line came before, so that its samples differ.
+    repeats: Sequence[int]  # This counts each line's earlier copies, so that their samples differ.
     prefixes: Sequence[str] | None = None
     references: Sequence[str] | None = None
-    is_test_set: bool = False  # Then the model gets its lines as they are, as in other toolkits.
+    is_test_set: bool = False  # The model gets a test set's lines unchanged, as in other toolkits.
 
     def without_first(self, count: int) -> "Chunk":
         beside = (each[count:] if each else None for each in (self.prefixes, self.references))
@@ -46,12 +46,12 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Input:
-    """Text to translate, with the files that go with it line for line."""
+    """An input names the text to translate, and the files that go with it line for line."""
 
     source: Path | BinaryIO
     encoding: str | None = None
     prefixes: Path | None = None
-    references: Path | None = None  # Only a corpus's split has them, and is always plain lines.
+    references: Path | None = None  # Only a corpus's split, always in plain lines, has references.
 
     @property
     def name(self) -> str:
@@ -67,12 +67,12 @@ class Input:
 
     @property
     def is_on_disk(self) -> bool:
-        """Then it can be read twice."""
+        """Return whether the source and prefixes are regular files, which can be read twice."""
         return isinstance(self.source, Path) and all(path.is_file() for path in self.files)
 
     def chunks(self, most_lines: int, reporter: Reporter) -> Iterator[Chunk]:
         if self.prefixes and self.is_on_disk:
-            for _ in self._read(most_lines, Silent()):  # Find a wrong count now, not after hours.
+            for _ in self._read(most_lines, Silent()):  # This finds a wrong count before any work.
                 pass
         return self._read(most_lines, reporter)
 
@@ -96,7 +96,7 @@ def cut_into_chunks(
     *,
     is_sampling: bool = True,
 ) -> Iterator[Chunk]:
-    """No chunk waits for a later block, so a line from a keyboard is answered at once."""
+    """Cut each block into chunks as it arrives, so that a typed line is answered at once."""
     beside = {"prefixes": prefixes, "references": references}
     remaining = {name: iter(lines) for name, lines in beside.items() if lines is not None}
     # Lines may share a counter. That keeps memory fixed, and only gives one of them another sample.
@@ -130,7 +130,7 @@ def cut_into_chunks(
 class Segment(NamedTuple):
     text: str
     ids: list[int]
-    added_words: int = 0  # These are tags at its start that do not stand there in the line.
+    added_words: int = 0  # This counts the tags at its start that the line does not have there.
 
     @property
     def own_words(self) -> int:
@@ -142,10 +142,10 @@ class LineCutter:
     tokenizer: Tokenizer
     language: str
     max_tokens: int
-    needed_tags: Sequence[str]  # Each line should start with one. A lone tag is added if missing.
+    needed_tags: Sequence[str]  # A line needs one of these. A sole tag is added if it is missing.
 
     def cut(self, whole: Segment, by_sentence: bool) -> tuple[list[Segment], list[str]]:
-        """A line's segments and its warnings. Each segment starts with the line's tags."""
+        """Return a line's segments and its warnings. Each segment starts with the line's tags."""
         tag, text = self.tokenizer.split_tag(whole.text)
         segments, warnings = [whole] if whole.ids else [], []
         units = split_sentences(text, self.language) if by_sentence else [text]
@@ -168,7 +168,7 @@ class LineCutter:
         return segments, warnings
 
     def split_to_fit(self, text: str, tag: str = "") -> list[Segment]:
-        """Consecutive parts of `text`, each of at most `max_tokens` with `tag` before it."""
+        """Split `text` into parts that have at most `max_tokens` with `tag` before each."""
         text = text.strip()
         tagged = f"{tag} {text}".lstrip()
         (ids,) = self.tokenizer.encode([tagged])
@@ -180,17 +180,21 @@ class LineCutter:
 
 @dataclass(frozen=True)
 class Translation:
-    """A line that was translated in parts has their scores summed, and an end token for each."""
+    """A translation holds one output text for a line, with its tokens, scores and warnings.
+
+    A line that was translated in parts has their scores summed, and an end token for each.
+    """
 
     text: str
-    score: float  # What search ranks by: the log-probability over the length penalty.
-    tokens: list[str]  # Subwords, and the end-of-sentence token.
-    token_scores: list[float]  # Their natural log-probabilities.
-    alignment: list[tuple[int, int]] | None = None  # (source word, target word), counting from 0.
-    warnings: list[str] = field(default_factory=list)  # Why it may not be what you expect.
+    score: float  # Search ranks by this score: the log-probability over the length penalty.
+    tokens: list[str]  # These are the subwords and the end-of-sentence token.
+    token_scores: list[float]  # These are the tokens' natural log-probabilities.
+    # Each link is (source word, target word), counting from 0.
+    alignment: list[tuple[int, int]] | None = None
+    warnings: list[str] = field(default_factory=list)  # These say why the text may be wrong.
 
     def amended(self, text: str, warnings: list[str]) -> "Translation":
-        """Give it this text, and put these warnings before its own."""
+        """Return the translation with this text, and with these warnings before its own."""
         if text == self.text and not warnings:
             return self
         return dataclasses.replace(self, text=text, warnings=warnings + self.warnings)
@@ -199,7 +203,7 @@ class Translation:
 def join_segments(
     parts: Sequence[tuple[list[Translation], Segment]], keep: int, by_score: bool
 ) -> list[Translation]:
-    """Whole lines from the alternatives for each segment: the best combinations, or in order."""
+    """Join the segments' alternatives into lines: the best combinations, or else rank by rank."""
     lines, words_before = parts[0][0], 0
     for (_, previous), (alternatives, _) in itertools.pairwise(parts):
         words_before += previous.own_words

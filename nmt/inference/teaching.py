@@ -1,4 +1,4 @@
-"""Which of a teacher's translations a student should learn from (Kim and Rush, 2016)."""
+"""Choose which of a teacher's translations a student learns from (Kim and Rush, 2016)."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ _CHRF_BETA = 2.0
 
 
 def why_degenerate(source: str, translation: Translation) -> str | None:
-    """None for a translation that is fit to learn from."""
+    """Return why a translation is unfit to learn from, or None if it is fit."""
     if not translation.text:
         return "empty"
     if HIT_LIMIT in translation.warnings:
@@ -25,9 +25,9 @@ def why_degenerate(source: str, translation: Translation) -> str | None:
 def choose_target(
     source: str, candidates: Sequence[Translation], reference: str | None
 ) -> tuple[str, str | None]:
-    """The sound candidate that is nearest to the reference, or without one the likeliest.
+    """Return the fit candidate that is nearest to the reference, or without one the likeliest.
 
-    If none is sound, this gives the likeliest, and what is wrong with it.
+    If no candidate is fit, return the likeliest. The second value then says what is wrong with it.
     """
     sound = [each.text for each in candidates if not why_degenerate(source, each)]
     if not sound:

@@ -1,4 +1,4 @@
-"""`nmt.Translator`: raw text in, raw text out, line n for line n."""
+"""`nmt.Translator` translates raw text into raw text, with one output line for each input line."""
 
 import dataclasses
 import functools
@@ -52,13 +52,13 @@ from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.language_tokens import LeadingIds
 
 _MANY_LINES = 100
-_LINES_WITHOUT_TERMS = 20  # With so many, a glossary that matches nothing is worth a warning.
+_LINES_WITHOUT_TERMS = 20  # A glossary that matches none of this many lines earns a warning.
 
 
 class _Task(NamedTuple):
-    """One segment to translate."""
+    """A task holds one segment to translate, with its request for the search."""
 
-    line: int  # Its line's index in the chunk.
+    line: int  # This is the index of the segment's line in the chunk.
     segment: Segment
     terms: list[str]
     request: Request
@@ -68,16 +68,16 @@ class _Task(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Translator:
-    """A trained model that turns raw sentences into raw sentences. Make one with `load`.
+    """A translator turns raw sentences into raw sentences with a model. Make one with `load`.
 
-    It never changes, so several threads may use it at once.
+    A translator never changes, so several threads may use it at once.
     """
 
     decoder: Decoder
     vocabulary: Vocabulary
     reporter: Reporter
     shortlists: Shortlists | None = None
-    searcher: Callable[..., list[list[Hypothesis]]] | None = None  # A server has its own.
+    searcher: Callable[..., list[list[Hypothesis]]] | None = None  # A server passes its own search.
 
     @classmethod
     def load(
@@ -92,10 +92,10 @@ class Translator:
     ) -> Self:
         """Open a model folder, or a list of them as an ensemble.
 
-        It runs on CUDA where that is present, unless `device` says otherwise. `precision` may be
-        int8 on a CPU, and bf16 or fp16 on a GPU. By default it is that of the stored weights, but
-        a GPU computes in half precision. `compile` is for a model with plug-ins on a GPU, and takes
-        about a minute. `user_dir` holds the plug-ins that the model needs.
+        The model runs on CUDA where that is present, unless `device` says otherwise. `precision`
+        may be int8 on a CPU, and bf16 or fp16 on a GPU. By default it is that of the stored
+        weights, but a GPU computes in half precision. `compile` is for a model with plug-ins on a
+        GPU, and takes about a minute. `user_dir` holds the plug-ins that the model needs.
         """
         folders = as_paths(folder)
         if not folders:
@@ -136,7 +136,7 @@ class Translator:
         alignments: bool = False,
         **search: Unpack[SearchOptions],
     ) -> list[str]:
-        """One translation for each sentence, in order. A blank sentence gives an empty string.
+        """Return one translation for each sentence, in order. A blank one gives an empty string.
 
         The keywords are those of `alternatives`, such as `beam=4` and `lenpen=0.6`.
         """
@@ -165,7 +165,7 @@ class Translator:
         alignments: bool = False,
         **search: Unpack[SearchOptions],
     ) -> list[list[Translation]]:
-        """For each sentence, up to `nbest` translations, each with its scores and warnings.
+        """Return up to `nbest` translations of each sentence, each with its scores and warnings.
 
         A multilingual model needs `target_lang`, and may need `source_lang`. `glossary` maps source
         terms to target terms, or names a file of them. `prefixes` holds the start of each
@@ -197,7 +197,7 @@ class Translator:
         source_lang: str | None = None,
         target_lang: str | None = None,
     ) -> list[list[float]]:
-        """For each pair, the natural log-probability of each target token and of the end.
+        """Return, for each pair, the natural log-probability of each target token and the end.
 
         A pair that is too long for the model gets an empty list.
         """
@@ -209,7 +209,7 @@ class Translator:
 
     @property
     def directions(self) -> list[tuple[str, str]]:
-        """The (source, target) languages that it was trained on, as far as its folder says."""
+        """Return the (source, target) languages of the model's training, as its folder says."""
         config = self.models[0].config
         if config.default_source and config.default_target and not config.directions:
             return [(config.default_source, config.default_target)]
@@ -225,16 +225,16 @@ class Translator:
 
     @property
     def models(self) -> Sequence[Transformer]:
-        """Several are an ensemble."""
+        """Return the one model, or the members of an ensemble."""
         return self.decoder.models
 
     @property
     def search(self) -> SearchConfig:
-        """The first model's defaults."""
+        """Return the first model's default search settings."""
         return self.models[0].config.search
 
     def longest_input(self, options: Options) -> int:
-        """In tokens of text."""
+        """Return the most tokens of text that one segment may have."""
         room = longest_sentence(self.models) - len(options.languages.leading.source)
         return min(options.search.max_input_tokens, room)
 
@@ -242,7 +242,7 @@ class Translator:
     def translate_chunk(
         self, chunk: Chunk, options: Options, advance: Advance | None = None
     ) -> list[list[Translation]]:
-        """For each line, up to `nbest` translations. A blank line has one, which is blank."""
+        """Return up to `nbest` translations of each line. A blank line gets one blank one."""
         config, (source, target) = options.search, self.vocabulary
         languages = options.languages
         needed_tags = self.models[0].config.source_tags
@@ -260,7 +260,7 @@ class Translator:
             tasks += [self._task(chunk, index, n, each, options) for n, each in enumerate(segments)]
 
         found = self.search_all([task.request for task in tasks], options, advance)
-        if advance:  # Blank lines were not counted, and divided ones several times.
+        if advance:  # The search counted no blank line, and counted a divided line several times.
             advance(len(lines) - len(tasks))
         by_line: list[list[tuple[list[Translation], Segment]]] = [[] for _ in lines]
         for task, translations in zip(tasks, self._describe(tasks, found, options), strict=True):
@@ -280,7 +280,7 @@ class Translator:
 
     @without_cudnn_attention()
     def score_chunk(self, chunk: Chunk, leading: LeadingIds) -> list[list[float]]:
-        """`log_probs` of the chunk's references."""
+        """Return what `log_probs` returns, for the chunk's lines and their references."""
         longest = longest_sentence(self.models) - max(map(len, leading))
         sides = zip(self.vocabulary, (chunk.lines, chunk.references or []), strict=True)
         sources, targets = (t.encode([t.in_own_form(x.strip()) for x in text]) for t, text in sides)
@@ -297,7 +297,7 @@ class Translator:
     def search_all(
         self, requests: Sequence[Request], options: Options, advance: Advance | None = None
     ) -> list[list[Hypothesis]]:
-        """The requests, and the hypotheses that come back, hold no language tokens."""
+        """Search for each request. Neither requests nor hypotheses include language tokens."""
         banned, leading = self.vocabulary.target.banned_ids, options.languages.leading
         if any(leading):
             requests = [
@@ -333,7 +333,7 @@ class Translator:
         return not (prefix and sentence_ends(prefix, options.languages.target or "en"))
 
     def _shortlist(self, options: Options) -> ShortlistedOutput | None:
-        """It is no error if a model lacks one that only its defaults ask for."""
+        """Return the shortlist to use, if any. Its lack is an error only if the caller asked."""
         if not options.search.shortlist:
             return None
         if not self.shortlists:
@@ -348,7 +348,7 @@ class Translator:
 
     @functools.cached_property
     def _outputs(self) -> dict[str, ShortlistedOutput]:
-        """By target language, for those that have been asked for."""
+        """Keep the shortlisted output of each target language that has been asked for."""
         return {}
 
     @functools.cached_property
@@ -356,7 +356,7 @@ class Translator:
         return Capitals(self.models[0], self.vocabulary)
 
     def with_leading(self, source: Sequence[int], leading: LeadingIds) -> list[int]:
-        """A line's own language tag, which only an OPUS-MT model can be given, goes first."""
+        """Put the leading ids before a source, unless it has its own language tag (OPUS-MT)."""
         return list(source) if self._typed_language(source) else [*leading.source, *source]
 
     def _typed_language(self, source: Sequence[int]) -> str | None:
@@ -366,7 +366,7 @@ class Translator:
     def _task(
         self, chunk: Chunk, line: int, number: int, segment: Segment, options: Options
     ) -> _Task:
-        """For segment `number` of a line. Only the first gets the prefix."""
+        """Build the task for segment `number` of a line. Only the first segment gets the prefix."""
         target, prefix = self.vocabulary.target, ""
         if number == 0:
             prefix = chunk.prefixes[line] if chunk.prefixes else options.search.prefix or ""
@@ -415,15 +415,15 @@ class Translator:
         if not config.well_formed:
             return None
         if brackets is None:
-            raise NmtError("search.well_formed is for a parser, and this model is none.")
+            raise NmtError("search.well_formed is only for a parser. Leave it out.")
         if chunk.prefixes or config.prefix or options.glossary or config.no_repeat_ngram:
-            return None  # Together with those, there might be no tree at all.
+            return None  # With any of these constraints, no well-formed tree might be possible.
         return TreeRequest(brackets, len(segment.text.split()))
 
     def _describe(
         self, tasks: list[_Task], found: list[list[Hypothesis]], options: Options
     ) -> list[list[Translation]]:
-        """For each task, the translations to report."""
+        """Turn each task's hypotheses into the translations to report."""
         target = self.vocabulary.target
         chosen = [self._choose(hypotheses, options.search) for hypotheses in found]
         alignments: Iterator[list[tuple[int, int]]] = iter([])
@@ -464,7 +464,7 @@ class Translator:
     def _in_capitals(
         self, task: _Task, found: list[Translation], options: Options
     ) -> list[Translation]:
-        """Two alternatives that differed only in case become one, unless they are samples."""
+        """Restore the capitals, and drop alternatives that then repeat, unless they are samples."""
         if not task.recased:
             return found
         details = task.recased, options.languages, task.prefix, task.terms
@@ -475,7 +475,7 @@ class Translator:
     def _choose(
         self, hypotheses: list[Hypothesis], config: SearchConfig
     ) -> list[tuple[str, Hypothesis]]:
-        """Those to report, each with its text."""
+        """Return the hypotheses to report, each with its text."""
         if not hypotheses:
             raise NmtError(
                 "The model gives no translation a finite score: its weights are damaged, "
@@ -494,7 +494,7 @@ class Translator:
         texts = list(map(text_of, hypotheses))
         if config.sampling and not config.mbr:
             return list(zip(texts, hypotheses, strict=True))
-        distinct: dict[str, Hypothesis] = {}  # Two ways to cut one text are one translation.
+        distinct: dict[str, Hypothesis] = {}  # Two segmentations of a text are one translation.
         for index in rank_by_consensus(texts, config.mbr_beta) if config.mbr else range(len(texts)):
             distinct.setdefault(texts[index], hypotheses[index])
         return sorted(distinct.items(), key=lambda each: not each[0])[: config.nbest]
@@ -503,7 +503,7 @@ class Translator:
 def summarise_warnings(
     chunk: Chunk, options: Options, results: list[list[Translation]]
 ) -> list[str]:
-    """One message for each kind of warning, which names the lines whose best translation has it."""
+    """Return one message per kind of warning, naming the lines whose best translation has it."""
     lines: dict[str, list[int]] = {}
     for number, alternatives in enumerate(results, chunk.first_line):
         for warning in alternatives[0].warnings:
