@@ -1,1 +1,1 @@
-"""The HTTP server: LibreTranslate's API, and a page."""
+"""This package is the HTTP server, which offers LibreTranslate's API and a web page."""

@@ -10,21 +10,21 @@ from nmt.text.languages import is_identifiable, language_chances, script_of, spe
 from nmt.text.placeholders import IN_ANY_TEXT
 from nmt.text.scripts import share_in_script
 
-# A word or two fit dozens of languages, so the served ones start with a lead, which shrinks as
-# the text grows: 400 to 1 at 5 characters, and 25 to 1 at 60. docs/serving.md has the error rates.
+# A word or two fit dozens of languages, so the served ones get a prior weight, the lead. It shrinks
+# from 400 to 1 at 5 characters to 25 to 1 at 60. docs/serving.md has the error rates.
 _LEAD = 9
-# Where a wrong guess refuses nothing, a language needs only this lead to win a near tie.
+# Where a wrong guess refuses no request, served languages get only this lead, to win a near tie.
 _SMALL_LEAD = 10
-# Far more is written in these than in their neighbours, so "Привет" is Russian and not Serbian.
+# These languages are far more common than their neighbours, so "Привет" is Russian, not Serbian.
 _WIDESPREAD = dict.fromkeys(["ar", "de", "en", "es", "fr", "hi", "ja", "pt", "ru", "zh"], 3.0)
 _SURE = 0.9
 _WORTH_LISTING = 0.05
-_ENOUGH = 5000  # Characters of one text.
+_ENOUGH = 5000  # Only this many characters of a text are read.
 
 
 class Guess(NamedTuple):
     language: str
-    chance: float  # Among all languages, and without any lead.
+    chance: float  # This is the probability among all languages, without any lead.
 
 
 class Detector:
@@ -33,7 +33,7 @@ class Detector:
         self._as_served = functools.cache(self._find)
 
     def rank(self, texts: Sequence[str], fallback: str) -> list[Guess]:
-        """The best guess comes first. Each of several texts counts as much as it is long."""
+        """Return the likely languages, the best first. Each text is weighted by its length."""
         texts = list(map(_prose, texts))
         chances, length = defaultdict[str, float](float), sum(map(len, texts))
         for text in texts:
@@ -46,9 +46,10 @@ class Detector:
         return [best, *(each for each in others if _WORTH_LISTING <= each.chance <= best.chance)]
 
     def source_of(self, text: str, sources: Sequence[str]) -> list[Guess]:
-        """The best guess, and then up to two that are nearly as likely.
+        """Return the best guess of a text's language, and up to two that are nearly as likely.
 
-        `sources` can be translated into the wanted language. A text without letters gets the first.
+        `sources` are the languages that can be translated into the wanted one. A text without
+        letters gets the first of them.
         """
         text = _prose(text)
         if not (chances := self._chances(text, sources)):
@@ -77,7 +78,10 @@ class Detector:
 
 
 def _best(chances: dict[str, float], favoured: Collection[str], lead: float, text: str) -> Guess:
-    """The favoured languages share the lead. Among many, English gets a larger share."""
+    """Return the likeliest language, given that the favoured ones share the weight `lead`.
+
+    Among many favoured languages, English gets a larger share.
+    """
     fitting = [code for code in favoured if code in chances and _may_be_in(text, code)]
     weights = _WIDESPREAD | {
         code: _WIDESPREAD.get(code, 1) + lead / len(fitting) for code in fitting
@@ -98,5 +102,5 @@ def _may_be_in(text: str, code: str) -> bool:
 
 
 def _prose(text: str) -> str:
-    """Addresses, tags and placeholders look like English in any text."""
+    """Remove addresses, tags and placeholders, which look like English in any text."""
     return " ".join(IN_ANY_TEXT.sub(" ", text).split())[:_ENOUGH]

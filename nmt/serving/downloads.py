@@ -1,4 +1,4 @@
-"""Translated files that wait to be fetched. They stay in memory, so no disk keeps users' text."""
+"""Keep translated files until they are fetched. They stay in memory, so no disk has users' text."""
 
 import secrets
 import time
@@ -14,14 +14,14 @@ class Download(NamedTuple):
 
 
 class Downloads:
-    """A file that nobody has fetched is kept for its whole time, however many others come."""
+    """This store keeps an unfetched file until it expires, however many others come."""
 
     def __init__(self) -> None:
-        self._files: dict[str, Download] = {}  # The oldest first.
+        self._files: dict[str, Download] = {}  # The oldest file comes first.
         self._fetched: set[str] = set()
 
     def add(self, name: str, data: bytes) -> str:
-        """The key that fetches it, which cannot be guessed."""
+        """Store a file, and return the key that fetches it, which cannot be guessed."""
         key = secrets.token_urlsafe(24)
         self._files[key] = Download(name, data, time.monotonic() + limits.DOWNLOAD_SECONDS)
         return key

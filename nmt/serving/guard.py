@@ -1,4 +1,4 @@
-"""Around every request: its origin is checked, its errors become JSON, and it is counted."""
+"""This middleware checks each request's origin, turns its errors into JSON, and counts it."""
 
 import time
 import traceback
@@ -20,17 +20,21 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_CLIENT_HAS_GONE = 499  # As nginx counts it.
+_CLIENT_HAS_GONE = 499  # nginx uses this status for a client that has hung up.
 
 
 class Metrics:
     def __init__(self, scheduler: Scheduler) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self.requests = Counter("nmt_requests", "Answered.", ["route", "status"], registry=registry)
-        self.seconds = Histogram("nmt_request_seconds", "To answer.", ["route"], registry=registry)
-        self.characters = Counter("nmt_characters", "Of the texts in q.", registry=registry)
-        self.queue = Gauge("nmt_queue", "Requests that wait or are at work.", registry=registry)
+        self.requests = Counter(
+            "nmt_requests", "Counts the answered requests.", ["route", "status"], registry=registry
+        )
+        self.seconds = Histogram(
+            "nmt_request_seconds", "Measures the time to answer.", ["route"], registry=registry
+        )
+        self.characters = Counter("nmt_characters", "Counts characters in q.", registry=registry)
+        self.queue = Gauge("nmt_queue", "Counts waiting and running requests.", registry=registry)
         registry.register(_DecoderCounters(scheduler))
 
 
@@ -40,8 +44,8 @@ class _DecoderCounters(Collector):
 
     def collect(self) -> Iterator[Metric]:
         steps, sentences = self.scheduler.steps, self.scheduler.sentences_in_steps
-        yield CounterMetricFamily("nmt_decoder_steps", "Taken.", steps)
-        yield CounterMetricFamily("nmt_decoder_sentences", "Summed over all steps.", sentences)
+        yield CounterMetricFamily("nmt_decoder_steps", "Counts the decoder's steps.", steps)
+        yield CounterMetricFamily("nmt_decoder_sentences", "Sums each step's sentences.", sentences)
 
 
 class Guard:
@@ -71,7 +75,7 @@ class Guard:
         except (ClientDisconnect, AbandonedError):
             await error(_CLIENT_HAS_GONE, "The request was given up")(scope, receive, send)
         except Exception as failure:
-            # Its message may quote a user's text, so only its kind and its place are reported.
+            # The message may quote a user's text, so only the type and the traceback are reported.
             frames = "".join(traceback.format_tb(failure.__traceback__))
             self.reporter.warn(f"A request failed with {type(failure).__name__}:\n{frames}")
             await error(500, "Cannot translate the text")(scope, receive, send_with_headers)
@@ -80,7 +84,7 @@ class Guard:
         self.metrics.seconds.labels(route).observe(time.monotonic() - start)
 
     def _is_allowed(self, headers: Headers) -> bool:
-        """CORS alone would only hide the answer, after any web page had set the model to work."""
+        """Check the origin. CORS alone would hide the answer, but let any page run the model."""
         origin = headers.get("origin")
         if not origin or "*" in self.origins or origin in self.origins:
             return True

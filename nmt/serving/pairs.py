@@ -1,4 +1,4 @@
-"""The language pairs that are served, under the codes that clients know."""
+"""List the language pairs that are served, under the codes that clients know."""
 
 import functools
 import itertools
@@ -11,17 +11,17 @@ from nmt.serving.detection import Detector, Guess
 from nmt.text.directions import Direction
 from nmt.text.languages import english_name, is_known_language, language_of, spellings_of
 
-_ALIASES = {"zt": "zh-Hant", "pb": "pt-BR"}  # LibreTranslate's own codes.
+_ALIASES = {"zt": "zh-Hant", "pb": "pt-BR"}  # These are LibreTranslate's own codes.
 _LONGEST_CODE = 40
-_NOT_ONE_LANGUAGE = ("und", "mul", "zxx")  # Undetermined, several, and none.
+_NOT_ONE_LANGUAGE = ("und", "mul", "zxx")  # These mean undetermined, several, and no language.
 
 
 def directions_of(
     folder: Path, sources: Sequence[str], targets: Sequence[str]
 ) -> dict[Direction, Direction]:
-    """For each pair as clients write it, the pair as the model does.
+    """Map each language pair as clients write it to the pair as the model writes it.
 
-    `sources` and `targets` narrow the choice, or name the languages of a model that does not.
+    `sources` and `targets` narrow the choice, or name the languages of a model that names none.
     """
     trained = ModelLanguages.read(folder)
     config, codes = trained.config, trained.codes
@@ -48,9 +48,9 @@ def directions_of(
 
 class Pairs:
     def __init__(self, directions: Sequence[tuple[Direction, Direction]]) -> None:
-        """Each of `directions` is a pair as clients write it, with the pair as its model does."""
-        self.targets: dict[str, list[str]] = {}  # For each language, those that it goes into.
-        self._public: dict[str, str] = {}  # For each code of a model, the clients' code.
+        """Index `directions`. Each has a pair in the clients' codes, and then in its model's."""
+        self.targets: dict[str, list[str]] = {}  # This maps each language to its target languages.
+        self._public: dict[str, str] = {}  # This maps each code of a model to the clients' code.
         for public, own in directions:
             self.targets.setdefault(public.source, []).append(public.target)
             self.targets.setdefault(public.target, [])
@@ -59,7 +59,7 @@ class Pairs:
         self._spelt = functools.lru_cache(256)(self._spelling)
 
     def find(self, code: str) -> str:
-        """The listed code for any usual way to write a language."""
+        """Return the listed code for any usual way to write a language."""
         if not (found := self._spelt(code[: _LONGEST_CODE + 1])):
             raise NmtError(f"{code[:_LONGEST_CODE]} is not supported. See /languages")
         return found
@@ -70,7 +70,7 @@ class Pairs:
             raise NmtError(f"{target} is not available as a target language from {source}")
 
     def source_of(self, text: str, target: str, what: str) -> Guess:
-        """The language of a text, which is `target` or one that can be translated into it.
+        """Detect a text's language, which must be `target` or one that is translated into it.
 
         `what` names the text in the error for any other language.
         """
@@ -82,7 +82,7 @@ class Pairs:
         return guesses[0]
 
     def stated_source(self, stated: str, target: str, what: str) -> str | None:
-        """The served language that a file says it is in. None if `stated` names no language."""
+        """Return the served language that a file states, or None if `stated` names no language."""
         found = self._spelt(stated[: _LONGEST_CODE + 1])
         if found and (found == target or target in self.targets[found]):
             return found

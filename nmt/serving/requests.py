@@ -21,7 +21,7 @@ def invalid(problem: str) -> HTTPException:
 
 
 async def read_fields(request: Request, most_bytes: int) -> Fields:
-    """A file comes as its name and its bytes."""
+    """Return the fields of the query and the body. A file comes as its name and its bytes."""
     too_large = HTTPException(413, f"Invalid request: the body is over {most_bytes:,} bytes")
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise too_large
@@ -41,7 +41,7 @@ async def read_fields(request: Request, most_bytes: int) -> Fields:
         raise HTTPException(408, "Invalid request: the body came too slowly") from None
     has_body = received or int(request.headers.get("content-length", 0))
     if has_body and all(key.lstrip().startswith("{") for key in body):
-        raise invalid("the body is no form. For JSON, send Content-Type: application/json")
+        raise invalid("the body is not a form. For JSON, send Content-Type: application/json")
     return {**request.query_params, **body}
 
 
@@ -93,7 +93,7 @@ def switch(fields: Fields, name: str) -> bool:
 
 
 def texts(fields: Fields, most_characters: int) -> list[str]:
-    """Those of `q`, which is one text or a list of them."""
+    """Return the texts of the field `q`, which is one text or a list of them."""
     found = (
         fields["q"] if isinstance(fields.get("q"), list) and fields["q"] else [string(fields, "q")]
     )

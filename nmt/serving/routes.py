@@ -1,4 +1,4 @@
-"""LibreTranslate's API, and our page."""
+"""These routes serve LibreTranslate's API and nmt's web page."""
 
 import asyncio
 import contextlib
@@ -37,7 +37,7 @@ from nmt.serving.turns import in_turn
 
 Result = TypeVar("Result")
 
-# Each with the method of `_Routes` that answers it.
+# Each route maps to the method of `_Routes` that answers it.
 ROUTES = {
     ("POST", "/translate"): "translate",
     ("POST", "/translate_file"): "translate_file",
@@ -52,25 +52,25 @@ ROUTES = {
 }
 
 _PAGE = Path(__file__).with_name("page")
-_FORM_BYTES = 10_000  # Around an uploaded file.
-_UNPACKED = 20  # How many times its size a Word document may unpack to.
-_LONGEST_NAME = 255  # In characters. No file system takes a longer one.
-_SHORT_REQUEST = 2000  # In characters. A longer one would keep the others waiting for its turn.
-_TYPING_PAUSE = 500  # In milliseconds, after which a page translates.
+_FORM_BYTES = 10_000  # A form may add this many bytes around an uploaded file.
+_UNPACKED = 20  # A Word document may unpack to this many times the limit on a file's size.
+_LONGEST_NAME = 255  # No file system takes a name with more characters.
+_SHORT_REQUEST = 2000  # A longer request, in characters, runs without a turn, or others would wait.
+_TYPING_PAUSE = 500  # A page translates after a pause in typing of this many milliseconds.
 
 
 @dataclass(frozen=True)
 class Policy:
     api_keys: Sequence[str]
     origins: Sequence[str]
-    characters: int  # In one text.
+    characters: int  # One text may have this many characters.
     file_bytes: int
-    queue: int  # Requests that wait or are at work.
+    queue: int  # At most this many requests may wait or run at once.
 
 
 def make_app(service: Service, policy: Policy, reporter: Reporter) -> FastAPI:
     routes = _Routes(service, policy)
-    # FastAPI's pages of documentation would load their scripts from the internet.
+    # FastAPI's documentation pages are off, since they would load scripts from the internet.
     app = FastAPI(openapi_url=None, lifespan=routes.lifespan)
     for (method, path), name in ROUTES.items():
         app.add_api_route(path, getattr(routes, name), methods=[method])
@@ -101,7 +101,7 @@ class _Routes:
         self.downloads, self.metrics = Downloads(), Metrics(service.scheduler)
         self.workers = ThreadPoolExecutor(policy.queue, "nmt-request")
         self.turn = threading.Lock()
-        self.at_work: set[threading.Event] = set()  # For each request, its ABANDONED.
+        self.at_work: set[threading.Event] = set()  # This holds each request's ABANDONED event.
         self.metrics.queue.set_function(lambda: len(self.at_work))
 
     @contextlib.asynccontextmanager
@@ -218,7 +218,7 @@ class _Routes:
         return FileResponse(_PAGE / "index.html")
 
     async def _fields(self, request: Request, most_bytes: int) -> Fields:
-        self._refuse_if_full()  # Already now, so that no body is read in vain.
+        self._refuse_if_full()  # This early check avoids reading a body in vain.
         fields = await read_fields(request, most_bytes)
         if not self.policy.api_keys:
             return fields
@@ -230,7 +230,7 @@ class _Routes:
         return fields
 
     def _languages(self, fields: Fields) -> tuple[str | None, str]:
-        """The source is None if it is to be detected."""
+        """Return the source and the target language. The source is None if it is to be detected."""
         source, target = string(fields, "source"), string(fields, "target")
         find = self.service.pairs.find
         return None if source.lower() == "auto" else find(source), find(target)
@@ -243,7 +243,7 @@ class _Routes:
             raise HTTPException(429, "Too many requests. Try again soon", {"Retry-After": "1"})
 
     async def _in_a_worker(self, request: Request, work: Callable[[], Result]) -> Result:
-        """If the client hangs up meanwhile, the rest of its sentences are not translated."""
+        """Run `work` in a thread. If the client hangs up, its remaining sentences are dropped."""
         self._refuse_if_full()
         context, abandoned = contextvars.copy_context(), threading.Event()
         context.run(ABANDONED.set, abandoned)
@@ -268,7 +268,7 @@ async def _hang_up_of(request: Request) -> Any:
 
 
 def _remarks(result: Translated[Any]) -> dict[str, Any]:
-    """What an answer says beside the translation. It leaves out the fields that are empty."""
+    """Return an answer's fields besides the translation. Callers leave out the empty ones."""
     return {
         "detectedLanguage": _detection(result.detected) if result.detected else None,
         "flags": in_order(flag for row in result.checked for flag in row.flags),

@@ -29,10 +29,10 @@ from nmt.serving.turns import out_of_turn
 
 Result = TypeVar("Result")
 
-# Set for the work of one HTTP request. The event says that nobody waits for its answer any more.
+# Each HTTP request's work has this event, which is set once nobody waits for its answer.
 ABANDONED = ContextVar[threading.Event]("abandoned")
-# A lane takes so many sentences before another one starts. With a small model, the next core is
-# better spent on the requests' work in Python.
+# A lane takes this many sentences before another one starts. A small model's lane takes more, since
+# the next core is better spent on the requests' work in Python.
 _LEAST_FOR_A_LANE, _LEAST_WITH_A_SMALL_MODEL = 4, 16
 # One call fills only this share of a large model's batch, so that a long file does not slow others.
 _SHARE_OF_ONE_CALL = 0.25
@@ -43,7 +43,7 @@ class AbandonedError(Exception):
 
 
 def _still_wanted() -> threading.Event:
-    """Return the event that will say when this request is abandoned, unless it already is."""
+    """Return the event that marks this request as abandoned. Raise if it is already set."""
     if (abandoned := ABANDONED.get(None) or threading.Event()).is_set():
         raise AbandonedError
     return abandoned
@@ -53,7 +53,7 @@ def _still_wanted() -> threading.Event:
 class _Call:
     requests: Sequence[Request]
     abandoned: threading.Event
-    waiting: list[int]  # The last is next.
+    waiting: list[int]  # These index `requests`, and the last one runs next.
     found: dict[int, list[Hypothesis]] = field(default_factory=dict)
     result: Future[list[list[Hypothesis]]] = field(default_factory=Future)
 
@@ -68,16 +68,16 @@ class _Call:
 
 
 class _Batch:
-    """The calls that have one model and the same settings."""
+    """A batch runs the calls that have the same model and the same settings on one engine."""
 
     def __init__(self, engine: Engine, share: float, release: Callable[[], None]) -> None:
         self.engine, self.share, self.release = engine, share, release
         self.calls = collections.deque[_Call]()
-        self.running: dict[int, tuple[_Call, int]] = {}  # By ticket.
+        self.running: dict[int, tuple[_Call, int]] = {}  # This maps a ticket to a call and index.
         self.tickets = itertools.count()
 
     def step(self) -> int:
-        """Return how many sentences took part."""
+        """Take one step of the engine, and return how many sentences took part."""
         for call in [each for each in self.calls if each.abandoned.is_set()]:
             self.calls.remove(call)
             call.result.set_exception(AbandonedError())
@@ -92,7 +92,7 @@ class _Batch:
         return sentences
 
     def _fill(self) -> None:
-        """The calls take turns."""
+        """Fill the engine's batch with one sentence from each call in turn."""
         size, passed_over = self.engine.size.sentences, 0
         while len(self.running) < size and passed_over < len(self.calls):
             self.calls.rotate(-1)
@@ -105,7 +105,7 @@ class _Batch:
 
 
 class Scheduler:
-    """On a CPU it has a lane for each core. The lanes that are busy share all cores."""
+    """A scheduler has a lane (a search thread) for each CPU core. Busy lanes share all cores."""
 
     def __init__(self) -> None:
         self._lanes: list[_Lane] = []
@@ -119,7 +119,7 @@ class Scheduler:
 
     @property
     def sentences_in_steps(self) -> int:
-        """Over `steps`, it is the mean size of a batch."""
+        """Sum the sentences of all steps. Divided by `steps`, that is the mean size of a batch."""
         return sum(lane.sentences_in_steps for lane in self._lanes)
 
     def search(
@@ -132,7 +132,7 @@ class Scheduler:
         advance: Callable[[int], None] | None,
         shortlist: ShortlistedOutput | None,
     ) -> list[list[Hypothesis]]:
-        """As `nmt.search.scheduling.search`, for any number of threads at once."""
+        """Search as `nmt.search.scheduling.search` does, for any number of threads at once."""
         if not requests:
             return []
         abandoned = _still_wanted()
@@ -159,7 +159,7 @@ class Scheduler:
         return [found[index % parts][index // parts] for index in range(len(requests))]
 
     def run(self, work: Callable[[], Result]) -> Result:
-        """In a thread of its own, a pass of the model would fight the search for cores."""
+        """Run `work` on the first lane, since in its own thread it would compete for cores."""
         _still_wanted()
         result = Future[Result]()
         self._lanes[0].submit(lambda: result.set_result(work()), result)
@@ -167,13 +167,13 @@ class Scheduler:
             return result.result()
 
     def close(self) -> None:
-        """Once no thread is within `search` or `run`."""
+        """Stop the lanes. Call this only once no thread is within `search` or `run`."""
         for lane in self._lanes:
             lane.close()
 
     @contextlib.contextmanager
     def _lane_for(self, decoder: Decoder, sentences: int) -> Iterator["_Lane"]:
-        """A few sentences are quicker together, on all cores."""
+        """Lend a lane to `sentences`. A few share one lane, which is quicker with all cores."""
         lanes = self._lanes[: None if decoder.kernels else 1 + decoder.runs_side_by_side]
         least = _LEAST_WITH_A_SMALL_MODEL if decoder.is_small else _LEAST_FOR_A_LANE
         with self._choosing:
@@ -190,7 +190,7 @@ class Scheduler:
 
 
 class _Lane:
-    """A thread that takes steps for its batches in turn."""
+    """A lane is a thread that takes steps for its batches in turn."""
 
     def __init__(self, share_of_cores: Callable[[], int]) -> None:
         self.share_of_cores = share_of_cores
@@ -219,7 +219,7 @@ class _Lane:
     @without_cudnn_attention()
     def _run(self) -> None:
         while True:
-            # Only what has arrived by now, so that a stream of arrivals cannot hold up the steps.
+            # Only work that has already arrived is run, so new arrivals cannot hold up the steps.
             for _ in range(max(self._inbox.qsize(), not self.batches)):
                 if (work := self._inbox.get()) is None:
                     return
@@ -231,7 +231,7 @@ class _Lane:
     def _step(self, key: object, batch: _Batch) -> None:
         try:
             sentences = batch.step()
-        except Exception as error:  # Such as a lack of memory. The next call gets a new engine.
+        except Exception as error:  # Memory may have run out. The next call gets a new engine.
             del self.batches[key]
             for call in batch.calls:
                 call.result.set_exception(error)

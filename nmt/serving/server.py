@@ -1,4 +1,4 @@
-"""A running server."""
+"""Open the server's socket, and run the server in a background thread."""
 
 import ipaddress
 import socket
@@ -14,7 +14,7 @@ from nmt.errors import NmtError
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-_IDLE_CONNECTIONS = 1000  # Beside those whose requests are in the queue.
+_IDLE_CONNECTIONS = 1000  # This many connections are allowed besides those of queued requests.
 
 
 def listening_socket(host: str, port: int) -> socket.socket:
@@ -27,7 +27,7 @@ def listening_socket(host: str, port: int) -> socket.socket:
             f"Cannot listen on {host}, port {port}: {reason}. Check `host`, or choose another "
             "`port`."
         ) from None
-    # Connections inherit this. Without it, an answer's body would wait 40 ms behind its head.
+    # Connections inherit this option. Without it, an answer's body would lag its headers by 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
@@ -37,7 +37,7 @@ def is_loopback(listener: socket.socket) -> bool:
 
 
 class Server:
-    """What `nmt.serve` returns. It answers at `url` until it is closed, as `with` does."""
+    """`nmt.serve` returns this server. It answers at `url` until `close` or the end of `with`."""
 
     def __init__(
         self, app: "FastAPI", listener: socket.socket, queue: int, on_close: Callable[[], None]
@@ -49,7 +49,7 @@ class Server:
         config = uvicorn.Config(
             app,
             log_config=None,
-            access_log=False,  # A query may hold a user's text, or a key.
+            access_log=False,  # A query may hold a user's text or a key, so none is logged.
             server_header=False,
             ws="none",
             limit_concurrency=queue + _IDLE_CONNECTIONS,
@@ -70,7 +70,7 @@ class Server:
             time.sleep(0.01)
 
     def wait(self) -> None:
-        """Until another thread closes it, or Ctrl-C interrupts."""
+        """Block until another thread closes the server, or Ctrl-C interrupts."""
         self._closed.wait()
 
     def close(self) -> None:

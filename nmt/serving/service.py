@@ -1,4 +1,4 @@
-"""What the server does, apart from HTTP: translating the texts or the file of one request."""
+"""Translate the texts or the file of one request. This part of the server knows no HTTP."""
 
 import dataclasses
 import functools
@@ -29,7 +29,7 @@ from nmt.text.languages import are_distinct_languages
 
 Content = TypeVar("Content", str, bytes)
 
-_PAIRS_ALIGNED_AT_ONCE = 32  # Meanwhile no step is taken for anyone.
+_PAIRS_ALIGNED_AT_ONCE = 32  # This number is small, since aligning holds up a lane's search.
 _LINE_BREAK = r"\r\n|[\n\r\v\f\x85\u2028\u2029]"
 
 
@@ -40,14 +40,14 @@ class Translated(Generic[Content]):
     untranslated: list[Untranslated] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     alternatives: list[str] = field(default_factory=list)
-    # For each word of a text: where its source word starts and ends, and then where it does.
+    # Each link has the start and end of a source word, then those of the word that translates it.
     alignment: list[tuple[int, int, int, int]] = field(default_factory=list)
     detected: Guess | None = None
 
 
 @dataclass(frozen=True)
 class _SharedModel(TranslatorModel):
-    """It serves one request, and translates each of that request's sentences once."""
+    """This model serves one request, and translates each of that request's sentences once."""
 
     scheduler: Scheduler | None = None
     _known: dict[str, list[Translation]] = field(default_factory=dict)
@@ -67,14 +67,14 @@ class _SharedModel(TranslatorModel):
 
 
 class Service:
-    """Any number of threads may use it at once. A `source` of None is to be detected."""
+    """The service translates for any number of threads at once. It detects a `source` of None."""
 
     def __init__(
         self,
         models: Sequence[tuple[Translator, Mapping[Direction, Direction]]],
         search: Mapping[str, Any],
     ) -> None:
-        """Of two models with the same pair, the first gets it."""
+        """Index the models by language pair. If two have the same pair, the first serves it."""
         self.scheduler, self.search = Scheduler(), search
         self._models: dict[Direction, tuple[Translator, Direction]] = {}
         for translator, directions in models:
@@ -119,7 +119,7 @@ class Service:
     def translate_file(
         self, name: str, data: bytes, source: str | None, target: str, most_bytes: int
     ) -> Translated[bytes]:
-        """`source` beats the language that the file states, which beats the one detected."""
+        """Translate a file from `source`, or else from its stated or its detected language."""
         if not format_by_name(name):
             raise NmtError(f"{name} is not in a supported format: {', '.join(SUFFIXES)}")
         translate, detected = KINDS[format_of(name, data)].translate, None
@@ -154,7 +154,7 @@ class Service:
         data: bytes = b"",
         most_bytes: int = 0,
     ) -> Guess:
-        """The language that a document states, or else the one that its prose seems to be in."""
+        """Return the language that a document states, or else the one its prose seems to be in."""
         reader = _Reader((None, target))
         read(job := Job(name, data, reader.choose, Silent(), most_bytes=most_bytes))
         if stated := reader.stated and self.pairs.stated_source(reader.stated, target, name):
@@ -169,7 +169,7 @@ class Service:
         source_of: Callable[[str, str, str], Guess],
         translate: Callable[[Sequence[str], Direction], list[Translated[str]]],
     ) -> list[Translated[str]]:
-        """Texts of one language are translated together. Those in `target` stay as they are."""
+        """Translate the texts of each language together. Those in `target` stay as they are."""
         results = [Translated(text) for text in texts]
         by_source: dict[str, list[int]] = {}
         for index, text in enumerate(texts):
@@ -217,7 +217,7 @@ class _Reader:
 
 
 class _Warnings(Reporter):
-    """It keeps a job's warnings for the client, since they may quote the client's text."""
+    """This reporter keeps a job's warnings for the client, whose text they may quote."""
 
     def __init__(self) -> None:
         super().__init__(quiet=True)
@@ -230,7 +230,7 @@ class _Warnings(Reporter):
 def _translate_lines(
     texts: Sequence[str], model: Model, with_alignment: bool
 ) -> list[Translated[str]]:
-    """Every line break stays.
+    """Translate plain texts, and keep every line break.
 
     No sentence goes on across a tab, so one is put after each break, and taken out again. A text
     cannot just be cut into its lines, because a tag or an ICU plural may span several.
@@ -248,7 +248,7 @@ def _translate_lines(
 
 
 def _translate_fragments(texts: Sequence[str], model: _SharedModel) -> list[Translated[str]]:
-    """Each has a job of its own, so that it has its own flags."""
+    """Translate HTML fragments, each in a job of its own, so that each has its own flags."""
     if texts[1:]:  # The model first gets the sentences of all at once, which fills its batches.
         reader = _Reader(model.languages)
         translate_fragments(texts, Job("q", b"", reader.choose, Silent()))

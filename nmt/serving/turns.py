@@ -24,7 +24,7 @@ def in_turn(turn: threading.Lock) -> Iterator[None]:
 
 @contextlib.contextmanager
 def out_of_turn() -> Iterator[None]:
-    """If this thread has the turn, others get it meanwhile."""
+    """Release this thread's turn, if it has one, for as long as the block runs."""
     if turn := _HELD.get():
         turn.release()
     try:
