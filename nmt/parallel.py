@@ -63,13 +63,14 @@ def release_freed_memory() -> None:
 @contextlib.contextmanager
 def without_garbage_collection() -> Iterator[None]:
     """Pause the slow search for cycles: translating makes many small objects, but no cycles."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
 
 
 @contextlib.contextmanager

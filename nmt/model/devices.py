@@ -105,10 +105,12 @@ def can_share_cores() -> bool:
     return torch.get_num_threads() > 1 and bool(_thread_count_setters())
 
 
-def on_shared_cores(tasks: Sequence[Iterator[Result]]) -> Generator[Result, None, None]:
+def on_shared_cores(
+    tasks: Sequence[Iterator[Result]], cancel: Callable[[], object]
+) -> Generator[Result, None, None]:
     """Run each iterator in a thread with a share of the cores, and yield what they all yield.
 
-    One thread then computes while another is in Python.
+    After an error or Ctrl-C, `cancel` is called to hurry the other threads to their end.
     """
     if len(tasks) < 2:
         yield from itertools.chain(*tasks)
@@ -132,8 +134,10 @@ def on_shared_cores(tasks: Sequence[Iterator[Result]]) -> Generator[Result, None
                 while not isinstance(result := results.get(), Future):
                     yield result
                 result.result()  # This raises any error that the task raised.
-        finally:
+        except BaseException:
             stop.set()
+            cancel()
+            raise
 
 
 def use_cores(count: int) -> None:

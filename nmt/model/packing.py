@@ -17,15 +17,22 @@ from nmt.registry import plugins_in
 
 # Where Python calls each product, a matrix with fewer weights gains less than the call costs.
 SMALLEST_FOR_PLUGINS = {"float32": 1 << 18, "int8": 1 << 14}
+_OUTLIER = 2  # An input's balance must be this many times the usual one to be changed.
 
 
 class PackedLinear(nn.Module):
     """This layer replaces an `nn.Linear` or the output layer, and ignores weights passed to it."""
 
-    def __init__(self, matrices: PackedMatrices, weight: Tensor, bias: Tensor | None) -> None:
+    def __init__(
+        self,
+        matrices: PackedMatrices,
+        weight: Tensor,
+        bias: Tensor | None,
+        factors: Tensor | None = None,
+    ) -> None:
         super().__init__()
         self.out_features, self.in_features = weight.shape
-        self.matrices, self.matrix, self.bias = matrices, matrices.add(weight, bias), bias
+        self.matrices, self.matrix, self.bias = matrices, matrices.add(weight, bias, factors), bias
 
     def forward(self, x: Tensor, *_weights: Tensor | None) -> Tensor:
         rows = x.reshape(-1, self.in_features)
@@ -43,17 +50,30 @@ class PackedEmbeddings(dict[str, PackedLinear]):
     def of(cls, model: Transformer, matrices: PackedMatrices) -> "PackedEmbeddings":
         """Pack the model's tables. The one that is also the output layer gets that layer's bias."""
         return cls(
-            (
-                name,
-                PackedLinear(
-                    matrices, table, model.output_bias if table is model.output_weight else None
-                ),
-            )
+            (name, _packed_output(model, matrices))
+            if table is model.output_weight
+            else (name, PackedLinear(matrices, table, None))
             for name, table in model.embeddings.items()
         )
 
     def __call__(self, ids: Tensor, table: str) -> Tensor:
         return self[table].rows(ids)
+
+
+def _packed_output(model: Transformer, matrices: PackedMatrices) -> PackedLinear:
+    """Pack the output layer. In int8, shrink its largest inputs, as SmoothQuant does.
+
+    A few inputs of T5's are a hundred times as large as the rest, which would leave those only one
+    or two levels. They show by a high gain in the last norm and by small weights.
+    """
+    weight, factors = model.output_weight, None
+    if matrices.is_int8:
+        gains = getattr(model.decoder.final_norm, "weight", weight.new_ones(()))
+        sizes = torch.linalg.vector_norm(weight, dim=0).float().clamp_min(1e-8)
+        balance = (gains.float().abs().clamp_min(1e-8) / sizes).sqrt()
+        usual = balance.median()
+        factors = torch.where(balance > _OUTLIER * usual, usual / balance, 1.0)
+    return PackedLinear(matrices, weight, model.output_bias, factors)
 
 
 def is_exactly(module: nn.Module, kind: type[nn.Module]) -> bool:
@@ -96,5 +116,5 @@ def pack(model: Transformer, precision: str) -> None:
         for table in model.embeddings.values():
             table.data = table.new_empty(0, table.size(1))
     elif model.output_weight.numel() >= smallest:
-        model.output_layer = PackedLinear(matrices, model.output_weight, model.output_bias)
+        model.output_layer = _packed_output(model, matrices)
     release_freed_memory()

@@ -7,7 +7,7 @@ import torch
 
 from nmt.data.token_files import Ints
 from nmt.kernels.cpu.products import Floats, Matrix, PackedMatrices, multiply, multiply_row
-from nmt.kernels.cpu.program import Entries, Longs, Memory, Program, run
+from nmt.kernels.cpu.program import Entries, Longs, Memory, Program, run, stop_if_cancelled
 from nmt.kernels.cpu.team import Board
 from nmt.kernels.cpu.tiles import STORE
 from nmt.kernels.cpu.top_k import top_k_log_probs
@@ -44,7 +44,8 @@ class Output(NamedTuple):
     def shortlisted(cls, layer: PackedLinear, shared: Ints) -> Self:
         matrices = PackedMatrices([(len(shared), layer.in_features)], layer.matrices.is_int8)
         biases = None if layer.bias is None else layer.bias[shared]
-        matrix = matrices.add(layer.rows(torch.from_numpy(shared)), biases)
+        factors = layer.matrices.factors(layer.matrix) if matrices.is_int8 else None
+        matrix = matrices.add(layer.rows(torch.from_numpy(shared)), biases, factors)
         by_piece = layer.matrices.row_by_row(layer.matrix)[: layer.out_features]
         return cls(matrices.values, matrix, len(shared), by_piece)
 
@@ -107,6 +108,7 @@ def _propose(
     work, stride, spare = memory.work, job.program.stride, job.program.spare
     board = job.closed_board if len(by_piece) else memory.board
     for first in range(0, len(gains), at_once):
+        stop_if_cancelled(memory)
         rows, x = min(at_once, len(gains) - first), first * stride + states
         multiply(weights, matrix, work, stride, rows, x, spare, start, width, int(STORE), board)
         for row in range(first, first + rows):
@@ -114,7 +116,7 @@ def _propose(
             size, state = max(shared, beams.vocabulary_size[index]), row * stride + states
             for column in range(shared, size):
                 piece = beams.vocabulary[index, column]
-                logits[column] = multiply_row(by_piece, matrix, piece, work, state)
+                logits[column] = multiply_row(by_piece, weights, matrix, piece, work, state)
             if rules[row, 0] >= size:
                 raise IndexError("A forced token is out of range.")
             eos, renormalise = job.restrictions.eos, job.restrictions.renormalise

@@ -25,6 +25,7 @@ from nmt.search.decoder_state import DecoderState
 from nmt.search.logits_processors import LogitsProcessors
 
 # The encoder takes about this many tokens at once, so their activations stay in the CPU's cache.
+WIDEST_BEAM = PANEL - 1  # The top-k kernel is slow for more tokens than a panel has columns.
 _TOKENS_AT_ONCE = 192
 # One call takes as many steps as these multiplications allow, which is some tens of milliseconds.
 # Between calls, sentences join and leave, and Python handles Ctrl-C.
@@ -47,8 +48,12 @@ class CpuState(DecoderState):
         super().__init__(models, widths, widths, _new_table)
         self.kernels, self.output = kernels, Output.whole(kernels[0].output)
         self._work = [aligned_floats(0) for _ in kernels]
+        self._is_cancelled = np.zeros(1, np.int64)
         self._closed_board = new_board(is_open=False)
         self._scores = aligned_floats(room_for_scores(max(k.decoder.positions for k in kernels)))
+
+    def cancel(self) -> None:
+        self._is_cancelled[0] = 1
 
     def _fill_source_cache(self, sources: Sequence[Sequence[int]], entries: Ints) -> None:
         eos, entries = self.models[0].config.tokens.eos_id, entries.astype(np.int32)
@@ -133,4 +138,4 @@ class CpuState(DecoderState):
         caches = self.target.tables[number][0].numpy(), self.source.tables[number][0].numpy()
         worth = model.is_large * rows * model.multiplications
         with shared_products(model.decoder.weights, work, worth) as board:
-            yield Memory(work, self._scores, *caches, board)
+            yield Memory(work, self._scores, *caches, board, self._is_cancelled)

@@ -23,6 +23,7 @@ from nmt.progress import Reporter
 from nmt.registry import plugins_in
 from nmt.search.beams import COLUMNS
 from nmt.search.compilation import compile_step
+from nmt.search.cpu_loop import take_steps
 from nmt.search.cpu_model import CpuModel, NoKernelError
 from nmt.search.cpu_state import CpuState
 from nmt.search.cuda_graphs import CudaGraphs
@@ -32,7 +33,8 @@ from nmt.search.step import PlainStep, Shapes, Step
 
 # Rounding explains an error in the log-probabilities of up to this share of their spread.
 _TOLERANCES = {torch.float32: 1e-3, torch.float16: 0.03, torch.bfloat16: 0.15}
-_TOLERANCE_OF_INT8 = 0.15
+# In int8, the least difference may move a value to the next level. T5 reaches 0.14 that way.
+_TOLERANCE_OF_INT8 = 0.4
 
 
 class Decoder:
@@ -93,7 +95,7 @@ class Decoder:
             return race(cls.plain(models), reporter)
         try:
             kernels = list(map(CpuModel, models))
-            if run_program.needs_compiling:
+            if run_program.needs_compiling or (take_steps.needs_compiling and not models[1:]):
                 reporter.note(
                     "Compiling the kernels for this processor. That takes about 15 seconds, once."
                 )

@@ -101,6 +101,9 @@ class DecoderState(ABC):
         """Map the fields of `StepInputs` to the next log-probabilities [rows, vocabulary]."""
         return mean_probability(list(map(_log_softmax, self.logits(inputs))))
 
+    def cancel(self) -> None:  # noqa: B027
+        """Make a long step in another thread fail soon, if it can. The state is then spent."""
+
     @abstractmethod
     def logits(self, inputs: Sequence[Ints]) -> Sequence[Tensor]:
         """Take a step and return each model's logits, which the next step may overwrite."""

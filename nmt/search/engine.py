@@ -25,7 +25,7 @@ from nmt.search.beams import (
 )
 from nmt.search.bookkeeping import Endings, Live
 from nmt.search.constraints import ConstrainedStrategy
-from nmt.search.cpu_state import CpuState
+from nmt.search.cpu_state import WIDEST_BEAM, CpuState
 from nmt.search.decoder_state import DecoderState
 from nmt.search.logits_processors import LogitsProcessors
 from nmt.search.sampling import SamplingStrategy
@@ -151,7 +151,8 @@ class Engine:
     def _begin(self, beams: Beams, are_stragglers: bool) -> _Begun:
         state, strategy = self.state, self.strategy
         is_plain = type(strategy) is BeamStrategy and not beams.sentences[0].request.tree
-        if isinstance(state, CpuState) and is_plain and len(state.models) == 1:
+        is_narrow = strategy.width <= WIDEST_BEAM
+        if isinstance(state, CpuState) and is_plain and is_narrow and len(state.models) == 1:
             output = self.shortlist.output if self.shortlist else None
             how = cast(BeamStrategy, strategy), self.processors, self.stopping, output
             endings = state.take_steps(beams, self._target_entries(), *how)

@@ -1,6 +1,7 @@
 """Schedule the search for many sentences: choose their batch size, their order and the threads."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
@@ -92,7 +93,9 @@ def search(
                 ]
                 for index, engine in zip(left, itertools.cycle(engines)):
                     engine.add(requests[index], ticket=index)
-                steps = on_shared_cores(list(map(_steps, engines)))
+                steps = on_shared_cores(
+                    list(map(_steps, engines)), functools.partial(_cancel, engines)
+                )
                 for finished in stack.enter_context(contextlib.closing(steps)):
                     found.update(finished)
                     if advance and finished:
@@ -108,6 +111,11 @@ def search(
         if group := [index for index in order if bool(requests[index].terms) == has_terms]:
             run_group(group, has_terms)
     return [found[index] for index in range(len(requests))]
+
+
+def _cancel(engines: Sequence[Engine]) -> None:
+    for engine in engines:
+        engine.state.cancel()
 
 
 def _steps(engine: Engine) -> Iterator[list[Finished]]:

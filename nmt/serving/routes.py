@@ -55,7 +55,7 @@ _PAGE = Path(__file__).with_name("page")
 _FORM_BYTES = 10_000  # A form may add this many bytes around an uploaded file.
 _UNPACKED = 20  # A Word document may unpack to this many times the limit on a file's size.
 _LONGEST_NAME = 255  # No file system takes a name with more characters.
-_SHORT_REQUEST = 2000  # A longer request, in characters, runs without a turn, or others would wait.
+_SHORT_REQUEST = 500  # A longer request, in characters, runs without a turn, or others would wait.
 _TYPING_PAUSE = 500  # A page translates after a pause in typing of this many milliseconds.
 
 

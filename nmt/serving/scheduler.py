@@ -174,10 +174,13 @@ class Scheduler:
     @contextlib.contextmanager
     def _lane_for(self, decoder: Decoder, sentences: int) -> Iterator["_Lane"]:
         """Lend a lane to `sentences`. A few share one lane, which is quicker with all cores."""
-        lanes = self._lanes[: None if decoder.kernels else 1 + decoder.runs_side_by_side]
+        # PyTorch's own step spends so long in Python that more than two lanes would only wait.
+        most = len(self._lanes) if decoder.kernels else 2 if decoder.runs_side_by_side else 1
         least = _LEAST_WITH_A_SMALL_MODEL if decoder.is_small else _LEAST_FOR_A_LANE
         with self._choosing:
-            lane = min(lanes, key=lambda each: max(each.load, least - 1))
+            lanes = self._lanes[:most]
+            with_room = (each for each in lanes if each.load < least)
+            lane = next(with_room, None) or min(lanes, key=lambda each: each.load)
             lane.load += sentences
         try:
             yield lane

@@ -52,6 +52,8 @@ class Server:
             access_log=False,  # A query may hold a user's text or a key, so none is logged.
             server_header=False,
             ws="none",
+            # httptools, which uvicorn would prefer, loses the body if a client offers HTTP/2.
+            http="h11",
             limit_concurrency=queue + _IDLE_CONNECTIONS,
             timeout_graceful_shutdown=limits.SHUTDOWN_SECONDS,
         )

@@ -136,6 +136,7 @@ def test_the_best_tokens_of_a_large_vocabulary(tokens):
 def test_an_ensembles_log_probabilities_equal_pytorchs(size, members, spread):
     torch.manual_seed(size)
     logits, found = spread * torch.randn(members, 3, padded(size)), torch.empty(3, size)
+    logits[:, :, 1:2] = -torch.inf
     expected = logits[..., :size].double().log_softmax(2).logsumexp(0) - np.log(members)
     for member, own in enumerate(logits.numpy()):
         add_log_probs(own, size, member, members, found.numpy())
@@ -161,6 +162,24 @@ def test_the_best_tokens_are_pytorchs_and_the_first_of_equals_wins(size, k, leve
 def test_keys_and_values_in_bf16_stay_near_the_int8_layers_own(shape):
     pack_model(model := random_model(**shape | {"d_model": 70, "d_v": shape["d_k"]}), "int8")
     assert on_kernels(model).stepwise_error() < 0.05
+
+
+def test_int8_bears_a_few_huge_inputs_of_the_output_layer_as_t5_has():
+    model = random_model(vocab_size=500, d_model=64, pre_norm=True)
+    model.decoder.final_norm.weight.data[:3] *= 200
+    model.output_weight.data[:, :3] /= 200
+    states, ids = model.decoder.final_norm(torch.randn(50, 64)).detach(), torch.arange(500)
+    logits, table = model.logits(states).detach(), model.output_weight.detach().clone()
+    pack_model(model, "int8")
+    assert (model.logits(states) - logits).std() < 0.03 * logits.std()
+    assert (model.output_layer.rows(ids) - table).std() < 0.02 * table.std()
+    assert on_kernels(model).stepwise_error() < 0.05
+
+
+def test_a_cancelled_state_takes_no_further_step():
+    with pytest.raises(InterruptedError), on_kernels(random_model()).state() as state:
+        state.cancel()
+        state.encode([[4]], in_use=[])
 
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])

@@ -12,7 +12,7 @@ from nmt import NmtError, Translator
 from nmt.model import fair_share
 from nmt.model.devices import pick_device
 from nmt.model.kernel_choice import with_tf32, without_cudnn_attention
-from nmt.search.decoder_state import DecoderState
+from nmt.search.cpu_state import CpuState
 from nmt.training import trainer
 from nmt.training.peak import published_peak
 from nmt.training.precision import pick_precision
@@ -112,8 +112,8 @@ def switches():
 
 
 def test_translation_borrows_the_kernel_switches_and_gives_them_back(trained, monkeypatch):
-    seen, step, before = set(), DecoderState.step, switches()
-    monkeypatch.setattr(DecoderState, "step", lambda *a: seen.add(switches()) or step(*a))
+    seen, step, before = set(), CpuState.step, switches()
+    monkeypatch.setattr(CpuState, "step", lambda *a: seen.add(switches()) or step(*a))
     Translator.load(trained.run("mine") / "best").translate(["A dog."])
     assert seen == {(False, before[1])}
     seen.clear()

@@ -131,14 +131,14 @@ def test_threads_side_by_side_each_get_a_share_of_the_cores_and_other_threads_ke
     torch.set_num_threads(4)
     try:
         tasks = [count_here_and_in_a_new_thread() for _ in range(2)]
-        assert list(on_shared_cores(tasks)) == [(2, 4)] * 2 and torch.get_num_threads() == 4
+        assert list(on_shared_cores(tasks, list)) == [(2, 4)] * 2 and torch.get_num_threads() == 4
     finally:
         torch.set_num_threads(1)
 
 
 def test_a_thread_that_fails_stops_the_other():
     with pytest.raises(ZeroDivisionError):
-        list(on_shared_cores([itertools.count(), (1 / n for n in [1, 0])]))
+        list(on_shared_cores([itertools.count(), (1 / n for n in [1, 0])], list))
 
 
 @pytest.mark.parametrize("options", [{}, {"sampling": True, "top_p": 0.9}, {"no_repeat_ngram": 2}])

@@ -201,3 +201,11 @@ def test_refusals_at_the_start(trained, monkeypatch):
         assert problem in trained.fails(f"serve --port 0 {arguments}")
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert "pip install uvicorn" in trained.fails("serve --port 0")
+
+
+def test_a_client_that_offers_http2_is_answered(client, pairs):
+    """Java's and curl's offer it. uvicorn would prefer httptools, which then drops the body."""
+    source, expected = next(iter(pairs.items()))
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+    answer = client.post("/translate", json={"q": source, **EN_DE}, headers=offer)
+    assert answer.json()["translatedText"] == expected

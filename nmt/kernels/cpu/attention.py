@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from nmt.kernels.cpu.products import Floats
@@ -34,6 +35,7 @@ class Heads(NamedTuple):
     is_paired: int  # Then the cache holds a key and a value as two bf16 in the room of a float.
 
 
+@register_jitable
 def room_for_scores(entries: int) -> int:
     return 4 * entries + LANES
 
@@ -58,7 +60,7 @@ def attend(
     count, d_k, d_v, bias, reach, is_paired = heads
     length, width, scale = len(entries), cache.shape[1], np.float32(1 / math.sqrt(d_k))
     mask, shift, offset = (UPPER_HALF, 16, 0) if is_paired else (-1, 0, count * d_k)
-    if 4 * length + LANES > len(scores):
+    if room_for_scores(length) > len(scores):
         raise IndexError("The scores do not fit into the working memory.")
     for head in range(0, count, 4):
         spare = count - 1 - head
@@ -76,7 +78,7 @@ def attend(
             if reach:
                 distance = min(max(t - position, -reach), reach) + reach
                 biases = load(values, bias + distance * count + head, fourth + 1)
-                score = score + sum_of_quarters(biases)
+                score = score + sum_of_quarters(biases)  # The sum copies them to each quarter.
             store(scores, 4 * t, LANES, score)
             top = maximum(score, top)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
@@ -48,6 +49,7 @@ def aligned_floats(count: int) -> Floats:
     return room[-room.ctypes.data % 64 // 4 :][:count]
 
 
+@register_jitable
 def padded(width: int) -> int:
     """A product writes whole panels, so its result needs so many columns."""
     return -(-width // PANEL) * PANEL
@@ -60,16 +62,19 @@ class PackedMatrices:
         self.is_int8, self._used = is_int8, 0
         self.values = aligned_floats(sum(self._size(*shape) for shape in shapes))
 
-    def add(self, weight: Tensor, bias: Tensor | None) -> Matrix:
+    def add(self, weight: Tensor, bias: Tensor | None, factors: Tensor | None = None) -> Matrix:
+        """In int8, each input is multiplied by its factor, and its weights are divided by it."""
         outputs, inputs = weight.shape
         depth, panels = self._depth(inputs), padded(outputs) // PANEL
         matrix = Matrix(self._used, inputs, depth, panels, int(self.is_int8))
         self._used += self._size(outputs, inputs)
         biases = torch.zeros(outputs) if bias is None else bias.detach()
+        if self.is_int8:
+            self.factors(matrix)[:] = 1 if factors is None else factors
         rows = _PANELS_AT_ONCE * PANEL
         parts = self._panels(matrix).split(_PANELS_AT_ONCE)
         for part, *own in zip(parts, weight.detach().split(rows), biases.split(rows), strict=True):
-            part.copy_(self._lines(*own).unflatten(0, (-1, PANEL)).mT)
+            part.copy_(self._lines(matrix, *own).unflatten(0, (-1, PANEL)).mT)
         return matrix
 
     def rows(self, matrix: Matrix, numbers: Tensor) -> Tensor:
@@ -78,7 +83,16 @@ class PackedMatrices:
         weights, scales = lines[:, : matrix.depth], lines[:, -2:-1].view(torch.float32)
         if not self.is_int8:
             return weights.view(torch.float32)
-        return weights.contiguous().view(torch.int8)[:, : matrix.inputs] * scales
+        return (
+            weights.contiguous().view(torch.int8)[:, : matrix.inputs]
+            * scales
+            * self.factors(matrix)
+        )
+
+    def factors(self, matrix: Matrix) -> Tensor:
+        """Only an int8 matrix has these."""
+        end = matrix.start + self._panels(matrix).numel()
+        return torch.from_numpy(self.values[end : end + matrix.inputs])
 
     def row_by_row(self, matrix: Matrix) -> Floats:
         """Copy a matrix into the form that `multiply_row` reads, in the same precision."""
@@ -88,7 +102,7 @@ class PackedMatrices:
         return -(-inputs // 4) if self.is_int8 else inputs
 
     def _size(self, outputs: int, inputs: int) -> int:
-        return padded(outputs) * (self._depth(inputs) + EXTRA_LINES)
+        return padded(outputs) * (self._depth(inputs) + EXTRA_LINES) + self.is_int8 * padded(inputs)
 
     def _panels(self, matrix: Matrix) -> Tensor:
         """They come as integers, since a copy of floats may change the bits of a NaN."""
@@ -96,11 +110,12 @@ class PackedMatrices:
         own = self.values[matrix.start : matrix.start + np.prod(shape)]
         return torch.from_numpy(own.view(np.int32)).view(shape)
 
-    def _lines(self, weight: Tensor, bias: Tensor) -> Tensor:
+    def _lines(self, matrix: Matrix, weight: Tensor, bias: Tensor) -> Tensor:
         """Give each output's column of a panel: [padded outputs, depth + extra lines]."""
         weight = weight.float().contiguous()
         scales = shifts = weight.new_zeros(len(weight), 1)
         if self.is_int8:
+            weight = weight / self.factors(matrix)
             scales = weight.abs().amax(1, keepdim=True).clamp_min_(1e-8) / 127
             weight = F.pad((weight / scales).round_().to(torch.int8), (0, -weight.size(1) % 4))
             shifts = (INPUT_LEVELS + 1) * weight.sum(1, keepdim=True, dtype=torch.int32)
@@ -114,15 +129,23 @@ def room_to_quantise(inputs: int) -> int:
 
 
 @kernel
-def _quantise(work: Floats, x: int, inputs: int, out: int) -> None:
+def _end_of_panels(matrix: Matrix) -> int:
+    """The factors of an int8 matrix's inputs start here."""
+    return matrix.start + matrix.panels * (matrix.depth + EXTRA_LINES) * PANEL
+
+
+@kernel
+def _quantise(weights: Floats, matrix: Matrix, work: Floats, x: int, out: int) -> None:
+    inputs, factors = matrix.inputs, _end_of_panels(matrix)
     largest = total = splat(0.0)
     for i in range(0, inputs, LANES):
-        values = load(work, x + i, inputs - i)
+        values = load(work, x + i, inputs - i) * load(weights, factors + i, inputs - i)
         largest, total = maximum(largest, absolute(values)), total + values
     scale = max(largest_of(largest), np.float32(1e-20)) / np.float32(INPUT_LEVELS)
     work[out - 1] = scale + 0 * sum_of(total)  # A NaN in the row makes the results NaN.
     for i in range(0, inputs, LANES):
-        levels = load(work, x + i, inputs - i) * (np.float32(1) / scale)
+        values = load(work, x + i, inputs - i) * load(weights, factors + i, inputs - i)
+        levels = values * (np.float32(1) / scale)
         store_bytes(work, out + i // 4, levels + (INPUT_LEVELS + 1.5))
 
 
@@ -143,7 +166,7 @@ def multiply(
     """`x`, `spare` and `out` say where rows start in `work`. int8 uses `spare` for its inputs."""
     if matrix.is_int8:
         for row in range(rows):
-            _quantise(work, x + row * stride, matrix.inputs, spare + LANES + row * stride)
+            _quantise(weights, matrix, work, x + row * stride, spare + LANES + row * stride)
         x = spare + LANES
     tasks = matrix.panels * -(-rows // _ROWS_AT_ONCE)
     job = (board[POSTED], *matrix[:], stride, rows, x, out, out_stride, mode)
@@ -180,14 +203,19 @@ def _do_task(weights: Floats, work: Floats, board: Board, task: int) -> None:
 
 
 @kernel
-def multiply_row(rows: Floats, like: Matrix, number: int, work: Floats, x: int) -> float:
-    """Compute one output alone. `rows` has the inputs and the precision of the matrix `like`."""
+def multiply_row(
+    rows: Floats, weights: Floats, like: Matrix, number: int, work: Floats, x: int
+) -> float:
+    """Compute one output alone. `rows` has the inputs, precision and factors of `like`."""
     if not 0 <= number < len(rows):
         raise IndexError("A shortlist's piece is out of range.")
     first, products = number * rows.shape[1], splat(0.0)
     for i in range(0, like.inputs, LANES):
         left = like.inputs - i
-        row = load_bytes(rows, first + i // 4) if like.is_int8 else load(rows, first + i, left)
+        if like.is_int8:
+            row = load_bytes(rows, first + i // 4) * load(weights, _end_of_panels(like) + i, left)
+        else:
+            row = load(rows, first + i, left)
         products = products + row * load(work, x + i, left)
     scale = rows[number, like.depth + 1] if like.is_int8 else np.float32(1)
     return sum_of(products) * scale + rows[number, like.depth]
@@ -200,7 +228,8 @@ def read_row(weights: Floats, matrix: Matrix, number: int, work: Floats, out: in
     if matrix.is_int8:
         scale, levels = weights[first + (matrix.depth + 1) * PANEL], weights.view(np.int8)
         for i in range(matrix.inputs):
-            work[out + i] = np.float32(levels[4 * (first + i // 4 * PANEL) + i % 4]) * scale
+            level = np.float32(levels[4 * (first + i // 4 * PANEL) + i % 4])
+            work[out + i] = level * scale * weights[_end_of_panels(matrix) + i]
     else:
         for i in range(matrix.inputs):
             work[out + i] = weights[first + i * PANEL]

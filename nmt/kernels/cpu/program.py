@@ -1,7 +1,18 @@
 """Run a list of kernel calls without Python. `nmt/search/cpu_model.py` writes such lists.
 
 The activations are one matrix, `work`, with a row for each token. An instruction names its operands
-by their first columns there. It is a row of numbers: its code, and then what `run` unpacks.
+by their first columns there. It is a row of numbers: its code, the column `x`, and these operands.
+
+    EMBED      the five fields of a `Matrix`; whether position 0 is replaced, and by which token
+    SCALE      the width; the places in `values` of the factor and of a table of positions, or -1
+    NORM       the result's column; the width; whether it centres; the place of its weights
+    LINEAR     the five fields of a `Matrix`; the result's column; STORE, RELU or ADD
+    ACTIVATE   the width; the kind of activation; the gate's column, or -1
+    ROTATE     the number of heads; half their width; the place of the angles
+    REMEMBER   the cache; its column; the width there; whether keys and values are paired
+    ATTEND     the cache; its column; the result's column; the six fields of `Heads`
+    LOOK_UP    the place of a table with a value for each token
+    NEXT_WORD  the caches' column; the width
 """
 
 from typing import NamedTuple
@@ -43,6 +54,7 @@ class Memory(NamedTuple):
     target: Floats  # Each KV cache has a row for each entry.
     source: Floats
     board: team.Board
+    is_cancelled: Longs  # Another thread may set its one value, which ends the program.
 
 
 class Rows(NamedTuple):
@@ -73,6 +85,12 @@ def _check(program: Program, memory: Memory, rows: Rows, row: int) -> None:
 
 
 @kernel
+def stop_if_cancelled(memory: Memory) -> None:
+    if team.read(memory.is_cancelled, 0):
+        raise InterruptedError
+
+
+@kernel
 def run(program: Program, memory: Memory, rows: Rows) -> None:
     instructions, weights, values, stride, spare, _, _ = program
     work, scores, count = memory.work, memory.scores, len(rows.tokens)
@@ -82,6 +100,7 @@ def run(program: Program, memory: Memory, rows: Rows) -> None:
         _check(program, memory, rows, row)
 
     for number in range(len(instructions)):
+        stop_if_cancelled(memory)
         code, x, a, b, c, d, e, f, g, h, k = instructions[number]
         if code == LINEAR:
             matrix, out, mode, out_stride = Matrix(a, b, c, d, e), f, g, stride

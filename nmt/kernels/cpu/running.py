@@ -62,5 +62,7 @@ def linear(weights: Floats, matrix: Matrix, outputs: int, x: Tensor) -> Tensor:
     no_cache = np.zeros((1, 0), np.float32)
     with shared_products(weights, work, count * outputs * matrix.inputs) as board:
         rows = Rows(zeros, zeros, entries, zeros, entries)
-        run_program(program, Memory(work, work[:0], no_cache, no_cache, board), rows)
+        run_program(
+            program, Memory(work, work[:0], no_cache, no_cache, board, np.zeros(1, np.int64)), rows
+        )
     return results.view(count, padded(outputs))[:, :outputs].contiguous()

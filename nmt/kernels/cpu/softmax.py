@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nmt.kernels.cpu.products import Floats
+from nmt.kernels.cpu.products import Floats, padded
 from nmt.kernels.cpu.tiles import PANEL
 from nmt.kernels.cpu.vectors import (
     LANES,
@@ -19,6 +19,8 @@ from nmt.kernels.cpu.vectors import (
     sum_of,
 )
 from nmt.kernels.jit import EntryPoint, kernel
+
+_FLOOR = -1e30  # The gap between two -inf would be NaN.
 
 
 @kernel
@@ -39,7 +41,7 @@ def normaliser(logits: Floats, size: int) -> tuple[np.float32, np.float32]:
 
     The padding after `size` logits becomes -inf.
     """
-    end = -(-size // PANEL) * PANEL
+    end = padded(size)
     for i in range(size, end):
         logits[i] = -np.inf
     a, b, c, d = column_maxima(logits, end)
@@ -52,11 +54,7 @@ def normaliser(logits: Floats, size: int) -> tuple[np.float32, np.float32]:
 @kernel
 def _add_log_probs(logits: Floats, size: int, member: int, members: int, out: Floats) -> None:
     """Add one member's share to the ensemble's log-probabilities, in `out` [rows, size]."""
-    if (
-        len(out) != len(logits)
-        or out.shape[1] != size
-        or logits.shape[1] < -(-size // PANEL) * PANEL
-    ):
+    if len(out) != len(logits) or out.shape[1] != size or logits.shape[1] < padded(size):
         raise IndexError("The logits do not fit their log-probabilities.")
     for row in range(len(logits)):
         own, mixed = logits[row], out[row]
@@ -65,7 +63,8 @@ def _add_log_probs(logits: Floats, size: int, member: int, members: int, out: Fl
             value = load(own, i, size - i) - top - (log_total + math.log(members))
             if member:
                 before = load(mixed, i, size - i)
-                value = maximum(value, before) + _log1p(exp(0.0 - absolute(value - before)))
+                gap = maximum(value, _FLOOR) - maximum(before, _FLOOR)
+                value = maximum(value, before) + _log1p(exp(0.0 - absolute(gap)))
             store(mixed, i, size - i, value)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from nmt.kernels.cpu.products import Floats
+from nmt.kernels.cpu.products import Floats, padded
 from nmt.kernels.cpu.softmax import column_maxima, normaliser
 from nmt.kernels.cpu.tiles import PANEL
 from nmt.kernels.cpu.vectors import (
@@ -31,7 +31,7 @@ def top_k_log_probs(
     `logits` is padded to whole panels, and has room for one more. `rules` holds a forced token or
     -1, whether that one is free, whether `eos` is banned, and more banned tokens.
     """
-    forced, end, k = rules[0], -(-size // PANEL) * PANEL, len(gains)
+    forced, end, k = rules[0], padded(size), len(gains)
     if renormalise and forced < 0:
         _ban(logits, banned, rules)
     top, log_total = normaliser(logits, size)
