@@ -509,7 +509,7 @@ class TrainConfig:
         False, "Save memory by running each layer again in the backward pass."
     )
     unpadded_attention: bool = setting(
-        True, "On a GPU, use a variable-length attention kernel that passes its check."
+        True, "Use a variable-length attention kernel that passes its check."
     )
     timeout_seconds: float = setting(600.0, "How long a process waits for the others.", gt=0)
     max_nonfinite: int = setting(20, "Give up after this many non-finite gradients in a row.", ge=1)

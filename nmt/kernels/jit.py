@@ -41,7 +41,7 @@ def jit(function: Function) -> Function:
 def kernel(function: Function) -> Function:
     """Like `jit`, for a function that neither makes nor returns an array.
 
-    Numba then counts no references to arrays, which would take a tenth of a small model's time.
+    Numba then counts no references to arrays, which is slow, above all where threads share them.
     """
     return cast(Function, numba.njit(function, no_cpython_wrapper=True, _nrt=False, **_OPTIONS))
 

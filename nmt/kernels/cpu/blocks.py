@@ -15,7 +15,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from nmt.kernels.cpu.openmp import threaded_jit
 from nmt.kernels.cpu.products import Floats, aligned_floats
 from nmt.kernels.cpu.vectors import (
     BYTE,
@@ -30,7 +29,7 @@ from nmt.kernels.cpu.vectors import (
     read_lanes,
     write_lanes,
 )
-from nmt.kernels.jit import processor_features
+from nmt.kernels.jit import kernel, processor_features
 
 FEATURES = frozenset(processor_features())
 NOTHING = np.zeros(0, np.float32)  # It stands for an operand that is left out.
@@ -66,13 +65,13 @@ def room_for(count: int) -> Floats:
     return _PER_THREAD.room[:count]
 
 
-@threaded_jit
+@kernel
 def moved(view: View, rows: int, columns: int) -> View:
     start = view.start + rows * view.stride + columns * view.step
     return View(view.values, start, view.stride, view.step)
 
 
-@threaded_jit
+@kernel
 def transposed(view: View) -> View:
     return View(view.values, view.start, view.step, view.stride)
 
@@ -204,7 +203,7 @@ def _transpose_square(_: Any, source: Any, rows: Any, columns: Any, out: Any) ->
     return types.void(source, types.int64, types.int64, out), lower
 
 
-@threaded_jit
+@kernel
 def transpose(source: View, rows: int, columns: int, out: View) -> None:
     """Both have a step of 1. `out` is written in whole squares of 16, so it needs that room."""
     for i in range(0, rows, LANES):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from nmt.kernels.cpu.openmp import threaded_jit
 from nmt.kernels.cpu.vectors import Vector, is_drawn
+from nmt.kernels.jit import kernel
 
 
 class Mask(NamedTuple):
@@ -21,7 +21,7 @@ def draw_mask(rate: float) -> Mask:
     return Mask(int(torch.empty((), dtype=torch.int64, device="cpu").random_()), 1.0 - rate)
 
 
-@threaded_jit
+@kernel
 def dropped(x: Vector, mask: Mask, first: int) -> Vector:
     """`first` is the number of the element in the first lane."""
     if mask.chance == 1:

@@ -20,10 +20,10 @@ from nmt.kernels.cpu.blocks import (
     transposed,
     view_of,
 )
-from nmt.kernels.cpu.openmp import Team, on_each_thread, share_of, team_for, threaded_jit
+from nmt.kernels.cpu.openmp import Team, on_each_thread, share_of, team_for
 from nmt.kernels.cpu.products import Floats
 from nmt.kernels.cpu.vectors import LANES, bf16_pairs, even_lanes, load, odd_lanes, splat, store
-from nmt.kernels.jit import EntryPoint, jit
+from nmt.kernels.jit import EntryPoint, jit, kernel
 
 # Only AMD's processors have SSE4a. On them PyTorch's float32 products leave AVX-512 unused.
 # Elsewhere it may have units that these products lack, such as Intel's AMX.
@@ -111,7 +111,7 @@ def _run(
     run_matmul(team, _Job(*views, rows, depth, columns, dtype == torch.bfloat16, room_for(room)))
 
 
-@threaded_jit
+@kernel
 def _copy_rows(source: View, rows: int, depth: int, is_bf16: bool, out: View) -> None:
     """The inputs of a sum lie side by side, in a row of `source`."""
     for row in range(rows):
@@ -125,7 +125,7 @@ def _copy_rows(source: View, rows: int, depth: int, is_bf16: bool, out: View) ->
             store(out.values, to + (k >> is_bf16), LANES, low)
 
 
-@threaded_jit
+@kernel
 def _copy_lines(source: View, depth: int, columns: int, is_bf16: bool, out: View) -> None:
     """The inputs of a sum lie below each other, in a column of `source`."""
     for k in range(0, depth, 1 << is_bf16):
@@ -139,7 +139,7 @@ def _copy_lines(source: View, depth: int, columns: int, is_bf16: bool, out: View
             store(out.values, to + j, LANES, low)
 
 
-@threaded_jit
+@kernel
 def _grid(rows: int, columns: int, parts: int) -> int:
     """Cut the rows into so many parts, and the columns into the rest, that least is copied."""
     best, panels = parts, -(-columns // _PANEL)

@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from nmt.kernels.cpu.vectors import BYTE, INT, LONG
-from nmt.kernels.jit import Function, jit
+from nmt.kernels.jit import kernel
 
 _LEAST_TO_SHARE = 1 << 15  # So few elements take less time than it costs to call the team.
 _BODY = ir.FunctionType(ir.VoidType(), [BYTE.as_pointer()])
@@ -52,14 +52,7 @@ def team_for(elements: int) -> Team:
     return Team(torch.get_num_threads() if is_shared else 1, *_addresses())
 
 
-def threaded_jit(function: Function) -> Function:
-    """Like `jit`, but it counts no references to arrays, for which the threads would compete."""
-    compiled: Any = jit(function)
-    compiled.targetoptions["_nrt"] = False
-    return compiled
-
-
-@threaded_jit
+@kernel
 def share_of(count: int, unit: int, part: int, parts: int) -> tuple[int, int]:
     """Say where one part of `count` items starts and ends. It starts at a multiple of `unit`."""
     units = -(-count // unit)
@@ -68,7 +61,7 @@ def share_of(count: int, unit: int, part: int, parts: int) -> tuple[int, int]:
 
 def on_each_thread(function: Callable[[Any, int, int], None]) -> Any:
     """Turn `function(job, part, parts)` into one that compiled code calls with (team, job)."""
-    dispatcher: Any = threaded_jit(function)
+    dispatcher: Any = kernel(function)
 
     @intrinsic
     def launch(_: Any, team: Any, job: Any) -> Any:

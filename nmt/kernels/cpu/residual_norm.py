@@ -9,10 +9,10 @@ from torch import Tensor
 
 from nmt.kernels.cpu.blocks import NOTHING
 from nmt.kernels.cpu.dropout import Mask, draw_mask, dropped
-from nmt.kernels.cpu.openmp import Team, on_each_thread, share_of, team_for, threaded_jit
+from nmt.kernels.cpu.openmp import Team, on_each_thread, share_of, team_for
 from nmt.kernels.cpu.products import Floats
 from nmt.kernels.cpu.vectors import LANES, Vector, load, ones_from, splat, store, sum_of
-from nmt.kernels.jit import EntryPoint, jit
+from nmt.kernels.jit import EntryPoint, jit, kernel
 
 # Each block of rows sums its own gradient of the gains, so that no sum depends on the threads.
 _BLOCK = 64
@@ -90,7 +90,7 @@ class _ResidualNorm(torch.autograd.Function):
         return None, *(gradient if is_wanted else None for gradient, is_wanted in wanted)
 
 
-@threaded_jit
+@kernel
 def _or_zero(array: Floats, start: int, left: int) -> Vector:
     return load(array, start, left) if len(array) else splat(0.0)
 

@@ -26,10 +26,10 @@ from nmt.kernels.cpu.blocks import (
     view_of,
 )
 from nmt.kernels.cpu.dropout import Mask, draw_mask, dropped
-from nmt.kernels.cpu.openmp import Team, on_each_thread, share_of, team_for, threaded_jit
+from nmt.kernels.cpu.openmp import Team, on_each_thread, share_of, team_for
 from nmt.kernels.cpu.products import Floats
 from nmt.kernels.cpu.vectors import LANES, exp, load, maximum, ones_from, splat, store
-from nmt.kernels.jit import EntryPoint, jit
+from nmt.kernels.jit import EntryPoint, jit, kernel
 
 _one_panel = block_product(8 if "avx512f" in FEATURES else 4, LANES)
 _HIDDEN = 1e30  # This is taken from the score of a key that a query may not see.
@@ -122,7 +122,7 @@ def _run(shape: _Shape, *tensors: Tensor) -> None:
     run_attention(team, _Job._make([shape, *views, *[NO_VIEW] * (7 - len(views)), room, NO_VIEW]))
 
 
-@threaded_jit
+@kernel
 def _multiply(
     left: View, right: View, out: View, rows: int, depth: int, columns: int, panel: View, zero: View
 ) -> None:
@@ -139,7 +139,7 @@ def _multiply(
         _one_panel(left, own, zero, moved(out, 0, j), rows, depth, width)
 
 
-@threaded_jit
+@kernel
 def _softmax(scores: View, keys: int, queries: int, scale: float, is_causal: bool) -> None:
     room, stride = scores.values, scores.stride
     for i in range(0, queries, LANES):
@@ -159,7 +159,7 @@ def _softmax(scores: View, keys: int, queries: int, scale: float, is_causal: boo
             store(room, at, LANES, load(room, at, LANES) * share)
 
 
-@threaded_jit
+@kernel
 def _drop(weights: View, keys: int, mask: Mask, first: int) -> None:
     if mask.chance < 1:
         for n in range(0, keys * weights.stride, LANES):
@@ -167,7 +167,7 @@ def _drop(weights: View, keys: int, mask: Mask, first: int) -> None:
             store(weights.values, weights.start + n, LANES, kept)
 
 
-@threaded_jit
+@kernel
 def _through_softmax(weights: View, gradient: View, keys: int, queries: int, scale: float) -> None:
     """Turn the gradient of the weights into that of the unscaled scores."""
     room, stride = weights.values, weights.stride
@@ -180,7 +180,7 @@ def _through_softmax(weights: View, gradient: View, keys: int, queries: int, sca
             store(room, gradient.start + n, LANES, load(room, weights.start + n, left) * lead)
 
 
-@threaded_jit
+@kernel
 def _fetch(view: View, rows: int, head: int, heads: int, width: int) -> None:
     """Each head asks for its share of the rows that come next, which are seldom in the cache."""
     top, bottom = share_of(rows, 1, head, heads)
