@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nmt.parallel import usable_cores
 from nmt.progress import Advance, Reporter
+from nmt.runtime.processes import usable_cores
 
 ROOT = Path(__file__).parents[1]
 NMT = [sys.executable, "-m", "nmt_cli"]

@@ -14,7 +14,7 @@ def ours(options: argparse.Namespace) -> Translate:
     import warnings
 
     from nmt import Translator
-    from nmt.parallel import keep_freed_memory
+    from nmt.runtime.allocator import keep_freed_memory
 
     keep_freed_memory()  # As `nmt generate` does.
     warnings.simplefilter("ignore")

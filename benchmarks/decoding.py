@@ -29,7 +29,7 @@ from nmt.config.settings import Architecture, SearchConfig
 from nmt.model.config import ModelConfig, TokenConfig
 from nmt.model.folder import write_model
 from nmt.model.transformer import Transformer
-from nmt.parallel import usable_cores
+from nmt.runtime.processes import usable_cores
 from nmt.text.lines import encode_lines, read_lines
 from nmt.tokenizers.base import SPECIAL_PIECES, Vocabulary
 from nmt.tokenizers.imported import ImportedTokenizer, PieceTable

@@ -10,7 +10,7 @@ from benchmarks.prepare_scale import write_text
 from nmt.config.settings import SubwordConfig
 from nmt.corpus.prepared import Corpus
 from nmt.data.bpe import sample_lines
-from nmt.parallel import usable_cores
+from nmt.runtime.processes import usable_cores
 from nmt.storage.workspace import Workspace
 from nmt.text.lines import encode_lines
 

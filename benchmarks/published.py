@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.common import Finished, Row, nmt, run
-from nmt.parallel import usable_cores
+from nmt.runtime.processes import usable_cores
 
 Translate = Callable[[list[str]], list[str]]
 
@@ -24,8 +24,8 @@ BEAM, BATCH, LENGTH = 4, 32, 256
 
 def ours(precision: str) -> Translate:
     from nmt import Translator
-    from nmt.parallel import keep_freed_memory
     from nmt.progress import Silent
+    from nmt.runtime.allocator import keep_freed_memory
 
     keep_freed_memory()  # As `nmt generate` does.
     translator = Translator.load("t5", precision=precision, reporter=Silent())

@@ -22,7 +22,7 @@ from pathlib import Path
 import sacrebleu
 
 from benchmarks.common import Finished, Row, nmt, run
-from nmt.parallel import usable_cores
+from nmt.runtime.processes import usable_cores
 from nmt.text.lines import read_lines
 
 Translate = Callable[[list[str]], list[str]]
@@ -39,8 +39,8 @@ def load(precision: str, shortlist: bool, way: str) -> Translate:
     import torch
 
     from nmt import Translator
-    from nmt.parallel import keep_freed_memory
     from nmt.progress import Silent
+    from nmt.runtime.allocator import keep_freed_memory
 
     keep_freed_memory()  # As `nmt generate` does.
     if way != THREADS:

@@ -20,7 +20,7 @@ from benchmarks.training import (
     train_fairseq_model,
     vocabulary_folder,
 )
-from nmt.parallel import usable_cores
+from nmt.runtime.processes import usable_cores
 from nmt.text.lines import read_lines
 
 BEST = FairseqSettings(max_tokens=1120, weight_decay=0.1)

@@ -14,9 +14,9 @@ import torch
 from benchmarks.common import Finished, Row, nmt, read_log, run, training_rate
 from benchmarks.peers import programs
 from nmt.data.bpe import open_vocabulary
-from nmt.parallel import usable_cores
+from nmt.runtime.processes import usable_cores
 from nmt.text.lines import encode_lines, read_lines
-from nmt.training.peak import measured_peak
+from nmt.training.mfu import measured_peak
 
 CORPUS = "multi30k-en-de"
 ON_GPU = torch.cuda.is_available()

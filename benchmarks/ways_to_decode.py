@@ -11,7 +11,7 @@ import sacrebleu
 
 from nmt import Translator
 from nmt.inference.glossary import Glossary
-from nmt.parallel import keep_freed_memory
+from nmt.runtime.allocator import keep_freed_memory
 from nmt.text.lines import read_lines
 
 

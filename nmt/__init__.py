@@ -56,8 +56,8 @@ _MODULES = {
     "nmt.api.documents": ["translate"],
     "nmt.api.serving": ["serve"],
     "nmt.api.scoring": ["score", "compare", "log_probs"],
-    "nmt.api.table": ["score_table"],
-    "nmt.api.exchange": ["import_model", "export_model"],
+    "nmt.api.score_table": ["score_table"],
+    "nmt.api.import_export": ["import_model", "export_model"],
     "nmt.corpus.prepared": ["Corpus"],
     "nmt.inference.segments": ["Translation"],
     "nmt.inference.translator": ["Translator"],
@@ -66,33 +66,33 @@ _MODULES = {
     "nmt.scoring.metrics": ["Score"],
     "nmt.scoring.results": ["ScoreTable"],
     "nmt.serving.server": ["Server"],
-    "nmt.training.distillation.comparison": ["Distillation"],
-    "nmt.training.run": ["Run"],
-    "nmt.training.run_table": ["RunTable"],
+    "nmt.distillation.comparison": ["Distillation"],
+    "nmt.runs.run": ["Run"],
+    "nmt.runs.run_table": ["RunTable"],
 }
 
 if TYPE_CHECKING:
     from nmt.api.data import binarize, bpe, prepare
     from nmt.api.distilling import distill
     from nmt.api.documents import translate
-    from nmt.api.exchange import export_model, import_model
+    from nmt.api.import_export import export_model, import_model
     from nmt.api.runs import list_runs, sweep
+    from nmt.api.score_table import score_table
     from nmt.api.scoring import compare, log_probs, score
     from nmt.api.serving import serve
-    from nmt.api.table import score_table
     from nmt.api.training import average, resolve_config, train
     from nmt.api.translating import attention, generate
     from nmt.corpus.prepared import Corpus
+    from nmt.distillation.comparison import Distillation
     from nmt.inference.segments import Translation
     from nmt.inference.translator import Translator
     from nmt.progress import Reporter
     from nmt.registry import register
+    from nmt.runs.run import Run
+    from nmt.runs.run_table import RunTable
     from nmt.scoring.metrics import Score
     from nmt.scoring.results import ScoreTable
     from nmt.serving.server import Server
-    from nmt.training.distillation.comparison import Distillation
-    from nmt.training.run import Run
-    from nmt.training.run_table import RunTable
 else:
 
     def __getattr__(name: str) -> object:

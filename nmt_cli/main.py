@@ -10,7 +10,15 @@ import click
 
 from nmt import __version__
 from nmt.errors import explain_os_error
-from nmt_cli.commands import data, distilling, exchange, scoring, serving, training, translating
+from nmt_cli.commands import (
+    data,
+    distilling,
+    import_export,
+    scoring,
+    serving,
+    training,
+    translating,
+)
 from nmt_cli.fairseq_options import with_our_options
 
 _WORKFLOW = [
@@ -28,8 +36,8 @@ _OTHERS = [
     translating.translate,
     serving.serve,
     translating.attention,
-    exchange.import_,
-    exchange.export,
+    import_export.import_,
+    import_export.export,
 ]
 
 

@@ -12,11 +12,11 @@ from nmt.config.settings import Config
 from nmt.corpus.download import bytes_to_fetch
 from nmt.corpus.prepared import is_prepared
 from nmt.model.config import ModelConfig, TokenConfig, training_flops
-from nmt.model.devices import DTYPES, count_gpus, pick_device
 from nmt.model.transformer import Transformer
+from nmt.runtime.devices import count_gpus, pick_device
+from nmt.runtime.precision import DTYPES, pick_precision
 from nmt.training.checkpoints import RESUMABLE
-from nmt.training.peak import measured_peak
-from nmt.training.precision import pick_precision
+from nmt.training.mfu import measured_peak
 from reproduce.experiment import Experiment, Lab
 
 # Guesses, not measurements: the share of the matrix-product rate that training reaches, the time

@@ -13,9 +13,9 @@ from nmt.config.settings import DATA_SECTIONS, Config
 from nmt.config.validation import as_flat
 from nmt.errors import NmtError
 from nmt.model.folder import load_model
+from nmt.runs.run import Run
 from nmt.storage.records import read_record, write_record
 from nmt.storage.workspace import Workspace
-from nmt.training.run import Run
 
 # Settings that leave the result as it is, and those that say where a user's treebank lies.
 _HARMLESS = ("train.devices", "train.max_tokens", "train.max_hours", "train.compile", "train.log")

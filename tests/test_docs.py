@@ -15,7 +15,7 @@ from docs import make_commands, make_settings
 from nmt.config.settings import Config
 from nmt.config.validation import settings_of
 from nmt.corpus import prepare
-from nmt.inference import teaching
+from nmt.inference import teacher_choice
 from reproduce.stand_ins import wmt14_files, write_treebanks
 from tests.documents import samples
 from tests.formats.forms import workbook
@@ -141,7 +141,7 @@ def test_the_examples_work(nmt, page, request, monkeypatch):
     write_lines(nmt.root / "mono.de", demo_lines("test.de")[:20])
     write_lines(nmt.root / "mono.en", demo_lines("test.en")[20:40])
     # A teacher of two updates writes nothing that is fit to learn from.
-    monkeypatch.setattr(teaching, "why_degenerate", lambda source, translation: None)
+    monkeypatch.setattr(teacher_choice, "why_degenerate", lambda source, translation: None)
     stand_ins(nmt, monkeypatch)
     if re.search("nmt import|--init-from", "".join(text for _, text in blocks(page))):
         foreign_stand_ins(nmt, monkeypatch)

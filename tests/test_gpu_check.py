@@ -22,9 +22,10 @@ from benchmarks.gpu_check.bench import ALONE, SMOKE, TOGETHER, Bench, Setup, Ski
 from benchmarks.gpu_check.results import Result, Results
 from benchmarks.gpu_check.turns import take_turns
 from nmt.model.attention_backends import efficient_attention
-from nmt.search.race import Trial
-from nmt.training import runner_factory, trainer, tuning
-from nmt.training.route import ATTENTION_KERNELS, compiled_whole
+from nmt.search.autotuning import Trial
+from nmt.training import trainer
+from nmt.training.execution import autotuning, runner_factory
+from nmt.training.execution.plan import ATTENTION_KERNELS, compiled_whole
 from tests.helpers import finish
 from tests.recording import CpuRecorder
 from tests.training.updates import as_on_a_gpu, masked
@@ -175,8 +176,8 @@ def crashes_after_a_route_has_failed(bench):
     inputs.make(bench)
     with (
         as_on_a_gpu(flash=broken, efficient=efficient_attention),
-        mock.patch.object(tuning, "WORTH_KERNELS", math.inf),
-        mock.patch.object(tuning, "WORTH_COMPILING", math.inf),
+        mock.patch.object(autotuning, "WORTH_KERNELS", math.inf),
+        mock.patch.object(autotuning, "WORTH_COMPILING", math.inf),
         mock.patch.object(trainer.Trainer, "train", side_effect=RuntimeError("It crashed.")),
     ):
         training.base(bench)
@@ -219,8 +220,8 @@ def test_a_long_run_races_alone_and_compiles_beside_the_others(bench, driver, mo
     inputs.make(bench)
     compiling = functools.partial(compiled_whole, backend=backend)
     monkeypatch.setattr(runner_factory, "compiled_whole", compiling)
-    monkeypatch.setattr(tuning, "WORTH_COMPILING", 0)
-    monkeypatch.setattr(tuning, "_LEAD", -1000)  # Each challenger wins.
+    monkeypatch.setattr(autotuning, "WORTH_COMPILING", 0)
+    monkeypatch.setattr(autotuning, "_LEAD", -1000)  # Each challenger wins.
     monkeypatch.setattr(trainer, "peak_flops", lambda *_: 1e9)
     monkeypatch.setattr("nmt.training.launch.keep_freed_memory", lambda: None)
     # The compiler would not run under the usual stand-in for a graph, so this one records nothing.

@@ -20,8 +20,8 @@ from nmt.config.presets import PresetLibrary
 from nmt.config.settings import Config, SearchConfig
 from nmt.config.validation import as_flat, settings_of
 from nmt.documents.units import Checked
-from nmt.inference.checks import SEVERITY
 from nmt.inference.options import SearchOptions
+from nmt.inference.quality_flags import SEVERITY
 from nmt.serving.routes import ROUTES
 from nmt_cli.fairseq_options import READINGS
 from nmt_cli.main import main

@@ -28,8 +28,8 @@ from benchmarks.gpu_check.bench import FULL, SMOKE, Setup
 from benchmarks.gpu_check.results import Results
 from benchmarks.gpu_check.turns import Part, take_turns
 from nmt.config.overrides import is_override, parse_overrides
-from nmt.model.devices import count_gpus, pick_device, why_gpus_are_unusable
-from nmt.parallel import usable_cores
+from nmt.runtime.devices import count_gpus, pick_device, why_gpus_are_unusable
+from nmt.runtime.processes import usable_cores
 
 # The most valuable come first, since the last ones are dropped if time runs out.
 PARTS: dict[str, Part] = {

@@ -15,11 +15,11 @@ from benchmarks.gpu_check.inputs import lengths_of_news
 from nmt.config.settings import Architecture, TrainConfig
 from nmt.errors import first_line
 from nmt.model.attention_backends import FusedAttention, KeysValues, VariableLengthAttention
-from nmt.model.kernel_choice import without_cudnn_attention
 from nmt.model.layout import Layout
-from nmt.model.recording import Recorder
-from nmt.training.route import ATTENTION_KERNELS, PADDED
-from nmt.training.route_checks import kernel_tolerance
+from nmt.runtime.backend_flags import without_cudnn_attention
+from nmt.runtime.cuda_graphs import Recorder
+from nmt.training.execution.checks import kernel_tolerance
+from nmt.training.execution.plan import ATTENTION_KERNELS, PADDED
 
 _TILES_AND_WARPS = [(32, 4), (32, 2), (32, 1), (16, 2), (16, 1), (64, 4)]
 _KINDS = "encoder", "decoder", "cross"

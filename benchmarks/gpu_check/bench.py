@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 import torch
 
 from benchmarks.gpu_check.results import LOG, Result
-from nmt.model.devices import count_gpus, has_bf16
+from nmt.runtime.devices import count_gpus
+from nmt.runtime.precision import has_bf16
 
 Value = TypeVar("Value")
 ALONE, TOGETHER = "alone", "together"

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.common import ROOT
 from benchmarks.gpu_check.bench import Bench
-from nmt.parallel import usable_cores
+from nmt.runtime.processes import usable_cores
 
 
 class _Listener:

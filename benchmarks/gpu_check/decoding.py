@@ -8,7 +8,7 @@ from benchmarks import common
 from benchmarks.gpu_check.bench import Bench, against_target
 from benchmarks.gpu_check.inputs import MODEL, lines_of
 from benchmarks.gpu_check.profiles import Profile
-from nmt.model.kernel_choice import with_tf32
+from nmt.runtime.backend_flags import with_tf32
 from nmt.text.lines import encode_lines, read_lines
 
 MANY, ONE = "Beam 4, many sentences", "Beam 4, one sentence at a time"

@@ -19,9 +19,9 @@ from benchmarks.gpu_check.bench import Bench, SkippedError
 from benchmarks.gpu_check.inputs import MODEL, lines_of
 from nmt.config.settings import Architecture
 from nmt.model.config import TokenConfig, read_model_config
-from nmt.model.devices import mixed_precision
 from nmt.model.folder import read_vocabulary
-from nmt.model.kernel_choice import with_tf32, without_cudnn_attention
+from nmt.runtime.backend_flags import with_tf32, without_cudnn_attention
+from nmt.runtime.precision import mixed_precision
 
 _BIG = {"d_model": 1024, "d_ff": 4096, "heads": 16, "dropout": 0.3}
 _TIMED_BATCHES = 12

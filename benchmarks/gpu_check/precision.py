@@ -10,7 +10,7 @@ import nmt
 from benchmarks import common
 from benchmarks.gpu_check.bench import FULL, Bench
 from benchmarks.gpu_check.training import why_unavailable
-from nmt.parallel import usable_cores
+from nmt.runtime.processes import usable_cores
 from nmt.text.lines import read_lines
 
 _CORPUS, _DEFAULT = "multi30k-en-de", "the defaults"

@@ -17,10 +17,10 @@ from benchmarks import common
 from benchmarks.gpu_check.bench import Bench, SkippedError, against_target
 from benchmarks.gpu_check.inputs import CORPUS
 from benchmarks.gpu_check.profiles import Profile
-from nmt.model.devices import has_bf16
+from nmt.runtime.precision import has_bf16
 from nmt.training import update
-from nmt.training.route import Plan, has_fp8
-from nmt.training.tuning import Tuner
+from nmt.training.execution.autotuning import Tuner
+from nmt.training.execution.plan import Plan, has_fp8
 
 BASE, BIG = "Training base", "Training big"
 _BASE_TARGET, _BIG_TARGET, _RDROP_TARGET = 860_000, 315_000, 0.45

@@ -28,6 +28,8 @@ from nmt.model.config import read_model_config
 from nmt.model.languages import ChosenLanguages, ModelLanguages
 from nmt.progress import Reporter
 from nmt.registry import load_user_dir, with_part_settings
+from nmt.runs.run import Run
+from nmt.runs.seen_sentences import count_trained_on
 from nmt.storage.files import Location, Paths, as_paths
 from nmt.storage.outputs import check_output
 from nmt.storage.records import DamagedFileError
@@ -36,8 +38,6 @@ from nmt.storage.written import refuse_to_replace_work
 from nmt.text.directions import Direction
 from nmt.text.languages import spellings_of
 from nmt.text.lines import read_lines
-from nmt.training.run import Run
-from nmt.training.seen_sentences import count_trained_on
 
 Overrides = Mapping[str, Any]
 

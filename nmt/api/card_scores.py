@@ -9,12 +9,12 @@ from nmt.api.call import Call
 from nmt.errors import NmtError
 from nmt.interop.model_card import CardScore
 from nmt.model.config import WEIGHTS, read_model_config
+from nmt.runs.run import KeptTranslations, Run, read_index, run_around
 from nmt.scoring.comparison import score_quietly
 from nmt.storage.files import file_hash
 from nmt.storage.tensors import read_notes
 from nmt.text.lines import read_lines
 from nmt.training.checkpoints import list_checkpoints
-from nmt.training.run import KeptTranslations, Run, read_index, run_around
 
 _NAMES = {"bleu": "BLEU", "chrf": "chrF"}
 

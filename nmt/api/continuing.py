@@ -11,9 +11,9 @@ from nmt.config.resolve import LIMITS, CorpusSize, Layer, Settings, for_stored_r
 from nmt.config.settings import Config, is_fixed
 from nmt.config.validation import Flat, as_flat
 from nmt.corpus.prepared import CorpusMemory
+from nmt.runs.run import RECORD, Run
 from nmt.storage.records import read_disposable
 from nmt.text.directions import listed
-from nmt.training.run import RECORD, Run
 
 MODEL_KEYS = ("train.init_from", "train.vocabulary_from")
 _ENDS = (*LIMITS, "train.patience")

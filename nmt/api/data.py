@@ -9,7 +9,7 @@ from typing import Any, Literal
 from nmt.api.call import Call, Overrides
 from nmt.config.settings import DATA_SECTIONS
 from nmt.corpus import prepare as preparing
-from nmt.corpus.multiway_inputs import join_pairs
+from nmt.corpus.multilingual_inputs import join_pairs
 from nmt.corpus.prepared import REVERSED, Corpus, CorpusMemory, is_prepared, names_files
 from nmt.data.binarize import ensure_tokens
 from nmt.data.bpe import ensure_vocabulary, vocabulary_folder
@@ -86,7 +86,7 @@ def prepare(
     if mirror and not config.corpus.downloads and mirror != os.environ.get("NMT_MIRROR"):
         call.reporter.warn("`mirror` has no effect, since the corpus has nothing to download.")
     if reverse:
-        return turn_round(call, mirror)
+        return reverse_corpus(call, mirror)
     corpus = preparing.prepare(call.workspace, config, mirror_of(mirror), call.reporter)
     call.remember_corpus()
     return corpus
@@ -148,7 +148,7 @@ def ensure_named_prepared(call: Call, name: str, mirror: Location | None) -> Non
     ensure_prepared(own, mirror)
 
 
-def turn_round(call: Call, mirror: Location | None) -> Corpus:
+def reverse_corpus(call: Call, mirror: Location | None) -> Corpus:
     """Go on with the chosen corpus's reverse direction, which is a corpus of its own."""
     call.given["corpus.name"] = forward_name(call)
     corpus = ensure_prepared(call, mirror)

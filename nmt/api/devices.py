@@ -7,8 +7,8 @@ def count_devices(wanted: int | None) -> int:
     The machines of a launcher that starts one process on each are taken to be alike.
     """
     # These come late, as everything that imports torch does.
-    from nmt.model.devices import count_gpus
-    from nmt.training.launchers import placement
+    from nmt.runtime.devices import count_gpus
+    from nmt.training.distributed.launchers import placement
 
     here = wanted or max(1, count_gpus())
     if not (placed := placement()):

@@ -13,28 +13,28 @@ from nmt.api.training import as_model_folder, train
 from nmt.config.resolve import CorpusSize, Settings, for_new_run
 from nmt.config.validation import checked, section
 from nmt.corpus.prepared import Corpus, CorpusMemory, is_prepared
-from nmt.errors import NmtError
-from nmt.inference.bulk import BulkJob
-from nmt.inference.options import Options, Precision
-from nmt.inference.segments import Input
-from nmt.model.devices import count_gpus
-from nmt.model.languages import ChosenLanguages, ModelLanguages
-from nmt.parallel import keep_freed_memory
-from nmt.progress import Reporter, Silent
-from nmt.storage.files import Location, Paths, as_paths, content_hash
-from nmt.text.directions import Direction
-from nmt.text.lines import read_lines
-from nmt.training.average import average_run
-from nmt.training.distillation.comparison import Distillation, measure
-from nmt.training.distillation.student import (
+from nmt.distillation.comparison import Distillation, measure
+from nmt.distillation.student import (
     average_or_best,
     earlier_choices,
     make_student,
     scoring_of,
 )
-from nmt.training.distillation.text import TeacherText, check_monolingual
-from nmt.training.distillation.word_level import told_differently
-from nmt.training.run import Run, run_around
+from nmt.distillation.teacher_translations import TeacherText, check_monolingual
+from nmt.errors import NmtError
+from nmt.inference.bulk import BulkJob
+from nmt.inference.options import Options, Precision
+from nmt.inference.segments import Input
+from nmt.model.languages import ChosenLanguages, ModelLanguages
+from nmt.progress import Reporter, Silent
+from nmt.runs.run import Run, run_around
+from nmt.runtime.allocator import keep_freed_memory
+from nmt.runtime.devices import count_gpus
+from nmt.storage.files import Location, Paths, as_paths, content_hash
+from nmt.text.directions import Direction
+from nmt.text.lines import read_lines
+from nmt.training.average import average_run
+from nmt.training.word_level_distillation import told_differently
 
 StudentQuantization = Literal["float32", "int8"]
 

@@ -24,11 +24,11 @@ from nmt.inference.glossary import Glossary
 from nmt.inference.options import Options, Precision, SearchOptions
 from nmt.inference.translator import Translator
 from nmt.model.config import CONFIG, WEIGHTS
-from nmt.model.fair_share import fair_share_of_cores
-from nmt.model.kernel_choice import with_tf32
 from nmt.model.languages import ChosenLanguages, ModelLanguages
-from nmt.parallel import keep_freed_memory
 from nmt.progress import Reporter, Silent
+from nmt.runtime.allocator import keep_freed_memory
+from nmt.runtime.backend_flags import with_tf32
+from nmt.runtime.fair_share import fair_share_of_cores
 from nmt.storage.files import Location, Paths, content_hash, file_hash
 from nmt.storage.written import DocumentOutput
 from nmt.text.directions import listed, sources_of

@@ -2,6 +2,7 @@
 
 import copy
 import fnmatch
+import functools
 import itertools
 import json
 import math
@@ -19,11 +20,11 @@ from nmt.config.validation import Flat, checked
 from nmt.corpus.prepared import REVERSED
 from nmt.errors import NmtError, suggest
 from nmt.progress import Reporter
+from nmt.runs.learning_curves import FORMATS, draw_curves
+from nmt.runs.run import CONFIG, Run
+from nmt.runs.run_table import RunTable
 from nmt.storage.files import Location, Paths, content_hash
 from nmt.storage.outputs import output_file
-from nmt.training.curves import FORMATS, draw_curves
-from nmt.training.run import CONFIG, Run
-from nmt.training.run_table import RunTable
 
 # These change the prepared corpus, which all runs share.
 _OF_THE_CORPUS = ("corpus.", "cleaning.", "holdout.")
@@ -64,8 +65,9 @@ def sweep(
     if reverse and not run and (named or "corpus.name" in call.given):
         prefix = _prefix_of_reverse(call, prefix, points)
 
-    from nmt.training.launchers import placement
-    from nmt.training.sweep import Planned, train_all
+    from nmt.runs.sweep import Planned, train_all
+    from nmt.training.distributed.launchers import placement
+    from nmt.training.launch import launch_in_sweep
 
     if placement():
         raise NmtError("A sweep starts its own processes. Run it without torchrun or MASTER_ADDR.")
@@ -80,7 +82,8 @@ def sweep(
             words = " ".join(f"{key}={value}" for key, value in point.items())
             raise NmtError(f"With {words}: {error}") from None
         planned.append(Planned(chosen, settings.config, record))
-    if failures := train_all(call.workspace, planned, jobs, call.reporter):
+    train = functools.partial(launch_in_sweep, call.workspace)
+    if failures := train_all(planned, train, jobs, call.reporter):
         raise NmtError(
             f"Of the sweep's {len(planned)} runs, these failed: {', '.join(failures)}. "
             f"`nmt runs '{prefix}-*'` compares them all. The same command tries them again."

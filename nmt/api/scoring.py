@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from nmt.api.call import Call, Overrides
-from nmt.api.kept import ensure_translated
+from nmt.api.translation_cache import ensure_translated
 from nmt.errors import NmtError
 from nmt.formats.segments import Role, read_one_text, read_texts
 from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter
+from nmt.runs.run import KeptTranslations, last_translated_split, run_around
 from nmt.scoring.comparison import Comparison
 from nmt.scoring.metrics import Likelihood, Score
 from nmt.scoring.report import render_report
@@ -22,7 +23,6 @@ from nmt.storage.outputs import output_file
 from nmt.text.compression import without_compression
 from nmt.text.languages import language_in_name
 from nmt.text.lines import Text, checked_lines, read_file_blocks
-from nmt.training.run import KeptTranslations, last_translated_split, run_around
 
 # A file, a binary stream, or a list of sentences.
 Lines = Location | BinaryIO | Sequence[str]
@@ -124,8 +124,8 @@ def log_probs(
     """How probable a model finds each pair of two files, or else of a split of the corpus."""
     from nmt.inference.segments import cut_into_chunks  # Late: the other metrics need no torch.
     from nmt.inference.translator import Translator
-    from nmt.model.devices import pick_device
     from nmt.model.quantisation import stored_precision
+    from nmt.runtime.devices import pick_device
 
     call = Call(overrides, workdir, config_dirs, user_dir, reporter)
     call.also_given("corpus", name=corpus)

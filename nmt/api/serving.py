@@ -17,10 +17,10 @@ from nmt.documents.model import check_usable
 from nmt.errors import NmtError
 from nmt.inference.options import Options, Precision, SearchOptions
 from nmt.inference.translator import Translator
-from nmt.model.kernel_choice import with_tf32
 from nmt.model.languages import ModelLanguages
-from nmt.parallel import keep_freed_memory
 from nmt.progress import Reporter, Silent
+from nmt.runtime.allocator import keep_freed_memory
+from nmt.runtime.backend_flags import with_tf32
 from nmt.serving.pairs import directions_of
 from nmt.serving.server import Server, is_loopback, listening_socket
 from nmt.serving.service import Service

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from nmt.api.call import Call
 from nmt.corpus.prepared import Corpus, is_prepared
+from nmt.distillation.shortlist_learning import learn_shortlist
 from nmt.errors import NmtError
 from nmt.inference.options import Options
 from nmt.model.config import SHORTLIST, cached_shortlist, find_shortlist
+from nmt.runs.run import run_around
 from nmt.storage.tensors import read_notes
-from nmt.training.lexicon import learn_shortlist
-from nmt.training.run import run_around
 
 
 def ensure_shortlist(

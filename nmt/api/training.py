@@ -18,7 +18,7 @@ from nmt.api.data import (
     ensure_prepared,
     forward_name,
     prepare_members,
-    turn_round,
+    reverse_corpus,
 )
 from nmt.config.edits import PresetsAsRead
 from nmt.config.resolve import Settings
@@ -28,9 +28,9 @@ from nmt.corpus.prepared import REVERSED, CorpusMemory
 from nmt.errors import NmtError
 from nmt.model.config import CONFIG, WEIGHTS
 from nmt.progress import Reporter, Silent
+from nmt.runs.run import Run
 from nmt.storage.files import Location, Paths, as_paths
 from nmt.storage.records import read_disposable
-from nmt.training.run import Run
 
 _SECTIONS_WITH_PARTS = ("model", "optim", "train")
 
@@ -221,7 +221,7 @@ def _find_models_of_presets(call: Call) -> None:
 def _prepare_text(call: Call, reverse: bool, mirror: Location | None) -> None:
     """Bring all corpora of a new run up to date."""
     if reverse and "corpus.name" in call.given:
-        turn_round(call, mirror)
+        reverse_corpus(call, mirror)
     elif not call.is_preview:
         ensure_prepared(call, mirror)
         if call.given.get("corpus.join"):  # So that its name alone brings it up to date.
@@ -277,7 +277,7 @@ def as_model_folder(call: Call, model: str) -> Path:
     if (Path(model) / WEIGHTS).exists() and read_disposable(Path(model) / CONFIG):
         return Path(model)
 
-    from nmt.api.exchange import ensure_imported
+    from nmt.api.import_export import ensure_imported
 
     return ensure_imported(call, model)
 

@@ -20,22 +20,22 @@ from nmt.config.validation import checked, section
 from nmt.corpus.prepared import Corpus
 from nmt.errors import NmtError
 from nmt.inference.attention import SentenceAttention, record_attention
+from nmt.inference.attention_plots import write_all
 from nmt.inference.bulk import BulkJob, translate_chunks, translate_to_file
 from nmt.inference.glossary import Glossary
 from nmt.inference.options import Options, Precision, SearchOptions
 from nmt.inference.output import fairseq_summary
-from nmt.inference.pictures import write_all
 from nmt.inference.segments import Input
 from nmt.inference.translator import Translator
 from nmt.model.languages import ModelLanguages
-from nmt.parallel import keep_freed_memory
 from nmt.progress import Reporter
+from nmt.runs.run import KeptTranslations
+from nmt.runtime.allocator import keep_freed_memory
 from nmt.storage.files import Location, Paths
 from nmt.storage.outputs import check_output_folder, is_ordinary_file, output_file
 from nmt.storage.written import note_written, refuse_to_replace_work
 from nmt.text.compression import SUFFIXES
 from nmt.text.directions import Direction
-from nmt.training.run import KeptTranslations
 
 Format = Literal["text", "jsonl", "fairseq"]
 AttentionKind = Literal["encoder", "decoder", "cross"]

@@ -15,8 +15,8 @@ from nmt.config.validation import as_flat
 from nmt.corpus import holdout
 from nmt.corpus.download import bytes_to_fetch, fetch_all
 from nmt.corpus.inputs import Inputs, doubts_about, files_of, find_inputs, is_the_training_text
-from nmt.corpus.multiway import BY_PAIR, training_file, write_multiway
-from nmt.corpus.multiway_inputs import find_multiway_inputs
+from nmt.corpus.multilingual import BY_PAIR, training_file, write_multiway
+from nmt.corpus.multilingual_inputs import find_multiway_inputs
 from nmt.corpus.prepared import (
     DROPPED,
     INCOMING,

@@ -16,8 +16,8 @@ from nmt.corpus.diagnosis import Sample, diagnose
 from nmt.corpus.prepared import DROPPED
 from nmt.errors import NmtError
 from nmt.formats.reader import Block, Reader, parsed
-from nmt.parallel import map_on_all_cores
 from nmt.progress import Reporter, counted
+from nmt.runtime.processes import map_on_all_cores
 from nmt.storage.migrations import FORMAT_VERSION
 from nmt.storage.records import Journal
 from nmt.text.lines import encode_lines, is_encodable, read_lines

@@ -1,4 +1,4 @@
-"""This module translates Word's body, tables, text boxes, headers, footers, notes and comments."""
+"""Translate Word's body, tables, text boxes, headers, footers, notes and comments."""
 
 import functools
 import io

@@ -1,4 +1,4 @@
-"""This module tells whether a run in Word is hidden or struck out, directly or by its styles."""
+"""Tell whether a run in Word is hidden or struck out, directly or by its styles."""
 
 from collections.abc import Iterator
 

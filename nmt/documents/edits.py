@@ -1,4 +1,4 @@
-"""This module applies edits to a file's text. All that they do not touch comes back as it was."""
+"""Apply edits to a file's text. All that they do not touch comes back as it was."""
 
 import bisect
 import re

@@ -1,4 +1,4 @@
-"""This module translates front matter: the YAML or TOML with which a static site's page begins."""
+"""Translate front matter: the YAML or TOML with which a static site's page begins."""
 
 import functools
 import json

@@ -1,4 +1,4 @@
-"""This module translates web pages, and fragments of them."""
+"""Translate web pages, and fragments of them."""
 
 import functools
 import html

@@ -1,4 +1,4 @@
-"""This module handles ICU messages: "You have {n, plural, one {# file} other {# files}} left."
+"""Handle ICU messages: "You have {n, plural, one {# file} other {# files}} left."
 
 Each way to read the message is translated as a whole sentence, with a branch for each plural
 category of the target language. What all the translations share is then moved out of the branches.

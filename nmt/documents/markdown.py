@@ -1,4 +1,4 @@
-"""This module translates CommonMark, tables, front matter, footnotes, and MkDocs's extensions."""
+"""Translate CommonMark, tables, front matter, footnotes, and MkDocs's extensions."""
 
 import re
 import urllib.parse

@@ -1,4 +1,4 @@
-"""This module adapts a `Translator` to the `Model` protocol, through which units are translated."""
+"""Adapt a `Translator` to the `Model` protocol, through which units are translated."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -11,9 +11,9 @@ from nmt.inference.alignment import SentencePair, soft_alignments
 from nmt.inference.options import Options
 from nmt.inference.segments import Chunk, Translation
 from nmt.inference.translator import Translator
-from nmt.model.kernel_choice import without_cudnn_attention
 from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter, Silent
+from nmt.runtime.backend_flags import without_cudnn_attention
 
 _CHUNK_SENTENCES = 4096
 _FOR_LINES_ONLY = ("nbest", "prefix", "split_sentences", "well_formed")

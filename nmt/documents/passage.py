@@ -1,4 +1,4 @@
-"""This module takes a text with markup apart into words, sentences and a tree of codes.
+"""Take a text with markup apart into words, sentences and a tree of codes.
 
 Positions count words. Gap n lies before word n, so a text of n words has gaps 0 to n.
 """

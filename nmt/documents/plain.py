@@ -1,4 +1,4 @@
-"""This module translates plain text, paragraph by paragraph."""
+"""Translate plain text, paragraph by paragraph."""
 
 from nmt.documents.edits import Edits
 from nmt.documents.inline import Unit, written

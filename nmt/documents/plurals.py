@@ -1,4 +1,4 @@
-"""This module finds a language's plural forms, and the numbers that make a model write each."""
+"""Find a language's plural forms, and the numbers that make a model write each."""
 
 import gettext
 import re

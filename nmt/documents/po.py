@@ -1,4 +1,4 @@
-"""This module translates gettext's PO catalogues and POT templates.
+"""Translate gettext's PO catalogues and POT templates.
 
 It edits the text in place, since polib would wrap every entry anew. It writes only empty
 translations, their fuzzy flags and three header fields.

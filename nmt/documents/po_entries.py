@@ -1,4 +1,4 @@
-"""This module reads the entries of a PO catalogue, each with its place in the text."""
+"""Read the entries of a PO catalogue, each with its place in the text."""
 
 import codecs
 import re

@@ -1,4 +1,4 @@
-"""This module merges a template into the catalogue that was made from an earlier version of it.
+"""Merge a template into the catalogue that was made from an earlier version of it.
 
 The result is that of msgmerge without fuzzy matching, except that comments, flags and plural forms
 which msgmerge would drop are kept. Translations keep their own wrapping.

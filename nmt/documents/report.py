@@ -1,4 +1,4 @@
-"""This module writes what `translate` tells the user about a file once it is translated."""
+"""Write what `translate` tells the user about a file once it is translated."""
 
 import collections
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""This module writes a table of all sentences for a reviewer, the likeliest to be wrong first."""
+"""Write a table of all sentences for a reviewer, the likeliest to be wrong first."""
 
 import csv
 import io
@@ -12,8 +12,8 @@ from typing import Any
 from nmt.documents.tree import NOT_IN_XML
 from nmt.documents.units import Checked
 from nmt.errors import NmtError, import_extra
-from nmt.inference.checks import SEVERITY, in_order
 from nmt.inference.output import json_line
+from nmt.inference.quality_flags import SEVERITY, in_order
 from nmt.progress import counted
 from nmt.text.lines import encode_lines
 

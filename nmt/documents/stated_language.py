@@ -1,4 +1,4 @@
-"""This module reads the languages that a document states, for itself and for its parts."""
+"""Read the languages that a document states, for itself and for its parts."""
 
 from dataclasses import dataclass
 

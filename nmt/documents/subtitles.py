@@ -1,4 +1,4 @@
-"""This module translates SRT and WebVTT. A sentence across cues is translated whole, then split."""
+"""Translate SRT and WebVTT. A sentence across cues is translated whole, then split."""
 
 import functools
 import html

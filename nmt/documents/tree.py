@@ -1,4 +1,4 @@
-"""This module parses XML and HTML into a tree whose nodes know where they stand in the text.
+"""Parse XML and HTML into a tree whose nodes know where they stand in the text.
 
 lxml and html5lib forget that, and would write every tag back in a spelling of their own.
 """

@@ -1,8 +1,8 @@
-"""This module translates units with their codes, for every format and for the server.
+"""Translate units with their codes, for every format and for the server.
 
 A unit is read as a message (`icu.py`, `messages.py`), and taken apart into sentences
 (`passage.py`). The model gets each sentence whole, without tags and with stand-ins for its
-placeholders (`stand_ins.py`). Word alignment then says where the tags go (`projection.py`).
+placeholders (`stand_ins.py`). Word alignment then says where the tags go (`tag_projection.py`).
 """
 
 import dataclasses
@@ -17,10 +17,10 @@ from nmt.documents.icu import IcuMessage, Reading
 from nmt.documents.inline import Piece, Unit, has_letters
 from nmt.documents.messages import Message
 from nmt.documents.passage import Passage, Word, as_text
-from nmt.documents.projection import Projection, TranslatedSentence
-from nmt.documents.stand_ins import ATTEMPTS, GAP, UNK, Draft, MaskedSentence
+from nmt.documents.placeholder_masking import ATTEMPTS, GAP, UNK, Draft, MaskedSentence
+from nmt.documents.tag_projection import Projection, TranslatedSentence
 from nmt.inference.alignment import SentencePair
-from nmt.inference.checks import flags_of, in_order, probability_of
+from nmt.inference.quality_flags import flags_of, in_order, probability_of
 from nmt.inference.segments import Translation
 
 

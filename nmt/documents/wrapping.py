@@ -1,4 +1,4 @@
-"""This module decides which line ends lie within a sentence.
+"""Decide which line ends lie within a sentence.
 
 A model that gets two sentences as one often leaves one of them out. One sentence in two parts only
 reads worse. So lines are joined only on evidence: a comma, a later full stop, or lines that end

@@ -1,4 +1,4 @@
-"""This module translates XLIFF 1.2 and XLIFF 2."""
+"""Translate XLIFF 1.2 and XLIFF 2."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""This module reads an XLIFF file's languages, and how far each segment has been translated."""
+"""Read an XLIFF file's languages, and how far each segment has been translated."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""This module merges an XLIFF file with the translation of an earlier version of it.
+"""Merge an XLIFF file with the translation of an earlier version of it.
 
 The result has the new file's units in their order. Each gets the target, the state and the notes
 of its partner in the existing output. Units that have left the file stay, after the others.

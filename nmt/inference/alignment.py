@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from rapidfuzz.distance import Levenshtein
 
-from nmt.inference.forced import attention_modules, batches_of_pairs
+from nmt.inference.forced_decoding import attention_modules, batches_of_pairs
 from nmt.model.attention import CrossAttention
 from nmt.model.attention_backends import RecordedAttention
 from nmt.model.transformer import Transformer

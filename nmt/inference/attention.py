@@ -8,7 +8,7 @@ import torch
 
 from nmt import limits
 from nmt.errors import NmtError, suggest
-from nmt.inference.forced import attention_modules
+from nmt.inference.forced_decoding import attention_modules
 from nmt.inference.options import Options
 from nmt.inference.translator import Translator
 from nmt.model.attention import CrossAttention, SelfAttention

@@ -15,19 +15,14 @@ from nmt.inference.output import FORMATS
 from nmt.inference.segments import Chunk, Input
 from nmt.inference.translator import Translator, summarise_warnings
 from nmt.model.config import CONFIG, WEIGHTS, find_shortlist, read_description
-from nmt.model.devices import pick_device
-from nmt.model.fair_share import fair_share_of_cores
-from nmt.model.kernel_choice import with_tf32
 from nmt.model.quantisation import stored_precision
 from nmt.model.shortlist import Shortlists
-from nmt.parallel import (
-    keep_freed_memory,
-    map_in_processes,
-    usable_cores,
-    without_garbage_collection,
-    worker_number,
-)
 from nmt.progress import Advance, Reporter, Silent, counted
+from nmt.runtime.allocator import keep_freed_memory, without_garbage_collection
+from nmt.runtime.backend_flags import with_tf32
+from nmt.runtime.devices import pick_device
+from nmt.runtime.fair_share import fair_share_of_cores
+from nmt.runtime.processes import map_in_processes, usable_cores, worker_number
 from nmt.search.scheduling import is_chosen
 from nmt.storage.files import content_hash, file_hash, taking_turns
 from nmt.storage.outputs import move_into_place

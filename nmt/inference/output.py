@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from nmt.config.settings import ScoreConfig
-from nmt.inference.checks import flags_of
 from nmt.inference.options import Options
+from nmt.inference.quality_flags import flags_of
 from nmt.inference.segments import Chunk, Translation
-from nmt.inference.teaching import choose_target
+from nmt.inference.teacher_choice import choose_target
 from nmt.text.lines import Text, encode_lines
 from nmt.tokenizers.base import Vocabulary
 

@@ -14,11 +14,11 @@ from nmt.config.settings import SearchConfig
 from nmt.errors import NmtError
 from nmt.formats.segments import Segments
 from nmt.inference.capitals import Capitals, Recased
-from nmt.inference.checks import CANNOT_READ
-from nmt.inference.forced import token_log_probs, word_alignments
+from nmt.inference.forced_decoding import token_log_probs, word_alignments
 from nmt.inference.glossary import Glossary
 from nmt.inference.mbr import rank_by_consensus
 from nmt.inference.options import Options, Precision, SearchOptions
+from nmt.inference.quality_flags import CANNOT_READ
 from nmt.inference.segments import (
     CANNOT_WRITE_TERM,
     HIT_LIMIT,
@@ -30,16 +30,16 @@ from nmt.inference.segments import (
     cut_into_chunks,
     join_segments,
 )
-from nmt.model.devices import pick_device
 from nmt.model.folder import read_vocabulary
-from nmt.model.kernel_choice import without_cudnn_attention
 from nmt.model.languages import ModelLanguages
 from nmt.model.quantisation import default_precision, load_for_search
 from nmt.model.shortlist import HOW_TO_LEARN, Shortlists
 from nmt.model.transformer import Transformer
-from nmt.parallel import without_garbage_collection
 from nmt.progress import Advance, Reporter, name_lines
 from nmt.registry import load_user_dir
+from nmt.runtime.allocator import without_garbage_collection
+from nmt.runtime.backend_flags import without_cudnn_attention
+from nmt.runtime.devices import pick_device
 from nmt.search.beams import Hypothesis, Request, TreeRequest
 from nmt.search.decoder import Decoder
 from nmt.search.engine import longest_sentence

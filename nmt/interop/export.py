@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nmt.errors import NmtError, import_extra
-from nmt.inference.forced import token_log_probs
+from nmt.inference.forced_decoding import token_log_probs
 from nmt.inference.translator import Translator
 from nmt.interop import ctranslate2
 from nmt.interop.huggingface import export as huggingface

@@ -57,7 +57,7 @@ class SelfAttention(MultiHeadAttention):
     def forward(self, x: Tensor, layout: Layout, cache: KVCache | None = None) -> Tensor:
         projected = self.query_key_value(x)
         if layout.rotate is not None:
-            projected = self.turned(projected, layout)
+            projected = self.apply_rotary(projected, layout)
         queries, keys, values = self.split_heads(projected, layout, *self.widths)
         if cache is not None:
             return self.attend(queries, cache.extend(keys, values), layout)
@@ -67,7 +67,7 @@ class SelfAttention(MultiHeadAttention):
             mask = layout.backend.mask_of(layout)
         return self.attend(queries, KeysValues(keys, values, mask), layout)
 
-    def turned(self, projected: Tensor, layout: Layout) -> Tensor:
+    def apply_rotary(self, projected: Tensor, layout: Layout) -> Tensor:
         """Apply rotary positions to the queries and keys in [tokens, sum(widths)]."""
         assert layout.rotate is not None
         queries_keys, values = projected.split([2 * self.keys_width, self.values_width], dim=1)

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from nmt.model.attention_backends import KeysValues
 
 
-class Seen(NamedTuple):
+class CacheIndices(NamedTuple):
     """These cache indices say which entries each row attends to."""
 
     entries: Tensor  # [rows, width]. Past a row's end, it repeats one of that row's own entries.
@@ -25,7 +25,7 @@ class KVCache(NamedTuple):
     """This tuple holds one attention module's cache, as one step of a search sees it."""
 
     table: Tensor  # [capacity, heads * (d_k + d_v)]. An entry holds its keys, then its values.
-    seen: Seen
+    seen: CacheIndices
     new_entries: Tensor  # [rows]. This step's tokens go to these entries, which `seen` lists too.
 
     def extend(self, keys: Tensor, values: Tensor) -> KeysValues:
@@ -39,7 +39,7 @@ def as_entries(keys: Tensor, values: Tensor) -> Tensor:
     return torch.cat([keys.transpose(1, 2).flatten(2), values.transpose(1, 2).flatten(2)], dim=2)
 
 
-def gather(table: Tensor, seen: Seen, heads: int, d_k: int) -> KeysValues:
+def gather(table: Tensor, seen: CacheIndices, heads: int, d_k: int) -> KeysValues:
     """Copy each row's entries out of the cache, into the form that attention has in training."""
     rows = F.embedding(seen.entries, table)  # [rows, width, heads * (d_k + d_v)]
     keys, values = rows[..., : heads * d_k], rows[..., heads * d_k :]

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nmt.kernels.cpu.products import PackedMatrices
+from nmt.kernels.cpu.packed_linear import PackedMatrices
 from nmt.kernels.cpu.running import linear
 from nmt.model.transformer import Transformer
-from nmt.parallel import release_freed_memory
 from nmt.registry import plugins_in
+from nmt.runtime.allocator import release_freed_memory
 
 # Where Python calls each product, a matrix with fewer weights gains less than the call costs.
 SMALLEST_FOR_PLUGINS = {"float32": 1 << 18, "int8": 1 << 14}

@@ -12,14 +12,14 @@ from torch.nn import functional as F
 
 from nmt.errors import NmtError, suggest
 from nmt.model.config import WEIGHTS, read_description
-from nmt.model.devices import DTYPES, has_bf16
 from nmt.model.folder import is_in_int8, load_model
-from nmt.model.kernel_choice import without_cudnn_attention
 from nmt.model.layout import pack_sentences
 from nmt.model.packing import pack
 from nmt.model.transformer import Transformer, aligned_rows
 from nmt.progress import Reporter
 from nmt.registry import plugins_in
+from nmt.runtime.backend_flags import without_cudnn_attention
+from nmt.runtime.precision import DTYPES, has_bf16
 from nmt.storage.tensors import stored_dtypes
 
 PRECISIONS = (*DTYPES, "int8")

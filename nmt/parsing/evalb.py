@@ -1,4 +1,4 @@
-"""This module scores labelled brackets by the rules of EVALB (Sekine and Collins)."""
+"""Score labelled brackets by the rules of EVALB (Sekine and Collins)."""
 
 import dataclasses
 from collections import Counter

@@ -1,4 +1,4 @@
-"""This module turns parse trees into token sequences and back, after Vinyals et al. (2015).
+"""Turn parse trees into token sequences and back, after Vinyals et al. (2015).
 
 (TOP (S (NP (NN Dogs)) (VP (VBP bark)))) becomes `(S (NP XX )NP (VP XX )VP )S`. The words are left
 out: the n-th XX stands for the input's n-th word. Where the vocabulary has part-of-speech tags,

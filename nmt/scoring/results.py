@@ -1,4 +1,4 @@
-"""This module tabulates several systems' scores on several test sets, as text, Markdown or JSON."""
+"""Tabulate several systems' scores on several test sets, as text, Markdown or JSON."""
 
 import json
 import re

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nmt.kernels.cpu.products import Floats
+from nmt.kernels.cpu.packed_linear import Floats
 from nmt.kernels.cpu.program import Entries, Longs, Rows
 from nmt.kernels.cpu.top_k import insert
 from nmt.kernels.jit import jit

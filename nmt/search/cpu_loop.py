@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from nmt.data.token_files import Ints
-from nmt.kernels.cpu.products import Floats, Matrix, PackedMatrices, multiply, multiply_row
+from nmt.kernels.cpu.packed_linear import Floats, Matrix, PackedMatrices, multiply, multiply_row
 from nmt.kernels.cpu.program import Entries, Longs, Memory, Program, run, stop_if_cancelled
 from nmt.kernels.cpu.team import Board
 from nmt.kernels.cpu.tiles import STORE

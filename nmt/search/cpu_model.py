@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from nmt.kernels.cpu import program as op
-from nmt.kernels.cpu.products import Matrix, PackedMatrices, padded, room_to_quantise
+from nmt.kernels.cpu.packed_linear import Matrix, PackedMatrices, padded, room_to_quantise
 from nmt.kernels.cpu.program import APART, SOURCE, TARGET, Program
 from nmt.kernels.cpu.rowwise import ACTIVATIONS
 from nmt.kernels.cpu.running import as_instructions

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from nmt.data.token_files import Ints
-from nmt.kernels.cpu.attention import room_for_scores
-from nmt.kernels.cpu.products import Floats, aligned_floats, padded
+from nmt.kernels.cpu.cache_attention import room_for_scores
+from nmt.kernels.cpu.packed_linear import Floats, aligned_floats, padded
 from nmt.kernels.cpu.program import Memory, Program, Rows, run_program
 from nmt.kernels.cpu.running import shared_products
 from nmt.kernels.cpu.softmax import add_log_probs

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from nmt.data.token_files import Ints
 from nmt.errors import first_line
-from nmt.model.recording import Recorder, Work
 from nmt.model.transformer import Transformer
+from nmt.runtime.cuda_graphs import Recorder, Work
 from nmt.search.step import StepInputs
 
 Shape = tuple[int, ...]

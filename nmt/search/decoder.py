@@ -13,14 +13,15 @@ from torch import Tensor
 
 from nmt.errors import first_line
 from nmt.kernels.cpu.program import run_program
-from nmt.model.devices import free_memory
-from nmt.model.kernel_choice import without_cudnn_attention
 from nmt.model.layout import pack_sentences
 from nmt.model.packing import PackedLinear
 from nmt.model.quantisation import AlignedOutput
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter
 from nmt.registry import plugins_in
+from nmt.runtime.backend_flags import without_cudnn_attention
+from nmt.runtime.devices import free_memory
+from nmt.search.autotuning import Trial, WrongResultError, race
 from nmt.search.beams import COLUMNS
 from nmt.search.compilation import compile_step
 from nmt.search.cpu_loop import take_steps
@@ -28,7 +29,6 @@ from nmt.search.cpu_model import CpuModel, NoKernelError
 from nmt.search.cpu_state import CpuState
 from nmt.search.cuda_graphs import CudaGraphs
 from nmt.search.decoder_state import DecoderState, FusedTopK, TorchState, mean_probability
-from nmt.search.race import Trial, WrongResultError, race
 from nmt.search.step import PlainStep, Shapes, Step
 
 # Rounding explains an error in the log-probabilities of up to this share of their spread.

@@ -83,7 +83,7 @@ class DecoderState(ABC):
         )
 
     def encode(self, sources: Sequence[Sequence[int]], in_use: Sequence[Ints]) -> Ints:
-        """Run the encoder. Return each source's entries, [sentences, columns] as in `Seen`."""
+        """Run the encoder, and return each source's cache entries as [sentences, columns]."""
         lengths = np.array([len(source) + 1 for source in sources])
         self.source.sweep(in_use, int(lengths.sum()))
         within = np.minimum(np.arange(columns_for(lengths.max())), lengths[:, None] - 1)

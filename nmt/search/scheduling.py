@@ -8,12 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 from nmt.config.settings import SearchConfig
-from nmt.model.devices import (
-    can_share_cores,
-    explaining_out_of_memory,
-    on_shared_cores,
-    with_shrinking,
-)
+from nmt.runtime.out_of_memory import explaining_out_of_memory, with_shrinking
+from nmt.runtime.threads import can_share_cores, on_shared_cores
 from nmt.search.beams import Hypothesis, Request
 from nmt.search.decoder import Decoder
 from nmt.search.engine import BatchSize, Engine, Finished, beam_width

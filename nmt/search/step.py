@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from nmt.model.attention import SelfAttention
-from nmt.model.kv_cache import KVCache, Seen, as_entries, gather
+from nmt.model.kv_cache import CacheIndices, KVCache, as_entries, gather
 from nmt.model.layout import Layout, pack_sentences
 from nmt.model.transformer import Transformer
 
@@ -82,7 +82,9 @@ class PlainStep:
         return self.model.decode(inputs.tokens, layout, sources, caches)
 
 
-def _seen(model: Transformer, inputs: StepInputs, dtype: torch.dtype) -> tuple[Seen, Seen]:
+def _seen(
+    model: Transformer, inputs: StepInputs, dtype: torch.dtype
+) -> tuple[CacheIndices, CacheIndices]:
     """Return the cache indices and attention biases of the target, and those of the source."""
 
     def columns_of(entries: Tensor) -> Tensor:
@@ -96,8 +98,8 @@ def _seen(model: Transformer, inputs: StepInputs, dtype: torch.dtype) -> tuple[S
     if model.decoder.has_score_bias:
         target_bias = target_bias + target_score_bias(model, inputs).mT
     return (
-        Seen(inputs.target_entries, target_bias),
-        Seen(inputs.source_entries, up_to(inputs.source_lengths, inputs.source_entries)),
+        CacheIndices(inputs.target_entries, target_bias),
+        CacheIndices(inputs.source_entries, up_to(inputs.source_lengths, inputs.source_entries)),
     )
 
 

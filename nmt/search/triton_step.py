@@ -58,7 +58,7 @@ class TritonStep:
             own, cross = layer.self_attention, layer.cross_attention
             projected = own.query_key_value(x)
             if layout.rotate is not None:
-                projected = own.turned(projected, layout)
+                projected = own.apply_rotary(projected, layout)
             attended = attend(projected, target, *of_target, bias)
             stream, x = next(connections)(stream, own.output(attended))
             attended = attend(cross.query(x), source, *of_source)

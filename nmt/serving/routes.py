@@ -24,7 +24,7 @@ from nmt import limits
 from nmt.documents.kinds import SUFFIXES
 from nmt.documents.review import worst_first
 from nmt.errors import NmtError
-from nmt.inference.checks import in_order
+from nmt.inference.quality_flags import in_order
 from nmt.progress import Reporter
 from nmt.serving.detection import Guess
 from nmt.serving.downloads import Downloads

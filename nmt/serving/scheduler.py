@@ -18,8 +18,8 @@ from typing import Any, Self, TypeVar
 import torch
 
 from nmt.config.settings import SearchConfig
-from nmt.model.devices import can_share_cores, use_cores
-from nmt.model.kernel_choice import with_tf32, without_cudnn_attention
+from nmt.runtime.backend_flags import with_tf32, without_cudnn_attention
+from nmt.runtime.threads import can_share_cores, use_cores
 from nmt.search.beams import Hypothesis, Request
 from nmt.search.decoder import Decoder
 from nmt.search.engine import Engine

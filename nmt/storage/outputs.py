@@ -1,4 +1,4 @@
-"""This module guards every output whose path the user chooses.
+"""Guard every output whose path the user chooses.
 
 A file that is named as an output is replaced, as by the shell's `>`, unless it is one of the
 command's inputs or a part of a model, a corpus or a run. In a folder that is named as an output,

@@ -16,7 +16,7 @@ import sentencepiece
 
 from nmt.config.settings import SubwordConfig
 from nmt.errors import NmtError
-from nmt.parallel import usable_cores
+from nmt.runtime.processes import usable_cores
 from nmt.storage.records import DamagedFileError
 from nmt.tokenizers.base import SPECIAL_PIECES, Encoded, Tokenizer, language_token
 from nmt.tokenizers.sentencepiece_model import NewPiece, SentencePieceModel

@@ -1,1 +1,1 @@
-"""Training on one device or many, and the run folder that it fills."""
+"""This package trains a model: its updates, criteria, optimizers, validation and checkpoints."""

@@ -10,14 +10,14 @@ import torch
 
 from nmt.config.settings import SearchConfig
 from nmt.errors import NmtError
+from nmt.finetuning.lora_merge import has_adapter, write_merged
 from nmt.model.config import WEIGHTS, read_model_config
 from nmt.model.folder import is_in_int8, load_model, own_files, read_vocabulary, write_model
 from nmt.progress import Reporter, counted
+from nmt.runs.run import Run
 from nmt.storage.outputs import is_unused, output_folder
 from nmt.storage.tensors import open_tensors, read_notes, read_tensors
 from nmt.training.checkpoints import Checkpoint, best_first, list_checkpoints, scheduled_checkpoints
-from nmt.training.merging import has_adapter, write_merged
-from nmt.training.run import Run
 
 
 def average_run(run: Run, count: int, best: bool, output: Path, reporter: Reporter) -> None:

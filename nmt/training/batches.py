@@ -26,7 +26,7 @@ from nmt.storage.files import content_hash
 from nmt.text.directions import Direction
 from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.language_tokens import LeadingIds
-from nmt.training.distributed import DistributedContext
+from nmt.training.distributed.context import DistributedContext
 
 
 def derive_seed(*parts: object) -> int:
@@ -39,7 +39,7 @@ def length_limit(config: Config) -> int:
 
 
 class Route(NamedTuple):
-    """How a batch goes through the model. `route.py` makes it."""
+    """How a batch goes through the model. `plan.py` makes it."""
 
     attention: FusedAttention = FusedAttention()
     run_layer: RunLayer = call_layer

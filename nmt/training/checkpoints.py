@@ -17,13 +17,13 @@ from pathlib import Path
 from nmt.config.settings import SearchConfig, TrainConfig
 from nmt.config.validation import build
 from nmt.errors import NmtError
+from nmt.finetuning.lora_merge import find_merged, has_adapter, origin_of, write_merged
 from nmt.model.config import CONFIG
 from nmt.model.folder import own_files
 from nmt.progress import Reporter
+from nmt.runs.run import Run, is_meant
 from nmt.storage.files import file_hash, link_file, new_folder, remove_folder
 from nmt.storage.records import DamagedFileError, read_disposable, read_record, write_record
-from nmt.training.merging import find_merged, has_adapter, origin_of, write_merged
-from nmt.training.run import Run, is_meant
 
 RECORD = "checkpoint.json"
 TRAINER_STATE = "trainer.safetensors"

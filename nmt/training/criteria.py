@@ -18,13 +18,13 @@ from torch.nn import functional as F
 
 from nmt.config.settings import TrainConfig
 from nmt.errors import NmtError
-from nmt.model.devices import mixed_precision
 from nmt.model.transformer import EditEmbeddings, Transformer
 from nmt.registry import bind, register, with_part_settings
+from nmt.runtime.precision import mixed_precision
 from nmt.training.batches import Batch
-from nmt.training.distillation.word_level import Teachers
 from nmt.training.fused_loss import OutputWeights, fused_loss
 from nmt.training.loss_gradients import Weights
+from nmt.training.word_level_distillation import Teachers
 
 Sums = dict[str, Tensor]
 Weight = Annotated[float, Ge(0)]

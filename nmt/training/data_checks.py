@@ -11,10 +11,10 @@ from nmt.data.binarize import TokenFolder
 from nmt.data.token_files import Ints
 from nmt.errors import NmtError, suggest
 from nmt.progress import Reporter, counted
+from nmt.runs.run import is_meant
 from nmt.text.sentences import sentence_ends
 from nmt.tokenizers.base import Tokenizer
 from nmt.training.batches import RunCorpus, TrainingData, length_limit
-from nmt.training.run import is_meant
 from nmt.training.validation import validation_sets
 
 # Corpora of sentences have up to a tenth of lines with two, where the aligner joined them.

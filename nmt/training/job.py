@@ -15,10 +15,25 @@ from nmt.data.binarize import TokenFolder, ensure_tokens, token_folder
 from nmt.data.bpe import ensure_vocabulary, open_vocabulary
 from nmt.data.token_files import Ints
 from nmt.errors import NmtError
+from nmt.finetuning.directions import (
+    RunDirections,
+    directions_of_fine_tuning,
+    refuse_multilingual_additions,
+)
+from nmt.finetuning.pretrained_model import clear_start, fitted_start, store_start
 from nmt.model.config import WEIGHTS, ModelConfig, Provenance, TokenConfig, read_model_config
 from nmt.model.folder import read_vocabulary
 from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter, Silent, counted
+from nmt.runs.changed_settings import (
+    accepted_changes,
+    check_same_structure,
+    refuse_changes_to_finished,
+)
+from nmt.runs.contamination import decontaminate
+from nmt.runs.provenance import with_current_settings, with_run
+from nmt.runs.run import CONFIG, LOG, RECORD, Run
+from nmt.runs.seen_sentences import read_left_out, store_left_out
 from nmt.storage.files import file_hash, remove_leftovers
 from nmt.storage.records import write_record
 from nmt.storage.tensors import read_tensors
@@ -26,11 +41,6 @@ from nmt.storage.workspace import Workspace
 from nmt.text.directions import Direction
 from nmt.tokenizers.base import Vocabulary
 from nmt.training.batches import RunCorpus, TrainingData
-from nmt.training.changed_settings import (
-    accepted_changes,
-    check_same_structure,
-    refuse_changes_to_finished,
-)
 from nmt.training.checkpoints import (
     Checkpoint,
     Progress,
@@ -38,7 +48,6 @@ from nmt.training.checkpoints import (
     prune,
     publish,
 )
-from nmt.training.contamination import decontaminate
 from nmt.training.data_checks import (
     check_usable_pairs,
     check_validation,
@@ -48,21 +57,14 @@ from nmt.training.data_checks import (
     warn_of_unknown_targets,
 )
 from nmt.training.directions import (
-    RunDirections,
     check_mixed_corpora,
     describe_sampling,
-    directions_of_fine_tuning,
     directions_of_new_model,
-    refuse_multilingual_additions,
     why_not_reversible,
     with_directions,
 )
-from nmt.training.distillation.word_level import check_teachers
-from nmt.training.provenance import with_current_settings, with_run
-from nmt.training.run import CONFIG, LOG, RECORD, Run
 from nmt.training.schedules import total_steps
-from nmt.training.seen_sentences import read_left_out, store_left_out
-from nmt.training.start import clear_start, fitted_start, store_start
+from nmt.training.word_level_distillation import check_teachers
 
 
 @dataclass(frozen=True)

@@ -11,25 +11,22 @@ import torch
 
 from nmt.config.settings import Config
 from nmt.errors import Interrupted, NmtError, explain_os_error
-from nmt.model.devices import count_gpus, explaining_out_of_memory, why_gpus_are_unusable
-from nmt.model.fair_share import fair_share_of_cores
-from nmt.model.kernel_choice import with_tf32
-from nmt.parallel import keep_freed_memory
 from nmt.progress import Reporter, Silent, counted
+from nmt.runs.run import Run
+from nmt.runs.sweep import Planned
+from nmt.runtime.allocator import keep_freed_memory
+from nmt.runtime.backend_flags import with_tf32
+from nmt.runtime.devices import count_gpus, why_gpus_are_unusable
+from nmt.runtime.fair_share import fair_share_of_cores
+from nmt.runtime.out_of_memory import explaining_out_of_memory
+from nmt.runtime.precision import pick_precision
+from nmt.runtime.signals import stop_requests
 from nmt.storage.workspace import Workspace
-from nmt.training.distributed import (
-    DistributedContext,
-    Ranks,
-    joined,
-    run_in_processes,
-    stop_requests,
-    using_device,
-)
-from nmt.training.frozen_model import with_settled_precision
+from nmt.training.distributed.context import DistributedContext, joined, using_device
+from nmt.training.distributed.launchers import Placement, placement
+from nmt.training.distributed.workers import Ranks, run_in_processes
 from nmt.training.job import Job, set_up
-from nmt.training.launchers import Placement, placement
-from nmt.training.precision import pick_precision
-from nmt.training.run import Run
+from nmt.training.lora_base_model import with_settled_precision
 from nmt.training.trainer import Outcome, Trainer
 
 _CPU = torch.device("cpu")
@@ -97,6 +94,12 @@ def launch(
         outcome = work() if group and not group.is_main else _recording_stop(run, work, reporter)
     if outcome.signal:
         raise Interrupted(outcome.signal, run.name)
+
+
+def launch_in_sweep(
+    workspace: Workspace, planned: Planned, reporter: Reporter, began: float
+) -> None:
+    launch(workspace, *planned, reporter, tune_allocator=True, began=began)
 
 
 def _count_processes(config: Config, placed: Placement | None, reporter: Reporter) -> int:

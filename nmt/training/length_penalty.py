@@ -7,8 +7,8 @@ from collections.abc import Callable
 from nmt.errors import NmtError
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter, counted
+from nmt.runs.run import is_meant
 from nmt.training.checkpoints import FEWEST_LINES_FOR_BLEU, NEGLIGIBLE_SCORE
-from nmt.training.run import is_meant
 from nmt.training.validation import Trial, Validator
 
 STEP, MOST_STEPS = 0.4, 6

@@ -18,7 +18,7 @@ from torch.optim.adamw import adamw
 
 from nmt.config.settings import OptimConfig
 from nmt.errors import NmtError
-from nmt.model.adapters import LoraLinear
+from nmt.model.lora import LoraLinear
 from nmt.model.transformer import Transformer
 from nmt.registry import bind, explaining_failure_of, find, register
 from nmt.training.schedules import peak_rate

@@ -16,13 +16,15 @@ import torch
 from nmt import __version__
 from nmt.errors import NmtError
 from nmt.model.config import training_flops
-from nmt.model.devices import DTYPES
 from nmt.model.folder import in_float32, load_model
 from nmt.model.languages import ModelLanguages
 from nmt.model.next_word import word_marks
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter, counted
 from nmt.registry import explaining_failure_of, plugins_in
+from nmt.runs.log import Clock, Entry, TrainingLog
+from nmt.runtime.precision import DTYPES
+from nmt.runtime.signals import StopRequest
 from nmt.search.decoder import Decoder
 from nmt.text.directions import Direction, listed
 from nmt.text.languages import PLACEHOLDERS
@@ -30,13 +32,12 @@ from nmt.tokenizers.base import Vocabulary
 from nmt.training.batches import GlobalBatch, TrainingData
 from nmt.training.checkpoint_writer import CheckpointWriter
 from nmt.training.checkpoints import Progress
-from nmt.training.distributed import DistributedContext, StopRequest
-from nmt.training.frozen_model import load_with_adapters
+from nmt.training.distributed.context import DistributedContext
+from nmt.training.execution.plan import Plan
 from nmt.training.job import Job
 from nmt.training.length_penalty import pick_lenpen
-from nmt.training.log import Clock, Entry, TrainingLog
-from nmt.training.peak import peak_flops
-from nmt.training.route import Plan
+from nmt.training.lora_base_model import load_with_adapters
+from nmt.training.mfu import peak_flops
 from nmt.training.schedules import make_schedule, peak_rate
 from nmt.training.update import Updater
 from nmt.training.validation import ValidationReport, Validator, before_and_after

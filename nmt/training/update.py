@@ -12,28 +12,27 @@ from torch import Tensor
 from nmt.config.settings import Config
 from nmt.config.validation import section
 from nmt.errors import NmtError
-from nmt.model.adapters import AdaptedTransformer
 from nmt.model.config import ADAPTER, WEIGHTS
-from nmt.model.devices import DTYPES
+from nmt.model.lora import AdaptedTransformer
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter
+from nmt.runtime.precision import DTYPES, LossScaler, common_precision, cpu_has_bf16, pick_precision
 from nmt.storage.tensors import read_tensors
 from nmt.training.batches import GlobalBatch
 from nmt.training.checkpoints import TRAINER_STATE
 from nmt.training.criteria import Sums
-from nmt.training.distributed import DistributedContext
-from nmt.training.optimizers import make_optimizers
-from nmt.training.precision import LossScaler, common_precision, cpu_has_bf16, pick_precision
-from nmt.training.route import Plan
-from nmt.training.route_checks import buffers_kept
-from nmt.training.runner_factory import (
+from nmt.training.distributed.context import DistributedContext
+from nmt.training.execution.autotuning import Tuner
+from nmt.training.execution.checks import buffers_kept
+from nmt.training.execution.plan import Plan
+from nmt.training.execution.runner_factory import (
     RunnerFactory,
     describe_shrinking,
     shrunk_to_fit,
     takes_filler,
 )
-from nmt.training.runners import add_to
-from nmt.training.tuning import Tuner
+from nmt.training.execution.runners import add_to
+from nmt.training.optimizers import make_optimizers
 
 
 class Updater:

@@ -13,10 +13,11 @@ from nmt.formats.segments import Segments
 from nmt.inference.options import Options
 from nmt.inference.segments import HIT_LIMIT, Translation, cut_into_chunks
 from nmt.inference.translator import Translator
-from nmt.model.devices import mixed_precision, with_shrinking
 from nmt.model.languages import ChosenLanguages
 from nmt.model.transformer import Transformer
 from nmt.progress import Silent
+from nmt.runtime.out_of_memory import with_shrinking
+from nmt.runtime.precision import mixed_precision
 from nmt.scoring.comparison import score_quietly
 from nmt.scoring.metrics import Score
 from nmt.search.decoder import Decoder
@@ -25,7 +26,7 @@ from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.language_tokens import LeadingIds
 from nmt.training.batches import GlobalBatch, RunCorpus, length_limit
 from nmt.training.checkpoints import Validation
-from nmt.training.distributed import DistributedContext
+from nmt.training.distributed.context import DistributedContext
 from nmt.training.fused_loss import negative_log_likelihood
 
 SAMPLES = 3

@@ -135,7 +135,7 @@ def _splits_for_a_table(
     if "corpus" in given:
         return splits or ("all",)
 
-    from nmt.api.table import split_for_table  # Late, to keep --help quick.
+    from nmt.api.score_table import split_for_table  # Late, to keep --help quick.
 
     run, split = (next(iter(options[name]), None) for name in ("run", "split"))
     found = split_for_table(run, split, call.common["workdir"])

@@ -126,7 +126,7 @@ def _pairs(related: tuple[str, ...]) -> dict[str, str] | None:
 @command(most_words=None)
 def average(call: Invocation, **options: Any) -> None:
     """Average a run's checkpoints, or the listed model folders, into one model."""
-    from nmt.api.table import split_for_table  # Late, to keep --help quick.
+    from nmt.api.score_table import split_for_table  # Late, to keep --help quick.
 
     folder = nmt.average(call.words, **options, **call.common)
     if options["output"]:

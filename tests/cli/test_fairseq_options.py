@@ -57,7 +57,7 @@ ONE_ON_EACH_MACHINE = {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1
     ],
 )
 def test_an_update_is_fairseqs_on_all_devices(nmt, monkeypatch, words, gpus, environment, devices):
-    monkeypatch.setattr("nmt.model.devices.count_gpus", lambda: gpus)
+    monkeypatch.setattr("nmt.runtime.devices.count_gpus", lambda: gpus)
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     train = settings(nmt, f"--max-tokens 3584 --update-freq 16 {words}")["train"]

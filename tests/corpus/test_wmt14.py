@@ -5,13 +5,13 @@ import shutil
 
 import pytest
 
-from nmt import parallel
 from nmt.config.presets import PresetLibrary
 from nmt.config.settings import Config
 from nmt.config.validation import settings_of
 from nmt.errors import NmtError
 from nmt.formats import aligned
 from nmt.formats.reader import TextFile
+from nmt.runtime import processes
 from reproduce.stand_ins import pack, wmt14_files, write_wmt14_preset
 from tests.corpus.server import serving
 from tests.helpers import demo_lines, snapshot, write_demo
@@ -106,7 +106,7 @@ def test_several_cores_give_the_same_corpus(nmt, monkeypatch):
     command = "-s en -t de --train train cleaning.max_words=9"
     nmt(f"prepare one {command}")
     monkeypatch.setattr(aligned, "BLOCK_PAIRS", 20)
-    monkeypatch.setattr(parallel, "usable_cores", lambda: 2)
+    monkeypatch.setattr(processes, "usable_cores", lambda: 2)
     nmt(f"prepare many {command}")
     one, many = (snapshot(nmt.root / "data" / name) for name in ("one", "many"))
     assert json.loads(one["report.json"])["dropped"]["too_long"]["count"] > 100

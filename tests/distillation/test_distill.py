@@ -11,13 +11,13 @@ import torch
 
 import nmt as library
 from nmt.config.settings import SearchConfig
+from nmt.distillation import student
 from nmt.inference import bulk
 from nmt.inference.options import Options
 from nmt.inference.segments import HIT_LIMIT, WROTE_UNK, Translation
-from nmt.inference.teaching import choose_target
+from nmt.inference.teacher_choice import choose_target
 from nmt.model.config import read_model_config
 from nmt.model.folder import is_in_int8, read_weights
-from nmt.training.distillation import student
 from tests.helpers import (
     MICRO,
     Cli,

@@ -9,8 +9,8 @@ import pytest
 
 import nmt as library
 from nmt.data.token_files import Sentences
+from nmt.distillation import shortlist_learning
 from nmt.model.config import cached_shortlist
-from nmt.training import lexicon
 from tests.helpers import EOS, MICRO, demo_lines, random_sentences, snapshot, write_lines
 
 SHORTLIST = "shortlist.safetensors"
@@ -19,7 +19,7 @@ SHORTLIST = "shortlist.safetensors"
 @pytest.fixture(autouse=True)
 def few_common_pieces(monkeypatch):
     """The demo's German has hardly more pieces than every sentence would get."""
-    monkeypatch.setattr(lexicon, "COMMON", 12)
+    monkeypatch.setattr(shortlist_learning, "COMMON", 12)
 
 
 def plain_model_1(sources, targets, iterations):
@@ -38,11 +38,11 @@ def plain_model_1(sources, targets, iterations):
 
 @pytest.mark.parametrize("links_at_once", [40, 10_000])
 def test_the_probabilities_are_those_of_ibm_model_1(monkeypatch, links_at_once):
-    monkeypatch.setattr(lexicon, "_LINKS_AT_ONCE", links_at_once)
+    monkeypatch.setattr(shortlist_learning, "_LINKS_AT_ONCE", links_at_once)
     sources = random_sentences([3, 9, 2, 5, 7] * 4, seed=1)
     targets = random_sentences([4, 8, 2, 9, 3] * 4, seed=2)
     sides = (Sentences.from_lists([ids[:-1] for ids in side], EOS) for side in (sources, targets))
-    keys, values = lexicon.translation_probabilities(*sides, 23, iterations=3)
+    keys, values = shortlist_learning.translation_probabilities(*sides, 23, iterations=3)
     found = {divmod(key, 23): value for key, value in zip(keys.tolist(), values, strict=True)}
     assert found == pytest.approx(plain_model_1(sources, targets, 3))
 

@@ -10,7 +10,7 @@ import polib
 import pytest
 
 import nmt
-from nmt.inference.checks import flags_of
+from nmt.inference.quality_flags import flags_of
 from nmt.inference.segments import HIT_LIMIT, WROTE_UNK, Translation
 from tests.documents.samples import all_samples, check_structure
 

@@ -14,19 +14,19 @@ from torch.utils._pytree import tree_leaves
 
 from nmt.config.settings import Architecture, OptimConfig, SearchConfig, TrainConfig
 from nmt.model import folder
-from nmt.model.adapters import AdaptedTransformer
 from nmt.model.config import ModelConfig, TokenConfig
 from nmt.model.folder import read_weights
 from nmt.model.layers import Residual
+from nmt.model.lora import AdaptedTransformer
 from nmt.model.transformer import Transformer
 from nmt.progress import Silent
 from nmt.search.decoder import Decoder
 from nmt.storage.tensors import read_notes, write_tensors
-from nmt.training import criteria, frozen_model, length_penalty, trainer
+from nmt.training import criteria, length_penalty, lora_base_model, trainer
 from nmt.training.batches import Batch, Route
 from nmt.training.criteria import ModelWithLoss
+from nmt.training.execution.plan import compiled_whole, recomputed
 from nmt.training.optimizers import make_optimizers, typical_sizes
-from nmt.training.route import compiled_whole, recomputed
 from tests.helpers import EOS, PAD, START, UNK, pack, random_model, random_sentences, write_lines
 
 LORA = (
@@ -42,7 +42,7 @@ NEW_ROWS = 6
 
 
 def halve_on_a_cpu(monkeypatch):
-    monkeypatch.setattr(frozen_model, "halves_weights", lambda job, _: True)
+    monkeypatch.setattr(lora_base_model, "halves_weights", lambda job, _: True)
 
 
 def adapted(plain, dtype):
@@ -241,12 +241,12 @@ def test_madlad_7b_fits_a_card_of_24_gigabytes(monkeypatch):
         return linear(x.bfloat16(), weight.bfloat16(), bias)
 
     halve_on_a_cpu(monkeypatch)
-    monkeypatch.setattr(frozen_model, "read_weight", read)
+    monkeypatch.setattr(lora_base_model, "read_weight", read)
     monkeypatch.setattr(folder, "read_weights", read_all)
     monkeypatch.setattr(criteria, "mixed_precision", lambda *_: contextlib.nullcontext())
     monkeypatch.setattr(F, "linear", as_under_autocast)
     with Memory() as memory:
-        model = frozen_model.load_with_adapters(job, meta).train()
+        model = lora_base_model.load_with_adapters(job, meta).train()
         memory.peak = 0  # It includes the empty model, which is on the meta device on a GPU too.
         _optimizers = make_optimizers(model, OptimConfig())
         with_loss = ModelWithLoss(model, train, torch.bfloat16)

@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from nmt.config.settings import TrainConfig
-from nmt.model.adapters import ALPHA, AdaptedTransformer, merge
+from nmt.model.lora import ALPHA, AdaptedTransformer, merge
 from nmt.training.batches import Batch
 from nmt.training.criteria import ModelWithLoss
 from tests.helpers import pack, random_model, random_sentences, write_lines

@@ -8,7 +8,7 @@ import nmt
 from nmt.formats.segments import Segments
 from nmt.inference.alignment import SentencePair
 from nmt.inference.capitals import Capitals, in_capitals
-from nmt.inference.checks import flags_of
+from nmt.inference.quality_flags import flags_of
 from nmt.inference.segments import Translation
 from nmt.model.languages import ChosenLanguages
 from nmt.search.beams import Hypothesis

@@ -18,7 +18,7 @@ from nmt.kernels.cuda.cache_attention import attend
 from nmt.kernels.cuda.residual_norm import add_and_norm
 from nmt.model.config import TokenConfig
 from nmt.progress import Reporter
-from nmt.search import cuda_graphs, race, trial_step
+from nmt.search import autotuning, cuda_graphs, trial_step
 from nmt.search.beam_search import stopping_for
 from nmt.search.beams import Beams, Request, Sentence, SmallVocabularies
 from nmt.search.bookkeeping import Moves
@@ -164,13 +164,13 @@ def test_a_search_on_all_kernels_equals_the_plain_one(name, options):
 
 @pytest.mark.slow
 def test_all_routes_pass_the_checks_of_the_race(monkeypatch):
-    monkeypatch.setattr(race, "free_memory", lambda _: 1 << 18)
+    monkeypatch.setattr(autotuning, "free_memory", lambda _: 1 << 18)
     monkeypatch.setattr(trial_step.TrialStep, "seconds", lambda own: 9 - speed(own.state))
 
     def speed(state):
         return bool(state.fused_top_k) + isinstance(state.steps[0], TritonStep)
 
     model = model_for_a_gpu(DEVICE, torch.float16, **SHAPES["t5"])
-    trials = race.race(Decoder.plain([model]), Reporter()).trials
+    trials = autotuning.race(Decoder.plain([model]), Reporter()).trials
     assert [each.failure for each in trials] == [None] * 4
     assert trials[-1].is_picked and trials[-1].route == "Triton in graphs, fused top-k"

@@ -11,7 +11,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from nmt.model.devices import DTYPES
+from nmt.runtime.precision import DTYPES
 from nmt.search import cuda_graphs
 from nmt.search.decoder import Decoder
 from nmt.search.trial_step import TrialStep

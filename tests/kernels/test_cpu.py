@@ -17,7 +17,7 @@ from torch.testing import assert_close
 from nmt import registry
 from nmt.config.settings import SearchConfig
 from nmt.kernels.cpu import running, team
-from nmt.kernels.cpu.products import PackedMatrices, padded
+from nmt.kernels.cpu.packed_linear import PackedMatrices, padded
 from nmt.kernels.cpu.softmax import add_log_probs
 from nmt.kernels.cpu.tiles import INPUT_LEVELS
 from nmt.kernels.cpu.top_k import top_k_log_probs

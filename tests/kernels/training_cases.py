@@ -18,12 +18,12 @@ from nmt.config.settings import TrainConfig
 from nmt.kernels.cuda import loss as loss_kernel
 from nmt.kernels.cuda.attention import short_attention
 from nmt.model.attention_backends import VariableLengthAttention
-from nmt.training import route_checks
 from nmt.training.batches import Batch, Route
 from nmt.training.criteria import ModelWithLoss
+from nmt.training.execution import checks
+from nmt.training.execution.plan import compiled_whole, project_at_once
 from nmt.training.fused_loss import OutputWeights, fused_loss
 from nmt.training.loss_gradients import Weights
-from nmt.training.route import compiled_whole, project_at_once
 from tests.helpers import pack, random_model, random_sentences
 
 DEVICE = "cpu" if os.environ.get("TRITON_INTERPRET") else "cuda"
@@ -53,7 +53,7 @@ def by_the_formula(q, k, v, query_lengths, key_lengths, causal, bias, kept=None)
 
 def assert_near(found, expected, dtype):
     for ours, exact in zip(found, expected, strict=True):
-        assert (ours - exact).norm() < route_checks.kernel_tolerance(dtype) * exact.norm()
+        assert (ours - exact).norm() < checks.kernel_tolerance(dtype) * exact.norm()
 
 
 def with_gradients(attend, inputs, upstream):
@@ -149,9 +149,9 @@ def test_the_loss(monkeypatch, dtype, weights):
 @pytest.mark.parametrize("dtype", DTYPES[1:])
 def test_they_pass_the_checks_that_a_run_makes(dtype):
     model = random_model(positions="relative", attention_dropout=0.1).to(DEVICE)
-    route_checks.check_attention(VariableLengthAttention(LONGEST, short_attention), model, dtype)
+    checks.check_attention(VariableLengthAttention(LONGEST, short_attention), model, dtype)
     for passes in (1, 2):
-        route_checks.check_triton_loss(model, passes, dtype)
+        checks.check_triton_loss(model, passes, dtype)
 
 
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -192,7 +192,7 @@ def test_an_opus_mt_model_takes_t_in_place_of_a_typed_tag(nmt):
 
 
 def test_a_shortlist_has_a_list_for_each_target_language(many, monkeypatch):
-    monkeypatch.setattr("nmt.training.lexicon.COMMON", 12)
+    monkeypatch.setattr("nmt.distillation.shortlist_learning.COMMON", 12)
     for target in ("de", "fr"):
         command = f"generate -s en -t {target} --beam 1"
         whole, listed = (

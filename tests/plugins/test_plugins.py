@@ -13,9 +13,10 @@ import yaml
 from safetensors.torch import load_file
 
 import nmt as library
-from nmt import NmtError, Translator, parallel, registry
+from nmt import NmtError, Translator, registry
 from nmt.formats import aligned
 from nmt.model import packing
+from nmt.runtime import processes
 from tests.helpers import MICRO, ROOT, demo_lines, finish, random_model, write_lines
 
 USER_DIR = Path(__file__).with_name("user_dir")
@@ -121,7 +122,7 @@ def test_a_metric(nmt):
 
 def test_a_filter_runs_in_workers_is_reported_and_a_change_prepares_again(toy, monkeypatch):
     monkeypatch.setattr(aligned, "BLOCK_PAIRS", 10)
-    monkeypatch.setattr(parallel, "usable_cores", lambda: 2)
+    monkeypatch.setattr(processes, "usable_cores", lambda: 2)
     shutil.copytree(USER_DIR, toy.root / "mine")
     (toy.root / "mine/layers.py").unlink()
     before = (toy.root / "data/toy/train.en").read_text().splitlines()
@@ -133,7 +134,7 @@ def test_a_filter_runs_in_workers_is_reported_and_a_change_prepares_again(toy, m
     assert kept() == [line for line in before if "dog" not in line] != before
     assert "filter:without_word" in notes
     assert "up to date" in toy("prepare toy --user-dir mine").stderr
-    monkeypatch.setattr(parallel, "usable_cores", lambda: 1)
+    monkeypatch.setattr(processes, "usable_cores", lambda: 1)
     toy("prepare toy --user-dir mine cleaning.parts.without_word.word=cat")
     assert kept() == [line for line in before if "cat" not in line]
 

@@ -11,9 +11,9 @@ import torch
 
 from nmt import Translator, register
 from nmt.config.settings import SearchConfig
-from nmt.model.recording import Recorder
 from nmt.progress import Reporter
-from nmt.search import engine, race, scheduling
+from nmt.runtime.cuda_graphs import Recorder
+from nmt.search import autotuning, engine, scheduling
 from nmt.search.decoder import Decoder
 from nmt.search.engine import BatchSize, Engine
 from nmt.search.sampling import exponential_noise
@@ -48,7 +48,7 @@ def last_route_wins(monkeypatch):
     def cost(trial):
         return 0 if trial.failure else -1 - trial.route.count(" ") - ("Triton" in trial.route)
 
-    monkeypatch.setattr(race.Trial, "cost", property(cost))
+    monkeypatch.setattr(autotuning.Trial, "cost", property(cost))
 
 
 def fastest(**shape):
@@ -77,7 +77,7 @@ def test_graphs_kernels_and_two_batches_search_like_the_plain_decoder(
 
 
 def test_without_triton_the_graphs_hold_pytorchs_operators(last_route_wins, monkeypatch):
-    monkeypatch.setattr(race, "_triton_step", lambda _: importlib.import_module("no_triton"))
+    monkeypatch.setattr(autotuning, "_triton_step", lambda _: importlib.import_module("no_triton"))
     decoder = fastest()
     assert [each.route for each in decoder.trials if each.is_picked] == ["PyTorch in graphs"]
     assert_searches_like_the_plain_decoder(decoder, "terms")

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from nmt.config.settings import SearchConfig
-from nmt.model.devices import on_shared_cores
 from nmt.progress import Reporter
+from nmt.runtime.threads import on_shared_cores
 from nmt.search import decoder_state, scheduling
 from nmt.search.beams import Request
 from nmt.search.cpu_state import CpuState

@@ -19,7 +19,7 @@ from nmt.inference.segments import Input
 from nmt.model import quantisation
 from nmt.model.folder import load_model
 from nmt.progress import Reporter, Silent
-from nmt.search import cuda_graphs, decoder_state, engine, race, scheduling
+from nmt.search import autotuning, cuda_graphs, decoder_state, engine, scheduling
 from nmt.search.beams import Request
 from nmt.search.cpu_state import CpuState
 from nmt.search.cuda_graphs import CudaGraphs, padded_columns, padded_rows
@@ -44,7 +44,7 @@ CPU = torch.device("cpu")
 def stand_ins(monkeypatch):
     monkeypatch.setattr(cuda_graphs, "Recorder", CpuRecorder)
     monkeypatch.setattr(decoder_state, "_LEAST_CAPACITY", 1)
-    monkeypatch.setattr(race, "free_memory", lambda _: 1 << 19)
+    monkeypatch.setattr(autotuning, "free_memory", lambda _: 1 << 19)
     # Importing Triton's routes then fails, as it does where Triton is not installed.
     monkeypatch.setitem(sys.modules, "nmt.search.triton_step", None)
     monkeypatch.delattr(nmt.search, "triton_step", raising=False)
@@ -143,7 +143,7 @@ def test_without_triton_the_quicker_route_wins_quietly(monkeypatch, with_graphs,
         TrialStep, "seconds", lambda s: seconds(s) and (with_graphs if s.state.graphs else 2.0)
     )
     with warnings.catch_warnings(action="error"):
-        decoder = race.race(on_pytorch(model_for_a_gpu()), Reporter())
+        decoder = autotuning.race(on_pytorch(model_for_a_gpu()), Reporter())
     found = outcomes(decoder)
     assert found[winner] == "picked" and bool(decoder.make_graphs) == (winner != "PyTorch")
     assert "triton" in found["Triton in graphs"] and "triton" in found[f"{winner}, fused top-k"]
@@ -163,13 +163,13 @@ def test_a_wrong_graph_is_named_and_not_used(monkeypatch, fault):
     else:
         monkeypatch.setattr(CudaGraphs, "run", wrong_with_many_rows)
     with pytest.warns(UserWarning, match='without the route "PyTorch in graphs": its results'):
-        decoder = race.race(on_pytorch(model_for_a_gpu()), Reporter())
+        decoder = autotuning.race(on_pytorch(model_for_a_gpu()), Reporter())
     assert outcomes(decoder)["PyTorch"] == "picked" and not decoder.make_graphs
 
 
 def test_a_plugin_is_not_recorded_and_stays_in_float32(monkeypatch):
     nmt.register("activation", "squared")(lambda x: x.relu().square())
-    decoder = race.race(on_pytorch(model_for_a_gpu(activation="squared")), Reporter())
+    decoder = autotuning.race(on_pytorch(model_for_a_gpu(activation="squared")), Reporter())
     assert list(outcomes(decoder)) == ["PyTorch", "PyTorch, fused top-k"]
     monkeypatch.setattr(quantisation, "load_model", lambda *_: random_model(activation="squared"))
     model = quantisation.load_for_search(None, CPU, quantisation.HALF, Silent())
@@ -197,7 +197,7 @@ def test_a_job_pauses_garbage_collection_and_still_frees_a_batch_that_was_too_la
 def test_a_damaged_model_takes_the_plain_route():
     model = model_for_a_gpu()
     model.output_weight[5] = math.nan
-    assert outcomes(race.race(on_pytorch(model), Reporter())) == {"PyTorch": "picked"}
+    assert outcomes(autotuning.race(on_pytorch(model), Reporter())) == {"PyTorch": "picked"}
 
 
 def test_the_noise_is_splitmix64_and_exponential():

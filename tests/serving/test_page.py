@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from nmt.documents.model import TranslatorModel
-from nmt.inference.checks import SEVERITY
+from nmt.inference.quality_flags import SEVERITY
 from nmt.inference.segments import WROTE_UNK, Translation
 from tests.documents.samples import SRT, check_structure
 

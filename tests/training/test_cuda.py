@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from nmt import Translator
-from nmt.model.recording import Recorder
-from nmt.training import tuning
-from nmt.training.distributed import DistributedContext
-from nmt.training.route import Plan
+from nmt.runtime.cuda_graphs import Recorder
+from nmt.training.distributed.context import DistributedContext
+from nmt.training.execution import autotuning
+from nmt.training.execution.plan import Plan
 from tests.helpers import MICRO, demo_lines
 from tests.training.updates import CPU, an_update, an_updater, first_gradients
 
@@ -175,7 +175,7 @@ def test_a_graph_can_be_cut_within_the_backward_pass():
 
 def test_a_long_run_races_every_kernel_and_none_fails(monkeypatch):
     skip_without_triton()
-    monkeypatch.setattr(tuning, "WORTH_KERNELS", 0)
+    monkeypatch.setattr(autotuning, "WORTH_KERNELS", 0)
     updater = an_updater({}, GPU, d_model=64)
     updater.warm_up(14, [an_update(seed=seed) for seed in range(3)])
     assert [result for result in updater.race.values() if isinstance(result, str)] == []

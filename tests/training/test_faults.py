@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from nmt.model.transformer import Transformer
 from nmt.training.criteria import ModelWithLoss
-from nmt.training.runners import Runner
+from nmt.training.execution.runners import Runner
 from tests.helpers import MICRO, ROOT, Cli, finish, snapshot, wait_until
 from tests.training.faults.faulty import with_fault
 

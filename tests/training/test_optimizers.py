@@ -5,8 +5,8 @@ import torch
 from torch.testing import assert_close
 
 from nmt.config.settings import OptimConfig, TrainConfig
+from nmt.runtime.precision import FIRST_SCALE, GROWTH_INTERVAL, LossScaler
 from nmt.training.optimizers import make_optimizers
-from nmt.training.precision import FIRST_SCALE, GROWTH_INTERVAL, LossScaler
 from nmt.training.schedules import cosine, inverse_sqrt, linear, peak_rate, total_steps
 from tests.helpers import random_model
 

@@ -8,9 +8,9 @@ from unittest import mock
 
 import pytest
 
-from nmt.api import exchange
+from nmt.api import import_export
 from nmt.errors import NmtError
-from nmt.training.run import Run
+from nmt.runs.run import Run
 from nmt.training.trainer import Trainer
 from tests.helpers import MICRO, Cli, demo_lines, write_demo, write_lines
 from tests.interop.published import make_published
@@ -63,7 +63,7 @@ def original(tmp_path_factory):
 
 @pytest.fixture
 def cli(original, tmp_path, monkeypatch):
-    monkeypatch.setattr(exchange, "fetch_from_hub", lambda _name: original / "hub")
+    monkeypatch.setattr(import_export, "fetch_from_hub", lambda _name: original / "hub")
     return Cli(shutil.copytree(original, tmp_path / "work"))
 
 

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
+from nmt.runs.log import Clock
 from nmt.training import checkpoint_writer
-from nmt.training.log import Clock
 from nmt.training.update import Updater
 from tests.helpers import MICRO
 

@@ -7,7 +7,8 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import nmt
-from nmt.training.distributed import DistributedContext, run_in_processes
+from nmt.training.distributed.context import DistributedContext
+from nmt.training.distributed.workers import run_in_processes
 from tests.helpers import Operators, pack, random_model
 from tests.model.reference import reference_logits
 from tests.training.updates import (

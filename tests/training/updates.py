@@ -11,9 +11,10 @@ from nmt.config.settings import Config
 from nmt.config.validation import build
 from nmt.data.token_files import Pairs, Sentences
 from nmt.progress import Silent
-from nmt.training import recorded_pass, route, runner_factory, tuning, update
+from nmt.training import update
 from nmt.training.batches import GlobalBatch
-from nmt.training.distributed import DistributedContext
+from nmt.training.distributed.context import DistributedContext
+from nmt.training.execution import autotuning, cuda_graph_runner, plan, runner_factory
 from nmt.training.update import Updater
 from tests.helpers import EOS, random_model, random_sentences
 from tests.recording import CpuRecorder
@@ -42,11 +43,11 @@ def masked(queries, keys, values, query_offsets, key_offsets, longest, causal, d
 def as_on_a_gpu(recorder=CpuRecorder, **kernels):
     """Let a CPU take a GPU's routes. Only the kernels that are named exist, or else flash."""
     kernels = kernels or {"flash": masked}
-    makers = {name: lambda name=name: kernels[name] for name in route.ATTENTION_KERNELS}
+    makers = {name: lambda name=name: kernels[name] for name in plan.ATTENTION_KERNELS}
     with (
-        mock.patch.object(tuning, "has_gpu_routes", return_value=True),
-        mock.patch.dict(route.ATTENTION_KERNELS, makers),
-        mock.patch.object(recorded_pass, "Recorder", recorder),
+        mock.patch.object(autotuning, "has_gpu_routes", return_value=True),
+        mock.patch.dict(plan.ATTENTION_KERNELS, makers),
+        mock.patch.object(cuda_graph_runner, "Recorder", recorder),
     ):
         yield
 
@@ -97,6 +98,6 @@ def on_unlike_cards(distributed):
         updater = an_updater({"train.compile": True}, distributed)
         updater.warm_up(14, [an_update()])
     updater.update(an_update(), step=1, rate_factor=1.0)
-    is_plain = updater.plan == route.Plan()
+    is_plain = updater.plan == plan.Plan()
     norm = updater.take_statistics()["gradient_norm"]
     return distributed.gather((updater.precision, is_plain, norm))

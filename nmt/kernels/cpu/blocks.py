@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from nmt.kernels.cpu.products import Floats, aligned_floats
+from nmt.kernels.cpu.packed_linear import Floats, aligned_floats
 from nmt.kernels.cpu.vectors import (
     BYTE,
     FLOATS,

@@ -21,7 +21,7 @@ from nmt.kernels.cpu.blocks import (
     view_of,
 )
 from nmt.kernels.cpu.openmp import Team, on_each_thread, share_of, team_for
-from nmt.kernels.cpu.products import Floats
+from nmt.kernels.cpu.packed_linear import Floats
 from nmt.kernels.cpu.vectors import LANES, bf16_pairs, even_lanes, load, odd_lanes, splat, store
 from nmt.kernels.jit import EntryPoint, jit, kernel
 

@@ -21,8 +21,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nmt.kernels.cpu import team
-from nmt.kernels.cpu.attention import Heads, add_next_word, attend, remember
-from nmt.kernels.cpu.products import Floats, Matrix, multiply, read_row, take_a_task
+from nmt.kernels.cpu.cache_attention import Heads, add_next_word, attend, remember
+from nmt.kernels.cpu.packed_linear import Floats, Matrix, multiply, read_row, take_a_task
 from nmt.kernels.cpu.rowwise import activate, norm, rotate, scale_and_shift
 from nmt.kernels.cpu.tiles import PANEL
 from nmt.kernels.jit import EntryPoint, kernel

@@ -10,7 +10,7 @@ from torch import Tensor
 from nmt.kernels.cpu.blocks import NOTHING
 from nmt.kernels.cpu.dropout import Mask, draw_mask, dropped
 from nmt.kernels.cpu.openmp import Team, on_each_thread, share_of, team_for
-from nmt.kernels.cpu.products import Floats
+from nmt.kernels.cpu.packed_linear import Floats
 from nmt.kernels.cpu.vectors import LANES, Vector, load, ones_from, splat, store, sum_of
 from nmt.kernels.jit import EntryPoint, jit, kernel
 

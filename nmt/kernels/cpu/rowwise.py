@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nmt.kernels.cpu.products import Floats
+from nmt.kernels.cpu.packed_linear import Floats
 from nmt.kernels.cpu.vectors import (
     LANES,
     Vector,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from nmt.kernels.cpu import team
-from nmt.kernels.cpu.products import Floats, Matrix, aligned_floats, padded, room_to_quantise
+from nmt.kernels.cpu.packed_linear import Floats, Matrix, aligned_floats, padded, room_to_quantise
 from nmt.kernels.cpu.program import (
     APART,
     LINEAR,

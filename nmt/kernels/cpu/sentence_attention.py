@@ -27,7 +27,7 @@ from nmt.kernels.cpu.blocks import (
 )
 from nmt.kernels.cpu.dropout import Mask, draw_mask, dropped
 from nmt.kernels.cpu.openmp import Team, on_each_thread, share_of, team_for
-from nmt.kernels.cpu.products import Floats
+from nmt.kernels.cpu.packed_linear import Floats
 from nmt.kernels.cpu.vectors import LANES, exp, load, maximum, ones_from, splat, store
 from nmt.kernels.jit import EntryPoint, jit, kernel
 

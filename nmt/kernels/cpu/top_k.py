@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from nmt.kernels.cpu.products import Floats, padded
+from nmt.kernels.cpu.packed_linear import Floats, padded
 from nmt.kernels.cpu.softmax import column_maxima, normaliser
 from nmt.kernels.cpu.tiles import PANEL
 from nmt.kernels.cpu.vectors import (

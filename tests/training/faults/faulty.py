@@ -7,7 +7,7 @@ import os
 
 import torch
 
-from nmt.training.runners import Runner
+from nmt.training.execution.runners import Runner
 
 
 def with_fault(kind, rank, first_step, last_step):

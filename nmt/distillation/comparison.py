@@ -1,0 +1,74 @@
+"""Teacher and student side by side: their scores, their speed and their size."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nmt.config.settings import ScoreConfig
+from nmt.corpus.prepared import Corpus
+from nmt.formats.segments import Segments
+from nmt.inference.bulk import BulkJob
+from nmt.inference.segments import cut_into_chunks
+from nmt.inference.translator import Translator
+from nmt.model.folder import own_files
+from nmt.progress import Silent
+from nmt.runs.run import Run
+from nmt.scoring.comparison import score_quietly
+from nmt.scoring.report import aligned
+
+_LEAST_SECONDS, _MOST_ROUNDS = 2.0, 7  # One quick pass would time mostly the first calls.
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One model or ensemble, with its own default settings."""
+
+    bleu: float
+    chrf: float
+    lines_per_second: float  # From text to text, without loading.
+    megabytes: float
+
+
+@dataclass(frozen=True)
+class Distillation:
+    """What `distill` made. It prints as a table of teacher and student."""
+
+    run: Run
+    corpus: Corpus  # The teacher's translations, with the real validation and test sets.
+    model: Path | None = None  # The student's folder. None if the run stopped before its end.
+    split: str | None = None  # What the two were measured on, if the corpus holds anything out.
+    teacher: Measured | None = None
+    student: Measured | None = None
+
+    def __str__(self) -> str:
+        if not (self.teacher and self.student):
+            return ""
+        rows = [[str(self.split), "", "BLEU", "chrF", "Lines a second", "Megabytes"]]
+        for name, own in (("Teacher", self.teacher), ("Student", self.student)):
+            scores = f"{own.bleu:.2f}", f"{own.chrf:.2f}"
+            rows.append(
+                [name, "", *scores, f"{own.lines_per_second:,.1f}", f"{own.megabytes:,.1f}"]
+            )
+        return "\n".join(aligned(rows))
+
+
+def measure(
+    job: BulkJob, sources: Sequence[str], references: list[str], scoring: ScoreConfig
+) -> Measured:
+    """On one device."""
+    translator = Translator.load(job.models, precision=job.precision, reporter=Silent())
+    (chunk,) = cut_into_chunks([Segments(sources)], len(sources), is_sampling=False)
+    seconds: list[float] = []
+    while sum(seconds) < _LEAST_SECONDS and len(seconds) < _MOST_ROUNDS:
+        began = time.perf_counter()
+        results = translator.translate_chunk(chunk, job.options)
+        seconds.append(time.perf_counter() - began)
+    output = [best.text for best, *_ in results]
+    bleu, chrf = (
+        score_quietly(output, references, replace(scoring, metrics=[metric])).score
+        for metric in ("bleu", "chrf")
+    )
+    size = sum((model / name).stat().st_size for model in job.models for name in own_files(model))
+    return Measured(bleu, chrf, len(sources) / statistics.median(seconds), size / 1e6)

@@ -1,0 +1,73 @@
+"""Which settings may differ from those of a stored run, or of the model to fine-tune."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from nmt.config.settings import Architecture, Config, is_fixed
+from nmt.config.validation import as_flat
+from nmt.errors import NmtError
+from nmt.progress import Reporter
+from nmt.registry import with_part_settings
+from nmt.runs.run import Run
+
+_OF_ONE_INVOCATION = [
+    f"train.{key}" for key in ("max_steps", "max_epochs", "max_hours", "max_tokens", "patience")
+]
+
+
+def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, str]:
+    shown = functools.partial(json.dumps, ensure_ascii=False)
+    return {
+        key: f"{key}: {shown(old.get(key))} -> {shown(new.get(key))}"
+        for key in {**old, **new}
+        if old.get(key) != new.get(key)
+    }
+
+
+def accepted_changes(run: Run, config: Config) -> dict[str, str]:
+    """Describe how `config` differs from the run's, or refuse it."""
+    stored = run.read_config()
+    # A plug-in may have gained a setting since, and its default is no change.
+    stored = dataclasses.replace(stored, model=with_part_settings(stored.model))
+    changes = _differences(as_flat(stored), as_flat(config))
+    if "train.init_from" in changes and config.train.init_from:
+        began = stored.train.init_from or "nothing"
+        raise NmtError(
+            f"{run.folder} exists already, and began from {began}. To start from "
+            f"{config.train.init_from}, name a new `run`."
+        )
+    if refused := [change for key, change in changes.items() if is_fixed(key)]:
+        raise NmtError(
+            f"{run.folder} cannot continue with these changes:\n  " + "\n  ".join(refused) + "\n"
+            "Leave them out to continue it, or name another run with `run`. "
+            f"Add `train.init_from={run.last}` to keep its weights."
+        )
+    return changes
+
+
+def refuse_changes_to_finished(run: Run, changes: dict[str, str], reporter: Reporter) -> None:
+    """A script that is run again may give other limits or devices, which only get a warning."""
+    # The recipes of earlier releases had no pause between saves.
+    harmless = ("train.devices", "train.min_save_minutes")
+    changes = {key: change for key, change in changes.items() if key not in harmless}
+    if refused := [change for key, change in changes.items() if key not in _OF_ONE_INVOCATION]:
+        raise NmtError(
+            f"{run.folder} is finished, so these were not applied:\n  "
+            + "\n  ".join(refused)
+            + "\n"
+            "To train with them, start another run with `run=NEW`, or raise this one's limit."
+        )
+    for change in changes.values():
+        reporter.warn(f"{run.folder} is finished, so this was not applied: {change}")
+
+
+def check_same_structure(folder: Path, trained: Architecture, wanted: Architecture) -> None:
+    if changes := _differences(with_part_settings(trained).structure(), wanted.structure()):
+        raise NmtError(
+            f"The architecture comes from {folder}, and only its dropout rates may change:\n  "
+            + "\n  ".join(changes.values())
+            + "\nLeave these settings out, or train without `init_from`."
+        )

@@ -1,0 +1,93 @@
+"""`log.jsonl` and TensorBoard, with never two entries for a step, and the clock behind them."""
+
+import contextlib
+import json
+import math
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from torch.utils.tensorboard import SummaryWriter
+
+from nmt.config.settings import TrainConfig
+from nmt.runs.run import LOG, Run
+from nmt.storage.migrations import FORMAT_VERSION
+
+Entry = dict[str, float | None]
+
+
+class TrainingLog:
+    def __init__(self, run: Run, resumed_step: int) -> None:
+        """Entries after `resumed_step` are of work that was lost, and will be made again."""
+        self.path = run.folder / LOG
+        _truncate(self.path, resumed_step)
+        self.board = SummaryWriter(str(run.folder / "tensorboard"), purge_step=resumed_step + 1)
+
+    def write(self, step: int, entry: Entry, samples: str | None) -> None:
+        # JSON has no NaN or infinity.
+        entry = {k: v if v is not None and math.isfinite(v) else None for k, v in entry.items()}
+        line = json.dumps({"step": step, **entry, "format_version": FORMAT_VERSION})
+        with self.path.open("ab") as stream:
+            stream.write(f"{line}\n".encode())
+        for key, value in entry.items():
+            if value is not None:
+                tag = key.replace("_", "/", 1) if key.startswith("valid_") else f"train/{key}"
+                self.board.add_scalar(tag, value, step)
+        if samples:
+            self.board.add_text("valid/samples", f"```\n{samples}\n```", step)
+
+    def close(self) -> None:
+        self.board.close()
+
+
+def _truncate(path: Path, last_step: int) -> None:
+    if not path.exists():
+        return
+    size = 0
+    with path.open("rb") as stream:
+        for line in stream:
+            try:
+                if not line.endswith(b"\n") or json.loads(line)["step"] > last_step:
+                    break
+            except (ValueError, KeyError, TypeError):
+                pass  # An unreadable line stays, since the lines after it may be sound.
+            size += len(line)
+    os.truncate(path, size)
+
+
+class Clock:
+    """Keeps time for the throughput, for timed checkpoints and for the time limit."""
+
+    def __init__(self, config: TrainConfig, began: float) -> None:
+        self.config, self.began = config, began
+        self._saved = self._lap = time.monotonic()
+        self._paused = 0.0
+        self._longest: dict[str, float] = {}
+
+    @contextlib.contextmanager
+    def timing(self, activity: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        end = time.monotonic()
+        self._longest[activity] = max(self._longest.get(activity, 0.0), end - start)
+        if activity != "update":
+            self._paused += end - start
+        if activity == "save":
+            self._saved = end
+
+    def lap(self) -> tuple[float, float]:
+        """Seconds since the last call: without validation and saving, and with them."""
+        now = time.monotonic()
+        wall, paused = now - self._lap, self._paused
+        self._lap, self._paused = now, 0.0
+        return wall - paused, wall
+
+    def minutes_unsaved(self) -> float:
+        return (time.monotonic() - self._saved) / 60
+
+    def is_running_out(self, write_seconds: float) -> bool:
+        """Whether one more update, with a validation and a save, might pass `train.max_hours`."""
+        # The last checkpoint may have to wait for one that is still being written.
+        hours, needed = self.config.max_hours, sum(self._longest.values()) + 2 * write_seconds
+        return hours is not None and time.time() - self.began + needed >= 3600 * hours

@@ -1,0 +1,253 @@
+"""Runs side by side: their progress, best validation, and the settings in which they differ."""
+
+import dataclasses
+import datetime
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from nmt.config.settings import TrainConfig
+from nmt.config.validation import as_flat
+from nmt.errors import NmtError
+from nmt.runs.run import Run, State, is_meant
+from nmt.scoring.report import Rows, aligned
+from nmt.storage.files import content_hash
+
+FIGURES = {"bleu": "BLEU", "chrf": "chrF", "brackets": "F1", "loss": "Loss"}
+
+# These change nothing that a run learns.
+_NOT_COMPARED = tuple(
+    f"train.{start}"
+    for start in (
+        *("devices", "max_hours", "max_tokens", "timeout"),
+        *("log_", "save_", "min_save_", "pick_lenpen"),
+    )
+)
+_AS_TYPED = {"presets.model": "model", "presets.recipe": "recipe", "corpus.name": "corpus"}
+# A corpus, a preset or a model to start from, and the settings that follow from it.
+_IMPLIED = {
+    "corpus": ("corpus.", "cleaning.", "holdout.", "data"),
+    "train.mix": ("data",),
+    "model": ("model.",),
+    "train.init_from": ("model.", "search.", "data"),
+}
+_MOST_COLUMNS = 4  # Of settings. More are listed below the table.
+_NOTHING = "-"
+
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    name: str
+    state: State
+    reason: str | None = None  # Why it stopped, or what is damaged.
+    step: int = 0
+    target_tokens: int = 0
+    seconds: float = 0.0
+    best_step: int | None = None
+    best: Figures = field(default_factory=dict)  # The validation figures at that step.
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SeedGroup:
+    """Finished runs that had the same data and settings, and differ only in their seed."""
+
+    runs: list[str]
+    settings: dict[str, Any]
+    mean: Figures
+    standard_deviation: Figures
+
+
+def validation_figures(entry: dict[str, Any], config: TrainConfig) -> Figures:
+    """Of a line of the log, on the sets that choose the best model. Empty if it has none."""
+    figures = {}
+    for figure in FIGURES:
+        by_set = {key.partition("/")[2]: entry[key] for key in entry if f"_{figure}/" in key}
+        chosen = [value for name, value in by_set.items() if is_meant(name, config.best_set)]
+        values = chosen or [entry.get(f"valid_{figure}")]
+        if None not in values:
+            figures[figure] = fmean(values)
+    return figures
+
+
+def summarise(run: Run) -> RunSummary:
+    """With all of the run's settings."""
+    try:
+        config, state, history = run.read_config(), run.state, run.history
+        record = {} if state == "waiting" else run.read_record()
+        reason = None if state == "training" else record.get("stopped")
+    except NmtError as error:
+        return RunSummary(run.name, "damaged", str(error))
+    history = [entry for entry in history if isinstance(entry, dict) and "step" in entry]
+    figures = {entry["step"]: validation_figures(entry, config.train) for entry in history}
+    decides: str = config.train.best_metric
+    if decides == "score":
+        decides = "brackets" if config.corpus.treebank else "bleu"
+
+    def rank(step: int) -> tuple[float, float]:  # As a run chose whose log has no best step.
+        return 0 if decides == "loss" else -figures[step][decides], figures[step]["loss"]
+
+    validated = [step for step, own in figures.items() if {decides, "loss"} <= own.keys()]
+    best_step, last = min(validated, key=rank, default=None), history[-1] if history else {}
+    best_step = next((e["best_step"] for e in reversed(history) if "best_step" in e), best_step)
+    return RunSummary(
+        run.name,
+        state,
+        reason,
+        step=last.get("step", 0),
+        target_tokens=last.get("target_tokens", 0),
+        seconds=last.get("wall_seconds") or last.get("seconds", 0.0),
+        best_step=best_step,
+        best=figures.get(best_step, {}),
+        settings={
+            _AS_TYPED.get(key, key): value
+            for key, value in as_flat(config).items()
+            if not key.startswith(_NOT_COMPARED)
+        }
+        | {"data": _fingerprint_of_data(record)},
+    )
+
+
+def _fingerprint_of_data(record: dict[str, Any]) -> str | None:
+    """Name what a run trained and validated on, since a corpus's name may come to mean other text.
+
+    A token folder is named after its text. The weights that the run began with count too.
+    """
+    if not record:
+        return None
+    texts = [Path(folder).name for folder in record["tokens"]]
+    return content_hash(texts, record["left_out"], record["models"])[:8]
+
+
+@dataclass(frozen=True)
+class RunTable:
+    runs: list[RunSummary]  # Each has only the settings in which they differ.
+
+    @classmethod
+    def of(cls, runs: Sequence[Run]) -> "RunTable":
+        summaries = list(map(summarise, runs))
+        sound = [each.settings for each in summaries if each.settings]
+        keys = dict.fromkeys(key for settings in sound for key in settings)
+        differing = [key for key in keys if any(s.get(key) != sound[0].get(key) for s in sound)]
+        return cls(
+            [
+                dataclasses.replace(each, settings={k: each.settings.get(k) for k in differing})
+                if each.settings
+                else each
+                for each in summaries
+            ]
+        )
+
+    @property
+    def groups(self) -> list[SeedGroup]:
+        alike: dict[str, list[RunSummary]] = {}
+        for run in self.runs:
+            if run.state == "finished" and run.best and "seed" in run.settings:
+                alike.setdefault(json.dumps(run.settings | {"seed": None}), []).append(run)
+        groups = []
+        for members in alike.values():
+            # Two runs of one seed are one draw, and would make the spread look smaller.
+            runs = list({run.settings["seed"]: run for run in members}.values())
+            if len(runs) > 1:
+                shared = [name for name in runs[0].best if all(name in run.best for run in runs)]
+                values = {name: [run.best[name] for run in runs] for name in shared}
+                groups.append(
+                    SeedGroup(
+                        [run.name for run in runs],
+                        {key: value for key, value in runs[0].settings.items() if key != "seed"},
+                        {name: fmean(each) for name, each in values.items()},
+                        {name: stdev(each) for name, each in values.items()},
+                    )
+                )
+        return groups
+
+    def as_json(self) -> str:
+        runs, groups = (list(map(dataclasses.asdict, each)) for each in (self.runs, self.groups))
+        return json.dumps({"runs": runs, "groups": groups})
+
+    def __str__(self) -> str:
+        keys = self._shown_keys()
+        columns = keys if len(keys) <= _MOST_COLUMNS else []
+        parts = [aligned(self._table_of_runs(columns))]
+        if keys and not columns:
+            parts.append([f"{run.name}: {_as_words(run.settings, keys)}" for run in self._sound])
+        if self.groups:
+            parts.append(aligned(self._table_of_groups(keys)))
+        if problems := list(self._problems()):
+            parts.append(problems)
+        return "\n\n".join("\n".join(lines) for lines in parts)
+
+    @property
+    def _sound(self) -> list[RunSummary]:
+        return [run for run in self.runs if run.state != "damaged"]
+
+    @property
+    def _figures(self) -> list[str]:
+        return [name for name in FIGURES if any(name in run.best for run in self.runs)]
+
+    def _shown_keys(self) -> list[str]:
+        """Without those that only repeat which corpus or model a run has."""
+        settings = [run.settings for run in self._sound]
+
+        def follows_from(key: str, choice: str) -> bool:
+            pairs = {(json.dumps(own[choice]), json.dumps(own[key])) for own in settings}
+            return len(pairs) == len(dict(pairs))
+
+        keys = list(settings[0]) if settings else []
+        return [
+            key
+            for key in keys
+            if not any(
+                choice in keys and key.startswith(starts) and follows_from(key, choice)
+                for choice, starts in _IMPLIED.items()
+            )
+        ]
+
+    def _table_of_runs(self, keys: list[str]) -> Rows:
+        names = [FIGURES[name] for name in self._figures]
+        rows = [["Run", "State", "Step", "Tokens", "Time", "Best step", *names, *keys]]
+        for run in self.runs:
+            progress = [
+                f"{run.step:,}",
+                f"{run.target_tokens:,}",
+                str(datetime.timedelta(seconds=round(run.seconds))),
+                _NOTHING if run.best_step is None else f"{run.best_step:,}",
+            ]
+            best = [_rounded(name, run.best.get(name)) for name in self._figures]
+            settings = [_as_typed(run.settings[k]) if run.settings else _NOTHING for k in keys]
+            rows.append([run.name, run.state, *progress, *best, *settings])
+        return rows
+
+    def _table_of_groups(self, keys: list[str]) -> Rows:
+        rows = [["Mean ± standard deviation", "Seeds", *(FIGURES[n] for n in self._figures)]]
+        for group in self.groups:
+            cells = [
+                f"{_rounded(n, group.mean[n])} ± {_rounded(n, group.standard_deviation[n])}"
+                if n in group.mean
+                else _NOTHING
+                for n in self._figures
+            ]
+            rows.append([_as_words(group.settings, keys) or "all", str(len(group.runs)), *cells])
+        return rows
+
+    def _problems(self) -> Iterator[str]:
+        for run in self.runs:
+            if run.state in ("failed", "damaged") and run.reason:
+                yield f"{run.name}: {run.reason.splitlines()[0]}"
+
+
+def _rounded(figure: str, value: float | None) -> str:
+    return _NOTHING if value is None else f"{value:.{3 if figure == 'loss' else 2}f}"
+
+
+def _as_typed(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _as_words(settings: dict[str, Any], keys: list[str]) -> str:
+    return " ".join(f"{key}={_as_typed(settings[key])}" for key in keys if key in settings)

@@ -1,0 +1,1 @@
+"""This package deals with the machine: devices, precision, memory, threads and processes."""

@@ -1,0 +1,180 @@
+"""Compare each fast route with the plain one before it is used."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nmt.model.attention_backends import FusedAttention, KeysValues, VariableLengthAttention
+from nmt.model.layout import Layout
+from nmt.model.transformer import Transformer
+from nmt.training.batches import GlobalBatch
+from nmt.training.execution.runners import Runner
+from nmt.training.fused_loss import OutputWeights, fused_loss
+from nmt.training.loss_gradients import Weights
+
+# These are the relative errors that rounding explains: in a whole model's gradients, in its loss,
+# and in the gradients of the very same kernels, whose sums may come in another order.
+GRADIENT_TOLERANCES = {torch.float32: 0.01, torch.float16: 0.1, torch.bfloat16: 0.3}
+_LOSS_TOLERANCE = 0.005
+REPLAY_TOLERANCE = 0.02
+# Rounding and dropout turn a gradient far more than they change its norm. So the norm has a
+# tighter bound, which finds a gradient that is too large or too small by some factor.
+_NORM_TOLERANCE = 0.15
+_DRAWS = 8  # So many passes even out much of dropout's noise.
+_SAMPLED_ELEMENTS = 1 << 22  # A copy of all gradients might not fit into memory.
+
+
+class MismatchError(RuntimeError):
+    """A route does not compute what the plain one does."""
+
+
+def kernel_tolerance(dtype: torch.dtype) -> float:
+    """Give the relative error of one kernel that rounding to `dtype` explains."""
+    return 2 * torch.finfo(dtype).eps + 1e-5
+
+
+def _error(found: Tensor, expected: Tensor) -> float:
+    return float((found.detach().float() - expected.detach()).norm() / expected.detach().norm())
+
+
+def _require(name: str, found: Tensor, expected: Tensor, tolerance: float) -> None:
+    if not (error := _error(found, expected)) < tolerance:
+        raise MismatchError(f"its {name} differs from the plain one by {error:.2%}.")
+
+
+def check_attention(
+    backend: VariableLengthAttention, model: Transformer, dtype: torch.dtype
+) -> None:
+    """Compare outputs and gradients with those of padded attention in float32.
+
+    Kernels treat long sentences differently, so the longest that may come is among those tried.
+    """
+    shape, device, random = (
+        model.config.architecture,
+        model.device,
+        torch.Generator().manual_seed(0),
+    )
+    if shape.key_width != shape.value_width:
+        raise RuntimeError("its keys and values must have one width.")
+    lengths = np.minimum([2, 7, backend.longest, 3, 40], backend.longest)
+    source, target = Layout.of(lengths, device), Layout.of(np.roll(lengths, 1), device)
+    width = shape.heads * shape.key_width
+    *inputs, upstream = torch.randn(4, lengths.sum(), width, generator=random).to(device, dtype)
+    table = torch.randn(2 * backend.longest, shape.heads, generator=random).to(device)
+
+    def results(
+        own: FusedAttention, dtype: torch.dtype, kind: str, dropout: float = 0.0
+    ) -> list[Tensor]:
+        leaves = [each.to(dtype).detach().requires_grad_() for each in inputs]
+        key_side = source if kind == "cross" else target
+        queries, keys, values = (
+            own.split_heads(each, layout, shape.heads, [width])[0]
+            for layout, each in zip((target, key_side, key_side), leaves, strict=True)
+        )
+        mask = None if kind == "causal" else own.mask_of(key_side)
+        if kind == "biased":
+            leaves.append(table.detach().requires_grad_())
+            mask = own.score_bias(lambda distances, _: leaves[-1][distances], target, True)
+        output = own.attend(nn.Identity(), queries, target, KeysValues(keys, values, mask), dropout)
+        return [
+            output,
+            *torch.autograd.grad(output, leaves, output if dropout else upstream.to(dtype)),
+        ]
+
+    kinds = ["cross", "causal", "biased"] if model.encoder.has_score_bias else ["cross", "causal"]
+    for kind in kinds:
+        exact = results(FusedAttention(), torch.float32, kind)
+        for found, expected in zip(results(backend, dtype, kind), exact, strict=True):
+            _require("attention", found, expected, kernel_tolerance(dtype))
+    if shape.attention_dropout:
+        # The output is linear in the values, so this holds if both passes drop the same weights.
+        output, _, _, d_values = results(backend, dtype, "cross", dropout=0.5)
+        energy, through_values = output.float().square().sum(), (d_values.float() * inputs[2]).sum()
+        _require("dropout", through_values, energy.detach(), REPLAY_TOLERANCE)
+
+
+def check_triton_loss(model: Transformer, passes: int, dtype: torch.dtype) -> None:
+    """Compare it with PyTorch's operators, which get the same logits but go on in float32."""
+    random, size = torch.Generator().manual_seed(0), len(model.output_weight)
+    # Products of such numbers need no rounding, even in bf16.
+    states, weight = (
+        torch.randint(-1, 2, each, generator=random)
+        .to(model.device, torch.float32)
+        .requires_grad_()
+        for each in ((passes, 16, 16), (size, 16))
+    )
+    targets = torch.randint(size, (16,), generator=random).to(model.device)
+    output, scale = OutputWeights(weight, None, weight), torch.full_like(weight[0, 0], 64.0)
+
+    def results(dtype: torch.dtype, with_triton: bool) -> list[Tensor]:
+        loss, sums = fused_loss(
+            states, output, targets, 0.1, scale, dtype, None, Weights(1.0, 2.0, 3.0), with_triton
+        )
+        return [sums, *torch.autograd.grad(loss, [states, weight])]
+
+    for found, expected in zip(results(dtype, True), results(torch.float32, False), strict=True):
+        _require("loss", found, expected, kernel_tolerance(dtype))
+
+
+class Outcome(NamedTuple):
+    loss: Tensor
+    gradient: Tensor  # This is a sample from all parameters.
+
+
+def outcome_of(runner: Runner, part: GlobalBatch, seeds: Sequence[int] = (0,)) -> Outcome:
+    """Add up one pass over a micro-batch for each seed, in this process alone."""
+    scale = torch.full((), 0.01, device=runner.distributed.device)  # It suits the range of fp16.
+    runner.gradients.clear()
+    losses = []
+    for seed in seeds:
+        runner.seed(seed)
+        losses.append(runner.run_pass(part, scale, 0)["loss"])
+    gradients = runner.gradients.tensors()
+    every = 2 * (sum(each.numel() for each in gradients) // _SAMPLED_ELEMENTS // 2) + 1
+    return Outcome(torch.stack(losses).sum(), torch.cat([g.flatten()[::every] for g in gradients]))
+
+
+def require_same(found: Outcome, expected: Outcome, tolerance: float, noise: float = 0.0) -> None:
+    """`noise` is the share by which chance or a lower precision may change the gradient."""
+    _require("loss", found.loss, expected.loss, _LOSS_TOLERANCE + noise / 10)
+    _require("gradient", found.gradient, expected.gradient, tolerance + 1.25 * noise)
+    norms = found.gradient.norm(), expected.gradient.norm()
+    _require("gradient's norm", *norms, _NORM_TOLERANCE + noise / 5)
+
+
+def check_under_dropout(
+    runner: Runner, plain: Runner, part: GlobalBatch, tolerance: float, noise: float
+) -> None:
+    """Compare a compiled pass as it will train, since without dropout it would be other code.
+
+    It draws other masks, so it may differ from the plain pass by as much as that does from itself.
+    """
+    expected, again, found = (
+        outcome_of(each, part, range(number * _DRAWS, (number + 1) * _DRAWS))
+        for number, each in enumerate((plain, plain, runner))
+    )
+    require_same(found, expected, tolerance, noise + _error(again.gradient, expected.gradient))
+
+
+@contextlib.contextmanager
+def buffers_kept(model: nn.Module) -> Iterator[None]:
+    """A plug-in may keep running statistics, in which trial passes must not count."""
+    before = [buffer.clone() for buffer in model.buffers()]
+    yield
+    for buffer, value in zip(model.buffers(), before, strict=True):
+        buffer.copy_(value)
+
+
+@contextlib.contextmanager
+def without_dropout(*models: nn.Module) -> Iterator[None]:
+    for model in models:
+        model.eval()
+    try:
+        yield
+    finally:
+        for model in models:
+            model.train()

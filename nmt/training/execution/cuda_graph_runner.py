@@ -1,0 +1,151 @@
+"""Replay a micro-batch's forward and backward pass as one CUDA graph.
+
+Python takes as long to launch a pass's thousand kernels as a fast card takes to run them. A graph
+needs one launch, but has fixed shapes. Since updates are all of about one size, one graph serves
+nearly all of them: filler sentences, which the loss leaves out, bring a batch up to its shape.
+
+With several processes, the graph is cut wherever a bucket of gradients is complete. The sum of each
+bucket starts between two parts, and runs beside the next.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nmt.data.token_files import Ints, positions_within
+from nmt.model.layout import Layout, to_device
+from nmt.runtime.cuda_graphs import Recorder, Work
+from nmt.training.batches import Batch, GlobalBatch
+from nmt.training.criteria import Sums
+from nmt.training.execution.bucket_padding import with_filler
+from nmt.training.execution.runners import LossOf, Runner
+
+_TOKEN_STEP = 16  # Products in fp8 need a multiple of this.
+
+
+class Shape(NamedTuple):
+    """Of a batch with its filler."""
+
+    sentences: int
+    source_tokens: int
+    target_tokens: int
+
+    @classmethod
+    def around(cls, usual: Sequence[GlobalBatch], longest: int) -> Self:
+        """With room for batches that are somewhat larger or smaller than any of `usual`."""
+        sizes = np.array([_size_of(batch) for batch in usual])  # [batches, 3], in our order.
+        middle, most, least = np.median(sizes, axis=0), sizes.max(0), sizes.min(0)
+        # Later batches may lie half as far again from the middle.
+        most_sentences, *most_tokens = most + (most - middle) / 2
+        least_sentences, *least_tokens = least - (middle - least) / 2
+        # A filler sentence has at most `longest` tokens on a side. There must be enough of them
+        # for the smallest batch, and twice that leaves room for the tokens that they add here.
+        widest_gap = np.subtract(most_tokens, least_tokens).max() + _TOKEN_STEP
+        sentences = most_sentences + 1 + 2 * widest_gap / longest
+        # It also has at least one token on each side.
+        tokens = np.add(most_tokens, sentences - max(1, least_sentences))
+        rounded = (_TOKEN_STEP * math.ceil(each / _TOKEN_STEP) for each in tokens)
+        return cls(math.ceil(sentences), *rounded)
+
+    def holds(self, batch: GlobalBatch, longest: int) -> bool:
+        sentences, *tokens = np.subtract(self, _size_of(batch))
+        return all(0 < sentences <= each <= sentences * longest for each in tokens)
+
+
+def _size_of(batch: GlobalBatch) -> tuple[int, int, int]:
+    source, target = batch.lengths
+    return len(source), int(source.sum()), int(target.sum())
+
+
+class GraphRunner(Runner):
+    """A micro-batch that does not fit the graph's shape is launched from Python."""
+
+    def __init__(
+        self, plain: Runner, in_graph: LossOf, usual: Sequence[GlobalBatch], longest: int
+    ) -> None:
+        """The gradients of `plain` must stay in place. Updates will be like those of `usual`."""
+        super().__init__(**vars(plain))
+        self.in_graph, self.longest = in_graph, longest
+        # A graph has one size, so all updates are cut into as many parts.
+        self._parts = max(len(plain.micro_batches(batch)) for batch in usual)
+        if not (parts := [part for batch in usual for part in self.micro_batches(batch)]):
+            raise RuntimeError("this process has no share of the first updates.")
+        self.shape = shape = Shape.around(parts, longest)
+        self.examples = [part for part in parts if shape.holds(part, longest)]
+        if not self.examples:
+            raise RuntimeError("its micro-batches differ too much in size.")
+        # For each side the ids, positions and offsets, and then the number of real target tokens.
+        # They lie end to end, so that one copy fills them.
+        self._sizes = [n for tokens in shape[1:] for n in (tokens, tokens, shape.sentences + 1)]
+        device = self.distributed.device
+        self._inputs = torch.zeros(sum(self._sizes) + 1, dtype=torch.int32, device=device)
+        self._scale = torch.zeros((), device=device)
+        self._sums: Sums = {}
+        # Each part of the graph, with the number of buckets that are complete after it.
+        self._graphs: list[tuple[Work, int]] = []
+
+    def record(self) -> None:
+        """Until then, each pass launches its kernels one by one."""
+        complete: list[int] = []
+
+        def work(cut: Work) -> None:
+            def when_ready(buckets: int) -> None:
+                complete.append(buckets)
+                cut()
+
+            complete.clear()
+            # The thread that began a recording must also end it, so it runs the backward pass.
+            with (
+                self.gradients.watched(when_ready),
+                torch.autograd.set_multithreading_enabled(False),
+            ):
+                self._pass()
+
+        parts = Recorder(self.distributed.device).in_parts(work)
+        self._graphs = list(zip(parts, [*complete, 0], strict=True))
+
+    def micro_batches(self, batch: GlobalBatch, fewest: int = 1) -> list[GlobalBatch]:
+        return super().micro_batches(batch, max(fewest, self._parts))
+
+    def run_pass(self, part: GlobalBatch, scale: Tensor, step: int, is_last: bool = False) -> Sums:
+        if not self.shape.holds(part, self.longest):
+            return super().run_pass(part, scale, step, is_last)
+        sides = zip((part.pairs.source, part.pairs.target), self.shape[1:], strict=True)
+        filled = [self._filled(*side.gather(part.numbers), tokens) for side, tokens in sides]
+        values = np.concatenate([*filled[0], *filled[1], [part.target_tokens]], dtype=np.int32)
+        self._inputs.copy_(to_device(values, self.distributed.device))
+        self._scale.copy_(scale)
+        for replay, buckets in self._graphs or [(self._pass, 0)]:
+            replay()
+            if is_last:
+                self.gradients.send(buckets)
+        return {name: value.clone() for name, value in self._sums.items()}
+
+    def smaller(self, max_tokens: int) -> Runner:
+        """The graph is too large from now on, and gives its memory back."""
+        self._graphs, self._sums = [], {}
+        return Runner(self.loss_of, self.route, self.gradients, self.distributed, max_tokens)
+
+    def _filled(self, ids: Ints, lengths: Ints, tokens: int) -> list[Ints]:
+        """One side's ids, positions and offsets."""
+        ids, lengths = with_filler(ids, lengths, self.shape.sentences, tokens)
+        return [ids, positions_within(lengths), np.append(0, lengths.cumsum())]
+
+    def _pass(self) -> None:
+        *parts, real_tokens = self._inputs.split([*self._sizes, 1])
+        source, target = _unpadded(*parts[:3]), _unpadded(*parts[3:])
+        batch = Batch(*source, *target).along(self.route)
+        is_real = torch.arange(len(batch.target), device=batch.target.device) < real_tokens
+        loss, self._sums = self.in_graph(batch, self._scale, 0, is_real)
+        loss.backward()
+
+
+def _unpadded(ids: Tensor, positions: Tensor, offsets: Tensor) -> tuple[Tensor, Layout]:
+    # Unpadded attention reads no mask, but a layout takes its number of sentences from that.
+    no_mask = offsets.new_zeros((len(offsets) - 1, 1, 1, 0), dtype=torch.bool)
+    # Each part is copied, since kernels expect their inputs to start at an aligned address.
+    return ids.long(), Layout(positions.long(), None, no_mask, offsets.clone())
