@@ -180,7 +180,7 @@ def test_a_model_that_would_overflow_is_not_trained_in_fp16(trained, monkeypatch
     write_tensors(path, weights, {"vocabulary": read_notes(path)["vocabulary"]})
     halve_on_a_cpu(monkeypatch)
     on_an_old_card = lambda wanted, *_: "fp16" if wanted == "auto" else wanted  # noqa: E731
-    for module in ("frozen_model", "update"):
+    for module in ("lora_base_model", "update"):
         monkeypatch.setattr(f"nmt.training.{module}.pick_precision", on_an_old_card)
     command = f"{LORA} train.max_steps=1 search.max_len_a=0 search.max_len_b=2"
     errors = trained(f"{command} --run a train.precision=auto").stderr

@@ -268,3 +268,9 @@ except IndexError as error:
 @pytest.mark.slow
 def test_a_check_of_bounds_that_fails_in_a_thread_is_raised():
     assert "left an array's bounds" in python("-c", OUT_OF_BOUNDS, NUMBA_BOUNDSCHECK="1")
+
+
+def test_rounding_to_bf16_keeps_a_nan_whose_bits_are_all_set():
+    left = torch.ones(1, 32)
+    left.view(torch.int32)[0, 5] = 0x7FFFFFFF
+    assert matmul(left, torch.ones(32, 3), dtype=torch.bfloat16).isnan().all()

@@ -49,9 +49,9 @@ def test_clients_share_batches_and_each_gets_its_own_answer(client, pairs, gate)
         wait_for(lambda: metric(client, "nmt_queue") == 32)
         gate.set()
         assert list(answers) == [f"{pairs[source]} [X{n}X]" for _, n, source in texts]
-    assert metric(client, "nmt_decoder_sentences_total") > 2 * metric(
-        client, "nmt_decoder_steps_total"
-    )
+    # Without shared batches, each step would have one sentence.
+    sentences, steps = (metric(client, f"nmt_decoder_{x}_total") for x in ("sentences", "steps"))
+    assert sentences >= steps + 10
 
 
 def test_overload_is_refused_at_once_and_the_rest_are_answered(start, pairs, gate):

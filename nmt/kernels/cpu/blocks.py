@@ -17,15 +17,15 @@ from numba.extending import intrinsic
 
 from nmt.kernels.cpu.packed_linear import Floats, aligned_floats
 from nmt.kernels.cpu.vectors import (
-    BYTE,
     FLOATS,
-    INT,
     INTS,
     LANES,
     LONG,
+    UPPER_HALF,
     address,
     broadcast,
     call,
+    prefetch_line,
     read_lanes,
     write_lanes,
 )
@@ -127,7 +127,7 @@ def _lower_product(
         places = {(row, column): out.at(numbers[row], column) for row, column in cells}
         sums = {cell: cgutils.alloca_once_value(b, FLOATS(None)) for cell in cells}
         for place in places.values() if width > LANES else ():
-            _prefetch(b, place)
+            prefetch_line(b, place)
         with cgutils.for_range(b, lines) as loop:
             line = b.gep(panel.first, [b.mul(loop.index, panel.stride)])
             ws = {c: read_lanes(b, b.gep(line, [LONG(c)]), LONG(LANES)) for c in firsts}
@@ -148,17 +148,12 @@ def _lower_product(
             write_lanes(b, places[row, column], left[column], b.load(total))
 
 
-def _prefetch(b: Any, place: Any) -> None:
-    place = b.bitcast(place, BYTE.as_pointer())
-    call(b, "llvm.prefetch.p0", ir.VoidType(), place, INT(0), INT(3), INT(1))
-
-
 @intrinsic
 def prefetch(_: Any, array: Any, start: Any) -> Any:
     """Ask for the cache line of `array[start]`. That is harmless even beyond the array's end."""
 
     def lower(context: Any, b: Any, _signature: Any, values: Any) -> None:
-        _prefetch(b, b.gep(context.make_array(array)(context, b, values[0]).data, [values[1]]))
+        prefetch_line(b, b.gep(context.make_array(array)(context, b, values[0]).data, [values[1]]))
 
     return types.void(array, types.int64), lower
 
@@ -179,7 +174,7 @@ def _add_products(b: Any, sums: Any, x: Any, w: Any, is_bf16: bool) -> Any:
     if "avx512bf16" in FEATURES:
         name = "llvm.x86.avx512bf16.dpbf16ps.512"
         return call(b, name, FLOATS, sums, b.bitcast(w, _PAIRS), b.bitcast(x, _PAIRS))
-    for widen, operand in ((b.and_, INTS(-1 << 16)), (b.shl, INTS(16))):
+    for widen, operand in ((b.and_, INTS(UPPER_HALF)), (b.shl, INTS(16))):
         own, other = (b.bitcast(widen(b.bitcast(each, INTS), operand), FLOATS) for each in (x, w))
         sums = _add_products(b, sums, own, other, is_bf16=False)
     return sums

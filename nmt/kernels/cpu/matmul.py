@@ -141,7 +141,7 @@ def _copy_lines(source: View, depth: int, columns: int, is_bf16: bool, out: View
 
 @kernel
 def _grid(rows: int, columns: int, parts: int) -> int:
-    """Cut the rows into so many parts, and the columns into the rest, that least is copied."""
+    """Choose how many threads divide the rows, so that the threads copy as little as possible."""
     best, panels = parts, -(-columns // _PANEL)
     least = rows // parts + panels * _PANEL
     for down in range(parts - 1, 0, -1):

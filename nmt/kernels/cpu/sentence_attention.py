@@ -57,7 +57,7 @@ class _Job(NamedTuple):
     d_keys: View
     d_values: View
     room: Floats
-    nothing: View
+    no_addend: View
 
 
 def sentence_attention(
@@ -192,7 +192,7 @@ def _fetch(view: View, rows: int, head: int, heads: int, width: int) -> None:
 @on_each_thread
 def _attend(job: _Job, part: int, parts: int) -> None:
     query_offsets, key_offsets, heads, d, side, is_causal, mask = job.shape
-    panel, zero = View(job.room, part * (2 * side + LANES) * side, LANES, 1), job.nothing
+    panel, zero = View(job.room, part * (2 * side + LANES) * side, LANES, 1), job.no_addend
     first, end = share_of((len(query_offsets) - 1) * heads, 1, part, parts)
     scale = 1 / math.sqrt(d)
     for task in range(first, end):

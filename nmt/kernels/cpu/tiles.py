@@ -26,6 +26,7 @@ from nmt.kernels.cpu.vectors import (
     is_flat,
     lanes,
     larger,
+    prefetch_line,
 )
 from nmt.kernels.jit import processor_features
 
@@ -106,7 +107,8 @@ def _tile(b: Any, panel: Any, depth: Any, xs: Any, outs: Any, is_int8: bool, mod
             line = b.gep(panel, [b.mul(loop.index, LONG(PANEL))])
             ws = {column: b.load(_vector_at(b, line, column, kind), align=4) for column in columns}
             if not first and len(xs) < max(_HEIGHTS):  # Few rows wait for memory.
-                _prefetch(b, b.gep(line, [LONG(_LINES_AHEAD * PANEL)]))
+                for column in range(0, PANEL, LANES):
+                    prefetch_line(b, b.gep(line, [LONG(_LINES_AHEAD * PANEL + column)]))
             for row, x in enumerate(xs):
                 value = broadcast(b, b.bitcast(b.load(b.gep(x, [loop.index])), kind.element))
                 for column, w in ws.items():
@@ -127,13 +129,6 @@ def _tile(b: Any, panel: Any, depth: Any, xs: Any, outs: Any, is_int8: bool, mod
                 value = b.fmul(value, broadcast(b, b.load(b.gep(xs[row], [LONG(-1)]))))
             results.append((b.fadd(value, bias), _vector_at(b, outs[row], column)))
         _write(b, results, mode)
-
-
-def _prefetch(b: Any, line: Any) -> None:
-    """A prefetch beyond an array's end is harmless."""
-    for column in range(0, PANEL, LANES):
-        place = _vector_at(b, line, column, BYTE)
-        call(b, "llvm.prefetch.p0", ir.VoidType(), place, INT(0), INT(3), INT(1))
 
 
 def _write(b: Any, results: Any, mode: Any) -> None:

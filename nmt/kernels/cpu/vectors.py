@@ -4,6 +4,7 @@ Arrays are addressed as if they were flat. Only this file, `tiles.py` and `block
 in arrays of floats, and they check them when NUMBA_BOUNDSCHECK is set.
 """
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -50,6 +51,12 @@ def address(context: Any, builder: Any, kind: Any, array: Any, start: Any, count
         for index in (start, builder.add(start, builder.sub(count, LONG(1)))):
             cgutils.do_boundscheck(context, builder, index, fields.nitems)
     return builder.gep(fields.data, [start])
+
+
+def prefetch_line(builder: Any, place: Any) -> None:
+    """Ask for a cache line. That is harmless beyond an array's end."""
+    place = builder.bitcast(place, BYTE.as_pointer())
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), place, INT(0), INT(3), INT(1))
 
 
 def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
@@ -141,7 +148,10 @@ def lanes(builder: Any, x: Any, chosen: Sequence[int], second: Any = None) -> An
 def _as_bf16_pairs(builder: Any, low: Any, high: Any) -> Any:
     """Both are rounded to the nearest bf16, with ties to the even one, and share a lane."""
     halves = []
-    for bits in (builder.bitcast(each, INTS) for each in (low, high)):
+    for each in (low, high):
+        # Rounding would carry some NaNs over into zero, so all become the usual one.
+        each = builder.select(builder.fcmp_unordered("uno", each, each), FLOATS(math.nan), each)
+        bits = builder.bitcast(each, INTS)
         is_odd = builder.and_(builder.lshr(bits, INTS(16)), INTS(1))
         halves.append(builder.add(builder.add(bits, INTS(0x7FFF)), is_odd))
     both = builder.or_(builder.lshr(halves[0], INTS(16)), builder.and_(halves[1], INTS(UPPER_HALF)))

@@ -16,7 +16,7 @@ import torch
 from nmt.errors import NmtError, first_line
 from nmt.registry import plugins_in
 from nmt.runtime.out_of_memory import is_out_of_memory
-from nmt.training.batches import GlobalBatch
+from nmt.training.batches import GlobalBatch, length_limit
 from nmt.training.criteria import FUSED
 from nmt.training.execution.checks import MismatchError
 from nmt.training.execution.cpu_modules import needs_compiling
@@ -33,6 +33,9 @@ _NO_ROOM = "there is no room for it."
 
 def has_gpu_routes(device: torch.device) -> bool:
     return device.type == "cuda"
+
+
+_LONGEST_UNPADDED_ON_A_CPU = 700  # PyTorch's attention is the faster one for more tokens.
 
 
 class Tuner:
@@ -105,20 +108,24 @@ class Tuner:
 
     def _take_cpu_kernels(self) -> None:
         train, model = self.config.train, self.factory.model
-        # Each of these works on the model's own modules.
+        # Plug-ins, the compiler and the GPU's options all need the model's own modules.
         parts = [plugins_in(each) for each in (self.config.model, train, self.config.optim)]
         if any(parts) or train.compile or train.fp8 or train.half_residuals:
             return
         if needs_compiling():
             self.reporter.note(
-                "Compiling the kernels for training. That takes about 5 seconds, once."
+                "Compiling the kernels for this processor, now and at the first validation. That "
+                "takes about 20 seconds, once."
             )
         shape = model.config.architecture
         # Teachers use padded attention, which needs micro-batches of like lengths.
         is_covered = shape.key_width == shape.value_width and not (
             model.encoder.has_score_bias or model.next_word or train.teachers
         )
-        plan = Plan(NUMBA if self.may_unpad and is_covered else PADDED, cpu_kernels=True)
+        is_short = length_limit(self.config) <= _LONGEST_UNPADDED_ON_A_CPU
+        plan = Plan(
+            NUMBA if self.may_unpad and is_covered and is_short else PADDED, cpu_kernels=True
+        )
         if failure := self._take(plan):
             self.reporter.warn(f"Training without the CPU's kernels: {failure}")
 

@@ -51,7 +51,7 @@ def check_attention(
 ) -> None:
     """Compare outputs and gradients with those of padded attention in float32.
 
-    Kernels treat long sentences differently, so the longest that may come is among those tried.
+    A GPU's kernels treat long sentences differently, so there the longest that may come is tried.
     """
     shape, device, random = (
         model.config.architecture,
@@ -60,7 +60,8 @@ def check_attention(
     )
     if shape.key_width != shape.value_width:
         raise RuntimeError("its keys and values must have one width.")
-    lengths = np.minimum([2, 7, backend.longest, 3, 40], backend.longest)
+    longest = 200 if device.type == "cpu" else backend.longest
+    lengths = np.minimum([2, 7, longest, 3, 40], backend.longest)
     source, target = Layout.of(lengths, device), Layout.of(np.roll(lengths, 1), device)
     width = shape.heads * shape.key_width
     *inputs, upstream = torch.randn(4, lengths.sum(), width, generator=random).to(device, dtype)

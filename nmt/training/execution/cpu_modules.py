@@ -15,11 +15,13 @@ from nmt.model.layers import Dropout, Residual
 from nmt.model.layout import Layout
 from nmt.model.lora import LoraLinear
 from nmt.model.transformer import OutputLayer
+from nmt.search.cpu_loop import take_steps
 from nmt.training.criteria import ModelWithLoss
 
 
 def needs_compiling() -> bool:
-    return run_residual_norm.needs_compiling
+    """Tell whether training's kernels, or those that its validation uses, are not cached yet."""
+    return run_residual_norm.needs_compiling or take_steps.needs_compiling
 
 
 def on_cpu_kernels(model_with_loss: ModelWithLoss) -> ModelWithLoss:
@@ -44,7 +46,7 @@ def _replace_modules(parent: nn.Module, stand_ins: dict[type, type]) -> None:
 
 
 class CpuAttention(VariableLengthAttention):
-    """It never splits a projection, so the parts of its gradient need not be joined again."""
+    """Queries, keys and values stay in one tensor, so their gradients need not be joined again."""
 
     def __init__(self, longest: int) -> None:
         super().__init__(longest, sentence_attention)
