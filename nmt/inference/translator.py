@@ -376,9 +376,11 @@ class Translator:
             (ids,) = self.vocabulary.source.encode([recased.text])
             segment = segment._replace(text=recased.text, ids=ids)
             start = self.capitals.prefix_for(prefix, options.languages)
-        terms = [target.in_own_form(each.strip()) for each in terms]
-        prefix_ids, term_ids, seed = list[int](), list[tuple[int, ...]](), 0
+        prefix_ids: Sequence[int] = ()
+        term_ids: Sequence[tuple[int, ...]] = ()
+        seed = 0
         if start or terms:
+            terms = [target.in_own_form(each.strip()) for each in terms]
             prefix_ids, term_ids = self._imposed(start, terms, options, chunk.first_line + line)
         if options.search.draws_samples:
             seed = hash_text(f"{options.search.seed} {chunk.repeats[line]} {number} {segment.text}")
@@ -448,7 +450,7 @@ class Translator:
                 warnings.append(WROTE_UNK)
             elif self.vocabulary.source.unk_id in task.request.source and target.brackets is None:
                 warnings.append(CANNOT_READ)
-            if any(term not in text for term in task.terms):
+            if task.terms and any(term not in text for term in task.terms):
                 warnings.append(CANNOT_WRITE_TERM)
             tokens = target.pieces([*hypothesis.ids, target.eos_id])
             scores, alignment = hypothesis.token_scores, next(alignments, None)

@@ -1,5 +1,6 @@
 """These classes hold the state of a search on the host, so a step reads the device only once."""
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -38,7 +39,7 @@ class TreeRequest(NamedTuple):
     words: int
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Request:
     """A request describes one sentence to translate. None of its ids is the end-of-sentence id."""
 
@@ -122,8 +123,8 @@ class Beams:
         history[:, 0] = 0
         lengths = [len(each.request.prefix) for each in sentences]
         prefixes = np.zeros((len(sentences), max(1, *lengths)), np.int64)
-        for row, sentence in enumerate(sentences):
-            prefixes[row, : lengths[row]] = sentence.request.prefix
+        for row in itertools.compress(itertools.count(), lengths):
+            prefixes[row, : lengths[row]] = sentences[row].request.prefix
         return cls(
             sentences=np.array(sentences, object),
             step=np.zeros(len(sentences), np.int64),

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from nmt.kernels.cpu.packed_linear import Floats
 from nmt.kernels.cpu.program import Entries, Longs, Rows
 from nmt.kernels.cpu.top_k import insert
-from nmt.kernels.jit import jit
+from nmt.kernels.jit import jit, kernel
 
 Doubles = NDArray[np.float64]
 STOPS = ("bound", "first", "estimate", "never")
@@ -94,6 +94,12 @@ def live_beams(beams: BeamArrays) -> Live:
     return Live(found[0, :count], found[1, :count], found[2, :count])
 
 
+@kernel
+def _id_of(beams: BeamArrays, sentence: int, token: int) -> int:
+    """With a shortlist, a path holds columns of the sentence's own vocabulary, and not ids."""
+    return beams.vocabulary[sentence, token] if beams.vocabulary_size[sentence] else token
+
+
 @jit
 def step_inputs(beams: BeamArrays, live: Live, new_entries: Longs) -> Rows:
     """Record `new_entries` in the live beams, and return the inputs of the decoder's step."""
@@ -115,8 +121,8 @@ def step_inputs(beams: BeamArrays, live: Live, new_entries: Longs) -> Rows:
             entries[row, column] = beams.entries[index, slot, column]
         for column in range(source_columns):
             source[row, column] = beams.source_entries[index, column]
-        token, lengths[row] = beams.paths[index, slot, -1], beams.source_length[index]
-        tokens[row] = beams.vocabulary[index, token] if beams.vocabulary_size[index] else token
+        tokens[row] = _id_of(beams, index, beams.paths[index, slot, -1])
+        lengths[row] = beams.source_length[index]
     return Rows(tokens, live.step, entries, lengths, source)
 
 
@@ -235,7 +241,7 @@ def _record(
         raise IndexError("There is no room for another hypothesis.")
     history = beams.history[index, slot if step else 0]  # All samples start from the first beam.
     for i in range(step):
-        endings.paths[row, i] = beams.paths[index, slot, i + 1]
+        endings.paths[row, i] = _id_of(beams, index, beams.paths[index, slot, i + 1])
         endings.gains[row, i] = np.float64(history[i + 1]) - history[i]
     endings.gains[row, step] = np.float64(total) - history[-1]
     endings.origins[row, 0], endings.origins[row, 1], endings.origins[row, 2] = index, slot, step

@@ -1,7 +1,7 @@
 """A search on the CPU's kernels keeps its KV caches and its working memory here."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from nmt.data.token_files import Ints
 from nmt.kernels.cpu.cache_attention import room_for_scores
 from nmt.kernels.cpu.packed_linear import Floats, aligned_floats, padded
 from nmt.kernels.cpu.program import Memory, Program, Rows, run_program
-from nmt.kernels.cpu.running import shared_products
+from nmt.kernels.cpu.running import with_helpers
 from nmt.kernels.cpu.softmax import add_log_probs
 from nmt.kernels.cpu.team import new_board
 from nmt.kernels.cpu.tiles import PANEL
@@ -49,7 +49,7 @@ class CpuState(DecoderState):
         self.kernels, self.output = kernels, Output.whole(kernels[0].output)
         self._work = [aligned_floats(0) for _ in kernels]
         self._is_cancelled = np.zeros(1, np.int64)
-        self._closed_board = new_board(is_open=False)
+        self._own_board = new_board(is_open=False)
         self._scores = aligned_floats(room_for_scores(max(k.decoder.positions for k in kernels)))
 
     def cancel(self) -> None:
@@ -111,9 +111,7 @@ class CpuState(DecoderState):
         width = padded(max(output.size, beams.vocabulary.shape[1])) + PANEL
         place = LogitsPlace(model.states, rows * model.decoder.stride, at_once, width)
         rules = processors.banned_ids, processors.restrictions, stopping
-        job = Job(
-            model.decoder, output, place, *rules, strategy.proposals, steps, self._closed_board
-        )
+        job = Job(model.decoder, output, place, *rules, strategy.proposals, steps, self._own_board)
         endings, free = beams.room_for_endings(steps), self.target.free[: steps * rows]
         with self._memory(0, place.start + at_once * width, steps * rows) as memory:
             self.target.take(take_steps(job, memory, beams.arrays, free, endings))
@@ -128,14 +126,14 @@ class CpuState(DecoderState):
             )
         return memory.work
 
-    @contextlib.contextmanager
-    def _memory(self, number: int, floats: int, rows: int) -> Iterator[Memory]:
+    def _memory(self, number: int, floats: int, rows: int) -> AbstractContextManager[Memory]:
         """Yield a program's memory. Within the block, helper threads share a large model's work."""
         model = self.kernels[number]
         if len(self._work[number]) < floats:
             self._work[number] = aligned_floats(floats)
         work = self._work[number][:floats]
         caches = self.target.tables[number][0].numpy(), self.source.tables[number][0].numpy()
-        worth = model.is_large * rows * model.multiplications
-        with shared_products(model.decoder.weights, work, worth) as board:
-            yield Memory(work, self._scores, *caches, board, self._is_cancelled)
+        memory = Memory(work, self._scores, *caches, self._own_board, self._is_cancelled)
+        if not model.is_large:
+            return nullcontext(memory)
+        return with_helpers(model.decoder.weights, memory, rows * model.multiplications)

@@ -175,7 +175,7 @@ class Engine:
         if np.count_nonzero(done):
             self._steps_taken += int(beams.step[done].sum())
             self._tokens_read += int(beams.source_length[done].sum())
-            finished = list(map(self._result, beams.sentences[done], beams.vocabulary[done]))
+            finished = list(map(self._result, beams.sentences[done]))
             going_on = beams.select(~done)
         if begun.are_stragglers:
             self.stragglers = Beams.join(self.stragglers, going_on)
@@ -200,14 +200,12 @@ class Engine:
         self.processors(log_probs, beams, live)
         return self.strategy.propose(log_probs, beams, live)
 
-    def _result(self, sentence: Sentence, vocabulary: Ints) -> Finished:
+    def _result(self, sentence: Sentence) -> Finished:
         found = sentence.hypotheses
         if self.config.draws_samples:
             found.sort(key=lambda hypothesis: hypothesis.slot)
-        else:
+        elif len(found) > 1:
             found.sort(key=lambda hypothesis: -hypothesis.score)
-        if self.shortlist:
-            found = [each._replace(ids=vocabulary[each.ids].tolist()) for each in found]
         return Finished(sentence.ticket, found)
 
     def _running(self) -> list[Beams]:

@@ -17,7 +17,8 @@ from nmt.search.shortlist import ShortlistedOutput
 
 # This many sentences, and this many beams, fill a device's step. More make it no faster.
 _FULL_STEP = {"cpu": (128, 2048), "cuda": (4096, 4096)}
-_BEAMS_OF_A_SMALL_MODEL = 72  # With this many beams, the KV cache stays in the CPU's cache.
+# A small model's beams times its decoder's layers. So many keep the KV cache in the CPU's cache.
+_BEAM_LAYERS_OF_A_SMALL_MODEL = 288
 _FEWEST_BEAMS = 512  # This floor lets only the source tokens limit a batch in greedy search.
 _WIDE_BEAM = 32  # A wider beam shrinks even a chosen batch size, as its scores could fill memory.
 _LEAST_FOR_A_THREAD = 8  # Each thread gets at least this many sentences.
@@ -41,7 +42,8 @@ def batch_size_for(
     if not is_chosen("batch_size", config, given):
         sentences = min(max(most_sentences, _FEWEST_BEAMS // width), most_beams // width)
         if decoder.is_small:
-            sentences = _BEAMS_OF_A_SMALL_MODEL // width
+            layers = min(decoder.models[0].config.architecture.decoder_layers, 4)
+            sentences = _BEAM_LAYERS_OF_A_SMALL_MODEL // layers // width
     elif width > _WIDE_BEAM:
         sentences = min(sentences, most_beams // width)
     if not is_chosen("max_tokens", config, given) and device.type == "cuda":

@@ -93,7 +93,11 @@ class SentencePieceTokenizer(Tokenizer):
         return labels
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        return self._processor.id_to_piece(list(ids))
+        return list(map(self._pieces.__getitem__, ids))
+
+    @cached_property
+    def _pieces(self) -> list[str]:
+        return self._processor.id_to_piece(list(range(self.size)))
 
     def resegment(self, sentences: list[list[int]], strength: float, seed: int) -> list[list[int]]:
         """Sample another segmentation of each sentence, with Python's random generator.

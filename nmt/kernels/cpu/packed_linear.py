@@ -21,6 +21,7 @@ from nmt.kernels.cpu.vectors import (
     load_bytes,
     maximum,
     splat,
+    store,
     store_bytes,
     sum_of,
 )
@@ -228,8 +229,11 @@ def read_row(weights: Floats, matrix: Matrix, number: int, work: Floats, out: in
     if matrix.is_int8:
         scale, levels = weights[first + (matrix.depth + 1) * PANEL], weights.view(np.int8)
         for i in range(matrix.inputs):
-            level = np.float32(levels[4 * (first + i // 4 * PANEL) + i % 4])
-            work[out + i] = level * scale * weights[_end_of_panels(matrix) + i]
+            work[out + i] = levels[4 * (first + (i >> 2) * PANEL) + (i & 3)]
+        for i in range(0, matrix.inputs, LANES):
+            left, factors = matrix.inputs - i, _end_of_panels(matrix) + i
+            row = load(work, out + i, left) * scale * load(weights, factors, left)
+            store(work, out + i, left, row)
     else:
         for i in range(matrix.inputs):
             work[out + i] = weights[first + i * PANEL]

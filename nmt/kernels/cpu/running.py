@@ -34,7 +34,7 @@ def as_instructions(calls: Sequence[Sequence[int]]) -> Longs:
 
 
 @contextlib.contextmanager
-def shared_products(weights: Floats, work: Floats, multiplications: int) -> Iterator[team.Board]:
+def with_helpers(weights: Floats, memory: Memory, multiplications: int) -> Iterator[Memory]:
     """While this lasts, helpers spin, and take their share of each product on the board."""
     is_worth_it = multiplications >= _WORTH_A_HELPER
     helpers = min(torch.get_num_threads(), _MOST_THREADS) - 1 if is_worth_it else 0
@@ -43,8 +43,8 @@ def shared_products(weights: Floats, work: Floats, multiplications: int) -> Iter
         # No helper can start once the main thread has ended, and none is needed.
         with contextlib.suppress(RuntimeError):
             for _ in range(helpers):
-                _HELPERS.submit(help_with_products, weights, work, board)
-        yield board
+                _HELPERS.submit(help_with_products, weights, memory.work, board)
+        yield memory._replace(board=board)
     finally:
         board[team.IS_OPEN] = 0
 
@@ -60,9 +60,9 @@ def linear(weights: Floats, matrix: Matrix, outputs: int, x: Tensor) -> Tensor:
     program = Program(instructions, weights, work[:0], stride, spare, pieces=1, positions=1)
     zeros, entries = np.zeros(count, np.int64), np.zeros((count, 1), np.int32)
     no_cache = np.zeros((1, 0), np.float32)
-    with shared_products(weights, work, count * outputs * matrix.inputs) as board:
-        rows = Rows(zeros, zeros, entries, zeros, entries)
-        run_program(
-            program, Memory(work, work[:0], no_cache, no_cache, board, np.zeros(1, np.int64)), rows
-        )
+    memory = Memory(
+        work, work[:0], no_cache, no_cache, team.new_board(False), np.zeros(1, np.int64)
+    )
+    with with_helpers(weights, memory, count * outputs * matrix.inputs) as memory:
+        run_program(program, memory, Rows(zeros, zeros, entries, zeros, entries))
     return results.view(count, padded(outputs))[:, :outputs].contiguous()
