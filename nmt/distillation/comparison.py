@@ -1,4 +1,4 @@
-"""Teacher and student side by side: their scores, their speed and their size."""
+"""Compare a teacher and its student by their scores, their speed and their size."""
 
 import statistics
 import time
@@ -18,27 +18,28 @@ from nmt.runs.run import Run
 from nmt.scoring.comparison import score_quietly
 from nmt.scoring.report import aligned
 
-_LEAST_SECONDS, _MOST_ROUNDS = 2.0, 7  # One quick pass would time mostly the first calls.
+# A quick translation is repeated, since a single round would time mostly the warm-up.
+_LEAST_SECONDS, _MOST_ROUNDS = 2.0, 7
 
 
 @dataclass(frozen=True)
 class Measured:
-    """One model or ensemble, with its own default settings."""
+    """These figures describe one model or ensemble, run with its own default settings."""
 
     bleu: float
     chrf: float
-    lines_per_second: float  # From text to text, without loading.
+    lines_per_second: float  # The time covers text in to text out, but not loading the model.
     megabytes: float
 
 
 @dataclass(frozen=True)
 class Distillation:
-    """What `distill` made. It prints as a table of teacher and student."""
+    """`distill` returns this result, which prints as a table of teacher and student."""
 
     run: Run
-    corpus: Corpus  # The teacher's translations, with the real validation and test sets.
-    model: Path | None = None  # The student's folder. None if the run stopped before its end.
-    split: str | None = None  # What the two were measured on, if the corpus holds anything out.
+    corpus: Corpus  # It holds the teacher's translations and the real validation and test sets.
+    model: Path | None = None  # This is the student's folder, or None if the run stopped early.
+    split: str | None = None  # Both were measured on this split, if the corpus holds any out.
     teacher: Measured | None = None
     student: Measured | None = None
 
@@ -57,7 +58,7 @@ class Distillation:
 def measure(
     job: BulkJob, sources: Sequence[str], references: list[str], scoring: ScoreConfig
 ) -> Measured:
-    """On one device."""
+    """Translate `sources` on one device, and return the scores, the speed and the models' size."""
     translator = Translator.load(job.models, precision=job.precision, reporter=Silent())
     (chunk,) = cut_into_chunks([Segments(sources)], len(sources), is_sampling=False)
     seconds: list[float] = []

@@ -21,25 +21,25 @@ from nmt.progress import Reporter, Silent, counted
 from nmt.text.directions import Direction, listed
 from nmt.tokenizers.base import Vocabulary
 
-# A common piece costs search far less than one of a sentence's own: one product serves all rows.
-COMMON = 512  # The most frequent target pieces, which every sentence gets.
-FOR_A_PIECE = 16  # The most that a source piece adds to them,
-LEAST_PROBABILITY = 0.005  # and how likely it must make each.
-MOST_PAIRS = 300_000  # For each target language.
+# Common pieces cost the search far less than a sentence's own: one matrix product serves all rows.
+COMMON = 512  # Every sentence gets this many of the most frequent target pieces.
+FOR_A_PIECE = 16  # Each source piece adds at most this many of its translations.
+LEAST_PROBABILITY = 0.005  # A translation must be at least this likely to be added.
+MOST_PAIRS = 300_000  # About this many pairs at most are sampled for each target language.
 _ITERATIONS = 3
-_LONGEST = 256  # Tokens. A pair's cost is the product of its lengths.
+_LONGEST = 256  # Sides are cut to this many tokens, since a pair costs the product of its lengths.
 _LINKS_AT_ONCE = 1 << 22
 
 
 class Lexicon(NamedTuple):
-    """A sparse table with a number for each pair of pieces that occur together."""
+    """This sparse table holds a number for each pair of pieces that occur together."""
 
-    keys: Ints  # In order. Each is source id * target vocabulary + target id.
+    keys: Ints  # The keys are sorted. Each is source id * target vocabulary size + target id.
     values: np.ndarray
 
 
 def learn_shortlist(model: Path, corpus: Corpus, path: Path, reporter: Reporter) -> None:
-    """Write it to `path`. It comes from the corpus's pairs in the model's directions."""
+    """Learn shortlists from the corpus's pairs in the model's directions. Write them to `path`."""
     languages = ModelLanguages.read(model)
     vocabulary = languages.vocabulary
     if vocabulary.target.brackets is not None:
@@ -67,7 +67,7 @@ def learn_shortlist(model: Path, corpus: Corpus, path: Path, reporter: Reporter)
 
 
 def _sample(bitexts: Sequence[Bitext], vocabulary: Vocabulary) -> tuple[Sentences, Sentences]:
-    """Pairs from all over the text, as the model's ids."""
+    """Draw random pairs from the whole text, and return their two sides as the model's ids."""
     share, random = MOST_PAIRS / sum(each.pairs for each in bitexts), np.random.default_rng(0)
     sides: tuple[list[list[int]], list[list[int]]] = [], []
     for block in itertools.chain.from_iterable(each.blocks() for each in bitexts):
@@ -100,7 +100,7 @@ def shortlist_of(
 def translation_probabilities(
     sources: Sentences, targets: Sentences, target_size: int, iterations: int
 ) -> Lexicon:
-    """P(target piece | source piece). The source's end-of-sentence token stands for no piece."""
+    """Estimate P(target piece | source piece). The source's EOS token serves as the NULL word."""
     lexicon = None
     for _ in range(iterations):
         found: list[Lexicon] = []
@@ -122,7 +122,7 @@ def translation_probabilities(
 
 
 def _links(sources: Sentences, targets: Sentences, target_size: int) -> Iterator[tuple[Ints, Ints]]:
-    """Each target token with each token of its source: their key, and the target token's number."""
+    """Yield the key and the target token's index for each source-target link within a pair."""
     links = (sources.lengths().astype(np.int64) * targets.lengths()).cumsum()
     cuts = np.flatnonzero(np.diff(links // _LINKS_AT_ONCE)) + 1
     for pairs in np.split(np.arange(len(sources)), cuts):
@@ -134,7 +134,7 @@ def _links(sources: Sentences, targets: Sentences, target_size: int) -> Iterator
 
 def _summed(parts: Sequence[Lexicon]) -> Lexicon:
     keys, values = map(np.concatenate, zip(*parts, strict=True))
-    order = keys.argsort(kind="stable")  # The parts are in order, which this sort makes use of.
+    order = keys.argsort(kind="stable")  # A stable sort is fast on parts that are already sorted.
     keys = keys[order]
     starts = np.flatnonzero(np.diff(keys, prepend=-1))
     return Lexicon(keys[starts], np.add.reduceat(values[order], starts))

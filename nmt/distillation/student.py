@@ -30,14 +30,14 @@ from nmt.text.lines import read_lines
 from nmt.training.length_penalty import FEWEST_LINES, MOST_LINES
 
 BEAMS = (1, 2, 4)
-# The BLEU that each way to be faster may cost on the validation text.
+# Each speed-up may cost at most this much BLEU on the validation text.
 COST_OF_A_NARROWER_BEAM, COST_OF_THE_SHORTLIST = 1.0, 0.2
-# The BLEU by which the average may trail the best checkpoint, which was picked on that very text.
+# The average may trail the best checkpoint by this much BLEU, since the same text picked the best.
 LAG_OF_THE_AVERAGE = 1.0
 
 
 def average_or_best(run: Run, corpus: Corpus, reporter: Reporter) -> Path:
-    """The average, unless it is clearly worse, as it is when a short run ends still learning."""
+    """Return the average, or `best` if clearly better, as when a short run ends still learning."""
     sources, references = _validation_text(corpus)
     if not (sources and run.best.exists()):
         return run.average
@@ -107,7 +107,7 @@ def _bleu_alone(run: Run) -> ScoreConfig:
 
 
 def _earlier_files(folder: Path) -> set[str]:
-    """Those that may be replaced, since they can be made again."""
+    """Return the files of an earlier student, which may be replaced as they can be made again."""
     if is_unused(folder):
         return set()
     if not (folder / WEIGHTS).exists() or "student_of" not in read_notes(folder / WEIGHTS):
@@ -120,7 +120,7 @@ def _is_up_to_date(folder: Path, notes: dict[str, object]) -> bool:
 
 
 def _validation_text(corpus: Corpus) -> tuple[list[str], list[str]]:
-    """Sources and references."""
+    """Return the first `MOST_LINES` sources and references of the validation sets."""
     sides = [corpus.files(split) for split in corpus.validation_sets]
     sources, references = (
         [line for files in sides for line in read_lines(files[side])][:MOST_LINES]
@@ -137,7 +137,7 @@ def _fastest_good_settings(
     scoring: ScoreConfig,
     reporter: Reporter,
 ) -> SearchConfig:
-    """Scores alone decide, and no clock, so that the same run always gives the same student."""
+    """Pick the beam and shortlist by BLEU, not by time, so a run always gives the same student."""
     widths = sorted({max(width, search.nbest) for width in BEAMS})
     fastest = {"beam": widths[0], "shortlist": True}
     free = {key: value for key, value in fastest.items() if key not in chosen}

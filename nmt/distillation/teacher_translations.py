@@ -1,7 +1,7 @@
 """The teacher translates the training sources and any monolingual text.
 
-Each text becomes a folder of its own under `data/CORPUS/teacher/`, named by all that decides its
-contents. So other students of the same teacher find it, and more monolingual text adds to it.
+Each text gets a folder under `data/CORPUS/teacher/`, named by a hash of all that decides its
+contents. So other students of the same teacher reuse it, and only new text has to be translated.
 """
 
 import collections
@@ -30,18 +30,18 @@ REASONS = {
     "unknown": "the translation holds <unk>",
     "repetition": "the translation repeats itself",
 }
-RECORD = "teacher.json"  # It is written last, and says that the folder is complete.
+RECORD = "teacher.json"  # This file is written last, and marks the folder as complete.
 _PAIRS, _ORIGINAL, _CHOSEN = "pairs", "original", "chosen.jsonl"
 
 
 @dataclass(frozen=True)
 class TeacherText:
-    """One text for the teacher. Without `mono`, it is the corpus's training split."""
+    """The teacher translates this text: `mono` if given, or else the corpus's training split."""
 
     job: BulkJob
     corpus: Corpus
     direction: Direction
-    tags: Sequence[str]  # Those that may begin a source, such as <bt>.
+    tags: Sequence[str]  # A source may begin with one of these tags, such as <bt>.
     mono: Input | None = None
 
     @property
@@ -55,7 +55,7 @@ class TeacherText:
 
     @property
     def prefix(self) -> Path:
-        """Of the two aligned files that it ends as."""
+        """Return the path prefix of the two aligned files that hold the finished pairs."""
         return self.folder / _PAIRS
 
     def held_out_sets(self) -> dict[str, Any]:
@@ -76,7 +76,7 @@ class TeacherText:
         return settings
 
     def ensure_translated(self, reporter: Reporter) -> None:
-        """After an interruption, the same call continues where this one stopped."""
+        """Translate the text unless that is done. After an interruption, continue from there."""
         folder = self.folder
         name = self.mono.name if self.mono else f"the training sources of {self.corpus.name}"
         with taking_turns(folder, reporter):
@@ -103,7 +103,10 @@ class TeacherText:
 
     @property
     def _job(self) -> BulkJob:
-        """Only a reference can choose among candidates. Warnings are for the user's own file."""
+        """Return the job with n-best lists only for references, and warnings only for `mono`.
+
+        It takes a reference to choose among candidates, and only `mono` is the user's own file.
+        """
         options = self.job.options
         search = dataclasses.replace(options.search, nbest=1 if self.mono else options.search.beam)
         options = dataclasses.replace(options, search=search)
@@ -118,7 +121,7 @@ class TeacherText:
         bitext = self.corpus.bitext("train", self.direction)
         if not bitext.index:
             return Input(bitext.source, references=bitext.target)
-        source, target = self._sides(_ORIGINAL)  # A multilingual corpus is not line for line.
+        source, target = self._sides(_ORIGINAL)  # A multilingual corpus's files are not aligned.
         with new_file(source) as sources, new_file(target) as targets:
             for block in bitext.blocks():
                 sources.write(encode_lines(block[0]))
@@ -156,7 +159,7 @@ class TeacherText:
 
 
 def check_monolingual(text: Input) -> None:
-    """Read it through, so that a fault in the last file does not show after hours of work."""
+    """Check the whole text first, so that a fault in its last file does not show after hours."""
     has_text = False
     for number, lines in enumerate(read_one_text(text.source, text.encoding, "source", Silent())):
         if number == 0 and looks_like_table(text.name, lines):
