@@ -11,15 +11,15 @@ from nmt.text.directions import Direction, languages_of, listed, targets_of
 from nmt.text.languages import PLACEHOLDERS, find_language, spellings_of
 from nmt.text.lines import read_lines
 
-# For each corpus of a run, its directions as the model spells them. It is empty for a run whose
-# model is told nothing of its languages.
+# This type lists each corpus's directions, as the model spells them. The list is empty for a run
+# whose model is told nothing of its languages.
 RunDirections = list[list[Direction]]
 
 
 def languages_with_tokens(
     corpora: Sequence[Corpus], model: ModelLanguages, config: TrainConfig
 ) -> list[str]:
-    """Those that need a token in the model's vocabulary, as the corpora spell them."""
+    """Return the languages that need a token in the vocabulary, as the corpora spell them."""
     wanted = [direction for corpus in corpora for direction in corpus.directions]
     if config.vocabulary_from:
         return languages_of(wanted) if corpora[0].is_multilingual else []
@@ -29,7 +29,7 @@ def languages_with_tokens(
 
 
 def _brings_own_tags(corpora: Sequence[Corpus], model: ModelLanguages) -> bool:
-    """For an OPUS-MT model, the text may have its tags already, or not name its language."""
+    """Tell whether text for an OPUS-MT model has its tags already, or names no one language."""
     if model.directions or model.takes_any_direction or any(c.is_multilingual for c in corpora):
         return False
     firsts = [next(read_lines(corpus.files("train")[0])) for corpus in corpora]
@@ -42,7 +42,10 @@ def _brings_own_tags(corpora: Sequence[Corpus], model: ModelLanguages) -> bool:
 def directions_of_fine_tuning(
     corpora: Sequence[Corpus], start: ModelLanguages, folder: Path
 ) -> RunDirections:
-    """`start` has the tokens of all new languages, unless it has no language tokens at all."""
+    """Return each corpus's directions in the spelling of the pretrained model `start`.
+
+    `start` must have the tokens of all new languages, unless it has no language tokens at all.
+    """
     wanted = [direction for corpus in corpora for direction in corpus.directions]
     if not start.placement:
         if not corpora[0].is_multilingual:

@@ -1,4 +1,4 @@
-"""Model folders from the checkpoints of a LoRA run, which hold only its adapters."""
+"""Make model folders from the checkpoints of a LoRA run, which hold only its adapters."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,8 +28,8 @@ def write_merged(
     search: SearchConfig,
     origin: Mapping[str, Any],
 ) -> None:
-    """Fill an empty folder with the run's start, changed by the mean of these adapters."""
-    release_freed_memory()  # What training's activations took, before a second model is read.
+    """Write the run's base model, with the mean of these adapters merged in, to an empty folder."""
+    release_freed_memory()  # Give back the activations' memory before a second model is read.
     weights = read_weights(run.start, in_float32)
     merge(weights, [read_tensors(checkpoint / ADAPTER) for checkpoint in checkpoints])
     config = dataclasses.replace(read_model_config(run.start), search=search)
@@ -38,7 +38,7 @@ def write_merged(
 
 
 def origin_of(checkpoint: Path) -> dict[str, Any]:
-    """The notes by which a merged model shows that it is this checkpoint's."""
+    """Return the notes that identify a merged model as made from this checkpoint."""
     adapter = checkpoint / ADAPTER
     return {"step": read_notes(adapter)["step"], "adapter": file_hash(adapter)}
 
@@ -49,6 +49,6 @@ def find_merged(checkpoint: Path, folders: Iterable[Path]) -> Path | None:
         try:
             if wanted <= read_notes(folder / WEIGHTS).items():
                 return folder
-        except (NmtError, OSError):  # It is missing or damaged, and will be written anew.
+        except (NmtError, OSError):  # The model is missing or damaged, and will be written anew.
             continue
     return None

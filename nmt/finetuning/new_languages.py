@@ -1,4 +1,4 @@
-"""Which of a run's languages get a new token in a model's vocabulary, and what each starts as."""
+"""Decide which of a run's languages get a new token, and how each token's embedding starts."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,7 +24,7 @@ def new_languages(
     config: TrainConfig,
     reporter: Reporter,
 ) -> dict[str, str | None]:
-    """Those of `needed` that the model's `codes` lack, each with the one that it starts as."""
+    """Map each language that needs a new token to the one that it starts as, or else to None."""
     related = _related(needed, codes, folder, config)
     new: dict[str, str | None] = {}
     for code in needed:
@@ -43,7 +43,7 @@ def new_languages(
 def _related(
     needed: Sequence[str], codes: Sequence[str], folder: Path, config: TrainConfig
 ) -> dict[str, str]:
-    """What the user named, by the corpora's spelling and in the model's."""
+    """Return `train.related_languages`, from the corpora's spellings to the model's."""
     related = {}
     for name, like in config.related_languages.items():
         if len(found := spellings_of(name, needed)) != 1:
@@ -68,7 +68,7 @@ def _describe(code: str, like: str | None, codes: Sequence[str], config: TrainCo
             ", which starts as the mean of the others. With `train.related_languages` it can "
             "start as one of them"
         )
-    # Thousands of real languages have no name here, so this can be no more than a hint.
+    # An unknown code gets only a hint, since nmt has no name for thousands of real languages.
     if not is_known_language(code) and (nearest := nearest_languages(code, codes)):
         text += f". If {code} is a slip, the model has {nearest}"
     return f"{text}."

@@ -1,4 +1,4 @@
-"""The model that a run starts from, with its vocabulary fitted to the run's text."""
+"""Read the pretrained model that a run starts from, and fit its vocabulary to the run's text."""
 
 import dataclasses
 import functools
@@ -27,14 +27,14 @@ from nmt.text.lines import read_lines
 from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.changes import TableChanges
 
-_MOST_NAMED = 60  # Characters.
+_MOST_NAMED = 60  # A message lists at most this many characters.
 
 
 @dataclass(frozen=True)
 class Start:
     folder: Path
-    languages: ModelLanguages  # Its config and its vocabulary, as the run has them.
-    changes: tuple[TableChanges, TableChanges]  # Of the source's table and the target's.
+    languages: ModelLanguages  # This holds the config and the vocabulary, as fitted to the run.
+    changes: tuple[TableChanges, TableChanges]  # These apply to the source and target embeddings.
 
     @property
     def new_rows(self) -> list[int]:
@@ -48,7 +48,7 @@ class Start:
 def fitted_start(
     folder: Path, corpora: Sequence[Corpus], config: TrainConfig, reporter: Reporter
 ) -> Start:
-    """For `train.init_from`, and for `train.vocabulary_from`, which takes no weights."""
+    """Fit the vocabulary of the `train.init_from` or `train.vocabulary_from` model to the text."""
     model = ModelLanguages(read_model_config(folder), read_vocabulary(folder))
     _refuse_what_it_cannot_do(folder, model.vocabulary, config)
     source, target = model.vocabulary
@@ -86,7 +86,7 @@ def _refuse_what_it_cannot_do(folder: Path, vocabulary: Vocabulary, config: Trai
 
 
 def _text(corpora: Sequence[Corpus], model: ModelLanguages, side: int) -> Iterator[str]:
-    """All that one side's tokenizer will cut in training."""
+    """Yield all the text that one side's tokenizer will segment in training."""
     for corpus in corpora:
         for code in dict.fromkeys(direction[side] for direction in corpus.directions):
             for path in corpus.files_in("train", code):
@@ -96,7 +96,7 @@ def _text(corpora: Sequence[Corpus], model: ModelLanguages, side: int) -> Iterat
 
 
 def _why_characters_are_fixed(vocabulary: Vocabulary, config: TrainConfig) -> str | None:
-    """The setting under which the vocabulary may gain no character, if there is one."""
+    """Return the setting that forbids adding characters to the vocabulary, if there is one."""
     if not config.add_characters:
         return "train.add_characters=false"
     # A teacher is given the student's ids, so the student must keep a vocabulary that they share.
@@ -107,7 +107,10 @@ def _why_characters_are_fixed(vocabulary: Vocabulary, config: TrainConfig) -> st
 def _see_to_rewritten_characters(
     table: TableChanges, folder: Path, config: TrainConfig, fixed_by: str | None, reporter: Reporter
 ) -> None:
-    """In many orthographies, a curly apostrophe or a raised digit is a letter."""
+    """Keep the characters that the tokenizer would normalise away, or report their loss.
+
+    In many orthographies, a curly apostrophe or a raised digit is a letter.
+    """
     if not (rewritten := table.rewritten_characters()):
         return
     # A character that was kept and not added would become <unk>, which is worse than rewriting it.
@@ -166,7 +169,7 @@ def _with_vocabulary(config: ModelConfig, vocabulary: Vocabulary) -> ModelConfig
 
 
 def clear_start(run: Run, config: TrainConfig) -> None:
-    """An attempt that ended before its first checkpoint may have left one."""
+    """Remove the `start` folder left by an attempt that ended before its first checkpoint."""
     if not run.start.exists():
         return
     is_input = (
@@ -179,7 +182,7 @@ def clear_start(run: Run, config: TrainConfig) -> None:
 
 
 def store_start(run: Run, start: Start, config: ModelConfig) -> None:
-    """LoRA needs it to the end, whatever becomes of the folder that it was read from."""
+    """Store the pretrained model in the run, since LoRA needs it even if the original goes away."""
     vocabulary = start.languages.vocabulary
     with new_folder(run.start) as folder:
         if start.is_changed:
@@ -204,7 +207,7 @@ def _resized_weights(start: Start) -> dict[str, Tensor]:
 
 
 def _resized(table: Tensor, changes: TableChanges) -> Tensor:
-    """[old pieces, ...] -> [pieces, ...]"""
+    """Turn a table of [old pieces, ...] into [pieces, ...]: the kept rows, then the new ones."""
     mean = table.mean(0, dtype=torch.float32)
     resized = table[torch.tensor(changes.kept + [0] * len(changes.added))]
     for index, blend in enumerate(changes.added.values(), len(changes.kept)):
