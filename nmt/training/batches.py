@@ -1,4 +1,4 @@
-"""The pairs of each training step, as tensors."""
+"""Select the pairs of each training step, and turn them into tensors."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -34,12 +34,12 @@ def derive_seed(*parts: object) -> int:
 
 
 def length_limit(config: Config) -> int:
-    """Most tokens that a side may have, its end-of-sentence token included."""
+    """Return the most tokens that a side may have, its end-of-sentence token included."""
     return min(config.train.max_length, config.model.max_positions)
 
 
 class Route(NamedTuple):
-    """How a batch goes through the model. `plan.py` makes it."""
+    """A route holds the kernels and functions that a pass uses. `RunnerFactory` makes it."""
 
     attention: FusedAttention = FusedAttention()
     run_layer: RunLayer = call_layer
@@ -48,7 +48,7 @@ class Route(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """A micro-batch, in the order of the model's arguments."""
+    """A batch holds a micro-batch's tensors, in the order of the model's arguments."""
 
     source: Tensor  # [source tokens]
     source_layout: Layout
@@ -65,16 +65,16 @@ class Batch(NamedTuple):
 
     @classmethod
     def blank(cls, rows: int, width: int, device: torch.device) -> Self:
-        """For passes whose result does not count."""
+        """Return a dummy batch of zeros, for passes whose result does not count."""
         ids = torch.zeros(rows * width, dtype=torch.long, device=device)
         lengths = np.full(rows, width)
-        # Two layouts, or a compiler would conclude that the sides always have the same shape.
+        # Each side gets its own layout, or a compiler would assume that their shapes always match.
         return cls(ids, Layout.of(lengths, device), ids, Layout.of(lengths, device))
 
 
 @dataclass(frozen=True)
 class GlobalBatch:
-    """The pairs of an update or of a validation set, or a part of them, still on the host."""
+    """A global batch names the pairs of an update or a validation set, or some, on the host."""
 
     pairs: Pairs
     numbers: Ints
@@ -94,7 +94,7 @@ class GlobalBatch:
         is_padded: bool = True,
         fewest_parts: int = 1,
     ) -> list["GlobalBatch"]:
-        """This process's share. Padding counts towards `max_tokens` only where there is any."""
+        """Split this process's share into micro-batches. Any padding counts in `max_tokens`."""
         lengths = self.pairs.source.lengths, self.pairs.target.lengths
         rank, ranks = distributed.rank, distributed.size
         cut = cut_micro_batches(
@@ -110,8 +110,8 @@ class GlobalBatch:
 
 class RunCorpus(NamedTuple):
     tokens: TokenFolder
-    weight: float = 1.0  # How often an epoch sees its pairs, before the directions are evened out.
-    # Both are empty unless the model is told its languages.
+    weight: float = 1.0  # An epoch sees each pair this often, before directions are evened out.
+    # The next two fields are empty unless the model is told its languages.
     directions: Sequence[Direction] = ()
     leading: Sequence[LeadingIds] = ()
 
@@ -125,7 +125,7 @@ class TrainingData:
         both_ways_epochs: int = 0,
         left_out: Ints | None = None,
     ) -> None:
-        """`left_out` numbers the pairs that have a held-out sentence, through all corpora."""
+        """`left_out` lists the pairs with a held-out sentence, numbered across all corpora."""
         self.vocabulary, self.config, self.both_ways_epochs = vocabulary, config, both_ways_epochs
         self.stored = Pairs.joining(
             [corpus.tokens.sentences("train") for corpus in corpora],
@@ -150,7 +150,7 @@ class TrainingData:
         return count_updates(self.pools, lengths, self.config.train.tokens_per_update)
 
     def update(self, step: int, updates_per_epoch: int) -> GlobalBatch:
-        """The pairs of update `step`, counting from 1."""
+        """Return the pairs of update `step`, counting from 1."""
         epoch, index = divmod(step - 1, updates_per_epoch)
         is_both_ways = epoch < self.both_ways_epochs
         if self._epoch is None or self._epoch[0] != epoch:
@@ -166,7 +166,7 @@ class TrainingData:
         return GlobalBatch(pairs, numbers)
 
     def longest(self) -> int:
-        """The most tokens that a side of a pair can have."""
+        """Return the most tokens that a side of a training pair can have."""
         if self.config.train.subword_sampling:
             return length_limit(self.config)
         sides = (self.stored.source, self.stored.target)

@@ -20,24 +20,24 @@ Tensors = Mapping[str, Tensor]
 
 
 class CheckpointWriter:
-    """It writes one at a time, in the order in which they were given."""
+    """The writer saves one checkpoint at a time, in the order in which they were given."""
 
     def __init__(self, job: Job, vocabulary: Vocabulary) -> None:
         self.job, self.vocabulary = job, vocabulary
         self._pending: Future[None] | None = None
-        self.longest_write = 0.0  # In seconds.
+        self.longest_write = 0.0  # The unit is seconds.
 
     def write(self, weights: Tensors, state: Tensors, progress: Progress, scheduled: bool) -> None:
-        """Return once it is on the disk."""
+        """Write a checkpoint, and return once it is on the disk."""
         self.wait()
         self._write(weights, state, progress, scheduled)
 
     def start(self, weights: Tensors, state: Tensors, progress: Progress, scheduled: bool) -> None:
-        """Return once the tensors are copied to the host, and may change again."""
+        """Copy the tensors to the host, so that they may change, and write them in a thread."""
         self.wait()
         weights, state = _snapshot(weights), _snapshot(state)
         arguments = weights, state, copy.deepcopy(progress), scheduled
-        # A thread that lived on could keep a team of OpenMP's, which makes the others spin less.
+        # Use a new thread per save: a lasting one could keep OpenMP workers and slow training.
         thread = ThreadPoolExecutor(1)
         self._pending = thread.submit(self._write, *arguments)
         thread.shutdown(wait=False)
@@ -53,7 +53,7 @@ class CheckpointWriter:
             pending.result()
 
     def close(self) -> None:
-        """However training ends, a checkpoint that was started is finished."""
+        """Wait for any checkpoint that is being written, without raising its error."""
         if self._pending:
             self._pending.exception()
 

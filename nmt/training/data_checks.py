@@ -17,7 +17,8 @@ from nmt.tokenizers.base import Tokenizer
 from nmt.training.batches import RunCorpus, TrainingData, length_limit
 from nmt.training.validation import validation_sets
 
-# Corpora of sentences have up to a tenth of lines with two, where the aligner joined them.
+# A corpus counts as paragraphs if this share of its lines has several sentences. In a corpus of
+# sentences, up to a tenth of the lines have two, where the aligner joined them.
 _SHARE_OF_PARAGRAPHS = 1 / 3
 
 
@@ -29,7 +30,7 @@ def corpus_weights(config: Config) -> dict[str, float]:
 def warn_of_unknown_targets(
     corpora: list[Corpus], folders: list[TokenFolder], tokenizer: Tokenizer, reporter: Reporter
 ) -> None:
-    if tokenizer.unk_id in tokenizer.banned_ids:  # It spells any text, if need be in bytes.
+    if tokenizer.unk_id in tokenizer.banned_ids:  # Byte fallback can spell any text.
         return
     for corpus, folder in zip(corpora, folders, strict=True):
         targets = folder.sentences("train")[1]
@@ -42,7 +43,7 @@ def warn_of_unknown_targets(
 
 
 def leading_tags(data: TrainingData, tokenizer: Tokenizer) -> list[str]:
-    """The tags that the training sources start with, if all in a sample do."""
+    """Return the tags that start a sample of the training sources, or none if any lacks a tag."""
     if not tokenizer.tags:
         return []
     found = {
@@ -69,7 +70,7 @@ def has_paragraphs(data: TrainingData, config: Config) -> bool:
 def check_usable_pairs(
     data: TrainingData, corpora: list[RunCorpus], left_out: Ints, reporter: Reporter
 ) -> None:
-    """Each direction needs some pairs, but a corpus of `train.mix` may be held out altogether."""
+    """Require usable pairs in each direction. A `train.mix` corpus may be held out altogether."""
     over = f"over {length_limit(data.config)} tokens (train.max_length, model.max_positions)"
     held_out = np.diff(left_out.searchsorted(data.stored.source.bounds)).tolist()
     counts = zip(data.usable_pairs, held_out, strict=True)

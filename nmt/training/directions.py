@@ -1,4 +1,4 @@
-"""The directions that a run trains on, and the language tokens that they get."""
+"""Work out the directions that a run trains on, and the language tokens that they get."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ def why_not_reversible(
 def with_directions(
     config: ModelConfig, directions: RunDirections, start: ModelLanguages | None
 ) -> ModelConfig:
-    """A fine-tuned model keeps the directions that it had."""
+    """Add the run's directions to the config. A fine-tuned model also keeps those that it had."""
     if not directions:
         return config
     trained = [each for own in directions for each in own]

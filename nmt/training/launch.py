@@ -75,10 +75,11 @@ def launch(
         if job is None:
             return
         job = dataclasses.replace(job, began=began or job.began)
-        if tune_allocator:  # Only now, so that what learning subwords took is given back.
+        if tune_allocator:  # This follows set-up, so that subword learning's memory is given back.
             keep_freed_memory()
 
-        request = held.enter_context(stop_requests())  # Until the reason for stopping is on disk.
+        # Signals are caught until the reason for stopping is on disk.
+        request = held.enter_context(stop_requests())
 
         def work() -> Outcome:
             if processes > 1:
@@ -103,7 +104,7 @@ def launch_in_sweep(
 
 
 def _count_processes(config: Config, placed: Placement | None, reporter: Reporter) -> int:
-    """How many this one is to start on its machine, or 1 to train in this one."""
+    """Return how many processes to start on this machine, or 1 to train in the current one."""
     gpus, wanted = count_gpus(), config.train.devices
     if problem := why_gpus_are_unusable():
         if wanted and wanted > 1:
@@ -113,7 +114,7 @@ def _count_processes(config: Config, placed: Placement | None, reporter: Reporte
         _check_devices_under_launcher(placed, wanted, gpus, reporter)
         return 1
     if placed and wanted == placed.size and gpus < 2:
-        return 1  # It counts the launcher's own processes.
+        return 1  # `train.devices` counts the launcher's own processes here.
     if wanted and 0 < gpus < wanted:
         raise NmtError(
             f"train.devices is {wanted}, but PyTorch sees only {counted(gpus, 'GPU')}. Give "
@@ -144,13 +145,13 @@ def _train(job: Job, reporter: Reporter, distributed: DistributedContext) -> Out
         )
     with contextlib.ExitStack() as stack:
         request = stack.enter_context(stop_requests())
-        # PyTorch's global state is the caller's, and goes back to what it was.
+        # PyTorch's global state belongs to the caller, so it is restored afterwards.
         device = distributed.device
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         stack.enter_context(torch.enable_grad())
         if device.type == "cpu":
             stack.enter_context(fair_share_of_cores())
-        if distributed.hosts is None:  # After a peer's death, this would wait for NCCL.
+        if distributed.hosts is None:  # Ranks skip this: it waits for NCCL if a peer has died.
             stack.callback(torch.cuda.empty_cache)
         with explaining_out_of_memory(
             f"Rank {distributed.rank} ran out of memory for the model, its optimizer or "
@@ -158,7 +159,7 @@ def _train(job: Job, reporter: Reporter, distributed: DistributedContext) -> Out
         ):
             job = with_settled_precision(job, distributed, reporter)
             if pick_precision(job.config.train.precision, device) != "float32":
-                stack.enter_context(with_tf32())  # It is finer than the updates' own precision.
+                stack.enter_context(with_tf32())  # TF32 is finer than the updates' own precision.
             trainer = Trainer(job, distributed, reporter)
             with contextlib.closing(trainer):
                 return trainer.train(request)

@@ -13,11 +13,11 @@ from nmt.training.validation import Trial, Validator
 
 STEP, MOST_STEPS = 0.4, 6
 FEWEST_LINES = FEWEST_LINES_FOR_BLEU
-MOST_LINES = 2000  # Each try is a beam search over all of them.
+MOST_LINES = 2000  # The lines are capped, since each trial is a beam search over all of them.
 
 
 def climb(attempt: Callable[[float], Trial], start: float) -> tuple[float, dict[float, Trial]]:
-    """Step away from `start` for as long as that is better. Return where it ends, and all trials.
+    """Move the penalty from `start` while the score rises. Return the best one, and all trials.
 
     Longer output is tried first, since models tend to end too early. A penalty that makes more
     lines run to the length limit is no better, whatever its score: where a few validation lines
@@ -39,7 +39,7 @@ def climb(attempt: Callable[[float], Trial], start: float) -> tuple[float, dict[
 
 
 def pick_lenpen(validator: Validator, model: Transformer, reporter: Reporter) -> float | None:
-    """By the sets and the metric that choose the best model. None if there is nothing to pick."""
+    """Pick the penalty by the sets and metric that choose `best`, or return None."""
     search, train = validator.config.search, validator.config.train
     sets = [each for each in validator.sets if is_meant(each.name, train.best_set)]
     lines = sum(len(each.sources) for each in sets)

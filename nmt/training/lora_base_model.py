@@ -1,4 +1,4 @@
-"""The model that LoRA adapts. On a GPU, its matrices are kept in the run's own precision.
+"""Load the base model that LoRA adapts. On a GPU, its matrices are kept in the run's precision.
 
 Mixed precision would round them to that for every product anyway, so little is lost. Biases,
 norms, tables of positions and the residual stream stay float32.
@@ -19,20 +19,23 @@ from nmt.runtime.precision import DTYPES, common_precision, mixed_precision, pic
 from nmt.training.distributed.context import DistributedContext
 from nmt.training.job import Job
 
-# Real text may give larger numbers than the trial does, so fp16 must have this much room.
+# Real text may give larger activations than the trial, so fp16 must have this factor to spare.
 # Translating asks for more, since it can turn to bf16 at little cost. Here the other choice is
 # float32, which doubles the weights' memory, and an update that overflows is only skipped.
 _HEADROOM = 4
 
 
 def halves_weights(job: Job, device: torch.device) -> bool:
-    """A CPU keeps float32, and so do plug-ins, which may use a matrix in any way."""
+    """Tell whether the base model's matrices are kept in the run's precision.
+
+    A CPU keeps float32, and so do plug-ins, which may use a matrix in any way.
+    """
     has_plugins = plugins_in(job.model_config.architecture)
     return bool(job.config.train.lora_rank) and device.type == "cuda" and not has_plugins
 
 
 def with_settled_precision(job: Job, distributed: DistributedContext, reporter: Reporter) -> Job:
-    """All processes must agree on the precision before any of them rounds its weights to it."""
+    """Make all processes agree on the precision before any of them rounds its weights to it."""
     device, train = distributed.device, job.config.train
     if not halves_weights(job, device):
         return job
@@ -79,7 +82,7 @@ def _load(job: Job, device: torch.device, dtype: torch.dtype) -> AdaptedTransfor
 
 
 def _overflows_in_fp16(job: Job, device: torch.device) -> bool:
-    """Try a few random sentence pairs. The T5 family's feed-forward networks may fail this."""
+    """Tell whether random pairs come near fp16's limit, as T5's feed-forward networks may."""
     model = _load(job, device, torch.float16)
     with mixed_precision(device, torch.float16):
         return not _HEADROOM * largest_activation(model) < torch.finfo(torch.float16).max

@@ -1,4 +1,4 @@
-"""The gradient of each built-in criterion for one chunk of logits, by PyTorch's operators."""
+"""Compute each built-in criterion's gradient for a chunk of logits, with PyTorch's operators."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,8 @@ def of_cross_entropy(
 ) -> tuple[Tensor, Tensor]:
     """Return the gold tokens' logits and probabilities as [2, rows], and P - (1 - e) one_hot.
 
-    That lacks the gradient's uniform term. It overwrites `logits`, and gets any `scale`.
+    Here e is `smoothing`. The second result is the gradient without its uniform term. It overwrites
+    `logits`, and is multiplied by `scale` if that is given.
     """
     exact, gold = torch.promote_types(logits.dtype, torch.float32), gold[:, None]
     gold_logits = logits.gather(1, gold).to(exact)
@@ -53,8 +54,8 @@ def of_two_passes(
     gradient = probs * ratio
     kl, reverse_kl = gradient[0].sum(1, keepdim=True), -gradient[1].sum(1, keepdim=True)
 
-    # For each pass: the weight of its cross-entropy, of the KL divergence that it leads, and of
-    # the one that it follows. The second sees the ratio with the other sign.
+    # Each pass has weights for its cross-entropy, for the KL divergence in which it comes first,
+    # and for the one in which it comes second. The second pass sees the ratio with the other sign.
     second, forwards, backwards = weights
     passes = (1.0, forwards, backwards, 1, kl), (second, backwards, forwards, -1, reverse_kl)
     for own, (of_gold, leading, following, sign, divergence) in enumerate(passes):

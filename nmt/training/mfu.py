@@ -1,12 +1,12 @@
-"""What a GPU can do at best, against which the log sets what training does."""
+"""Find a GPU's peak FLOP/s, from which the log computes the model FLOPs utilisation (MFU)."""
 
 import re
 import time
 
 import torch
 
-# TFLOP/s in dense half-precision products with float32 sums, from NVIDIA's data sheets. The
-# first pattern that matches a card's name counts.
+# These are TFLOP/s in dense half-precision products with float32 sums, from NVIDIA's data sheets.
+# The first pattern that matches a card's name counts.
 _HALF_PRECISION_PEAKS = {
     r"\bH100 PCIe": 756,
     r"\bH[12]00 NVL": 835,
@@ -20,13 +20,13 @@ _HALF_PRECISION_PEAKS = {
 
 
 def published_peak(card: str) -> float | None:
-    """In FLOP/s, at half precision. A slice of a card has none."""
+    """Return the card's half-precision FLOP/s, or None for a MIG slice or an unknown card."""
     found = (peak for name, peak in _HALF_PRECISION_PEAKS.items() if re.search(name, card))
     return None if "MIG" in card else next((1e12 * peak for peak in found), None)
 
 
 def measured_peak(device: torch.device, dtype: torch.dtype) -> float:
-    """FLOP/s in large matrix products: the best of several, since it is to be a ceiling."""
+    """Time several large matrix products, and return the best FLOP/s, since that is a ceiling."""
     size = 8192 if device.type == "cuda" else 2048
     random = torch.Generator(device).manual_seed(0)
     matrix, seconds = torch.randn(size, size, generator=random, device=device, dtype=dtype), []
@@ -38,7 +38,7 @@ def measured_peak(device: torch.device, dtype: torch.dtype) -> float:
 
 
 def peak_flops(device: torch.device, dtype: torch.dtype) -> float | None:
-    """None for a CPU."""
+    """Return the GPU's published or else measured peak FLOP/s, or None for a CPU."""
     if device.type != "cuda":
         return None
     published = published_peak(torch.cuda.get_device_name(device))

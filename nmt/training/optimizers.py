@@ -1,4 +1,4 @@
-"""Adam, Muon, and the adapter for a plug-in's `torch.optim.Optimizer`.
+"""Define Adam, Muon, and the adapter for a plug-in's `torch.optim.Optimizer`.
 
 In Adam and Muon, `step` takes `finite` as a tensor. Where it is false nothing changes, and the host
 never waits to find out. Their state exists from the start, so the check of memory sees it.
@@ -25,8 +25,9 @@ from nmt.training.schedules import peak_rate
 
 Parameters = dict[str, Tensor]
 
-_LEAST_SIZE = 2**-6  # For a relative rate. Biases that are near zero must still be able to move.
-_ADAPTER_FACTOR = 8  # Adapters have few directions in which to move a matrix, so they go faster.
+# A relative rate takes a parameter to be at least this large, so that biases near zero can move.
+_LEAST_SIZE = 2**-6
+_ADAPTER_FACTOR = 8  # Adapters get a higher rate, since they move a matrix in few directions.
 
 
 class Optimizer(ABC):
@@ -36,7 +37,7 @@ class Optimizer(ABC):
 
     @abstractmethod
     def state(self) -> dict[str, Tensor]:
-        """What a checkpoint must hold."""
+        """Return the tensors that a checkpoint must hold."""
 
     def load(self, stored: dict[str, Tensor]) -> None:
         for name, tensor in self.state().items():
@@ -46,9 +47,9 @@ class Optimizer(ABC):
 def make_optimizers(
     model: Transformer, config: OptimConfig, dtype: torch.dtype = torch.float32
 ) -> list[Optimizer]:
-    """Between them they update every parameter that is not frozen.
+    """Return optimizers that together update every parameter that is not frozen.
 
-    `dtype` is that of the model's matrix products.
+    `dtype` is the type in which the model computes its matrix products.
     """
     config = dataclasses.replace(config, lr=peak_rate(config, model.config.architecture.d_model))
     with explaining_failure_of([find("optimizer", config.name)]):
@@ -58,7 +59,7 @@ def make_optimizers(
         raise NmtError(f"The optimizer {config.name} must return a torch.optim.Optimizer.")
     for each in optimizers:
         if isinstance(each, Muon) and dtype == torch.bfloat16:
-            each.dtype = dtype  # Its steps are built to bear that rounding.
+            each.dtype = dtype  # Muon's Newton-Schulz steps tolerate bf16's rounding.
     if groups := [group for each in optimizers for group in getattr(each, "param_groups", [])]:
         covered = {parameter for group in groups for parameter in group["params"]}
         if left := [n for n, p in model.named_parameters() if p.requires_grad and p not in covered]:
@@ -92,7 +93,7 @@ def muon(model: Transformer, config: OptimConfig) -> list[Optimizer]:
 
 
 def _split_parameters(model: Transformer) -> tuple[Parameters, Parameters]:
-    """Of those that are trained: the linear layers' matrices, and all others."""
+    """Split the trained parameters into the linear layers' matrices and all others."""
     linear = {f"{n}.weight" for n, module in model.named_modules() if isinstance(module, nn.Linear)}
     trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
     return (
@@ -106,7 +107,7 @@ def _gradients(parameters: list[Tensor]) -> list[Tensor]:
 
 
 class Adam(Optimizer):
-    """PyTorch's fused kernel, with decoupled weight decay."""
+    """This Adam uses PyTorch's fused kernel, with decoupled weight decay."""
 
     def __init__(self, named: Parameters, config: OptimConfig, decay: float) -> None:
         self.names, self.parameters = list(named), list(named.values())
@@ -153,14 +154,14 @@ class Adam(Optimizer):
 class RelativeAdam(Adam):
     """A parameter's rate is in proportion to its size at the start, much as in Adafactor.
 
-    T5's embeddings are about 20, and NLLB's matrices under 0.1. No one rate would suit both.
+    T5's embeddings have an RMS of about 20, and NLLB's matrices under 0.1. No one rate suits both.
     """
 
     def __init__(
         self, named: Parameters, config: OptimConfig, decay: float, sizes: Mapping[str, float]
     ) -> None:
         super().__init__(named, config, decay)
-        self.sizes = torch.tensor([sizes[name] for name in named])  # On the host.
+        self.sizes = torch.tensor([sizes[name] for name in named])  # They stay on the host.
 
     def step(self, rate_factor: float, finite: Tensor) -> None:
         by_size = defaultdict(list)
@@ -175,14 +176,14 @@ class RelativeAdam(Adam):
         return super().state() | sizes
 
     def load(self, stored: dict[str, Tensor]) -> None:
-        """A run that only now turns to a relative rate has no sizes stored."""
+        """Load the state, and keep the current sizes if the run had no relative rate before."""
         sizes = {name: t for name, t in self.state().items() if name.startswith("adam.size.")}
         super().load(sizes | stored)
 
 
 @torch.no_grad()
 def typical_sizes(model: Transformer) -> dict[str, float]:
-    """Each parameter's root mean square, as a power of two, so that few kernels update them all."""
+    """Return each parameter's RMS as a power of two, so that few kernels update them all."""
 
     def size_of(tensor: Tensor) -> float:
         # The norm of a large table that LoRA keeps in fp16 would overflow in that type.
@@ -196,7 +197,7 @@ def typical_sizes(model: Transformer) -> dict[str, float]:
         if owner == "new_rows":
             sizes[name] = sizes[f"embeddings.{own}"]
         elif own in ("down", "up") and isinstance(model.get_submodule(owner), LoraLinear):
-            # `up` starts at zero. It is the factor that carries the matrix's scale.
+            # `up` starts at zero, so it takes its size from the matrix that it adapts.
             sizes[name] = _ADAPTER_FACTOR * sizes[f"{owner}.weight" if own == "up" else name]
     return sizes
 
@@ -206,7 +207,7 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tenso
     tall = matrices.size(1) > matrices.size(2)
     x = matrices.mT if tall else matrices
     x = (x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(dtype)
-    a, b, c = 3.4445, -4.7750, 2.0315  # From Jordan et al. (2024), who introduced Muon.
+    a, b, c = 3.4445, -4.7750, 2.0315  # These are from Jordan et al. (2024), who introduced Muon.
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
@@ -214,15 +215,15 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tenso
 
 
 class Muon(Optimizer):
-    """Nesterov momentum, orthogonalised, for matrices of one shape at once.
+    """Muon updates all matrices of one shape at once, with orthogonalised Nesterov momentum.
 
-    `torch.optim.Muon` iterates in bfloat16, which most CPUs emulate slowly, one matrix at a time.
+    `torch.optim.Muon` takes one matrix at a time, in bfloat16, which most CPUs emulate slowly.
     """
 
     def __init__(self, named: Parameters, config: OptimConfig) -> None:
         self.names, self.parameters, self.config = list(named), list(named.values()), config
         self.momentum = self.parameters[0].new_zeros(len(named), *self.parameters[0].shape)
-        self.dtype = torch.float32  # Of the Newton-Schulz steps.
+        self.dtype = torch.float32  # The Newton-Schulz steps use this type.
 
     def step(self, rate_factor: float, finite: Tensor) -> None:
         config, (_, rows, columns) = self.config, self.momentum.shape
@@ -238,7 +239,7 @@ class Muon(Optimizer):
 
 
 class TorchOptimizer(Optimizer):
-    """Any `torch.optim.Optimizer`. Each step waits for the device, to learn whether to skip."""
+    """This wraps any PyTorch optimizer. Each step waits for the device to learn whether to skip."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, name: str) -> None:
         self.optimizer, self.name = optimizer, name
@@ -251,7 +252,7 @@ class TorchOptimizer(Optimizer):
             self.optimizer.step()
 
     def state(self) -> dict[str, Tensor]:
-        """Its tensors, and as bytes the JSON of all else, with each tensor's name in its place."""
+        """Return the state's tensors, and the rest as JSON bytes that refer to them by name."""
         tensors: dict[str, Tensor] = {}
 
         def store(value: object) -> dict[str, str]:
@@ -263,7 +264,7 @@ class TorchOptimizer(Optimizer):
             tensors[name := f"{self.name}.{len(tensors)}"] = value
             return {"tensor": name}
 
-        # Some optimizers keep state in their groups. What is still as it was made is left out, so
+        # Some optimizers keep state in their parameter groups. Unchanged entries are left out, so
         # that a run may continue with other settings.
         groups = [
             {

@@ -1,4 +1,4 @@
-"""The length of a run, and its learning rate.
+"""Compute the length of a run, and the learning rate of each step.
 
 A schedule gives the share of the peak rate that update `step` uses, counting from 1.
 """
@@ -39,13 +39,13 @@ def make_schedule(config: OptimConfig, last_step: int) -> Callable[[int], float]
 
 @register("schedule", "inverse_sqrt")
 def inverse_sqrt(step: int, last_step: int, config: OptimConfig) -> float:
-    """With the default peak rate, this is the paper's equation 3."""
+    """Follow equation 3 of Vaswani et al. (2017), if the peak rate is the default one."""
     return min(step / config.warmup_steps, math.sqrt(config.warmup_steps / step))
 
 
 @register("schedule", "linear")
 def linear(step: int, last_step: int, config: OptimConfig) -> float:
-    """Up, flat until `decay_from`, and then straight down to reach zero after the last step."""
+    """Warm up, stay flat until `decay_from`, and fall linearly to zero after the last step."""
     warmup = _warmup_steps(config, last_step)
     decay_start = max(warmup, config.decay_from * last_step)
     return min(step / warmup, 1.0, (last_step + 1 - step) / (last_step + 1 - decay_start))
@@ -55,7 +55,7 @@ def linear(step: int, last_step: int, config: OptimConfig) -> float:
 def cosine(
     step: int, last_step: int, config: OptimConfig, floor: Annotated[float, Ge(0), Le(1)] = 0.0
 ) -> float:
-    """As `linear`, but it falls along half a cosine, to `floor` times the peak."""
+    """Follow `linear`, but fall along half a cosine, to `floor` times the peak."""
     straight = linear(step, last_step, config)
     if step <= _warmup_steps(config, last_step):
         return straight
@@ -63,5 +63,5 @@ def cosine(
 
 
 def _warmup_steps(config: OptimConfig, last_step: int) -> int:
-    # A short run would otherwise spend all its steps warming up.
+    # Warm-up is capped at a quarter of the run, or a short run would spend all its steps on it.
     return min(config.warmup_steps, math.ceil(last_step / 4))

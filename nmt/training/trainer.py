@@ -1,4 +1,4 @@
-"""The training loop: update, then validate, log and save when they are due."""
+"""Run the training loop: update, then validate, log and save when they are due."""
 
 import contextlib
 import copy
@@ -55,7 +55,7 @@ class Outcome:
 
 
 class Trainer:
-    """Every process runs this in step. Only rank 0 writes."""
+    """Every process runs a trainer, in step with the others. Only rank 0 writes files."""
 
     def __init__(self, job: Job, distributed: DistributedContext, reporter: Reporter) -> None:
         self.job, self.distributed, self.reporter = job, distributed, reporter
@@ -76,8 +76,8 @@ class Trainer:
         self.progress = Progress()
         if job.checkpoint:
             self.progress = job.checkpoint.progress()
-            self.progress.lenpen = None  # It was picked for a model that now trains on.
-            if self.progress.step:  # At step 0 the model is all there is, and it is loaded.
+            self.progress.lenpen = None  # Further training makes the picked length penalty stale.
+            if self.progress.step:  # Step 0 saves only the model, which is already loaded.
                 self.updater.restore(job.checkpoint.folder)
         with explaining_failure_of(plugins_in(config.train)):
             usual, earlier = self._usual_batches(), distributed.from_main(self._earlier_plan)
@@ -86,14 +86,14 @@ class Trainer:
         self.schedule = make_schedule(config.optim, job.last_step)
         self.writer = CheckpointWriter(job, self.vocabulary)
         own_peak = peak_flops(distributed.device, DTYPES[self.updater.precision])
-        self.peak = sum(each or 0 for each in distributed.gather(own_peak))  # 0 on CPUs.
+        self.peak = sum(each or 0 for each in distributed.gather(own_peak))  # It is 0 on CPUs.
         self.clock = Clock(config.train, job.began)
         logged = self.progress.step if job.checkpoint else -1
         self.log = TrainingLog(job.run, logged) if distributed.is_main else None
         self._logged_tokens, self._logged_flops = self.progress.target_tokens, self.progress.flops
         self._skipped = int(self.updater.scaler.skipped)
         self._rate_factor, self._status = 0.0, "loss -"
-        self._save_is_owed = False  # A scheduled checkpoint was put off, and is still to be made.
+        self._save_is_owed = False  # This is true while a scheduled checkpoint has been put off.
 
     def train(self, request: StopRequest) -> Outcome:
         settings, progress = self.config.train, self.progress
@@ -119,7 +119,7 @@ class Trainer:
                 report = self._validate() if validating else None
 
                 outcome = self._outcome(stop_signal, out_of_time)
-                # Only scheduled checkpoints are averaged. The others keep a stop or a best score.
+                # Only scheduled checkpoints are averaged. Others are for a stop or a top score.
                 finished = outcome and outcome.finished
                 scheduled = bool(save_is_due or self._save_is_owed or finished)
                 saving = scheduled or outcome or (report and self._is_among_best())
@@ -136,7 +136,7 @@ class Trainer:
         return outcome
 
     def _keep_start(self) -> None:
-        """Make the model that is fine-tuned the first candidate for `best`, if it fits the task."""
+        """Validate step 0, and save it as a candidate for `best` if it has the run's directions."""
         lacking = _directions_that_the_start_lacks(self.job)
         self._log(self._validate(is_candidate=not lacking))
         if lacking:
@@ -162,18 +162,18 @@ class Trainer:
     def close(self) -> None:
         self.writer.close()
         if self.log:
-            with contextlib.suppress(OSError):  # A full disk was reported by whatever met it first.
+            with contextlib.suppress(OSError):  # A full disk has been reported already.
                 self.log.close()
 
     def _next_batch(self) -> GlobalBatch:
         return self.data.update(self.progress.step + 1, self.job.updates_per_epoch)
 
     def _usual_batches(self) -> list[GlobalBatch]:
-        """A GPU's batch shapes follow from these, so there a resumed run takes the same ones."""
+        """Return typical updates. They set a GPU's batch shapes, so there resuming reuses them."""
         if self.distributed.device.type == "cpu":
             return [self._next_batch()]
         per_epoch = self.job.updates_per_epoch
-        # Reversed pairs change the sizes of the sides, so the updates after them are seen too.
+        # Reversed pairs change the sides' sizes, so updates after those epochs are sampled too.
         starts = sorted({0, self.job.both_ways_epochs * per_epoch})
         steps = [start + step for start in starts for step in range(1, _USUAL_UPDATES + 1)]
         return [self.data.update(step, per_epoch) for step in steps]
@@ -188,8 +188,8 @@ class Trainer:
             return True
         if not settings.save_every or step % settings.save_every:
             return False
-        # A checkpoint that is pruned before the end only guards against a crash. With patience,
-        # the end may come at any time.
+        # A checkpoint that is pruned before the end only guards against a crash, so it may be
+        # skipped. With patience, the end may come at any time.
         may_be_averaged = step + settings.keep_last * settings.save_every > self.job.last_step
         return may_be_averaged or bool(settings.patience) or minutes >= settings.min_save_minutes
 
@@ -202,7 +202,7 @@ class Trainer:
         self.progress.step = step
         self.progress.target_tokens += batch.target_tokens
         flops = training_flops(self.job.model_config, *batch.lengths)
-        # Frozen matrices need no gradient, which is one of their three products.
+        # LoRA's frozen matrices need no gradient, which saves one of their three matrix products.
         self.progress.flops += flops * 2 / 3 if self.config.train.lora_rank else flops
 
     def _outcome(self, stop_signal: int, out_of_time: int) -> Outcome | None:
@@ -239,7 +239,7 @@ class Trainer:
         return self.progress.validations[-1] in ranking[: self.config.train.keep_best]
 
     def _log(self, report: ValidationReport | None) -> None:
-        """Reads the device's counters, and so waits for it."""
+        """Write a log entry and check for divergence. Reading the counters waits for the device."""
         progress, scaler = self.progress, self.updater.scaler
         statistics = self.updater.take_statistics()
         seconds, wall_seconds = self.clock.lap()
@@ -275,7 +275,7 @@ class Trainer:
 
         if (streak := int(scaler.longest_streak)) >= self.config.train.max_nonfinite:
             self._diverged(f"{streak} gradients in a row were not finite")
-        if newly_skipped and not scaler.scaling:  # fp16 skips a few to find its scale.
+        if newly_skipped and not scaler.scaling:  # fp16 skips some updates to find its loss scale.
             self.reporter.warn(
                 f"Skipped {counted(newly_skipped, 'update')} by step {progress.step:,}: "
                 "the gradient was not finite."
@@ -338,7 +338,7 @@ class Trainer:
         now, plan = self._circumstances(), Plan(**starts[-1].get("plan", {}))
         if now.items() <= starts[-1].items():
             return plan
-        # The kernels draw other masks, so a run that began without them goes on without them.
+        # The CPU's kernels draw other dropout masks, so a run begun without them stays that way.
         is_on_cpu = starts[-1]["device"] == now["device"] == "CPU"
         return Plan() if is_on_cpu and not plan.cpu_kernels else None
 
@@ -400,10 +400,10 @@ def _first_model(job: Job, vocabulary: Vocabulary, device: torch.device) -> Tran
 
 
 def _check_plugins_can_decode(model: Transformer) -> None:
-    """Now, and not after a week of training a layer that only works on whole sentences."""
+    """Check before training that plug-in layers decode token by token as on whole sentences."""
     if not (plugins := plugins_in(model.config.architecture)):
         return
-    # A branch whose weights start at zero would hide what it will do once they are trained.
+    # Zero weights get random values, or their branch would hide what it does once it is trained.
     shaken, random = copy.deepcopy(model).eval(), torch.Generator().manual_seed(0)
     for parameter in shaken.requires_grad_(False).parameters():
         if not parameter.any():

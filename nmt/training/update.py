@@ -1,4 +1,4 @@
-"""One update of the model: gradients over micro-batches and processes, then the optimizer."""
+"""Make one update: sum the gradients over micro-batches and processes, then run the optimizer."""
 
 import copy
 import fnmatch
@@ -36,7 +36,7 @@ from nmt.training.optimizers import make_optimizers
 
 
 class Updater:
-    """Holds the model and all that changes with it."""
+    """An updater holds the model and all the state that changes with it in training."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Updater:
             for tensor in (*model.parameters(), *model.buffers()):
                 torch.distributed.broadcast(tensor.detach(), src=0)
         self.ema_model = copy.deepcopy(model) if config.train.ema_decay else None
-        # Without filler, bf16 gains little on a CPU.
+        # On a CPU, bf16 gains little unless batches can be padded to bucket sizes.
         is_bf16_fast = takes_filler(config) and cpu_has_bf16()
         own = pick_precision(config.train.precision, self.device, is_bf16_fast)
         self.precision = common_precision(distributed.gather(own))
@@ -64,17 +64,17 @@ class Updater:
         self.runner = self._factory.unchecked(self.plan)  # `warm_up` picks the one to train with.
         self.optimizers = make_optimizers(model, config.optim, DTYPES[self.precision])
         self.scaler = LossScaler(self.precision == "fp16", self.device)
-        # Since the last `take_statistics`: the criterion's sums, and the update's own.
+        # These hold the criterion's sums and the updates' totals since the last `take_statistics`.
         self._sums: Sums = {}
         self._totals: Sums = {}
 
     @property
     def model_to_save(self) -> Transformer:
-        """It is also the one that is validated."""
+        """Return the model that is validated and saved: the moving average, if there is one."""
         return self.ema_model or self.model
 
     def update(self, batch: GlobalBatch, step: int, rate_factor: float) -> None:
-        """Nothing here reads a value from the device, so the host can run ahead of it."""
+        """Make one update without reading from the device, so that the host can run ahead of it."""
         sums = self._compute_gradients(batch, step)
         with torch.no_grad():
             gradients = self.runner.gradients.tensors()
@@ -103,7 +103,7 @@ class Updater:
 
         def attempt(max_tokens: int) -> Sums:
             if max_tokens < self.runner.max_tokens:
-                if self.runner.gradients.sent:  # The others are half-way through their sum.
+                if self.runner.gradients.sent:  # The other ranks have begun to sum the gradients.
                     raise NmtError(
                         f"Rank {self.distributed.rank} ran out of memory. Continue from the last "
                         f"checkpoint with `train.max_tokens={max_tokens}`. Updates stay the same."
@@ -133,15 +133,15 @@ class Updater:
         updates: int = 1,
         earlier: Plan | None = None,
     ) -> None:
-        """Pick the runner for so many `updates` like `usual`, or repeat an `earlier` plan."""
+        """Pick the runner for `updates` batches like `usual`, or repeat an `earlier` plan."""
         tuner = Tuner(self._factory, longest, usual)
         with buffers_kept(self.model):
             self.runner = tuner.choose(updates, earlier)
         self.plan, self.race = tuner.plan, tuner.race
 
     def take_statistics(self) -> dict[str, float | None]:
-        """Means over the updates made since the last call. None if all were skipped."""
-        if not self._totals:  # At step 0.
+        """Return the means over the updates since the last call, or Nones if all were skipped."""
+        if not self._totals:  # No update has been made at step 0.
             return dict.fromkeys(["loss", "nll", "gradient_norm"])
         sums = self.distributed.all_reduce_sums(self._sums)
         totals = {name: float(value) for name, value in self._totals.items()}
@@ -155,12 +155,12 @@ class Updater:
         return math.isfinite(torch.nn.utils.get_total_norm(self.parameters, math.inf).item())
 
     def weights(self) -> dict[str, Tensor]:
-        """Those that a checkpoint holds."""
+        """Return the weights that a checkpoint holds. With LoRA, those are only the adapters."""
         model = self.model_to_save
         return model.adapter() if isinstance(model, AdaptedTransformer) else model.state_dict()
 
     def state(self) -> dict[str, Tensor]:
-        """What resuming needs beyond the saved model's weights."""
+        """Return the tensors that resuming needs beyond the saved model's weights."""
         state = self.scaler.state()
         for optimizer in self.optimizers:
             state |= optimizer.state()
@@ -185,7 +185,7 @@ class Updater:
 
 
 def freeze(model: Transformer, patterns: Sequence[str]) -> None:
-    """A pattern matches a parameter's name, or the name of a module that holds it."""
+    """Freeze each parameter whose name, or the name of a module that holds it, fits a pattern."""
     parameters = dict(model.named_parameters())
     for pattern in patterns:
         names = fnmatch.filter(parameters, pattern) + fnmatch.filter(parameters, f"{pattern}.*")

@@ -1,4 +1,4 @@
-"""Loss and score on each validation set, shared among the processes."""
+"""Compute the loss and the scores on each validation set, sharing the work among processes."""
 
 import dataclasses
 import math
@@ -34,10 +34,10 @@ SAMPLES = 3
 
 @dataclasses.dataclass(frozen=True)
 class ValidationSet:
-    """One direction of one of the corpus's validation splits."""
+    """A validation set holds one direction of one of the corpus's validation splits."""
 
-    name: str  # Such as news, en-de or news/en-de: as much as it takes to tell it from the others.
-    for_loss: GlobalBatch  # The score has all lines, the over-long ones in parts.
+    name: str  # The name is as long as it must be to be unique: news, en-de or news/en-de.
+    for_loss: GlobalBatch  # The loss omits over-long pairs. The score translates them in parts.
     sources: list[str]
     references: list[str]
     languages: ChosenLanguages
@@ -65,7 +65,7 @@ def validation_sets(corpus: RunCorpus, config: Config) -> list[ValidationSet]:
 
 class _Measured(NamedTuple):
     loss: float
-    scores: dict[str, Score]  # By metric. The first is the run's score.
+    scores: dict[str, Score]  # The keys are metrics. The first is the run's score.
     samples: list[str]
     lines: int
 
@@ -99,12 +99,12 @@ class ValidationReport:
 
     @property
     def samples(self) -> str:
-        """A few translations to look at, from as many sets as possible."""
+        """Return a few translations to look at, from as many sets as possible."""
         rows = zip(*(own.samples for own in self.sets.values()), strict=False)
         return "\n".join([sample for row in rows for sample in row][:SAMPLES])
 
     def lines(self) -> list[str]:
-        """The first sums up. Where there are several sets, one for each follows."""
+        """Return a summary line, followed by a line for each set if there are several."""
         first, *others = self.sets.values()
         if not others:
             return [str(first)]
@@ -116,7 +116,7 @@ class ValidationReport:
         return [summary, *(f"  {name}: {own}" for name, own in self.sets.items())]
 
     def for_log(self) -> dict[str, float]:
-        """The means, and where there are several sets, each one's own figures."""
+        """Return the means over the sets, and each set's own figures if there are several."""
         by_set = {
             name: {"loss": own.loss, "perplexity": _perplexity(own.loss)}
             | {metric: score.score for metric, score in own.scores.items()}
@@ -141,7 +141,7 @@ def _describe(loss: float, scores: list[str]) -> str:
 
 
 def before_and_after(before: Validation, after: Validation) -> str:
-    """A table of each set's figures, in which a set that the model is forgetting stands out."""
+    """Tabulate each set's figures before and after fine-tuning, so that forgetting stands out."""
     names = {"loss": "Loss", "score": "BLEU", "chrf": "chrF"}
     if "chrf" not in next(iter(before.sets.values())):
         names = {"loss": "Loss", "score": "F1"}
@@ -156,10 +156,10 @@ def before_and_after(before: Validation, after: Validation) -> str:
 
 
 class Trial(NamedTuple):
-    """How one way to search did on the validation text."""
+    """A trial holds the result of one search configuration on the validation text."""
 
-    score: float  # The mean over the sets.
-    cut_off: int  # Lines whose output reached the length limit.
+    score: float  # This is the mean over the sets.
+    cut_off: int  # The output of this many lines reached the length limit.
 
 
 class Validator:
@@ -175,7 +175,7 @@ class Validator:
         self.metrics = ["brackets"] if config.corpus.treebank else ["bleu", "chrf"]
 
     def validate(self, model: Transformer, step: int, max_tokens: int) -> ValidationReport:
-        """It computes in the weights' type, which is float32 unless LoRA has halved them."""
+        """Measure each set in the weights' type, which is float32 unless LoRA has halved them."""
         model.eval()
         with mixed_precision(model.device, model.output_weight.dtype):
             losses = [self._loss(model, each.for_loss, max_tokens) for each in self.sets]
@@ -213,7 +213,7 @@ class Validator:
 
     @torch.no_grad()
     def _loss(self, model: Transformer, pairs: GlobalBatch, max_tokens: int) -> float:
-        """The negative log-likelihood a token, whatever the criterion."""
+        """Return the negative log-likelihood per target token, whatever the criterion."""
         output = model.output_weight, model.output_bias
 
         def own_sum(max_tokens: int) -> torch.Tensor:
@@ -222,7 +222,7 @@ class Validator:
             sums = (negative_log_likelihood(model(*each), *output, each.target) for each in batches)
             return sum(sums, start=torch.zeros((), device=model.device))
 
-        # In float32, batches that fitted in half precision may not.
+        # Batches shrink if need be, since what fitted in half precision may not fit in float32.
         nll, _ = with_shrinking(own_sum, max_tokens)
         return self.distributed.all_reduce_sums({"nll": nll})["nll"] / pairs.target_tokens
 

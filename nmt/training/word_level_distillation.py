@@ -1,4 +1,4 @@
-"""The teachers of `train.teachers`, whose predictions a criterion can compare with the model's."""
+"""Run the models of `train.teachers`, so that a criterion can compare the student with them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ from nmt.training.batches import Batch, Route, length_limit
 
 
 def check_teachers(config: Config, vocabulary: Vocabulary, tokens: TokenConfig) -> None:
-    """A teacher is given the student's batches as they are, so it must read the same ids."""
+    """Check that each teacher reads the student's ids, since it gets the student's own batches."""
     train = config.train
     if train.criterion == "distillation" and not train.teachers:
         raise NmtError("train.criterion=distillation needs train.teachers=[FOLDER].")
@@ -51,14 +51,14 @@ def told_differently(teacher: Path) -> str:
 
 
 class Teachers:
-    """This is no `nn.Module`, so that optimizers and checkpoints pass the teachers over."""
+    """The teachers are held outside any `nn.Module`, so optimizers and checkpoints ignore them."""
 
     def __init__(self, folders: Sequence[str], device: torch.device) -> None:
         self.models = [load_model(Path(each)).to(device) for each in folders]
 
     @torch.no_grad()
     def log_probs(self, batch: Batch, temperature: float) -> Tensor:
-        """[tokens, vocabulary]"""
+        """Return the log of the teachers' mean probabilities, as [tokens, vocabulary]."""
         if not self.models:
             raise NmtError("The criterion asks for a teacher. Name one in train.teachers.")
         plain = batch.along(Route())

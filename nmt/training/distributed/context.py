@@ -17,7 +17,8 @@ from nmt.runtime.devices import count_gpus, with_kernels
 from nmt.training.distributed import nccl
 from nmt.training.distributed.launchers import meeting_address
 
-# Preparing a large corpus takes hours. A process that dies meanwhile is noticed at once anyway.
+# Set-up gets a long timeout, since preparing a large corpus takes hours. A process that dies
+# meanwhile is noticed at once anyway.
 _SETUP_TIMEOUT = timedelta(days=2)
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ class DistributedContext:
     device: torch.device
     rank: int = 0
     size: int = 1
-    # Always gloo, so that agreeing on small things never waits for a GPU.
+    # This group always uses gloo, so that exchanging small values never waits for a GPU.
     hosts: dist.ProcessGroup | None = None
     shares_a_gpu: bool = False  # This is true in all processes if any two of them share one.
     nccl_failed: threading.Event | None = None  # See `nccl.watched`.
@@ -41,12 +42,12 @@ class DistributedContext:
         return self.rank == 0
 
     def check_nccl(self) -> None:
-        """Every exchange starts with this, so wrong sums are never logged or saved."""
+        """Raise if NCCL failed. Each exchange calls this, so no wrong sum is logged or saved."""
         if self.nccl_failed and self.nccl_failed.is_set():
             raise PeerLostError("an operation of NCCL's timed out or failed")
 
     def all_reduce_max(self, *values: int) -> list[int]:
-        """The largest of each value over all processes: for flags, whether any has it set."""
+        """Return each value's maximum over all processes. A flag is set if any process set it."""
         self.check_nccl()
         if self.size == 1:
             return list(values)
@@ -55,14 +56,14 @@ class DistributedContext:
         return shared.tolist()
 
     def all_reduce_sums(self, sums: Mapping[str, torch.Tensor]) -> dict[str, float]:
-        """Each name's sum over the processes that have it."""
+        """Return each name's sum over the processes that have it."""
         totals: dict[str, float] = {}
         for own in self.gather({name: float(value) for name, value in sums.items()}):
             totals |= {name: totals.get(name, 0.0) + value for name, value in own.items()}
         return totals
 
     def gather(self, value: T) -> list[T]:
-        """Every process's value, by rank."""
+        """Return every process's value, in the order of the ranks."""
         self.check_nccl()
         values = [value] * self.size
         if self.size > 1:
@@ -126,7 +127,7 @@ def joined(
         store.set_timeout(timeout)
         store.set(f"card/{rank}", nccl.card_of(device))
         cards = [store.get(f"card/{each}").decode() for each in range(size)]
-        shares_a_gpu = "cpu" not in cards and len(set(cards)) < size  # NCCL refuses that.
+        shares_a_gpu = "cpu" not in cards and len(set(cards)) < size  # NCCL cannot share a GPU.
         uses_nccl = "cpu" not in cards and not shares_a_gpu
         dist.init_process_group(
             "nccl" if uses_nccl else "gloo",
@@ -149,7 +150,7 @@ def joined(
             context.check_nccl()
             is_connected = True
             yield context
-        # Not after a failure: this can wait for a process that will never answer.
+        # A failure skips this call, since it could wait for a process that will never answer.
         dist.destroy_process_group()
     except (RuntimeError, NmtError) as error:
         cause = "" if isinstance(error, NmtError) else str(error)

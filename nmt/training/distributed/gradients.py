@@ -1,4 +1,4 @@
-"""Where the gradients lie, and how several processes add theirs up during the backward pass.
+"""Store the gradients, and sum them over the processes during the backward pass.
 
 PyTorch's DDP does the same for passes that Python launches. It cannot take part in a pass that is
 replayed as a CUDA graph, and it keeps a second copy of the gradients while micro-batches add up.
@@ -12,24 +12,24 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-# A bucket is summed while the gradients of the next are computed. Small ones waste the network.
+# A bucket is summed while the next one's gradients are computed. Small buckets waste the network.
 _MOST_BUCKETS = 8
 _FEWEST_ELEMENTS = 1 << 22
 
 
 class Gradients:
-    """The gradients of one process, which PyTorch allocates afresh in each update."""
+    """This class holds one process's gradients, which PyTorch allocates afresh in each update."""
 
     def __init__(self, model: nn.Module) -> None:
         self.parameters = [each for each in model.parameters() if each.requires_grad]
-        self.sent = 0  # So many buckets of this update are on their way to the other processes.
+        self.sent = 0  # This many buckets of this update are on their way to the other processes.
 
     def clear(self) -> None:
         for parameter in self.parameters:
             parameter.grad = None
 
     def tensors(self) -> list[Tensor]:
-        """A parameter that no micro-batch used gets a gradient of zeros."""
+        """Return all gradients, with zeros for a parameter that no micro-batch used."""
         for parameter in self.parameters:
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
@@ -41,14 +41,14 @@ class Gradients:
         yield
 
     def send(self, buckets: int) -> None:
-        """Start to sum the first so many buckets over the processes."""
+        """Start to sum the first `buckets` buckets over the processes."""
 
     def finish(self) -> None:
         """Sum whatever is left, and make the device wait for all sums."""
 
 
 class FlatGradients(Gradients):
-    """They lie end to end and stay in place, as a CUDA graph and a sum over processes both need."""
+    """The gradients share one fixed buffer, which a CUDA graph and an all-reduce both need."""
 
     def __init__(self, model: nn.Module, is_shared: bool) -> None:
         super().__init__(model)
@@ -76,7 +76,7 @@ class FlatGradients(Gradients):
 
     @contextlib.contextmanager
     def watched(self, when_ready: Callable[[int], None]) -> Iterator[None]:
-        """The last bucket is never reported, since nothing is left to do beside its sum."""
+        """Report each complete bucket but the last, whose sum has no work left to overlap with."""
         missing, complete = [self._bucket_of.count(n) for n in range(len(self._buckets))], 0
 
         def arrived(bucket: int, _parameter: Tensor) -> None:
@@ -106,7 +106,7 @@ class FlatGradients(Gradients):
 
 
 def _in_order_of_completion(model: nn.Module) -> list[nn.Parameter]:
-    """The backward pass goes down the decoder, the source's projections and then the encoder."""
+    """Sort parameters as their gradients come: decoder, then source projections and encoder."""
 
     def stage(name: str) -> int:
         is_of_source = ".cross_attention.key_value." in name

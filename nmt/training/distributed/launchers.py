@@ -1,4 +1,4 @@
-"""What a launcher, such as torchrun or srun, tells a process about its place in the job."""
+"""Read what a launcher, such as torchrun or srun, tells a process about its place in the job."""
 
 import os
 from typing import NamedTuple
@@ -14,7 +14,7 @@ class Placement(NamedTuple):
 
 
 def placement() -> Placement | None:
-    """Return None if no launcher started this process.
+    """Return this process's place in the job, or None if no launcher started it.
 
     Slurm's tasks only train together if the user has exported MASTER_ADDR, since srun also serves
     to start runs that have nothing to do with each other.

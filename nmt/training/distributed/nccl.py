@@ -1,4 +1,4 @@
-"""NCCL, which sums the gradients of several GPUs: when to use it, and how it can fail."""
+"""Connect and watch NCCL, which sums the gradients of several GPUs, and explain its failures."""
 
 import contextlib
 import socket
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-# NCCL has other routes for large messages than for small ones, and connects each at its first use.
+# Two sizes are sent, since NCCL routes small and large messages apart and connects on first use.
 _FIRST_MESSAGES = (1, 1 << 22)
 _SECONDS_BETWEEN_LOOKS = 0.5
 
@@ -32,7 +32,7 @@ def default_backend(device: torch.device) -> Any:
 def connect(device: torch.device) -> None:
     """Make NCCL connect now, so that a fault in the machine's set-up shows before any work.
 
-    It also takes its share of the GPU's memory, before the micro-batches are fitted to the rest.
+    NCCL also takes its share of the GPU's memory, before the micro-batches are fitted to the rest.
     """
     for size in _FIRST_MESSAGES:
         message = torch.zeros(size, device=device)
@@ -42,7 +42,7 @@ def connect(device: torch.device) -> None:
 
 
 def set_up_fault(error: str, is_connected: bool) -> str | None:
-    """Return the remedy if `error` is NCCL's, and not just the echo of another process's end."""
+    """Return the remedy if `error` is NCCL's own, and not caused by another process's exit."""
     is_echo = "ncclRemoteError" in error or "retrieving ncclUniqueId" in error
     if is_echo or "nccl" not in error.lower():
         return None

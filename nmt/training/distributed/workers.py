@@ -31,9 +31,8 @@ class Ranks:
 
     first: int
     in_all: int
-    store_file: str | None = (
-        None  # The processes meet in this file, or else at the launcher's address.
-    )
+    # The processes meet in this file, or else at the launcher's address.
+    store_file: str | None = None
 
     def store(self, timeout_seconds: float) -> dist.Store:
         if self.store_file:
@@ -50,7 +49,7 @@ def run_in_processes(
 ) -> T | None:
     """Call `work`, which must pickle, in each of `count` processes. Return the first one's result.
 
-    That is None if a signal came while they were starting, before they could handle it.
+    The result is None if a signal came while they were starting, before they could handle it.
     """
     threads, deadline, failures = max(1, torch.get_num_threads() // count), math.inf, []
     with tempfile.TemporaryDirectory(prefix="nmt-") as meeting_place, supervising() as supervisor:
@@ -93,7 +92,7 @@ def _worker(
 ) -> T:
     torch.set_num_threads(threads)
     if sys.platform == "linux" and ranks.store_file:
-        # All are on this machine, whose name may not even resolve.
+        # Use loopback, since all ranks are on this machine and its name may not even resolve.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     keep_freed_memory()
     rank, store = ranks.first + local_rank, ranks.store(timeout_seconds)

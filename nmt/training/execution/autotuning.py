@@ -1,7 +1,7 @@
 """Pick the plan that a run trains with.
 
-A route that is known to gain is taken once it passes its check. Any other must also win a race on
-the run's own first updates, and is only entered if the run is long enough to repay the attempt.
+An optimisation that is known to be faster is used once it passes its check. Any other must also win
+a timing on the run's own first updates, and is only tried if the run is long enough to repay that.
 """
 
 import functools
@@ -24,9 +24,9 @@ from nmt.training.execution.plan import NUMBA, PADDED, Plan
 from nmt.training.execution.runner_factory import RunnerFactory
 from nmt.training.execution.runners import Runner
 
-# A run must take so many seconds to repay building Triton's kernels, or compiling the pass.
+# A run must last this many seconds to repay building Triton's kernels, or compiling the pass.
 WORTH_KERNELS, WORTH_COMPILING = 120, 1200
-_LEAD = 0.03  # A challenger must win by this share, so that noise seldom changes a run's plan.
+_LEAD = 0.03  # A new plan must be faster by this share, so that noise seldom changes the plan.
 _TIMED_UPDATES = 3
 _NO_ROOM = "there is no room for it."
 
@@ -39,16 +39,16 @@ _LONGEST_UNPADDED_ON_A_CPU = 700  # PyTorch's attention is the faster one for mo
 
 
 class Tuner:
-    """It holds one runner at a time, since each may fill the device's memory."""
+    """The tuner tries plans with one runner at a time, since each may fill the device's memory."""
 
     def __init__(self, factory: RunnerFactory, longest: int, usual: Sequence[GlobalBatch]) -> None:
         self.factory, self.longest, self.usual = factory, longest, usual
         self.config, self.reporter = factory.config, factory.reporter
         self.plan = Plan()
-        # For each plan that was tried: the milliseconds of an update's passes, or why it failed.
+        # This maps each tried plan to the milliseconds of an update's passes, or to why it failed.
         self.race: dict[str, float | str] = {}
-        self._runner: Runner | None = None  # If there is one, it is the plan's.
-        self._seconds: dict[Plan, float] = {}  # An update's passes took so long.
+        self._runner: Runner | None = None  # Any runner here belongs to `self.plan`.
+        self._seconds: dict[Plan, float] = {}  # Each plan's passes took this long per update.
 
         shape, train = self.config.model, self.config.train
         self.is_on_gpu = has_gpu_routes(factory.device)
@@ -58,7 +58,7 @@ class Tuner:
         self.may_record = train.cuda_graph is not False and not self._why_no_graph()
 
     def choose(self, updates: int, earlier: Plan | None = None) -> Runner:
-        """A run that continues repeats its `earlier` plan, and so draws and rounds as before."""
+        """Pick the runner. A resumed run repeats its `earlier` plan, to keep masks and rounding."""
         train = self.config.train
         if not self.is_on_gpu and (not earlier or earlier.cpu_kernels):
             self._take_cpu_kernels()
@@ -89,7 +89,7 @@ class Tuner:
         obstacles = {
             f"it needs one of the criteria {', '.join(FUSED)}": train.criterion not in FUSED,
             "it does not work with train.checkpoint_activations": train.checkpoint_activations,
-            # It might replace a weight's tensor, while the graph kept the old one.
+            # A plug-in optimizer might replace a weight's tensor, while the graph kept the old one.
             "it needs a built-in optimizer": any(
                 part.kind == "optimizer" for part in plugins_in(self.config.optim)
             ),
@@ -130,7 +130,7 @@ class Tuner:
             self.reporter.warn(f"Training without the CPU's kernels: {failure}")
 
     def _take_what_is_known(self) -> None:
-        """Flash attention without dropout, and a graph on a single GPU, have been measured."""
+        """Take what was measured to be faster: flash attention without dropout, a one-GPU graph."""
         if not self.may_unpad or self.config.model.attention_dropout:
             return
         is_alone = self.factory.distributed.size == 1 and not self.config.train.cuda_graph
@@ -182,7 +182,7 @@ class Tuner:
             self._race(attention=kernel, cuda_graph=False)
 
     def _race(self, **changes: Any) -> bool:
-        """Keep the changes if they gain. Return whether they work at all."""
+        """Keep the changes to the plan if they make it faster. Return whether they work at all."""
         before, plan = self.plan, self.plan._replace(**changes)
         if str(plan) in self.race:
             return plan in self._seconds
@@ -199,7 +199,7 @@ class Tuner:
         self.plan = self.plan._replace(cuda_graph=False) if is_recorded else Plan()
 
     def _take(self, plan: Plan) -> str | None:
-        """Make it the current plan, or return why it cannot be."""
+        """Make `plan` the current plan, or return why that fails."""
         self._runner = None
         try:
             self._runner = self.factory.make(plan, self.longest, self.usual)

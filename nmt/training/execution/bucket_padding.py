@@ -1,6 +1,6 @@
-"""Filler sentences, which bring a micro-batch to a shape that has been seen before.
+"""Pad a micro-batch with dummy sentences, called filler, to a shape that has been seen before.
 
-They come last, have the id 0 throughout, and are left out of the loss.
+Filler sentences come last, have the id 0 throughout, and are left out of the loss.
 """
 
 import math
@@ -14,19 +14,19 @@ from nmt.model.layout import pack
 from nmt.training.batches import Batch, GlobalBatch
 
 _TOKEN_STEP = 64
-# What filler's rows may add to attention. More would only be needed for rare, very long sentences.
+# Filler may add this many tokens to padded attention. Only rare, very long sentences need more.
 _MOST_PADDED_TOKENS = 256
 _CPU = torch.device("cpu")
 
 
 def with_filler(ids: Ints, lengths: Ints, sentences: int, tokens: int) -> tuple[Ints, Ints]:
-    """One side's ids and lengths, brought up to so many sentences and tokens."""
+    """Pad one side's ids and lengths with filler, up to `sentences` and `tokens`."""
     added, spare = sentences - len(lengths), tokens - len(ids)
     return np.pad(ids, (0, spare)), np.append(lengths, (spare + np.arange(added)) // added)
 
 
 def rounded_up(batch: GlobalBatch, is_padded: bool = True) -> tuple[Batch, Tensor | None]:
-    """With a round number of tokens on each side, and which of its target tokens are real.
+    """Pad each side to a round number of tokens. Return the batch and any mask of real targets.
 
     For half precision on a CPU, PyTorch generates and keeps a kernel for each shape of a matrix
     product. If every micro-batch had a new shape, that would cost much time and memory.

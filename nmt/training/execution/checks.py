@@ -1,4 +1,4 @@
-"""Compare each fast route with the plain one before it is used."""
+"""Check each optimised kernel or pass against the plain one before it is used."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -21,15 +21,15 @@ from nmt.training.loss_gradients import Weights
 GRADIENT_TOLERANCES = {torch.float32: 0.01, torch.float16: 0.1, torch.bfloat16: 0.3}
 _LOSS_TOLERANCE = 0.005
 REPLAY_TOLERANCE = 0.02
-# Rounding and dropout turn a gradient far more than they change its norm. So the norm has a
+# Rounding and dropout change a gradient's direction far more than its norm. So the norm has a
 # tighter bound, which finds a gradient that is too large or too small by some factor.
 _NORM_TOLERANCE = 0.15
-_DRAWS = 8  # So many passes even out much of dropout's noise.
-_SAMPLED_ELEMENTS = 1 << 22  # A copy of all gradients might not fit into memory.
+_DRAWS = 8  # This many passes even out much of dropout's noise.
+_SAMPLED_ELEMENTS = 1 << 22  # Gradients are sampled, since a full copy might not fit into memory.
 
 
 class MismatchError(RuntimeError):
-    """A route does not compute what the plain one does."""
+    """An optimised kernel or pass does not compute what the plain one does."""
 
 
 def kernel_tolerance(dtype: torch.dtype) -> float:
@@ -99,7 +99,7 @@ def check_attention(
 
 
 def check_triton_loss(model: Transformer, passes: int, dtype: torch.dtype) -> None:
-    """Compare it with PyTorch's operators, which get the same logits but go on in float32."""
+    """Compare the Triton loss with PyTorch's, which gets the same logits but goes on in float32."""
     random, size = torch.Generator().manual_seed(0), len(model.output_weight)
     # Products of such numbers need no rounding, even in bf16.
     states, weight = (
@@ -128,7 +128,7 @@ class Outcome(NamedTuple):
 
 def outcome_of(runner: Runner, part: GlobalBatch, seeds: Sequence[int] = (0,)) -> Outcome:
     """Add up one pass over a micro-batch for each seed, in this process alone."""
-    scale = torch.full((), 0.01, device=runner.distributed.device)  # It suits the range of fp16.
+    scale = torch.full((), 0.01, device=runner.distributed.device)  # This suits fp16's range.
     runner.gradients.clear()
     losses = []
     for seed in seeds:
@@ -140,7 +140,7 @@ def outcome_of(runner: Runner, part: GlobalBatch, seeds: Sequence[int] = (0,)) -
 
 
 def require_same(found: Outcome, expected: Outcome, tolerance: float, noise: float = 0.0) -> None:
-    """`noise` is the share by which chance or a lower precision may change the gradient."""
+    """Raise if the outcomes differ. Chance or low precision may add a relative error `noise`."""
     _require("loss", found.loss, expected.loss, _LOSS_TOLERANCE + noise / 10)
     _require("gradient", found.gradient, expected.gradient, tolerance + 1.25 * noise)
     norms = found.gradient.norm(), expected.gradient.norm()
@@ -150,9 +150,10 @@ def require_same(found: Outcome, expected: Outcome, tolerance: float, noise: flo
 def check_under_dropout(
     runner: Runner, plain: Runner, part: GlobalBatch, tolerance: float, noise: float
 ) -> None:
-    """Compare a compiled pass as it will train, since without dropout it would be other code.
+    """Check a compiled pass with dropout on, since without it other code would be compiled.
 
-    It draws other masks, so it may differ from the plain pass by as much as that does from itself.
+    The compiled pass draws other dropout masks, so it may differ from the plain pass by as much as
+    two plain passes differ from each other.
     """
     expected, again, found = (
         outcome_of(each, part, range(number * _DRAWS, (number + 1) * _DRAWS))
@@ -163,7 +164,7 @@ def check_under_dropout(
 
 @contextlib.contextmanager
 def buffers_kept(model: nn.Module) -> Iterator[None]:
-    """A plug-in may keep running statistics, in which trial passes must not count."""
+    """Restore the buffers afterwards, so that trial passes do not alter a plug-in's statistics."""
     before = [buffer.clone() for buffer in model.buffers()]
     yield
     for buffer, value in zip(model.buffers(), before, strict=True):

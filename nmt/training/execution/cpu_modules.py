@@ -1,4 +1,4 @@
-"""Stand-ins for the model's modules, which train on the kernels of `nmt/kernels/cpu/`."""
+"""Replace the model's modules with ones that train on the kernels of `nmt/kernels/cpu/`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,7 +25,7 @@ def needs_compiling() -> bool:
 
 
 def on_cpu_kernels(model_with_loss: ModelWithLoss) -> ModelWithLoss:
-    """Return a twin that runs on the kernels. Only modules of an exact type are replaced."""
+    """Return a weight-sharing copy that runs on the kernels. Only exact types are replaced."""
     if not can_use_all_threads():
         raise RuntimeError("this PyTorch has no OpenMP threads for them.")
     twin = model_with_loss.twin()

@@ -24,11 +24,11 @@ from nmt.training.criteria import Sums
 from nmt.training.execution.bucket_padding import with_filler
 from nmt.training.execution.runners import LossOf, Runner
 
-_TOKEN_STEP = 16  # Products in fp8 need a multiple of this.
+_TOKEN_STEP = 16  # Matrix products in fp8 need a multiple of this many tokens.
 
 
 class Shape(NamedTuple):
-    """Of a batch with its filler."""
+    """A shape holds the sizes of a batch, its filler included."""
 
     sentences: int
     source_tokens: int
@@ -36,8 +36,8 @@ class Shape(NamedTuple):
 
     @classmethod
     def around(cls, usual: Sequence[GlobalBatch], longest: int) -> Self:
-        """With room for batches that are somewhat larger or smaller than any of `usual`."""
-        sizes = np.array([_size_of(batch) for batch in usual])  # [batches, 3], in our order.
+        """Return a shape that also fits batches somewhat larger or smaller than any of `usual`."""
+        sizes = np.array([_size_of(batch) for batch in usual])  # [batches, fields of Shape]
         middle, most, least = np.median(sizes, axis=0), sizes.max(0), sizes.min(0)
         # Later batches may lie half as far again from the middle.
         most_sentences, *most_tokens = most + (most - middle) / 2
@@ -46,7 +46,7 @@ class Shape(NamedTuple):
         # for the smallest batch, and twice that leaves room for the tokens that they add here.
         widest_gap = np.subtract(most_tokens, least_tokens).max() + _TOKEN_STEP
         sentences = most_sentences + 1 + 2 * widest_gap / longest
-        # It also has at least one token on each side.
+        # A filler sentence also has at least one token on each side.
         tokens = np.add(most_tokens, sentences - max(1, least_sentences))
         rounded = (_TOKEN_STEP * math.ceil(each / _TOKEN_STEP) for each in tokens)
         return cls(math.ceil(sentences), *rounded)
@@ -62,7 +62,7 @@ def _size_of(batch: GlobalBatch) -> tuple[int, int, int]:
 
 
 class GraphRunner(Runner):
-    """A micro-batch that does not fit the graph's shape is launched from Python."""
+    """This runner replays a CUDA graph, and runs a micro-batch eagerly if it does not fit."""
 
     def __init__(
         self, plain: Runner, in_graph: LossOf, usual: Sequence[GlobalBatch], longest: int
@@ -70,7 +70,7 @@ class GraphRunner(Runner):
         """The gradients of `plain` must stay in place. Updates will be like those of `usual`."""
         super().__init__(**vars(plain))
         self.in_graph, self.longest = in_graph, longest
-        # A graph has one size, so all updates are cut into as many parts.
+        # A graph has one shape, so every update is cut into at least this many micro-batches.
         self._parts = max(len(plain.micro_batches(batch)) for batch in usual)
         if not (parts := [part for batch in usual for part in self.micro_batches(batch)]):
             raise RuntimeError("this process has no share of the first updates.")
@@ -78,18 +78,18 @@ class GraphRunner(Runner):
         self.examples = [part for part in parts if shape.holds(part, longest)]
         if not self.examples:
             raise RuntimeError("its micro-batches differ too much in size.")
-        # For each side the ids, positions and offsets, and then the number of real target tokens.
-        # They lie end to end, so that one copy fills them.
+        # The inputs are each side's ids, positions and offsets, and then the number of real target
+        # tokens. They share one buffer, so that one copy fills them.
         self._sizes = [n for tokens in shape[1:] for n in (tokens, tokens, shape.sentences + 1)]
         device = self.distributed.device
         self._inputs = torch.zeros(sum(self._sizes) + 1, dtype=torch.int32, device=device)
         self._scale = torch.zeros((), device=device)
         self._sums: Sums = {}
-        # Each part of the graph, with the number of buckets that are complete after it.
+        # This lists each part of the graph, with the number of buckets that are complete after it.
         self._graphs: list[tuple[Work, int]] = []
 
     def record(self) -> None:
-        """Until then, each pass launches its kernels one by one."""
+        """Capture the CUDA graph. Before this call, each pass launches its kernels one by one."""
         complete: list[int] = []
 
         def work(cut: Work) -> None:
@@ -98,7 +98,7 @@ class GraphRunner(Runner):
                 cut()
 
             complete.clear()
-            # The thread that began a recording must also end it, so it runs the backward pass.
+            # The thread that began a capture must also end it, so it runs the backward pass.
             with (
                 self.gradients.watched(when_ready),
                 torch.autograd.set_multithreading_enabled(False),
@@ -126,12 +126,12 @@ class GraphRunner(Runner):
         return {name: value.clone() for name, value in self._sums.items()}
 
     def smaller(self, max_tokens: int) -> Runner:
-        """The graph is too large from now on, and gives its memory back."""
+        """Free the graph, which is too large for the new limit, and return an eager runner."""
         self._graphs, self._sums = [], {}
         return Runner(self.loss_of, self.route, self.gradients, self.distributed, max_tokens)
 
     def _filled(self, ids: Ints, lengths: Ints, tokens: int) -> list[Ints]:
-        """One side's ids, positions and offsets."""
+        """Return one side's ids, positions and offsets, with filler up to the graph's shape."""
         ids, lengths = with_filler(ids, lengths, self.shape.sentences, tokens)
         return [ids, positions_within(lengths), np.append(0, lengths.cumsum())]
 

@@ -1,4 +1,4 @@
-"""The ways in which a training pass can run, and the plan that names one of them."""
+"""Define the ways in which a training pass can run, and the plan that selects among them."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -17,14 +17,14 @@ PADDED, NUMBA = "padded", "numba"
 
 
 class Plan(NamedTuple):
-    """All plans give the same gradients, apart from rounding and from dropout's masks."""
+    """A plan says how a pass runs. All give the same gradients, but for rounding and dropout."""
 
-    attention: str = PADDED  # Or `NUMBA`, or a key of `ATTENTION_KERNELS`.
+    attention: str = PADDED  # It may also be `NUMBA` or a key of `ATTENTION_KERNELS`.
     cuda_graph: bool = False
     triton_loss: bool = False
     one_source_product: bool = False
     compiled: bool = False
-    cpu_kernels: bool = False  # They do dropout, residuals, norms and maybe matrix products.
+    cpu_kernels: bool = False  # These run dropout, residuals, norms and maybe matrix products.
 
     def __str__(self) -> str:
         extras = {
@@ -52,21 +52,21 @@ ATTENTION_KERNELS: dict[str, Callable[[], Callable[..., Tensor]]] = {
 
 
 def recomputed(run_layer: RunLayer = call_layer) -> RunLayer:
-    """Keep only a layer's input, and run it again for the backward pass, with the same masks."""
+    """Keep only a layer's input, and rerun the layer for the backward pass, with the same masks."""
     return lambda *arguments: checkpoint(run_layer, *arguments, use_reentrant=False)
 
 
 def compiled_layers(dynamic: bool = True, backend: Any = "inductor") -> RunLayer:
-    """The layers of a stack share one graph, and each layer's gradients come as soon as it is done.
+    """Compile layer by layer, so that each layer's gradients come as soon as it is done.
 
-    Unless `dynamic` is false, that graph serves all shapes.
+    The layers of a stack share one graph. Unless `dynamic` is false, that graph serves all shapes.
     """
     from torch.fx.experimental import _config
 
     compiled = torch.compile(call_layer, dynamic=dynamic, backend=backend)
 
     def run(layer: nn.Module, *arguments: Any) -> Tensor:
-        # Otherwise the compiler assumes that sizes which are equal in the first batch stay equal.
+        # Duck shaping is off, or the compiler would assume that sizes that start equal stay equal.
         with _config.patch(use_duck_shape=False):  # type: ignore[attr-defined]
             return compiled(layer, *arguments)
 
@@ -96,7 +96,7 @@ def has_fp8(gpu: torch.device) -> bool:
 
 
 def in_fp8(model_with_loss: ModelWithLoss) -> ModelWithLoss:
-    """Return a twin that shares all weights, and whose linear layers multiply in fp8.
+    """Return a copy that shares all weights, and whose linear layers multiply in fp8.
 
     A CPU only emulates the rounding.
     """

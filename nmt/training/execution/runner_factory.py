@@ -45,16 +45,16 @@ Result = TypeVar("Result")
 
 # A CPU is no faster with more tokens at once, while memory grows.
 _CPU_MICRO_BATCH_TOKENS = 1024
-_NARROW = 128  # With no larger a d_model, operators are so short that twice the tokens do help.
-# On a GPU, the trial before step 1 is larger than any later batch. Its allocator cannot use all
-# the memory that is free, once batches of many sizes have come and gone.
+_NARROW = 128  # Up to this d_model, operators are so short that twice the tokens are faster.
+# On a GPU, the trial before step 1 is this much larger than any later batch, since the allocator
+# cannot use all free memory once batches of many sizes have fragmented it.
 _GPU_HEADROOM = 1.15
 _NOISE_OF_LOWER_PRECISION = 0.25
-_PAIRS_IN_A_CHECK = 8  # On a CPU, a whole micro-batch would delay the start.
+_PAIRS_IN_A_CHECK = 8  # A CPU checks only a few pairs, since a micro-batch would delay the start.
 
 
 def takes_filler(config: Config) -> bool:
-    """A plug-in may count or mix a batch's tokens, so it never gets filler."""
+    """Tell whether batches may get filler sentences. A plug-in might count or mix their tokens."""
     return config.train.criterion in FUSED and not plugins_in(config.model)
 
 
@@ -101,7 +101,7 @@ class RunnerFactory:
         self._shared = FlatGradients(model, is_shared=True) if distributed.hosts else None
         on_a_cpu = _CPU_MICRO_BATCH_TOKENS * (2 if config.model.d_model <= _NARROW else 1)
         self._first_size = train.max_tokens or on_a_cpu
-        self._sizes: dict[bool, int] = {}  # These fit with padded and with unpadded attention.
+        self._sizes: dict[bool, int] = {}  # This maps `is_padded` to the tokens that fit.
 
     @functools.cached_property
     def _on_cpu_kernels(self) -> ModelWithLoss:
@@ -131,7 +131,7 @@ class RunnerFactory:
         return kind(loss_of, route, gradients, self.distributed, self._first_size)
 
     def make(self, plan: Plan, longest: int, usual: Sequence[GlobalBatch]) -> Runner:
-        """Updates will be like those of `usual`, and no sentence has over `longest` tokens."""
+        """Make and check a runner for updates like `usual`, with up to `longest` tokens a side."""
         eager = self.everywhere(lambda: self._with_sound_kernels(plan))
         is_padded = eager.route.attention.is_padded
         # This is a process's whole share of an update, with room for chance and for any padding.
@@ -183,7 +183,7 @@ class RunnerFactory:
 
     def _worst_pass(self, runner: Runner, longest: int, whole: int, max_tokens: int) -> None:
         runner.gradients.clear()
-        runner.gradients.tensors()  # They take up memory, as when an earlier micro-batch left them.
+        runner.gradients.tensors()  # Allocate them, as an earlier micro-batch would have done.
         tokens = min(max_tokens, 2 * whole) * (1 if self.device.type == "cpu" else _GPU_HEADROOM)
         zero = torch.zeros((), device=self.device)
         # Attention needs most memory for long sentences, but a GPU's unpadded kernels for many.
@@ -218,7 +218,7 @@ class RunnerFactory:
         first, last = runner.examples[0], runner.examples[-1]
         self._check(plan, runner, eager, first)
         expected = checks.outcome_of(runner, first)
-        checks.outcome_of(runner, last)  # The graph is not tested on the inputs that it began with.
+        checks.outcome_of(runner, last)  # Capture on other inputs than the test below uses.
         torch.cuda.empty_cache()  # A graph cannot use the memory that PyTorch keeps for reuse.
         runner.record()
         checks.require_same(checks.outcome_of(runner, first), expected, checks.REPLAY_TOLERANCE)
@@ -238,7 +238,7 @@ class RunnerFactory:
         return by_layer
 
     def _check(self, plan: Plan, runner: Runner, eager: Runner, part: GlobalBatch) -> None:
-        """The plain pass shares only the attention kernel, which has had a check of its own."""
+        """Compare `runner` with a plain pass on the same attention kernel, checked beforehand."""
         route = Route(eager.route.attention, eager.route.run_layer)
         plain = dataclasses.replace(eager, loss_of=self.exact, route=route)
         tolerance, train = checks.GRADIENT_TOLERANCES[self.dtype], self.config.train
@@ -247,6 +247,6 @@ class RunnerFactory:
             checks.check_under_dropout(runner, plain, part, tolerance, noise)
             return
         trained = self._on_cpu_kernels if plan.cpu_kernels else self.trained
-        with checks.without_dropout(self.exact, trained):  # Its masks depend on the route.
+        with checks.without_dropout(self.exact, trained):  # Dropout's masks vary by kernel.
             found, expected = (checks.outcome_of(each, part) for each in (runner, plain))
         checks.require_same(found, expected, tolerance, noise)

@@ -16,13 +16,13 @@ from nmt.training.distributed.context import DistributedContext
 from nmt.training.distributed.gradients import Gradients
 from nmt.training.execution.bucket_padding import rounded_up
 
-# (batch, scale, step, which target tokens are real) -> (the scaled loss, the sums to log)
+# A loss function maps (batch, scale, step, mask of real targets) to (scaled loss, sums to log).
 LossOf = Callable[[Batch, Tensor, int, Tensor | None], tuple[Tensor, Sums]]
 
 
 @dataclass
 class Runner:
-    """This one launches each operator from Python."""
+    """The eager runner launches each operator from Python."""
 
     loss_of: LossOf
     route: Route
@@ -45,7 +45,7 @@ class Runner:
         return batch.micro_batches(self.distributed, self.max_tokens, is_padded, fewest)
 
     def run_pass(self, part: GlobalBatch, scale: Tensor, step: int, is_last: bool = False) -> Sums:
-        """Add a micro-batch's gradients. The last one sends them to the others as they are done."""
+        """Add a micro-batch's gradients. With `is_last`, sum them over ranks as they complete."""
         batch, is_real = self.tensors_of(part)
         loss, sums = self.loss_of(batch.along(self.route), scale, step, is_real)
         with self.gradients.watched(self.gradients.send) if is_last else contextlib.nullcontext():
@@ -60,7 +60,7 @@ class Runner:
         return type(self)(self.loss_of, self.route, self.gradients, self.distributed, max_tokens)
 
     def seed(self, seed: int) -> None:
-        # `torch.manual_seed` would also visit every other kind of device.
+        # `torch.manual_seed` is avoided, since it would also seed every other kind of device.
         if self.distributed.device.type == "cuda":
             torch.cuda.manual_seed(seed)
         else:
@@ -68,7 +68,7 @@ class Runner:
 
 
 class RoundingRunner(Runner):
-    """This one serves PyTorch's half precision on a CPU, which is only fast on known shapes."""
+    """This runner pads to bucket sizes, since half precision on a CPU is slow on new shapes."""
 
     def tensors_of(self, part: GlobalBatch) -> tuple[Batch, Tensor | None]:
         return rounded_up(part, self.route.attention.is_padded)
