@@ -1,8 +1,8 @@
 """Compile functions with Numba, and keep the machine code in nmt's cache.
 
 Numba's own cache notices neither damage nor a change to a function in another file. So each entry
-point has a folder that is named by all the source, the compiler and the processor, and that is
-trusted only if its checksum holds.
+point has a folder that is named by a hash of the source, the compiler and the processor. A folder
+is trusted only if its checksum matches.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ _CHECKSUM, _LOCK = "checksum", threading.Lock()
 
 
 def processor_features() -> list[str]:
-    """List what Numba compiles for. NUMBA_CPU_FEATURES may restrict it."""
+    """List the processor features that Numba compiles for. NUMBA_CPU_FEATURES may restrict them."""
     given = numba.config.CPU_FEATURES
     features = binding.get_host_cpu_features().flatten() if given is None else given
     return [each[1:] for each in features.split(",") if each.startswith("+")]
@@ -39,15 +39,15 @@ def jit(function: Function) -> Function:
 
 
 def kernel(function: Function) -> Function:
-    """Like `jit`, for a function that neither makes nor returns an array.
+    """Compile as `jit` does, for a function that neither allocates nor returns an array.
 
-    Numba then counts no references to arrays, which is slow, above all where threads share them.
+    Numba then skips reference counting, which is slow, above all where threads share arrays.
     """
     return cast(Function, numba.njit(function, no_cpython_wrapper=True, _nrt=False, **_OPTIONS))
 
 
 class EntryPoint:
-    """It lets Python call a compiled function, always with the types of the first call."""
+    """An entry point lets Python call a compiled function, always with the first call's types."""
 
     def __init__(self, function: Any) -> None:
         self.function, self._compiled = function.py_func, None
@@ -100,7 +100,10 @@ class EntryPoint:
 
 @functools.cache
 def _fingerprint() -> str:
-    """Numba files code by its source's path and date, so another install gets another folder."""
+    """Hash what the machine code depends on: the source, the compiler and the processor.
+
+    Numba's cache is keyed by the source's path and date, so another install gets another folder.
+    """
     package = Path(__file__).parents[1]
     sources = sorted(p for name in ("kernels", "search") for p in (package / name).rglob("*.py"))
     return content_hash(

@@ -1,1 +1,1 @@
-"""Kernels for a CPU, which Numba compiles. `program.py` strings them together."""
+"""This package holds the CPU kernels, which Numba compiles. `program.py` runs lists of them."""

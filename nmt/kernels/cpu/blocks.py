@@ -1,4 +1,4 @@
-"""Training's innermost loops, written for LLVM: products and transposes of blocks of matrices.
+"""Multiply and transpose blocks of matrices. These are training's innermost loops, in LLVM IR.
 
 Unlike decoding's weights, no operand is used often enough to be packed ahead. So a matrix is read
 where it lies, through a `View`, and only one panel of the right-hand operand is copied at a time.
@@ -32,11 +32,11 @@ from nmt.kernels.cpu.vectors import (
 from nmt.kernels.jit import kernel, processor_features
 
 FEATURES = frozenset(processor_features())
-NOTHING = np.zeros(0, np.float32)  # It stands for an operand that is left out.
+NOTHING = np.zeros(0, np.float32)  # This empty array stands for an operand that is left out.
 
 
 class View(NamedTuple):
-    """Element (i, j) is `values[start + i * stride + j * step]`."""
+    """A view is a matrix whose element (i, j) is `values[start + i * stride + j * step]`."""
 
     values: Floats
     start: int
@@ -49,7 +49,7 @@ _PER_THREAD = threading.local()
 
 
 def view_of(matrix: Floats) -> View:
-    """A matrix is copied unless its rows, or else its columns, lie end to end."""
+    """Return a view of a matrix, which is copied unless it is contiguous by rows or by columns."""
     if matrix.dtype != np.float32 or not matrix.size:
         raise ValueError(f"A kernel cannot take {matrix.shape} values of {matrix.dtype}.")
     rows, columns = matrix.shape
@@ -77,7 +77,7 @@ def transposed(view: View) -> View:
 
 
 class _Block:
-    """This gives the addresses in a view's first rows and columns, once they are checked."""
+    """A block gives the addresses in a view's first rows and columns, after a bounds check."""
 
     def __init__(self, context: Any, b: Any, kind: Any, view: Any, rows: Any, columns: Any) -> None:
         values, start, self.stride, self.step = cgutils.unpack_tuple(b, view)
@@ -86,7 +86,7 @@ class _Block:
         self.first = address(context, b, kind[0], values, start, b.add(last, LONG(1)))
 
     def at(self, row: Any, column: int = 0) -> Any:
-        """The last row stands in for any later one. A `column` needs a step of 1."""
+        """Return an element's address, with `row` clamped to the last. `column` needs step 1."""
         b = self.b
         row = b.select(b.icmp_signed("<", row, self.last_row), row, self.last_row)
         return b.gep(self.first, [b.add(b.mul(row, self.stride), LONG(column))])
@@ -95,7 +95,7 @@ class _Block:
 def block_product(height: int, width: int, is_bf16: bool = False) -> Any:
     """Make the loop that keeps `height` rows of `width` sums in registers.
 
-    It writes x [rows, lines] times panel [lines, width], plus `added` if that has values, to
+    The loop writes x [rows, lines] times panel [lines, width], plus `added` unless it is empty, to
     out [rows, columns]. `added` may be `out`. In bf16 a value of x or the panel holds two inputs.
     """
 
@@ -150,7 +150,7 @@ def _lower_product(
 
 @intrinsic
 def prefetch(_: Any, array: Any, start: Any) -> Any:
-    """Ask for the cache line of `array[start]`. That is harmless even beyond the array's end."""
+    """Prefetch the cache line of `array[start]`, which is harmless even beyond the array's end."""
 
     def lower(context: Any, b: Any, _signature: Any, values: Any) -> None:
         prefetch_line(b, b.gep(context.make_array(array)(context, b, values[0]).data, [values[1]]))
@@ -159,7 +159,7 @@ def prefetch(_: Any, array: Any, start: Any) -> Any:
 
 
 class _BFloat(ir.Type):
-    """llvmlite lacks this type of LLVM's."""
+    """This is LLVM's bfloat type, which llvmlite lacks."""
 
     def _to_string(self) -> str:
         return "bfloat"
@@ -189,7 +189,7 @@ def _transpose_square(_: Any, source: Any, rows: Any, columns: Any, out: Any) ->
         vectors = [read_lanes(b, source.at(LONG(row)), columns) for row in range(LANES)]
         half = LANES // 2
         zips = [[n // 2 + n % 2 * LANES + first for n in range(LANES)] for first in (0, half)]
-        for _ in range(4):  # Four perfect shuffles swap the two halves of an element's number.
+        for _ in range(4):  # Four perfect shuffles swap each element's row and column.
             pairs = zip(vectors[:half], vectors[half:], strict=True)
             vectors = [b.shuffle_vector(x, y, INTS(order)) for x, y in pairs for order in zips]
         for row, vector in enumerate(vectors):
@@ -200,7 +200,7 @@ def _transpose_square(_: Any, source: Any, rows: Any, columns: Any, out: Any) ->
 
 @kernel
 def transpose(source: View, rows: int, columns: int, out: View) -> None:
-    """Both have a step of 1. `out` is written in whole squares of 16, so it needs that room."""
+    """Transpose `source` into `out`, which needs room for whole squares of 16. Both have step 1."""
     for i in range(0, rows, LANES):
         for j in range(0, columns, LANES):
             height, width = min(rows - i, LANES), min(columns - j, LANES)

@@ -1,4 +1,4 @@
-"""Attention of one row over entries of a KV cache, which are read where they lie."""
+"""Compute one row's attention over entries of a KV cache, which are read in place."""
 
 import math
 from typing import NamedTuple
@@ -32,7 +32,7 @@ class Heads(NamedTuple):
     # If `reach` is positive, a table [2 * reach + 1, heads] of score biases starts at `bias`.
     bias: int
     reach: int
-    is_paired: int  # Then the cache holds a key and a value as two bf16 in the room of a float.
+    is_paired: int  # If this is set, each float of the cache holds a key and a value as two bf16.
 
 
 @register_jitable
@@ -53,9 +53,10 @@ def attend(
     values: Floats,
     scores: Floats,
 ) -> None:
-    """An entry's keys, and then its values, start at `column`, unless they are paired.
+    """Write to `work[out]` the attention of the query at `work[query]` over the cache's `entries`.
 
-    Four heads are computed together, and the last one fills any places that are left over.
+    An entry's keys start at `column`, and its values follow them unless the two are paired.
+    Four heads are computed together, and the last head is repeated to fill a group of four.
     """
     count, d_k, d_v, bias, reach, is_paired = heads
     length, width, scale = len(entries), cache.shape[1], np.float32(1 / math.sqrt(d_k))
@@ -101,7 +102,7 @@ def attend(
                 c = c + shifted(load(cache, value + k, left), shift) * scores[4 * t + 2]
                 d = d + shifted(load(cache, value + m, left), shift) * scores[4 * t + 3]
             own = out + head * d_v
-            # A head that only fills a place lacks its bias, so the real one is stored after it.
+            # A repeat of the last head lacks its bias, so the real head is stored after it.
             store(work, own + m, left, d * scores[shares + 3])
             store(work, own + k, left, c * scores[shares + 2])
             store(work, own + j, left, b * scores[shares + 1])

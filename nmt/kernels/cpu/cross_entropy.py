@@ -1,4 +1,4 @@
-"""The gradient of cross-entropy, written over each row of logits while it is in the cache."""
+"""Overwrite each row of logits with cross-entropy's gradient while the row is in the CPU cache."""
 
 import math
 from typing import Any
@@ -15,7 +15,7 @@ from nmt.kernels.jit import EntryPoint, jit
 def softmax_less_gold(logits: Tensor, gold: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
     """Return the gold tokens' logits and probabilities as [2, rows], and P - (1 - e) one_hot.
 
-    The second result overwrites `logits`.
+    P is the softmax, and e is `smoothing`. The second result overwrites `logits`.
     """
     logits, ids = logits.contiguous(), gold.numpy().astype(np.int64)
     rows, size = logits.shape

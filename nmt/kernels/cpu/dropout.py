@@ -1,4 +1,4 @@
-"""Dropout's masks. One seed and an element's number decide its fate, so no mask is stored."""
+"""Apply dropout without storing a mask: a seed and an element's index decide whether it is kept."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ class Mask(NamedTuple):
 
 
 def draw_mask(rate: float) -> Mask:
-    """The seed comes from PyTorch's generator, so a pass that is repeated gets the same mask."""
+    """Draw a mask's seed from PyTorch's generator, so that a repeated pass gets the same mask."""
     if not rate:
         return Mask(0, 1.0)
     return Mask(int(torch.empty((), dtype=torch.int64, device="cpu").random_()), 1.0 - rate)
@@ -23,7 +23,7 @@ def draw_mask(rate: float) -> Mask:
 
 @kernel
 def dropped(x: Vector, mask: Mask, first: int) -> Vector:
-    """`first` is the number of the element in the first lane."""
+    """Apply dropout to a vector. `first` is the index of the element in its first lane."""
     if mask.chance == 1:
         return x
     chance = np.float32(mask.chance)

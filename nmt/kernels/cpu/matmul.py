@@ -1,4 +1,4 @@
-"""Training's matrix products. Operands and results are float32, whatever the products' type.
+"""Multiply matrices for training, in float32 or bf16. Operands and results are stored as float32.
 
 Each thread takes a rectangle of the result, and copies the operands for it a block at a time. That
 copy also rounds them to bf16, so there are no casts. No sum depends on the number of threads.
@@ -26,12 +26,12 @@ from nmt.kernels.cpu.vectors import LANES, bf16_pairs, even_lanes, load, odd_lan
 from nmt.kernels.jit import EntryPoint, jit, kernel
 
 # Only AMD's processors have SSE4a. On them PyTorch's float32 products leave AVX-512 unused.
-# Elsewhere it may have units that these products lack, such as Intel's AMX.
+# On other processors PyTorch may use units that these kernels do not, such as Intel's AMX.
 BEATS_PYTORCH = {"sse4a", "avx512f", "avx512bf16"} <= FEATURES
 
 _HEIGHT, _PANEL = 6, 64 if "avx512f" in FEATURES else LANES
 _ROWS, _LINES = 528, 128  # A block of the left operand has this size, and stays in the L2 cache.
-_STRIDE = _LINES + LANES  # With a power of two, a block's rows would compete for the cache.
+_STRIDE = _LINES + LANES  # With a power-of-two stride, rows would compete for the cache.
 _ROOM = (_ROWS + 2 * _PANEL) * _STRIDE
 _in_float32, _in_bf16 = (block_product(_HEIGHT, _PANEL, is_bf16) for is_bf16 in (False, True))
 
@@ -62,7 +62,7 @@ def matmul(
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
-    """This is `F.linear` for [rows, inputs], with gradients."""
+    """Compute `F.linear` for `x` [rows, inputs], with gradients."""
     return _Linear.apply(x, weight, bias, dtype)
 
 
@@ -113,7 +113,7 @@ def _run(
 
 @kernel
 def _copy_rows(source: View, rows: int, depth: int, is_bf16: bool, out: View) -> None:
-    """The inputs of a sum lie side by side, in a row of `source`."""
+    """Copy a block whose rows run along the summed dimension. In bf16, pack adjacent columns."""
     for row in range(rows):
         first, to = source.start + row * source.stride, out.start + row * out.stride
         for k in range(0, depth, LANES << is_bf16):
@@ -127,7 +127,7 @@ def _copy_rows(source: View, rows: int, depth: int, is_bf16: bool, out: View) ->
 
 @kernel
 def _copy_lines(source: View, depth: int, columns: int, is_bf16: bool, out: View) -> None:
-    """The inputs of a sum lie below each other, in a column of `source`."""
+    """Copy a block whose columns run along the summed dimension. In bf16, pack adjacent rows."""
     for k in range(0, depth, 1 << is_bf16):
         first, to = source.start + k * source.stride, out.start + (k >> is_bf16) * out.stride
         for j in range(0, columns, LANES):

@@ -18,13 +18,13 @@ from numba.extending import intrinsic
 from nmt.kernels.cpu.vectors import BYTE, INT, LONG
 from nmt.kernels.jit import kernel
 
-_LEAST_TO_SHARE = 1 << 15  # So few elements take less time than it costs to call the team.
+_LEAST_TO_SHARE = 1 << 15  # Fewer elements take less time than it costs to call the team.
 _BODY = ir.FunctionType(ir.VoidType(), [BYTE.as_pointer()])
 _LAUNCH = ir.FunctionType(ir.VoidType(), [_BODY.as_pointer(), BYTE.as_pointer(), INT, INT])
 
 
 class Team(NamedTuple):
-    """After the number of threads come the addresses of three of OpenMP's functions."""
+    """A team holds the number of threads, and the addresses of three OpenMP functions."""
 
     threads: int
     launch: int = 0
@@ -47,14 +47,14 @@ def can_use_all_threads() -> bool:
 
 
 def team_for(elements: int) -> Team:
-    """It has all threads or one, since OpenMP ends the threads that a smaller team leaves out."""
+    """Return a team of all threads or of one, since OpenMP ends those that a smaller team omits."""
     is_shared = elements >= _LEAST_TO_SHARE and _addresses()
     return Team(torch.get_num_threads() if is_shared else 1, *_addresses())
 
 
 @kernel
 def share_of(count: int, unit: int, part: int, parts: int) -> tuple[int, int]:
-    """Say where one part of `count` items starts and ends. It starts at a multiple of `unit`."""
+    """Return the start and end of one part of `count` items. The start is a multiple of `unit`."""
     units = -(-count // unit)
     return units * part // parts * unit, min(count, units * (part + 1) // parts * unit)
 
@@ -98,7 +98,7 @@ def _body(compiled: Any, context: Any, module: Any, shared_type: Any) -> Any:
     team, job, failed = (cgutils.gep_inbounds(b, shared, 0, field) for field in range(3))
     threads, _, *questions = cgutils.unpack_tuple(b, b.load(team))
     answers = [cgutils.alloca_once_value(b, LONG(alone)) for alone in (0, 1)]
-    with b.if_then(b.icmp_signed(">", threads, LONG(1))):  # OpenMP may grant fewer.
+    with b.if_then(b.icmp_signed(">", threads, LONG(1))):  # OpenMP may grant fewer threads.
         for question, answer in zip(questions, answers, strict=True):
             ask = b.inttoptr(question, ir.FunctionType(INT, []).as_pointer())
             b.store(b.sext(b.call(ask, []), LONG), answer)

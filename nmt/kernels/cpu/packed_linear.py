@@ -1,4 +1,4 @@
-"""x W^T + b in float32 or int8, with matrices packed once into the panels of `tiles.py`."""
+"""Compute x W^T + b in float32 or int8, with matrices packed once into the panels of `tiles.py`."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -29,42 +29,42 @@ from nmt.kernels.jit import kernel
 
 Floats = NDArray[np.float32]
 
-_ROWS_AT_ONCE = 192  # They stay in the cache while the panels pass.
-_LEAST_TO_SHARE = 1 << 15  # Fewer packed values take less time than it costs to call for help.
+_ROWS_AT_ONCE = 192  # This many rows stay in the cache while each panel is applied to them.
+_LEAST_TO_SHARE = 1 << 15  # Fewer packed values take less time than it costs to share the work.
 _PANELS_AT_ONCE = 64  # A large matrix is packed in parts, so that it is never copied whole.
 
 
 class Matrix(NamedTuple):
-    """This says where a packed matrix lies among a model's."""
+    """These numbers give a packed matrix's shape, and its place in the array of all matrices."""
 
     start: int
     inputs: int
-    depth: int  # A panel has so many lines of weights.
+    depth: int  # A panel has this many lines of weights.
     panels: int
     is_int8: int
 
 
 def aligned_floats(count: int) -> Floats:
-    """Make room that starts at a cache line."""
+    """Allocate an array of floats that starts at a cache line."""
     room = np.empty(count + LANES, np.float32)
     return room[-room.ctypes.data % 64 // 4 :][:count]
 
 
 @register_jitable
 def padded(width: int) -> int:
-    """A product writes whole panels, so its result needs so many columns."""
+    """Round `width` up to whole panels, since a product always writes whole panels."""
     return -(-width // PANEL) * PANEL
 
 
 class PackedMatrices:
-    """Matrices lie in one array, so that compiled code finds each by a number."""
+    """One array holds all packed matrices, so that compiled code finds each by its offset."""
 
     def __init__(self, shapes: Iterable[Iterable[int]], is_int8: bool) -> None:
         self.is_int8, self._used = is_int8, 0
         self.values = aligned_floats(sum(self._size(*shape) for shape in shapes))
 
     def add(self, weight: Tensor, bias: Tensor | None, factors: Tensor | None = None) -> Matrix:
-        """In int8, each input is multiplied by its factor, and its weights are divided by it."""
+        """Pack a matrix. In int8, each input's factor multiplies it and divides its weights."""
         outputs, inputs = weight.shape
         depth, panels = self._depth(inputs), padded(outputs) // PANEL
         matrix = Matrix(self._used, inputs, depth, panels, int(self.is_int8))
@@ -91,7 +91,7 @@ class PackedMatrices:
         )
 
     def factors(self, matrix: Matrix) -> Tensor:
-        """Only an int8 matrix has these."""
+        """Return the factors that scale a matrix's inputs. Only an int8 matrix has them."""
         end = matrix.start + self._panels(matrix).numel()
         return torch.from_numpy(self.values[end : end + matrix.inputs])
 
@@ -106,13 +106,13 @@ class PackedMatrices:
         return padded(outputs) * (self._depth(inputs) + EXTRA_LINES) + self.is_int8 * padded(inputs)
 
     def _panels(self, matrix: Matrix) -> Tensor:
-        """They come as integers, since a copy of floats may change the bits of a NaN."""
+        """Return a matrix's panels as integers, since copying floats may change a NaN's bits."""
         shape = matrix.panels, matrix.depth + EXTRA_LINES, PANEL
         own = self.values[matrix.start : matrix.start + np.prod(shape)]
         return torch.from_numpy(own.view(np.int32)).view(shape)
 
     def _lines(self, matrix: Matrix, weight: Tensor, bias: Tensor) -> Tensor:
-        """Give each output's column of a panel: [padded outputs, depth + extra lines]."""
+        """Return each output's column of a panel, as [padded outputs, depth + extra lines]."""
         weight = weight.float().contiguous()
         scales = shifts = weight.new_zeros(len(weight), 1)
         if self.is_int8:
@@ -125,13 +125,13 @@ class PackedMatrices:
 
 
 def room_to_quantise(inputs: int) -> int:
-    """A row needs so many floats for its scale and its bytes."""
+    """Return how many floats a quantised row needs for its scale and its bytes."""
     return LANES + padded(inputs) // 4
 
 
 @kernel
 def _end_of_panels(matrix: Matrix) -> int:
-    """The factors of an int8 matrix's inputs start here."""
+    """Return the offset after a matrix's panels, where an int8 matrix's input factors start."""
     return matrix.start + matrix.panels * (matrix.depth + EXTRA_LINES) * PANEL
 
 
@@ -164,7 +164,7 @@ def multiply(
     mode: int,
     board: Board,
 ) -> None:
-    """`x`, `spare` and `out` say where rows start in `work`. int8 uses `spare` for its inputs."""
+    """Multiply the rows at `work[x]` into `work[out]`. int8 quantises them into `work[spare]`."""
     if matrix.is_int8:
         for row in range(rows):
             _quantise(weights, matrix, work, x + row * stride, spare + LANES + row * stride)
@@ -192,7 +192,7 @@ def take_a_task(weights: Floats, work: Floats, board: Board) -> None:
 
 @kernel
 def _do_task(weights: Floats, work: Floats, board: Board, task: int) -> None:
-    """A task is one panel for one block of rows."""
+    """Multiply one block of rows by one panel, for the job that is on the board."""
     start, _, depth, panels, is_int8, stride, rows, x, out, out_stride, mode = board[
         JOB + 1 : JOB + 12
     ]
@@ -224,7 +224,7 @@ def multiply_row(
 
 @kernel
 def read_row(weights: Floats, matrix: Matrix, number: int, work: Floats, out: int) -> None:
-    """Copy one row of a packed matrix, which is an embedding."""
+    """Copy one row of a packed embedding matrix to `work[out]`."""
     first = matrix.start + number // PANEL * (matrix.depth + EXTRA_LINES) * PANEL + number % PANEL
     if matrix.is_int8:
         scale, levels = weights[first + (matrix.depth + 1) * PANEL], weights.view(np.int8)

@@ -27,30 +27,30 @@ from nmt.kernels.cpu.rowwise import activate, norm, rotate, scale_and_shift
 from nmt.kernels.cpu.tiles import PANEL
 from nmt.kernels.jit import EntryPoint, kernel
 
-Longs = NDArray[np.integer]  # They have 64 bits.
+Longs = NDArray[np.integer]  # These integers have 64 bits.
 Entries = NDArray[np.int32]
 
 EMBED, SCALE, NORM, LINEAR, ACTIVATE, ROTATE, REMEMBER, ATTEND, LOOK_UP, NEXT_WORD = range(10)
 OPERANDS = 10  # No instruction has more.
 TARGET, SOURCE = range(2)  # These name the two caches.
-APART = -1  # As a product's place, it stands for rows of their own behind the activations.
+APART = -1  # As a product's result column, this puts the result behind all rows of activations.
 
 
 class Program(NamedTuple):
     instructions: Longs  # [count, 1 + OPERANDS]
-    weights: Floats  # The packed matrices.
-    values: Floats  # All other weights and constants.
-    stride: int  # The columns of `work`.
+    weights: Floats  # This array holds the packed matrices.
+    values: Floats  # This array holds all other weights and constants.
+    stride: int  # `work` has this many columns.
     spare: int  # From this column on there is room to quantise a product's input.
-    pieces: int  # Tokens lie below this number,
-    positions: int  # and positions below this one.
+    pieces: int  # Every token id is less than this number.
+    positions: int  # Every position is less than this number.
 
 
 class Memory(NamedTuple):
-    """A program changes nothing else."""
+    """These arrays are the only memory that a program changes."""
 
     work: Floats
-    scores: Floats  # Attention uses this room.
+    scores: Floats  # Attention uses this array as scratch space.
     target: Floats  # Each KV cache has a row for each entry.
     source: Floats
     board: team.Board
@@ -58,7 +58,7 @@ class Memory(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """These are the fields of a step's inputs. The encoder uses only the source's cache."""
+    """These arrays hold a step's inputs, by row. The encoder uses only the source's cache."""
 
     tokens: Longs
     positions: Longs
@@ -69,7 +69,7 @@ class Rows(NamedTuple):
 
 @kernel
 def _check(program: Program, memory: Memory, rows: Rows, row: int) -> None:
-    """The kernels check no bounds, so all that they will index by is checked here."""
+    """Check a row's token, position and cache entries, since the kernels check no bounds."""
     position, length = rows.positions[row], rows.source_lengths[row]
     is_sound = 0 <= rows.tokens[row] < program.pieces and 0 <= position < program.positions
     is_sound &= (

@@ -1,4 +1,4 @@
-"""Dropout, the residual sum and a norm in one pass over the rows, forward and backward."""
+"""Compute dropout, the residual sum and a norm in one pass over the rows, forward and backward."""
 
 import math
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ class Norm(NamedTuple):
     gain: Tensor
     bias: Tensor | None
     epsilon: float
-    centres: bool  # RMSNorm does not.
+    centres: bool  # LayerNorm subtracts the mean, and RMSNorm does not.
 
 
 class _Shape(NamedTuple):

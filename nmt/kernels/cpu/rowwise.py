@@ -1,4 +1,4 @@
-"""Kernels for one row at a time: norms, activations and positions. Rows are places in `work`."""
+"""Apply norms, activations and positions to one row, which is given by its offset in `work`."""
 
 import math
 
@@ -24,7 +24,7 @@ ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "swish")
 
 @kernel
 def norm(work: Floats, x: int, out: int, width: int, centres: int, values: Floats, at: int) -> None:
-    """From `values[at]` on lie the gains, the biases and epsilon. RMSNorm does not centre."""
+    """Apply LayerNorm if `centres`, or else RMSNorm. Gains, biases and epsilon start at `at`."""
     total = squares = splat(0.0)
     if centres:
         for i in range(0, width, LANES):
@@ -32,7 +32,7 @@ def norm(work: Floats, x: int, out: int, width: int, centres: int, values: Float
     mean = sum_of(total) / np.float32(width)
     for i in range(0, width, LANES):
         store(work, out + i, width - i, load(work, x + i, width - i) - mean)
-        centred = load(work, out + i, width - i)  # Now the lanes past the end are zero again.
+        centred = load(work, out + i, width - i)  # Reloading zeroes the lanes past the end.
         squares = squares + centred * centred
     factor = np.float32(1) / math.sqrt(sum_of(squares) / np.float32(width) + values[at + 2 * width])
     for i in range(0, width, LANES):
@@ -42,7 +42,7 @@ def norm(work: Floats, x: int, out: int, width: int, centres: int, values: Float
 
 @kernel
 def activate(work: Floats, x: int, width: int, kind: int, gate: int) -> None:
-    """`kind` is a place in `ACTIVATIONS`. Unless `gate` is negative, that row is a factor."""
+    """Apply `ACTIVATIONS[kind]` to a row. If `gate` >= 0, then multiply by the row at `gate`."""
     for i in range(0, width, LANES):
         value = load(work, x + i, width - i)
         if kind == 0:
@@ -61,7 +61,7 @@ def activate(work: Floats, x: int, width: int, kind: int, gate: int) -> None:
 
 @kernel
 def _erfc(x: Vector) -> Vector:
-    """This is formula 7.1.26 of Abramowitz and Stegun, for x >= 0. It errs by 1.5e-7 at most."""
+    """Return erfc(x) for x >= 0 to within 1.5e-7, by formula 7.1.26 of Abramowitz and Stegun."""
     t = 1.0 / (1.0 + 0.3275911 * x)
     series = 0.254829592 + t * (
         -0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))
@@ -73,7 +73,7 @@ def _erfc(x: Vector) -> Vector:
 def scale_and_shift(
     work: Floats, x: int, width: int, factor: float, values: Floats, at: int
 ) -> None:
-    """Multiply a row, and add the one at `values[at]` unless `at` is negative."""
+    """Multiply a row by `factor`, and add the row at `values[at]` unless `at` is negative."""
     for i in range(0, width, LANES):
         value = load(work, x + i, width - i) * factor
         store(work, x + i, width - i, value + load(values, at + i, width - i) if at >= 0 else value)
@@ -81,7 +81,7 @@ def scale_and_shift(
 
 @kernel
 def rotate(work: Floats, x: int, heads: int, half: int, values: Floats, at: int) -> None:
-    """Apply rotary positions. From `values[at]` on lie the cosines, and then the sines."""
+    """Apply rotary positions. The cosines start at `values[at]`, and the sines follow them."""
     for first in range(x, x + 2 * half * heads, 2 * half):
         for i in range(0, half, LANES):
             cos, sin = load(values, at + i, half - i), load(values, at + half + i, half - i)

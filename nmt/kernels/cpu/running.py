@@ -25,8 +25,8 @@ from nmt.kernels.cpu.program import (
 from nmt.kernels.cpu.tiles import STORE
 
 _HELPERS = ThreadPoolExecutor(os.cpu_count(), "nmt-kernels")  # Its threads start when needed.
-_MOST_THREADS = 8  # With more, one product's panels are too few to share.
-_WORTH_A_HELPER = 1 << 24  # Fewer multiplications are done before another thread wakes.
+_MOST_THREADS = 8  # One product has too few panels to share among more threads.
+_WORTH_A_HELPER = 1 << 24  # Fewer multiplications would finish before another thread wakes.
 
 
 def as_instructions(calls: Sequence[Sequence[int]]) -> Longs:
@@ -35,7 +35,7 @@ def as_instructions(calls: Sequence[Sequence[int]]) -> Longs:
 
 @contextlib.contextmanager
 def with_helpers(weights: Floats, memory: Memory, multiplications: int) -> Iterator[Memory]:
-    """While this lasts, helpers spin, and take their share of each product on the board."""
+    """Keep helper threads spinning in this context, to share each product posted on the board."""
     is_worth_it = multiplications >= _WORTH_A_HELPER
     helpers = min(torch.get_num_threads(), _MOST_THREADS) - 1 if is_worth_it else 0
     board = team.new_board(is_open=helpers > 0)
@@ -50,7 +50,7 @@ def with_helpers(weights: Floats, memory: Memory, multiplications: int) -> Itera
 
 
 def linear(weights: Floats, matrix: Matrix, outputs: int, x: Tensor) -> Tensor:
-    """Compute one product by itself: [rows, inputs] -> [rows, outputs]"""
+    """Multiply `x` [rows, inputs] by one packed matrix, and return [rows, outputs]."""
     count, spare = len(x), padded(matrix.inputs)
     stride = spare + room_to_quantise(matrix.inputs)
     work = aligned_floats(count * (stride + padded(outputs)))

@@ -1,4 +1,4 @@
-"""Attention within whole, unpadded sentences, forward and backward, for training.
+"""Compute attention within whole, unpadded sentences, forward and backward, for training.
 
 A task is one head of one sentence. Its weights are [keys, queries], so that the lanes of a vector
 are 16 queries and a softmax never sums across lanes. The backward pass computes them again.
@@ -32,7 +32,7 @@ from nmt.kernels.cpu.vectors import LANES, exp, load, maximum, ones_from, splat,
 from nmt.kernels.jit import EntryPoint, jit, kernel
 
 _one_panel = block_product(8 if "avx512f" in FEATURES else 4, LANES)
-_HIDDEN = 1e30  # This is taken from the score of a key that a query may not see.
+_HIDDEN = 1e30  # This is subtracted from the score of a key that a query may not see.
 
 
 class _Shape(NamedTuple):
@@ -46,7 +46,7 @@ class _Shape(NamedTuple):
 
 
 class _Job(NamedTuple):
-    """Matrices are [tokens, heads * d]. The forward pass has no gradients."""
+    """A job holds matrices [tokens, heads * d]. In the forward pass, its gradients are empty."""
 
     shape: _Shape
     queries: View
@@ -71,9 +71,9 @@ def sentence_attention(
     dropout: float,
     bias: Tensor | None,
 ) -> Tensor:
-    """This is a kernel for `VariableLengthAttention`. It computes in float32.
+    """Compute attention in float32, as a kernel for `VariableLengthAttention`.
 
-    Inputs are [tokens, heads, d]. A tensor that is given several times holds the heads of each.
+    Inputs are [tokens, heads, d]. A tensor that is given for several inputs holds all their heads.
     """
     if bias is not None:
         raise NotImplementedError("this kernel takes no score bias.")
@@ -182,7 +182,7 @@ def _through_softmax(weights: View, gradient: View, keys: int, queries: int, sca
 
 @kernel
 def _fetch(view: View, rows: int, head: int, heads: int, width: int) -> None:
-    """Each head asks for its share of the rows that come next, which are seldom in the cache."""
+    """Prefetch this head's share of the next sentence's rows, which are seldom in the cache."""
     top, bottom = share_of(rows, 1, head, heads)
     for row in range(top, bottom if len(view.values) else top):
         for column in range(0, width, LANES):

@@ -1,4 +1,4 @@
-"""Log-softmax, and the mean of an ensemble's probabilities. A row of logits has whole panels."""
+"""Compute log-softmax and an ensemble's mean probabilities, on logits padded to whole panels."""
 
 import math
 
@@ -20,7 +20,7 @@ from nmt.kernels.cpu.vectors import (
 )
 from nmt.kernels.jit import EntryPoint, kernel
 
-_FLOOR = -1e30  # The gap between two -inf would be NaN.
+_FLOOR = -1e30  # Log-probabilities are clamped to this, since -inf minus -inf would be NaN.
 
 
 @kernel
@@ -37,9 +37,9 @@ def column_maxima(logits: Floats, end: int) -> tuple[Vector, Vector, Vector, Vec
 
 @kernel
 def normaliser(logits: Floats, size: int) -> tuple[np.float32, np.float32]:
-    """Return the two numbers whose subtraction, one after the other, gives log-probabilities.
+    """Return the largest logit and the log of the sum of exp(logit - largest).
 
-    The padding after `size` logits becomes -inf.
+    Subtracting both gives log-probabilities. The padding after `size` logits becomes -inf.
     """
     end = padded(size)
     for i in range(size, end):
@@ -70,7 +70,7 @@ def _add_log_probs(logits: Floats, size: int, member: int, members: int, out: Fl
 
 @kernel
 def _log1p(x: Vector) -> Vector:
-    """For x from 0 to 1, this series of 2 artanh(x / (2 + x)) errs by 2e-7 at most."""
+    """Return log(1 + x) for x from 0 to 1, to within 2e-7, by a series of 2 artanh(x / (2 + x))."""
     z = x / (2.0 + x)
     s = z * z
     return z * (2.0 + s * (2 / 3 + s * (2 / 5 + s * (2 / 7 + s * (2 / 9 + s * (2 / 11))))))

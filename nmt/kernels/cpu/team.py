@@ -15,7 +15,7 @@ from nmt.kernels.cpu.vectors import LONG, address
 
 Board = NDArray[np.int64]
 
-# These places lie in different cache lines. The three counters run on from product to product.
+# These indices lie in different cache lines. The three counters are not reset between products.
 IS_OPEN, POSTED, CLAIMED, DONE, JOB = range(0, 80, 16)
 
 
@@ -48,7 +48,7 @@ def add(_: Any, board: Any, place: Any, amount: Any) -> Any:
 
 @intrinsic
 def step_from(_: Any, board: Any, place: Any, expected: Any) -> Any:
-    """Add one if the counter still has the `expected` value, and say whether it had."""
+    """Add one to a counter if it still has the `expected` value, and return whether it had."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         counter, old = _counter(context, builder, signature, values), values[2]

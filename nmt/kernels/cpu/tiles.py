@@ -1,4 +1,4 @@
-"""The innermost loop of a matrix product, written for LLVM: a few rows times one panel of weights.
+"""Multiply a few rows by one panel of weights. This is a product's innermost loop, in LLVM IR.
 
 A panel holds 64 output columns. It has a line of 64 weights for each input, or in int8 a line of
 64 groups for each four inputs. Three more lines follow: the biases, the columns' scales, and what
@@ -31,14 +31,14 @@ from nmt.kernels.cpu.vectors import (
 from nmt.kernels.jit import processor_features
 
 PANEL, EXTRA_LINES = 64, 3
-STORE, RELU, ADD = range(3)  # This is what happens to a result on its way out.
+STORE, RELU, ADD = range(3)  # A result is stored as it is, stored after ReLU, or added to `out`.
 
 _FEATURES = set(processor_features())
 _HAS_VNNI = bool(_FEATURES & {"avx512vnni", "avxvnni"})
-# An int8 input is a number up to this size, plus one more than it. Without VNNI it has seven bits,
+# An int8 input is a level from -N to N, stored with an offset of N + 1. Without VNNI it has 7 bits,
 # since AVX2's sums of two products would saturate, and Arm takes only signed bytes.
 INPUT_LEVELS = 127 if _HAS_VNNI else 63
-# So many vectors of sums fit into the registers, beside their operands.
+# This many vectors of sums fit into the registers, beside their operands.
 _SUMS = 24 if "avx512f" in _FEATURES else 6
 _HEIGHTS = (6, 4, 2, 1)
 _LINES_AHEAD = 16
@@ -106,7 +106,7 @@ def _tile(b: Any, panel: Any, depth: Any, xs: Any, outs: Any, is_int8: bool, mod
         with cgutils.for_range(b, depth) as loop:
             line = b.gep(panel, [b.mul(loop.index, LONG(PANEL))])
             ws = {column: b.load(_vector_at(b, line, column, kind), align=4) for column in columns}
-            if not first and len(xs) < max(_HEIGHTS):  # Few rows wait for memory.
+            if not first and len(xs) < max(_HEIGHTS):  # With few rows, memory is the bottleneck.
                 for column in range(0, PANEL, LANES):
                     prefetch_line(b, b.gep(line, [LONG(_LINES_AHEAD * PANEL + column)]))
             for row, x in enumerate(xs):
@@ -143,10 +143,10 @@ def _write(b: Any, results: Any, mode: Any) -> None:
 
 
 def _add_dot_products(b: Any, sums: Any, x: Any, w: Any) -> Any:
-    """Each lane of `x` and `w` holds four bytes. Their products are added to that lane's sum."""
+    """Add to each lane of `sums` the dot product of that lane's four bytes in `x` and in `w`."""
     if "avx512vnni" in _FEATURES:
         return call(b, "llvm.x86.avx512.vpdpbusd.512", INTS, sums, x, w)
-    width = 8 if "avx2" in _FEATURES else 4  # A register has so many lanes.
+    width = 8 if "avx2" in _FEATURES else 4  # A register has this many lanes.
     pieces = (range(first, first + width) for first in range(0, LANES, width))
     parts = [_in_one_register(b, *(lanes(b, v, piece) for v in (sums, x, w))) for piece in pieces]
     while len(parts) > 1:

@@ -1,4 +1,4 @@
-"""Log-softmax, the logits processors and top-k, for a row of logits that is still in the cache."""
+"""Apply log-softmax, the logits processors and top-k to a row of logits still in the CPU cache."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,10 +26,10 @@ def top_k_log_probs(
     gains: Floats,
     tokens: NDArray[np.integer],
 ) -> None:
-    """Fill `gains` and `tokens` with the best of the first `size` logits, the best first.
+    """Fill `gains` and `tokens` with the top log-probabilities of `size` logits, the best first.
 
     `logits` is padded to whole panels, and has room for one more. `rules` holds a forced token or
-    -1, whether that one is free, whether `eos` is banned, and more banned tokens.
+    -1, whether that token costs nothing, whether `eos` is banned, and more banned tokens.
     """
     forced, end, k = rules[0], padded(size), len(gains)
     if renormalise and forced < 0:
@@ -77,7 +77,7 @@ def _ban(logits: Floats, banned: NDArray[np.integer], rules: NDArray[np.int32]) 
 
 @kernel
 def insert(scores: Floats, labels: NDArray[np.integer], score: float, label: int) -> None:
-    """Put a score in place of the last one of a falling list, and behind any equal ones."""
+    """Insert a score into a descending list, behind any equal scores, and drop the last one."""
     place = len(scores) - 1
     while place and scores[place - 1] < score:
         scores[place], labels[place] = scores[place - 1], labels[place - 1]

@@ -1,4 +1,4 @@
-"""A vector of 16 floats for Numba, which LLVM maps to the registers of any processor.
+"""Give Numba a vector of 16 floats, which LLVM maps to the registers of any processor.
 
 Arrays are addressed as if they were flat. Only this file, `tiles.py` and `blocks.py` form addresses
 in arrays of floats, and they check them when NUMBA_BOUNDSCHECK is set.
@@ -20,7 +20,7 @@ from nmt.kernels.jit import jit
 LANES = 16
 FLOAT, INT, BYTE, LONG = ir.FloatType(), ir.IntType(32), ir.IntType(8), ir.IntType(64)
 FLOATS, INTS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT, LANES)
-Vector = Any  # Python never sees one.
+Vector = Any  # Vectors exist only in compiled code.
 
 
 class _VectorType(types.Type):
@@ -45,7 +45,7 @@ def broadcast(builder: Any, value: Any) -> Any:
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, start: Any, count: Any) -> Any:
-    """Point to `count` elements of an array."""
+    """Return a pointer to `count` elements of an array, from `start` on."""
     fields = context.make_array(kind)(context, builder, array)
     if context.enable_boundscheck:
         for index in (start, builder.add(start, builder.sub(count, LONG(1)))):
@@ -54,7 +54,7 @@ def address(context: Any, builder: Any, kind: Any, array: Any, start: Any, count
 
 
 def prefetch_line(builder: Any, place: Any) -> None:
-    """Ask for a cache line. That is harmless beyond an array's end."""
+    """Prefetch a cache line, which is harmless even beyond an array's end."""
     place = builder.bitcast(place, BYTE.as_pointer())
     call(builder, "llvm.prefetch.p0", ir.VoidType(), place, INT(0), INT(3), INT(1))
 
@@ -99,7 +99,7 @@ def _binary(build: Callable[..., Any]) -> Any:
 
 
 def larger(builder: Any, x: Any, y: Any) -> Any:
-    """A NaN in `x` is passed on."""
+    """Return the larger value in each lane. A NaN in `x` is passed on."""
     return builder.select(builder.fcmp_ordered("<", x, y), y, x)
 
 
@@ -121,7 +121,7 @@ def _largest(builder: Any, x: Any) -> Any:
 
 def _sums_of_four(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     def added_in_pairs(x: Any, y: Any, span: int) -> Any:
-        """Lanes that are `span` apart are added. Those of `x` and of `y` then take turns."""
+        """Add lanes that are `span` apart, and interleave the sums of `x` with those of `y`."""
         own = [n + LANES * bool(n & span) for n in range(LANES)]
         return builder.fadd(*(lanes(builder, x, [n ^ s for n in own], y) for s in (0, span)))
 
@@ -146,10 +146,10 @@ def lanes(builder: Any, x: Any, chosen: Sequence[int], second: Any = None) -> An
 
 
 def _as_bf16_pairs(builder: Any, low: Any, high: Any) -> Any:
-    """Both are rounded to the nearest bf16, with ties to the even one, and share a lane."""
+    """Round two vectors to the nearest bf16, with ties to even, and pack a pair into each lane."""
     halves = []
     for each in (low, high):
-        # Rounding would carry some NaNs over into zero, so all become the usual one.
+        # Rounding would turn some NaNs into zero, so each NaN first becomes the canonical one.
         each = builder.select(builder.fcmp_unordered("uno", each, each), FLOATS(math.nan), each)
         bits = builder.bitcast(each, INTS)
         is_odd = builder.and_(builder.lshr(bits, INTS(16)), INTS(1))
@@ -169,12 +169,12 @@ minimum = _binary(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), y, x))
 bf16_pairs = _binary(_as_bf16_pairs)
 even_lanes = _binary(lambda b, x, y: lanes(b, x, range(0, 2 * LANES, 2), y))
 odd_lanes = _binary(lambda b, x, y: lanes(b, x, range(1, 2 * LANES, 2), y))
-# A lane holds 1 if its number is at least the given one, and 0 otherwise.
+# In the result, a lane holds 1 if its index is at least the argument, and 0 otherwise.
 ones_from = _unary(
     lambda b, x: b.uitofp(b.fcmp_ordered(">=", FLOATS(list(map(float, range(LANES)))), x), FLOATS)
 )
 any_at_least = intrinsic(lambda _, x, y: (types.boolean(x, y), _lowering(_any_at_least)))
-# These see a vector as four quarters of four lanes, and give the same result in each quarter.
+# These sums treat a vector as four quarters of four lanes, and repeat the result in each quarter.
 sums_of_four = intrinsic(lambda _, a, b, c, d: (_VECTOR(a, b, c, d), _lowering(_sums_of_four)))
 sum_of_quarters = _unary(lambda b, x: _over_quarters(b, x, b.fadd))
 
@@ -188,14 +188,14 @@ def _on_bits(instruction: str) -> Any:
     return intrinsic(lambda _, x, number: (_VECTOR(_VECTOR, types.int64), lower))
 
 
-# Of `bf16_pairs`, a shift by 16 bits gives the first vector back, and this mask the second.
+# To unpack `bf16_pairs`, shift left by 16 bits for the first vector, and mask for the second.
 UPPER_HALF = -1 << 16
 masked, shifted = _on_bits("and_"), _on_bits("shl")
 
 
 @intrinsic
 def is_drawn(_: Any, seed: Any, first: Any, chance: Any) -> Any:
-    """Each lane holds 1 with this chance, and else 0. Only `seed` and `first` + lane decide it."""
+    """Set each lane to 1 with this chance, or else 0, by a hash of `seed` and `first` + lane."""
 
     def lower(_context: Any, b: Any, _signature: Any, values: Any) -> Any:
         seed, first, chance = values
@@ -274,7 +274,7 @@ def store(_: Any, array: Any, start: Any, left: Any, vector: Any) -> Any:
 
 @intrinsic
 def load_bytes(_: Any, array: Any, start: Any) -> Any:
-    """Read the room of four floats as 16 signed bytes."""
+    """Read 16 signed bytes from the space of four floats, and convert them to a vector."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         place = address(context, builder, array, values[0], values[1], LONG(LANES // 4))
@@ -286,7 +286,7 @@ def load_bytes(_: Any, array: Any, start: Any) -> Any:
 
 @intrinsic
 def store_bytes(_: Any, array: Any, start: Any, vector: Any) -> Any:
-    """Write the lanes' whole parts, from 0 to 255, into the room of four floats."""
+    """Write the lanes' integer parts, from 0 to 255, as bytes into the space of four floats."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         place = address(context, builder, array, values[0], values[1], LONG(LANES // 4))
@@ -306,7 +306,7 @@ _C0, _C1, _C2, _C3, _C4, _C5 = (
 
 @jit
 def exp(x: Vector) -> Vector:
-    """`x` is at most 80. Below -60 it counts as -60, since subnormal numbers are slow."""
+    """Return e^x for x <= 80. Values below -60 count as -60, since subnormal numbers are slow."""
     x = maximum(x, -60.0) * 1.4426950408889634
     whole = rounded(x)
     f = x - whole
