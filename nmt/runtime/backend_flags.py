@@ -1,4 +1,4 @@
-"""Switches for a GPU's kernels. PyTorch has them for the whole process, so nmt borrows them."""
+"""Change PyTorch's process-wide flags for GPU kernels for a while, and then restore them."""
 
 import contextlib
 import threading
@@ -10,7 +10,7 @@ Undo = Callable[[], None]
 
 
 class _Borrowed:
-    """A switch that is changed for as long as any thread is inside."""
+    """This context manager keeps a flag changed for as long as any thread is inside it."""
 
     def __init__(self, change: Callable[[], Undo]) -> None:
         self.change, self.lock, self.users = change, threading.Lock(), 0
@@ -32,7 +32,7 @@ class _Borrowed:
 
 @_Borrowed
 def without_cudnn_attention() -> Undo:
-    """It plans anew for each shape, which takes far longer than using the plan once."""
+    """Turn off cuDNN's attention, whose plan for each new shape takes far longer than a call."""
     before = torch.backends.cuda.cudnn_sdp_enabled()
     torch.backends.cuda.enable_cudnn_sdp(False)
     return lambda: torch.backends.cuda.enable_cudnn_sdp(before)
@@ -40,7 +40,7 @@ def without_cudnn_attention() -> Undo:
 
 @_Borrowed
 def with_tf32() -> Undo:
-    """TF32 rounds the inputs of float32 products to ten bits, so that they run on tensor cores."""
+    """Allow TF32, which rounds the inputs of float32 products to ten bits to use tensor cores."""
     # Since PyTorch 2.9 this switch has two names. Only the new one can always be read, and only
     # writing the old one keeps both readable, which parts of Inductor need.
     matmul = torch.backends.cuda.matmul

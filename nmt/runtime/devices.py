@@ -43,7 +43,7 @@ def why_gpus_are_unusable() -> str | None:
 
 
 def with_kernels(device: torch.device) -> torch.device:
-    """Refuse a card that is older or newer than all those that this PyTorch was built for."""
+    """Return `device`, but refuse a GPU older or newer than all that this PyTorch was built for."""
     if device.type != "cuda" or not torch.version.cuda:
         return device
     major, minor = torch.cuda.get_device_capability(device)

@@ -1,8 +1,8 @@
 """Get a fair share of a CPU on which other programs are busy too.
 
 OpenMP's threads spin while they wait for each other. On idle cores that is quickest. On busy ones
-it uses up their turns, while the thread that they wait for has none. So they should spin only
-while the cores are free. The number of threads stays the same, and so do all results.
+it uses up their time slices, while the thread that they wait for gets none. So they should spin
+only while the cores are free. The number of threads stays the same, and so do all results.
 
 GNU OpenMP reads its settings once, at start. But its manual has one rule that applies at any time:
 it all but stops spinning while it has more threads than there are cores. Idle threads count.
@@ -20,14 +20,14 @@ import torch
 from nmt.runtime.processes import usable_cores
 
 _SECONDS_BETWEEN_LOOKS = 0.2
-_BUSY = 0.2  # The share of the time in which a thread waits for a core.
-_SECONDS_WITHOUT_SPINNING = 10  # Then they spin again, which shows whether it is still needed.
+_BUSY = 0.2  # The CPU is busy if the threads' waits for a core add up to this share of the time.
+_SECONDS_WITHOUT_SPINNING = 10  # Spinning then resumes, to see whether the CPU is still busy.
 _THREADS = Path("/proc/self/task")
 
 
 @contextlib.contextmanager
 def fair_share_of_cores() -> Iterator[None]:
-    """It does nothing off Linux, or where the user has chosen how OpenMP waits."""
+    """Stop OpenMP's spinning while the CPU is busy: on Linux, unless the user set how it waits."""
     is_chosen = any(name in os.environ for name in ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT"))
     if is_chosen or torch.get_num_threads() < 2 or not _THREADS.exists():
         yield
@@ -53,7 +53,7 @@ def _watch(done: threading.Event) -> None:
 
 
 def _seconds_waited() -> float:
-    """How long this process's threads have been ready to run, but without a core."""
+    """Return how long this process's threads have been ready to run, but without a core."""
     nanoseconds = 0
     for path in _THREADS.glob("*/schedstat"):
         with contextlib.suppress(OSError):  # The thread may just have ended.
@@ -66,7 +66,7 @@ def _more_threads_than_cores() -> Iterator[None]:
     release, team = threading.Event(), torch.get_num_threads()
 
     def keep_a_team() -> None:
-        torch.zeros(1 << 17)  # Large enough to start this thread's own team, which ends with it.
+        torch.zeros(1 << 17)  # This size starts the thread's own OpenMP team, which ends with it.
         release.wait()
 
     count = -(-(usable_cores() - 1) // max(1, team - 1))

@@ -30,7 +30,7 @@ def pick_precision(wanted: str, device: torch.device, bf16_pays_on_cpu: bool = F
 
 
 def common_precision(picked: Collection[str]) -> str:
-    """The one that all processes can train in, given what each would pick for its own device.
+    """Return the precision that all processes can train in, given each one's pick for its device.
 
     They must agree, since only fp16 scales its gradients, and all gradients are summed.
     """
@@ -38,7 +38,10 @@ def common_precision(picked: Collection[str]) -> str:
 
 
 def cpu_has_bf16() -> bool:
-    """Other CPUs emulate it, far slower than float32. An older PyTorch cannot be asked."""
+    """Return whether the CPU computes in bf16 natively. Emulated bf16 is far slower than float32.
+
+    The answer is False with an older PyTorch, which cannot report the CPU's capabilities.
+    """
     capabilities: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
     return bool(
         capabilities.get("avx512_bf16")
@@ -48,20 +51,21 @@ def cpu_has_bf16() -> bool:
 
 
 class LossScaler:
-    """For fp16 it adjusts the loss scale, and at any precision it counts the skipped updates.
+    """A scaler adjusts the loss scale in fp16, and counts the skipped updates at any precision.
 
-    All of that stays on the device.
+    The scale and the counts stay on the device.
     """
 
     def __init__(self, scaling: bool, device: torch.device) -> None:
         self.scaling = scaling
-        # So many skipped updates in a row are no sign of divergence: one batch may be bad, and
+        # This many skipped updates in a row are no sign of divergence: one batch may be bad, and
         # fp16 needs a few to find its scale.
         self.harmless_streak = 4 if scaling else 1
         self.scale = torch.tensor(FIRST_SCALE if scaling else 1.0, device=device)
-        self.since_change = torch.tensor(0, device=device)  # Updates since the scale changed.
+        # This counts the updates since the scale changed.
+        self.since_change = torch.tensor(0, device=device)
         self.skipped = torch.tensor(0, device=device)
-        self.streak = torch.tensor(0, device=device)  # Updates skipped in a row, up to now.
+        self.streak = torch.tensor(0, device=device)  # This counts the latest skips in a row.
         self.longest_streak = torch.tensor(0, device=device)
 
     def record(self, finite: Tensor) -> None:
@@ -74,7 +78,7 @@ class LossScaler:
             self.scale.mul_(torch.where(finite, 1.0 + grow, 0.5)).clamp_(max=MAX_SCALE)
 
     def state(self) -> dict[str, Tensor]:
-        """Under the names that checkpoints have for it."""
+        """Return the scaler's state, under the names that it has in checkpoints."""
         state = {"guard.skipped": self.skipped, "guard.streak": self.streak}
         if self.scaling:
             state |= {"guard.scale": self.scale, "guard.since_change": self.since_change}

@@ -77,7 +77,7 @@ def _work(item: object) -> Any:
 def map_in_processes(
     function: Callable[[Item], Result], items: Iterable[Item], processes: int
 ) -> Iterator[Result]:
-    """Map `function` over `items` in order, a few at a time. Each process keeps one copy of it."""
+    """Map `function` over `items` in order, a few at a time. Each process gets `function` once."""
     pending: collections.deque[Future[Result]] = collections.deque()
     others = set(multiprocessing.active_children())
     with contextlib.ExitStack() as stack:

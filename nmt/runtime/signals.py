@@ -15,10 +15,10 @@ STOP_SIGNALS = [
 
 @dataclass
 class StopRequest:
-    """A signal handler that only takes note, so that the trainer can save first."""
+    """This signal handler only records the signal, so that the trainer can save before it stops."""
 
     second_interrupt_aborts: bool
-    signal: int = 0  # The first signal's number, once there is one.
+    signal: int = 0  # This is the first signal's number, or 0 until one arrives.
 
     def __call__(self, number: int, _frame: object) -> None:
         if self.second_interrupt_aborts and number == self.signal == signal.SIGINT:
@@ -28,10 +28,10 @@ class StopRequest:
 
 @contextlib.contextmanager
 def stop_requests(in_worker: bool = False) -> Iterator[StopRequest]:
-    """Nested uses share the outermost request. A signal that was being ignored stays ignored.
+    """Yield a request that records stop signals. A signal that was being ignored stays ignored.
 
-    A worker gets one Ctrl-C twice, from the terminal and from its parent. The second may come at
-    any time until it exits, so it keeps the handler.
+    Nested uses share the outermost request. A worker gets one Ctrl-C twice, from the terminal and
+    from its parent. The second may come at any time until it exits, so a worker keeps the handler.
     """
     previous = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     outer = (handler for handler in previous.values() if isinstance(handler, StopRequest))

@@ -38,7 +38,7 @@ class Supervisor:
         self._has_passed_on = False
 
     def start(self, work: Callable[[], object], env: dict[str, str] | None = None) -> Task:
-        """Call `work`, which must pickle, in a new process with these further variables."""
+        """Call `work`, which must pickle, in a new process with `env` added to its environment."""
         inbox, outbox = self._context.Pipe(duplex=False)
         process = self._context.Process(target=_run, args=(self._join, work, outbox), env=env)
         self.started.append(task := Task(process, inbox))
@@ -71,7 +71,7 @@ class Supervisor:
 
 @contextlib.contextmanager
 def supervising() -> Iterator[Supervisor]:
-    """Any process that is still alive at the end is killed."""
+    """Yield a supervisor, and at the end kill any of its processes that are still alive."""
     with stop_requests() as request, worker_context() as (context, join):
         supervisor = Supervisor(request, context, join)
         try:
