@@ -1,4 +1,4 @@
-"""Multi-head attention (section 3.2 of "Attention Is All You Need").
+"""Compute multi-head attention (section 3.2 of "Attention Is All You Need").
 
 Activations are [tokens, d_model] throughout: see `Layout`.
 """
@@ -15,16 +15,16 @@ from nmt.model.layout import Layout
 
 
 def initialise_linear_layers(*layers: nn.Module) -> None:
-    """The paper gives no rule. Matrices get Glorot's, and biases zero."""
+    """Give matrices Glorot's initialisation, and set biases to zero. The paper gives no rule."""
     for layer in layers:
-        if type(layer) is nn.Linear:  # A subclass may have put something else in its place.
+        if type(layer) is nn.Linear:  # A subclass may have replaced a layer with another kind.
             nn.init.xavier_uniform_(layer.weight)
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
 
 
 class MultiHeadAttention(nn.Module):
-    """Concat(head_1, ..., head_h) W^O, where head_i = softmax(Q_i K_i^T / sqrt(d_k)) V_i."""
+    """Compute Concat(head_1, ..., head_h) W^O, with head_i = softmax(Q_i K_i^T / sqrt(d_k)) V_i."""
 
     def __init__(self, config: Architecture) -> None:
         super().__init__()
@@ -35,11 +35,11 @@ class MultiHeadAttention(nn.Module):
         self.output = nn.Linear(self.values_width, config.d_model, config.attention_bias)
 
     def split_heads(self, flat: Tensor, layout: Layout, *widths: int) -> Sequence[Tensor]:
-        """[tokens, sum(widths)] -> a [rows, heads, length, width / heads] for each width."""
+        """Split [tokens, sum(widths)] into one [rows, heads, length, width / heads] per width."""
         return layout.backend.split_heads(flat, layout, self.heads, widths)
 
     def attend(self, queries: Tensor, seen: KeysValues, layout: Layout) -> Tensor:
-        """Queries [rows, heads, length, d_k] -> [tokens, d_model]"""
+        """Attend to `seen` with queries [rows, heads, length, d_k]. Return [tokens, d_model]."""
         dropout = self.dropout if self.training else 0.0
         return self.output(layout.backend.attend(self, queries, layout, seen, dropout))
 
@@ -76,7 +76,7 @@ class SelfAttention(MultiHeadAttention):
 
 
 class CrossAttention(MultiHeadAttention):
-    """The decoder's queries over the encoder's output."""
+    """In cross-attention, the decoder's queries attend to the encoder's output."""
 
     def __init__(self, config: Architecture) -> None:
         super().__init__(config)
@@ -88,7 +88,7 @@ class CrossAttention(MultiHeadAttention):
         initialise_linear_layers(self.output, self.query, self.key_value)
 
     def project_source(self, encoded: Tensor, layout: Layout) -> KeysValues:
-        """This is apart from `forward`, so that search does it once and not at every step."""
+        """Compute the source's keys and values, which search does once and not at every step."""
         keys, values = self.split_heads(self.key_value(encoded), layout, *self.widths)
         return KeysValues(keys, values, layout.backend.mask_of(layout))
 

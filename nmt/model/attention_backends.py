@@ -1,4 +1,4 @@
-"""Ways to compute softmax(Q K^T / sqrt(d_k)) V. A batch's `Layout` says which one it uses."""
+"""These backends compute softmax(Q K^T / sqrt(d_k)) V. A batch's `Layout` says which it uses."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -10,30 +10,31 @@ from torch.nn import functional as F
 if TYPE_CHECKING:
     from nmt.model.layout import Layout
 
-# (a key's position less its query's [queries, keys], causal) -> [queries, keys, heads]
+# A score bias maps (key position minus query position [queries, keys], causal) to
+# [queries, keys, heads].
 ScoreBias = Callable[[Tensor, bool], Tensor]
 _HAS_VARLEN_WINDOWS = torch.__version__ >= "2.11"
 
 
 class KeysValues(NamedTuple):
-    """What queries attend to. `VariableLengthAttention` has other shapes, which it describes."""
+    """Queries attend to these tensors. `VariableLengthAttention` describes its own other shapes."""
 
     keys: Tensor  # [rows, heads, length, d_k]
     values: Tensor  # [rows, heads, length, d_v]
-    # [rows, heads or 1, queries or 1, length]: True where a query may look, or else a number that
-    # is added to its score. None is the causal mask.
+    # The mask [rows, heads or 1, queries or 1, length] is True where a query may look, or else is a
+    # number that is added to its score. None stands for the causal mask.
     mask: Tensor | None
 
 
 class FusedAttention:
-    """PyTorch's kernel, which never forms the attention weights. This is the default."""
+    """The default backend uses PyTorch's fused kernel, which never forms the attention weights."""
 
     is_padded = True
 
     def split_heads(
         self, flat: Tensor, layout: "Layout", heads: int, widths: Sequence[int]
     ) -> Sequence[Tensor]:
-        """[tokens, sum(widths)] -> a [rows, heads, length, width / heads] for each width."""
+        """Split [tokens, sum(widths)] into one [rows, heads, length, width / heads] per width."""
         padded = layout.pad(flat)
         rows, length, _ = padded.shape
         if len(widths) == 1:
@@ -44,11 +45,11 @@ class FusedAttention:
         return [part.view(rows, length, heads, -1).transpose(1, 2) for part in parts]
 
     def mask_of(self, layout: "Layout") -> Tensor:
-        """For `KeysValues` of these sentences."""
+        """Return the mask that `KeysValues` needs for the sentences of `layout`."""
         return layout.mask
 
     def score_bias(self, of_distances: ScoreBias, layout: "Layout", causal: bool) -> Tensor:
-        """Give the mask that adds a bias to the scores of self-attention."""
+        """Return the mask that adds a bias to the scores of self-attention."""
         places = torch.arange(layout.mask.size(3), device=layout.mask.device)
         distances = places - places[:, None]  # [queries, keys]
         bias = of_distances(distances, causal).permute(2, 0, 1).contiguous()[None]
@@ -57,7 +58,7 @@ class FusedAttention:
     def attend(
         self, module: nn.Module, queries: Tensor, layout: "Layout", seen: KeysValues, dropout: float
     ) -> Tensor:
-        """-> [tokens, heads * d_v]. `module` is the caller, and `layout` is the queries'."""
+        """Return [tokens, heads * d_v]. `module` is the caller; `layout` describes the queries."""
         keys, values, mask = seen
         if queries.is_cpu and torch.is_autocast_enabled("cpu"):
             # On a CPU, the kernel's backward pass is many times slower in half precision.
@@ -75,7 +76,7 @@ class FusedAttention:
 
 
 class RecordedAttention(FusedAttention):
-    """Follows the formula for some modules, and keeps their weights. It is not for training."""
+    """This backend forms and keeps some modules' attention weights. It is not for training."""
 
     def __init__(self, modules: Collection[nn.Module]) -> None:
         self.modules = modules
@@ -104,15 +105,15 @@ def flash_attention(
     dropout: float,
     bias: Tensor | None,
 ) -> Tensor:
-    """The kernel behind `torch.nn.attention.varlen.varlen_attn`. It needs CUDA and half precision.
+    """Call the kernel of `torch.nn.attention.varlen.varlen_attn`. It needs CUDA and half precision.
 
-    That function costs a call into Python each way, and some releases send long sentences to
-    cuDNN, which plans anew for each shape.
+    `varlen_attn` itself costs a call into Python in each pass, and some releases send long
+    sentences to cuDNN, which plans anew for each shape.
     """
     _refuse_bias(bias)
     if torch.version.hip and _HAS_VARLEN_WINDOWS and torch.compiler.is_compiling() and not dropout:
         # On ROCm, the kernel's logsumexp may have another shape than the compiler expects of the
-        # operator. Only that function declares the right one, but it takes no dropout.
+        # operator. Only `varlen_attn` declares the right one, but it takes no dropout.
         from torch.nn.attention.varlen import varlen_attn
 
         inputs = queries, keys, values, query_offsets, key_offsets, longest, longest
@@ -133,7 +134,7 @@ def efficient_attention(
     dropout: float,
     bias: Tensor | None,
 ) -> Tensor:
-    """This is PyTorch's memory-efficient kernel, which also has float32 and cards before Ampere."""
+    """Call PyTorch's memory-efficient kernel, which also supports float32 and pre-Ampere GPUs."""
     _refuse_bias(bias)
     if dropout:
         # With offsets, the forward pass starts every head at the same random number, while the
@@ -153,10 +154,10 @@ def _refuse_bias(bias: Tensor | None) -> None:
 
 
 class VariableLengthAttention(FusedAttention):
-    """This pads nothing, so queries, keys and values are [tokens, heads, d].
+    """This backend pads nothing, so queries, keys and values are [tokens, heads, d].
 
     A mask holds the offsets of the keys' sentences. In self-attention it may instead be a score
-    bias [heads, 2 * longest - 1], by the key's position less the query's.
+    bias [heads, 2 * longest - 1], indexed by the key's position minus the query's.
     """
 
     is_padded = False

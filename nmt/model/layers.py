@@ -1,4 +1,4 @@
-"""The encoder and decoder layers (section 3.1) and their feed-forward networks (section 3.3).
+"""Define the encoder and decoder layers (section 3.1) and the feed-forward networks (section 3.3).
 
 Activations are [tokens, d_model] throughout: see `Layout`. The paper's choices come first, and
 the other built-in parts after them.
@@ -48,7 +48,7 @@ class DecoderLayer(nn.Module):
         self.around_feed_forward = Residual(config)
 
     def project_source(self, encoded: Tensor, layout: Layout) -> KeysValues:
-        """The encoder's output -> the `source` that `forward` takes."""
+        """Turn the encoder's output into the `source` that `forward` takes."""
         return self.cross_attention.project_source(encoded, layout)
 
     def forward(
@@ -60,7 +60,7 @@ class DecoderLayer(nn.Module):
 
 
 class Residual(nn.Module):
-    """Norm(x + Dropout(Sublayer(x))), or x + Dropout(Sublayer(Norm(x))) if pre-norm."""
+    """Compute Norm(x + Dropout(Sublayer(x))), or in pre-norm x + Dropout(Sublayer(Norm(x)))."""
 
     def __init__(self, config: Architecture) -> None:
         super().__init__()
@@ -77,7 +77,7 @@ class Residual(nn.Module):
 
 @register("feed_forward", "standard")
 class FeedForward(nn.Module):
-    """FFN(x) = max(0, x W_1 + b_1) W_2 + b_2"""
+    """Compute FFN(x) = max(0, x W_1 + b_1) W_2 + b_2, or the same with another activation."""
 
     def __init__(self, config: Architecture, d_ff: int) -> None:
         super().__init__()
@@ -104,7 +104,7 @@ def layer_norm(config: Architecture) -> nn.Module:
 
 
 class Dropout(nn.Module):
-    """Dropout that is cheap on a CPU, where drawing a random number for each element dominates."""
+    """This dropout draws fewer random numbers on a CPU, where drawing takes most of the time."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -152,13 +152,16 @@ def swish(x: Tensor) -> Tensor:
 
 @register("norm", "rms_norm")
 def rms_norm(config: Architecture) -> nn.Module:
-    """x / sqrt(mean(x^2)) with a gain: no centring and no bias (Zhang and Sennrich, 2019)."""
+    """Return RMSNorm, which computes x / sqrt(mean(x^2)) times a gain (Zhang and Sennrich, 2019).
+
+    Unlike LayerNorm, it does not centre and has no bias.
+    """
     return nn.RMSNorm(config.d_model, config.norm_eps)
 
 
 @register("feed_forward", "gated")
 class GatedFeedForward(FeedForward):
-    """(activation(x W + b) * (x V + c)) W_2 + b_2 (Shazeer, 2020)."""
+    """Compute (activation(x W + b) * (x V + c)) W_2 + b_2 (Shazeer, 2020)."""
 
     def __init__(self, config: Architecture, d_ff: int) -> None:
         super().__init__(config, d_ff)

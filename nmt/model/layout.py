@@ -1,4 +1,4 @@
-"""How a batch's tokens are arranged.
+"""Describe how a batch's tokens are arranged.
 
 The model keeps tokens in one flat [tokens, d] matrix, so its linear layers do no work on
 padding. Only attention needs sentences in rows, and a `Layout` converts to and from them.
@@ -31,7 +31,7 @@ def project_each(layers: Iterable[Any], encoded: Tensor, layout: "Layout") -> li
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """Copy without making the host wait for the device."""
+    """Copy an array to `device` without making the host wait for the device."""
     tensor = torch.from_numpy(array)
     if device == _CPU:
         return tensor
@@ -40,18 +40,19 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
 
 @dataclass(frozen=True)
 class Layout:
-    positions: Tensor  # [tokens]: each token's place in its sentence.
-    slots: Tensor | None  # [tokens]: its place in the flattened rows. None: no padding is needed.
-    mask: Tensor  # [rows, 1, 1, width]: True where there is a token.
-    offsets: Tensor | None  # [rows + 1]: where each sentence starts, and where the last one ends.
-    # By a factory, since the compiler of PyTorch 2.11 cannot trace an object as a default.
+    positions: Tensor  # [tokens] holds each token's place in its sentence.
+    slots: Tensor | None  # [tokens] indexes the flattened rows. It is None if no padding is needed.
+    mask: Tensor  # [rows, 1, 1, width] is True where there is a token.
+    offsets: Tensor | None  # [rows + 1] holds each sentence's start, and the last one's end.
+    # A factory is used, since PyTorch 2.11's compiler cannot trace an object as a default.
     backend: FusedAttention = field(default_factory=FusedAttention)
     run_layer: RunLayer = call_layer  # Training may compile the layers, or recompute them.
-    project_sources: Callable[..., list[KeysValues]] = project_each  # Or one product does it all.
+    # Training may project the source for all decoder layers in one matrix product.
+    project_sources: Callable[..., list[KeysValues]] = project_each
     residual_dtype: torch.dtype | None = None  # Training may lower the residual stream's precision.
-    # With rotary positions: (queries or keys [tokens, heads, d_k], positions) -> the same, turned.
+    # With rotary positions, this rotates queries or keys [tokens, heads, d_k] by their positions.
     rotate: Callable[[Tensor, Tensor], Tensor] | None = None
-    # With relative positions: what self-attention adds to its scores, which is -inf where a query
+    # With relative positions, self-attention adds this to its scores. It is -inf where a query
     # may not look. For padded attention it is [rows or 1, heads, width, width].
     score_bias: Tensor | None = None
 
@@ -68,7 +69,7 @@ class Layout:
 
     @classmethod
     def one_token_a_row(cls, positions: Tensor) -> Self:
-        """One step of search: each row is a beam, at a position of its own."""
+        """Return the layout of one search step, where each row is a beam at its own position."""
         mask = positions.new_ones((positions.size(0), 1, 1, 1), dtype=torch.bool)
         return cls(positions, None, mask, None, FusedAttention(), call_layer)
 
@@ -76,27 +77,27 @@ class Layout:
         return replace(self, backend=backend)
 
     def pad(self, flat: Tensor) -> Tensor:
-        """[tokens, d] -> [rows, width, d]"""
+        """Arrange [tokens, d] as [rows, width, d], with zeros as padding."""
         rows, _, _, width = self.mask.shape
         if self.slots is not None:
             flat = flat.new_zeros(rows * width, flat.size(1)).index_copy_(0, self.slots, flat)
         return flat.view(rows, width, -1)
 
     def unpad(self, padded: Tensor) -> Tensor:
-        """[rows, width, ...] -> [tokens, d], where d takes in all further dimensions."""
+        """Turn [rows, width, ...] into [tokens, d], where d takes in all further dimensions."""
         rows, width, *_ = padded.shape
         flat = padded.reshape(rows * width, -1)
         return flat if self.slots is None else flat.index_select(0, self.slots)
 
 
 def pack(ids: Ints, lengths: Ints, device: torch.device) -> tuple[Tensor, Layout]:
-    """Sentences that lie end to end in `ids`, as the model takes them."""
+    """Return the model's ids and layout for sentences that lie end to end in `ids`."""
     return to_device(ids, device), Layout.of(lengths, device)
 
 
 def pack_sentences(
     sentences: Sequence[Sequence[int]], eos_id: int, device: torch.device
 ) -> tuple[Tensor, Layout]:
-    """The same from lists of ids, each of which gets `eos_id` added."""
+    """Return the model's ids and layout for lists of ids, with `eos_id` added to each list."""
     flat = Sentences.from_lists(sentences, eos_id)
     return pack(flat.ids.astype(np.int64), flat.lengths(), device)

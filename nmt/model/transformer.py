@@ -1,4 +1,4 @@
-"""The Transformer: its two stacks (section 3.1), embeddings and output layer (section 3.4)."""
+"""Define the Transformer's two stacks (section 3.1), embeddings and output layer (section 3.4)."""
 
 import dataclasses
 import math
@@ -19,7 +19,7 @@ from nmt.model.next_word import NextWord
 from nmt.model.positions import PositionTable
 from nmt.registry import bind
 
-# Changes the token embeddings [tokens, d_model] of either side, before positions are added.
+# This hook changes either side's token embeddings [tokens, d_model] before positions are added.
 EditEmbeddings = Callable[[Tensor], Tensor]
 
 
@@ -29,7 +29,7 @@ class TableNames(NamedTuple):
     output: str
 
 
-# For each kind of tying, the stored matrix that serves as source, target and output embedding.
+# Each kind of tying names the stored matrices that serve as source, target and output embedding.
 EMBEDDING_NAMES = {
     "all": ("shared", "shared", "shared"),
     "target": ("source", "target", "target"),
@@ -39,7 +39,7 @@ EMBEDDING_NAMES = {
 
 
 class Stack(nn.Module):
-    """N identical layers, and what lies below and above them."""
+    """A stack holds N identical layers, the positions and dropout before them, and any norms."""
 
     def __init__(self, config: Architecture, layers: list[nn.Module]) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class Stack(nn.Module):
         self.final_norm = make_norm(config) if config.pre_norm else nn.Identity()
 
     def add_positions(self, embedded: Tensor, layout: Layout) -> tuple[Tensor, Layout]:
-        """The first layer's input, and the layout for all layers."""
+        """Return the first layer's input, and the layout for all layers."""
         encodings = self.positions(layout.positions)
         if encodings is None:
             x = embedded * self.scale
@@ -65,7 +65,7 @@ class Stack(nn.Module):
         return x.to(layout.residual_dtype) if layout.residual_dtype else x, layout
 
     def with_score_bias(self, layout: Layout, causal: bool) -> Layout:
-        """For whole sentences. In search, the KV cache brings the bias."""
+        """Add any score bias to a layout of whole sentences. In search, the KV cache holds it."""
         if not self.has_score_bias:
             return layout
         bias = layout.backend.score_bias(self.positions.score_bias, layout, causal)
@@ -73,21 +73,21 @@ class Stack(nn.Module):
 
 
 def aligned_rows(tensor: Tensor, value: float = 0.0) -> Tensor:
-    """With rows added up to a multiple of 64. A GPU's fast products need such a vocabulary."""
+    """Pad the rows to a multiple of 64, since a GPU's fast products need such a vocabulary size."""
     if not (missing := -len(tensor) % 64):
         return tensor
     return torch.cat([tensor, tensor.new_full((missing, *tensor.shape[1:]), value)])
 
 
 class OutputLayer(nn.Module):
-    """It has no weights of its own, since they are usually an embedding's."""
+    """The output layer has no weights of its own, since they are usually an embedding's."""
 
     def forward(self, states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return F.linear(states, weight, bias)
 
 
 class Transformer(nn.Module):
-    """Its weights are undefined until `initialise` is called or stored ones are loaded."""
+    """The model's weights are undefined until `initialise` is called or stored ones are loaded."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -118,7 +118,7 @@ class Transformer(nn.Module):
         target_layout: Layout,
         edit_embeddings: EditEmbeddings | None = None,
     ) -> Tensor:
-        """The states [target tokens, d] that predict `target`, each from the tokens before it."""
+        """Return the states [target tokens, d] that predict each token from those before it."""
         encoded = self.encode(source, source_layout, edit_embeddings)
         shifted_right = target.roll(1)
         return self.decode(shifted_right, target_layout, encoded, None, edit_embeddings)
@@ -126,7 +126,7 @@ class Transformer(nn.Module):
     def encode(
         self, source: Tensor, layout: Layout, edit_embeddings: EditEmbeddings | None = None
     ) -> list[KeysValues]:
-        """Source ids [tokens] -> what each decoder layer attends to, and last any `next_word`."""
+        """Encode ids [tokens] as keys and values for each decoder layer, then any `next_word`."""
         x = self.embed(source, self.table_names.source)
         if edit_embeddings:
             x = edit_embeddings(x)
@@ -148,7 +148,7 @@ class Transformer(nn.Module):
         caches: Sequence[KVCache] | None = None,
         edit_embeddings: EditEmbeddings | None = None,
     ) -> Tensor:
-        """The id before each target token [tokens] -> the state that predicts it [tokens, d]."""
+        """Map the id before each target token [tokens] to the state [tokens, d] predicting it."""
         x, layout = self.embed_target(previous, layout, edit_embeddings)
         if self.next_word:
             word = self.next_word(previous, layout, source[-1], caches[-1] if caches else None)
@@ -164,13 +164,13 @@ class Transformer(nn.Module):
         return states * shape.d_model**-0.5 if shape.scale_output else states
 
     def embed(self, ids: Tensor, table: str) -> Tensor:
-        """[tokens] -> [tokens, d]"""
+        """Look up ids [tokens] in the named table, and return [tokens, d]."""
         return F.embedding(ids, self.embeddings[table])
 
     def embed_target(
         self, previous: Tensor, layout: Layout, edit_embeddings: EditEmbeddings | None = None
     ) -> tuple[Tensor, Layout]:
-        """A sentence's first token has none before it, so `previous` is ignored there."""
+        """Return the decoder's input and layout. `previous` is ignored at each sentence's start."""
         start_id, first = self.config.tokens.start_id, layout.positions == 0
         x = self.embed(previous.masked_fill(first, start_id or 0), self.table_names.target)
         if start_id is None:
@@ -180,7 +180,7 @@ class Transformer(nn.Module):
         return self.decoder.add_positions(x, layout)
 
     def logits(self, states: Tensor) -> Tensor:
-        """[tokens, d] -> [tokens, target vocabulary]"""
+        """Map states [tokens, d] to logits [tokens, target vocabulary]."""
         return self.output_layer(states, self.output_weight, self.output_bias)
 
     def initialise(self) -> "Transformer":
@@ -209,12 +209,12 @@ class Transformer(nn.Module):
 
     @property
     def output_weight(self) -> Tensor:
-        """[target vocabulary, d_model]"""
+        """Return the output layer's matrix [target vocabulary, d_model]."""
         return self.embeddings[self.table_names.output]
 
     @property
     def trained_output_rows(self) -> Tensor:
-        """The last rows of `output_weight`, which its gradient goes to. Here they are all."""
+        """Return the last rows of `output_weight` that get a gradient, which here are all rows."""
         return self.output_weight
 
     @property
