@@ -1,1 +1,1 @@
-"""The `nmt` command: options and display. Every decision is made by the library, `nmt`."""
+"""This package holds the `nmt` command's options and display. The library makes every decision."""

@@ -1,4 +1,4 @@
-"""`python -m nmt_cli`, and `torchrun -m -- nmt_cli`."""
+"""Run the command as `python -m nmt_cli` or `torchrun -m -- nmt_cli`."""
 
 from nmt_cli.main import run
 

@@ -1,4 +1,4 @@
-"""What the shell offers when Tab is pressed."""
+"""List the completions that the shell offers when Tab is pressed."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ def _starting(names: list[str], typed: str) -> list[str]:
 
 
 def _presets(group: str) -> list[str]:
-    from nmt.storage.files import bundled  # Late, so that --help stays quick.
+    from nmt.storage.files import bundled  # A late import keeps --help quick.
 
     return [path.stem for path in bundled("conf").glob(f"{group}/[!_]*.yaml")]
 

@@ -1,4 +1,4 @@
-"""Notes and progress on stderr, results on stdout."""
+"""Show notes and progress on stderr, and results on stdout."""
 
 import contextlib
 import os
@@ -16,18 +16,18 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 
-# A name in backticks, with or without a value. Quoted text matches too, so that it is skipped.
+# This matches a name in backticks, with or without a value. It matches quoted text only to skip it.
 _NAME = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|`(?P<name>[a-z_.]+)(=(?P<value>[^`]*))?`""")
 
 
 @dataclass(frozen=True)
 class OptionNames:
-    """The library's messages name settings and arguments. This puts options in their place."""
+    """This table turns the settings and arguments in the library's messages into options."""
 
     flags: dict[str, str]
 
     def rewrite(self, message: str, keys_only: bool = False) -> str:
-        """`keys_only` is for notes, which may show users' text without quotation marks."""
+        """Replace names with options. Notes set `keys_only`, as they may show users' text as is."""
 
         def as_option(match: re.Match[str]) -> str:
             name, value = match["name"], match["value"]
@@ -41,7 +41,7 @@ class OptionNames:
 
 
 class PlainDisplay(Reporter):
-    """For a log file or a pipe: whole lines, and progress now and then."""
+    """This display suits a log file or a pipe: it writes whole lines, and progress at intervals."""
 
     def __init__(self, option_names: OptionNames, quiet: bool) -> None:
         super().__init__(quiet)
@@ -55,7 +55,7 @@ class PlainDisplay(Reporter):
         tell(f"Warning: {self.option_names.rewrite(message)}")
 
     def write(self, data: bytes) -> None:
-        """A result. It is bytes, so that the output is UTF-8 with LF in any locale."""
+        """Write a result to stdout as bytes, so that the output is UTF-8 with LF in any locale."""
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
@@ -65,7 +65,7 @@ class PlainDisplay(Reporter):
 
 
 class TerminalDisplay(PlainDisplay):
-    """A live bar below the notes."""
+    """This display shows a live progress bar below the notes."""
 
     _bar: "Progress | None" = None
 
@@ -121,7 +121,7 @@ class TerminalDisplay(PlainDisplay):
 
 
 def make_display(option_names: OptionNames) -> PlainDisplay:
-    """Under torchrun, only rank 0 gives notes."""
+    """Return the display that suits stderr. Under torchrun, only rank 0 gives notes."""
     is_other_rank = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK") != "0"
     kind = TerminalDisplay if sys.stderr.isatty() and not is_other_rank else PlainDisplay
     return kind(option_names, quiet=is_other_rank)

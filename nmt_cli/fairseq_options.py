@@ -1,4 +1,4 @@
-"""Read the options of a pasted fairseq command: as ours where they have a match, or with advice."""
+"""Translate the options of a pasted fairseq command into nmt's, or give advice where none match."""
 
 import json
 import shlex
@@ -13,11 +13,12 @@ from nmt_cli.fairseq_update import PER_DEVICE, tokens_per_device
 
 @dataclass(frozen=True)
 class Reading:
-    """What becomes of one of fairseq's options."""
+    """A reading says how nmt treats one of fairseq's options."""
 
-    words: Callable[[str], list[str]]  # Ours, for its value. A `ValueError` holds advice.
+    # This maps the option's value to nmt's arguments, or raises a `ValueError` with advice.
+    words: Callable[[str], list[str]]
     takes_value: bool = True
-    instead: str = ""  # What nmt does, where the option has no effect and a user might miss it.
+    instead: str = ""  # This says what nmt does in place of an ignored option that users may miss.
 
 
 def _setting(*keys: str) -> Reading:
@@ -25,7 +26,7 @@ def _setting(*keys: str) -> Reading:
 
 
 def _limit(key: str, off: str | None = None) -> Reading:
-    """fairseq turns one off with 0 or -1. `off` is the value that does so here, if any does."""
+    """Read a limit, which fairseq turns off with 0 or -1. `off` is nmt's value for that, if any."""
 
     def words(value: str) -> list[str]:
         ours = off if value in ("0", "0.0", "-1") else value
@@ -67,9 +68,9 @@ def _betas(value: str) -> list[str]:
 
 
 def _search_of_validation(value: str) -> list[str]:
-    """The beam is validation's own. The other settings are shared with the model's search."""
+    """Read --eval-bleu-args. The beam is for validation only; the rest sets the model's search."""
     try:
-        given = {"beam": 5, **json.loads(value)}  # That is fairseq's default.
+        given = {"beam": 5, **json.loads(value)}  # A beam of 5 is fairseq's default.
     except (ValueError, TypeError):
         raise ValueError("""give a JSON object, such as '{"beam": 5}'""") from None
     if unknown := sorted(given.keys() - _SEARCH_KEYS.keys()):
@@ -170,7 +171,7 @@ _OF_TRAIN = {
     "--stop-time-hours": _limit("train.max_hours", off="null"),
     "--patience": _limit("train.patience", off="null"),
     "--seed": _setting("seed"),
-    "--update-freq": _NEEDLESS,  # It goes with --max-tokens: see `tokens_per_device`.
+    "--update-freq": _NEEDLESS,  # `tokens_per_device` reads this option with --max-tokens.
     **_each("--fp16 --memory-efficient-fp16", _switch("train.precision=fp16")),
     "--bf16": _switch("train.precision=bf16"),
     "--distributed-world-size": _option("--devices"),
@@ -244,14 +245,14 @@ READINGS = {
     "generate": _OF_ANY_COMMAND | _OF_GENERATE,
     "score": _OF_SCORE,
 }
-# nmt's text is always raw. These may have a value or none.
+# These options are needless, since nmt's text is always raw. Each may have a value or none.
 _REMOVING_SUBWORDS = ("--remove-bpe", "--post-process", "--eval-bleu-remove-bpe")
 
 
 def with_our_options(
     context: click.Context, command: click.Command, arguments: list[str]
 ) -> list[str]:
-    """It says on stderr how it read fairseq's options, and refuses all that have no match."""
+    """Replace fairseq's options with nmt's, say so on stderr, and refuse any without a match."""
     if str(command.name) not in READINGS:
         return arguments
     ours, theirs, words = _sorted_out(command, arguments)
@@ -293,7 +294,7 @@ def with_our_options(
 
 
 def _floor_of_cosine(theirs: dict[str, str]) -> float | None:
-    """fairseq gives the lowest rate, and nmt its share of the peak."""
+    """Return the cosine schedule's floor as a share of the peak. fairseq gives it as a rate."""
     peak = theirs.get("--lr") or theirs.get("--learning-rate") or ""
     try:
         floor = float(theirs.get("--min-lr", "")) / float(peak)
@@ -312,7 +313,7 @@ def _for_one_stack(theirs: dict[str, str]) -> list[str]:
 def _sorted_out(
     command: click.Command, arguments: list[str]
 ) -> tuple[list[str], dict[str, str], list[str]]:
-    """All that is ours, fairseq's options with their values, and those of ours that are words."""
+    """Return nmt's arguments, fairseq's options with their values, and the positional words."""
     readings = READINGS[str(command.name)]
     options = [each for each in command.params if isinstance(each, click.Option)]
     take_values = {flag for each in options if not each.is_flag for flag in each.opts}
@@ -336,14 +337,14 @@ def _sorted_out(
             ours.append(argument)
             if not argument.startswith("-") and not is_override(argument):
                 words.append(argument)
-    # After an option that nobody knows, a word may be its value. click will name that option.
+    # A word after an unknown option may be its value, so click is left to report that option.
     known = {flag for each in options for flag in each.opts}
     has_unknown = any(x.startswith("--") and x.partition("=")[0] not in known for x in ours)
     return ours + rest, theirs, [] if has_unknown else words
 
 
 def _settled(translated: list[str], theirs: dict[str, str], ours: list[str]) -> list[str]:
-    """With what fairseq's options for training mean only together."""
+    """Reconcile the settings from fairseq's training options, and add the defaults of --arch."""
     architecture = _ARCHITECTURES.get(theirs.get("--arch") or theirs.get("-a") or "", "").split()
     words = list(translated)
     for word in architecture:

@@ -1,4 +1,4 @@
-"""The size of fairseq's update: --max-tokens, times --update-freq, times the devices."""
+"""Work out the size of fairseq's update: --max-tokens, times --update-freq, times the devices."""
 
 import itertools
 from collections.abc import Callable
@@ -14,7 +14,10 @@ PER_DEVICE = "nmt.tokens_per_device"  # A click context keeps `tokens_per_device
 
 
 def tokens_per_device(update_freq: str | None, ours: list[str]) -> int | None:
-    """In fairseq --max-tokens decides what is learned, and here only the memory that is used."""
+    """Return --max-tokens times --update-freq, or None if they do not set the size of an update.
+
+    In fairseq --max-tokens affects what is learned, while in nmt it only limits memory.
+    """
     joined = " ".join(ours).replace("--max-tokens=", "--max-tokens ").split()
     factors = [dict(itertools.pairwise(joined)).get("--max-tokens", ""), update_freq or "1"]
     is_given = any(word.lstrip("+").startswith(f"{KEY}=") for word in ours)
@@ -29,13 +32,13 @@ def tokens_per_device(update_freq: str | None, ours: list[str]) -> int | None:
 
 
 class _Planned(Exception):
-    """It carries a command's settings out of it, before the command has done anything."""
+    """This exception carries a command's settings out before the command has done anything."""
 
 
 def size_of_update(
     per_device: int, is_sweep: bool, command: Callable[[Reporter], None], reporter: Reporter
 ) -> int:
-    """A run keeps its size, so that the same command continues it on other devices."""
+    """Return the tokens per update. A run keeps its size, so it can continue on other devices."""
     settings = _settings_of(command)
     train = settings.config.train
     # A sweep shares out the GPUs, and gives each run one unless it is told otherwise.

@@ -1,4 +1,4 @@
-"""The `nmt` command."""
+"""Gather the subcommands into the `nmt` command, and run it."""
 
 import gc
 import io
@@ -42,7 +42,7 @@ _OTHERS = [
 
 
 def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
-    """Of an option that takes one value, click would silently keep the last."""
+    """Refuse several values for an option that takes one. click would silently keep the last."""
     options = [each for each in command.params if isinstance(each, click.Option)]
     collecting: list[click.Parameter] = [
         click.Option([*each.opts, str(each.name)], is_flag=each.is_flag, multiple=not each.is_flag)
@@ -52,7 +52,7 @@ def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
         collector = click.Command(None, params=collecting)
         values, *_ = collector.make_parser(click.Context(collector)).parse_args(list(arguments))
     except click.UsageError:
-        return  # The command's own parser reports it.
+        return  # The command's own parser reports the error.
     for option in (each for each in options if not each.multiple and not each.is_flag):
         if len(given := dict.fromkeys(values.get(str(option.name), ()))) > 1:
             flag = next(flag for flag in option.opts if flag.startswith("--"))
@@ -83,7 +83,7 @@ class _Workflow(click.Group):
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
-            # The reader has had enough. Python must not complain when it flushes at exit.
+            # The reader closed the pipe. Redirect stdout, so that the flush at exit cannot fail.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(141)
         except OSError as error:
@@ -119,5 +119,5 @@ def run() -> None:
     try:
         main(prog_name="nmt")
     finally:
-        if "triton" not in sys.modules:  # It would report its uncollected objects as leaks.
+        if "triton" not in sys.modules:  # Triton would report its uncollected objects as leaks.
             gc.freeze()

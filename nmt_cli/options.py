@@ -1,4 +1,4 @@
-"""What every command accepts, and options that are shorthand for a setting."""
+"""Define the options that commands share, and options that are shorthand for a setting."""
 
 import functools
 import shlex
@@ -21,7 +21,7 @@ from nmt_cli.display import OptionNames, PlainDisplay, make_display
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 PATH = click.Path(path_type=Path)
-_GIVEN = "nmt.settings"  # Where a click context collects the options that stand for settings.
+_GIVEN = "nmt.settings"  # A click context collects the shorthand options' values under this key.
 
 
 class _Shorthand(click.Option):
@@ -35,7 +35,7 @@ class _Shorthand(click.Option):
 
 
 def shorthand(*flags: str, key: str, **details: Any) -> Decorator:
-    """An option that sets `key`, whose meaning and type it takes. It skips Hydra's grammar."""
+    """Make an option that sets `key`, and takes its help and type. Values skip Hydra's grammar."""
     field = settings_of(Config)[key]
     text, kinds = details.pop("help", field.metadata["doc"]), {field.type, *get_args(field.type)}
     if get_origin(field.type) is list:
@@ -51,7 +51,7 @@ def shorthand(*flags: str, key: str, **details: Any) -> Decorator:
 
 
 def prose(value: str) -> str:
-    """An option's type. In an ASCII locale, Python passes UTF-8 on as lone surrogates."""
+    """Decode an option's UTF-8 value, which Python gives as lone surrogates in an ASCII locale."""
     return value.encode(errors="surrogateescape").decode(errors="replace")
 
 
@@ -115,10 +115,10 @@ mirror_option = click.option(
 
 @dataclass(frozen=True)
 class Invocation:
-    words: list[str]  # The arguments that are not KEY=VALUE.
+    words: list[str]  # These are the arguments that are not KEY=VALUE.
     display: PlainDisplay
-    common: dict[str, Any]  # The keywords that each function of `nmt` takes.
-    grid: dict[str, list[Any]]  # With --multirun, the settings that have several values.
+    common: dict[str, Any]  # Each function of `nmt` takes these keywords.
+    grid: dict[str, list[Any]]  # With --multirun, this holds the settings that have several values.
 
     def next_command(self, *words: object) -> None:
         if (workdir := self.common["workdir"]) != Path():
@@ -208,9 +208,12 @@ def command(most_words: int | None = 0) -> Decorator:
 
 
 def _option_names(context: click.Context) -> OptionNames:
-    """Advice may name another command's argument, but a setting's key works in any command."""
+    """Map names to flags: arguments to those of any command, and settings to this command's.
+
+    Advice may name another command's argument, but a setting's key works in any command.
+    """
     others = getattr(context.find_root().command, "commands", {}).values()
-    flags = {"train.related_languages": "--related"}  # It is repeated, and so is no shorthand.
+    flags = {"train.related_languages": "--related"}  # --related is not defined as a shorthand.
     for each in [*others, context.command]:
         for option in each.params:
             if flag := next((flag for flag in option.opts if flag.startswith("--")), None):

@@ -1,1 +1,1 @@
-"""The commands, grouped as the functions of `nmt.api` that they call."""
+"""This package holds the commands, grouped like the functions of `nmt.api` that they call."""

@@ -1,4 +1,4 @@
-"""prepare, bpe and binarize."""
+"""Define the commands `prepare`, `bpe` and `binarize`."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""distill."""
+"""Define the command `distill`."""
 
 import sys
 from pathlib import Path

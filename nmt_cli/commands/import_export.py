@@ -1,4 +1,4 @@
-"""import and export."""
+"""Define the commands `import` and `export`."""
 
 import shlex
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""score."""
+"""Define the command `score`."""
 
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from nmt_cli.options import (
 )
 
 FILE = click.Path(allow_dash=True, path_type=Path)
-# These are about the translations of one text.
+# These options apply only to the translations of one text, and not to a table.
 _OF_ONE_TEXT = (
     *("hypotheses", "references", "source", "encoding"),
     *("by_sentence", "by_length", "report"),
@@ -121,7 +121,7 @@ def score(call: Invocation, log_prob: bool, as_json: bool, **options: Any) -> No
 def _splits_for_a_table(
     call: Invocation, given: list[str], options: dict[str, Any]
 ) -> tuple[str, ...]:
-    """Empty if one text is to be scored."""
+    """Return the splits to score as a table, or none if one text is to be scored."""
     splits: tuple[str, ...] = options["split"]
     languages = options["source_lang"], call.common["overrides"].get("score.language")
     has_several = any(len(set(options[name])) > 1 for name in ("run", "split", "corpus"))
@@ -135,7 +135,7 @@ def _splits_for_a_table(
     if "corpus" in given:
         return splits or ("all",)
 
-    from nmt.api.score_table import split_for_table  # Late, to keep --help quick.
+    from nmt.api.score_table import split_for_table  # A late import keeps --help quick.
 
     run, split = (next(iter(options[name]), None) for name in ("run", "split"))
     found = split_for_table(run, split, call.common["workdir"])
@@ -178,7 +178,7 @@ def _refuse_clashes(given: list[str], by_model: bool, options: dict[str, Any]) -
 
 
 def _with_target_lang(call: Invocation) -> dict[str, Any]:
-    """The common keywords, for a function that takes -t as a direction and not as a setting."""
+    """Return the common keywords for a function that takes -t as a direction, not as a setting."""
     overrides = dict(call.common["overrides"])
     language = overrides.pop("score.language", None)
     return call.common | {"overrides": overrides, "target_lang": language}

@@ -1,4 +1,4 @@
-"""serve."""
+"""Define the command `serve`."""
 
 import contextlib
 import gc

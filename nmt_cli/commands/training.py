@@ -1,4 +1,4 @@
-"""train, average and runs."""
+"""Define the commands `train`, `average` and `runs`."""
 
 import os
 import sys
@@ -75,7 +75,7 @@ def train(
         return
     if jobs:
         raise click.UsageError("--jobs is for a sweep. Add -m, or for one run give --devices.")
-    devices = call.common["overrides"].get("train.devices")  # A run does not remember these.
+    devices = call.common["overrides"].get("train.devices")  # A run does not store this setting.
     again = ["--devices", devices] if devices else []
     try:
         run = nmt.train(related=_pairs(related), tune_allocator=True, **options, **call.common)
@@ -126,12 +126,13 @@ def _pairs(related: tuple[str, ...]) -> dict[str, str] | None:
 @command(most_words=None)
 def average(call: Invocation, **options: Any) -> None:
     """Average a run's checkpoints, or the listed model folders, into one model."""
-    from nmt.api.score_table import split_for_table  # Late, to keep --help quick.
+    from nmt.api.score_table import split_for_table  # A late import keeps --help quick.
 
     folder = nmt.average(call.words, **options, **call.common)
     if options["output"]:
         call.next_command("generate", "--model", folder)
-    elif split_for_table(folder.parent.name, None, call.common["workdir"]):  # It is multilingual.
+    elif split_for_table(folder.parent.name, None, call.common["workdir"]):
+        # The run's corpus is multilingual.
         call.next_command("score", "--run", folder.parent.name, "--split", "all")
     else:
         call.next_command("generate", "--run", folder.parent.name)

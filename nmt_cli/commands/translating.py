@@ -1,4 +1,4 @@
-"""generate, translate and attention."""
+"""Define the commands `generate`, `translate` and `attention`."""
 
 from pathlib import Path
 from typing import Any
