@@ -25,7 +25,7 @@ from nmt.training.batches import Batch, GlobalBatch, Route, length_limit
 from nmt.training.criteria import FUSED, ModelWithLoss, Sums
 from nmt.training.distributed.context import DistributedContext, PeerLostError
 from nmt.training.distributed.gradients import FlatGradients, Gradients
-from nmt.training.execution import checks as checks
+from nmt.training.execution import checks
 from nmt.training.execution.cpu_modules import CpuAttention, on_cpu_kernels
 from nmt.training.execution.cuda_graph_runner import GraphRunner
 from nmt.training.execution.plan import (
