@@ -131,7 +131,7 @@ def throughput(work: Path, rounds: int) -> Iterator[Row]:
             measured_peak(torch.device("cuda" if ON_GPU else "cpu"), torch.float32),
         )
         row.notes.append(
-            f"{ours / ceiling:.0%} of the rate of PyTorch's matrix products, {ceiling / 1e9:,.0f} GFLOP/s"
+            f"{ours / ceiling:.0%} of the rate of PyTorch's products, {ceiling / 1e9:,.0f} GFLOP/s"
         )
         yield row
 
