@@ -9,15 +9,15 @@ endif
 NMT := $(PYTHON) -m nmt_cli
 PYTEST := $(PYTHON) -m pytest
 
-.PHONY: help install quickstart multi30k test test-slow test-oldest test-fairseq benchmark gpu-check lint docs
-.PHONY: europarl reproduce-table2 reproduce-table3 reproduce-table4
+.PHONY: help install quickstart multi30k test test-slow test-oldest test-fairseq benchmark gpu-check lint
+.PHONY: docs site europarl reproduce-table2 reproduce-table3 reproduce-table4
 
 help:  ## List the targets.
 	@grep -E '^[a-z0-9-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 20
 
 ifeq ($(INSTALLED),install)
 install:
-	@$(PYTHON) -c 'import click, hydra, hypothesis, sacrebleu, sentencepiece, xdist' 2>/dev/null \
+	@$(PYTHON) -c 'import click, furo, hydra, hypothesis, sacrebleu, sentencepiece, xdist' 2>/dev/null \
 		|| $(PYTHON) -m pip install --quiet --editable '.[dev]'
 else
 install: $(INSTALLED)  ## Install nmt and the development tools into .venv.
@@ -91,6 +91,11 @@ lint: $(INSTALLED)  ## ruff, mypy and import-linter.
 	$(PYTHON) -m mypy
 	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as lint; lint()'
 
-docs: $(INSTALLED)  ## Write docs/settings.md and docs/commands.md from the code.
+docs: $(INSTALLED)  ## Write the manual's pages of settings and commands from the code.
 	$(PYTHON) -m docs.make_settings
 	$(PYTHON) -m docs.make_commands
+
+site: $(INSTALLED)  ## Build the manual into build/site, and fail on a broken link.
+	rm -rf build/site
+	$(PYTHON) -m sphinx --quiet --fail-on-warning --conf-dir docs . build/site
+	@echo Open build/site/index.html

@@ -1,4 +1,4 @@
-"""Write docs/commands.md from the commands' own help."""
+"""Write docs/reference/commands.md from the commands' own help."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import click
 
 from nmt_cli.main import main
 
-PAGE = Path(__file__).with_name("commands.md")
+PAGE = Path(__file__).parent / "reference/commands.md"
 _COMMON = ("--workdir", "--config-dir", "--user-dir", "--print-config", "--show-origin")
 
 

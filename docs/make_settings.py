@@ -1,4 +1,4 @@
-"""Write docs/settings.md from nmt/config/settings.py: `make docs`."""
+"""Write docs/reference/settings.md from nmt/config/settings.py: `make docs`."""
 
 import dataclasses
 import itertools
@@ -10,7 +10,7 @@ from nmt import registry
 from nmt.config.settings import Config, is_fixed
 from nmt.config.validation import as_flat, settings_of
 
-PAGE = Path(__file__).with_name("settings.md")
+PAGE = Path(__file__).parent / "reference/settings.md"
 INTRODUCTION = """# Settings
 
 This page is generated from `nmt/config/settings.py` by `make docs`. The defaults are the paper's
@@ -23,7 +23,7 @@ def choices(field: dataclasses.Field) -> list[str]:
     if kind := field.metadata["part"]:
         parts = [registry.find(kind, name) for name in registry.names(kind)]
         built_in = [f"`{part.name}`" for part in parts if part.is_built_in]
-        return [*built_in, "or a [plug-in](extending.md)"] if built_in else []
+        return [*built_in, "or a [plug-in](parts.md)"] if built_in else []
     if typing.get_origin(field.type) is typing.Literal:
         return [f"`{option}`" for option in typing.get_args(field.type)]
     return []

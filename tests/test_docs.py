@@ -1,6 +1,8 @@
 """Run what the manual shows, page by page, with training cut down."""
 
+import argparse
 import contextlib
+import importlib
 import re
 import shlex
 import shutil
@@ -11,7 +13,9 @@ import huggingface_hub
 import pytest
 import torch
 
+import nmt as nmt_package
 from docs import make_commands, make_settings
+from nmt import parts
 from nmt.config.settings import Config
 from nmt.config.validation import settings_of
 from nmt.corpus import prepare
@@ -25,7 +29,7 @@ from tests.interop.published import make_published
 from tests.interop.stand_ins import stand_in, write_token_files
 from tests.multilingual.common import write_three
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MULTI30K_PARTS = {"val": "valid", "test_2016_flickr": "test"}
 MULTI30K_PARTS |= dict.fromkeys(["few", "two", "three", "five"], "train")
 MANY_RUNS = ("results.md", "sweeps.md", "long-runs.md")
@@ -98,6 +102,37 @@ def run_nmt(cli, words, stdin=None):
     assert "makes no use of" not in cli(words, stdin).stderr
 
 
+class ParsedError(Exception):
+    """This ends a benchmark once it has accepted its arguments."""
+
+
+def check_arguments(benchmark, arguments):
+    """A benchmark is too long to run here, so it runs only until it has parsed its arguments."""
+
+    def parse_and_stop(parser):
+        _, unknown = parser.parse_known_args(arguments)
+        assert not unknown
+        raise ParsedError
+
+    module = importlib.import_module(benchmark)
+    assert module.argparse is argparse  # A benchmark without a parser would run to its end.
+    with (
+        mock.patch.object(argparse.ArgumentParser, "parse_args", parse_and_stop),
+        mock.patch.object(argparse.ArgumentParser, "parse_intermixed_args", parse_and_stop),
+        pytest.raises(ParsedError),
+    ):
+        module.main()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [(["data"], SystemExit), (["data", "t5", "--splot", "valid"], AssertionError)],
+)
+def test_a_benchmark_with_wrong_arguments_would_be_noticed(arguments, error):
+    with pytest.raises(error):
+        check_arguments("benchmarks.tags", arguments)
+
+
 def run_line(cli, line, public_data):
     words = shlex.split(line, comments=True)
     if any(word.startswith("multi30k") for word in words) and words[1] == "prepare":
@@ -109,14 +144,21 @@ def run_line(cli, line, public_data):
             run_nmt(cli, arguments, text)
         case ["make", *arguments]:  # Targets have tests of their own.
             subprocess.run(["make", "-n", *arguments], cwd=ROOT, check=True, capture_output=True)
-        case ["python", "-m", module, *_]:  # Benchmarks are too long to run here.
-            assert callable(__import__(module, fromlist=["main"]).main)
+            for variable in (word.partition("=")[0] for word in arguments if "=" in word):
+                assert re.search(rf"\$\({variable}\b", (ROOT / "Makefile").read_text("utf-8"))
+        case ["python", "-m", benchmark, *arguments]:
+            check_arguments(benchmark, arguments)
         case _:
             pytest.fail(f"no way to run: {line}")
 
 
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
 def as_case(page):
-    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in MANY_RUNS))
+    marks = [pytest.mark.slow] if page.name in MANY_RUNS else []
+    return pytest.param(page, id=name_of(page), marks=marks)
 
 
 @pytest.mark.parametrize("page", [as_case(page) for page in PAGES if blocks(page)])
@@ -168,7 +210,7 @@ def anchors(page):
     return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_and_named_settings_exist(page):
     text = page.read_text("utf-8")
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
@@ -179,6 +221,22 @@ def test_links_and_named_settings_exist(page):
     sections = "|".join({key.split(".")[0] for key in keys})
     named = re.findall(rf"`((?:{sections})\.[a-z_0-9]+)[`=]", text)
     assert {key for key in named if not re.search(r"\.(py|json|safetensors|en|de)$", key)} <= keys
+
+
+def test_the_architecture_names_only_files_that_exist():
+    text = (ROOT / "docs/explanation/architecture.md").read_text("utf-8")
+    named = re.findall(r"`([\w/]+\.py)`", text)
+    sources = [path for package in ("nmt", "nmt_cli") for path in (ROOT / package).rglob("*.py")]
+    assert named
+    assert [name for name in named if not any(path.match(name) for path in sources)] == []
+
+
+def test_the_python_reference_has_each_public_class_and_part():
+    """Sphinx finds the functions of `nmt` by itself, but these are listed."""
+    text = (ROOT / "docs/reference/python.rst").read_text("utf-8")
+    listed = " ".join(re.findall(r"(?:autoclass::|autoexception::|:members:) (.+)", text))
+    names = [*filter(lambda name: name[0].isupper(), nmt_package.__all__), *parts.__all__]
+    assert set(names) - set(re.findall(r"\w+", listed)) == set()
 
 
 @pytest.mark.parametrize("maker", [make_settings, make_commands])

@@ -10,12 +10,50 @@ from nmt import limits
 from tests.formats.forms import workbook
 from tests.helpers import MICRO, ROOT, write_lines
 
+# This maps each constant of `nmt.limits` to the label of its row in the manual.
+LABELS = {
+    "LINE_CHARACTERS": "A line, cell or segment",
+    "JSON_CHARACTERS": "A JSON file that is one array or object",
+    "WORKBOOK_TEXT_BYTES": "The distinct texts of a workbook",
+    "INLINE_DEPTH": "Markup within a segment or a paragraph",
+    "TREE_DEPTH": "A parse tree",
+    "TERM_CHARACTERS": "A glossary's term",
+    "RETRY_AFTER_SECONDS": "The wait that a server may ask for during a download",
+    "PIECES": "`subwords.vocab_size`",
+    "ADDED_PIECES": "`train.add_subwords`",
+    "LORA_RANK": "`--lora`",
+    "LAYERS": "`model.encoder_layers`, `model.decoder_layers`",
+    "HEADS": "`model.heads`",
+    "WIDTH": "`model.d_model`, `model.d_k`, `model.d_v`",
+    "FEED_FORWARD_WIDTH": "`model.d_ff`, `model.decoder_d_ff`",
+    "POSITIONS": "`model.max_positions`, `model.position_offset`",
+    "MIX_WEIGHT": "A weight in `train.mix`",
+    "PROCESSES": "`--devices`",
+    "SWEEP_RUNS": "The runs of a sweep",
+    "HYPOTHESES": "`--beam`, `--nbest`, `--mbr`, `--teacher-beam`",
+    "TER_WORDS": "A line for TER",
+    "REPORT_CHARACTERS": "A line for `nmt score --report`",
+    "ATTENTION_TOKENS": "A sentence or its translation for `nmt attention`",
+    "DOCUMENT_BYTES": "A file for `nmt translate`",
+    "DOCUMENT_DEPTH": "The elements of such a file",
+    "ICU_READINGS": "The combinations of an ICU message's branches",
+    "BODY_BYTES": "The body of a request to `nmt serve`",
+    "BODY_SECONDS": "The time to send that body",
+    "TEXTS_IN_A_REQUEST": "The texts in one request",
+    "ALTERNATIVES": "The alternatives for a text",
+    "QUEUE": "`--max-queue`",
+    "DOWNLOADS": "Translated files that wait to be fetched",
+    "DOWNLOAD_BYTES": "Their size together",
+    "DOWNLOAD_SECONDS": "The time that they wait",
+    "SHUTDOWN_SECONDS": "The time to finish requests when the server stops",
+}
+
 
 def test_the_manual_states_each_limit():
-    page = (ROOT / "docs/limits.md").read_text("utf-8")
-    stated = re.findall(r"(?m)^\| [^|]+ \| ([\d,]+)\b", page)
-    declared = [f"{value:,}" for name, value in vars(limits).items() if name.isupper()]
-    assert stated == declared
+    page = (ROOT / "docs/reference/limits.md").read_text("utf-8")
+    stated = dict(re.findall(r"(?m)^\| ([^|]+) \| ([\d,]+)\b", page))
+    declared = {name: value for name, value in vars(limits).items() if name.isupper()}
+    assert stated == {LABELS[name]: f"{value:,}" for name, value in declared.items()}
 
 
 @pytest.mark.parametrize(
