@@ -1,5 +1,6 @@
 """Write docs/reference/commands.md from the commands' own help."""
 
+import re
 from pathlib import Path
 
 import click
@@ -11,7 +12,10 @@ _COMMON = ("--workdir", "--config-dir", "--user-dir", "--print-config", "--show-
 
 
 def _table(records: list[tuple[str, str]]) -> list[str]:
-    cells = [[cell.replace("|", "\\|") for cell in record] for record in records]
+    # Markdown would take a bar for the end of a cell, and a tag such as <bt> for HTML.
+    cells = [
+        (flags.replace("|", "\\|"), re.sub("[|<]", r"\\\g<0>", text)) for flags, text in records
+    ]
     return ["| Option | |", "|---|---|", *(f"| `{flags}` | {text} |" for flags, text in cells), ""]
 
 
