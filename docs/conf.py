@@ -36,7 +36,7 @@ html_copy_source = html_show_copyright = False
 def add_navigation(_app: Sphinx, name: str, source: list[str]) -> None:
     """Turn each list of the index into a toctree, which a code host would show as raw text."""
     if name == root_doc:
-        toctrees = ["```{toctree}\n:hidden:\n../README\n```"]
+        toctrees = ["```{toctree}\n:hidden:\nGetting started <../README>\n```"]
         for section in source[0].split("\n## ")[1:]:
             pages = [str(Path(link).with_suffix("")) for link in re.findall(r"\((.+)\)", section)]
             caption = section.partition("\n")[0]
