@@ -1,6 +1,6 @@
 """These constants limit everything whose cost could otherwise grow without bound.
 
-docs/limits.md has the same figures in a table, and a test keeps the two in step.
+docs/reference/limits.md has the same figures in a table, and a test keeps the two in step.
 """
 
 # These limits apply to files.

@@ -1,4 +1,4 @@
-"""Plug-ins build on these names. They are public, and docs/extending.md describes them."""
+"""Plug-ins build on these names. They are public, and docs/reference/parts.md describes them."""
 
 from nmt.config.settings import Architecture, OptimConfig, ScoreConfig
 from nmt.model.attention import CrossAttention, SelfAttention

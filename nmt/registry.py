@@ -280,7 +280,7 @@ def explaining_failure_of(plugins: list[Part]) -> Iterator[None]:
         place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
         raise NmtError(
             f"With {' and '.join(map(str, plugins))}: {type(error).__name__}: {error}{place}\n"
-            "docs/extending.md says what each kind of part takes and must give."
+            "docs/reference/parts.md says what each kind of part takes and must give."
         ) from error
 
 

@@ -161,7 +161,7 @@ def test_the_search_keywords_are_the_search_settings():
 
 
 def test_the_manual_names_each_public_name():
-    for module, page in ((nmt, "python.md"), (nmt.parts, "extending.md")):
+    for module, page in ((nmt, "how-to/python.md"), (nmt.parts, "reference/parts.md")):
         text = (ROOT / "docs" / page).read_text("utf-8")
         assert [name for name in module.__all__ if not re.search(rf"`(nmt\.)?{name}\b", text)] == []
 

@@ -1,4 +1,4 @@
-"""Every setting, with its default and meaning. docs/settings.md is generated from this file.
+"""Every setting, with its default and meaning. docs/reference/settings.md is made from this file.
 
 The defaults are the paper's base model and recipe. The presets in conf/ hold what differs.
 """

@@ -80,7 +80,7 @@ def _nearest_key(wrong: str, keys: list[str]) -> str:
         or difflib.get_close_matches(wrong, keys, n=1, cutoff=0.7)
         or [key for key in keys if difflib.get_close_matches(name, [key.rpartition(".")[2]])]
     )
-    return f"Did you mean {nearest[0]}?" if nearest else "docs/settings.md lists them all."
+    return f"Did you mean {nearest[0]}?" if nearest else "docs/reference/settings.md lists them."
 
 
 def check_each(cls: Any, values: Any) -> Flat:

@@ -15,7 +15,7 @@ from nmt.text.words import LARGEST_IN_WORDS
 
 CANNOT_READ = "the model cannot read a character of the source, and may have left it out"
 
-# Each flag has a weight for ranking segments. docs/documents.md explains the flags.
+# Each flag has a weight for ranking segments. docs/reference/document-formats.md explains them.
 SEVERITY = {
     "empty": 6,
     "placeholders": 5,

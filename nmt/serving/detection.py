@@ -11,7 +11,7 @@ from nmt.text.placeholders import IN_ANY_TEXT
 from nmt.text.scripts import share_in_script
 
 # A word or two fit dozens of languages, so the served ones get a prior weight, the lead. It shrinks
-# from 400 to 1 at 5 characters to 25 to 1 at 60. docs/serving.md has the error rates.
+# from 400 to 1 at 5 characters to 25 to 1 at 60. docs/reference/http-api.md has the error rates.
 _LEAD = 9
 # Where a wrong guess refuses no request, served languages get only this lead, to win a near tie.
 _SMALL_LEAD = 10

@@ -42,7 +42,7 @@ def language_of(line):
 
 
 def stored_pairs(cli, split="train", name="x"):
-    """{"en-de": pairs}, read as docs/formats.md describes the files."""
+    """{"en-de": pairs}, read as docs/reference/formats.md describes the files."""
     folder, found = cli.root / "data" / name, {}
     for entry in json.loads((folder / "corpus.json").read_text("utf-8"))["bitexts"][split]:
         sources, targets = ((folder / f).read_text("utf-8").splitlines() for f in entry["files"])
