@@ -37,7 +37,7 @@ def write_all(attention: SentenceAttention, focus: str | None, folder: Path) -> 
     if focused:
         grids["focus.png"] = f'What "{focus}" attends to', [[_of_one_query(*f) for f in focused]]
     lack = None
-    with output_folder(folder, ours=_written_before(folder, bool(focus))) as staging:
+    with output_folder(folder, ours=_written_before(folder)) as staging:
         try:
             for name, (title, grid) in grids.items():
                 _draw(title, grid, staging / name)
@@ -50,12 +50,11 @@ def write_all(attention: SentenceAttention, focus: str | None, folder: Path) -> 
     return [folder / name for name in (PAGE, *pictures)]
 
 
-def _written_before(folder: Path, has_focus: bool) -> list[str]:
+def _written_before(folder: Path) -> list[str]:
     """Return the files that an earlier call wrote into `folder`, as the page there lists them."""
     with contextlib.suppress(OSError, ValueError):
         if found := _DATA.search((folder / PAGE).read_bytes()):
-            if (hashes := json.loads(found[1]).get("pictures")) is None:  # Old pages list none.
-                return [PAGE, *(_PICTURES if has_focus else _PICTURES[:-1])]
+            hashes = json.loads(found[1]).get("pictures", {})
             there = [name for name in _PICTURES if (folder / name).is_file()]
             return [PAGE, *(name for name in there if file_hash(folder / name) == hashes.get(name))]
     return []

@@ -24,8 +24,7 @@ from nmt.runtime.devices import pick_device
 from nmt.runtime.fair_share import fair_share_of_cores
 from nmt.runtime.processes import map_in_processes, usable_cores, worker_number
 from nmt.search.scheduling import is_chosen
-from nmt.storage.files import content_hash, file_hash, taking_turns
-from nmt.storage.outputs import move_into_place
+from nmt.storage.files import content_hash, file_hash, move_into_place, taking_turns
 from nmt.storage.records import Journal
 from nmt.text.lines import encode_lines
 

@@ -6,7 +6,6 @@ import hashlib
 import itertools
 import json
 import os
-import re
 import shutil
 import time
 import uuid
@@ -23,7 +22,7 @@ from nmt.progress import Reporter
 Location = str | os.PathLike[str]  # A Python caller may give a path in either form.
 Paths = Location | Iterable[Location]  # A caller may give one path or several.
 
-_TEMPORARY = re.compile(r"\..*\.[0-9a-f]{8}\.tmp")
+_HEX = "[0-9a-f]" * 8
 
 
 def as_paths(paths: Paths | None) -> list[Path]:
@@ -47,7 +46,7 @@ def _temporary_name(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
 
 
-def sync(path: Path) -> None:
+def _sync(path: Path) -> None:
     # Windows opens no folders, and syncs only what is open for writing.
     if os.name == "posix" or path.is_file():
         descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
@@ -65,28 +64,37 @@ def _delete(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _staged(path: Path) -> Iterator[Path]:
-    """Yield a temporary path beside `path`, and then delete it. Errors name `path` instead."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = _temporary_name(path)
+def staged(path: Path, beside: Path | None = None) -> Iterator[Path]:
+    """Yield a temporary path beside `path` or `beside`, and then delete it. Errors name `path`."""
+    temporary = _temporary_name(beside or path)
+    temporary.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield temporary
-        sync(path.parent)
     except OSError as error:
         if error.errno and (not error.filename or temporary.name in str(error.filename)):
             error.filename = str(path)
         raise
     finally:
-        _delete(temporary)
+        with contextlib.suppress(OSError):  # On a read-only disk, this would hide the real error.
+            _delete(temporary)
+
+
+def move_into_place(finished: Path, path: Path) -> None:
+    """Rename a file or folder atomically and durably. It keeps the mode of what it replaces."""
+    if path.exists():
+        shutil.copymode(path, finished)
+    for written in [*finished.glob("*"), finished]:
+        _sync(written)
+    finished.replace(path)
+    _sync(path.parent)
 
 
 @contextlib.contextmanager
 def new_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write to. The file appears at `path` only once it is complete."""
-    with _staged(path) as temporary:
+    with staged(path) as temporary:
         yield temporary
-        sync(temporary)
-        temporary.replace(path)
+        move_into_place(temporary, path)
 
 
 @contextlib.contextmanager
@@ -99,12 +107,9 @@ def new_file(path: Path) -> Iterator[BinaryIO]:
 @contextlib.contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Fill a folder that appears under `path`, which must be free, only once it is complete."""
-    with _staged(path) as temporary:
+    with new_path(path) as temporary:
         temporary.mkdir()
         yield temporary
-        for written in [*temporary.iterdir(), temporary]:
-            sync(written)
-        temporary.rename(path)
 
 
 def write_file(path: Path, data: bytes) -> None:
@@ -126,13 +131,11 @@ def link_file(source: Path, path: Path) -> None:
     """Give `path` the contents of `source` in one step, sharing disk space where links exist."""
     if path.exists() and file_hash(path) == file_hash(source):
         return
-    with _staged(path) as temporary:
+    with new_path(path) as temporary:
         try:
             temporary.hardlink_to(source)
         except OSError:
             shutil.copyfile(source, temporary)
-            sync(temporary)
-        temporary.replace(path)
 
 
 def set_aside(path: Path, label: str) -> Path:
@@ -143,18 +146,24 @@ def set_aside(path: Path, label: str) -> Path:
 
 def remove_folder(path: Path) -> None:
     """Delete a folder after renaming it, so that an interruption leaves no part of it at `path`."""
-    with _staged(path) as doomed:
+    with staged(path) as doomed:
         path.rename(doomed)
+        _sync(path.parent)
 
 
-def is_leftover(path: Path) -> bool:
-    return bool(_TEMPORARY.fullmatch(path.name))
+def temporaries(folder: Path, name: str = "*") -> list[Path]:
+    """Return the paths that `staged` has made in `folder`, for one name or for all."""
+    return list(folder.glob(f".{name}.{_HEX}.tmp"))
 
 
-def remove_leftovers(folder: Path) -> None:
-    """Delete what killed writers left in `folder`. Call it only while holding the folder's lock."""
-    for path in filter(is_leftover, folder.glob(".*.tmp")):
-        _delete(path)
+def remove_leftovers(folder: Path, name: str = "*") -> None:
+    """Delete what killed writers left in `folder`, but no temporary folder that is locked.
+
+    Only outputs lock theirs, so a caller that removes other names must hold the lock of `folder`.
+    """
+    for path in temporaries(folder, name):
+        if not is_locked(path):
+            _delete(path)
 
 
 @contextlib.contextmanager
@@ -179,9 +188,9 @@ def locked(folder: Path, when_busy: Callable[[], None]) -> Iterator[None]:
 
 def is_locked(folder: Path) -> bool:
     """Test the folder's lock by taking it for an instant, which `locked` waits out."""
-    if not (folder / ".lock").exists():
-        return False
     try:
+        if not (folder / ".lock").exists():
+            return False
         with FileLock(folder / ".lock", timeout=0):
             return False
     except Timeout:

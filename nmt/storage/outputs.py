@@ -6,23 +6,20 @@ nmt replaces only the files that it wrote there before.
 """
 
 import contextlib
-import glob
 import os
-import shutil
-import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from nmt.errors import NmtError, explain_os_error
-from nmt.storage.files import is_leftover, sync
+from nmt.storage.files import move_into_place, remove_leftovers, staged, temporaries
 from nmt.storage.owners import owner_of
 
 Inputs = Iterable[object]  # Paths and open files count as inputs. Anything else is ignored.
 
-_STAGING = ".out.tmp"
+_STAGING = "nmt-output"
 
 
 def is_ordinary_file(path: Path) -> bool:
@@ -72,8 +69,8 @@ def _check_place(path: Path, folder: Path) -> None:
         raise NmtError(f"{path} would overwrite {owner}. Choose another name.")
     # Permissions do not tell all, so the missing names are tried out in a folder that is removed.
     existing = next(each for each in (folder, *folder.parents) if each.exists())
-    with _staging(existing, path) as staged:
-        (staged / path.resolve().relative_to(existing)).mkdir(parents=True)
+    with _staging(existing, path) as new:
+        (new / path.resolve().relative_to(existing)).mkdir(parents=True)
 
 
 def is_among(path: Path, inputs: Inputs) -> bool:
@@ -94,10 +91,10 @@ def output_file(path: Path, inputs: Inputs) -> Iterator[BinaryIO]:
         with path.open("ab", 0) as stream:
             yield stream
         return
-    with _staging(path.resolve().parent, path) as staged:
-        with staged.open("wb") as stream:
+    with _staging(path.resolve().parent, path) as new:
+        with new.open("wb") as stream:
             yield stream
-        move_into_place(staged, path.resolve())
+        move_into_place(new, path.resolve())
 
 
 @contextlib.contextmanager
@@ -108,15 +105,13 @@ def output_folder(path: Path, inputs: Inputs = (), ours: Collection[str] = ()) -
     """
     check_output_folder(path, inputs)
     folder = path.resolve()
-    with _staging(folder if folder.exists() else folder.parent, path) as staged:
-        staged.mkdir()
-        yield staged
+    with _staging(folder if folder.exists() else folder.parent, path) as new:
+        new.mkdir()
+        yield new
         # The largest file holds the weights. It moves last, so that its arrival completes a model.
-        written = sorted(staged.iterdir(), key=lambda file: file.stat().st_size)
+        written = sorted(new.iterdir(), key=lambda file: file.stat().st_size)
         if not folder.exists():
-            for file in written:
-                sync(file)
-            move_into_place(staged, folder)
+            move_into_place(new, folder)
             return
         for file in written:
             if file.name not in ours and os.path.lexists(folder / file.name):
@@ -133,38 +128,15 @@ def output_folder(path: Path, inputs: Inputs = (), ours: Collection[str] = ()) -
 def is_unused(folder: Path) -> bool:
     if not folder.is_dir():
         return not folder.exists()
-    return all(path.name.endswith(_STAGING) for path in folder.iterdir())
-
-
-def move_into_place(staged: Path, path: Path) -> None:
-    """Rename `staged` to `path` atomically, and keep the permissions of a file that it replaces."""
-    if path.exists():
-        shutil.copymode(path, staged)
-    sync(staged)
-    staged.replace(path)
-    sync(path.parent)
+    return set(folder.iterdir()) <= set(temporaries(folder, _STAGING))
 
 
 @contextlib.contextmanager
 def _staging(parent: Path, output: Path) -> Iterator[Path]:
     """Yield an unused path in a private folder, whose lock shows that it is not a leftover."""
-    try:
-        parent.mkdir(parents=True, exist_ok=True)
-        _remove_leftovers(output.resolve())
-        with (
-            tempfile.TemporaryDirectory(_STAGING, ".", parent) as folder,
-            FileLock(Path(folder, "lock")),
-        ):
-            yield Path(folder, "new")
-    except OSError as error:
-        if error.errno and (not error.filename or _STAGING in str(error.filename)):
-            error.filename = str(output)
-        raise
-
-
-def _remove_leftovers(output: Path) -> None:
-    for folder in [*output.parent.glob(f".*{_STAGING}"), *output.glob(f".*{_STAGING}")]:
-        with contextlib.suppress(Timeout, OSError), FileLock(folder / "lock", timeout=0):
-            shutil.rmtree(folder)
-    for folder in filter(is_leftover, output.parent.glob(f".{glob.escape(output.name)}.*.tmp")):
-        shutil.rmtree(folder, ignore_errors=True)  # Earlier releases staged under such names.
+    for place in (output.resolve().parent, output):
+        remove_leftovers(place, _STAGING)
+    with staged(output, beside=parent / _STAGING) as folder:
+        folder.mkdir(0o700)
+        with FileLock(folder / ".lock"):
+            yield folder / "new"

@@ -182,6 +182,6 @@ def test_a_read_only_workspace_translates_and_scores(trained, tmp_path, monkeypa
 
     expected = trained("generate").stdout, trained("score").stdout
     shutil.rmtree(trained.run("mine") / "translations")
-    monkeypatch.setattr(files, "_temporary_name", refuse)
+    monkeypatch.setattr(files, "staged", refuse)
     assert "No copy is kept" in trained(f"generate -o {tmp_path / 'out.de'}").stderr
     assert ((tmp_path / "out.de").read_text(), trained("score").stdout) == expected

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from nmt import NmtError
-from nmt.storage.outputs import check_output, check_output_folder, output_folder
+from nmt.storage.files import remove_leftovers
+from nmt.storage.outputs import check_output, check_output_folder, output_file, output_folder
 from tests.helpers import MICRO, ROOT, finish, snapshot, write_lines
 
 BEST, LAST = "runs/mine/best", "runs/mine/last"
@@ -237,12 +238,21 @@ def test_what_a_killed_command_left_is_removed_but_not_what_a_live_one_has(train
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     killed = subprocess.run([sys.executable, "-c", dies], cwd=trained.root, env=environment)
     assert killed.returncode == -signal.SIGKILL
-    (trained.root / ".avg.0123abcd.tmp").mkdir()  # As format 2's release left it.
-    assert len(list(trained.root.glob(".*.tmp"))) == 2
+    assert len(list(trained.root.glob(".*.tmp"))) == 1
     with output_folder(trained.root / "other") as live:
         trained(f"average {BEST} {LAST} -o avg")
         assert list(trained.root.glob(".*.tmp")) == [live.parent]
     assert not list(trained.root.glob(".*.tmp"))
+
+
+def test_cleaning_up_spares_a_live_output_and_other_programs_files(tmp_path):
+    theirs = tmp_path / ".notes.0123abcd.tmp"
+    theirs.write_text("Another program is writing this.")
+    with output_file(tmp_path / "out", []) as stream:
+        assert theirs.exists()
+        remove_leftovers(tmp_path)  # A run does this in its own folder when it starts.
+        stream.write(b"whole")
+    assert snapshot(tmp_path) == {"out": b"whole"}
 
 
 def test_training_spares_the_users_files_in_a_run(toy):
