@@ -5,19 +5,21 @@ at the step that writes a token, and others only at the next, which reads it (Ch
 So every head at both steps gets a vote, weighted by how far it agrees with the mean of all.
 """
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from rapidfuzz.distance import Levenshtein
 
-from nmt.inference.forced_decoding import attention_modules, batches_of_pairs
+from nmt.inference.forced_decoding import Ids, attention_modules, batches_of_pairs
 from nmt.model.attention import CrossAttention
 from nmt.model.attention_backends import RecordedAttention
 from nmt.model.transformer import Transformer
 from nmt.search.engine import longest_sentence
-from nmt.text.words import Span
+from nmt.text.words import Span, word_spans
 from nmt.tokenizers.base import Tokenizer, Vocabulary
 from nmt.tokenizers.language_tokens import LeadingIds
 
@@ -33,7 +35,37 @@ class SentencePair(NamedTuple):
     target_words: Sequence[Span]
 
 
-@torch.inference_mode()
+def word_links(
+    model: Transformer,
+    vocabulary: Vocabulary,
+    leading: LeadingIds,
+    texts: Sequence[tuple[str, str]],
+    source_ids: Ids,
+    target_ids: Ids,
+) -> list[list[tuple[int, int]]]:
+    """Return (source word, target word) for each target word. Here, only spaces separate words."""
+    pairs = []
+    for source, target in texts:
+        tags_end = len(source) - len(vocabulary.source.split_tag(source)[1] or source)
+        source_words = [word for word in word_spans(source) if word.start >= tags_end]
+        pairs.append(SentencePair(source, source_words, target, word_spans(target)))
+    found = _from_attention(model, vocabulary, leading, pairs, source_ids, target_ids)
+    return list(map(_links, pairs, found))
+
+
+def _links(pair: SentencePair, weights: np.ndarray) -> list[tuple[int, int]]:
+    """Add up the weights of all that lies between two spaces, and link the strongest."""
+    if not weights.size:
+        return []
+    sources, targets = (
+        _overlaps(words, [stretch.span() for stretch in re.finditer(r"\S+", text)])
+        for text, words in ((pair.source, pair.source_words), (pair.target, pair.target_words))
+    )
+    # Each word counts by its length, so that a full stop does not outvote the word before it.
+    by_word = (targets * np.diff(pair.target_words)).T @ weights @ sources
+    return [(int(row.argmax()), word) for word, row in enumerate(by_word)]
+
+
 def soft_alignments(
     model: Transformer, vocabulary: Vocabulary, leading: LeadingIds, pairs: Sequence[SentencePair]
 ) -> list[np.ndarray]:
@@ -41,8 +73,25 @@ def soft_alignments(
     source, target = vocabulary
     source_ids = source.encode([source.in_own_form(pair.source) for pair in pairs])
     target_ids = target.encode([target.in_own_form(pair.target) for pair in pairs])
+    return _from_attention(model, vocabulary, leading, pairs, source_ids, target_ids)
+
+
+@torch.inference_mode()
+def _from_attention(
+    model: Transformer,
+    vocabulary: Vocabulary,
+    leading: LeadingIds,
+    pairs: Sequence[SentencePair],
+    source_ids: Ids,
+    target_ids: Ids,
+) -> list[np.ndarray]:
+    source, target = vocabulary
     room = longest_sentence([model]) - max(map(len, leading))
-    fitting = [i for i in range(len(pairs)) if max(len(source_ids[i]), len(target_ids[i])) <= room]
+    fitting = [
+        index
+        for index, (pair, *ids) in enumerate(zip(pairs, source_ids, target_ids, strict=True))
+        if pair.source_words and pair.target_words and max(map(len, ids)) <= room
+    ]
     inputs = [[*leading.source, *source_ids[index]] for index in fitting]
     outputs = [[*leading.target, *target_ids[index]] for index in fitting]
 
@@ -68,7 +117,8 @@ def along_the_diagonal(pair: SentencePair) -> np.ndarray:
     """Align each word to the same relative place, as a fallback that needs no model."""
     rows, columns = len(pair.target_words), len(pair.source_words)
     weights = np.zeros((rows, columns), np.float32)
-    weights[np.arange(rows), ((np.arange(rows) + 0.5) * columns / rows).astype(int)] = 1
+    if weights.size:
+        weights[np.arange(rows), ((np.arange(rows) + 0.5) * columns / rows).astype(int)] = 1
     return weights
 
 
@@ -106,5 +156,11 @@ def _words_of_tokens(
         )
     lengths = [len(tokenizer.decode(ids[:count])) for count in range(len(ids) + 1)]
     edges = in_text[np.minimum(lengths, len(decoded))]
-    word_starts, word_ends = np.array(words).reshape(-1, 2).T
-    return ((edges[:-1, None] < word_ends) & (edges[1:, None] > word_starts)).astype(np.float32)
+    return _overlaps(np.stack([edges[:-1], edges[1:]], 1), words)
+
+
+def _overlaps(rows: ArrayLike, columns: ArrayLike) -> np.ndarray:
+    """Return [rows, columns], with 1 where the row's span and the column's overlap."""
+    starts, ends = np.reshape(rows, (-1, 2)).T[..., None]
+    other_starts, other_ends = np.reshape(columns, (-1, 2)).T
+    return ((starts < other_ends) & (ends > other_starts)).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Run models on given translations, to get their log-probabilities and word alignments."""
+"""Run models on given translations, to get their log-probabilities."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,12 +8,10 @@ from torch import Tensor, nn
 
 from nmt.data.batching import cut_sorted
 from nmt.errors import NmtError
-from nmt.model.attention import CrossAttention, MultiHeadAttention
-from nmt.model.attention_backends import RecordedAttention
+from nmt.model.attention import MultiHeadAttention
 from nmt.model.layout import Layout, pack_sentences
 from nmt.model.transformer import Transformer
 from nmt.search.decoder_state import mean_probability
-from nmt.tokenizers.base import Tokenizer, Vocabulary
 
 Ids = Sequence[Sequence[int]]  # These sentences have no end-of-sentence ids.
 Packed = tuple[Tensor, Layout]
@@ -33,47 +31,11 @@ def token_log_probs(models: Sequence[Transformer], sources: Ids, targets: Ids) -
     return [found[index] for index in range(len(sources))]
 
 
-@torch.inference_mode()
-def word_alignments(
-    model: Transformer,
-    sources: Ids,
-    targets: Ids,
-    texts: Sequence[tuple[Sequence[int], Sequence[int]]],
-    vocabulary: Vocabulary,
-) -> list[list[tuple[int, int]]]:
-    """Align each target word to the source word that the last layer but one attends to most.
-
-    That layer, averaged over its heads, aligned best in Garg et al. (2019). `texts` has each pair
-    without the language tokens at its start, which belong to no word.
-    """
-    found: dict[int, list[tuple[int, int]]] = {}
-    modules = attention_modules(model.decoder, CrossAttention)
-    module = modules[max(0, len(modules) - 2)]
-    for batch, source, (target, layout) in batches_of_pairs(model, sources, targets):
-        recorded = RecordedAttention([module])
-        model(*source, target, layout.with_backend(recorded))
-        mean_of_heads = recorded.weights[module].float().mean(1).cpu().numpy()
-        for index, weights in zip(batch, mean_of_heads, strict=True):
-            keys, queries = map(_words_of_tokens, vocabulary, texts[index])
-            rows, columns = len(targets[index]), len(sources[index])
-            of_text = weights[rows - len(queries) : rows, columns - len(keys) : columns]
-            by_word = queries.T @ of_text @ keys
-            found[index] = [(int(row.argmax()), word) for word, row in enumerate(by_word)]
-    return [found[index] for index in range(len(sources))]
-
-
 def attention_modules(stack: nn.Module, kind: type[MultiHeadAttention]) -> list[nn.Module]:
     """Return the stack's attention modules of one kind, from the lowest layer up."""
     if not (modules := [module for module in stack.modules() if isinstance(module, kind)]):
         raise NmtError(f"This model's plug-in layers have no {kind.__name__} to read weights from.")
     return list(modules)
-
-
-def _words_of_tokens(tokenizer: Tokenizer, ids: Sequence[int]) -> np.ndarray:
-    """Return [tokens, words], with 1 where a token is part of a word. Spaces separate the words."""
-    total = max(1, len(tokenizer.decode(ids).split()))
-    counts = [len(tokenizer.decode(ids[: end + 1]).split()) for end in range(len(ids))]
-    return np.eye(total)[np.clip(np.array(counts, np.int64) - 1, 0, total - 1)]
 
 
 def batches_of_pairs(

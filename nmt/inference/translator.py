@@ -13,8 +13,9 @@ import torch
 from nmt.config.settings import SearchConfig
 from nmt.errors import NmtError
 from nmt.formats.segments import Segments
+from nmt.inference.alignment import word_links
 from nmt.inference.capitals import Capitals, Recased
-from nmt.inference.forced_decoding import token_log_probs, word_alignments
+from nmt.inference.forced_decoding import token_log_probs
 from nmt.inference.glossary import Glossary
 from nmt.inference.mbr import rank_by_consensus
 from nmt.inference.options import Options, Precision, SearchOptions
@@ -430,15 +431,12 @@ class Translator:
         chosen = [self._choose(hypotheses, options.search) for hypotheses in found]
         alignments: Iterator[list[tuple[int, int]]] = iter([])
         if options.alignments:
-            sources = [t.request.source for t, own in zip(tasks, chosen, strict=True) for _ in own]
-            targets = [hypothesis.ids for own in chosen for _, hypothesis in own]
-            leading = options.languages.leading
-            inputs = [self.with_leading(ids, leading) for ids in sources]
-            outputs = [[*leading.target, *ids] for ids in targets]
-            texts = list(zip(sources, targets, strict=True))
-            alignments = iter(
-                word_alignments(self.models[0], inputs, outputs, texts, self.vocabulary)
-            )
+            pairs = [(task, *each) for task, own in zip(tasks, chosen, strict=True) for each in own]
+            texts = [(task.segment.text, text) for task, text, _ in pairs]
+            sources = [task.request.source for task, _, _ in pairs]
+            targets = [hypothesis.ids for _, _, hypothesis in pairs]
+            model, leading = self.models[0], options.languages.leading
+            alignments = iter(word_links(model, self.vocabulary, leading, texts, sources, targets))
 
         def describe(task: _Task, text: str, hypothesis: Hypothesis) -> Translation:
             warnings = []
