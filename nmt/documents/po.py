@@ -1,6 +1,6 @@
 """Translate gettext's PO catalogues and POT templates.
 
-It edits the text in place, since polib would wrap every entry anew. It writes only empty
+It edits the text in place, so that no other entry is wrapped anew. It writes only empty
 translations, their fuzzy flags and three header fields.
 """
 
@@ -12,7 +12,10 @@ from nmt.documents.inline import Piece, Unit, written
 from nmt.documents.job import Job, Languages, reading_the_output
 from nmt.documents.messages import counter_in
 from nmt.documents.plurals import example_of, gettext_forms, gettext_header, where_one_is_said
-from nmt.documents.po_entries import (
+from nmt.documents.po_merge import merged
+from nmt.errors import NmtError
+from nmt.formats.gettext import is_credits, language_of_msgids
+from nmt.formats.po_entries import (
     CHARSET,
     Entry,
     as_field,
@@ -20,9 +23,6 @@ from nmt.documents.po_entries import (
     read_entries,
     with_header_fields,
 )
-from nmt.documents.po_merge import merged
-from nmt.errors import NmtError
-from nmt.formats.gettext import CREDITS, language_of_msgids
 from nmt.text.languages import closeness, short_code, spellings_of
 
 # In these kinds of format string, a lone % would be an error.
@@ -36,24 +36,24 @@ _LONGEST_LABEL = 60  # A text with more characters is no label, so _ marks no sh
 
 def translate_po(job: Job) -> bytes:
     edits = Edits(job.text(CHARSET))
-    entries = read_entries(edits.text, job)
+    entries = read_entries(edits.text, job.damaged)
     places = {entry.key: edits.place(entry.start) for entry in entries}
     job.has_translations = bool(_count_translated(entries))
     if job.existing:
         with reading_the_output():
             existing = job.existing.text(CHARSET)
-            languages = _languages_of(read_entries(existing, job.existing))
+            languages = _languages_of(read_entries(existing, job.existing.damaged))
         job.settle_with_existing(*_languages_of(entries), languages)
         _target_for(entries, job)
         edits = Edits(merged(edits.text, existing, job))
-        entries = read_entries(edits.text, job)
+        entries = read_entries(edits.text, job.damaged)
     job.kept = _count_translated(entries)
     forms = _write_header(entries, edits, job)
 
     has_underscores = sum(bool(re.search(r"(^| )_[A-Z]", e.text("msgid"))) for e in entries) > 1
     for entry in entries:
         source = entry.text("msgid")
-        if not source or CREDITS.fullmatch(source) or CREDITS.fullmatch(entry.text("msgctxt")):
+        if not source or is_credits(entry):
             continue
         unit = functools.partial(
             Unit,

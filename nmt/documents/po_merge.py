@@ -10,12 +10,14 @@ from collections.abc import Iterable
 
 from nmt.documents.edits import Edits
 from nmt.documents.job import Job, reading_the_output
-from nmt.documents.po_entries import (
+from nmt.formats.po_entries import (
     Entry,
     as_field,
     header_fields,
+    is_obsolete,
     read_entries,
     with_header_fields,
+    with_obsolete_entries,
 )
 from nmt.text.placeholders import IN_A_FORMAT_STRING
 
@@ -29,14 +31,9 @@ class _Catalogue:
     """This class holds a catalogue's entries, including the obsolete ones."""
 
     def __init__(self, text: str, job: Job) -> None:
-        # Spaces take the place of the marks, so that every entry keeps its offset and its line.
-        self.text = re.sub(r"(?m)^#~(?=\|)", " #", text)
-        self.text = re.sub(r'(?m)^#~(?=[ \t]*(msg|"))', "  ", self.text)
-        self.text = re.sub(r"(?m)^#~", "# ", self.text)
-        self.entries = read_entries(self.text, job)
-        self.obsolete = [
-            each for each in self.entries if text.startswith("#~", _line_start(text, each.start))
-        ]
+        self.text = with_obsolete_entries(text)
+        self.entries = read_entries(self.text, job.damaged)
+        self.obsolete = [each for each in self.entries if is_obsolete(each, text)]
         gone = set(self.obsolete)
         self.live = [each for each in self.entries if each not in gone]
         self.ending = text[self.entries[-1].end :].strip()  # These comments follow all entries.
@@ -148,7 +145,3 @@ def _comments(entry: Entry, *kinds: str) -> list[str]:
     """Return an entry's comment lines of these kinds, or all of them if no kind is given."""
     found = re.finditer(r"#([.:,|]?).*", entry.comments)
     return [each[0] for each in found if not kinds or each[1] in kinds]
-
-
-def _line_start(text: str, offset: int) -> int:
-    return text.rfind("\n", 0, offset) + 1

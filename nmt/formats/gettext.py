@@ -2,51 +2,62 @@
 
 import gettext
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-
-import polib
 
 from nmt.config.settings import CorpusConfig
 from nmt.errors import NmtError
+from nmt.formats import po_entries
 from nmt.formats.markup import with_declared_encoding
 from nmt.formats.reader import Entry, MissingLanguageError, TextFile, runs_backwards, translated
 from nmt.progress import Reporter
 from nmt.text.languages import is_known_language, language_of
 
-# Lines must match this, since polib would accept an unclosed string and lose its last character.
-_SOUND_LINE = re.compile(r'(#.*|(msg\w+(\[\d\])?\s+)?"(?:[^"\\]++|\\.)*+")?')
-CREDITS = re.compile(r"translator[-_ ]credits|(NAME|EMAIL) OF TRANSLATORS", re.IGNORECASE)
-# polib leaves octal and hex escapes as they are. Each becomes a private character for its byte.
-_ESCAPE = re.compile(r"\\(?:([0-3][0-7]{0,2})|x([0-9A-Fa-f]{1,2})|([a'?])|.)")
-_FIRST_BYTE = 0x10FE00
-_BYTES = re.compile("[\U0010fe00-\U0010feff]+")
+_CREDITS = re.compile(r"translator[-_ ]credits|(NAME|EMAIL) OF TRANSLATORS", re.IGNORECASE)
 _PART_LINES = 20_000
 
 
 def read_catalogue(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
-    backwards: bool | None = False
-    file, plurals = with_declared_encoding(file, r"charset=([\w-]+)"), (0, 1)
-    for before, catalogue in _parts(file):
-        if not before:
-            plurals = _usual_forms(catalogue.metadata.get("Plural-Forms", ""))
-            language = catalogue.metadata.get("Language", "").partition("@")[0]
-            stated = language_of_msgids(catalogue.metadata) or ""
-            if (backwards := runs_backwards(stated, language, config)) is None:
-                ways = f"from {stated} into {language or '?'}" if stated else f"into {language}"
-                raise MissingLanguageError(f"{file} translates {ways}. Give that as a language.")
-            original = config.languages[1 if backwards else 0]
-            if not stated and language_of(original) != "en":
-                reporter.warn(f"{file}: taking msgid as {original}, though it is usually English.")
-        for message in catalogue:
-            doubt = "obsolete" if message.obsolete else "fuzzy" if message.fuzzy else None
-            if CREDITS.fullmatch(message.msgid) or CREDITS.fullmatch(message.msgctxt or ""):
-                doubt = "credits"
-            for texts in _forms(message, *plurals):
-                source, target = (_with_bytes_decoded(text, file) for text in texts)
-                entry = translated(before + (message.linenum or 1), source, target, doubt)
-                yield entry.directed(backwards)
+    file = with_declared_encoding(file, r"charset=([\w-]+)")
+    for first_line, text in _parts(file):
+        messages = _messages(text, first_line, file)
+        if first_line == 1:
+            live = (each for each in messages if not po_entries.is_obsolete(each, text))
+            header = po_entries.header_fields(live)
+            backwards = _runs_backwards(header, file, config, reporter)
+            plurals = _usual_forms(header.get("Plural-Forms", ""))
+        line, counted_to = first_line, 0
+        for message in messages:
+            start = message.start - len(message.comments.lstrip())
+            line, counted_to = line + text.count("\n", counted_to, start), start
+            for source, target in _forms(message, *plurals):
+                yield translated(line, source, target, _doubt(message, text)).directed(backwards)
+
+
+def is_credits(message: po_entries.Entry) -> bool:
+    """Tell whether the message asks for the translators' names, and not for a translation."""
+    return any(_CREDITS.fullmatch(message.text(key)) for key in ("msgid", "msgctxt"))
+
+
+def _doubt(message: po_entries.Entry, text: str) -> str | None:
+    if is_credits(message):
+        return "credits"
+    if po_entries.is_obsolete(message, text):
+        return "obsolete"
+    return "fuzzy" if "fuzzy" in message.flags else None
+
+
+def _runs_backwards(
+    header: Mapping[str, str], file: TextFile, config: CorpusConfig, reporter: Reporter
+) -> bool:
+    language = header.get("Language", "").strip().partition("@")[0]
+    stated = language_of_msgids(header) or ""
+    if (backwards := runs_backwards(stated, language, config)) is None:
+        ways = f"from {stated} into {language or '?'}" if stated else f"into {language}"
+        raise MissingLanguageError(f"{file} translates {ways}. Give that as a language.")
+    original = config.languages[1 if backwards else 0]
+    if not stated and language_of(original) != "en":
+        reporter.warn(f"{file}: taking msgid as {original}, though it is usually English.")
+    return backwards
 
 
 def language_of_msgids(header: Mapping[str, str]) -> str | None:
@@ -67,63 +78,35 @@ def _usual_forms(header: str) -> tuple[int, int]:
     return forms[0], next(several, forms[0])
 
 
-def _forms(message: polib.POEntry, one: int, several: int) -> list[tuple[str, str]]:
+def _forms(message: po_entries.Entry, one: int, several: int) -> list[tuple[str, str]]:
     """Return the pairs for the singular and any plural. A language's only form serves for both."""
-    if not message.msgid_plural:
-        return [(message.msgid, message.msgstr)] if message.msgid else []
-    singular = message.msgstr_plural.get(one, "")
-    return [
-        (message.msgid, singular),
-        (message.msgid_plural, message.msgstr_plural.get(several, singular)),
-    ]
+    source, plural = message.text("msgid"), message.text("msgid_plural")
+    if not plural:
+        return [(source, message.text("msgstr"))] if source else []
+    several = several if f"msgstr[{several}]" in message.fields else one
+    return [(source, message.text(f"msgstr[{one}]")), (plural, message.text(f"msgstr[{several}]"))]
 
 
-def _marked(escape: re.Match[str]) -> str:
-    octal, hexadecimal, other = escape.groups()
-    if octal or hexadecimal:
-        return chr(_FIRST_BYTE + (int(octal, 8) if octal else int(hexadecimal, 16)))
-    return other.replace("a", "\a") if other else escape[0]
-
-
-def _with_bytes_decoded(text: str, file: TextFile) -> str:
-    def decoded(run: re.Match[str]) -> str:
-        data = bytes(ord(character) - _FIRST_BYTE for character in run[0])
-        return data.decode(file.encoding or "utf-8", errors="surrogateescape")
-
-    return _BYTES.sub(decoded, text)
-
-
-def _parts(file: TextFile) -> Iterator[tuple[int, polib.POFile]]:
-    """Yield parts of the file, which polib would read whole, each with its line offset."""
+def _parts(file: TextFile) -> Iterator[tuple[int, str]]:
+    """Cut the file between entries, to bound memory. Yield each part's first line and its text."""
     lines: list[str] = []
-    before, has_translation = 0, False
+    first_line, is_within_entry = 1, False
     for line in map(str.strip, file.lines()):
-        if not _SOUND_LINE.fullmatch(line):
-            raise _damaged(file, before + len(lines) + 1)
-        if (
-            has_translation
-            and len(lines) > _PART_LINES
-            and line.startswith(("#", "msgid ", "msgc"))
-        ):
-            yield before, _parse(lines, before, file)
-            before, lines = before + len(lines), []
         if line and line[0] != '"':
-            has_translation = line.startswith("msgstr")
-        lines.append(_ESCAPE.sub(_marked, line.replace("\r", " ")))
-    yield before, _parse(lines, before, file)
+            if len(lines) > _PART_LINES and not (is_within_entry or line.startswith("msgstr")):
+                yield first_line, "\n".join(lines)
+                first_line, lines = first_line + len(lines), []
+            is_within_entry = line.startswith(("#", "msgctxt", "msgid"))
+        lines.append(line.replace("\r", " "))
+    yield first_line, "\n".join(lines)
 
 
-def _parse(lines: list[str], before: int, file: TextFile) -> polib.POFile:
-    with tempfile.TemporaryDirectory() as folder:
-        # Given a string, polib would also break lines at U+2028 and its like.
-        part = Path(folder, "part.po")
-        part.write_bytes("\n".join(lines).encode())
-        try:
-            return polib.pofile(str(part), encoding="utf-8", autodetect_encoding=False)
-        except (OSError, ValueError, IndexError) as error:
-            line = re.search(r"\(line (\d+)\)", str(error))
-            raise _damaged(file, before + int(line[1] if line else 1)) from None
+def _messages(text: str, first_line: int, file: TextFile) -> list[po_entries.Entry]:
+    """Parse a part of the file, with its obsolete entries."""
 
+    def damaged(text: str, offset: int, problem: str) -> NmtError:
+        line = first_line + text.count("\n", 0, offset)
+        return NmtError(f"{file}, line {line}: {problem}. Mend it, or export the file again.")
 
-def _damaged(file: TextFile, line: int) -> NmtError:
-    return NmtError(f"{file}, line {line}: this is not PO syntax. Mend it; `msgfmt -c` can help.")
+    text, encoding = po_entries.with_obsolete_entries(text), file.encoding or "utf-8"
+    return list(po_entries.parse_entries(text, damaged, encoding, "surrogateescape"))

@@ -95,6 +95,42 @@ def test_unfinished_entries_are_skipped_and_counted(nmt, monkeypatch):
     assert "Dropped 3 training pairs: the file marks it as fuzzy" in notes
 
 
+@pytest.mark.parametrize("part_lines", [1, 1000])
+def test_a_catalogue_is_read_alike_wherever_it_is_cut(nmt, monkeypatch, part_lines):
+    monkeypatch.setattr(gettext, "_PART_LINES", part_lines)
+    po = r"""msgid ""
+msgstr "Content-Type: text/plain; charset=ISO-8859-1\n"
+
+msgctxt "menu"
+msgid "It\'s 5\% "
+"larger\?"
+msgstr "Es ist 5\% gr\366\xdf"
+"er\41"
+
+#: a.c:1
+#, c-format, fuzzy
+#| msgid "Old"
+msgid "New"
+msgstr "Alt"
+
+#, fuzzy
+#~| msgid "Older"
+#~ msgid "Gone"
+#~ msgstr ""
+#~ "Weg"
+
+msgid "Room \61"
+"2"
+msgstr "Raum 12"
+"""
+    prepare(nmt, {"x.po": po}, "--train x.po")
+    expected = [(r"It's 5\% larger?", r"Es ist 5\% größer!"), ("Room 12", "Raum 12")]
+    assert pairs_of(nmt) == expected
+    assert dropped(nmt) == [("fuzzy", 10), ("obsolete", 16)]
+    write_files(nmt.root, {"x.po": f'{po}\nmsgid "a"\nmsgid "b"\n'})
+    assert "x.po, line 27: one entry has a second msgid" in nmt.fails("prepare x")
+
+
 def in_tmx(text, doctype=""):
     return doctype + tmx([("A b", "C d")]).partition("\n")[2].replace("</hi> b", f"</hi>{text}")
 

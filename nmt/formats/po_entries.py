@@ -1,21 +1,29 @@
-"""Read the entries of a PO catalogue, each with its place in the text."""
+"""Read the entries of a PO catalogue, each with its place in the text, and write their fields."""
 
-import codecs
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from nmt.documents.job import Job
+from nmt.errors import NmtError
+
+# This makes the error for a text, an offset in it, and the problem there.
+Damaged = Callable[[str, int, str], NmtError]
 
 CHARSET = r"Content-Type:[^\n]*charset=([\w-]+)"
-_STRING = r'"((?:[^"\\\n]|\\[abfnrtv"\'\\0-7]|\\x[0-9A-Fa-f]{2})*+)"'
-_FIELD = re.compile(rf"(msgctxt|msgid_plural|msgid|msgstr(?:\[\d+\])?)((?:\s*+{_STRING})++)")
+_STRING = re.compile(r'"((?:[^"\\\n]++|\\.)*+)"')
+_FIELD = re.compile(
+    r"(?P<field>(?P<key>msgctxt|msgid_plural|msgid|msgstr(?:\[\d+\])?)"
+    rf"(?:\s*+{_STRING.pattern})++)\s*+"
+)
+_BYTE = re.compile(r"\\(?:([0-3][0-7]{2}|[0-7]{1,2})|x([0-9A-Fa-f]{1,2}))")
+# A line end stands between two strings of one field. A character's bytes may run across it.
+_ESCAPE = re.compile(rf"(?P<bytes>(?:{_BYTE.pattern}\n*)+)|\\.|\n")
 _COMMENTS = re.compile(r"(?:\s++|#.*+)*+")
 _ORDER = re.compile(r"(msgctxt )?msgid (msgstr|msgid_plural( msgstr\[\d+\])+)")
-_ESCAPES = str.maketrans(
-    dict(zip('\\"\a\b\f\n\r\t\v', (f"\\{x}" for x in '\\"abfnrtv'), strict=True))
-)
+_ESCAPED = dict(zip('\\"\a\b\f\n\r\t\v', (f"\\{x}" for x in '\\"abfnrtv'), strict=True))
+_ESCAPES = str.maketrans(_ESCAPED)
+_UNESCAPED = {escape: x for x, escape in _ESCAPED.items()} | {r"\'": "'", r"\?": "?", "\n": ""}
 _LINE_WIDTH = 77
 
 
@@ -63,14 +71,26 @@ class Entry:
         return self.fields[key].text if key in self.fields else ""
 
 
-def read_entries(text: str, job: Job) -> list[Entry]:
+def read_entries(text: str, damaged: Damaged) -> list[Entry]:
     """Return a catalogue's entries, with the header but without obsolete entries."""
-    if not (entries := list(_entries(text, job))):
-        raise job.damaged(text, 0, "there is no msgid, so this is not a PO catalogue")
+    if not (entries := list(parse_entries(text, damaged))):
+        raise damaged(text, 0, "there is no msgid, so this is not a PO catalogue")
     return entries
 
 
-def header_fields(entries: list[Entry]) -> dict[str, str]:
+def with_obsolete_entries(text: str) -> str:
+    """Turn the marks of obsolete entries into spaces, so that they parse, and no offset changes."""
+    text = re.sub(r"(?m)^#~(?=\|)", " #", text)
+    text = re.sub(r'(?m)^#~(?=[ \t]*(msg|"))', "  ", text)
+    return re.sub(r"(?m)^#~", "# ", text)
+
+
+def is_obsolete(entry: Entry, marked_text: str) -> bool:
+    """Look for the entry's mark in the text that `with_obsolete_entries` was given."""
+    return marked_text.startswith("#~", marked_text.rfind("\n", 0, entry.start) + 1)
+
+
+def header_fields(entries: Iterable[Entry]) -> dict[str, str]:
     text = next((each.text("msgstr") for each in entries if each.is_header), "")
     return dict(re.findall(r"(?m)^([\w-]+):[ \t]*(.*)$", text))
 
@@ -84,28 +104,33 @@ def with_header_fields(header: str, values: dict[str, str]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _entries(text: str, job: Job) -> Iterator[Entry]:
+def parse_entries(
+    text: str, damaged: Damaged, encoding: str = "utf-8", errors: str = "replace"
+) -> Iterator[Entry]:
+    """Yield the entries. `encoding` and `errors` decode bytes that are written as escapes."""
+
+    def unescaped(escape: re.Match[str]) -> str:
+        if not escape["bytes"]:
+            return _UNESCAPED.get(escape[0], escape[0])  # An unknown escape stays as it is.
+        codes = _BYTE.findall(escape[0])
+        data = bytes(int(octal, 8) if octal else int(other, 16) for octal, other in codes)
+        return data.decode(encoding, errors)
+
     position = 0
     while (comments := _COMMENTS.match(text, position)) and comments.end() < len(text):
         entry = Entry(re.split(r"(?m)^#~.*", comments[0])[-1], position := comments.end())
+        key = ""
         while found := _FIELD.match(text, position):
-            if entry.targets and not found[1].startswith("msgstr["):
+            if key.startswith("msgstr") and not found["key"].startswith("msgstr["):
                 break
-            if found[1] in entry.fields:
-                raise job.damaged(text, position, f"one entry has a second {found[1]}")
-            escaped = "".join(re.findall(_STRING, found[2])).encode()
-            value = codecs.escape_decode(escaped)[0].decode(errors="replace")
-            entry.fields[found[1]] = Field(value, *found.span())
-            position = _after_white_space(text, found.end())
+            if (key := found["key"]) in entry.fields:
+                raise damaged(text, position, f"one entry has a second {key}")
+            value = _ESCAPE.sub(unescaped, "\n".join(_STRING.findall(found["field"])))
+            entry.fields[key], position = Field(value, *found.span("field")), found.end()
         if not _ORDER.fullmatch(" ".join(entry.fields)):
-            raise job.damaged(text, position, "this is not PO syntax (`msgfmt -c` can say more)")
-        position = entry.end
+            raise damaged(text, position, "this is not PO syntax (`msgfmt -c` can say more)")
+        position = entry.fields[key].end
         yield entry
-
-
-def _after_white_space(text: str, position: int) -> int:
-    match = re.compile(r"\s*").match(text, position)
-    return match.end() if match else position
 
 
 def as_field(keyword: str, text: str) -> str:
