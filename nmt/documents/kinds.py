@@ -1,6 +1,6 @@
 """This module lists the formats that `translate` takes, and tells which one a file is in."""
 
-import re
+import io
 from collections.abc import Callable
 from pathlib import PurePath
 from typing import Literal, NamedTuple
@@ -15,6 +15,7 @@ from nmt.documents.subtitles import translate_subtitles
 from nmt.documents.xliff import translate_xliff
 from nmt.errors import NmtError
 from nmt.formats.segments import kind_of_document
+from nmt.text.lines import beginning_of
 
 DocumentFormat = Literal["po", "xliff", "subtitles", "html", "markdown", "docx", "text"]
 
@@ -48,8 +49,7 @@ def format_of(name: str, data: bytes) -> DocumentFormat:
     by_name = format_by_name(name)
     if by_name and by_name != "text":
         return by_name
-    # Only ASCII matters here, and so UTF-16 is read by leaving out its zeros.
-    beginning = re.sub(rb"[\0\r\x80-\xff]", b"", data[:65536]).decode().lstrip()
+    beginning = beginning_of(io.BytesIO(data), name).replace("\r", "")
     description = kind_of_document(beginning + "\n")
     for format, kind in KINDS.items():
         if kind.description == description and not beginning.startswith("[Script Info]"):

@@ -18,7 +18,7 @@ from nmt.errors import NmtError
 from nmt.progress import Reporter
 from nmt.text.compression import open_bytes, without_compression
 from nmt.text.languages import closeness
-from nmt.text.lines import decode_blocks, read_blocks
+from nmt.text.lines import beginning_of, read_blocks
 
 BLOCK_PAIRS = 5000
 _BLOCK_CHARACTERS = 1 << 21  # This limit ends a block early, so long texts do not fill memory.
@@ -69,10 +69,8 @@ class TextFile:
                 yield copy
 
     def beginning(self) -> str:
-        """Return enough text to tell the format by. Only the ASCII in it is sure to be right."""
         with self.open() as stream:
-            start = io.BytesIO(stream.read(1 << 16))
-        return next(decode_blocks(start, str(self), strict=False)).lstrip("\ufeff \t\r\n")
+            return beginning_of(stream, str(self))
 
     def lines(self) -> Iterator[str]:
         return itertools.chain.from_iterable(self._blocks())

@@ -37,25 +37,20 @@ def decode_blocks(
 
     `encoding` applies only to a stream that is not Unicode, so one setting serves a mix of files.
     """
-    errors = "strict" if strict else "surrogateescape"
-    codec = encoding or "utf-8"
-    check_encoding(codec)
-    decoder = codecs.getincrementaldecoder(codec)(errors)
+    check_encoding(encoding or "utf-8")
     read = stream.read if stream.seekable() else stream.read1  # Never wait for a pipe to fill.
-    line, is_first, is_settled = 1, True, False
+    block = sample = read(BLOCK_BYTES)
+    if strict and block.startswith(_NOT_TEXT):
+        raise NmtError(
+            f"{name} is a document, a workbook or an archive, and not line-by-line text. Save "
+            "its sentences in a text file, one a line. `nmt translate` takes a Word document."
+        )
+    if encoding and block.isascii() and stream.seekable():
+        sample = _next_beyond_ascii(stream) or block
+    codec = _unicode_form(sample) or encoding or "utf-8"
+    decoder = codecs.getincrementaldecoder(codec)("strict" if strict else "surrogateescape")
+    line = 1
     while True:
-        block = read(BLOCK_BYTES)
-        if strict and is_first and block.startswith(_NOT_TEXT):
-            raise NmtError(
-                f"{name} is a document, a workbook or an archive, and not line-by-line text. Save "
-                "its sentences in a text file, one a line. `nmt translate` takes a Word document."
-            )
-        is_first = False
-        if block and not is_settled:
-            if form := _unicode_form(block):
-                codec, decoder = form, codecs.getincrementaldecoder(form)(errors)
-            # ASCII reads the same in UTF-8 and in `encoding`, so it leaves the choice open.
-            is_settled = bool(form) or not encoding or not block.isascii()
         try:
             text = decoder.decode(block, final=not block)
         except UnicodeError as error:
@@ -64,27 +59,36 @@ def decode_blocks(
         yield text
         if not block:
             return
+        block = read(BLOCK_BYTES)
 
 
-def _unicode_form(block: bytes) -> str | None:
-    """Return the block's Unicode encoding, or None for ASCII and for bytes that are not Unicode."""
+def beginning_of(stream: io.BufferedIOBase, name: str) -> str:
+    """Return enough text to tell the format by. Only the ASCII in it is sure to be right."""
+    start = io.BytesIO(stream.read(1 << 16))
+    return next(decode_blocks(start, name, strict=False)).lstrip(f"{_BOM} \t\r\n")
+
+
+def _next_beyond_ascii(stream: io.BufferedIOBase) -> bytes:
+    """Peek at the next block that is not all ASCII, since ASCII tells nothing of the encoding."""
+    position = stream.tell()
+    while (block := stream.read(BLOCK_BYTES)) and block.isascii():
+        pass
+    stream.seek(position)
+    return block
+
+
+def _unicode_form(sample: bytes) -> str | None:
+    """Return the sample's Unicode encoding, or None for ASCII and for what is not Unicode."""
     import chardet  # The import is late, so that --help stays quick.
 
     found = chardet.detect(
-        block,
+        sample,
         max_bytes=BLOCK_BYTES,
         include_encodings=("ascii", *_UNICODE),
-        no_match_encoding="ascii",
+        no_match_encoding=None,
         compat_names=False,
     )["encoding"]
-    if found in ("utf-16-le", "utf-16-be"):
-        # Without a byte order mark, chardet takes Hindi or Thai for Chinese with swapped bytes.
-        return max(("utf-16-le", "utf-16-be"), key=lambda order: _spaces_in(block, order))
     return found if found in _UNICODE else None
-
-
-def _spaces_in(block: bytes, encoding: str) -> int:
-    return sum(map(block.decode(encoding, "ignore").count, " \r\n"))
 
 
 def _explain_bad_bytes(error: UnicodeError, name: str, line: int, encoding: str) -> str:

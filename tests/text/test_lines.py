@@ -92,10 +92,19 @@ def test_utf16_without_a_mark_is_read_in_any_script(line, encoding):
     assert lines_of(f"{line}\n{line}\n".encode(encoding)) == [line, line]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_a_long_ascii_start_does_not_settle_the_encoding(encoding):
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "cp1252"])
+def test_a_long_ascii_start_does_not_settle_a_files_encoding(encoding, name, tmp_path):
     lines = ["plain"] * 100_000 + ["für „sie“"]
-    assert lines_of("\n".join(lines).encode(encoding), encoding="cp1252") == lines
+    data = "\n".join(lines).encode(encoding)
+    (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+    assert list(read_lines(tmp_path / name, "cp1252")) == lines
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8-sig", "utf-16"])
+def test_a_pipe_has_the_named_encoding_unless_it_starts_as_unicode(encoding):
+    lines = ["plain text", "für „sie“"]
+    assert lines_of("\n".join(lines).encode(encoding), Trickle, "cp1252") == lines
 
 
 @pytest.mark.parametrize("encoding", ["euc_jp", "iso2022_jp", "shift_jis", "gb18030"])
