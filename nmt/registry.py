@@ -25,7 +25,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from nmt.config.validation import checked
 from nmt.errors import NmtError, suggest
-from nmt.storage.files import content_hash
+from nmt.storage.files import content_hash, file_hash
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 Section = TypeVar("Section")
@@ -242,7 +242,7 @@ def load_user_dir(folder: str | os.PathLike[str]) -> None:
         if not modules:
             raise NmtError(f"{folder} has no Python files. Check `user_dir`.")
         files = [*path.glob("*.py"), *(f for name in modules for f in (path / name).rglob("*.py"))]
-        state = content_hash(*(file.read_bytes() for file in sorted(files)))
+        state = content_hash({str(file): file_hash(file) for file in files})
         if _USER_DIRS.get(path) == state:
             return
         # The files load in a package of their own, so that a model.py hides no other module.

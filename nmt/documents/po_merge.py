@@ -106,13 +106,14 @@ def _merged_entry(
     has_format = any(map(_FORMAT_FLAG.fullmatch, new.flags))
     flags = [each for each in old.flags if not (has_format and _FORMAT_FLAG.fullmatch(each))]
     flags = [each for each in dict.fromkeys([*new.flags, *flags]) if each != "fuzzy"]
-    flags = ["fuzzy"] * (is_outdated or "fuzzy" in chosen.flags) + flags
+    if is_outdated or "fuzzy" in chosen.flags:
+        flags.insert(0, "fuzzy")
     return [
         *(_comments(old, _TRANSLATOR) or _comments(new, _TRANSLATOR)),
         *(textwrap.indent(as_field("Earlier translation:", each), "# ") for each in displaced),
         *(_comments(new, _EXTRACTED) or _comments(old, _EXTRACTED)),
         *(_comments(new, _REFERENCE) or _comments(old, _REFERENCE)),
-        *[f"#, {', '.join(flags)}"] * bool(flags),
+        *([f"#, {', '.join(flags)}"] if flags else []),
         *previous,
         *template.lines(new, sources),
         *targets,

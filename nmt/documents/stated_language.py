@@ -24,8 +24,9 @@ def language_of_page(root: Node) -> str | None:
     for node in filter(None, [page.child("body"), page]):
         if stated := language_in(node.values):
             return stated
-    for node in filter(is_content_language, root.descendants()):
-        return language_in({"lang": node.get("content")})
+    for node in root.descendants():
+        if is_content_language(node):
+            return language_in({"lang": node.get("content")})
     while True:
         with_text = [
             each

@@ -172,10 +172,12 @@ def _checked(text: _Text, projection: Projection) -> list[Checked]:
         flags = flags_of(source, dataclasses.replace(best, text=target if sentence.drafts else ""))
         if UNK in best.text and GAP not in target:
             flags = [flag for flag in flags if flag != "unknown"]
-        flags += ["unknown"] * (target.count(GAP) > source.count(GAP))
-        flags += ["placeholders"] * any(draft.is_doubtful for draft in sentence.drafts[:1])
-        flags += ["placeholders"] * has_lost_any
-        flags += ["markup"] * (index in projection.crowded)
+        if target.count(GAP) > source.count(GAP):
+            flags.append("unknown")
+        if has_lost_any or (sentence.drafts and sentence.drafts[0].is_doubtful):
+            flags.append("placeholders")
+        if index in projection.crowded:
+            flags.append("markup")
         source, target = (_shown(each, "{…}") for each in (sentence.words, words))
         result.append(Checked(text.place, source, target, in_order(flags), probability_of(best)))
     return result

@@ -80,8 +80,10 @@ class _Lines:
             if stretch and (self.has_stop[end] or not may_go_on):
                 yield stretch
                 stretch = []
-            stretch += [end] * (may_go_on and bool(stretch or not self._is_an_item(end)))
-        yield from filter(None, [stretch])
+            if may_go_on and (stretch or not self._is_an_item(end)):
+                stretch.append(end)
+        if stretch:
+            yield stretch
 
     def is_one_sentence(self, stretch: list[int]) -> bool:
         first, last = stretch[0], stretch[-1] + 1

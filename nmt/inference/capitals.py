@@ -117,7 +117,9 @@ class _Casing:
             # rank r has a probability of about 0.1 / r.
             (ids,) = self.tokenizer.encode([form])
             surprise = sum(math.log(10 * (each + 1)) for each in ids)
-            return ids.count(self.tokenizer.unk_id), surprise + math.log(10) * (not form.islower())
+            if not form.islower():
+                surprise += math.log(10)
+            return ids.count(self.tokenizer.unk_id), surprise
 
         return min(forms, key=cost)
 

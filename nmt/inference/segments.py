@@ -100,7 +100,7 @@ def cut_into_chunks(
     beside = {"prefixes": prefixes, "references": references}
     remaining = {name: iter(lines) for name, lines in beside.items() if lines is not None}
     # Lines may share a counter. That keeps memory fixed, and only gives one of them another sample.
-    counters, first_line = np.zeros(_COUNTERS * is_sampling, np.uint32), 1
+    counters, first_line = np.zeros(_COUNTERS if is_sampling else 0, np.uint32), 1
     for block in blocks:
         for start in range(0, len(block), most_lines):
             lines = block[start : start + most_lines]

@@ -192,8 +192,9 @@ class ModelLanguages:
     def _among_all(self, source_lang: str | None, target: str | None) -> ChosenLanguages:
         source = self.find(source_lang) if source_lang and self.needs_source else source_lang
         if not target or (self.needs_source and not source):
-            lacking = ["`source_lang`"] * (self.needs_source and not source)
-            lacking += ["`target_lang`"] * (not target)
+            lacking = ["`source_lang`"] if self.needs_source and not source else []
+            if not target:
+                lacking.append("`target_lang`")
             choice = f" It has {listed(self.codes)}." if self.codes else ""
             raise NmtError(f"The model needs its languages. Give {' and '.join(lacking)}.{choice}")
         return ChosenLanguages(source, target, self.leading_ids(Direction(source or "", target)))

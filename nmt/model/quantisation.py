@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nmt.errors import NmtError, suggest
-from nmt.model.config import WEIGHTS, read_description
+from nmt.model.config import WEIGHTS, read_description, read_model_config
 from nmt.model.folder import is_in_int8, load_model
 from nmt.model.layout import pack_sentences
 from nmt.model.packing import pack
@@ -24,8 +24,8 @@ from nmt.storage.tensors import stored_dtypes
 
 PRECISIONS = (*DTYPES, "int8")
 HALF = "half"  # This precision means fp16, or bf16 where fp16 could overflow.
-# fp16 must hold this many times the trial's largest activation, as real text may give larger ones.
-_HEADROOM = 16
+# A trial's activations must stay well below fp16's limit, as real text may give larger ones.
+_LARGEST_IN_FP16 = torch.finfo(torch.float16).max / 16
 
 
 def default_precision(folders: Sequence[Path], device: torch.device) -> str:
@@ -71,15 +71,23 @@ def _in_half_precision(folder: Path, device: torch.device, reporter: Reporter) -
 
     Some models, such as T5, overflow in fp16. They get bf16, or float32 on a GPU without it.
     """
-    model = load_for_search(folder, device, precision := "fp16", reporter)
     # Plug-ins get float32, since autocast kept their delicate operations in it during training.
-    has_plugins = bool(plugins_in(model.config.architecture))
-    if has_plugins or not _HEADROOM * largest_activation(model) < torch.finfo(torch.float16).max:
+    precision = "float32" if _has_plugins(folder) else "fp16"
+    model = load_for_search(folder, device, precision, reporter)
+    if precision == "fp16" and largest_activation(model) >= _LARGEST_IN_FP16:
         del model
-        precision = "bf16" if _has_bf16(device) and not has_plugins else "float32"
+        precision = "bf16" if _has_bf16(device) else "float32"
         model = load_for_search(folder, device, precision, reporter)
     reporter.note(f"The model computes in {precision}.")
     return model
+
+
+def _has_plugins(folder: Path) -> bool:
+    architecture = read_model_config(folder).architecture
+    try:
+        return bool(plugins_in(architecture))
+    except NmtError:  # The plug-in is missing, which `load_model` goes on to explain.
+        return True
 
 
 def _has_bf16(device: torch.device) -> bool:

@@ -24,7 +24,7 @@ LEGEND = f"± is a 95% confidence interval, and * marks p < {SIGNIFICANT} agains
 _TOKEN = regex.compile(rf"[\w--{IDEOGRAPHIC}--{RUN_ON}]+|\X", regex.VERSION1)
 
 
-def _as_values(scores: Scores) -> dict[str, Any]:
+def as_values(scores: Scores) -> dict[str, Any]:
     return {
         name: {"score": s.score, "signature": s.signature, **s.figures}
         for name, s in scores.items()
@@ -36,22 +36,25 @@ def is_significant(score: Score, baseline: Score) -> bool:
     return score.figures.get("p_value", 1) < SIGNIFICANT and score.score != baseline.score
 
 
-def _cell(score: Score, baseline: Score) -> str:
-    text = f"{score.score:.2f}"
+def score_cell(score: Score, baseline: Score, *, is_brief: bool = False) -> str:
+    """Write a score with its interval, any details unless `is_brief`, and a * if significant."""
+    parts = [f"{score.score:.2f}"]
     if "ci" in score.figures:
-        text += f" ± {score.figures['ci']:.2f}"
-    if seen := score.figures.get("trained_on"):
-        text += f" (trained on {seen:,} of the lines)"
-    if (p := score.figures.get("p_value")) is not None:
-        text += f" (p = {p:.4f}) *" if is_significant(score, baseline) else f" (p = {p:.4f})"
-    return text
+        parts.append(f"± {score.figures['ci']:.2f}")
+    if not is_brief and (seen := score.figures.get("trained_on")):
+        parts.append(f"(trained on {seen:,} of the lines)")
+    if not is_brief and (p := score.figures.get("p_value")) is not None:
+        parts.append(f"(p = {p:.4f})")
+    if is_significant(score, baseline):
+        parts.append("*")
+    return " ".join(parts)
 
 
 def system_rows(comparison: Comparison, scores: Sequence[Scores]) -> Rows:
     rows = [["System", *(score.name for score in scores[0].values())]]
     named = zip(comparison.systems, scores, strict=True)
     return rows + [
-        [system.name, *map(_cell, own.values(), scores[0].values())] for system, own in named
+        [system.name, *map(score_cell, own.values(), scores[0].values())] for system, own in named
     ]
 
 
@@ -85,10 +88,8 @@ def _sentence_records(comparison: Comparison) -> list[dict[str, Any]]:
 def score_lines(comparison: Comparison, as_json: bool) -> list[str]:
     scores = comparison.scores
     if as_json:
-        named = dict(
-            zip((s.name for s in comparison.systems), map(_as_values, scores), strict=True)
-        )
-        return [json.dumps(named if len(scores) > 1 else _as_values(scores[0]))]
+        named = dict(zip((s.name for s in comparison.systems), map(as_values, scores), strict=True))
+        return [json.dumps(named if len(scores) > 1 else as_values(scores[0]))]
     if len(scores) == 1:
         return [f"{score}  {score.signature}" for score in scores[0].values()]
     signatures = [f"{score.name}: {score.signature}" for score in scores[0].values()]

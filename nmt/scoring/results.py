@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
 from nmt.scoring.metrics import Score
-from nmt.scoring.report import SIGNIFICANT, Rows, aligned, is_significant
+from nmt.scoring.report import SIGNIFICANT, Rows, aligned, as_values, score_cell
 
 _MEAN, _WRONG_LANGUAGE, _NOTHING = "Mean", "Wrong language", "-"
 _MARKDOWN = re.compile(r"[\\`*_|<>\[\]&~$]")
@@ -50,14 +49,7 @@ class ScoreTable:
         return means
 
     def as_json(self) -> str:
-        def record(result: Result) -> dict[str, Any]:
-            scores = {
-                metric: {"score": score.score, "signature": score.signature, **score.figures}
-                for metric, score in result.scores.items()
-            }
-            return vars(result) | {"scores": scores}
-
-        results = list(map(record, self.results))
+        results = [vars(each) | {"scores": as_values(each.scores)} for each in self.results]
         return json.dumps({"systems": self.systems, "results": results, "means": self.means})
 
     def as_markdown(self) -> str:
@@ -105,13 +97,9 @@ class ScoreTable:
     def _cell(self, row: dict[str, Result], system: str, metric: str) -> str:
         if system not in row:
             return _NOTHING
-        score, baseline = row[system].scores[metric], next(iter(row.values()))
-        text = f"{score.score:.2f}"
-        if "ci" in score.figures:
-            text += f" ± {score.figures['ci']:.2f}"
-        if is_significant(score, baseline.scores[metric]):
-            text += " *"
-        return text + " †" * bool(row[system].trained_on)
+        own, baseline = row[system], next(iter(row.values()))
+        text = score_cell(own.scores[metric], baseline.scores[metric], is_brief=True)
+        return f"{text} †" if own.trained_on else text
 
     def _notes(self) -> list[str]:
         scores = [score for result in self.results for score in result.scores.values()]

@@ -48,7 +48,7 @@ class TrialStep:
         entries = np.where(is_past, random.choice(past, entries.shape), new[:, None])
         self.inputs = [second, positions, entries, *source]
 
-        requests = [Request([], prefix=[tokens.unk_id] * (row == 1)) for row in range(rows)]
+        requests = [Request([], prefix=[tokens.unk_id] if row == 1 else []) for row in range(rows)]
         limits, none = np.where(np.arange(rows) == 2, 0, length), SmallVocabularies.none(rows)
         self.beams = Beams.start([Sentence(0, each) for each in requests], limits, entries, 1, none)
         self.live, self.k = self.beams.live(), min(_BEAM + 1, tokens.target_vocab_size)

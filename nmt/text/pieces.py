@@ -113,8 +113,8 @@ class Splitter:
             token, pattern = self.added[text], f"({regex.escape(text)})"
             if word := token["not_beside"]:
                 pattern = f"(?<!{word}){pattern}(?!{word})"
-            spaced = r"\s*" * token["lstrip"] + pattern + r"\s*" * token["rstrip"]
-            choices[token["normalized"]].append(spaced)
+            before, after = (r"\s*" if token[side] else "" for side in ("lstrip", "rstrip"))
+            choices[token["normalized"]].append(before + pattern + after)
         # In a group with "?|", all choices share one capture. "(?!)" never matches.
         return [regex.compile(f"(?|{'|'.join(each) or '(?!)'})") for each in choices]
 
@@ -143,7 +143,7 @@ class Splitter:
         for piece in reversed(pieces):  # An added token changes the start of what follows it.
             if token := self.added.get(piece):
                 if token["space_after"] is not None:
-                    text = "▁" * token["space_after"] + text.removeprefix("▁")
+                    text = ("▁" if token["space_after"] else "") + text.removeprefix("▁")
                 if token["cleans_up"]:
                     text = _SPACE_TO_CLEAN_UP.sub(r"\1", text)
             text = piece + text

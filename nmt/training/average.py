@@ -126,8 +126,9 @@ def _identity(folder: Path) -> dict[str, object]:
 
 def _check_alike(folders: Sequence[Path]) -> None:
     first = _identity(folders[0])
-    for folder in filter(is_in_int8, folders):
-        raise NmtError(f"{folder} is stored in int8. Average the models that it was made from.")
+    for folder in folders:
+        if is_in_int8(folder):
+            raise NmtError(f"{folder} is stored in int8. Average the models that it was made from.")
     for folder in folders[1:]:
         for key, value in _identity(folder).items():
             if value != first.get(key):

@@ -307,3 +307,11 @@ def test_an_edited_file_is_loaded_again(tmp_path):
         code = f"import nmt\nnmt.register('metric', 'x')(lambda *_: {value})"
         write_lines(tmp_path / "metric.py", [code])
         assert library.score(["a"], ["a"], metrics=["x"], user_dir=tmp_path)["x"].score == value
+
+
+def test_a_renamed_file_is_loaded_again(tmp_path):
+    code = "import nmt\nnmt.register('metric', __name__.rpartition('.')[2])(lambda *_: 7)"
+    write_lines(path := tmp_path / "draft.py", [code])
+    for name in ("first", "second"):
+        path = path.rename(path.with_stem(name))
+        assert library.score(["a"], ["a"], metrics=[name], user_dir=tmp_path)[name].score == 7

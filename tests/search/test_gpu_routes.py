@@ -6,6 +6,7 @@ import math
 import sys
 import warnings
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -171,9 +172,11 @@ def test_a_plugin_is_not_recorded_and_stays_in_float32(monkeypatch):
     nmt.register("activation", "squared")(lambda x: x.relu().square())
     decoder = autotuning.race(on_pytorch(model_for_a_gpu(activation="squared")), Reporter())
     assert list(outcomes(decoder)) == ["PyTorch", "PyTorch, fused top-k"]
-    monkeypatch.setattr(quantisation, "load_model", lambda *_: random_model(activation="squared"))
+    stored = random_model(activation="squared")
+    monkeypatch.setattr(quantisation, "read_model_config", lambda _: stored.config)
+    monkeypatch.setattr(quantisation, "load_model", load := mock.Mock(return_value=stored))
     model = quantisation.load_for_search(None, CPU, quantisation.HALF, Silent())
-    assert model.source_weight.dtype == torch.float32
+    assert model.source_weight.dtype == torch.float32 and load.call_count == 1
 
 
 def test_a_job_pauses_garbage_collection_and_still_frees_a_batch_that_was_too_large(
