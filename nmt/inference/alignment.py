@@ -40,8 +40,7 @@ def word_links(
     vocabulary: Vocabulary,
     leading: LeadingIds,
     texts: Sequence[tuple[str, str]],
-    source_ids: Ids,
-    target_ids: Ids,
+    ids: tuple[Ids, Ids],
 ) -> list[list[tuple[int, int]]]:
     """Return (source word, target word) for each target word. Here, only spaces separate words."""
     pairs = []
@@ -49,8 +48,7 @@ def word_links(
         tags_end = len(source) - len(vocabulary.source.split_tag(source)[1] or source)
         source_words = [word for word in word_spans(source) if word.start >= tags_end]
         pairs.append(SentencePair(source, source_words, target, word_spans(target)))
-    found = _from_attention(model, vocabulary, leading, pairs, source_ids, target_ids)
-    return list(map(_links, pairs, found))
+    return list(map(_links, pairs, soft_alignments(model, vocabulary, leading, pairs, ids)))
 
 
 def _links(pair: SentencePair, weights: np.ndarray) -> list[tuple[int, int]]:
@@ -66,31 +64,28 @@ def _links(pair: SentencePair, weights: np.ndarray) -> list[tuple[int, int]]:
     return [(int(row.argmax()), word) for word, row in enumerate(by_word)]
 
 
-def soft_alignments(
-    model: Transformer, vocabulary: Vocabulary, leading: LeadingIds, pairs: Sequence[SentencePair]
-) -> list[np.ndarray]:
-    """Return weights [target words, source words] for each pair. Each row sums to 1."""
-    source, target = vocabulary
-    source_ids = source.encode([source.in_own_form(pair.source) for pair in pairs])
-    target_ids = target.encode([target.in_own_form(pair.target) for pair in pairs])
-    return _from_attention(model, vocabulary, leading, pairs, source_ids, target_ids)
-
-
 @torch.inference_mode()
-def _from_attention(
+def soft_alignments(
     model: Transformer,
     vocabulary: Vocabulary,
     leading: LeadingIds,
     pairs: Sequence[SentencePair],
-    source_ids: Ids,
-    target_ids: Ids,
+    ids: tuple[Ids, Ids] | None = None,
 ) -> list[np.ndarray]:
+    """Return weights [target words, source words] for each pair. Each row sums to 1.
+
+    `ids` holds the tokens of the sources and of the targets, where a search has chosen them.
+    """
     source, target = vocabulary
+    source_ids, target_ids = ids or (
+        source.encode([source.in_own_form(pair.source) for pair in pairs]),
+        target.encode([target.in_own_form(pair.target) for pair in pairs]),
+    )
     room = longest_sentence([model]) - max(map(len, leading))
     fitting = [
         index
-        for index, (pair, *ids) in enumerate(zip(pairs, source_ids, target_ids, strict=True))
-        if pair.source_words and pair.target_words and max(map(len, ids)) <= room
+        for index, (pair, *own) in enumerate(zip(pairs, source_ids, target_ids, strict=True))
+        if pair.source_words and pair.target_words and max(map(len, own)) <= room
     ]
     inputs = [[*leading.source, *source_ids[index]] for index in fitting]
     outputs = [[*leading.target, *target_ids[index]] for index in fitting]

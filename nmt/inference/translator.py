@@ -433,10 +433,9 @@ class Translator:
         if options.alignments:
             pairs = [(task, *each) for task, own in zip(tasks, chosen, strict=True) for each in own]
             texts = [(task.segment.text, text) for task, text, _ in pairs]
-            sources = [task.request.source for task, _, _ in pairs]
-            targets = [hypothesis.ids for _, _, hypothesis in pairs]
+            ids = [task.request.source for task, *_ in pairs], [each.ids for *_, each in pairs]
             model, leading = self.models[0], options.languages.leading
-            alignments = iter(word_links(model, self.vocabulary, leading, texts, sources, targets))
+            alignments = iter(word_links(model, self.vocabulary, leading, texts, ids))
 
         def describe(task: _Task, text: str, hypothesis: Hypothesis) -> Translation:
             warnings = []

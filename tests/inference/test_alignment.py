@@ -22,6 +22,6 @@ def test_words_are_linked_to_their_translations(translator):
 def test_spaces_separate_words_and_an_empty_text_has_no_links(translator):
     texts = [("The dog sleeps.", ""), ("", "Der Hund"), ("dog", "Der  Hund, 犬が")]
     sides = zip(translator.vocabulary, zip(*texts, strict=True), strict=True)
-    ids = [tokenizer.encode(list(lines)) for tokenizer, lines in sides]
-    found = word_links(translator.models[0], translator.vocabulary, LeadingIds(), texts, *ids)
+    ids = tuple(tokenizer.encode(list(lines)) for tokenizer, lines in sides)
+    found = word_links(translator.models[0], translator.vocabulary, LeadingIds(), texts, ids)
     assert found == [[], [], [(0, 0), (0, 1), (0, 2)]]
