@@ -114,7 +114,7 @@ class _Sweep:
         if isinstance(task.outcome, DeathError):
             if self.supervisor.request.signal:  # The signal came before it could handle one.
                 return
-            failure, warnings = f"Its process {task.outcome}.", []
+            failure, warnings = f"Its process {task.outcome}.", list[str]()
             if (run.folder / RECORD).exists():
                 run.update_record(finished=False, stopped=f"it failed: {failure}")
         elif isinstance(task.outcome, NmtError):  # It could not load the plug-ins.

@@ -307,7 +307,7 @@ def test_a_kill_in_every_stage_ends_with_the_same_student(trained, tmp_path, dev
         "runs/demo-student/checkpoints/step-0000040",
         "runs/demo-student/checkpoints/step-0000120",
         "runs/demo-student/average",
-        "runs/demo-student/.*.out.tmp/new/shortlist.safetensors",
+        "runs/demo-student/.nmt-output.*.tmp/new/shortlist.safetensors",
         "runs/demo-student/student",
     ]
     kills = 0
