@@ -1,5 +1,6 @@
 """The measurements that need no peer, cut down, so that they keep up with the code."""
 
+import functools
 import lzma
 import re
 import signal
@@ -57,7 +58,9 @@ def test_europarl_takes_the_parts_that_are_there(tmp_path, parts, folder):
 def test_europarl_continues_and_ends_its_schedule_with_the_run(nmt):
     write_europarl(nmt.root, [2])
     arguments = f"europarl --minutes 0.3 {MICRO} subwords.vocab_size=500 optim.lr=0.01"
-    first = nmt.start(arguments, "benchmarks.europarl")
+    # A shell starts its background jobs with SIGINT ignored, and a child would inherit that.
+    hear_sigint = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    first = nmt.start(arguments, "benchmarks.europarl", preexec_fn=hear_sigint)
     assert any("Changed train.max_steps" in line for line in first.stderr)
     first.send_signal(signal.SIGINT)
     assert "The same command continues" in finish(first)[1]

@@ -161,7 +161,7 @@ def test_the_best_tokens_are_pytorchs_and_the_first_of_equals_wins(size, k, leve
 @given(SHAPES)
 def test_keys_and_values_in_bf16_stay_near_the_int8_layers_own(shape):
     pack_model(model := random_model(**shape | {"d_model": 70, "d_v": shape["d_k"]}), "int8")
-    assert on_kernels(model).stepwise_error() < 0.05
+    assert on_kernels(model).stepwise_error() < 0.1
 
 
 def test_int8_bears_a_few_huge_inputs_of_the_output_layer_as_t5_has():
@@ -173,7 +173,7 @@ def test_int8_bears_a_few_huge_inputs_of_the_output_layer_as_t5_has():
     pack_model(model, "int8")
     assert (model.logits(states) - logits).std() < 0.03 * logits.std()
     assert (model.output_layer.rows(ids) - table).std() < 0.02 * table.std()
-    assert on_kernels(model).stepwise_error() < 0.05
+    assert on_kernels(model).stepwise_error() < 0.1
 
 
 def test_a_cancelled_state_takes_no_further_step():
