@@ -24,8 +24,8 @@ from nmt.search.cpu_model import CpuModel
 from nmt.search.decoder_state import DecoderState
 from nmt.search.logits_processors import LogitsProcessors
 
-# The encoder takes about this many tokens at once, so their activations stay in the CPU's cache.
 WIDEST_BEAM = PANEL - 1  # The top-k kernel is slow for more tokens than a panel has columns.
+# The encoder takes about this many tokens at once, so their activations stay in the CPU's cache.
 _TOKENS_AT_ONCE = 192
 # One call takes as many steps as these multiplications allow, which is some tens of milliseconds.
 # Between calls, sentences join and leave, and Python handles Ctrl-C.

@@ -4,7 +4,7 @@ import collections
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -150,16 +150,17 @@ class Engine:
 
     def _begin(self, beams: Beams, are_stragglers: bool) -> _Begun:
         state, strategy = self.state, self.strategy
-        is_plain = type(strategy) is BeamStrategy and not beams.sentences[0].request.tree
+        is_tree = beams.sentences[0].request.tree
+        plain = strategy if type(strategy) is BeamStrategy and not is_tree else None
         is_narrow = strategy.width <= WIDEST_BEAM
-        if isinstance(state, CpuState) and is_plain and is_narrow and len(state.models) == 1:
+        if isinstance(state, CpuState) and plain and is_narrow and len(state.models) == 1:
             output = self.shortlist.output if self.shortlist else None
-            how = cast(BeamStrategy, strategy), self.processors, self.stopping, output
+            how = plain, self.processors, self.stopping, output
             endings = state.take_steps(beams, self._target_entries(), *how)
             return _Begun(beams, are_stragglers, lambda: endings)
 
         live = beams.live()
-        arrival = send_to_host(*self._proposals(beams, live, is_plain))
+        arrival = send_to_host(*self._proposals(beams, live, plain))
 
         def conclude() -> Endings:
             return beams.make_moves(self.strategy.choose(*arrival(), beams, live), self.stopping)
@@ -183,18 +184,18 @@ class Engine:
             self.batch = Beams.join(self.batch, going_on)
         return finished
 
-    def _proposals(self, beams: Beams, live: Live, is_plain: bool) -> tuple[Tensor, Tensor]:
+    def _proposals(
+        self, beams: Beams, live: Live, plain: BeamStrategy | None
+    ) -> tuple[Tensor, Tensor]:
         """Run the decoder, the logits processors and the strategy's work on the device."""
         entries = self.state.new_entries(len(live.step), self._target_entries())
         inputs, fused = beams.step_inputs(live, entries), self.state.fused_top_k
         if self.shortlist:
             of_rows = beams.vocabulary[live.sentence], beams.vocabulary_size[live.sentence]
             log_probs = self.shortlist.log_probs(self.state, inputs, SmallVocabularies(*of_rows))
-        elif fused and is_plain:
+        elif fused and plain:
             (logits,) = self.state.logits(inputs)
-            return fused(
-                logits, self.processors, beams, live, cast(BeamStrategy, self.strategy).proposals
-            )
+            return fused(logits, self.processors, beams, live, plain.proposals)
         else:
             log_probs = self.state.step(inputs)
         self.processors(log_probs, beams, live)

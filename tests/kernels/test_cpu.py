@@ -1,9 +1,6 @@
 """The CPU's kernels against PyTorch's operators, on odd shapes and for other processors."""
 
 import copy
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -29,7 +26,8 @@ from nmt.search import cpu_model, scheduling
 from nmt.search.beams import Request
 from nmt.search.cpu_model import CpuModel
 from nmt.search.decoder import Decoder
-from tests.helpers import EOS, ROOT, random_model
+from tests.helpers import EOS, random_model
+from tests.kernels.processes import other_builds, python, run_in_build
 from tests.search.common import BANNED, assert_same_results, mixed_requests
 
 BEST_TOKENS = EntryPoint(top_k_log_probs)
@@ -173,7 +171,7 @@ def test_int8_bears_a_few_huge_inputs_of_the_output_layer_as_t5_has():
     pack_model(model, "int8")
     assert (model.logits(states) - logits).std() < 0.03 * logits.std()
     assert (model.output_layer.rows(ids) - table).std() < 0.02 * table.std()
-    assert on_kernels(model).stepwise_error() < 0.1
+    assert on_kernels(model).stepwise_error() < 0.05
 
 
 def test_a_cancelled_state_takes_no_further_step():
@@ -249,32 +247,10 @@ def test_a_hook_sends_a_model_to_the_plain_step():
     assert not decoder.kernels and decoder.stepwise_error() < 1e-5
 
 
-def python(*arguments, **variables):
-    command = [sys.executable, *arguments]
-    done = subprocess.run(
-        command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    return done.stdout
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "variables",
-    [
-        {"NUMBA_BOUNDSCHECK": "1"},
-        {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"},
-        {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
-    ],
-    ids=["with bounds checks", "AVX2", "portable"],
-)
+@other_builds
 def test_all_of_this_holds_for_other_builds(variables):
-    if (
-        "+avx2" in variables.get("NUMBA_CPU_FEATURES", "")
-        and "AVX" not in torch.backends.cpu.get_cpu_capability()
-    ):
-        pytest.skip("this processor lacks AVX2")
-    assert " passed" in python("-m", "pytest", __file__, "-m", "not slow", **variables)
+    assert " passed" in run_in_build(__file__, variables)
 
 
 FOR_ARM = """

@@ -16,7 +16,7 @@ from nmt.kernels.cpu.matmul import linear, matmul
 from nmt.kernels.cpu.residual_norm import Norm, residual_norm
 from nmt.kernels.cpu.sentence_attention import sentence_attention
 from nmt.training.loss_gradients import of_cross_entropy
-from tests.kernels.test_cpu import python
+from tests.kernels.processes import other_builds, python, run_in_build
 from tests.training.updates import masked
 
 THREADS = st.sampled_from([1, 2, 3, 6])
@@ -237,19 +237,9 @@ def test_shapes_that_do_not_fit_are_refused():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "variables",
-    [
-        {"NUMBA_BOUNDSCHECK": "1"},
-        {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"},
-        {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
-    ],
-    ids=["with bounds checks", "AVX2", "portable"],
-)
+@other_builds
 def test_all_of_this_holds_for_other_builds(variables):
-    if "haswell" in variables.values() and "AVX" not in torch.backends.cpu.get_cpu_capability():
-        pytest.skip("this processor lacks AVX2")
-    assert " passed" in python("-m", "pytest", __file__, "-m", "not slow", **variables)
+    assert " passed" in run_in_build(__file__, variables)
 
 
 OUT_OF_BOUNDS = """
