@@ -141,7 +141,7 @@ class Call:
         """The run's, under those that were given."""
         if run is None:
             return self.new_settings(*parts_of)
-        return self.with_parts(for_stored_run(run.read_config(), self.given, []), parts_of)
+        return self.with_parts(for_stored_run(run.read_config(), self.given), parts_of)
 
     def with_parts(self, settings: Settings, parts_of: Sequence[str]) -> Settings:
         # Looking up a model's parts imports torch, so only the sections that matter are checked.

@@ -1,16 +1,13 @@
 """The settings with which a stored run goes on, so that the same command always continues it."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 from nmt.api.call import Call
 from nmt.config.edits import PresetsAsRead
-from nmt.config.presets import PresetLibrary
-from nmt.config.resolve import LIMITS, CorpusSize, Layer, Settings, for_stored_run, merge
-from nmt.config.settings import Config, is_fixed
+from nmt.config.resolve import LIMITS, Layer, Settings, for_stored_run, merge
+from nmt.config.settings import is_fixed
 from nmt.config.validation import Flat, as_flat
-from nmt.corpus.prepared import CorpusMemory
 from nmt.runs.run import RECORD, Run
 from nmt.storage.records import read_disposable
 from nmt.text.directions import listed
@@ -64,9 +61,14 @@ def recall_first_command(call: Call, run: Run) -> None:
 def continued_settings(call: Call, run: Run) -> tuple[Settings, PresetsAsRead | None]:
     """With the edits to the user's presets. The second result is None if those were not read."""
     stored, record = run.read_config(), run.read_record()
-    settings = for_stored_run(stored, call.given, [])
+    settings = for_stored_run(stored, call.given)
     if "presets" not in record:
-        return _without_a_record_of_presets(call, run, stored)
+        if call.config_dirs:
+            call.reporter.warn(
+                f"{run.folder} has no record of its presets, so it keeps its stored settings and "
+                "does not read `config_dirs`. To change a setting, give it as an override."
+            )
+        return settings, None
     earlier = PresetsAsRead(**record["presets"])
     if not call.config_dirs:
         if gone := [file for file in earlier.files if not Path(file).exists()]:
@@ -99,33 +101,3 @@ def continued_settings(call: Call, run: Run) -> tuple[Settings, PresetsAsRead | 
     applied = Layer(origin, edits, is_users_preset=True).only(edits.keys() - held_back)
     below, given = settings.layers
     return merge([below, applied, given], passed_over), presets
-
-
-def _without_a_record_of_presets(
-    call: Call, run: Run, stored: Config
-) -> tuple[Settings, PresetsAsRead | None]:
-    """A run of an earlier release knows neither where its presets are, nor what they held."""
-    assert stored.corpus.name
-    record, memory = run.read_record(), CorpusMemory(call.workspace, stored.corpus.name)
-    pairs = record.get("pairs") or (memory.corpus.splits.get("train", 0) if memory.corpus else 0)
-    as_then = record.get("inherited_cases_win", False)
-    size = CorpusSize(pairs, characters=0)
-    settings = for_stored_run(stored, call.given, call.config_dirs, size, as_then)
-    if call.config_dirs:
-        return settings, PresetsAsRead.read(stored, call.config_dirs, pairs)
-    if own := _own_presets(stored, memory.config_dirs):
-        call.reporter.note(
-            f"The run keeps the values that it has from {listed(own)}. If you have edited any, "
-            "name their folder with `config_dirs`."
-        )
-    return settings, None
-
-
-def _own_presets(stored: Config, corpus_dirs: Sequence[Path]) -> list[str]:
-    built_in, of_corpus = PresetLibrary([]), PresetLibrary(corpus_dirs)
-    names = {"model": stored.presets.model, "recipe": stored.presets.recipe}
-    own = [f"{g}={name}" for g, name in names.items() if name and name not in built_in.files(g)]
-    name = stored.corpus.name or ""
-    if of_corpus.files("corpus").get(name) != built_in.files("corpus").get(name):
-        own.append(f"the preset of {name}")
-    return own

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from nmt.config.presets import Preset, PresetFile, PresetLibrary
-from nmt.config.settings import DATA_SECTIONS, Architecture, Config
+from nmt.config.settings import Architecture, Config
 from nmt.config.validation import Flat, as_flat, build
 
 GIVEN = "given"
@@ -37,10 +37,6 @@ _FREE_IN_FINE_TUNING = (
     "search.",
 )
 _SHAPE = ("d_model", "d_ff", "encoder_layers", "decoder_layers")
-# nmt picks these recipes where it once picked another, so a user's values for that one still count.
-_PICKED_IN_PLACE_OF = {"low_resource": ["fast"]}
-# Built-in presets have come to set these since nmt 0.2. Its runs do not inherit them.
-_SET_SINCE_0_3 = {"train.pick_lenpen": True, "train.precision": "fastest", "model.next_word": True}
 
 
 class Layer(NamedTuple):
@@ -161,7 +157,7 @@ def _from_presets(
     size = size if chosen.get("presets.by_size", True) else None
     library = PresetLibrary(config_dirs)
     family = _nearest_family(start.values) if start else None
-    picked, named, corpus, choices, own = _preset_layers(library, chosen, size, bool(start), family)
+    picked, named, corpus, choices, own = _preset_layers(library, chosen, size, family)
     built_in = {
         key
         for key, layer in _last_words(corpus)[1].items()
@@ -215,57 +211,19 @@ def read_presets(
     return found, [path for path in origins if path.is_file()]
 
 
-def for_stored_run(
-    stored: Config,
-    given: Flat,
-    config_dirs: Sequence[Path],
-    size: CorpusSize | None = None,
-    inherited_cases_win: bool = False,
-) -> Settings:
-    """A run goes on with its stored settings, whatever the built-in presets have become.
-
-    With `config_dirs`, all values of the user's own presets count again. That is for a run which
-    did not record what they were, so that its edits cannot be told from the rest. `size` is that
-    of the corpus when the run began, so it gets the same rows of their tables.
-    """
+def for_stored_run(stored: Config, given: Flat) -> Settings:
+    """Continue with the run's stored settings, whatever the presets have become."""
     values = as_flat(stored) | {"train.devices": None}  # The next machine may have others.
-    layers = [Layer(_STORED, values)]
-    if config_dirs:
-        chosen = {key: values[key] for key in ("corpus.name", "corpus.treebank", *_CHOICES)}
-        size = size if stored.presets.by_size else None
-        picked, named, corpus, choices, _ = _preset_layers(
-            PresetLibrary(config_dirs),
-            chosen,
-            size,
-            fine_tuning=bool(stored.train.init_from),
-            by_file=not inherited_cases_win,
-        )
-        presets = [*picked, *named, *corpus, *choices]
-        settled = (*DATA_SECTIONS, "presets.", *(_OF_A_MODEL if stored.train.init_from else ()))
-        edited, winners = _last_words(layer.without(settled) for layer in presets)
-        if inherited_cases_win:
-            edited = {k: v for k, v in edited.items() if (k, v) not in _SET_SINCE_0_3.items()}
-        for origin in {layer.origin for layer in winners.values() if layer.is_users_preset}:
-            own = {key: edited[key] for key in edited if winners[key].origin == origin}
-            layers.append(Layer(origin, own))
-    return merge([*layers, Layer(GIVEN, given)])
+    return merge([Layer(_STORED, values), Layer(GIVEN, given)])
 
 
 def _preset_layers(
-    library: PresetLibrary,
-    chosen: Flat,
-    size: CorpusSize | None,
-    fine_tuning: bool = False,
-    family: str | None = None,
-    by_file: bool = True,
+    library: PresetLibrary, chosen: Flat, size: CorpusSize | None, family: str | None
 ) -> _PresetLayers:
     """`family` stands for the model that is fine-tuned, where a preset has values by model."""
 
     def files_of(preset: Preset) -> list[PresetFile]:
-        return [preset.composed, *preset.files] if by_file else [preset.composed]
-
-    # A stored run that has no family took only its recipe's values by size.
-    size_for_corpus = None if fine_tuning and not family else size
+        return [preset.composed, *preset.files]
 
     # What nmt picks for any corpus, and what this corpus's own preset says.
     defaults = library.load("corpus", _ANY_CORPUS).files
@@ -273,17 +231,17 @@ def _preset_layers(
     if (name := chosen.get("corpus.name")) in library.files("corpus"):
         corpus = files_of(library.load("corpus", name))
         if any(file.name == _ANY_CORPUS for file in corpus):  # Then it asks for the sizes.
-            defaults = _with_size_rows(defaults, size_for_corpus)
+            defaults = _with_size_rows(defaults, size)
             corpus = [file for file in corpus[1:] if file.name != _ANY_CORPUS]
-        corpus = _with_size_rows(corpus, size_for_corpus)
+        corpus = _with_size_rows(corpus, size)
     elif chosen.get("corpus.treebank"):
         defaults += library.load("corpus", _ANY_TREEBANK).files
     else:
-        defaults = _with_size_rows(defaults, size_for_corpus)
+        defaults = _with_size_rows(defaults, size)
 
     picking = [Layer(_PICKED, file.values) for file in defaults]
     naming = [Layer(file.origin, file.values, not file.is_built_in) for file in corpus]
-    if fine_tuning:
+    if family:
         # A user's corpus keeps its recipe, unless that comes with a model to train from nothing.
         users = {key for key, layer in _last_words(naming)[1].items() if layer.is_users_preset}
         keeps_recipe = users.intersection(_CHOICES) == {"presets.recipe"}
@@ -307,8 +265,7 @@ def _preset_layers(
     def layers_of(files: list[PresetFile], recipes: list[str]) -> list[Layer]:
         layers = []
         for file in files:
-            former = [] if file.is_built_in else _PICKED_IN_PLACE_OF.get(recipe_name, [])
-            by_recipe = [file.for_recipe.get(each, {}) for each in (*former, *recipes)]
+            by_recipe = [file.for_recipe.get(each, {}) for each in recipes]
             by_model = [file.for_model.get(each or "", {}) for each in models]
             # The table by size gives the tiny model a dropout, and a recipe may need another.
             is_size_table = file.is_built_in and file.name == _ANY_CORPUS
@@ -330,7 +287,7 @@ def _preset_layers(
             own += _users_words(layers)
     # The defaults for a recipe also serve those that extend it, which lie above them.
     by_size = layers_of(defaults, [file.name for file in recipe.files])
-    if fine_tuning:  # The model brings its own.
+    if family:  # The model brings its own.
         by_size = [layer.without(("subwords.",)) for layer in by_size]
     of_corpus = layers_of(corpus, [recipe_name])
     choices = [Layer(deciders[key].origin, {key: names[key]}) for key in _CHOICES]

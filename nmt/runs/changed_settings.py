@@ -50,9 +50,8 @@ def accepted_changes(run: Run, config: Config) -> dict[str, str]:
 
 def refuse_changes_to_finished(run: Run, changes: dict[str, str], reporter: Reporter) -> None:
     """A script that is run again may give other limits or devices, which only get a warning."""
-    # The recipes of earlier releases had no pause between saves.
-    harmless = ("train.devices", "train.min_save_minutes")
-    changes = {key: change for key, change in changes.items() if key not in harmless}
+    # A run does not carry its devices over, so they differ even if the user gave none.
+    changes = {key: change for key, change in changes.items() if key != "train.devices"}
     if refused := [change for key, change in changes.items() if key not in _OF_ONE_INVOCATION]:
         raise NmtError(
             f"{run.folder} is finished, so these were not applied:\n  "

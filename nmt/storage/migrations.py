@@ -44,10 +44,6 @@ def upgrade(record: dict[str, Any], file_name: str, version: int) -> None:
         record.setdefault("characters", 0)
     if file_name == "config.yaml" and version < 3:
         record["cleaning"] = {"lengths": "words", **(record.get("cleaning") or {})}
-    if file_name == "run.json" and version < 3:
-        # Before format 3, an inherited `for_model` or `for_recipe` entry beat a preset's own plain
-        # value. Reading such a run's presets in the current order could change its settings.
-        record["inherited_cases_win"] = True
     if file_name in ("config.json", "config.yaml") and version < 4:
         # Lines were kept whole by default, and that default was stored as if it had been chosen.
         owner = record.get("model") if file_name == "config.json" else record

@@ -83,11 +83,13 @@ def test_a_run_goes_on_without_its_presets_and_finds_them_where_they_have_moved(
     assert "optim.lr: 0.004 -> 0.005" in toy("train --run a --config-dir moved").stderr
 
 
-def test_a_run_of_an_earlier_release_says_that_it_needs_the_folder(toy):
+def test_a_run_with_no_record_of_its_presets_keeps_its_settings_and_says_so(toy):
     write_recipe(toy, "optim: {lr: 0.004}")
     toy(f"{BEGIN} {STOP}")
     record = {k: v for k, v in toy.record("a").items() if k not in ("presets", "checksum")}
-    (toy.run("a") / "run.json").write_text(json.dumps(record))
+    (toy.run("a") / "run.json").write_text(json.dumps(record | {"format_version": 3}))
     write_recipe(toy, "optim: {lr: 0.005}")
-    assert "values that it has from recipe=mine" in toy("train --run a").stderr
-    assert "optim.lr: 0.004 -> 0.005" in toy("train --run a --config-dir own").stderr
+    for _ in range(2):  # The second time, the record has the current format.
+        told = toy(f"{BEGIN} {STOP}").stderr
+        assert "has no record of its presets" in told and "Changed" not in told
+    assert toy.checkpoints("a")[-1] == 3 and stored(toy)["optim"]["lr"] == 0.004

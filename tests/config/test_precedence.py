@@ -1,12 +1,10 @@
 """What the user chose beats what nmt picked. The expected values are read off conf/ by hand."""
 
-import json
-
 import pytest
 import yaml
 
 import nmt as library
-from nmt.config.resolve import CorpusSize, Layer, for_new_run, for_stored_run
+from nmt.config.resolve import CorpusSize, Layer, for_new_run
 from tests.helpers import MICRO, demo_lines, write_lines
 
 KEYS = ("optim.name", "optim.lr", "model.dropout", "train.max_epochs", "train.tokens_per_update")
@@ -103,33 +101,12 @@ def test_a_corpus_preset_may_ask_for_the_sizes_or_bring_its_own(tmp_path):
     assert resolved({"corpus.name": "own"}, 500, [tmp_path], keys) == [8000, 10, 0.3, 1]
 
 
-def test_a_users_values_for_fast_count_when_nmt_picks_a_recipe_that_extends_it(tmp_path):
+def test_a_users_values_for_a_recipe_apply_to_that_recipe_alone(tmp_path):
     mine = "{defaults: [_default], for_recipe: {fast: {train: {max_epochs: 3}}}}"
     write_lines(tmp_path / "corpus/mine.yaml", [mine])
     given, keys = {"corpus.name": "mine"}, ("presets.recipe", "train.max_epochs")
-    assert resolved(given, 3000, [tmp_path], keys) == ["low_resource", 3]
-    assert resolved(given | {"presets.recipe": "quality"}, 3000, [tmp_path], keys)[1] == 31
-
-
-def test_a_run_that_rereads_its_unchanged_preset_keeps_its_settings(tmp_path):
-    mine = "{defaults: [_default], train: {max_steps: 50}, for_recipe: {fast: {seed: 7}}, seed: 3}"
-    write_lines(tmp_path / "corpus/mine.yaml", [mine])
-    size = CorpusSize(3000, 80)
-    new = for_new_run({"corpus.name": "mine"}, [tmp_path], size=size).config
-    assert new.seed == 7 and for_stored_run(new, {}, [tmp_path], size).config == new
-
-
-def test_a_run_of_an_early_release_does_not_inherit_newer_settings(tmp_path):
-    write_lines(tmp_path / "recipe/mine.yaml", ["defaults: [fast]"])
-    as_then = {"presets.recipe": "mine", "train.pick_lenpen": False, "train.precision": "auto"}
-    stored = for_new_run(as_then, [tmp_path]).config
-    assert for_stored_run(stored, {}, [tmp_path]).config == stored
-    reread = for_stored_run(stored, {}, [tmp_path], inherited_cases_win=True).config
-    assert not reread.train.pick_lenpen and reread.train.precision == "auto"
-
-    write_lines(tmp_path / "recipe/mine.yaml", ["{defaults: [fast], train: {precision: fp16}}"])
-    edited = for_stored_run(stored, {}, [tmp_path], inherited_cases_win=True).config
-    assert edited.train.precision == "fp16"
+    assert resolved(given, 500, [tmp_path], keys) == ["fast", 3]
+    assert resolved(given, 3000, [tmp_path], keys) == ["low_resource", 33]
 
 
 def test_a_larger_model_keeps_its_dropout_on_a_small_corpus():
@@ -207,17 +184,6 @@ def test_a_stored_run_keeps_what_its_size_gave_it_when_presets_are_read_again(to
     assert (stored["optim"]["lr"], stored["train"]["max_epochs"]) == (0.004, 40)
     again = yaml.safe_load(toy("train --run a --config-dir mine --print-config").stdout)
     assert again | {"format_version": 4} == stored
-
-
-def test_a_run_of_format_2_keeps_the_order_that_its_presets_had(toy):
-    """Then, `fast`'s entry for the tiny model beat the user's own optimizer."""
-    write_lines(toy.root / "mine/recipe/mine.yaml", ["{defaults: [fast], optim: {name: adam}}"])
-    command = f"train --run a --config-dir mine recipe=mine {MICRO}"
-    toy(f"{command} optim.name=muon train.max_steps=1")
-    record = {key: value for key, value in toy.record("a").items() if key != "presets"}
-    (toy.run("a") / "run.json").write_text(json.dumps(record | {"format_version": 2}))
-    for steps in (2, 3):
-        assert f"Finished at step {steps}" in toy(f"{command} train.max_steps={steps}").stderr
 
 
 def fine_tuning(given, folders=(), **architecture):
