@@ -4,7 +4,7 @@ presets:
   recipe: fast
 for_recipe: {fast: {train: {max_epochs: 10}}}
 # For a corpus without a preset, by its number of training pairs. Less text needs fewer pieces,
-# more dropout and more passes. In this file alone, `for_recipe` beats `for_model`.
+# more dropout and more passes.
 for_size:
   0:
     presets: {model: transformer_tiny}
@@ -14,17 +14,23 @@ for_size:
   2500:
     presets: {model: transformer_tiny, recipe: low_resource}
     subwords: {vocab_size: 2000}
-    for_model: {transformer_tiny: {model: {dropout: 0.3}}}
     for_recipe:
       fast: {train: {max_epochs: 20}}
       low_resource: {model: {dropout: 0.2}, train: {max_epochs: 33}}
+    for_model:
+      transformer_tiny:
+        model: {dropout: 0.3}
+        for_recipe: {low_resource: {model: {dropout: 0.2}}}
   10000:
     presets: {model: transformer_tiny, recipe: low_resource}
     subwords: {vocab_size: 4000}
-    for_model: {transformer_tiny: {model: {dropout: 0.1}}}
     for_recipe:
       fast: {train: {max_epochs: 8}}
       low_resource: {model: {dropout: 0.15}, train: {max_epochs: 28}}
+    for_model:
+      transformer_tiny:
+        model: {dropout: 0.1}
+        for_recipe: {low_resource: {model: {dropout: 0.15}}}
   50000:
     presets: {model: transformer_tiny}
     subwords: {vocab_size: 8000}

@@ -27,8 +27,8 @@ class PresetFile:
     origin: str  # How to name the file to the user.
     is_built_in: bool
     values: Flat
-    for_model: dict[str, Flat] = field(default_factory=dict)
-    for_recipe: dict[str, Flat] = field(default_factory=dict)
+    for_recipe: dict[str, "PresetFile"] = field(default_factory=dict)
+    for_model: dict[str, "PresetFile"] = field(default_factory=dict)
     for_size: dict[int, "PresetFile"] = field(default_factory=dict)  # By least training pairs.
     family: str | None = None  # The built-in model that this one is, or extends.
 
@@ -37,6 +37,11 @@ class PresetFile:
 class Preset:
     composed: PresetFile  # All that it and its ancestors set, as Hydra merges them.
     files: list[PresetFile]  # The same by file, the most distant ancestor first.
+
+    @property
+    def all_files(self) -> list[PresetFile]:
+        """Start with `composed`, since only it has what Hydra takes from outside the group."""
+        return [self.composed, *self.files]
 
 
 class PresetLibrary:
@@ -131,24 +136,28 @@ def _restricted(merged: Any, own: Any, key: str = "") -> Any:
     return {k: _restricted(merged[k], v, k) for k, v in (own or {}).items() if k in merged}
 
 
-def _as_preset_file(path: Path, values: Mapping[str, Any]) -> PresetFile:
+def _as_preset_file(path: Path, values: Mapping[str, Any], row: str = "") -> PresetFile:
     is_built_in = path.is_relative_to(bundled("conf").resolve())
     origin = f"conf/{path.parent.name}/{path.name}" if is_built_in else str(path)
-    make = functools.partial(PresetFile, path.stem, origin, is_built_in)
+    make = functools.partial(PresetFile, path.stem, origin + row, is_built_in)
     plain = dict(values)
     if path.parent.name == "model":
         family = plain.pop("family", None)
         return make(check_each(Config, {"model": plain}), family=family)
 
-    def cases(key: str) -> dict[str, Flat]:
-        named = plain.pop(key, None) or {}
-        if not isinstance(named, dict):
-            raise NmtError(f"{key} must map preset names to settings.")
-        return {name: check_each(Config, settings or {}) for name, settings in named.items()}
+    def table(key: str, keys: str) -> dict[Any, Any]:
+        cases = plain.pop(key, None) or {}
+        is_table = isinstance(cases, dict)
+        if not is_table or not all(isinstance(case, dict | None) for case in cases.values()):
+            raise NmtError(f"{key} must map {keys} to settings.")
+        return {name: case or {} for name, case in cases.items()}
 
-    for_model, for_recipe = cases("for_model"), cases("for_recipe")
-    sizes = plain.pop("for_size", None) or {}
-    if not isinstance(sizes, dict) or not all(isinstance(v, dict) for v in sizes.values()):
-        raise NmtError("for_size must map numbers of training pairs to settings.")
-    for_size = {int(least): _as_preset_file(path, row) for least, row in sizes.items()}
-    return make(check_each(Config, plain), for_model, for_recipe, for_size)
+    for_recipe, for_model = (
+        {name: _as_preset_file(path, case, row) for name, case in table(key, "names").items()}
+        for key in ("for_recipe", "for_model")
+    )
+    for_size = {
+        int(least): _as_preset_file(path, case, f", for {int(least):,} pairs or more")
+        for least, case in table("for_size", "numbers of training pairs").items()
+    }
+    return make(check_each(Config, plain), for_recipe, for_model, for_size)

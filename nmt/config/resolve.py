@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from nmt.config.presets import Preset, PresetFile, PresetLibrary
+from nmt.config.presets import PresetFile, PresetLibrary
 from nmt.config.settings import Architecture, Config
 from nmt.config.validation import Flat, as_flat, build
 
@@ -53,14 +53,6 @@ class Layer(NamedTuple):
         return self._replace(values={k: v for k, v in self.values.items() if k in keys})
 
 
-class _PresetLayers(NamedTuple):
-    picked: list[Layer]  # By nmt, with its defaults for the corpus's size.
-    named: list[Layer]  # The model and the recipe, where the user or a preset named them.
-    corpus: list[Layer]
-    choices: list[Layer]  # They only record the names of the model and the recipe.
-    own: list[Layer]  # What the user's own files decide within each of these presets.
-
-
 class CorpusSize(NamedTuple):
     pairs: int  # The distinct training pairs that an epoch sees.
     characters: int  # Distinct ones.
@@ -80,7 +72,7 @@ class Settings:
 
     @property
     def origins(self) -> dict[str, str]:
-        found = {key: layer.origin for key, layer in _last_words(self.layers)[1].items()}
+        found = {key: layer.origin for key, layer in _decide(self.layers)[1].items()}
         return {key: found.get(key, _DEFAULT) for key in self.values}
 
     def __repr__(self) -> str:
@@ -104,10 +96,10 @@ def _on_one_line(value: Any) -> str:
 
 
 def merge(layers: Sequence[Layer], passed_over: Sequence[str] = ()) -> Settings:
-    return Settings(build(Config, _last_words(layers)[0]), layers, passed_over)
+    return Settings(build(Config, _decide(layers)[0]), layers, passed_over)
 
 
-def _last_words(layers: Iterable[Layer]) -> tuple[Flat, dict[str, Layer]]:
+def _decide(layers: Iterable[Layer]) -> tuple[Flat, dict[str, Layer]]:
     """Each key's value, and the layer that decided it. Later layers win.
 
     One that sets a limit on training replaces earlier limits of both kinds. Otherwise
@@ -137,7 +129,7 @@ def for_new_run(
     """`start` holds the architecture and search settings of the model to fine-tune."""
     chosen = (remembered or {}) | given
     layers, own = _from_presets(config_dirs, chosen, size, start)
-    values, winners = _last_words(layers)
+    values, winners = _decide(layers)
     passed_over = [
         f"{key} in {layer.origin} has no effect, since a value that lies above it holds: "
         f"{_on_one_line(values.get(key))} ({winners[key].origin if key in winners else _DEFAULT})."
@@ -148,47 +140,6 @@ def for_new_run(
     ]
     layers += [Layer("kept with the corpus", remembered or {}), Layer(GIVEN, given)]
     return merge(layers, passed_over)
-
-
-def _from_presets(
-    config_dirs: Sequence[Path], chosen: Flat, size: CorpusSize | None, start: Layer | None
-) -> tuple[list[Layer], list[Layer]]:
-    """The layers of the presets and of the model to fine-tune, and the user's own values."""
-    size = size if chosen.get("presets.by_size", True) else None
-    library = PresetLibrary(config_dirs)
-    family = _nearest_family(start.values) if start else None
-    picked, named, corpus, choices, own = _preset_layers(library, chosen, size, family)
-    built_in = {
-        key
-        for key, layer in _last_words(corpus)[1].items()
-        if not layer.is_users_preset and not key.startswith("presets.")
-    }
-    layers = [*picked, *named, *corpus, *(layer.only(built_in) for layer in own), *choices]
-    if not start:
-        return layers, own
-    # The model keeps its architecture and its search, except where the user chose otherwise.
-    changed = {
-        key
-        for key, layer in _last_words(layers)[1].items()
-        if key.startswith(_FREE_IN_FINE_TUNING) and (layer.is_users_preset or layer in named)
-    }
-    layers = [
-        layer.only([k for k in layer.values if k in changed or not k.startswith(_OF_A_MODEL)])
-        for layer in layers
-    ]
-    return [*layers, start.only(start.values.keys() - changed)._replace(is_inherited=True)], own
-
-
-def _nearest_family(model: Flat) -> str | None:
-    """The built-in model whose values in a recipe best suit a trained one, by its shape."""
-
-    def distance(preset: PresetFile) -> float:
-        own = {key: preset.values.get(f"model.{key}", getattr(Architecture, key)) for key in _SHAPE}
-        return sum(abs(math.log(model.get(f"model.{k}", size) / size)) for k, size in own.items())
-
-    library = PresetLibrary([])
-    presets = [library.load("model", name).composed for name in library.names("model")]
-    return min(presets, key=distance).name
 
 
 def read_presets(
@@ -202,7 +153,7 @@ def read_presets(
         start = Layer(_STORED, {k: v for k, v in values.items() if k.startswith(_OF_A_MODEL)})
     chosen["presets.by_size"] = config.presets.by_size
     layers, own = _from_presets(config_dirs, chosen, size, start)
-    found = _last_words(layer for layer in layers if not layer.is_inherited)[0]
+    found = _decide(layer for layer in layers if not layer.is_inherited)[0]
     # The run's own model and recipe hide these, but an edit to them must be noticed too.
     for layer in own:
         found |= {k: v for k, v in layer.values.items() if k.startswith(("model.", "presets."))}
@@ -217,100 +168,81 @@ def for_stored_run(stored: Config, given: Flat) -> Settings:
     return merge([Layer(_STORED, values), Layer(GIVEN, given)])
 
 
-def _preset_layers(
-    library: PresetLibrary, chosen: Flat, size: CorpusSize | None, family: str | None
-) -> _PresetLayers:
-    """`family` stands for the model that is fine-tuned, where a preset has values by model."""
-
-    def files_of(preset: Preset) -> list[PresetFile]:
-        return [preset.composed, *preset.files]
-
-    # What nmt picks for any corpus, and what this corpus's own preset says.
-    defaults = library.load("corpus", _ANY_CORPUS).files
-    corpus: list[PresetFile] = []
-    if (name := chosen.get("corpus.name")) in library.files("corpus"):
-        corpus = files_of(library.load("corpus", name))
-        if any(file.name == _ANY_CORPUS for file in corpus):  # Then it asks for the sizes.
-            defaults = _with_size_rows(defaults, size)
-            corpus = [file for file in corpus[1:] if file.name != _ANY_CORPUS]
-        corpus = _with_size_rows(corpus, size)
-    elif chosen.get("corpus.treebank"):
-        defaults += library.load("corpus", _ANY_TREEBANK).files
-    else:
-        defaults = _with_size_rows(defaults, size)
-
-    picking = [Layer(_PICKED, file.values) for file in defaults]
-    naming = [Layer(file.origin, file.values, not file.is_built_in) for file in corpus]
-    if family:
-        # A user's corpus keeps its recipe, unless that comes with a model to train from nothing.
-        users = {key for key, layer in _last_words(naming)[1].items() if layer.is_users_preset}
-        keeps_recipe = users.intersection(_CHOICES) == {"presets.recipe"}
-        recipe_choice = {} if keeps_recipe else {"presets.recipe": "finetune"}
-        naming.append(Layer(_PICKED, {"presets.model": None} | recipe_choice))
+def _from_presets(
+    config_dirs: Sequence[Path], chosen: Flat, size: CorpusSize | None, start: Layer | None
+) -> tuple[list[Layer], list[Layer]]:
+    """Return the layers of the presets and of `start`, and then the user's values among them."""
+    size = size if chosen.get("presets.by_size", True) else None
+    library = PresetLibrary(config_dirs)
+    defaults, corpus = _files_for_corpus(library, chosen)
+    picking = [Layer(_PICKED, layer.values) for layer in _layers_of(defaults, size)]
+    naming = _layers_of(corpus, size)
+    if start:
+        naming.append(_choices_for_fine_tuning(naming))
     naming.append(Layer(GIVEN, chosen))
-    recipe_name = _last_words([*picking, *naming])[0]["presets.recipe"]
-    recipe = library.load("recipe", recipe_name)
-    # A recipe may name the model that suits it, for when neither the corpus nor the user does.
-    suiting = [
-        Layer(file.origin, {"presets.model": file.values["presets.model"]})
-        for file in _with_size_rows(files_of(recipe), size)
-        if "presets.model" in file.values
-    ]
-    names, deciders = _last_words([*picking, *suiting, *naming])
-    model_name = names["presets.model"]
-    model = library.load("model", model_name) if model_name else None
-    like = model or (library.load("model", family) if family else None)
-    models = [like.composed.family, like.composed.name] if like else []
 
-    def layers_of(files: list[PresetFile], recipes: list[str]) -> list[Layer]:
-        layers = []
-        for file in files:
-            by_recipe = [file.for_recipe.get(each, {}) for each in recipes]
-            by_model = [file.for_model.get(each or "", {}) for each in models]
-            # The table by size gives the tiny model a dropout, and a recipe may need another.
-            is_size_table = file.is_built_in and file.name == _ANY_CORPUS
-            cases = [
-                file.values,
-                *(by_model + by_recipe if is_size_table else by_recipe + by_model),
-            ]
-            layers += [Layer(file.origin, case, not file.is_built_in) for case in cases]
-        return layers
+    recipe = library.load("recipe", _decide([*picking, *naming])[0]["presets.recipe"])
+    # A recipe may name a model, which is used if neither the corpus nor the user names one.
+    suiting = [layer.only(["presets.model"]) for layer in _layers_of(recipe.all_files, size)]
+    names, deciders = _decide([*picking, *suiting, *naming])
+    model = library.load("model", names["presets.model"]) if names["presets.model"] else None
+    like = model.composed if model else _nearest_model(start) if start else None
+    recipes, models = [recipe.composed.name], [like.family, like.name] if like else []
 
     picked: list[Layer] = []
     named: list[Layer] = []
     own: list[Layer] = []
     for key, preset in zip(_CHOICES, (model, recipe), strict=True):
-        if preset:
-            place = picked if deciders[key].origin == _PICKED else named
-            layers = layers_of(_with_size_rows(files_of(preset), size), [recipe_name])
-            place += layers
-            own += _users_words(layers)
+        layers = _layers_of(preset.all_files if preset else [], size, recipes, models)
+        (picked if deciders[key].origin == _PICKED else named).extend(layers)
+        own += _users_values(layers)
     # The defaults for a recipe also serve those that extend it, which lie above them.
-    by_size = layers_of(defaults, [file.name for file in recipe.files])
-    if family:  # The model brings its own.
+    by_size = _layers_of(defaults, size, [file.name for file in recipe.files], models)
+    if start:  # The model brings its own subwords.
         by_size = [layer.without(("subwords.",)) for layer in by_size]
-    of_corpus = layers_of(corpus, [recipe_name])
-    choices = [Layer(deciders[key].origin, {key: names[key]}) for key in _CHOICES]
-    own += _users_words(of_corpus)
-    return _PresetLayers([*picked, *by_size], named, of_corpus, choices, own)
+    of_corpus = _layers_of(corpus, size, recipes, models)
+    own += _users_values(of_corpus)
+
+    built_in = [key for key, layer in _decide(of_corpus)[1].items() if not layer.is_users_preset]
+    layers = [*picked, *by_size, *named, *of_corpus, *(layer.only(built_in) for layer in own)]
+    layers += [Layer(deciders[key].origin, {key: names[key]}) for key in _CHOICES]
+    return (_with_start(layers, named, start) if start else layers), own
 
 
-def _users_words(layers: list[Layer]) -> list[Layer]:
-    """The values that the user's own files decide among `layers`, which are those of one preset."""
-    winners = _last_words(layers)[1]
-    return [
-        layer.only([key for key, winner in winners.items() if winner is layer])
-        for layer in layers
-        if layer.is_users_preset
-    ]
+def _files_for_corpus(
+    library: PresetLibrary, chosen: Flat
+) -> tuple[list[PresetFile], list[PresetFile]]:
+    """Return the files with nmt's defaults for the corpus, and then the files of its own preset."""
+    defaults = library.load("corpus", _ANY_CORPUS).files
+    without_sizes = [dataclasses.replace(file, for_size={}) for file in defaults]
+    if (name := chosen.get("corpus.name")) in library.files("corpus"):
+        preset = library.load("corpus", name)
+        own = [file for file in preset.files if file.name != _ANY_CORPUS]
+        asks_for_sizes = own != preset.files
+        return (defaults, own) if asks_for_sizes else (without_sizes, preset.all_files)
+    if chosen.get("corpus.treebank"):
+        return [*without_sizes, *library.load("corpus", _ANY_TREEBANK).files], []
+    return defaults, []
 
 
-def _with_size_rows(files: list[PresetFile], size: CorpusSize | None) -> list[PresetFile]:
-    return [each for file in files for each in (file, *_size_row(file, size))]
+def _layers_of(
+    files: Iterable[PresetFile],
+    size: CorpusSize | None,
+    recipes: Sequence[str] = (),
+    models: Sequence[str | None] = (),
+) -> list[Layer]:
+    """Stack each file's plain values, then those for the recipe, the model and the size."""
+    layers = []
+    for file in files:
+        cases = [file.for_recipe[name] for name in recipes if name in file.for_recipe]
+        cases += [file.for_model[name] for name in models if name in file.for_model]
+        layers.append(Layer(file.origin, file.values, not file.is_built_in))
+        layers += _layers_of([*cases, *_size_row(file, size)], size, recipes, models)
+    return layers
 
 
 def _size_row(file: PresetFile, size: CorpusSize | None) -> list[PresetFile]:
-    """The file's row for a corpus of this size, if it has one."""
+    """Return the file's row for a corpus of this size, or an empty list if it has none."""
     if not size or not (reached := [least for least in file.for_size if least <= size.pairs]):
         return []
     row = file.for_size[max(reached)]
@@ -318,5 +250,48 @@ def _size_row(file: PresetFile, size: CorpusSize | None) -> list[PresetFile]:
     if pieces := values.get("subwords.vocab_size"):
         # Chinese has more characters than a small corpus would otherwise get pieces.
         values["subwords.vocab_size"] = max(pieces, 500 + 2 * size.characters)
-    origin = f"{row.origin}, for {max(reached):,} pairs or more"
-    return [dataclasses.replace(row, origin=origin, values=values)]
+    return [dataclasses.replace(row, values=values)]
+
+
+def _users_values(layers: list[Layer]) -> list[Layer]:
+    """Keep only the values that the user's own files decide among the layers of one preset."""
+    winners = _decide(layers)[1]
+    return [
+        layer.only([key for key, winner in winners.items() if winner is layer])
+        for layer in layers
+        if layer.is_users_preset
+    ]
+
+
+def _choices_for_fine_tuning(corpus: list[Layer]) -> Layer:
+    """Pick no model, and pick `finetune` unless the user's corpus names a recipe and no model."""
+    users = {key for key, layer in _decide(corpus)[1].items() if layer.is_users_preset}
+    keeps_recipe = users.intersection(_CHOICES) == {"presets.recipe"}
+    recipe = {} if keeps_recipe else {"presets.recipe": "finetune"}
+    return Layer(_PICKED, {"presets.model": None} | recipe)
+
+
+def _nearest_model(start: Layer) -> PresetFile:
+    """Find the built-in model nearest in shape to `start`, which gets its `for_model` values."""
+
+    def distance(preset: PresetFile) -> float:
+        own = {key: preset.values.get(f"model.{key}", getattr(Architecture, key)) for key in _SHAPE}
+        return sum(abs(math.log(start.values.get(f"model.{k}", n) / n)) for k, n in own.items())
+
+    library = PresetLibrary([])
+    presets = [library.load("model", name).composed for name in library.names("model")]
+    return min(presets, key=distance)
+
+
+def _with_start(layers: list[Layer], named: list[Layer], start: Layer) -> list[Layer]:
+    """Let the fine-tuned model keep its architecture and search, unless the user chose others."""
+    changed = {
+        key
+        for key, layer in _decide(layers)[1].items()
+        if key.startswith(_FREE_IN_FINE_TUNING) and (layer.is_users_preset or layer in named)
+    }
+    layers = [
+        layer.only([k for k in layer.values if k in changed or not k.startswith(_OF_A_MODEL)])
+        for layer in layers
+    ]
+    return [*layers, start.only(start.values.keys() - changed)._replace(is_inherited=True)]

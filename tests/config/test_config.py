@@ -104,6 +104,8 @@ def test_an_edited_preset_reaches_a_run_that_continues(toy):
         ("defaults: [missing]", "missing"),
         ("defaults: [mine]", "extends itself"),
         ("train: 5", "is a section"),
+        ("for_model: {transformer_tiny: 5}", "for_model must map names to settings"),
+        ("for_size: [5]", "for_size must map numbers of training pairs"),
         ("seed: ${nothing}", "nothing"),
         ("- a list", "mine.yaml"),
     ],

@@ -109,6 +109,23 @@ def test_a_users_values_for_a_recipe_apply_to_that_recipe_alone(tmp_path):
     assert resolved(given, 3000, [tmp_path], keys) == ["low_resource", 33]
 
 
+def test_values_for_the_recipe_the_model_and_the_size_win_in_that_order_and_may_nest(tmp_path):
+    mine = """
+    optim: {lr: 0.1, beta1: 0.1, beta2: 0.1, eps: 0.1}
+    for_size: {0: {optim: {eps: 0.4}}}
+    for_model:
+      transformer_tiny:
+        optim: {beta2: 0.3, eps: 0.3}
+        for_recipe: {paper: {optim: {beta2: 0.5}}}
+    for_recipe: {fast: {optim: {beta1: 0.2, beta2: 0.2, eps: 0.2}}}
+    """
+    write_lines(tmp_path / "corpus/mine.yaml", [mine])
+    given, keys = {"corpus.name": "mine"}, [f"optim.{k}" for k in ("lr", "beta1", "beta2", "eps")]
+    assert resolved(given, 500, [tmp_path], keys) == [0.1, 0.2, 0.3, 0.4]
+    paper = given | {"presets.recipe": "paper"}
+    assert resolved(paper, 500, [tmp_path], keys) == [0.1, 0.1, 0.5, 0.4]
+
+
 def test_a_larger_model_keeps_its_dropout_on_a_small_corpus():
     given = {"presets.model": "transformer_base", "presets.recipe": "paper"}
     assert resolved(given, 5000, keys=["model.dropout"]) == [0.1]
