@@ -1,11 +1,12 @@
 """What a released version stored must open in every later one."""
 
 import json
+import math
 import shutil
 
 import pytest
 
-from nmt import Translator
+from nmt import Translator, list_runs
 from nmt.storage.files import content_hash, file_hash
 from nmt.storage.migrations import FORMAT_VERSION
 from tests.helpers import ROOT, Cli, write_lines
@@ -38,6 +39,14 @@ def test_its_run_continues_as_it_would_have(stored):
     cli, expected = stored
     cli(expected["continue"])
     assert cli.log("old")[-1]["loss"] == pytest.approx(expected["loss"], abs=1e-3)
+
+
+def test_its_run_is_listed_with_its_best_validation_and_its_time(stored):
+    cli, _ = stored
+    best = min(cli.log("old"), key=lambda entry: entry.get("valid_loss", math.inf))
+    (run,) = list_runs("old", workdir=cli.root).runs
+    assert (run.best_step, run.best["loss"]) == (best["step"], best["valid_loss"])
+    assert run.seconds >= cli.log("old")[-1]["seconds"] > 0
 
 
 @pytest.mark.parametrize("stored", FIXTURES, indirect=True, ids=lambda folder: folder.name)

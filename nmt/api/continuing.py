@@ -6,14 +6,13 @@ from pathlib import Path
 from nmt.api.call import Call
 from nmt.config.edits import PresetsAsRead
 from nmt.config.resolve import LIMITS, Layer, Settings, for_stored_run, merge
-from nmt.config.settings import is_fixed
+from nmt.config.settings import effect_of, is_fixed
 from nmt.config.validation import Flat, as_flat
 from nmt.runs.run import RECORD, Run
 from nmt.storage.records import read_disposable
 from nmt.text.directions import listed
 
 MODEL_KEYS = ("train.init_from", "train.vocabulary_from")
-_ENDS = (*LIMITS, "train.patience")
 
 
 def as_typed(call: Call) -> Flat:
@@ -89,7 +88,8 @@ def continued_settings(call: Call, run: Run) -> tuple[Settings, PresetsAsRead | 
 
     # A preset that was edited for the next experiment must not stop a job that is queued again.
     wanted = values | edits | call.given
-    is_over = run.finished and all(wanted[key] == values[key] for key in _ENDS)
+    ends = [key for key in values if effect_of(key) == "duration"]
+    is_over = run.finished and all(wanted[key] == values[key] for key in ends)
     held_back = [key for key in edits if is_over or is_fixed(key)]
     origin = listed(presets.files)
     why = "is finished" if is_over else "cannot change that"

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import threading
+import typing
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,11 +13,15 @@ from typing import Any
 import yaml
 
 from nmt.config.settings import Config
-from nmt.config.validation import Flat, check_each
+from nmt.config.validation import Flat, check_each, settings_of
 from nmt.errors import NmtError, suggest
 from nmt.storage.files import bundled
 
 _HYDRA_LOCK = threading.Lock()
+# Each of these settings is one value, unlike a section or `parts`, whose keys are settings.
+_MAPPINGS = {
+    each.name for each in settings_of(Config).values() if typing.get_origin(each.type) is dict
+} - {"parts"}
 
 
 @dataclass(frozen=True)
@@ -129,9 +134,7 @@ def _ancestry(path: Path, files: Mapping[str, Path]) -> Iterator[tuple[Path, dic
 
 def _restricted(merged: Any, own: Any, key: str = "") -> Any:
     """The part of `merged` whose keys `own` sets. Its values are merged and interpolated."""
-    # The settings that are mappings are merged as wholes.
-    is_whole = key in ("downloads", "valids", "tests", "mix", "related_languages")
-    if is_whole or not (isinstance(merged, dict) and isinstance(own, dict | None)):
+    if key in _MAPPINGS or not (isinstance(merged, dict) and isinstance(own, dict | None)):
         return merged
     return {k: _restricted(merged[k], v, k) for k, v in (own or {}).items() if k in merged}
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from annotated_types import Gt, Le
 
 from nmt import limits
-from nmt.config.validation import as_flat, setting, settings_of
+from nmt.config.validation import Effect, as_flat, setting, settings_of
 from nmt.errors import NmtError
 from nmt.text.directions import Direction, languages_of, split_codes, with_reverses
 from nmt.text.lines import check_encoding
@@ -385,13 +385,20 @@ class OptimConfig:
 
 @dataclass(frozen=True)
 class TrainConfig:
-    max_steps: int | None = setting(100_000, "Stop after this many updates.", ge=1)
-    max_epochs: int | None = setting(None, "Stop after this many passes over the data.", ge=1)
+    max_steps: int | None = setting(
+        100_000, "Stop after this many updates.", affects="duration", ge=1
+    )
+    max_epochs: int | None = setting(
+        None, "Stop after this many passes over the data.", affects="duration", ge=1
+    )
     max_hours: float | None = setting(
-        None, "Save and exit before one invocation has run this long.", gt=0
+        None, "Save and exit before one invocation has run this long.", affects="operation", gt=0
     )
     patience: int | None = setting(
-        None, "Stop after this many validations in a row without a new best.", ge=1
+        None,
+        "Stop after this many validations in a row without a new best.",
+        affects="duration",
+        ge=1,
     )
     tokens_per_update: int = setting(
         25_000, "Target tokens in an update, over all devices.", fixed=True, ge=1
@@ -399,13 +406,16 @@ class TrainConfig:
     max_tokens: int | None = setting(
         None,
         "Tokens in a micro-batch; by default as many as fit on a GPU, and up to 2,048 on a CPU.",
+        affects="operation",
         ge=1,
     )
     max_length: int = setting(256, "Leave out pairs with more tokens on a side.", fixed=True, ge=2)
     criterion: str = setting("cross_entropy", "The loss to minimise.", part="criterion")
     parts: PartSettings = setting({}, "A criterion's own settings, as `train.parts.NAME.KEY`.")
     teachers: list[str] = setting(
-        [], "Model folders whose predictions the `distillation` criterion learns from."
+        [],
+        "Model folders whose predictions the `distillation` criterion learns from.",
+        private=True,
     )
     label_smoothing: float = setting(
         0.1, "The share of a target's probability that is spread over the vocabulary.", ge=0, lt=1
@@ -442,7 +452,10 @@ class TrainConfig:
         0.0, "The same as a share of the run, if its corpus allows it.", fixed=True, ge=0, lt=1
     )
     init_from: str | None = setting(
-        None, "A model to fine-tune: a folder, or a name on the Hugging Face Hub.", fixed=True
+        None,
+        "A model to fine-tune: a folder, or a name on the Hugging Face Hub.",
+        private=True,
+        fixed=True,
     )
     lora_rank: int | None = setting(
         None,
@@ -452,7 +465,10 @@ class TrainConfig:
         le=limits.LORA_RANK,
     )
     vocabulary_from: str | None = setting(
-        None, "A model whose subwords a new run takes, without its weights.", fixed=True
+        None,
+        "A model whose subwords a new run takes, without its weights.",
+        private=True,
+        fixed=True,
     )
     add_characters: bool = setting(
         True, "Give a model's vocabulary the characters that it cannot spell.", fixed=True
@@ -482,6 +498,7 @@ class TrainConfig:
     devices: int | None = setting(
         None,
         "Processes to train in; by default one for each GPU, or one on a CPU.",
+        affects="operation",
         ge=1,
         le=limits.PROCESSES,
     )
@@ -501,19 +518,26 @@ class TrainConfig:
     compile: bool | None = setting(
         None,
         "Compile the pass with `torch.compile`; by default in a long run on a GPU, if it gains.",
+        affects="speed",
     )
     cuda_graph: bool | None = setting(
-        None, "Replay each pass as a CUDA graph; by default on any GPU with unpadded attention."
+        None,
+        "Replay each pass as a CUDA graph; by default on any GPU with unpadded attention.",
+        affects="speed",
     )
     checkpoint_activations: bool = setting(
-        False, "Save memory by running each layer again in the backward pass."
+        False, "Save memory by running each layer again in the backward pass.", affects="speed"
     )
     unpadded_attention: bool = setting(
-        True, "Use a variable-length attention kernel that passes its check."
+        True, "Use a variable-length attention kernel that passes its check.", affects="speed"
     )
-    timeout_seconds: float = setting(600.0, "How long a process waits for the others.", gt=0)
+    timeout_seconds: float = setting(
+        600.0, "How long a process waits for the others.", affects="operation", gt=0
+    )
     max_nonfinite: int = setting(20, "Give up after this many non-finite gradients in a row.", ge=1)
-    log_every: int = setting(100, "Updates between lines of `log.jsonl`.", ge=1)
+    log_every: int = setting(
+        100, "Updates between lines of `log.jsonl`.", affects="operation", ge=1
+    )
     validate_every: int = setting(1500, "Updates between validations.", ge=1)
     valid_beam: int = setting(1, "Beam size for the validation score.", ge=1, le=limits.HYPOTHESES)
     best_metric: Literal["score", "bleu", "chrf", "loss"] = setting(
@@ -525,18 +549,27 @@ class TrainConfig:
         None, "The validation set or the direction that decides; by default the mean of all."
     )
     pick_lenpen: bool = setting(
-        False, "When the run ends, pick its models' `search.lenpen` on the validation text."
+        False,
+        "When the run ends, pick its models' `search.lenpen` on the validation text.",
+        affects="operation",
     )
-    save_every: int | None = setting(1500, "Updates between checkpoints.", ge=1)
-    save_minutes: float | None = setting(None, "Minutes between checkpoints.", gt=0)
+    save_every: int | None = setting(
+        1500, "Updates between checkpoints.", affects="operation", ge=1
+    )
+    save_minutes: float | None = setting(
+        None, "Minutes between checkpoints.", affects="operation", gt=0
+    )
     min_save_minutes: float = setting(
         0.0,
         "Skip a checkpoint of `train.save_every` that comes this soon after the last one, unless "
         "it will be averaged.",
+        affects="operation",
         ge=0,
     )
-    keep_last: int = setting(5, "Newest checkpoints to keep, and to average.", ge=1)
-    keep_best: int = setting(1, "Best checkpoints to keep as well.", ge=1)
+    keep_last: int = setting(
+        5, "Newest checkpoints to keep, and to average.", affects="operation", ge=1
+    )
+    keep_best: int = setting(1, "Best checkpoints to keep as well.", affects="operation", ge=1)
 
     def __post_init__(self) -> None:
         if self.max_steps is None and self.max_epochs is None:
@@ -687,9 +720,20 @@ class Config:
         return list(filter(None, [*self.subwords.tags, self.corpus.source_tag]))
 
 
+def _declared(key: str, name: str, default: Any) -> Any:
+    """Look up an argument of the key's `setting()`. A part's own keys get `default`."""
+    found = settings_of(Config).get(key)
+    return found.metadata[name] if found else default
+
+
+def effect_of(key: str) -> Effect:
+    return _declared(key, "affects", "learning")
+
+
+def is_private(key: str) -> bool:
+    return _declared(key, "private", False)
+
+
 def is_fixed(key: str) -> bool:
-    """Whether a setting must stay as it is when a run continues."""
-    declared = settings_of(Config).get(key)
-    return key.startswith((*DATA_SECTIONS, "model.")) or bool(
-        declared and declared.metadata["fixed"]
-    )
+    """Tell whether a setting must stay as it is when a run continues."""
+    return key.startswith((*DATA_SECTIONS, "model.")) or _declared(key, "fixed", False)

@@ -16,19 +16,31 @@ from nmt.errors import NmtError, suggest
 
 T = TypeVar("T")
 Flat = dict[str, Any]
+# A setting affects what a run learns, when it ends, or how fast a pass is. One that affects none of
+# these concerns the run's operation: its devices, time limits, logging and saving.
+Effect = Literal["learning", "duration", "speed", "operation"]
 
 # The keys under SECTION.parts are declared by the parts, and checked by `nmt.registry`.
 _PART = re.compile(r"(?P<field>(\w+\.)?parts)(\.(?P<name>[^.]+)(\.(?P<key>[^.]+))?)?")
 
 
 def setting(
-    default: Any, doc: str, *, fixed: bool = False, part: str | None = None, **bounds: float
+    default: Any,
+    doc: str,
+    *,
+    affects: Effect = "learning",
+    fixed: bool = False,
+    private: bool = False,
+    part: str | None = None,
+    **bounds: float,
 ) -> Any:
     """Declare a field. `bounds` are pydantic's ge, gt, le and lt.
 
-    A `fixed` setting may not change during a run. With `part`, the value names a part of that kind.
+    A `fixed` setting may not change during a run. A `private` one holds paths, which a model that
+    is shared must not reveal. With `part`, the value names a part of that kind.
     """
-    metadata = {"doc": doc, "fixed": fixed, "part": part, "bounds": bounds}
+    metadata: dict[str, Any] = {"doc": doc, "affects": affects, "fixed": fixed, "private": private}
+    metadata |= {"part": part, "bounds": bounds}
     if isinstance(default, list | dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)

@@ -6,16 +6,12 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from nmt.config.settings import Architecture, Config, is_fixed
+from nmt.config.settings import Architecture, Config, effect_of, is_fixed
 from nmt.config.validation import as_flat
 from nmt.errors import NmtError
 from nmt.progress import Reporter
 from nmt.registry import with_part_settings
 from nmt.runs.run import Run
-
-_OF_ONE_INVOCATION = [
-    f"train.{key}" for key in ("max_steps", "max_epochs", "max_hours", "max_tokens", "patience")
-]
 
 
 def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, str]:
@@ -49,10 +45,10 @@ def accepted_changes(run: Run, config: Config) -> dict[str, str]:
 
 
 def refuse_changes_to_finished(run: Run, changes: dict[str, str], reporter: Reporter) -> None:
-    """A script that is run again may give other limits or devices, which only get a warning."""
+    """Refuse changes to what a finished run learned, and warn of others, such as its limits."""
     # A run does not carry its devices over, so they differ even if the user gave none.
     changes = {key: change for key, change in changes.items() if key != "train.devices"}
-    if refused := [change for key, change in changes.items() if key not in _OF_ONE_INVOCATION]:
+    if refused := [change for key, change in changes.items() if effect_of(key) == "learning"]:
         raise NmtError(
             f"{run.folder} is finished, so these were not applied:\n  "
             + "\n  ".join(refused)

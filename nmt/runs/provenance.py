@@ -5,22 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from nmt.config.effects import without_effect
-from nmt.config.settings import Config
+from nmt.config.settings import Config, effect_of, is_private
 from nmt.config.validation import as_flat
 from nmt.corpus.prepared import Corpus
 from nmt.model.config import ModelConfig, Provenance
 from nmt.text.directions import languages_of
 
 _SECTIONS = ("seed", "presets.recipe", "optim.", "train.")
-# Paths are private, and the others change nothing that a model learns.
-_LEFT_OUT = tuple(
-    f"train.{start}"
-    for start in (
-        *("init_from", "vocabulary_from", "devices", "max_hours", "max_tokens", "timeout"),
-        *("log_", "save_", "min_save_", "keep_", "compile", "cuda_", "checkpoint_", "unpadded_"),
-        "teachers",
-    )
-)
 
 
 def with_run(before: Provenance, corpora: Sequence[Corpus], config: Config) -> Provenance:
@@ -54,6 +45,7 @@ def _settings(config: Config) -> dict[str, Any]:
     return {
         key: value
         for key, value in as_flat(config).items()
-        if key.startswith(_SECTIONS) and not key.startswith(_LEFT_OUT)
+        if key.startswith(_SECTIONS) and not is_private(key)
+        if effect_of(key) in ("learning", "duration")
         if value != defaults.get(key) and not any(without_effect(config, [key]))
     }

@@ -9,23 +9,17 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from nmt.config.settings import TrainConfig
+from nmt.config.settings import TrainConfig, effect_of
 from nmt.config.validation import as_flat
 from nmt.errors import NmtError
+from nmt.model.config import WEIGHTS
 from nmt.runs.run import Run, State, is_meant
 from nmt.scoring.report import Rows, aligned
 from nmt.storage.files import content_hash
+from nmt.storage.tensors import read_notes
 
 FIGURES = {"bleu": "BLEU", "chrf": "chrF", "brackets": "F1", "loss": "Loss"}
 
-# These change nothing that a run learns.
-_NOT_COMPARED = tuple(
-    f"train.{start}"
-    for start in (
-        *("devices", "max_hours", "max_tokens", "timeout"),
-        *("log_", "save_", "min_save_", "pick_lenpen"),
-    )
-)
 _AS_TYPED = {"presets.model": "model", "presets.recipe": "recipe", "corpus.name": "corpus"}
 # A corpus, a preset or a model to start from, and the settings that follow from it.
 _IMPLIED = {
@@ -81,20 +75,12 @@ def summarise(run: Run) -> RunSummary:
         config, state, history = run.read_config(), run.state, run.history
         record = {} if state == "waiting" else run.read_record()
         reason = None if state == "training" else record.get("stopped")
+        history = [entry for entry in history if isinstance(entry, dict) and "step" in entry]
+        best_step = _best_step(run, history)
     except NmtError as error:
         return RunSummary(run.name, "damaged", str(error))
-    history = [entry for entry in history if isinstance(entry, dict) and "step" in entry]
-    figures = {entry["step"]: validation_figures(entry, config.train) for entry in history}
-    decides: str = config.train.best_metric
-    if decides == "score":
-        decides = "brackets" if config.corpus.treebank else "bleu"
-
-    def rank(step: int) -> tuple[float, float]:  # As a run chose whose log has no best step.
-        return 0 if decides == "loss" else -figures[step][decides], figures[step]["loss"]
-
-    validated = [step for step, own in figures.items() if {decides, "loss"} <= own.keys()]
-    best_step, last = min(validated, key=rank, default=None), history[-1] if history else {}
-    best_step = next((e["best_step"] for e in reversed(history) if "best_step" in e), best_step)
+    at_best = next((entry for entry in reversed(history) if entry["step"] == best_step), {})
+    last = history[-1] if history else {}
     return RunSummary(
         run.name,
         state,
@@ -103,14 +89,21 @@ def summarise(run: Run) -> RunSummary:
         target_tokens=last.get("target_tokens", 0),
         seconds=last.get("wall_seconds") or last.get("seconds", 0.0),
         best_step=best_step,
-        best=figures.get(best_step, {}),
+        best=validation_figures(at_best, config.train),
         settings={
             _AS_TYPED.get(key, key): value
             for key, value in as_flat(config).items()
-            if not key.startswith(_NOT_COMPARED)
+            if effect_of(key) != "operation"
         }
         | {"data": _fingerprint_of_data(record)},
     )
+
+
+def _best_step(run: Run, history: list[dict[str, Any]]) -> int | None:
+    """Return the step of the run's `best` model. If that was deleted, the log names the step."""
+    logged = next((entry["best_step"] for entry in reversed(history) if "best_step" in entry), None)
+    weights = run.best / WEIGHTS
+    return read_notes(weights).get("step", logged) if weights.exists() else logged
 
 
 def _fingerprint_of_data(record: dict[str, Any]) -> str | None:

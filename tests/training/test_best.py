@@ -1,6 +1,7 @@
 """`best` is a model for the task, and is chosen by a figure that can tell models apart."""
 
 import json
+import shutil
 
 import pytest
 
@@ -107,3 +108,7 @@ def test_a_run_from_nothing_goes_by_its_loss_while_bleu_is_near_zero(toy):
     assert max(entry["valid_bleu"] for entry in log) < 1 and "the best so far by loss" in told
     assert best_step(toy, "a") == min(log, key=lambda entry: entry["valid_loss"])["step"]
     assert "near zero" in told and read_model_config(toy.run("a") / "best").search.lenpen == 0.6
+    (listed,) = library.list_runs(workdir=toy.root).runs
+    assert listed.best_step == best_step(toy, "a")
+    shutil.rmtree(toy.run("a") / "best")
+    assert library.list_runs(workdir=toy.root).runs == [listed]
