@@ -30,7 +30,7 @@ def as_typed(call: Call) -> Flat:
 
 def drop_repeated(call: Call, run: Run, typed: Flat) -> None:
     """What was typed just as when the run began is no change, whatever it would lead to now."""
-    first = run.read_record().get("typed", {})
+    first = run.read_record()["typed"]
     repeated = [key for key, value in typed.items() if key in first and first[key] == value]
     call.given = {key: value for key, value in call.given.items() if key not in repeated}
 
@@ -61,7 +61,7 @@ def continued_settings(call: Call, run: Run) -> tuple[Settings, PresetsAsRead | 
     """With the edits to the user's presets. The second result is None if those were not read."""
     stored, record = run.read_config(), run.read_record()
     settings = for_stored_run(stored, call.given)
-    if "presets" not in record:
+    if not record["presets"]:
         if call.config_dirs:
             call.reporter.warn(
                 f"{run.folder} has no record of its presets, so it keeps its stored settings and "

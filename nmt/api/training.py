@@ -267,7 +267,7 @@ def _default_run(call: Call, reverse: bool) -> Run:
     own.given = call.given | own.given
     alone = own.new_settings().config
     run = named(alone.presets.model)
-    # The run may have begun when its mix was smaller, or when nmt did not count a mix.
+    # The run may have begun when its mix was smaller.
     if not alone.train.mix or (run.has_weights and run.read_config().train.mix == alone.train.mix):
         return run
     return named(_settings_for_all_text(own).config.presets.model)

@@ -42,7 +42,7 @@ from nmt.storage.files import (
     taking_turns,
     write_file,
 )
-from nmt.storage.migrations import FORMAT_1_SETTINGS
+from nmt.storage.migrations import deciding_settings
 from nmt.storage.records import read_record, write_record
 from nmt.storage.workspace import Workspace
 from nmt.text.directions import Direction, languages_of, sources_of, targets_of
@@ -149,7 +149,7 @@ def _checked_name(config: CorpusConfig) -> str:
 
 def _as_prepared(corpus: Corpus, config: Config, missing: NmtError, reporter: Reporter) -> Corpus:
     changed = corpus.changed_inputs(*corpus.splits)
-    if corpus.cleaning != deciding_settings(config):
+    if corpus.cleaning != deciding_settings(as_flat(config)):
         changed.append("The cleaning")
     if changed:
         raise NmtError(
@@ -318,7 +318,7 @@ def _write_records(
         "reports": [REPORT, READABLE_REPORT, DROPPED],
         "checksums": {name: file_hash(folder / name) for name in written.files},
         "inputs": own_files(config.corpus),
-        "cleaning": deciding_settings(config),
+        "cleaning": deciding_settings(as_flat(config)),
         "fingerprint": fingerprint,
     }
     write_record(folder / MANIFEST, manifest)
@@ -375,14 +375,6 @@ def _describe(
     reporter.note(f"Wrote {corpus.folder}: {sizes} pairs, with {READABLE_REPORT} and {DROPPED}.")
 
 
-def deciding_settings(config: Config) -> dict[str, Any]:
-    """Return the settings that decide, together with the files, what the splits hold."""
-    flat, cleaning = as_flat(config), config.cleaning
-    settings: dict[str, Any] = {"max_words": cleaning.max_words, "max_ratio": cleaning.max_ratio}
-    settings |= {key: flat[key] for key, old in FORMAT_1_SETTINGS.items() if flat[key] != old}
-    return settings | ({"cleaning.filters": cleaning.filters} if cleaning.filters else {})
-
-
 def _unfetched(config: CorpusConfig) -> tuple[Inputs, dict[Path, str]]:
     """Return the inputs with a placeholder path for each download, and those paths' checksums."""
     paths = {name: Path("<download>", name) for name in config.downloads}
@@ -402,7 +394,7 @@ def fingerprint_of(config: Config) -> str:
         (part.source_code(), part.settings(config.cleaning.parts))
         for part in chosen_in(config.cleaning)
     ]
-    settings = deciding_settings(config)
+    settings = deciding_settings(as_flat(config))
     languages: object = corpus.source_lang, corpus.target_lang
     if corpus.is_multilingual:
         members = [Corpus.at(Path(each)).directions for each in corpus.join]

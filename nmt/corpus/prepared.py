@@ -79,10 +79,9 @@ class Corpus:
         if not (folder / MANIFEST).exists():
             raise NmtError(f"There is no prepared corpus at {folder}. Make it with `nmt prepare`.")
         manifest = read_record(folder / MANIFEST)
-        # A corpus of one direction, with at most one validation set, need not state these.
+        # A corpus of one direction does not state its directions or its bitexts.
         only = Direction(manifest["source_lang"], manifest["target_lang"])
         manifest["directions"] = [Direction(*each) for each in manifest.get("directions", [only])]
-        manifest.setdefault("validation_sets", [s for s in manifest["splits"] if s == "valid"])
         entries = manifest.get("bitexts") or {
             split: [{"languages": only, "pairs": n, "files": [f"{split}.{code}" for code in only]}]
             for split, n in manifest["splits"].items()

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,7 +37,7 @@ class TokenFolder:
 
     folder: Path
     splits: dict[str, Any]
-    checksums: dict[str, str] | None = None  # Keys are file names. Formats 1 and 2 have none.
+    checksums: dict[str, str] = field(default_factory=dict)  # Keys are file names.
 
     @classmethod
     def open(cls, folder: Path, vocabulary: Vocabulary) -> Self:
@@ -47,13 +47,13 @@ class TokenFolder:
                 f"{folder} was made with the vocabulary {description['vocabulary']}, not "
                 f"{vocabulary.hash}. Delete that folder and run `nmt binarize`."
             )
-        return cls(folder, description["splits"], description.get("checksums"))
+        return cls(folder, description["splits"], description["checksums"])
 
     def verified(self, vocabulary: Vocabulary) -> Self:
         """Check the files. That reads every byte, so only one process does it, as a run starts."""
-        if self.checksums is None:  # Folders in formats 1 and 2 have no checksums.
+        if not self.checksums:
             self._check_well_formed(vocabulary)
-        for name, checksum in (self.checksums or {}).items():
+        for name, checksum in self.checksums.items():
             path = self.folder / name
             if not path.exists() or file_hash(path) != checksum:
                 raise DamagedFileError(path, "it does not match its checksum", REBUILD)

@@ -30,7 +30,7 @@ def with_run(before: Provenance, corpora: Sequence[Corpus], config: Config) -> P
 
 
 def with_current_settings(model: ModelConfig, config: Config) -> ModelConfig:
-    """A run may go on with others than it began with. One of an earlier release has no entry."""
+    """Update the settings in the model's newest entry, if any, since a run may change its own."""
     if not model.provenance.training:
         return model
     *earlier, own = model.provenance.training

@@ -17,7 +17,7 @@ from nmt.corpus.prepared import Corpus
 from nmt.errors import NmtError, suggest
 from nmt.model.config import WEIGHTS
 from nmt.storage.files import file_hash, is_locked, locked, write_file
-from nmt.storage.migrations import FORMAT_VERSION
+from nmt.storage.migrations import FORMAT_VERSION, upgrade_log_entry
 from nmt.storage.records import (
     DamagedFileError,
     Record,
@@ -74,7 +74,7 @@ class Run:
         path, records = self.folder / LOG, []
         for line in path.read_bytes().splitlines() if path.exists() else []:
             with contextlib.suppress(ValueError):  # The last line may be half written.
-                records.append(json.loads(line))
+                records.append(upgrade_log_entry(json.loads(line)))
         return records
 
     @property

@@ -87,7 +87,7 @@ def summarise(run: Run) -> RunSummary:
         reason,
         step=last.get("step", 0),
         target_tokens=last.get("target_tokens", 0),
-        seconds=last.get("wall_seconds") or last.get("seconds", 0.0),
+        seconds=last.get("wall_seconds", 0.0),
         best_step=best_step,
         best=validation_figures(at_best, config.train),
         settings={

@@ -1,12 +1,13 @@
 """Upgrade records of older formats, so that the code that reads them sees the current one."""
 
+from collections.abc import Mapping
 from typing import Any
 
 FORMAT_VERSION = 4
 
 # These values give format 1's behaviour, in settings that it did not have. Its corpora keep them. A
 # setting at such a value stays out of a fingerprint, so an upgrade never prepares a corpus again.
-FORMAT_1_SETTINGS: dict[str, Any] = {
+_FORMAT_1_SETTINGS: dict[str, Any] = {
     "cleaning.lengths": "words",
     "cleaning.drop_empty": True,
     "cleaning.drop_duplicates": False,
@@ -29,12 +30,47 @@ FORMAT_1_SETTINGS: dict[str, Any] = {
 }
 
 
+def deciding_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Pick the settings that decide a corpus's text, in the form that its fingerprint hashes."""
+    picked = {name: settings[f"cleaning.{name}"] for name in ("max_words", "max_ratio")}
+    neutral = _FORMAT_1_SETTINGS | {"cleaning.filters": []}
+    return picked | {key: settings[key] for key, value in neutral.items() if settings[key] != value}
+
+
 def upgrade(record: dict[str, Any], file_name: str, version: int) -> None:
     """Upgrade a record of format `version` in place. Settings that it lacks keep their defaults."""
-    if file_name == "corpus.json" and version < 3:
+    match file_name:
+        case "corpus.json":
+            _upgrade_corpus(record, version)
+        case "run.json":
+            _upgrade_run(record, version)
+        case "checkpoint.json":
+            _upgrade_checkpoint(record)
+        case "config.yaml" if version < 4:
+            if version < 3:
+                record["cleaning"] = {"lengths": "words", **(record.get("cleaning") or {})}
+            _forget_old_default(record, "search", "split_sentences")
+            _forget_old_default(record, "train", "compile")
+        case "config.json" if version < 4:
+            _forget_old_default(record.get("model"), "search", "split_sentences")
+        case "tokens.json" if version < 3:
+            record["checksums"] = {}
+        case "teacher.json" if version < 4:
+            record["checksums"] = {}
+
+
+def upgrade_log_entry(entry: Any) -> Any:
+    """Give a line of log.jsonl the time of its updates as its wall time, if it has no other."""
+    if isinstance(entry, dict) and "seconds" in entry:
+        entry.setdefault("wall_seconds", entry["seconds"])
+    return entry
+
+
+def _upgrade_corpus(record: dict[str, Any], version: int) -> None:
+    if version < 3:
         # Format 2 marked the corpora that it had prepared again for format 1.
         began_in_format_1 = record.pop("began_in_format_1", True)
-        as_then = {key: value for key, value in FORMAT_1_SETTINGS.items() if value is not None}
+        as_then = {key: value for key, value in _FORMAT_1_SETTINGS.items() if value is not None}
         record["kept_settings"] = as_then | {"presets.by_size": False} if began_in_format_1 else {}
         record["kept_settings"]["cleaning.lengths"] = "words"
         record["checksums"] = {}
@@ -42,21 +78,29 @@ def upgrade(record: dict[str, Any], file_name: str, version: int) -> None:
         if "characters" in record:
             record["reports"] += ["report.txt", "dropped.jsonl"]
         record.setdefault("characters", 0)
-    if file_name == "config.yaml" and version < 3:
-        record["cleaning"] = {"lengths": "words", **(record.get("cleaning") or {})}
-    if file_name in ("config.json", "config.yaml") and version < 4:
-        # Lines were kept whole by default, and that default was stored as if it had been chosen.
-        owner = record.get("model") if file_name == "config.json" else record
-        search = owner.get("search") if isinstance(owner, dict) else None
-        if isinstance(search, dict) and search.get("split_sentences") is False:
-            search["split_sentences"] = None
-    if file_name == "config.yaml" and version < 4:
-        # Not compiling was the default, which was also stored as if it had been chosen.
-        train = record.get("train")
-        if isinstance(train, dict) and train.get("compile") is False:
-            train["compile"] = None
-    if file_name == "run.json" and version < 4:
-        # A run of an older format continues with all the pairs that it began with.
+    if version < 4:
+        record.setdefault("validation_sets", ["valid"] if "valid" in record["splits"] else [])
+
+
+def _upgrade_run(record: dict[str, Any], version: int) -> None:
+    if version < 4:  # Such a run continues with all the pairs that it began with.
         record |= {"left_out": None, "models": []}
-    if file_name == "teacher.json" and version < 4:
-        record["checksums"] = {}
+    # The version does not tell whether a run has these, since they came within a format.
+    lacking = {"directions": [], "new_rows": [0, 0], "both_ways_epochs": 0}
+    for key, value in (lacking | {"typed": {}, "presets": None}).items():
+        record.setdefault(key, value)
+
+
+def _upgrade_checkpoint(record: dict[str, Any]) -> None:
+    """Give a validation from before there were several sets its figures as those of one set."""
+    # A run that continued has such validations in checkpoints of later formats too.
+    for validation in record["progress"].get("validations", []):
+        if not validation.get("sets"):
+            validation["sets"] = {"valid": {key: validation.get(key) for key in ("loss", "score")}}
+
+
+def _forget_old_default(settings: Any, section: str, key: str) -> None:
+    """Turn false into automatic, since false was the default and was stored as if chosen."""
+    values = settings.get(section) if isinstance(settings, dict) else None
+    if isinstance(values, dict) and values.get(key) is False:
+        values[key] = None

@@ -41,18 +41,16 @@ class Validation:
     # Both are means over the validation sets.
     loss: float  # Nats a token, without label smoothing.
     score: float  # BLEU, or a parser's F1.
-    # By set, such as en-de or news/en-de: its loss, score and chrf. Older runs have none.
-    sets: dict[str, dict[str, float]] = field(default_factory=dict)
+    # Each set, such as en-de or news/en-de, has its loss, score and chrf here.
+    sets: dict[str, dict[str, float]]
     signatures: dict[str, dict[str, str]] = field(default_factory=dict)  # By set, and by metric.
-    lines: dict[str, int] = field(default_factory=dict)  # By set. Older runs have none.
+    lines: dict[str, int] = field(default_factory=dict)  # By set, if they were counted.
     is_candidate: bool = True  # For `best`. A start that lacks one of the run's directions is not.
 
     def mean(self, figure: str, chosen: str | None = None) -> float | None:
         """Over all sets, or those that `chosen` names. None if it was not measured then."""
-        sets = self.sets or {"valid": {"loss": self.loss, "score": self.score}}
-        values = [
-            own[figure] for name, own in sets.items() if is_meant(name, chosen) and figure in own
-        ]
+        sets = [own for name, own in self.sets.items() if is_meant(name, chosen)]
+        values = [own[figure] for own in sets if figure in own]
         return statistics.fmean(values) if values else None
 
 

@@ -266,13 +266,13 @@ def _continued(workspace: Workspace, run: Run, config: Config, reporter: Reporte
     model_config = dataclasses.replace(read_model_config(model), search=config.search)
     model_config = with_current_settings(model_config, config)
     paths = [workspace.root / path for path in record["tokens"]]
-    directions = [[Direction(*each) for each in own] for own in record.get("directions", [])]
-    updates, new_rows = record["updates_per_epoch"], record.get("new_rows", [0, 0])
+    directions = [[Direction(*each) for each in own] for own in record["directions"]]
+    updates, new_rows = record["updates_per_epoch"], record["new_rows"]
     left_out = read_left_out(run)
     job = Job(
         run, config, model_config, paths, directions, updates, checkpoint, began, new_rows, left_out
     )
-    both_ways_epochs = record.get("both_ways_epochs", config.train.both_ways_epochs)
+    both_ways_epochs = config.train.both_ways_epochs or record["both_ways_epochs"]
     job = dataclasses.replace(job, both_ways_epochs=both_ways_epochs)
 
     if reason := job.why_finished(checkpoint.progress()):
