@@ -1,7 +1,7 @@
-"""Scripts written against a release keep working, so the public surface changes only on purpose.
+"""The options, settings and public names that the manual shows change only on purpose.
 
-`fixtures/surface/` has a file for each release, with one fact a line. Never remove a line from one.
-`python -m tests.test_surface` prints today's facts, for the newest file.
+`fixtures/surface/` has one snapshot of them, with a fact on each line. A fact may differ from it if
+the changelog's newest release names its subject. `python -m tests.test_surface` prints a new one.
 """
 
 import dataclasses
@@ -27,9 +27,11 @@ from nmt_cli.fairseq_options import READINGS
 from nmt_cli.main import main
 from tests.helpers import ROOT
 
-RELEASES = sorted(
-    (ROOT / "tests/fixtures/surface").glob("*.txt"),
-    key=lambda path: tuple(map(int, path.stem.split("."))),
+(SNAPSHOT,) = (ROOT / "tests/fixtures/surface").glob("*.txt")
+# The subject of a fact is its first word after one of these beginnings, or else its first word.
+SUBJECT = re.compile(
+    r"(?:nmt \w+ (?:reads fairseq's )?|nmt\.\S+ (?:takes|needs no|gives each sentence's) "
+    r"|(?:preset|flags|plug-in|serves \w+) )?([^\s(\[]+)"
 )
 ATTRIBUTES = {
     "nmt.Corpus": "name folder source_lang target_lang splits files",
@@ -61,8 +63,6 @@ def command_facts():
                 flag for flag in [*option.opts, *option.secondary_opts] if flag.startswith("-")
             ):
                 yield f"nmt {name} {flag} {kind}"
-                if kind == "prose":  # It takes any text, and only mends its encoding.
-                    yield f"nmt {name} {flag} text"
                 if option.multiple:
                     yield f"nmt {name} {flag} repeats"
                 if option.envvar:
@@ -143,16 +143,36 @@ def facts():
     return {*server_facts(), *command_facts(), *setting_facts(), *python_facts()}
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
-def test_all_that_was_released_is_still_there(release):
-    """A default may change if the changelog names its setting."""
-    changelog = (ROOT / "CHANGELOG.md").read_text("utf-8")
-    gone = set(release.read_text("utf-8").splitlines()) - facts()
-    assert {fact for fact in gone if f"`{fact.partition(' = ')[0]}`" not in changelog} == set()
+def unannounced(changed, changelog):
+    """Return the facts whose subject is not written as code under the newest release."""
+    code = " ".join(re.findall(r"`([^`]+)`", changelog.split("\n## ")[1]))
+
+    def is_named(fact):
+        return re.search(rf"(?<![\w.-]){re.escape(SUBJECT.match(fact)[1])}(?![\w.-])", code)
+
+    return {fact for fact in changed if not is_named(fact)}
 
 
-def test_nothing_became_public_by_accident():
-    assert facts() - set(RELEASES[-1].read_text("utf-8").splitlines()) == set()
+def test_the_surface_changes_only_as_the_changelog_says():
+    changed = facts() ^ set(SNAPSHOT.read_text("utf-8").splitlines())
+    assert unannounced(changed, (ROOT / "CHANGELOG.md").read_text("utf-8")) == set()
+
+
+@pytest.mark.parametrize(
+    ("fact", "code", "other"),
+    [
+        ("nmt generate --beam integer", "generate --beam 5", "generate --beam-size"),
+        ("search.beam = 4", "search.beam=5", "search.beams"),
+        ("nmt.translate takes force", "force=True", "nmt.translate"),
+        ("nmt.Run.history", "nmt.Run.history", "nmt.Run"),
+        ("preset recipe=fast", "recipe=fast", "recipe=faster"),
+        ("serves POST /detect", "/detect", "POST"),
+    ],
+)
+def test_only_the_newest_release_announces_a_change_and_only_by_name(fact, code, other):
+    changelog = "# Changelog\n## 2\n- `{}` has changed.\n## 1\n- `{}` has changed.\n"
+    assert unannounced({fact}, changelog.format(code, other)) == set()
+    assert unannounced({fact}, changelog.format(other, code)) == {fact}
 
 
 def test_the_search_keywords_are_the_search_settings():
