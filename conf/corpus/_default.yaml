@@ -1,10 +1,10 @@
-# What nmt picks. A model, recipe or corpus preset that the user names lies above all of it.
+# nmt picks these values. A model, recipe or corpus preset that the user names beats them all.
 presets:
   model: transformer_tiny
   recipe: fast
 for_recipe: {fast: {train: {max_epochs: 10}}}
-# For a corpus without a preset, by its number of training pairs. Less text needs fewer pieces,
-# more dropout and more passes.
+# A corpus without a preset gets the row for its number of training pairs. Less text needs fewer
+# pieces, more dropout and more epochs.
 for_size:
   0:
     presets: {model: transformer_tiny}

@@ -1,4 +1,4 @@
-# The files of all four languages.
+# This preset adds the French and Czech files to the English and German ones.
 defaults:
   - multi30k-en-de
   - _self_

@@ -12,7 +12,7 @@ cleaning:
   compose_accents: false
   filters: []
 train:
-  pick_lenpen: false  # Its preset names a length penalty, or leaves the paper's.
+  pick_lenpen: false  # The corpus's preset names a length penalty, or keeps the paper's.
 holdout:
   valid: 0
   test: 0

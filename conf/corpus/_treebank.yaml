@@ -1,4 +1,4 @@
-# For a treebank that has no preset: a small parser that a CPU can train.
+# A treebank that has no preset gets a small parser that a CPU can train.
 defaults:
   - _trees
   - _self_

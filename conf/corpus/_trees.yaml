@@ -1,4 +1,4 @@
-# What every treebank needs. The search settings are those of the paper's section 6.3.
+# Every treebank needs these values. The search settings are those of the paper's section 6.3.
 defaults:
   - _published
   - _self_

@@ -1,4 +1,4 @@
-# What the WMT14 corpora share. Every cleaning and subword setting is spelt out here or in
+# The WMT14 corpora share these values. Every cleaning and subword setting is spelt out here or in
 # the corpus's own preset, so that new defaults can never change the paper's data.
 defaults:
   - _published

@@ -39,7 +39,7 @@ corpus:
       urls:
         - https://huggingface.co/datasets/wmt/wmt10/resolve/main-zip
 cleaning:
-  max_ratio: 1.5  # The paper's 36 million pairs is what this leaves of 41 million in other recipes.
+  max_ratio: 1.5  # In other recipes, this ratio leaves the paper's 36 million of 41 million pairs.
 subwords:
   vocab_size: 32000
 for_model:

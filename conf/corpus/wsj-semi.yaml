@@ -1,4 +1,4 @@
-# With machine-parsed trees as well: nmt prepare wsj-semi --wsj FOLDER --train PATH
+# This corpus adds machine-parsed trees: nmt prepare wsj-semi --wsj FOLDER --train PATH
 defaults:
   - wsj
   - _self_

@@ -1,4 +1,4 @@
-# A student for a million pairs and more.
+# This student suits a million pairs and more.
 defaults:
   - transformer_base
   - _self_

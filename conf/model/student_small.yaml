@@ -1,4 +1,4 @@
-# A student for some hundred thousand pairs.
+# This student suits some hundred thousand pairs.
 defaults:
   - transformer_small
   - _self_

@@ -1,2 +1,2 @@
-# The paper's base model, which is also what the settings default to.
+# This is the paper's base model, which is also what the settings default to.
 family: transformer_base

@@ -1,4 +1,4 @@
-# The paper's big model.
+# This is the paper's big model.
 family: transformer_big
 encoder_layers: 6
 decoder_layers: 6

@@ -1,4 +1,4 @@
-# The tiny model at twice the width, for a long run on tens of thousands of pairs.
+# This is the tiny model at twice the width, for a long run on tens of thousands of pairs.
 defaults:
   - transformer_tiny
   - _self_

@@ -1,4 +1,4 @@
-# The paper's constituency parser. All that it does not name is as in the base model.
+# This is the paper's constituency parser. Its other values are the base model's.
 family: transformer_parser
 encoder_layers: 4
 decoder_layers: 4

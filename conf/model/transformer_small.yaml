@@ -1,4 +1,4 @@
-# For some hundred thousand pairs.
+# This model suits some hundred thousand pairs.
 family: transformer_small
 encoder_layers: 6
 decoder_layers: 6

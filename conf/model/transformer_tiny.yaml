@@ -1,4 +1,4 @@
-# For tens of thousands of pairs, and for a CPU.
+# This model suits tens of thousands of pairs, and a CPU.
 family: transformer_tiny
 encoder_layers: 4
 decoder_layers: 4

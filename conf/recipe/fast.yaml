@@ -1,5 +1,5 @@
-# More quality for the same work: pre-norm, small updates, a rate that falls to zero.
-# Its number of epochs comes from the corpus: see conf/corpus/_default.yaml.
+# Pre-norm, small updates and a rate that falls to zero give more quality for the same work.
+# The number of epochs comes from the corpus: see conf/corpus/_default.yaml.
 model:
   pre_norm: true
 optim:

@@ -1,13 +1,13 @@
-# Adapt a trained model without undoing it. The weights of published models differ a thousandfold
-# in size, so the rate is relative to each parameter's.
+# This recipe adapts a trained model without undoing it. The weights of published models differ a
+# thousandfold in size, so the rate is relative to each parameter's.
 optim:
-  lr: 0.0002  # For another optimizer than Adam.
+  lr: 0.0002  # Optimizers other than Adam use this rate.
   relative_lr: 0.003
   schedule: linear
   warmup_steps: 100
   clip_norm: 1.0
 train:
-  # A model that was trained without smoothing, as T5 was, would spend its few updates on that.
+  # A model trained without smoothing, as T5 was, would spend its few updates adapting to it.
   label_smoothing: 0.0
   max_epochs: 3
   tokens_per_update: 2000
@@ -16,7 +16,7 @@ train:
   save_every: 500
   keep_last: 3
   patience: 4
-# By the number of training pairs. A small corpus needs small updates to get enough of them.
+# The keys are numbers of training pairs. A small corpus needs small updates to get enough of them.
 for_size:
   0:
     train: {max_epochs: 10, tokens_per_update: 250, validate_every: 50, save_every: 50}

@@ -1,4 +1,4 @@
-# For a few thousand to a few tens of thousands of pairs: `fast`, kept from learning them by heart.
+# This recipe keeps `fast` from overfitting a few thousand to a few tens of thousands of pairs.
 # Its dropout and its number of epochs come from the corpus: see conf/corpus/_default.yaml.
 defaults:
   - fast

@@ -1,4 +1,4 @@
-# The best model that a small corpus allows: `fast`, for longer and with more regularisation.
+# To get the best model from a small corpus, this recipe runs `fast` longer and regularises more.
 defaults:
   - fast
   - _self_

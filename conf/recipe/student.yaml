@@ -1,4 +1,4 @@
-# For a teacher's translations: `fast`, for longer. They are easier to learn than people's.
+# This recipe runs `fast` for longer. A teacher's translations are easier to learn than people's.
 defaults:
   - fast
   - _self_

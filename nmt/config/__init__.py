@@ -1,1 +1,1 @@
-"""Settings: their definitions, presets, and the order in which they override each other."""
+"""This package defines the settings, loads the presets, and decides which value wins."""

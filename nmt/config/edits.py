@@ -1,4 +1,4 @@
-"""What a user has changed in their own presets since a run last read them."""
+"""Find what a user has changed in their own presets since a run last read them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from nmt.storage.files import file_hash
 
 @dataclass(frozen=True)
 class PresetsAsRead:
-    """A run stores this, so that an edit can be told from a value that a command replaced."""
+    """A run stores what its presets held, to tell a later edit from a command's override."""
 
     folders: list[str]
-    pairs: int  # The run's size when it began, which chooses the rows of the tables by size.
-    files: dict[str, str]  # Those of the user's that the run has values from, with their hashes.
+    pairs: int  # The run began with this many pairs, which choose its rows of `for_size`.
+    files: dict[str, str]  # Each of the user's files that gave the run values has its hash here.
     values: Flat
 
     @classmethod
@@ -27,7 +27,7 @@ class PresetsAsRead:
         return cls([str(folder.resolve()) for folder in folders], pairs, hashes, values)
 
     def edits_since(self, earlier: "PresetsAsRead") -> Flat:
-        """Empty if the user's files are the same, whatever the built-in presets have become."""
+        """Return the values that changed, or none if only the built-in presets did."""
         if list(self.files.values()) == list(earlier.files.values()):
             return {}
         defaults = as_flat(Config())

@@ -1,4 +1,4 @@
-"""Settings that take effect only together with others. A user who gives one in vain is told."""
+"""Find the settings that a user gave, but that have no effect beside the other settings."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -8,7 +8,7 @@ from nmt.config.validation import as_flat
 
 def _has_own(config: Config, split: str) -> bool:
     corpus = config.corpus
-    if corpus.is_multilingual:  # The set may lack some directions, which then hold their own out.
+    if corpus.is_multilingual:  # Pairs are still held out for directions that the set lacks.
         return False
     named = split == "valid" and corpus.valids
     return bool(corpus.places[split] or named or getattr(corpus, f"{split}_source"))
@@ -18,8 +18,8 @@ def _scores_by(config: Config, *metrics: str) -> bool:
     return bool(set(metrics) & set(config.score.metrics))
 
 
-# The keys, when they are idle, and why. The optimizer and the schedule may be plug-ins, which get
-# all of `optim`, so only the built-in ones that do not read a key are named.
+# Each row has keys, the condition under which they have no effect, and the reason. A plugged-in
+# optimizer or schedule may read all of `optim`, so the conditions name only built-in ones.
 _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
     (("corpus.moses",), lambda c: not c.corpus.fairseq, "the corpus is no fairseq data-bin"),
     (("holdout.valid",), lambda c: c.holdout.valid and _has_own(c, "valid"), "`valid` is given"),
@@ -112,7 +112,7 @@ _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
 
 
 def without_effect(config: Config, chosen: Iterable[str]) -> Iterator[str]:
-    """A sentence for each of the `chosen` keys that changes nothing."""
+    """Yield a warning for each of the `chosen` keys that changes nothing."""
     values = as_flat(config)
     for key in chosen:
         reasons = (why for keys, is_idle, why in _IDLE if key.startswith(keys) and is_idle(config))

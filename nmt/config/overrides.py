@@ -1,4 +1,4 @@
-"""Settings as users give them: a mapping in Python, or `key=value` words."""
+"""Read the settings that users give, as a mapping in Python or as `key=value` arguments."""
 
 import itertools
 import re
@@ -44,7 +44,7 @@ def parse_overrides(arguments: Iterable[str], warn: Callable[[str], None] = warn
         if not (match := _OVERRIDE.fullmatch(argument)):
             raise NmtError(f"Unexpected argument {argument}. Settings are KEY=VALUE.")
         key, text = _GROUP_KEYS.get(match[1], match[1]), match[2]
-        flatten(Config, {key: text})  # A wrong key matters more than a wrong value.
+        flatten(Config, {key: text})  # Report a wrong key before a wrong value.
         # Paths and language codes stay as typed: `no` is Norwegian, and a path may hold commas.
         is_plain_text = key in _TEXT_KEYS and text != "null" and not text.startswith(("'", '"'))
         value = text if is_plain_text else _parse_value(key, text)
@@ -74,7 +74,7 @@ def _parse_value(key: str, text: str) -> Any:
 def parse_sweep(
     arguments: Iterable[str], warn: Callable[[str], None] = warnings.warn
 ) -> tuple[Flat, dict[str, list[Any]]]:
-    """The settings that have one value, and the values of those that have several."""
+    """Return the settings that have one value, and the values of those that have several."""
     single, grid = [], {}
     for argument in arguments:
         key = argument.lstrip("+").partition("=")[0]
@@ -89,19 +89,19 @@ def parse_sweep(
 
 
 def _swept_values(key: str, text: str) -> list[str] | None:
-    """None if `text` is one value."""
+    """Split a sweep into its values, or return None if `text` is a single value."""
     from hydra.core.override_parser.overrides_parser import OverridesParser
     from hydra.errors import HydraException
 
     try:
         override = OverridesParser.create().parse_override(f"{key}={text}")
     except HydraException:
-        # Such as text beyond ASCII, which Hydra's grammar takes only in quotes.
+        # Hydra's grammar refuses some unquoted text, such as text beyond ASCII.
         is_text = _GROUP_KEYS.get(key, key) in _TEXT_KEYS
         return text.split(",") if is_text and "," in text else None
     if not override.is_sweep_override():
         return None
     if not (override.is_choice_sweep() or override.is_range_sweep()) or text.startswith("glob"):
         raise NmtError(f"A sweep cannot list {key}={text}. Write a,b,c or range(START,STOP,STEP).")
-    # One more than the limit, which the sweep then names.
+    # Take one value more than the limit, so that the sweep can refuse to exceed it.
     return list(itertools.islice(override.sweep_string_iterator(), limits.SWEEP_RUNS + 1))

@@ -26,26 +26,26 @@ _MAPPINGS = {
 
 @dataclass(frozen=True)
 class PresetFile:
-    """What one file sets: always, and for certain models, recipes or sizes of corpus."""
+    """A file has plain values, and others for certain recipes, models or sizes of corpus."""
 
     name: str
-    origin: str  # How to name the file to the user.
+    origin: str  # Messages name the file like this.
     is_built_in: bool
     values: Flat
     for_recipe: dict[str, "PresetFile"] = field(default_factory=dict)
     for_model: dict[str, "PresetFile"] = field(default_factory=dict)
-    for_size: dict[int, "PresetFile"] = field(default_factory=dict)  # By least training pairs.
-    family: str | None = None  # The built-in model that this one is, or extends.
+    for_size: dict[int, "PresetFile"] = field(default_factory=dict)  # Keys are the fewest pairs.
+    family: str | None = None  # A model preset is, or extends, this built-in model.
 
 
 @dataclass(frozen=True)
 class Preset:
-    composed: PresetFile  # All that it and its ancestors set, as Hydra merges them.
-    files: list[PresetFile]  # The same by file, the most distant ancestor first.
+    composed: PresetFile  # Hydra merges the values of the preset and its ancestors into this.
+    files: list[PresetFile]  # These hold the same values by file, the most distant ancestor first.
 
     @property
     def all_files(self) -> list[PresetFile]:
-        """Start with `composed`, since only it has what Hydra takes from outside the group."""
+        """List `composed` under the files, since only it has what comes from outside the group."""
         return [self.composed, *self.files]
 
 
@@ -61,7 +61,7 @@ class PresetLibrary:
         return sorted(name for name in self.files(group) if not name.startswith("_"))
 
     def load(self, group: str, name: str) -> Preset:
-        from hydra.errors import HydraException  # Late, since translating needs no presets.
+        from hydra.errors import HydraException  # Translating need not import Hydra.
         from omegaconf.errors import OmegaConfBaseException
 
         if name not in (files := self.files(group)):
@@ -106,7 +106,7 @@ _compose_built_in = functools.cache(_compose)  # Composing is slow, and these fi
 
 @contextlib.contextmanager
 def _own_hydra(folder: Path) -> Iterator[None]:
-    """Hydra's state is global, and the program that calls nmt may be a Hydra application too."""
+    """Swap Hydra's global state for a while, since nmt's caller may be a Hydra application too."""
     from hydra import initialize_config_dir
     from hydra.core.global_hydra import GlobalHydra
     from hydra.version import VersionBase
@@ -122,7 +122,7 @@ def _own_hydra(folder: Path) -> Iterator[None]:
 
 
 def _ancestry(path: Path, files: Mapping[str, Path]) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Each file of the group that `path` extends, and `path` itself, with their raw contents."""
+    """Yield each file of the group that `path` extends, and `path`, with their raw contents."""
     own = yaml.safe_load(path.read_bytes()) or {}
     extended = list(own.pop("defaults", None) or [])
     for entry in extended if "_self_" in extended else [*extended, "_self_"]:
@@ -133,7 +133,7 @@ def _ancestry(path: Path, files: Mapping[str, Path]) -> Iterator[tuple[Path, dic
 
 
 def _restricted(merged: Any, own: Any, key: str = "") -> Any:
-    """The part of `merged` whose keys `own` sets. Its values are merged and interpolated."""
+    """Return the keys that `own` sets, with their merged and interpolated values from `merged`."""
     if key in _MAPPINGS or not (isinstance(merged, dict) and isinstance(own, dict | None)):
         return merged
     return {k: _restricted(merged[k], v, k) for k, v in (own or {}).items() if k in merged}

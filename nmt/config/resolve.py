@@ -23,15 +23,16 @@ from nmt.config.validation import Flat, as_flat, build
 GIVEN = "given"
 _DEFAULT, _PICKED, _STORED = "default", "picked by nmt", "stored with the run"
 _CHOICES = ("presets.model", "presets.recipe")
-_ANY_CORPUS, _ANY_TREEBANK = "_default", "_treebank"  # The presets of corpora that have none.
+_ANY_CORPUS, _ANY_TREEBANK = "_default", "_treebank"  # These serve corpora without a preset.
 LIMITS = ("train.max_steps", "train.max_epochs")
+# A layer that sets one of these keys turns off the rival that would otherwise decide instead.
 _REPLACED: dict[str, tuple[str, object]] = {
     "train.save_every": ("train.min_save_minutes", 0.0),
     "optim.lr": ("optim.relative_lr", None),
     "search.lenpen": ("train.pick_lenpen", False),
     "train.both_ways_epochs": ("train.both_ways_share", 0.0),
 }
-_OF_A_MODEL = ("model.", "search.")  # The sections that a model folder stores.
+_OF_A_MODEL = ("model.", "search.")  # A model folder stores these sections.
 _FREE_IN_FINE_TUNING = (
     *("model.dropout", "model.attention_dropout", "model.activation_dropout"),
     "search.",
@@ -43,7 +44,7 @@ class Layer(NamedTuple):
     origin: str
     values: Flat
     is_users_preset: bool = False
-    is_inherited: bool = False  # From a model, which has every value whether it was chosen or not.
+    is_inherited: bool = False  # The values are a stored model's, so nobody need have chosen them.
 
     def without(self, sections: tuple[str, ...]) -> "Layer":
         kept = {key: value for key, value in self.values.items() if not key.startswith(sections)}
@@ -54,17 +55,17 @@ class Layer(NamedTuple):
 
 
 class CorpusSize(NamedTuple):
-    pairs: int  # The distinct training pairs that an epoch sees.
-    characters: int  # Distinct ones.
+    pairs: int  # An epoch sees this many distinct training pairs.
+    characters: int  # The text has this many distinct characters.
 
 
 @dataclass(frozen=True, repr=False)
 class Settings:
-    """Every setting's value, and where it came from."""
+    """This class holds every setting's value, and knows where it came from."""
 
     config: Config
     layers: Sequence[Layer]
-    passed_over: Sequence[str] = ()  # A sentence for each value of the user's presets that lost.
+    passed_over: Sequence[str] = ()  # Each warning names a value of the user's presets that lost.
 
     @property
     def values(self) -> dict[str, Any]:
@@ -100,11 +101,10 @@ def merge(layers: Sequence[Layer], passed_over: Sequence[str] = ()) -> Settings:
 
 
 def _decide(layers: Iterable[Layer]) -> tuple[Flat, dict[str, Layer]]:
-    """Each key's value, and the layer that decided it. Later layers win.
+    """Return each key's value, and the layer that decided it. Later layers win.
 
-    One that sets a limit on training replaces earlier limits of both kinds. Otherwise
-    `train.max_steps=50000` would still stop at a preset's four epochs. Likewise, one that
-    sets a key of `_REPLACED` turns off what would otherwise decide in its place.
+    A layer that sets a limit on training replaces earlier limits of both kinds. Otherwise
+    `train.max_steps=50000` would still stop at a preset's four epochs.
     """
     values: Flat = {}
     winners: dict[str, Layer] = {}
@@ -126,7 +126,7 @@ def for_new_run(
     size: CorpusSize | None = None,
     start: Layer | None = None,
 ) -> Settings:
-    """`start` holds the architecture and search settings of the model to fine-tune."""
+    """Decide a new run's settings. `start` holds those of the model to fine-tune."""
     chosen = (remembered or {}) | given
     layers, own = _from_presets(config_dirs, chosen, size, start)
     values, winners = _decide(layers)
@@ -145,7 +145,7 @@ def for_new_run(
 def read_presets(
     config: Config, config_dirs: Sequence[Path], size: CorpusSize | None
 ) -> tuple[Flat, list[Path]]:
-    """What the presets of a run say at present, and the user's files among them."""
+    """Return the values that a run's presets have at present, and the user's files among them."""
     values = as_flat(config)
     chosen = {key: values[key] for key in ("corpus.name", "corpus.treebank", *_CHOICES)}
     start = None
@@ -154,10 +154,10 @@ def read_presets(
     chosen["presets.by_size"] = config.presets.by_size
     layers, own = _from_presets(config_dirs, chosen, size, start)
     found = _decide(layer for layer in layers if not layer.is_inherited)[0]
-    # The run's own model and recipe hide these, but an edit to them must be noticed too.
+    # The run's stored choices override these values, but an edit to them must be noticed too.
     for layer in own:
         found |= {k: v for k, v in layer.values.items() if k.startswith(("model.", "presets."))}
-    # A row of a table by size has more than its file's name as its origin.
+    # The origin of a `for_size` row is no file's path, so `is_file` leaves it out.
     origins = dict.fromkeys(Path(layer.origin) for layer in layers if layer.is_users_preset)
     return found, [path for path in origins if path.is_file()]
 

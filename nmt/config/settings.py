@@ -1,4 +1,4 @@
-"""Every setting, with its default and meaning. docs/reference/settings.md is made from this file.
+"""Declare every setting with its default and meaning, from which the manual lists them.
 
 The defaults are the paper's base model and recipe. The presets in conf/ hold what differs.
 """
@@ -15,30 +15,30 @@ from nmt.errors import NmtError
 from nmt.text.directions import Direction, languages_of, split_codes, with_reverses
 from nmt.text.lines import check_encoding
 
-# These decide what the token files hold.
+# These sections decide what the token files hold.
 DATA_SECTIONS = ("corpus.", "cleaning.", "holdout.", "subwords.")
 
 VALID_PREFIX = "valid-"  # The validation set NAME is the split valid-NAME.
 
-# Where a multilingual model is told its languages. `source_tag` starts the source with the target
-# language's token. `both_sides` starts each side with its own language's token.
+# A multilingual model is told its languages by tokens. `source_tag` starts the source with the
+# target language's token. `both_sides` starts each side with its own language's token.
 LanguageTokens = Literal["source_tag", "both_sides"]
 
-# The settings of the parts that a section names: {"rdrop": {"alpha": 5.0}}.
+# A section holds the settings of its parts like this: {"rdrop": {"alpha": 5.0}}.
 PartSettings = dict[str, dict[str, Any]]
 
 
-_NAME = re.compile(r"\w[\w-]*")  # Of a language or a split. It becomes part of a file's name.
+_NAME = re.compile(r"\w[\w-]*")  # A language's or a split's name becomes part of a file's name.
 
 
 @dataclass(frozen=True)
 class Download:
-    """A file on the internet."""
+    """A download is a file that is fetched from the internet."""
 
-    checksum: str  # SHA-256, or MD5 where nothing better was published.
-    urls: list[str]  # Folders that hold it, tried in order.
-    bytes: int = 0  # Its exact size, if that is known.
-    in_place_of: str | None = None  # It holds the same as that archive, packed in another way.
+    checksum: str  # This is SHA-256, or MD5 where nothing better was published.
+    urls: list[str]  # These folders hold the file, and are tried in order.
+    bytes: int = 0  # This is the file's exact size, or 0 if that is unknown.
+    in_place_of: str | None = None  # The file is that archive, packed in another way.
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class CorpusConfig:
 
     @property
     def directions(self) -> list[Direction]:
-        """From each source language into each other target language. A join has its own."""
+        """Pair each source language with each other target language. A join finds its own."""
         sources = {code.lower(): code for code in split_codes(self.source_lang)}
         targets = [sources.get(code.lower(), code) for code in split_codes(self.target_lang)]
         forwards = [Direction(s, t) for s in sources.values() for t in targets if s != t]
@@ -159,12 +159,12 @@ class CorpusConfig:
 
     @property
     def all_languages(self) -> tuple[str, ...]:
-        """A reader must not take the text of one of these for another's, as fr for fr-CA."""
+        """List the languages that a reader must keep apart, such as fr and fr-CA."""
         return self.languages
 
     @property
     def validation_sets(self) -> list[str]:
-        """The names that their splits have, or would have."""
+        """List the names that the validation sets' splits have, or would have."""
         return ["valid", *(VALID_PREFIX + name for name in self.valids)]
 
     @property
@@ -177,13 +177,13 @@ class CorpusConfig:
 
     @property
     def places(self) -> dict[str, list[str]]:
-        """By split, its files, folders and prefixes."""
+        """Return the files, folders and prefixes of each split."""
         valids = {VALID_PREFIX + name: place for name, place in self.valids.items()}
         single = {"valid": self.valid, **valids, "test": self.test, **self.tests}
         return {"train": self.train} | {name: [p] if p else [] for name, p in single.items()}
 
     def file_pairs(self, split: str) -> list[tuple[str, str]]:
-        """The aligned files that were named one by one."""
+        """Return the split's aligned files that were named one by one."""
         sources, targets = (getattr(self, f"{split}_{side}", []) for side in ("source", "target"))
         if len(sources) != len(targets):
             raise NmtError(f"Give one `corpus.{split}_target` for each `corpus.{split}_source`.")
@@ -192,7 +192,7 @@ class CorpusConfig:
 
 @dataclass(frozen=True)
 class PairOfCorpus(CorpusConfig):
-    """A multilingual corpus's description, narrowed to two of its languages."""
+    """This class describes a multilingual corpus, narrowed to two of its languages."""
 
     of_whole: tuple[str, ...] = ()
 
@@ -339,7 +339,7 @@ class Architecture:
         return self.d_v or self.d_model // self.heads
 
     def structure(self) -> dict[str, object]:
-        """The settings that give trained weights their meaning: all but the dropout rates."""
+        """Return the settings that give trained weights their meaning, which dropout does not."""
         widths = {"d_k": self.key_width, "d_v": self.value_width}
         values = as_flat(self) | widths
         return {f"model.{key}": value for key, value in values.items() if "dropout" not in key}
@@ -587,11 +587,11 @@ class TrainConfig:
 
     @property
     def vocabulary_model(self) -> str | None:
-        """The model whose subwords the run takes, if it learns none."""
+        """Return the model whose subwords the run takes, if it learns none."""
         return self.init_from or self.vocabulary_from
 
 
-OF_SAMPLING = ("temperature", "top_k", "top_p", "epsilon", "seed")  # The keys that shape draws.
+OF_SAMPLING = ("temperature", "top_k", "top_p", "epsilon", "seed")  # These keys steer sampling.
 
 
 @dataclass(frozen=True)
@@ -691,7 +691,7 @@ class ScoreConfig:
 
 @dataclass(frozen=True)
 class Presets:
-    """Which presets the other values came from."""
+    """This section names the presets that the other values came from."""
 
     model: str | None = setting(None, "The model preset, chosen with `model=NAME`.", fixed=True)
     recipe: str | None = setting(None, "The recipe preset, chosen with `recipe=NAME`.", fixed=True)

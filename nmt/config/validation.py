@@ -56,7 +56,7 @@ def _fields(cls: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field
 
 @functools.cache
 def settings_of(cls: Any) -> dict[str, dataclasses.Field[Any]]:
-    """The field of each setting of `cls` and of its sections, by dotted key."""
+    """Return the field of each setting of `cls` and of its sections, by dotted key."""
     return dict(_fields(cls))
 
 
@@ -96,7 +96,7 @@ def _nearest_key(wrong: str, keys: list[str]) -> str:
 
 
 def check_each(cls: Any, values: Any) -> Flat:
-    """Some of the settings of `cls`, checked one by one and given back as plain values."""
+    """Check some of the settings of `cls` one by one, and return them as plain values."""
     flat = flatten(cls, values)
     for key, field in settings_of(cls).items():
         if key in flat:
@@ -106,7 +106,7 @@ def check_each(cls: Any, values: Any) -> Flat:
 
 
 def build(cls: type[T], values: Any, prefix: str = "") -> T:
-    """An instance of `cls` from nested or dotted `values`. What is left out keeps its default."""
+    """Make a `cls` from nested or dotted `values`. What is left out keeps its default."""
     flat, arguments = flatten(cls, values), dict[str, Any]()
     for field in dataclasses.fields(typing.cast(Any, cls)):
         name, kind = field.name, typing.cast(Any, field.type)
@@ -136,7 +136,7 @@ def changed(instance: T, changes: Mapping[str, Any], prefix: str) -> T:
 
 
 def section(flat: Mapping[str, Any], name: str) -> Flat:
-    """The dotted keys under `name`, without it."""
+    """Return the settings of the section `name`, without that prefix in their keys."""
     start = f"{name}."
     return {key.removeprefix(start): value for key, value in flat.items() if key.startswith(start)}
 
@@ -146,8 +146,8 @@ def as_flat(instance: Any) -> Flat:
 
 
 def checked(key: str, value: Any, kind: Any, **bounds: float) -> Any:
-    """`value` as a `kind`. A path counts as text, and a single item as a list of one."""
-    from pydantic import ValidationError  # Late, so that --help stays quick.
+    """Convert `value` to `kind`. A path counts as text, and a single item as a list of one."""
+    from pydantic import ValidationError  # A late import keeps --help quick.
 
     if typing.get_origin(kind) is list:
         items = value if isinstance(value, list | tuple) else [value]
@@ -173,7 +173,7 @@ def checked(key: str, value: Any, kind: Any, **bounds: float) -> Any:
 
 @functools.cache
 def _adapter(kind: Any, **bounds: Any) -> Any:
-    """For a list of such values, since pydantic applies no `config` to a dataclass at the top."""
+    """Make a validator for a list of `kind`, as pydantic takes no `config` for a bare dataclass."""
     from pydantic import ConfigDict, Field, TypeAdapter
 
     rules = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
