@@ -1,233 +1,286 @@
-"""Clean training pairs: check each alone in a worker, and then against all the earlier pairs."""
+"""Read and clean each pair of languages into a working folder, from which a job can resume."""
 
 import functools
 import itertools
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nmt.config.settings import CleaningConfig
-from nmt.corpus.diagnosis import Sample
-from nmt.formats.reader import Block, Unparsed, parsed
-from nmt.registry import bind
-from nmt.storage.files import hash_text
-from nmt.text.languages import are_distinct_languages, is_other_language, language_of
-from nmt.text.lines import is_encodable
-from nmt.text.overlap import Hashes, SentenceSet, among_sorted, pair_hashes
-from nmt.text.scripts import count_words
+from nmt.config.settings import Config
+from nmt.corpus.diagnosis import Sample, diagnose
+from nmt.corpus.filters import FACTS, REASONS, HashSet, compose, drop_repeats, filter_block
+from nmt.corpus.inputs import CorpusInputs
+from nmt.corpus.multilingual_inputs import RowsOfPair
+from nmt.corpus.places import Inputs, files_of
+from nmt.corpus.prepared import DROPPED
+from nmt.corpus.report import Report, explain_emptiness, make_report
+from nmt.errors import NmtError
+from nmt.formats.reader import Block, Reader, parsed
+from nmt.progress import Reporter, counted
+from nmt.runtime.processes import map_on_all_cores
+from nmt.storage.migrations import FORMAT_VERSION
+from nmt.storage.records import Journal
+from nmt.text.directions import Direction, listed
+from nmt.text.lines import encode_lines, is_encodable, read_lines
+from nmt.text.overlap import Hashes, SentenceSet
 
-REASONS = {
-    "untranslated": "the file has no translation for it",
-    "fuzzy": "the file marks it as fuzzy or as a draft",
-    "obsolete": "the file marks it as obsolete",
-    "credits": "it names the translators, and translates nothing",
-    "other_languages": "the file has it in other languages",
-    "malformed": "its row has too few or too many cells",
-    "empty": "a side is empty",
-    "not_utf8": "a side is not valid UTF-8",
-    "too_long": "a side is longer than cleaning.max_words",
-    "length_ratio": "the lengths differ by more than cleaning.max_ratio",
-    "control_characters": "a side has control characters",
-    "copy": "the target is a copy of the source",
-    "wrong_language": "a side looks like another language",
-    "overlap": "a side is also in a validation or test set",
-    "held_out": "a side is in a set that nmt held out, or in another direction's",
-    "duplicate": "the same pair came earlier",
-}
-CHANGES = {
-    "control_characters": "had control characters, which were removed",
-    "accents": "had decomposed accents, which were composed",
-    "punctuation": "had their punctuation normalised",
-}
+SPLITS = ("train", "valid", "test")  # A cleaned training pair ends up in one of these.
+DROPPED_PAIR = len(SPLITS)  # This marks a cleaned training pair that ends up in none.
+EXAMPLES_PER_REASON = 5
+_INPUTS_LISTED = 20
+_FACTS, _SENTENCES = "facts", "sentences"  # Unlike a split's files, these have no dot.
 
-# This pattern also matches a terminal's colour codes. It spares ZWJ, ZWNJ, the zero-width space and
-# direction marks, because many scripts spell with those.
-_CONTROLS = re.compile("\x1b\\[[0-9;]*m|[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff]")
-_SPACING_CONTROLS = re.compile(" ?[\t-\r\x85\u2028\u2029]+ ?")
-_PINNED_UNSPACED = re.compile("[\u0e00-\u17ff\u3040-\ufaff]")
-_PINNED_SCRIPTS = [
-    (re.compile("[\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff]"), 2),  # These are Chinese and Japanese.
-    # These are Thai, Lao, Tibetan, Burmese and Khmer.
-    (re.compile("[\u0e00-\u109f\u1780-\u17ff]"), 4),
-]
-# Later steps need these facts about each pair: its hash, its source's hash and its word counts.
-FACTS = np.dtype([("pair", "<u8"), ("source", "<u8"), ("words", "<f4", 2)])
+_Kept = tuple[list[str], list[str], Sample]  # This holds a block's sources, targets and sample.
 
 
-def explain(reason: str) -> str:
-    return REASONS.get(reason, "a filter rejected it")
+def clean(
+    folder: Path, inputs: CorpusInputs, config: Config, fingerprint: str, reporter: Reporter
+) -> list["LanguagePair"]:
+    folder.mkdir(exist_ok=True)
+    pairs = []
+    for number, (languages, own) in enumerate(inputs.by_pair.items()):
+        pair = LanguagePair(folder / str(number), languages, config, fingerprint, reporter)
+        pair.read(own)
+        pairs.append(pair)
+    _check_each_input_served(pairs, inputs, reporter)
+    return pairs
 
 
-def compose(lines: Sequence[str]) -> list[str]:
-    return [unicodedata.normalize("NFC", line) for line in lines]
+class LanguagePair:
+    """This class holds the cleaned text of one pair of languages, and each training pair's fate.
 
-
-def _remove_controls(lines: Sequence[str]) -> list[str]:
-    return [
-        line if line.isprintable() else _CONTROLS.sub("", _SPACING_CONTROLS.sub(" ", line))
-        for line in lines
-    ]
-
-
-def _normalise_punctuation(language: str, lines: Sequence[str]) -> list[str]:
-    from sacremoses import MosesPunctNormalizer  # It loads slowly.
-
-    return list(map(MosesPunctNormalizer(language_of(language)).normalize, lines))
-
-
-def tidying_steps(
-    config: CleaningConfig, language: str
-) -> dict[str, Callable[[Sequence[str]], list[str]]]:
-    """Return the functions that tidy text, by their keys in `CHANGES`, in the order to apply."""
-    steps: dict[str, Callable[[Sequence[str]], list[str]]] = {}
-    if config.control_characters == "remove":
-        steps["control_characters"] = _remove_controls
-    if config.compose_accents:
-        steps["accents"] = compose
-    if config.normalise_punctuation:
-        steps["punctuation"] = functools.partial(_normalise_punctuation, language)
-    return steps
-
-
-def _count_words_as_pinned(text: str) -> float:
-    """Count words by a fixed rule. A change would make a published corpus lose or gain pairs."""
-    if text.isascii() or not _PINNED_UNSPACED.search(text):
-        return len(text.split())
-    return max(len(text.split()), sum(len(each.findall(text)) / n for each, n in _PINNED_SCRIPTS))
-
-
-class PairFilter:
-    def __init__(self, config: CleaningConfig, languages: tuple[str, str]) -> None:
-        self.config, self.languages = config, languages
-        self.drop_copies = config.drop_copies
-        if self.drop_copies is None:
-            self.drop_copies = are_distinct_languages(*languages)
-        self.filters = {name: bind("filter", name, config.parts) for name in config.filters}
-
-    def reason_to_drop(self, source: str, target: str, words: tuple[float, float]) -> str | None:
-        """Return a key of `REASONS` or "filter:NAME" for a pair to drop, and None for any other."""
-        config, shorter, longer = self.config, min(words), max(words)
-        if not shorter and config.drop_empty:
-            return "empty"
-        if not is_encodable(source + target):
-            return "not_utf8"
-        if config.max_words and longer > config.max_words:
-            return "too_long"
-        if config.max_ratio and shorter and longer > config.max_ratio * shorter:
-            # One word of Turkish or Inuktitut can be a whole sentence of English.
-            fewer, more = sorted([len(source), len(target)])
-            if config.lengths == "words" or more > config.max_ratio * fewer:
-                return "length_ratio"
-        if config.control_characters == "drop" and _CONTROLS.search(source + target):
-            return "control_characters"
-        if self.drop_copies and shorter == longer > 0 and source.casefold() == target.casefold():
-            return "copy"
-        if config.drop_wrong_language and any(
-            map(is_other_language, (source, target), self.languages, self.languages[::-1])
-        ):
-            return "wrong_language"
-        for name, keeps in self.filters.items():
-            if not keeps(source, target):
-                return f"filter:{name}"
-        return None
-
-
-@dataclass
-class FilteredBlock:
-    block: Block  # The block's text has been tidied.
-    facts: NDArray[np.void]
-    sentences: Hashes  # [pairs, 2]
-    dropped: dict[int, str]  # This maps a dropped pair's index to the reason.
-    changes: Counter[str]
-    sample: Sample
-
-    @property
-    def kept(self) -> NDArray[np.bool_]:
-        kept = np.ones(len(self.facts), bool)
-        kept[list(self.dropped)] = False
-        return kept
-
-    def kept_sides(self) -> list[list[str]]:
-        kept = self.kept.tolist()
-        return [list(itertools.compress(s, kept)) for s in (self.block.sources, self.block.targets)]
-
-
-def filter_block(
-    config: CleaningConfig, languages: tuple[str, str], tags: Sequence[str], unparsed: Unparsed
-) -> FilteredBlock:
-    block, changes, sides = parsed(unparsed), Counter[str](), []
-    for lines, language in zip((block.sources, block.targets), languages, strict=True):
-        lines = list(map(str.strip, lines))
-        for name, step in tidying_steps(config, language).items():
-            if (tidied := step(lines)) != lines:
-                changes[name] += sum(map(str.__ne__, lines, tidied))
-                lines = list(map(str.strip, tidied))
-        sides.append(lines)
-    sources, targets = sides
-    count = _count_words_as_pinned if config.lengths == "words" else count_words
-    words = list(zip(map(count, sources), map(count, targets), strict=True))
-    reasons = map(PairFilter(config, languages).reason_to_drop, sources, targets, words)
-    dropped = {index: reason for index, reason in enumerate(reasons) if reason}
-
-    facts = np.zeros(len(sources), FACTS)
-    facts["words"] = words
-    facts["source"] = np.fromiter(map(hash_source, sources), np.uint64)
-    pairs = map("\n".join, zip(sources, targets, strict=True))
-    facts["pair"] = np.fromiter(map(hash_text, pairs), np.uint64)
-    block = block._replace(sources=sources, targets=targets)
-    sentences, dropped = pair_hashes(sources, targets, tags), dropped | dict(block.skipped)
-    return FilteredBlock(block, facts, sentences, dropped, changes, Sample.of(block))
-
-
-def drop_repeats(
-    filtered: FilteredBlock, config: CleaningConfig, held_out: SentenceSet, earlier: "HashSet"
-) -> None:
-    """Drop the pairs that have a held-out sentence, and those that repeat an earlier pair."""
-    if config.drop_overlap:
-        overlap = filtered.kept & held_out.touches(filtered.sentences)
-        filtered.dropped |= dict.fromkeys(np.flatnonzero(overlap).tolist(), "overlap")
-    if config.drop_duplicates:
-        kept = np.flatnonzero(filtered.kept)
-        repeated = kept[earlier.add(filtered.facts["pair"][kept])]
-        filtered.dropped |= dict.fromkeys(repeated.tolist(), "duplicate")
-
-
-def hash_source(text: str) -> int:
-    """Hash a source to rank it for the hold-out. Any change makes a seed hold out other pairs."""
-    if "  " in text or not text.isprintable():
-        text = " ".join(text.split())
-    return hash_text(unicodedata.normalize("NFC", text.strip()))
-
-
-class HashSet:
-    """This set remembers millions of texts by their hashes, in 8 bytes each.
-
-    It holds sorted arrays, each at most half as long as the one before, so that there are few.
+    It appends each input to its split's files. A journal records the inputs that are complete.
     """
 
-    def __init__(self) -> None:
-        self._runs: list[Hashes] = []
+    def __init__(
+        self,
+        folder: Path,
+        languages: Direction,
+        config: Config,
+        fingerprint: str,
+        reporter: Reporter,
+    ) -> None:
+        self.folder, self.languages, self.reporter = folder, languages, reporter
+        self.corpus, self.cleaning, self.tags = config.corpus, config.cleaning, config.tags
+        self.tag = f"{config.corpus.source_tag} " if config.corpus.source_tag else ""
+        self.given: list[str] = []  # The inputs gave these splits, besides training.
+        self.held_out = SentenceSet()  # The training pairs are checked against these sentences.
+        # Each training pair has an index in `SPLITS`, or `DROPPED_PAIR`. Later steps change these.
+        self.assigned = np.zeros(0, np.uint8)
+        self._journal = Journal(folder, f"{fingerprint} {FORMAT_VERSION}")
+        self._journal.append({DROPPED: b"", _FACTS: b"", _SENTENCES: b""})
+        dropped = {reason: {"count": 0, "examples": []} for reason in REASONS}
+        # These say what was dropped from training, skipped elsewhere, changed, or found suspect.
+        self.findings: dict[str, Any] = self._journal.state.setdefault(
+            "findings", {"dropped": dropped, "skipped": {}, "changed": {}, "warnings": []}
+        )
+        self._earlier_pairs = HashSet()
+        self._earlier_pairs.add(self.facts()["pair"])
 
-    def contains(self, hashes: Hashes) -> NDArray[np.bool_]:
-        found = np.zeros(len(hashes), bool)
-        for run in self._runs:
-            found |= among_sorted(hashes, run)
-        return found
+    def read(self, inputs: Inputs) -> None:
+        """Read the validation and test sets, and then clean the training text against them."""
+        sets = [split for split in inputs if split != "train"]
+        paths: list[Path] = []
+        # The report lists its findings in this order.
+        for split in sets if self.corpus.is_multilingual else reversed(sets):
+            if not self._read_split(split, inputs[split]):
+                continue
+            self.given.append(split)
+            # Such a set checks that a model can learn its text, so it keeps no pair out.
+            if "train" in inputs and files_of(inputs, split) == files_of(inputs, "train"):
+                self.reporter.warn(
+                    f"The {split} split is the training text of {self.languages}, so its scores "
+                    "will be too high."
+                )
+            else:
+                paths += [self.file(split, language) for language in self.languages]
+        self.held_out = SentenceSet.in_files(paths, self.tags)
+        self.assigned = np.zeros(self._read_split("train", inputs.get("train", [])), np.uint8)
 
-    def add(self, hashes: Hashes) -> NDArray[np.bool_]:
-        """Add the hashes. Return a mask of those that were known, or came earlier in `hashes`."""
-        unique, first = np.unique(hashes, return_index=True)
-        new = ~self.contains(unique)
-        if len(run := unique[new]):
-            while self._runs and len(self._runs[-1]) < 2 * len(run):
-                run = np.concatenate([self._runs.pop(), run])
-                run.sort(kind="stable")
-            self._runs.append(run)
-        repeated = np.ones(len(hashes), bool)
-        repeated[first[new]] = False
-        return repeated
+    def file(self, split: str, language: str) -> Path:
+        return self.folder / f"{split}.{language}"
+
+    def facts(self) -> NDArray[np.void]:
+        """Read the `FACTS` of each training pair that has been cleaned so far."""
+        return np.fromfile(self.folder / _FACTS, FACTS)
+
+    def sentences(self) -> Hashes:
+        """Memory-map the hashes of both sides of the training pairs. There must be some pairs."""
+        return np.memmap(self.folder / _SENTENCES, np.uint64, "r").reshape(-1, 2)
+
+    def lines(self, split: str, language: str) -> Iterator[bytes]:
+        """Yield one side of a split that was given, or of the training pairs assigned to it."""
+        if split in self.given:
+            with self.file(split, language).open("rb") as lines:
+                yield from lines
+        elif split in SPLITS and (wanted := self.assigned == SPLITS.index(split)).any():
+            with self.file("train", language).open("rb") as lines:
+                yield from itertools.compress(lines, wanted.tobytes())
+
+    def has_rows_from(self, split: str, file: str) -> bool:
+        """Return whether the input that starts with `file` has text in both languages."""
+        return file in self._progress(split)["with_rows"]
+
+    def record_dropped(self, is_dropped: NDArray[np.bool_], reason: str) -> None:
+        """List training pairs as dropped after cleaning, when their places are no longer known."""
+        if not is_dropped.any():
+            return
+        sides = (read_lines(self.file("train", language)) for language in self.languages)
+        pairs = itertools.compress(zip(*sides, strict=True), is_dropped.tobytes())
+        about = {"split": "train", "reason": reason, "file": None, "line": None}
+        drops = [about | {"source": s.removeprefix(self.tag), "target": t} for s, t in pairs]
+        self._count(self._append_drops(drops))
+
+    def report(self) -> Report:
+        sizes = {split: int(np.sum(self.assigned == index)) for index, split in enumerate(SPLITS)}
+        held_out = {split: size for split, size in sizes.items() if size and split != "train"}
+        words = self.facts()["words"][self.assigned == 0]
+        return make_report(self.findings, words, self.languages, held_out)
+
+    def _progress(self, split: str) -> dict[str, Any]:
+        splits = self._journal.state.setdefault("splits", {})
+        return splits.setdefault(split, {"inputs": 0, "pairs": 0, "with_rows": []})
+
+    def _read_split(self, split: str, readers: list[Reader]) -> int:
+        """Read the inputs that are not yet on disk, and return the split's number of pairs."""
+        done = self._progress(split)
+        if split == "train" and done["inputs"]:
+            self.reporter.note(f"Continuing after {done['inputs']} of {len(readers)} inputs.")
+        for reader in readers[done["inputs"] :]:
+            file, sample, pairs, has_rows = reader.files[0], Sample(), 0, False
+            blocks = self._cleaned(reader) if split == "train" else self._held_out(split, reader)
+            with self.reporter.task(f"Reading {file.name}", "pairs") as advance:
+                for sources, targets, block_sample in blocks:
+                    self._append_pairs(split, sources, targets)
+                    sample.extend(block_sample)
+                    pairs += len(sources)
+                    has_rows = split == "train" or pairs > 0  # Rows that cleaning drops count too.
+                    advance(len(sources))
+            if self.corpus.is_multilingual:  # The input may serve other pairs of languages.
+                done["with_rows"] += [str(file)] if has_rows else []
+            elif not pairs:
+                self.findings["warnings"].append(f"{file} gives no {split} pairs.")
+            elif 1 < len(readers) <= _INPUTS_LISTED:
+                self.reporter.note(f"{file}: {counted(pairs, f'{split} pair')}.")
+            if not self.corpus.treebank:  # A treebank is tokenised, and its trees are no language.
+                self.findings["warnings"] += diagnose(sample, str(file), self.languages)
+            done["inputs"] += 1
+            done["pairs"] += pairs
+            self._journal.commit()
+        if not done["pairs"]:
+            self._check_empty_split(split, readers)
+        return done["pairs"]
+
+    def _check_empty_split(self, split: str, readers: list[Reader]) -> None:
+        """Refuse a split without pairs, except a multilingual corpus's validation or test set."""
+        why = explain_emptiness(self.findings, split)
+        if readers and not self.corpus.is_multilingual:
+            raise NmtError(f"{readers[0].files[0]} gives no {split} pairs. {why}")
+        if split == "train" and self.corpus.is_multilingual:
+            if lacking := [r for r in readers if isinstance(r, RowsOfPair) and r.complaint]:
+                why = str(lacking[0].complaint)
+            elif not self._progress(split)["with_rows"]:
+                why = "No row of any input has text in both languages."
+            raise NmtError(f"There are no {self.languages} training pairs. {why}")
+
+    def _cleaned(self, reader: Reader) -> Iterator[_Kept]:
+        changed = self.findings["changed"]
+        work = functools.partial(filter_block, self.cleaning, self.languages, self.tags)
+        for filtered in map_on_all_cores(work, reader.blocks(self.reporter)):
+            drop_repeats(filtered, self.cleaning, self.held_out, self._earlier_pairs)
+            about_kept = {_FACTS: filtered.facts, _SENTENCES: filtered.sentences}
+            self._journal.append(
+                {name: a[filtered.kept].tobytes() for name, a in about_kept.items()}
+            )
+            self._count(self._record_drops("train", filtered.block, filtered.dropped))
+            changed |= {name: changed.get(name, 0) + n for name, n in filtered.changes.items()}
+            sources, targets = filtered.kept_sides()
+            yield sources, targets, filtered.sample
+
+    def _count(self, drops: Iterable[dict[str, Any]]) -> None:
+        for drop in drops:
+            blank = {"count": 0, "examples": []}
+            entry = self.findings["dropped"].setdefault(drop["reason"], blank)
+            entry["count"] += 1
+            if drop["file"] and len(entry["examples"]) < EXAMPLES_PER_REASON:
+                entry["examples"].append(_as_example(drop))
+
+    def _held_out(self, split: str, reader: Reader) -> Iterator[_Kept]:
+        """Yield every pair of a held-out input, apart from those that the file marks as no pair."""
+        tidy = compose if self.cleaning.compose_accents else list
+        blank = 0
+        for block in map(parsed, reader.blocks(self.reporter)):
+            _refuse_damage(block, split)
+            sources, targets = (
+                tidy([line for index, line in enumerate(lines) if index not in block.skipped])
+                for lines in (block.sources, block.targets)
+            )
+            blank += sum(not all(map(str.strip, p)) for p in zip(sources, targets, strict=True))
+            for drop in self._record_drops(split, block, block.skipped):
+                counts = self.findings["skipped"].setdefault(split, {})
+                counts[drop["reason"]] = counts.get(drop["reason"], 0) + 1
+            yield sources, targets, Sample.of(block)
+        if blank:
+            self.findings["warnings"].append(
+                f"{reader.files[0]}: the {split} split keeps {counted(blank, 'pair')} with a "
+                "blank side."
+            )
+
+    def _append_pairs(self, split: str, sources: list[str], targets: list[str]) -> None:
+        if self.tag:
+            sources = [self.tag + line for line in sources]
+        sides = zip(self.languages, (sources, targets), strict=True)
+        self._journal.append({f"{split}.{lang}": encode_lines(lines) for lang, lines in sides})
+
+    def _record_drops(
+        self, split: str, block: Block, reasons: Mapping[int, str]
+    ) -> list[dict[str, Any]]:
+        """Add the pairs at these indices to the file of dropped pairs, and return its entries."""
+        drops = [
+            {"split": split, "reason": reason, "file": block.file, "line": block.lines[index]}
+            | {"source": block.sources[index], "target": block.targets[index]}
+            for index, reason in sorted(reasons.items())
+        ]
+        return self._append_drops(drops)
+
+    def _append_drops(self, drops: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        lines = "".join(f"{json.dumps(drop, ensure_ascii=False)}\n" for drop in drops)
+        self._journal.append({DROPPED: lines.encode(errors="replace")})
+        return drops
+
+
+def _check_each_input_served(
+    pairs: Sequence[LanguagePair], inputs: CorpusInputs, reporter: Reporter
+) -> None:
+    """Refuse a multi-way input without pairs. Note one that lacks a language, as after a typo."""
+    for split, readers in inputs.all_together().items():
+        served: dict[str, list[Direction]] = {}  # A key is a file, or the place of aligned files.
+        for reader in (each for each in readers if isinstance(each, RowsOfPair)):
+            file = str(reader.files[0])
+            own = [p.languages for p in pairs if p.has_rows_from(split, file)]
+            if not own:
+                why = reader.complaint or "None of its rows has text in two of the languages."
+                raise NmtError(f"{file} gives no {split} pairs in any direction. {why}")
+            served.setdefault(reader.place if reader.files[1:] else file, []).extend(own)
+        for name, own in served.items():
+            if len(set(own)) < len(pairs):
+                reporter.note(f"{name} gives {split} pairs for {listed(dict.fromkeys(own))} only.")
+
+
+def _refuse_damage(block: Block, split: str) -> None:
+    for index, texts in enumerate(zip(block.sources, block.targets, strict=True)):
+        reason = block.skipped.get(index) if is_encodable("".join(texts)) else "not_utf8"
+        if reason in ("malformed", "not_utf8"):
+            raise NmtError(
+                f"{block.file}, line {block.lines[index]}: {REASONS[reason]}. Mend it: no pair is "
+                f"dropped from the {split} split."
+            )
+
+
+def _as_example(drop: dict[str, Any]) -> dict[str, Any]:
+    texts = {key: drop[key][:200].encode(errors="replace").decode() for key in ("source", "target")}
+    return {"file": drop["file"], "line": drop["line"], **texts}

@@ -1,16 +1,20 @@
-"""Take validation and test sets out of the training pairs, with no source in two splits."""
+"""Draw validation and test sets from the training pairs, and keep their sentences out of training.
 
-import contextlib
-from collections.abc import Iterable, Sequence
+A sentence that is held out in one pair of languages is trained on in none.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nmt.config.settings import HoldoutConfig
-from nmt.corpus.cleaning import hash_source
+from nmt.config.settings import Config, HoldoutConfig
+from nmt.corpus.cleaning import DROPPED_PAIR, SPLITS, LanguagePair
+from nmt.corpus.filters import hash_source
 from nmt.corpus.prepared import Corpus
+from nmt.corpus.report import describe_kept_overlap
 from nmt.errors import NmtError
 from nmt.storage.files import hash_text
 from nmt.text.lines import read_lines
@@ -18,54 +22,122 @@ from nmt.text.overlap import Hashes, SentenceSet
 
 Rows = NDArray[np.intp]
 
-SPLITS = ("train", "valid", "test")
-DROPPED_PAIR = len(SPLITS)  # This marks a pair that shares a sentence with a held-out one.
 FEWEST_PAIRS = 40
 _SHARE, _MOST_PAIRS = 20, 2000  # A set takes one pair in 20, up to a usual test set's size.
 _MOST_TRANSLATIONS = 10  # A source with more would weigh too much in a small set.
-_NONE = np.zeros(0, np.uint64)
 
 
-class Earlier(NamedTuple):
-    """This holds the hashed sources of each split as last prepared, and the hold-out's seed."""
+def hold_out(
+    pairs: Sequence[LanguagePair],
+    validation_sets: list[str],
+    config: Config,
+    earlier: Corpus | None,
+) -> None:
+    """Fill in each pair's `assigned`. `earlier` is the corpus as it was last prepared."""
+    pairs = [pair for pair in pairs if len(pair.assigned)]  # A data-bin may have test sets only.
+    given = SentenceSet(pair.held_out.hashes for pair in pairs)
+    if not config.cleaning.drop_overlap:
+        _count_pairs_with(given, pairs)
+    elif len(pairs) > 1:  # Cleaning has dropped only what overlaps with a pair's own sets.
+        _drop_pairs_with(given, pairs)
 
-    sources: dict[str, Hashes]
-    seed: int
+    wanted = {pair: _wanted_sizes(pair, validation_sets, config.holdout) for pair in pairs}
+    if any(wanted.values()):
+        drawn = _draw_sets(wanted, config, earlier)
+        if config.cleaning.drop_overlap or config.corpus.is_multilingual:
+            _drop_pairs_with(drawn, pairs)
+    for pair in pairs:
+        pair.record_dropped(pair.assigned == DROPPED_PAIR, "held_out")
 
-    @classmethod
-    def of(cls, corpus: Corpus, language: str | None = None) -> "Earlier":
-        """Hash the sentences in `language`, or else in the first direction's source language."""
-        tag, sources = f"{corpus.source_tag} " if corpus.source_tag else "", {}
+
+def _count_pairs_with(sentences: SentenceSet, pairs: Sequence[LanguagePair]) -> None:
+    for pair in pairs:
+        if count := int(sentences.touches(pair.sentences()).sum()):
+            remedy = "To drop such pairs, give cleaning.drop_overlap=true."
+            pair.findings["warnings"].append(f"{describe_kept_overlap(count)} {remedy}")
+
+
+def _drop_pairs_with(sentences: SentenceSet, pairs: Sequence[LanguagePair]) -> None:
+    for pair in pairs:
+        pair.assigned[sentences.touches(pair.sentences()) & (pair.assigned == 0)] = DROPPED_PAIR
+        if pair.assigned.all():
+            remedy = "If the same targets are meant to recur, give cleaning.drop_overlap=false."
+            if pair.corpus.is_multilingual:
+                remedy = "Give smaller or other validation and test sets."
+            raise NmtError(
+                f"Every {pair.languages} training pair has a sentence that is held out. {remedy}"
+            )
+
+
+def _wanted_sizes(
+    pair: LanguagePair, validation_sets: list[str], config: HoldoutConfig
+) -> dict[str, int]:
+    """Return the size of each set to draw. Any given validation set means that none is drawn."""
+    given = {"valid" if split in validation_sets else split for split in pair.given}
+    free = int(np.sum(pair.assigned == 0))
+    usual = min(_MOST_PAIRS, free // _SHARE) if free >= FEWEST_PAIRS else 0
+    has_named_test = bool(given - set(SPLITS))
+    sizes = {
+        "valid": usual if config.valid is None else config.valid,
+        "test": (0 if has_named_test else usual) if config.test is None else config.test,
+    }
+    sizes = {split: size for split, size in sizes.items() if size and split not in given}
+    if sum(sizes.values()) >= free:
+        raise NmtError(
+            f"Holding out {sum(sizes.values()):,} of {free:,} pairs leaves none to train on. "
+            "Lower holdout.valid and holdout.test."
+        )
+    return sizes
+
+
+def _draw_sets(
+    wanted: Mapping[LanguagePair, dict[str, int]], config: Config, earlier: Corpus | None
+) -> SentenceSet:
+    """Assign training pairs to sets of the `wanted` sizes, and return those sets' sentences."""
+    has_new_seed = earlier and earlier.cleaning.get("holdout.seed", 1) != config.holdout.seed
+    if has_new_seed and config.corpus.is_multilingual:
+        earlier, has_new_seed = None, False
+    sources_before = functools.cache(functools.partial(_sources_in, earlier))
+    # Where rows are multi-way, a pair of languages holds out the rows that the pairs before it held
+    # out. Otherwise each pair would cost all the others some training text.
+    taken = {split: SentenceSet() for split in SPLITS}
+    taken["train"] = _trained_on_so_far(earlier, config.tags)
+    for pair, sizes in wanted.items():
+        is_free, sentences = pair.assigned == 0, pair.sentences()
+        sources = pair.facts()["source"][is_free]
+        language = pair.languages.source if config.corpus.is_multilingual else None
+        was_in = {}
         for split in SPLITS:
-            if split not in corpus.splits or (split != "train" and split in corpus.inputs):
-                continue
-            paths = corpus.files_in(split, language or corpus.directions[0].source)
-            if all(map(Path.exists, paths)) and not set(paths) & set(corpus.edited_files(split)):
-                lines = (line.removeprefix(tag) for path in paths for line in read_lines(path))
-                sources[split] = np.fromiter(map(hash_source, lines), np.uint64)
-        return cls(sources, seed_of(corpus))
-
-    def and_also(self, more: dict[str, Hashes]) -> "Earlier":
-        joined = {s: np.append(self.sources.get(s, _NONE), more.get(s, _NONE)) for s in SPLITS}
-        return Earlier(joined, self.seed)
-
-    def had_in(self, split: str, sources: Hashes) -> NDArray[np.bool_]:
-        return np.isin(sources, self.sources.get(split, _NONE))
-
-    def warnings_about(self, now_held_out: Hashes) -> list[str]:
-        if not (moved := self.had_in("train", now_held_out).sum()):
-            return []
-        return [
-            f"{moved:,} of the held-out pairs were training text until now, so they cannot "
-            "test a model that was trained before."
-        ]
+            is_taken = taken[split].touches(sentences)[is_free]
+            known = np.append(sources_before(split, language), sources[is_taken])
+            was_in[split] = np.isin(sources, known)
+        nowhere = dict.fromkeys(SPLITS, np.zeros(len(sources), bool))
+        assigned = _assign(sources, sizes, config.holdout, nowhere if has_new_seed else was_in)
+        pair.assigned[is_free] = assigned
+        if moved := np.count_nonzero(assigned[was_in["train"]]):
+            pair.findings["warnings"].append(
+                f"{moved:,} of the held-out pairs were training text until now, so they cannot "
+                "test a model that was trained before."
+            )
+        for split in sizes:
+            own = sentences[pair.assigned == SPLITS.index(split)]
+            taken[split] = SentenceSet([taken[split].hashes, own])
+    return SentenceSet([taken["valid"].hashes, taken["test"].hashes])
 
 
-def seed_of(corpus: Corpus) -> int:
-    return corpus.cleaning.get("holdout.seed", 1)
+def _sources_in(corpus: Corpus | None, split: str, language: str | None) -> Hashes:
+    """Hash the training text or a drawn set, in `language` or else the first source language."""
+    if not corpus or split not in corpus.splits or (split != "train" and split in corpus.inputs):
+        return np.zeros(0, np.uint64)
+    paths = corpus.files_in(split, language or corpus.directions[0].source)
+    if not all(map(Path.exists, paths)) or set(paths) & set(corpus.edited_files(split)):
+        paths = []
+    tag = f"{corpus.source_tag} " if corpus.source_tag else ""
+    lines = (line.removeprefix(tag) for path in paths for line in read_lines(path))
+    return np.fromiter(map(hash_source, lines), np.uint64)
 
 
-def trained_on_so_far(corpus: Corpus | None, tags: Sequence[str]) -> SentenceSet:
+def _trained_on_so_far(corpus: Corpus | None, tags: Sequence[str]) -> SentenceSet:
     """Read the training text as it was last prepared, which earlier models may have seen."""
     if not corpus or "train" not in corpus.splits:
         return SentenceSet()
@@ -74,43 +146,22 @@ def trained_on_so_far(corpus: Corpus | None, tags: Sequence[str]) -> SentenceSet
     return SentenceSet.in_files(paths, [*tags, *filter(None, [corpus.source_tag])])
 
 
-def with_validation_as_one(splits: Iterable[str], validation_sets: Sequence[str]) -> list[str]:
-    """Call every validation set "valid", since any given one means that none is held out."""
-    return ["valid" if split in validation_sets else split for split in splits]
-
-
-def _wanted_sizes(config: HoldoutConfig, pairs: int, given: list[str]) -> dict[str, int]:
-    usual = min(_MOST_PAIRS, pairs // _SHARE) if pairs >= FEWEST_PAIRS else 0
-    has_named_test = bool(set(given) - set(SPLITS))
-    sizes = {
-        "valid": usual if config.valid is None else config.valid,
-        "test": (0 if has_named_test else usual) if config.test is None else config.test,
-    }
-    sizes = {split: size for split, size in sizes.items() if size and split not in given}
-    if sum(sizes.values()) >= pairs:
-        raise NmtError(
-            f"Holding out {sum(sizes.values()):,} of {pairs:,} pairs leaves none to train on. "
-            "Lower holdout.valid and holdout.test."
-        )
-    return sizes
-
-
-def assign(
-    sources: Hashes, given: list[str], config: HoldoutConfig, earlier: Earlier | None = None
+def _assign(
+    sources: Hashes,
+    sizes: dict[str, int],
+    config: HoldoutConfig,
+    was_in: dict[str, NDArray[np.bool_]],
 ) -> NDArray[np.uint8]:
-    """Return each pair's index in `SPLITS`. Only the splits that are not `given` receive pairs.
+    """Return each pair's index in `SPLITS`, with no source in two splits.
 
     Sources are ranked by a seeded hash, and the two sets come from opposite ends of the ranking, so
-    the order of the input does not matter. What was held out `earlier` stays so, and a set grows
+    the order of the input does not matter. A pair that `was_in` a set stays there, and a set grows
     from new sources. It takes earlier training text only if the set is new or its size was given.
     """
     assigned = np.zeros(len(sources), np.uint8)
     ranks = (sources ^ np.uint64(hash_text(str(config.seed)))) * np.uint64(0x9E3779B97F4A7C15)
-    if not earlier or earlier.seed != config.seed:
-        earlier = Earlier({}, config.seed)
-    was_in = {split: earlier.had_in(split, sources) for split in SPLITS}
     is_new = ~np.any(list(was_in.values()), axis=0)
-    for split, size in _wanted_sizes(config, len(sources), given).items():
+    for split, size in sizes.items():
         keys, index = ranks if split == "valid" else ~ranks, SPLITS.index(split)
         is_asked = getattr(config, split) is not None
         # By default a set never shrinks. Neither here nor below may it take the last free pair.
@@ -137,24 +188,3 @@ def _lowest(keys: Hashes, rows: Rows, size: int) -> Rows:
     usable = counts <= _MOST_TRANSLATIONS
     values, counts = values[usable], counts[usable]
     return rows[np.isin(keys[rows], values[counts.cumsum() - counts < size])]
-
-
-def count(assigned: NDArray[np.uint8]) -> dict[str, int]:
-    """Return the number of pairs in each split that was held out."""
-    counts = np.bincount(assigned, minlength=len(SPLITS)).tolist()
-    return {split: n for split, n in zip(SPLITS[1:], counts[1:], strict=False) if n}
-
-
-def deal_out(folder: Path, language: str, assigned: NDArray[np.uint8]) -> None:
-    """Move lines from the training file to the files of their splits."""
-    pool = (folder / f"train.{language}").rename(folder / "pool")
-    with contextlib.ExitStack() as stack, pool.open("rb") as lines:
-        streams = {
-            index: stack.enter_context((folder / f"{SPLITS[index]}.{language}").open("wb"))
-            for index in np.unique(assigned).tolist()
-            if index != DROPPED_PAIR
-        }
-        for line, index in zip(lines, assigned.tobytes(), strict=True):
-            if index != DROPPED_PAIR:
-                streams[index].write(line)
-    pool.unlink()

@@ -9,39 +9,20 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from nmt.config.settings import CorpusConfig
-from nmt.corpus.inputs import Inputs, readers_at
-from nmt.corpus.prepared import Corpus
+from nmt.corpus.places import Inputs, readers_at
 from nmt.errors import NmtError
 from nmt.formats.detect import is_one_side, join_aligned
 from nmt.formats.reader import Block, MissingLanguageError, Reader, TextFile, parsed
-from nmt.progress import Reporter
+from nmt.progress import Reporter, counted
 from nmt.storage.files import content_hash
 from nmt.text.directions import Direction, with_reverses
-from nmt.text.languages import closeness
 
 _PAIR = "{pair}"  # In a place, it stands for each pair of languages, as en-de or as de-en.
 
 
-class MultiwayInputs(NamedTuple):
-    directions: list[Direction]
-    # A pair of languages also serves its reverse direction, unless that has inputs of its own.
-    by_pair: dict[Direction, Inputs]
-    validation_sets: list[str]
-
-    def all_together(self) -> Inputs:
-        joined: Inputs = {}
-        for inputs in self.by_pair.values():
-            for split, readers in inputs.items():
-                joined.setdefault(split, []).extend(readers)
-        return joined
-
-
-def find_multiway_inputs(config: CorpusConfig, downloaded: Mapping[str, Path]) -> MultiwayInputs:
-    if config.join:
-        return _of_prepared_corpora([Corpus.at(Path(each)) for each in config.join], config)
+def inputs_by_pair(config: CorpusConfig, downloaded: Mapping[str, Path]) -> dict[Direction, Inputs]:
     pairs: list[Direction] = []
     for direction in config.directions:
         if direction.reversed not in pairs:
@@ -59,7 +40,7 @@ def find_multiway_inputs(config: CorpusConfig, downloaded: Mapping[str, Path]) -
     for pair, inputs in by_pair.items():
         if "train" not in inputs and ("train", pair) in lacking:
             raise NmtError(f"There are no {pair} training pairs. {lacking['train', pair]}")
-    return MultiwayInputs(config.directions, by_pair, config.validation_sets)
+    return by_pair
 
 
 def join_pairs(places: Sequence[str], directions: Sequence[Direction]) -> list[str]:
@@ -111,8 +92,6 @@ class RowsOfPair:
     pair: Direction
     # All pairs share this record of the language that each file's first block was taken for.
     first_texts: dict[tuple[TextFile, str], str]
-    complete: int = 0  # This counts the rows so far that have both languages.
-    incomplete: int = 0  # This counts the rows so far that lack one of them.
     complaint: NmtError | None = None  # This is set if the input lacks a language altogether.
 
     @property
@@ -120,15 +99,22 @@ class RowsOfPair:
         return self.reader.files
 
     def blocks(self, reporter: Reporter) -> Iterator[Block]:
+        left_out = 0
         try:
             for number, block in enumerate(map(parsed, self.reader.blocks(reporter))):
                 complete = self._complete_rows(block)
+                left_out += len(block.sources) - len(complete.sources)
                 if complete.sources and not number:
                     self._refuse_one_text_as_two_languages(complete)
                 if complete.sources:
                     yield complete
         except MissingLanguageError as missing:
             self.complaint = missing
+        if left_out and not self.complaint:
+            reporter.note(
+                f"{self.files[0]}: {self.pair} leaves out {counted(left_out, 'row')} without one "
+                "of the two languages."
+            )
 
     def _complete_rows(self, block: Block) -> Block:
         def is_complete(row: int) -> bool:
@@ -139,8 +125,6 @@ class RowsOfPair:
             return bool(is_listed or (has_both and reason != "other_languages"))
 
         rows = list(filter(is_complete, range(len(block.sources))))
-        self.complete += len(rows)
-        self.incomplete += len(block.sources) - len(rows)
         return Block(
             block.file,
             [block.lines[row] for row in rows],
@@ -162,53 +146,3 @@ class RowsOfPair:
                     "list the columns, as in `corpus.target_column=2,3`. Or prepare each pair of "
                     "languages by itself, and `join` them."
                 )
-
-
-@dataclass(frozen=True)
-class PreparedPairs:
-    """This reader yields one direction of a prepared corpus."""
-
-    corpus: Corpus
-    split: str
-    direction: Direction
-
-    @property
-    def files(self) -> Sequence[TextFile]:
-        return list(map(TextFile, self.corpus.bitext(self.split, self.direction).paths))
-
-    def blocks(self, reporter: Reporter) -> Iterator[Block]:
-        self.corpus.refuse_edits(self.split)
-        done = 0
-        for sources, targets in self.corpus.bitext(self.split, self.direction).blocks():
-            numbers = range(done + 1, done + 1 + len(sources))
-            yield Block(str(self.files[0]), numbers, sources, targets)
-            done += len(sources)
-
-
-def _of_prepared_corpora(members: Sequence[Corpus], config: CorpusConfig) -> MultiwayInputs:
-    spellings: list[str] = []
-
-    def as_first_spelt(code: str) -> str:
-        spellings.append(code)
-        return next(known for known in spellings if closeness(known, code) == 2)
-
-    by_pair: dict[Direction, Inputs] = {}
-    validation_sets: list[str] = []
-    for member in members:
-        if member.treebank or member.source_tag:
-            raise NmtError(
-                f"{member.name} {'is a treebank' if member.treebank else 'has a source tag'}, so "
-                "it cannot be joined. Add it to a run with train.mix."
-            )
-        validation_sets += member.validation_sets
-        for split in member.splits:
-            for direction in member.directions_of(split):
-                inputs = by_pair.setdefault(Direction(*map(as_first_spelt, direction)), {})
-                inputs.setdefault(split, []).append(PreparedPairs(member, split, direction))
-    directions = with_reverses(by_pair) if config.both_ways else list(by_pair)
-    if len(directions) < 2:
-        raise NmtError(
-            f"All of these corpora are {directions[0]}. Joining is for different directions: to "
-            "train on several corpora of one direction, give train.mix."
-        )
-    return MultiwayInputs(directions, by_pair, list(dict.fromkeys(validation_sets)))

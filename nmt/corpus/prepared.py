@@ -24,6 +24,7 @@ READABLE_REPORT = "report.txt"
 REVERSED = "-reversed"  # This suffix ends the name of a corpus's reverse direction.
 ALL = "all"  # In a table of scores, this name stands for every test set.
 DROPPED = "dropped.jsonl"
+REPORTS = [REPORT, READABLE_REPORT, DROPPED]
 REMEMBERED = "settings.json"
 INCOMING = ".incoming"  # This folder holds a complete new version of the files until they move in.
 

@@ -1,14 +1,21 @@
 """Report what `prepare` found: as data for report.json, as a page to read, and in a few notes."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nmt.corpus.cleaning import CHANGES, explain
-from nmt.progress import counted
+from nmt.config.settings import Config
+from nmt.corpus.filters import CHANGES, explain
+from nmt.corpus.prepared import DROPPED, READABLE_REPORT, REPORT, Corpus
+from nmt.progress import Reporter, counted
+from nmt.storage.files import write_file
+from nmt.storage.records import write_record
+from nmt.text.languages import are_distinct_languages
 
 Report = dict[str, Any]
+Reports = dict[str, Report]  # Each pair of languages has a report.
 
 _LENGTH_BOUNDS = (5, 10, 15, 20, 30, 40, 60, 80, 120, 250)  # The lengths are in words.
 _BAR_WIDTH = 40
@@ -73,6 +80,10 @@ def explain_emptiness(findings: dict[str, Any], split: str) -> str:
     return " ".join([*lines, remedy])
 
 
+def describe_kept_overlap(count: int) -> str:
+    return f"Training keeps {counted(count, 'pair')} with a sentence of a validation or test set."
+
+
 def _dropped_line(reason: str, count: int) -> str:
     return f"Dropped {counted(count, 'training pair')}: {explain(reason)} ({reason})."
 
@@ -85,7 +96,7 @@ def _skipped_lines(findings: dict[str, Any]) -> list[str]:
     ]
 
 
-def summary(report: Report, examples: bool = False) -> list[str]:
+def _summary(report: Report, examples: bool = False) -> list[str]:
     lines = []
     for reason, entry in report["dropped"].items():
         if entry["count"]:
@@ -100,13 +111,57 @@ def summary(report: Report, examples: bool = False) -> list[str]:
     return lines
 
 
-def as_text(report: Report) -> list[str]:
+def _as_text(report: Report) -> list[str]:
     lines = [f"Kept {counted(report['kept'], 'training pair')}.", ""]
     lines += [f"Warning: {warning}" for warning in report["warnings"]]
-    lines += summary(report, examples=True)
+    lines += _summary(report, examples=True)
     for language, counts in report["lengths"].items():
         lines += ["", f"Words in a training sentence, {language}"]
         for label, count in counts.items():
             bar = "#" * round(_BAR_WIDTH * count / max(1, *counts.values()))
             lines.append(f"{label:>9} {count:>11,} {bar}".rstrip())
     return lines
+
+
+def write_reports(folder: Path, reports: Reports, is_multilingual: bool) -> None:
+    if is_multilingual:
+        report: Report = {"pairs": reports}
+        lines = [line for pair, own in reports.items() for line in (pair, *_as_text(own), "")]
+    else:
+        (report,) = reports.values()
+        lines = [*_as_text(report), ""]
+    write_record(folder / REPORT, report, editable=True)
+    write_file(folder / READABLE_REPORT, "\n".join(lines).encode(errors="replace"))
+
+
+def describe(corpus: Corpus, config: Config, reports: Reports, reporter: Reporter) -> None:
+    if config.corpus.description:
+        reporter.note(config.corpus.description)
+    warnings = []
+    for pair, report in reports.items():
+        label = f"{pair}: " if corpus.is_multilingual else ""
+        for line in _summary(report):
+            reporter.note(label + line)
+        warnings += [label + warning for warning in report["warnings"]]
+    if not corpus.validation_sets and config.holdout.valid is None:
+        reporter.note("The corpus is too small to hold pairs out for validation and testing.")
+    for source, target in corpus.bitexts[next(iter(corpus.splits))]:
+        if config.cleaning.drop_copies is None and not are_distinct_languages(source, target):
+            reporter.note(
+                f"{source} and {target} are not taken for two languages, so pairs whose target "
+                "is their source stay. See cleaning.drop_copies."
+            )
+    if config.corpus.tests and "test" not in corpus.splits and config.holdout.test is None:
+        reporter.note(
+            f"The test sets are {', '.join(config.corpus.tests)}, and none is held out of the "
+            "training pairs. To hold one out as well, give holdout.test=N."
+        )
+    for warning in warnings:
+        reporter.warn(warning)
+    if corpus.is_multilingual:
+        for direction in corpus.directions:
+            own = [split for split in corpus.splits if direction in corpus.directions_of(split)]
+            sizes = ", ".join(f"{corpus.bitext(split, direction).pairs:,} {split}" for split in own)
+            reporter.note(f"{direction}: {sizes} pairs.")
+    sizes = ", ".join(f"{pairs:,} {split}" for split, pairs in corpus.splits.items())
+    reporter.note(f"Wrote {corpus.folder}: {sizes} pairs, with {READABLE_REPORT} and {DROPPED}.")

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from nmt.config.settings import VALID_PREFIX, CorpusConfig
-from nmt.corpus.prepared import ALL, DROPPED, MANIFEST, READABLE_REPORT, REMEMBERED, REPORT, Corpus
+from nmt.corpus.prepared import ALL, MANIFEST, REMEMBERED, REPORTS, Corpus
 from nmt.errors import NmtError
 from nmt.storage.records import Journal
 from nmt.text.directions import Direction, languages_of, with_reverses
 
-_OWN_FILES = {MANIFEST, REPORT, READABLE_REPORT, DROPPED, REMEMBERED, Journal.NAME}
-_OWN_FILES |= {"facts.bin", "sentences.bin"}  # These exist while the splits are written.
+_OWN_FILES = {MANIFEST, *REPORTS, REMEMBERED, Journal.NAME}
 _LONGEST = 100  # A set's name may have this many bytes, since file names are made from it.
 
 

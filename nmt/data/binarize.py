@@ -1,10 +1,10 @@
 """The `binarize` stage writes a corpus's training and validation text as token files."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -88,9 +88,7 @@ class TokenFolder:
 
         return of_side("source"), of_side("target")
 
-    def validation_text(
-        self, split: str = "valid", direction: int = 0
-    ) -> tuple[list[str], list[str]]:
+    def validation_text(self, split: str, direction: int) -> tuple[list[str], list[str]]:
         names = [f"{split}.{side}.txt" for side in SIDES]
         if directions := self.splits[split].get("directions"):
             names = directions[direction]["text"]
@@ -123,9 +121,8 @@ def ensure_tokens(corpus: Corpus, vocabulary: Vocabulary, reporter: Reporter) ->
         store_vocabulary(corpus, vocabulary)
         remove_leftovers(folder.parent)
         with new_folder(folder) as staging:
-            write = _write_all_languages if corpus.is_multilingual else _write_both_sides
             splits = {
-                split: write(corpus, split, vocabulary, staging, reporter)
+                split: _write_split(corpus, split, vocabulary, staging, reporter)
                 for split in _splits_of(corpus)
             }
             checksums = {path.name: file_hash(path) for path in sorted(staging.iterdir())}
@@ -135,52 +132,59 @@ def ensure_tokens(corpus: Corpus, vocabulary: Vocabulary, reporter: Reporter) ->
     return TokenFolder(folder, splits, checksums)
 
 
-def _write_both_sides(
+class _Encoded(NamedTuple):
+    """This describes token files that hold several text files, end to end."""
+
+    stored: dict[str, Any]  # These are the files' prefix, dtype and number of sentences.
+    tokens: int
+    starts: dict[Path, int]  # This gives the number of each text file's first sentence.
+
+
+def _write_split(
     corpus: Corpus, split: str, vocabulary: Vocabulary, folder: Path, reporter: Reporter
 ) -> dict[str, Any]:
-    entry: dict[str, Any] = {}
-    counts = []
-    for side, path, tokenizer in zip(SIDES, corpus.files(split), vocabulary, strict=True):
-        dtype = id_type(tokenizer.size)
-        blocks = _encode(path, tokenizer, reporter, corpus.splits[split])
-        count, tokens = write_sentences(folder / f"{split}.{side}", blocks, dtype)
+    """Encode each of the split's text files once, and return its entry in the description."""
+    bitexts = [corpus.bitext(split, each) for each in corpus.directions_of(split)]
+    # Several directions share their sentences, unless a model cuts its two sides differently.
+    is_joint = corpus.is_multilingual and vocabulary.source.hash == vocabulary.target.hash
+    groups = {split: SIDES} if is_joint else {f"{split}.{side}": (side,) for side in SIDES}
+    encoded: dict[str, _Encoded] = {}
+    for (prefix, sides), tokenizer in zip(groups.items(), vocabulary, strict=False):
+        files = {getattr(b, side): None if b.index else b.pairs for side in sides for b in bitexts}
+        encoded |= dict.fromkeys(sides, _encode_files(folder / prefix, files, tokenizer, reporter))
+    pair_up = _pair_by_numbers if corpus.is_multilingual else _pair_by_position
+    return pair_up(corpus, split, encoded, folder)
+
+
+def _pair_by_position(
+    corpus: Corpus, split: str, encoded: dict[str, _Encoded], folder: Path
+) -> dict[str, Any]:
+    """Check that the two sides have as many sentences, since sentence n pairs with sentence n."""
+    paths, counts = corpus.files(split), [encoded[side].stored["sentences"] for side in SIDES]
+    if counts[0] != counts[1] or not counts[0]:
+        raise NmtError(
+            f"{paths[0]} has {counts[0]:,} lines and {paths[1]} has {counts[1]:,}: they were "
+            "edited after `nmt prepare`. Mend them, or delete them and prepare the corpus again."
+        )
+    entry: dict[str, Any] = {"pairs": counts[0]}
+    for side, path in zip(SIDES, paths, strict=True):
+        entry[side] = {"dtype": encoded[side].stored["dtype"], "tokens": encoded[side].tokens}
         if split != "train":
             # BLEU needs the raw text, and a later `nmt prepare` may replace the corpus's copy.
             shutil.copyfile(path, folder / f"{split}.{side}.txt")
-        entry[side] = {"dtype": dtype, "tokens": tokens}
-        counts.append(count)
-    if counts[0] != counts[1] or not counts[0]:
-        source, target = corpus.files(split)
-        raise NmtError(
-            f"{source} has {counts[0]:,} lines and {target} has {counts[1]:,}: they were edited "
-            "after `nmt prepare`. Mend them, or delete them and prepare the corpus again."
-        )
-    return {"pairs": counts[0], **entry}
+    return entry
 
 
-def _write_all_languages(
-    corpus: Corpus, split: str, vocabulary: Vocabulary, folder: Path, reporter: Reporter
+def _pair_by_numbers(
+    corpus: Corpus, split: str, encoded: dict[str, _Encoded], folder: Path
 ) -> dict[str, Any]:
-    """Encode each text file once, and write for each side the numbers of its pairs' sentences."""
+    """Write for each side the numbers of its pairs' sentences."""
     bitexts = {each: corpus.bitext(split, each) for each in corpus.directions_of(split)}
-    files = {side: [getattr(each, side) for each in bitexts.values()] for side in SIDES}
-    stored: dict[str, Any] = {}
-    starts: dict[str, dict[Path, int]] = {}  # For each side, this gives each file's first sentence.
-    # An imported model may cut the text of its two sides in different ways.
-    is_joint = vocabulary.source.hash == vocabulary.target.hash
-    groups = [list(SIDES)] if is_joint else [[side] for side in SIDES]
-    for sides, tokenizer in zip(groups, vocabulary, strict=False):
-        prefix = split if is_joint else f"{split}.{sides[0]}"
-        paths = list(dict.fromkeys(path for side in sides for path in files[side]))
-        own_starts, count = _write_end_to_end(folder / prefix, paths, tokenizer, reporter)
-        description = {"prefix": prefix, "dtype": id_type(tokenizer.size), "sentences": count}
-        stored |= dict.fromkeys(sides, description)
-        starts |= dict.fromkeys(sides, own_starts)
-
+    stored = {side: encoded[side].stored for side in SIDES}
     for column, side in enumerate(SIDES):
         numbers = (
-            bitext.line_numbers()[:, column] + starts[side][path]
-            for bitext, path in zip(bitexts.values(), files[side], strict=True)
+            bitext.line_numbers()[:, column] + encoded[side].starts[getattr(bitext, side)]
+            for bitext in bitexts.values()
         )
         write_selection(folder / f"{split}.{side}", _open_stored(folder, stored[side]), numbers)
     directions: list[dict[str, Any]] = []
@@ -194,26 +198,27 @@ def _write_all_languages(
     return {"pairs": corpus.splits[split], "stored": stored, "directions": directions}
 
 
-def _write_end_to_end(
-    prefix: Path, paths: Sequence[Path], tokenizer: Tokenizer, reporter: Reporter
-) -> tuple[dict[Path, int], int]:
-    """Return the number of each file's first sentence, and how many there are in all."""
+def _encode_files(
+    prefix: Path, files: Mapping[Path, int | None], tokenizer: Tokenizer, reporter: Reporter
+) -> _Encoded:
+    """Encode `files`, each of which comes with its number of lines if that is known."""
     starts: dict[Path, int] = {}
 
     def blocks() -> Iterator[Sentences]:
         count = 0
-        for path in paths:
+        for path, total in files.items():
             starts[path] = count
-            for block in _encode(path, tokenizer, reporter):
+            for block in _encode(path, total, tokenizer, reporter):
                 count += len(block)
                 yield block
 
-    count, _ = write_sentences(prefix, blocks(), id_type(tokenizer.size))
-    return starts, count
+    dtype = id_type(tokenizer.size)
+    count, tokens = write_sentences(prefix, blocks(), dtype)
+    return _Encoded({"prefix": prefix.name, "dtype": dtype, "sentences": count}, tokens, starts)
 
 
 def _encode(
-    path: Path, tokenizer: Tokenizer, reporter: Reporter, total: int | None = None
+    path: Path, total: int | None, tokenizer: Tokenizer, reporter: Reporter
 ) -> Iterator[Sentences]:
     lines = tokens = unknown = 0
     with reporter.task(f"Binarizing {path.name}", "lines", total) as advance:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from nmt.config.settings import SubwordConfig
@@ -53,7 +53,7 @@ def ensure_vocabulary(
     home = corpora[0]
     tags = dict.fromkeys([*config.tags, *(each.source_tag for each in corpora if each.source_tag)])
     config = dataclasses.replace(config, tags=list(tags))
-    languages = _languages(corpora) if home.is_multilingual else {}
+    languages = _languages(corpora)
     settings = dataclasses.asdict(config)
     if not languages:
         del settings["language_temperature"]
@@ -69,7 +69,7 @@ def ensure_vocabulary(
             reporter.note(f"{folder} is up to date: {vocabulary.source.size:,} pieces.")
             return vocabulary
 
-        lines = sample_evenly(languages, config) if languages else sample_lines(corpora, config)
+        lines = sample_lines(corpora, config)
         if held_out:
             banned = SentenceSet.in_files(home.text_files(*held_out), config.tags)
             lines = list(banned.without(lines, config.tags))
@@ -102,42 +102,38 @@ def _tree_tokenizer(corpora: Sequence[Corpus], config: SubwordConfig) -> TreeTok
 
 
 def sample_lines(corpora: Sequence[Corpus], config: SubwordConfig) -> list[str]:
-    """Return all lines of the training text, or a seeded sample if there are too many."""
-    sides = 1 if corpora[0].treebank else 2
-    paths = [path for corpus in corpora for path in corpus.files("train")[:sides]]
-    total = sides * sum(corpus.splits["train"] for corpus in corpora)
-    return _draw(paths, total, min(total, config.sample_lines), random.Random(config.seed))
+    """Return all lines of the training text, or a seeded sample if there are too many.
 
-
-def sample_evenly(languages: Mapping[str, Sequence[Path]], config: SubwordConfig) -> list[str]:
-    """Sample lines, repeating small languages and thinning large ones, so that each gets pieces."""
-    sizes = [sum(1 for path in paths for _ in read_lines(path)) for paths in languages.values()]
+    In a multilingual corpus, small languages are repeated and large ones thinned, so that each gets
+    pieces. Otherwise all the text is one pool.
+    """
+    if pools := list(_languages(corpora).values()):
+        sizes = [sum(1 for path in paths for _ in read_lines(path)) for paths in pools]
+    else:
+        sides = 1 if corpora[0].treebank else 2
+        pools = [[path for corpus in corpora for path in corpus.files("train")[:sides]]]
+        sizes = [sides * sum(corpus.splits["train"] for corpus in corpora)]
     factors = temperature_factors(sizes, config.language_temperature)
     scale, chance = min(1.0, config.sample_lines / sum(sizes)), random.Random(config.seed)
-    lines = []
-    for paths, size, factor in zip(languages.values(), sizes, factors, strict=True):
+    lines: list[str] = []
+    for paths, size, factor in zip(pools, sizes, factors, strict=True):
         passes, rest = divmod(max(1, round(scale * factor * size)), size)
-        lines += _draw(paths, size, size, chance) * passes if passes else []
-        lines += _draw(paths, size, rest, chance)
-    chance.shuffle(lines)  # A long stretch that comes twice slows the unigram trainer down.
+        if passes:
+            lines += list(itertools.chain(*map(read_lines, paths))) * passes
+        if rest:
+            chosen = bytearray(size)
+            for index in chance.sample(range(size), rest):
+                chosen[index] = True
+            lines += itertools.compress(itertools.chain(*map(read_lines, paths)), chosen)
+    if len(pools) > 1:  # A long stretch that comes twice slows the unigram trainer down.
+        chance.shuffle(lines)
     return lines
 
 
-def _draw(paths: Sequence[Path], total: int, count: int, chance: random.Random) -> list[str]:
-    """Return a random `count` of the files' `total` lines, in their original order."""
-    lines = itertools.chain.from_iterable(map(read_lines, paths))
-    if count == total:
-        return list(lines)
-    chosen = bytearray(total)
-    for index in chance.sample(range(total), count):
-        chosen[index] = True
-    return list(itertools.compress(lines, chosen))
-
-
 def _languages(corpora: Sequence[Corpus]) -> dict[str, list[Path]]:
-    """Return each language's training files, under the first spelling of its code that occurs."""
+    """Return the training files of each language that needs a token, by its first spelling."""
     files: dict[str, list[Path]] = {}
-    for corpus in corpora:
+    for corpus in corpora if corpora[0].is_multilingual else []:
         for code in languages_of(corpus.directions):
             known = next((each for each in files if closeness(each, code) == 2), code)
             files.setdefault(known, []).extend(corpus.files_in("train", code))

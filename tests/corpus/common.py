@@ -1,4 +1,4 @@
-"""What the tests of `prepare` share."""
+"""The tests of `prepare` share these helpers."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""A file server on loopback that misbehaves on request."""
+"""This file server listens on loopback, and misbehaves on request."""
 
 import contextlib
 import threading

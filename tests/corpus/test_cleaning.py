@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nmt.corpus.cleaning import HashSet
+from nmt.corpus.filters import HashSet
 from nmt.text import languages
 from nmt.text.lines import read_lines
 from tests.corpus.common import DEMO, dropped, pairs_of, prepare, write_pairs
@@ -79,7 +79,7 @@ def test_the_compact_set_agrees_with_a_plain_one(blocks):
 
 
 def natural(count):
-    """Sentences whose lengths vary as real ones do."""
+    """Return sentences whose lengths vary as real ones do."""
     draw = random.Random(0)
     picks = (draw.sample(DEMO, draw.choice([1, 1, 2, 3, 5])) for _ in range(count))
     return [tuple(map(" ".join, zip(*pick, strict=True))) for pick in picks]

@@ -1,4 +1,4 @@
-"""Which files `prepare` takes for a corpus, and what its splits may be called."""
+"""These tests check which files `prepare` takes, and what a corpus's splits may be called."""
 
 import gzip
 
@@ -19,38 +19,45 @@ def write_sides(nmt, *names):
         write_lines(nmt.root / name, [pair[side] for pair in PAIRS])
 
 
+DOCUMENTS = [
+    (".html", PAGE, "a web page"),
+    (".htm", "{}", "a web page"),
+    ("", f"<!-- a > b -->\n{PAGE}", "a web page"),
+    (".txt", "<div>\n\t<h1>Title</h1>\n\t<p>{}</p>\n</div>", "a web page"),
+    (".md", MARKDOWN, "Markdown"),
+    (".txt", MARKDOWN, "Markdown"),
+    (".srt", SUBTITLES, "a subtitle file"),
+    ("", SUBTITLES, "a subtitle file"),
+    (".txt", "WEBVTT\n\n00:01.000 --> 00:02.000\n{}", "a subtitle file"),
+    (".rst", "Title\n=====\n\n{}", "a document with markup"),
+    ("", "% Draft\n\\documentclass[a4paper]{{article}}\n{}", "a LaTeX document"),
+    (".properties", "greeting={}", "a resource file"),
+]
+WAYS_TO_NAME = [
+    "--train site",
+    "--train site/p.en*",
+    "--train site/p.en* --train site/p.de*",
+    "--train-source site/p.en* --train-target site/p.de*",
+    "--train good --test site/p.{lang}*",
+    "--train site/p.{lang}* --both-ways",
+]
+
+
 @pytest.mark.parametrize(
-    ("ending", "text", "kind"),
+    ("ending", "text", "kind", "options"),
     [
-        (".html", PAGE, "a web page"),
-        (".htm", "{}", "a web page"),
-        ("", f"<!-- a > b -->\n{PAGE}", "a web page"),
-        (".txt", "<div>\n\t<h1>Title</h1>\n\t<p>{}</p>\n</div>", "a web page"),
-        (".md", MARKDOWN, "Markdown"),
-        (".txt", MARKDOWN, "Markdown"),
-        (".srt", SUBTITLES, "a subtitle file"),
-        ("", SUBTITLES, "a subtitle file"),
-        (".txt", "WEBVTT\n\n00:01.000 --> 00:02.000\n{}", "a subtitle file"),
-        (".rst", "Title\n=====\n\n{}", "a document with markup"),
-        ("", "% Draft\n\\documentclass[a4paper]{{article}}\n{}", "a LaTeX document"),
-        (".properties", "greeting={}", "a resource file"),
+        # The quick cases have each document once, and each way to name it twice.
+        pytest.param(*document, way, marks=[pytest.mark.slow] if i % len(WAYS_TO_NAME) != j else [])
+        for i, document in enumerate(DOCUMENTS)
+        for j, way in enumerate(WAYS_TO_NAME)
     ],
 )
-def test_documents_are_refused_with_a_remedy(nmt, ending, text, kind):
-    source, target = (f"site/p.{language}{ending}" for language in ("en", "de"))
-    for name, sentence in zip((source, target), PAIRS[0], strict=True):
-        write_lines(nmt.root / name, [text.format(sentence)])
+def test_documents_are_refused_with_a_remedy(nmt, ending, text, kind, options):
+    for language, sentence in zip(("en", "de"), PAIRS[0], strict=True):
+        write_lines(nmt.root / f"site/p.{language}{ending}", [text.format(sentence)])
     write_pairs(nmt.root / "good", PAIRS)
-    for options in [
-        "--train site",
-        f"--train {source}",
-        f"--train {source} --train {target}",
-        f"--train-source {source} --train-target {target}",
-        f"--train good --test site/p.{{lang}}{ending}",
-        f"--train site/p.{{lang}}{ending} --both-ways",
-    ]:
-        message = nmt.fails(f"{PREPARE} {options}")
-        assert f"is {kind}, and not line-by-line text. Align its sentences" in message, options
+    message = nmt.fails(f"{PREPARE} {options.replace('*', ending)}")
+    assert f"is {kind}, and not line-by-line text. Align its sentences" in message
     assert not list(nmt.root.glob("data/x/train.*"))
 
 

@@ -114,7 +114,7 @@ def test_the_demo_is_what_its_script_writes_and_its_test_set_is_unseen(tmp_path)
         assert not set(demo_lines(f"test.{lang}")) & set(demo_lines(f"train.{lang}"))
 
 
-@pytest.mark.parametrize("direction", ["en-de", "de-en"])
+@pytest.mark.parametrize("direction", ["en-de", pytest.param("de-en", marks=pytest.mark.slow)])
 def test_multi30k_from_a_mirror(nmt, public_data, direction):
     nmt(["prepare", f"multi30k-{direction}", "--mirror", public_data / "multi30k"])
     folder = nmt.root / f"data/multi30k-{direction}"

@@ -1,4 +1,4 @@
-"""Held-out splits, named test sets, the reverse direction, and defaults by size."""
+"""These tests cover held-out splits, named test sets, reversal, and defaults by size."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The real presets, on look-alike archives."""
+"""These tests run the real presets on look-alike archives."""
 
 import json
 import shutil
@@ -40,7 +40,13 @@ def pairs_in(cli, pair, split):
 
 
 @pytest.mark.parametrize(
-    ("pair", "inputs"), [("en-de", 3), ("en-fr", 5), ("de-en", 3), ("fr-en", 5)]
+    ("pair", "inputs"),
+    [
+        ("en-de", 3),
+        ("fr-en", 5),
+        pytest.param("de-en", 3, marks=pytest.mark.slow),
+        pytest.param("en-fr", 5, marks=pytest.mark.slow),
+    ],
 )
 def test_from_a_server_that_drops_ignores_range_and_lies(nmt, pair, inputs):
     faults = ["drop", "ignore range", "wrong bytes", "drop", "drop", None, "busy"]

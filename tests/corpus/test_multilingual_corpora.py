@@ -1,10 +1,11 @@
 import json
 import random
+import shutil
 
 import pytest
 
 import nmt as library
-from nmt.text.languages import spellings_of
+from nmt.formats.aligned import AlignedFiles
 from tests.formats.forms import workbook, write_files
 from tests.helpers import snapshot, write_lines
 from tests.multilingual.common import (
@@ -152,12 +153,35 @@ def test_joined_corpora_keep_their_sets_and_lose_each_others_held_out_sentences(
     assert "into itself" in nmt.fails("prepare german --join german --join french")
 
 
-def test_an_unchanged_corpus_is_left_alone_and_an_edited_one_is_refused(three):
-    before = snapshot(three.root / "data")
-    assert "up to date" in three("prepare x").stderr
-    assert snapshot(three.root / "data") == before
-    (three.root / "data/x/train.en-fr.pairs").write_bytes(bytes(8))
-    assert "train.en-fr.pairs has changed" in three.fails("binarize")
+def test_an_unchanged_corpus_is_left_alone_and_an_edited_one_is_refused(nmt):
+    write_three(nmt.root / "raw", train=60, valid=4, test=4)
+    nmt(f"prepare x -s en -t de,fr {FILES}")
+    before = snapshot(nmt.root / "data")
+    assert "up to date" in nmt("prepare x").stderr
+    assert snapshot(nmt.root / "data") == before
+    (nmt.root / "data/x/train.en-fr.pairs").write_bytes(bytes(8))
+    assert "train.en-fr.pairs has changed" in nmt.fails("binarize")
+
+
+def test_an_interrupted_preparation_reads_no_finished_pair_again(nmt, monkeypatch):
+    write_rows(nmt.root / "a", rows(count=60))
+    command = "prepare x -s en -t de,fr --train a"
+    nmt(command)
+    whole = snapshot(nmt.root / "data")
+    shutil.rmtree(nmt.root / "data")
+    blocks, started = AlignedFiles.blocks, []
+
+    def interrupted_once(self, reporter):
+        started.append(self.languages[1])
+        yield from blocks(self, reporter)
+        if started == ["de", "fr"]:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(AlignedFiles, "blocks", interrupted_once)
+    nmt.fails(command)
+    nmt(command)
+    assert started == ["de", "fr", "fr"]
+    assert snapshot(nmt.root / "data") == whole
 
 
 def test_a_small_language_gets_more_pieces_when_the_languages_are_balanced(nmt):
@@ -181,24 +205,6 @@ def test_named_validation_sets_are_kept_out_of_training(nmt):
     nmt(f"prepare x -s en -t de,fr {FILES} --valid law=law")
     assert stored_pairs(nmt, "valid-law") == pairs_in(ROWS[:4], "en-de", "en-fr")
     assert stored_pairs(nmt) == pairs_in(ROWS[4:], "en-de", "en-fr")
-
-
-@pytest.mark.parametrize(
-    ("wanted", "codes", "found"),
-    [
-        *((each, ["en", "de"], ["de"]) for each in ("DE", "deu", "ger", "de-DE", "deu_Latn")),
-        *((each, ["en", "de"], ["de"]) for each in ("German", "deutsch", "de_AT")),
-        ("de", ["eng_Latn", "deu_Latn"], ["deu_Latn"]),
-        ("fr", ["en_XX", "fr_XX"], ["fr_XX"]),
-        ("pt_br", ["pt-PT", "pt-BR"], ["pt-BR"]),
-        ("pt", ["pt-PT", "pt-BR"], ["pt-PT", "pt-BR"]),
-        ("zh-TW", ["zho_Hans", "zho_Hant"], ["zho_Hant"]),
-        ("zh-TW", ["zho-CN"], []),
-        ("nl", ["en", "de"], []),
-    ],
-)
-def test_any_usual_spelling_of_a_code_matches(wanted, codes, found):
-    assert spellings_of(wanted, codes) == found
 
 
 @pytest.mark.slow
