@@ -121,7 +121,7 @@ def _parse(text: str, file: TextFile, line: int) -> Any:
             f"{file}, line {line}, column {error.colno}: {error.msg}. {_REMEDY}"
         ) from None
     except RecursionError:
-        raise NmtError(f"{file}, line {line}: nested too deeply. {_REMEDY}") from None
+        raise NmtError(f"{file}, line {line}: the JSON is nested too deeply. {_REMEDY}") from None
 
 
 def _fields(value: Any, file: TextFile, line: int) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def check_output(path: Path, inputs: Inputs) -> None:
         if not is_ordinary_file(path):
             return
         if is_among(path, inputs):
-            raise NmtError(f"{path} would overwrite the text itself. Choose another name.")
+            raise NmtError(f"{path} would overwrite one of the inputs. Choose another name.")
         _check_place(path, path.resolve().parent)
         if path.exists() and not os.access(path, os.W_OK):
             raise NmtError(f"{path} is read-only. Choose another name, or make it writable.")

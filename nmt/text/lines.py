@@ -138,8 +138,8 @@ def read_blocks(
 
 def _too_long(name: str, line: int) -> NmtError:
     return NmtError(
-        f"{name}, line {line}: over {limits.LINE_CHARACTERS:,} characters. Put each sentence on "
-        "its own line."
+        f"{name}, line {line} has over {limits.LINE_CHARACTERS:,} characters. Put each sentence "
+        "on its own line."
     )
 
 

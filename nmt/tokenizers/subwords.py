@@ -105,7 +105,8 @@ class SentencePieceTokenizer(Tokenizer):
         SentencePiece's own sampling keeps to its seed only within one process. With it, ranks would
         disagree on an epoch's lengths, and a resumed run would differ from an unbroken one.
         """
-        draw = self._draw_unigram if self._is_unigram() else self._draw_bpe
+        is_unigram = SentencePieceModel(self._model).algorithm == "unigram"
+        draw = self._draw_unigram if is_unigram else self._draw_bpe
         random = Random(seed)
         return [draw(ids, strength, random) for ids in sentences]
 
@@ -149,12 +150,6 @@ class SentencePieceTokenizer(Tokenizer):
         """Return the scores of the learned pieces, which follow the specials, tags and bytes."""
         learned = range(self._processor.piece_to_id("<0xFF>") + 1, self.size)
         return dict(zip(self.pieces(learned), map(self._processor.get_score, learned), strict=True))
-
-    def _is_unigram(self) -> bool:
-        try:
-            return bool(self._processor.nbest_encode("a", nbest_size=2))
-        except RuntimeError:  # SentencePiece has no call that names a model's algorithm.
-            return False
 
     def _draw_bpe(self, ids: list[int], rate: float, random: Random) -> list[int]:
         pieces: list[str] = []

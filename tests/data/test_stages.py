@@ -1,4 +1,4 @@
-"""`nmt bpe` and `nmt binarize`."""
+"""These tests cover `nmt bpe` and `nmt binarize`."""
 
 import numpy as np
 import pytest

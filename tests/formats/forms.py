@@ -1,4 +1,4 @@
-"""The same pairs, saved in each form. The writers are the standard library's or written out."""
+"""These helpers save the same pairs in each form, without any of nmt's own code."""
 
 import bz2
 import csv
@@ -114,7 +114,7 @@ def segments(side, quote=str):
 
 
 def forms(pairs):
-    """{form: ({file: contents}, options)}. Without options, the one file is given to --train."""
+    """Return {form: ({file: contents}, options)}. A lone file is simply given to --train."""
     en, de = zip(*pairs, strict=True)
     plain = {"x.en": lines(en), "x.de": lines(de)}
     tsv = lines(map("\t".join, pairs))
@@ -219,7 +219,7 @@ def sgml(sentences):
 
 
 def wmt_xml(systems=(), **more_references):
-    """With a test suite's document, which has no reference."""
+    """The file includes a test suite's document, which has no reference."""
     parts = [f'<src lang="en"><p>{_segments(ENGLISH)}</p></src>']
     for name, texts in {"A": GERMAN, **more_references}.items():
         parts.append(f'<ref lang="de" translator="{name}"><p>{_segments(texts)}</p></ref>')

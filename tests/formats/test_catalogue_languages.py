@@ -1,4 +1,4 @@
-"""A PO catalogue that states the language of its msgids, as a corpus."""
+"""A PO catalogue that is read as a corpus may state the language of its msgids."""
 
 CATALOGUE = (
     'msgid ""\nmsgstr "Language: de\\nX-Source-Language: fr\\n"\n\n'

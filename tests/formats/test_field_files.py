@@ -1,4 +1,4 @@
-"""The layouts in which the field's data sets come, and files of the wrong kind."""
+"""These tests cover the layouts of the field's data sets, and files of the wrong kind."""
 
 import io
 import json

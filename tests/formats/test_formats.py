@@ -148,7 +148,7 @@ LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(12))
         ("x.tsv", "Größe\tgroß\n".encode("cp1252"), "--encoding"),
         ("x.jsonl", '{"en": "a", "de": "b"}\n{"en": "a",\n', "x.jsonl, line 2"),
         ("x.jsonl", '{"en": ["a"], "de": "b"}\n', "must be text"),
-        ("x.jsonl", '{"en":' * 100_000, "nested too deeply"),
+        ("x.jsonl", '{"en":' * 100_000, "line 1: the JSON is nested too deeply"),
         ("x.po", 'msgid "a"\nmsgstr "cut of', "x.po, line 2"),
         ("x.po", catalogue(PAIRS).replace("de_DE", "fr"), "translates into fr"),
         ("x.xlf", xliff_1(["<source>a</source>"], 'source-language="it"'), "translates it to"),
@@ -202,7 +202,7 @@ def survive_damage(folder, form, edits):
     path.write_bytes(data)
     config = CorpusConfig("x", "en", "de", train=[str(folder / options.split()[1])])
     try:
-        readers = find_inputs(config, {})["train"]
+        readers = find_inputs(config, {}).all_together()["train"]
         blocks = [block for reader in readers for block in reader.blocks(Silent())]
     except NmtError as error:
         assert str(folder) in str(error)

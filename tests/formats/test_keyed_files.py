@@ -1,4 +1,4 @@
-"""Aligned files whose lines start with keys, and those whose sentences only start with numbers."""
+"""Aligned files are joined by their keys, but not by numbers that merely start sentences."""
 
 import hashlib
 import json

@@ -39,7 +39,7 @@ DAMAGES = {
 
 
 def result_of(cli, name):
-    """The command's outcome, and all that its user would go on to rely on."""
+    """Return the command's outcome, and all that its user would go on to rely on."""
     outcome = cli.invoke(COMMANDS[name])
     if outcome.exit_code:
         return outcome, None
@@ -52,7 +52,7 @@ def result_of(cli, name):
 
 @pytest.fixture(scope="module")
 def sound(tmp_path_factory):
-    """A workspace with every kind of stored file, and each command's result in it."""
+    """Make a workspace with every kind of stored file, and record each command's result in it."""
     cli = Cli(tmp_path_factory.mktemp("sound") / "w")
     write_demo(cli.root / "raw", train=60, valid=3, test=3)
     cli("prepare toy -s en -t de --train raw/train --valid raw/valid --test raw/test")
@@ -86,9 +86,9 @@ def check(sound, tmp_path, file, damage, command):
     shutil.rmtree(cli.root)
 
 
-def test_each_file_is_damaged_in_one_way(sound, tmp_path):
+def test_each_kind_of_file_is_damaged_in_one_way(sound, tmp_path):
     draw = random.Random(0)
-    for file in sound[1]:
+    for file in {file.name: file for file in sound[1]}.values():
         is_model = file.parts[0] == "runs"
         commands = ["score", "average", "continue"] if is_model else ["binarize", "new run"]
         check(sound, tmp_path, file, draw.choice(list(DAMAGES)), draw.choice(commands))

@@ -14,7 +14,7 @@ import pytest
 from nmt import NmtError
 from nmt.storage.files import remove_leftovers
 from nmt.storage.outputs import check_output, check_output_folder, output_file, output_folder
-from tests.helpers import MICRO, ROOT, finish, snapshot, write_lines
+from tests.helpers import MICRO, ROOT, snapshot, write_lines
 
 BEST, LAST = "runs/mine/best", "runs/mine/last"
 SENTENCE = "'The dog sees a ball.' --layer 1 --head 1"
@@ -173,9 +173,9 @@ def test_a_read_only_folder_is_refused():
 
 def test_a_redirected_input_is_an_input_too(trained):
     before = (trained.root / "raw/test.en").read_bytes()
-    with (trained.root / "raw/test.en").open() as stdin:
-        code, errors = finish(trained.start("generate -i - -o raw/test.en", stdin=stdin))
-    assert code == 1 and "would overwrite" in errors
+    with (trained.root / "raw/test.en").open("rb") as stdin:
+        errors = trained.fails("generate -i - -o raw/test.en", stdin)
+    assert "would overwrite one of the inputs" in errors
     assert (trained.root / "raw/test.en").read_bytes() == before
 
 

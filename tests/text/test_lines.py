@@ -122,7 +122,7 @@ def test_an_endless_line_is_refused_but_a_long_cr_file_is_not(monkeypatch):
     monkeypatch.setattr(limits, "LINE_CHARACTERS", 50)
     assert lines_of(b"abc\r" * 40, Trickle) == ["abc"] * 40
     for data, line in [(b"a\n" + b"x" * 99, 2), (b"x" * 99, 1), (b"abc\r" * 40 + b"\n", 1)]:
-        with pytest.raises(NmtError, match=f"line {line}: over 50 characters"):
+        with pytest.raises(NmtError, match=f"line {line} has over 50 characters"):
             lines_of(data, Trickle)
 
 

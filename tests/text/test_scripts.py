@@ -1,4 +1,4 @@
-"""Sentence ends, lengths, language checks and terms, in scripts other than English's."""
+"""These tests cover sentence ends, lengths, language checks and terms in non-Latin scripts."""
 
 import shutil
 
@@ -73,10 +73,11 @@ def test_parts_are_joined_as_their_script_would(first, second, space):
     assert space_between(first, second) == space
 
 
-def test_ntrex_is_split_rightly_and_cleaning_keeps_it(nmt, public_data):
+@pytest.mark.parametrize("stride", [4, pytest.param(1, marks=pytest.mark.slow)])
+def test_ntrex_is_split_rightly_and_cleaning_keeps_it(nmt, public_data, stride):
     """Some of its lines hold two sentences. One that has a mark before further text is left out."""
     english = public_data / "ntrex/newstest2019-src.eng.txt"
-    for path in sorted(english.parent.iterdir()):
+    for path in sorted(english.parent.iterdir())[::stride]:
         language, lines = path.name.split(".")[1], [line.strip() for line in read_lines(path)]
         ended = [line for line in lines if regex.search(MARK + r"[\p{Pf}\p{Pi}\p{Pe}\"']*$", line)]
         single = [s for s in ended if not regex.search(MARK + r"\W*\s\W*\w|[。！？]\W*\w", s)]
