@@ -22,7 +22,7 @@ from nmt.corpus.split_names import check_split_names
 from nmt.corpus.writing import foreseen_files, write_manifest, write_splits
 from nmt.errors import NmtError
 from nmt.progress import Reporter
-from nmt.storage.files import cache_folder, check_free_space, new_folder, set_aside, taking_turns
+from nmt.storage.files import cache_folder, check_free_space, set_aside, staged, taking_turns
 from nmt.storage.migrations import deciding_settings
 from nmt.storage.records import read_record
 from nmt.storage.workspace import Workspace
@@ -83,7 +83,8 @@ def _build(
     hold_out(pairs, inputs.validation_sets, config, earlier)
 
     reports = {str(pair.languages): pair.report() for pair in pairs}
-    with new_folder(folder / INCOMING) as new:
+    with staged(folder / INCOMING) as new:
+        new.mkdir()
         splits = write_splits(new, pairs, inputs)
         _refuse_to_overwrite(folder, sorted(path.name for path in new.iterdir()), inputs, earlier)
         write_manifest(new, splits, inputs, config, origin, earlier)
@@ -92,6 +93,7 @@ def _build(
         for path in earlier.edited_files() if earlier else []:
             kept = set_aside(path, "edited")
             reporter.warn(f"{path} had changed, so it was made again. The changed file is {kept}.")
+        new.rename(folder / INCOMING)  # A sync would be slow, and the checksums show any damage.
     return reports
 
 

@@ -33,7 +33,7 @@ _FORMAT_1_SETTINGS: dict[str, Any] = {
 def deciding_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Pick the settings that decide a corpus's text, in the form that its fingerprint hashes."""
     picked = {name: settings[f"cleaning.{name}"] for name in ("max_words", "max_ratio")}
-    neutral = _FORMAT_1_SETTINGS | {"cleaning.filters": []}
+    neutral: dict[str, Any] = _FORMAT_1_SETTINGS | {"cleaning.filters": []}
     return picked | {key: settings[key] for key, value in neutral.items() if settings[key] != value}
 
 
