@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from nmt.documents.asides import Aside
 from nmt.documents.docx_styles import Styles
-from nmt.documents.edits import Edits, apply_together
+from nmt.documents.edits import Edits, translate_together
 from nmt.documents.inline import Code, Piece, Role, Unit, has_letters, text_of, written
-from nmt.documents.job import Job, Untranslated
+from nmt.documents.job import Job
 from nmt.documents.tree import OTHER, TEXT, Node, parse_xml, xml_text
 from nmt.errors import NmtError
 from nmt.formats.markup import XML_ENCODING
@@ -42,17 +42,13 @@ _CODE_STYLE = re.compile(
 )
 
 
-class _Stretch(NamedTuple):
-    """A stretch is a range of a part's XML. One from within a run keeps that run's properties."""
+class _Xml(NamedTuple):
+    """A code stands for this range of a part's XML. The range is empty for mere formatting."""
 
-    start: int
-    end: int
-    run_properties: str | None = None
-
-
-class _Native(NamedTuple):
-    stretches: Sequence[_Stretch] = ()
-    run_properties: str | None = None  # The text within an OPEN has these properties.
+    start: int = 0
+    end: int = 0
+    own_properties: str | None = None  # XML from within a run gets a run with these properties.
+    inner_properties: str = ""  # The text within an OPEN has these run properties.
 
 
 class _Text(NamedTuple):
@@ -67,12 +63,12 @@ def translate_docx(job: Job) -> bytes:
     members = _unpacked(job)
     by_name = {info.filename: data for info, data in members}
     parts: dict[str, Edits] = {}
-    overrides = parse_xml(_decoded(by_name, _TYPES, job), f"{job.name}/{_TYPES}").children
-    kinds = {each.get("PartName").lstrip("/"): each.get("ContentType") for each in overrides}
 
     def root_of(name: str) -> Node:
         return parse_xml(_decoded(by_name, name, job), f"{job.name}/{name}")
 
+    overrides = root_of(_TYPES).children
+    kinds = {each.get("PartName").lstrip("/"): each.get("ContentType") for each in overrides}
     with_styles = (name for name, kind in kinds.items() if kind.endswith("ml.styles+xml"))
     # The shortest name is that of the document's own styles, and not of a glossary's.
     name = min(filter(by_name.__contains__, with_styles), key=len, default="")
@@ -83,15 +79,16 @@ def translate_docx(job: Job) -> bytes:
             parts[name] = Edits(_decoded(by_name, name, job))
             _Part(parts[name], root_of(name), name, styles, job).add()
         elif what and name in by_name and _has_labels(root_of(name)):
-            job.untranslated.append(Untranslated(name, f"the text in {what} is not translated"))
+            job.leave(name, f"the text in {what} is not translated")
     if not parts:
         raise NmtError(f"{job.name} holds no Word document. Save it from Word as .docx.")
 
-    new = dict(zip(parts, apply_together(list(parts.values()), job), strict=True))
+    texts = translate_together(dict.fromkeys(parts.values(), job))
+    by_name |= zip(parts, map(str.encode, texts), strict=True)
     output = io.BytesIO()
     with zipfile.ZipFile(output, "w") as archive:
         for info, data in members:
-            archive.writestr(info, new[info.filename].encode() if info.filename in new else data)
+            archive.writestr(info, by_name[info.filename] if info.filename in parts else data)
     return output.getvalue()
 
 
@@ -130,7 +127,7 @@ class _Part:
         self.place = ""  # `place` and `asides` describe the paragraph that is being read.
         self.asides: dict[Node, Aside] = {}
         self.label = "" if root.local_name == "document" else f" of {name.rpartition('/')[2][:-4]}"
-        self.w = root.name.removesuffix(root.local_name)  # Word's own elements have this prefix.
+        self.w = root.prefix  # Word's own elements have this prefix.
 
     def add(self) -> None:
         number = 0
@@ -140,7 +137,7 @@ class _Part:
             if node.name == f"{self.w}p":
                 self._add_paragraph(node)
             elif node.local_name == "altChunk":
-                self._leave("an embedded file is not translated")
+                self.job.leave(self.place, "an embedded file is not translated")
             for name, (value, start, end) in node.attributes.items():
                 is_read = name.rpartition(":")[2] in _ATTRIBUTES.get(node.local_name, ())
                 if is_read and has_letters(value):
@@ -169,22 +166,19 @@ class _Part:
                 yield child
                 yield from self._within(child)
 
-    def _leave(self, reason: str) -> None:
-        self.job.untranslated.append(Untranslated(self.place, reason))
-
     def _name_text_in(self, node: Node) -> None:
         """Tell the user of any prose in an element that is kept whole, and so not translated."""
         texts = (n for n in self._within(node) if n.name in (f"{self.w}t", f"{self.w}delText"))
         if node.local_name != "fldSimple" and any(has_letters(each.all_text()) for each in texts):
-            self._leave(_WHY_LEFT.get(node.local_name, f"the text in <{node.name}> is not read"))
+            reason = _WHY_LEFT.get(node.local_name, f"the text in <{node.name}> is not read")
+            self.job.leave(self.place, reason)
 
     def _word(self, nodes: Sequence[Node]) -> Code:
         """Return one placeholder for the nodes, or only a mark if they are hidden or struck out."""
         inner = (each for node in nodes for each in (node, *self._within(node)))
         runs = [each for each in inner if each.name == f"{self.w}r" and each.child("t")]
         is_aside = runs and all(map(self.asides.get, runs))
-        native = _Native([_Stretch(nodes[0].start, nodes[-1].end)])
-        return Code(Role.MARK if is_aside else Role.WORD, native)
+        return Code(Role.MARK if is_aside else Role.WORD, _Xml(nodes[0].start, nodes[-1].end))
 
     def _is_code(self, properties: Node | None) -> bool:
         return bool(
@@ -207,18 +201,21 @@ class _Part:
 
         pieces: list[Piece] = []
         look, marks = usual, list[Piece]()
-        for item in [*items, Code(Role.BREAK, _Native())]:
+        for item in [*items, Code(Role.BREAK, _Xml())]:
             if isinstance(item, Code) and (item.role is Role.MARK or item.name):
                 marks.append(item)  # A bookmark within a bold word does not make two tags of it.
                 continue
             new = _look(item.run_properties) if isinstance(item, _Text) else usual
-            pieces += [Code(Role.CLOSE, _Native())] if usual != look != new else []
+            pieces += [Code(Role.CLOSE, _Xml())] if usual != look != new else []
             pieces += marks
             if isinstance(item, _Text) and usual != new != look:
-                pieces.append(Code(Role.OPEN, _Native((), spelling[new]), aside=item.aside))
-            pieces += (
-                item if isinstance(item, list) else [item.text if isinstance(item, _Text) else item]
-            )
+                pieces.append(
+                    Code(Role.OPEN, _Xml(inner_properties=spelling[new]), aside=item.aside)
+                )
+            if isinstance(item, list):
+                pieces += item
+            else:
+                pieces.append(item.text if isinstance(item, _Text) else item)
             look, marks = new, []
         return spelling.get(usual, ""), pieces[:-1]
 
@@ -241,17 +238,16 @@ class _Part:
             elif edge := _RANGE.fullmatch(kind):
                 role = Role.OPEN if edge[2] == "Start" else Role.CLOSE
                 name = f"{edge[1]} {node.get(f'{self.w}id')}"
-                yield Code(role, _Native([_Stretch(node.start, node.end)]), name)
+                yield Code(role, _Xml(node.start, node.end), name)
             elif kind != "proofErr":  # Spell-check marks are dropped with the old words.
                 self._name_text_in(node)
-                native = _Native([_Stretch(node.start, node.end)])
-                yield self._word([node]) if kind in _WORDS else Code(Role.MARK, native)
+                mark = Code(Role.MARK, _Xml(node.start, node.end))
+                yield self._word([node]) if kind in _WORDS else mark
 
     def _enclosing(self, start: int, inner: Sequence[Node], end: int) -> list[Piece]:
         properties, pieces = self._formatted(inner)
-        opening = _Native([_Stretch(start, inner[0].start)], properties)
-        closing = _Native([_Stretch(inner[-1].end, end)])
-        return [Code(Role.OPEN, opening), *pieces, Code(Role.CLOSE, closing)]
+        opening = Code(Role.OPEN, _Xml(start, inner[0].start, inner_properties=properties))
+        return [opening, *pieces, Code(Role.CLOSE, _Xml(inner[-1].end, end))]
 
     def _field(self, nodes: Sequence[Node], first: int) -> Sequence[Node]:
         """Return the runs of the field that begins at `first`, if it also ends among `nodes`."""
@@ -277,8 +273,7 @@ class _Part:
         if instruction.split()[:1] == ["HYPERLINK"] and runs[shown:-1]:
             return self._enclosing(runs[0].start, runs[shown:-1], runs[-1].end)
         is_seen = shown or any("PAGE" in run.all_text() for run in runs)
-        native = _Native([_Stretch(runs[0].start, runs[-1].end)])
-        return self._word(runs) if is_seen else Code(Role.MARK, native)
+        return self._word(runs) if is_seen else Code(Role.MARK, _Xml(runs[0].start, runs[-1].end))
 
     def _run(self, run: Node) -> Iterator[_Text | Code]:
         own = run.child("rPr")
@@ -292,7 +287,7 @@ class _Part:
             elif node.local_name not in ("rPr", "lastRenderedPageBreak", "softHyphen"):
                 self._name_text_in(node)
                 role = _ROLE_IN_A_RUN.get(node.local_name, Role.MARK)
-                native = _Native([_Stretch(node.start, node.end, properties)])
+                native = _Xml(node.start, node.end, properties)
                 yield Code(Role.MARK if aside == "hidden" else role, native)
 
     def _written(self, properties: str, pieces: list[Piece]) -> str:
@@ -302,11 +297,11 @@ class _Part:
                 text = f'<{w}t xml:space="preserve">{xml_text(piece)}</{w}t>'
                 parts.append(f"<{w}r>{stack[-1]}{text}</{w}r>")
                 continue
-            for start, end, own in piece.native.stretches:
-                source = self.edits.between(start, end)  # A text box has paragraphs of its own.
-                parts.append(source if own is None else f"<{w}r>{own}{source}</{w}r>")
+            start, end, own, inner = piece.native
+            source = self.edits.between(start, end)  # A text box has paragraphs of its own.
+            parts.append(source if own is None else f"<{w}r>{own}{source}</{w}r>")
             if piece.role is Role.OPEN and not piece.name:
-                stack.append(piece.native.run_properties)
+                stack.append(inner)
             elif piece.role is Role.CLOSE and not piece.name:
                 stack.pop()
         return "".join(parts)

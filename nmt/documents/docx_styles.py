@@ -59,4 +59,4 @@ def _below(node: Node | None, *path: str) -> Node | None:
 
 def _attribute(node: Node, name: str) -> str:
     """Return an attribute's value. In Word, its name has the same prefix as its element's."""
-    return node.get(node.name.removesuffix(node.local_name) + name)
+    return node.get(node.prefix + name)

@@ -1,12 +1,13 @@
 """Apply edits to a file's text. All that they do not touch comes back as it was."""
 
 import bisect
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from nmt.documents.inline import Piece, Unit
-from nmt.documents.job import Job, Untranslated
+from nmt.documents.job import Job
+from nmt.documents.tree import Node, line_starts, with_attributes
+from nmt.documents.units import translate_units
 
 Writer = Callable[[list[Piece]], str]
 
@@ -24,21 +25,32 @@ class Edits:
         self.translations: dict[Unit, list[Piece]] = {}
         self._edits: list[_Edit] = []
         self._being_written: set[int] = set()
-        self._line_ends = [match.start() for match in re.finditer("\n", text)]
+        self.line_starts = line_starts(text)
 
     def place(self, offset: int) -> str:
-        return f"line {bisect.bisect_left(self._line_ends, offset) + 1}"
+        return f"line {bisect.bisect(self.line_starts, offset)}"
 
     def replace(self, start: int, end: int, text: str) -> None:
         self._edits.append(_Edit(start, end, lambda: text))
+
+    def set_attributes(self, node: Node, values: dict[str, str]) -> None:
+        start, end = node.start, node.inner_start
+        self.replace(start, end, with_attributes(self.text[start:end], values))
 
     def translate(self, start: int, end: int, unit: Unit, write: Writer) -> None:
         """Replace a range with the text that `write` makes from the unit's translation."""
         self.units.append(unit)
         self._edits.append(_Edit(start, end, lambda: write(self.translations[unit])))
 
-    def applied(self, job: Job) -> str:
-        return apply_together([self], job)[0]
+    def translated(self, job: Job) -> str:
+        """Translate the units, and return the edited text."""
+        return translate_together({self: job})[0]
+
+    def applied(self) -> str:
+        """Return the edited text. Any units must already have their translations."""
+        # Insertions go first, in the order they were made. An outer edit precedes those within it.
+        self._edits.sort(key=lambda edit: (edit.start, edit.end > edit.start, -edit.end))
+        return self.between(0, len(self.text))
 
     def between(self, start: int, end: int) -> str:
         """Return a range of the text with its edits, such as a start tag with its new title.
@@ -57,18 +69,15 @@ class Edits:
         return "".join([*parts, self.text[start:end]])
 
 
-def apply_together(texts: Sequence[Edits], job: Job) -> list[str]:
-    """Apply each text's edits. All units go through the model together, which fills its batches."""
-    units = [unit for each in texts for unit in each.units]
-    before = len(job.checked)
-    translations = dict(zip(units, job.translate(units), strict=True))
-    job.untranslated += [
-        Untranslated(row.place, "the model wrote nothing for a sentence")
-        for row in job.checked[before:]
-        if "empty" in row.flags
-    ]
-    for each in texts:
-        each.translations = translations
-        # Insertions go first, in the order they were made. An outer edit precedes those within it.
-        each._edits.sort(key=lambda edit: (edit.start, edit.end > edit.start, -edit.end))
-    return [each.between(0, len(each.text)) for each in texts]
+def translate_together(texts: Mapping[Edits, Job]) -> list[str]:
+    """Return the edited texts. Their jobs must share a model, which gets all the units at once."""
+    model = next(iter(texts.values())).model()
+    results = iter(translate_units([unit for edits in texts for unit in edits.units], model))
+    for edits, job in texts.items():
+        for unit, result in zip(edits.units, results, strict=False):
+            edits.translations[unit] = result.pieces
+            job.checked += result.checked
+            for row in result.checked:
+                if "empty" in row.flags:
+                    job.leave(row.place, "the model wrote nothing for a sentence")
+    return [edits.applied() for edits in texts]

@@ -11,7 +11,7 @@ import yaml
 
 from nmt.documents.edits import Edits
 from nmt.documents.inline import Piece, Unit, has_letters, looks_like_prose, written
-from nmt.documents.job import Job, Untranslated
+from nmt.documents.job import Job
 from nmt.text.languages import is_known_language, short_code
 
 _BLOCK = re.compile(r"(?m)(---|\+\+\+)[ \t]*\n((?:.*\n)*?)(?:\1|\.\.\.)[ \t]*$")
@@ -58,10 +58,10 @@ class FrontMatter:
         return next((each.text for each in self.values if _is_language(each)), None)
 
     def add(self, job: Job) -> None:
-        """Add the edits for the front matter. The job's languages must already be settled."""
-        edits, target = self.edits, job.languages()[1]
+        """Add the edits for the front matter. The job's model must already be chosen."""
+        edits, target = self.edits, job.model().languages[1]
         if self.is_damaged:
-            job.untranslated.append(Untranslated("line 1", "the front matter cannot be parsed"))
+            job.leave("line 1", "the front matter cannot be parsed")
         for value in self.values:
             place = edits.place(value.start)
             write = functools.partial(_spelt, edits.text[value.start : value.end])
@@ -70,8 +70,7 @@ class FrontMatter:
             elif value.key in _WITH_PROSE and has_letters(value.text):
                 edits.translate(value.start, value.end, Unit([value.text], place), write)
             elif looks_like_prose(value.text):
-                reason = "only titles and descriptions are translated in front matter"
-                job.untranslated.append(Untranslated(place, reason))
+                job.leave(place, "only titles and descriptions are translated in front matter")
 
 
 def _is_language(value: _Value) -> bool:

@@ -10,10 +10,10 @@ import regex
 
 from nmt.documents import html_elements
 from nmt.documents.asides import StyleSheets
-from nmt.documents.edits import Edits, apply_together
+from nmt.documents.edits import Edits, translate_together
 from nmt.documents.front_matter import FrontMatter
 from nmt.documents.inline import Code, Piece, Role, Unit, has_letters, looks_like_prose
-from nmt.documents.job import Job, Untranslated
+from nmt.documents.job import Job
 from nmt.documents.stated_language import (
     LANGUAGE_ATTRIBUTES,
     DocumentLanguages,
@@ -48,23 +48,22 @@ def translate_html(job: Job) -> bytes:
     edits = Edits(re.sub(_CHARSET, _as_utf8, text))
     front_matter = FrontMatter(edits, may_be_rules=False)
     root = parse_html(edits.text, job.name, front_matter.end)
-    stated = language_of_page(root) or front_matter.language
-    languages = DocumentLanguages(stated, *job.languages(stated))
+    languages = DocumentLanguages(job, language_of_page(root) or front_matter.language)
     front_matter.add(job)
     # A browser would not take a page for UTF-8 unless it says so.
     is_ascii = bool(root.child("html")) and edits.text.isascii() and not is_xhtml
     only_ascii = is_ascii and not re.search(_CHARSET, edits.text)
-    Page(edits, root, job, languages, only_ascii).add(root)
-    return job.encoded(edits.applied(job))
+    Page(edits, root, languages, only_ascii).add(root)
+    return job.encoded(edits.translated(job))
 
 
-def translate_fragments(texts: Sequence[str], job: Job) -> list[str]:
-    fragments = list(map(Edits, texts))
-    for edits in fragments:
+def translate_fragments(jobs: Sequence[Job]) -> list[str]:
+    """Translate each job's fragment, which is UTF-8. The jobs must share one model."""
+    fragments = {Edits(job.data.decode()): job for job in jobs}
+    for edits, job in fragments.items():
         root = parse_html(edits.text, job.name)
-        stated = language_of_page(root)
-        Page(edits, root, job, DocumentLanguages(stated, *job.languages(stated))).add(root)
-    return apply_together(fragments, job)
+        Page(edits, root, DocumentLanguages(job, language_of_page(root))).add(root)
+    return translate_together(fragments)
 
 
 def _as_utf8(meta: re.Match[str]) -> str:
@@ -75,14 +74,9 @@ class Page:
     """A page finds the units in a tree of HTML. Each code's `native` is a range of the text."""
 
     def __init__(
-        self,
-        edits: Edits,
-        root: Node,
-        job: Job,
-        languages: DocumentLanguages,
-        only_ascii: bool = False,
+        self, edits: Edits, root: Node, languages: DocumentLanguages, only_ascii: bool = False
     ) -> None:
-        self.edits, self.job, self.languages, self.only_ascii = edits, job, languages, only_ascii
+        self.edits, self.languages, self.only_ascii = edits, languages, only_ascii
         self.styles = StyleSheets(root)
         self._is_inline: dict[Node, bool] = {}
         self._open_runs = 0  # This counts the texts that enclose the one being read.
@@ -102,9 +96,8 @@ class Page:
         is_wanted = _is_wanted(node, is_wanted)
         if stated := language_in(node.values):
             language = stated if self.languages.is_other(stated) else None
-            reason = language and self.languages.why_untranslated(language)
-            if is_wanted and reason and has_letters(node.all_text()):
-                self._leave(node.start, reason)
+            if is_wanted and language and has_letters(node.all_text()):
+                self.languages.leave(self.edits.place(node.start), language)
         if is_wanted and not language:
             self._add_attributes(node)
             if node.name == "svg":
@@ -118,7 +111,7 @@ class Page:
         self.add(node, is_wanted and node.name not in html_elements.VERBATIM, language)
 
     def _leave(self, offset: int, reason: str) -> None:
-        self.job.untranslated.append(Untranslated(self.edits.place(offset), reason))
+        self.languages.job.leave(self.edits.place(offset), reason)
 
     def _stays_whole(self, node: Node) -> bool:
         """Tell whether the sentence around an element gets a placeholder in its place."""
@@ -160,11 +153,8 @@ class Page:
                 self._add_apart(node)
             else:
                 self._add_attributes(node)
-            if (
-                is_list
-                and node.name in ("a", "span")
-                and regex.match(r"\s*\p{Lu}", node.all_text())
-            ):
+            is_item = is_list and node.name in ("a", "span")
+            if is_item and regex.match(r"\s*\p{Lu}", node.all_text()):
                 yield Code(Role.BREAK, (node.start, node.start))
             if is_apart:
                 is_word = node.all_text().strip() and node.name != "svg" and not aside
@@ -244,9 +234,8 @@ class Page:
                 self._leave(node.start, "a form sends this button's label to its server")
         if looks_like_prose(node.get("srcdoc")):
             self._leave(node.start, "a page within the attribute srcdoc is not translated")
-        if node.name == "meta" and _META_WITH_PROSE.fullmatch(
-            node.get("name") or node.get("property")
-        ):
+        topic = node.get("name") or node.get("property")
+        if node.name == "meta" and _META_WITH_PROSE.fullmatch(topic):
             names.append("content")
         for name in names:
             value, start, end = node.attributes.get(name, ("", 0, 0))
@@ -281,9 +270,6 @@ def _white(text: str, start: int, end: int) -> Piece:
 def _is_wanted(node: Node, inherited: bool) -> bool:
     if any(map(_NOT_PROSE.fullmatch, node.get("class").split())):
         return False
-    stated = node.get("translate").lower() if "translate" in node.attributes else None
-    return (
-        {"yes": True, "": True, "no": False}.get(stated, inherited)
-        if stated is not None
-        else inherited
-    )
+    if "translate" not in node.attributes:
+        return inherited
+    return {"yes": True, "": True, "no": False}.get(node.get("translate").lower(), inherited)

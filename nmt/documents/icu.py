@@ -29,9 +29,8 @@ _HAS_ITS_OWN_HASH = re.compile(r"\{\s*[\w.]+\s*,\s*(plural|selectordinal|number)
 _CATEGORIES = ("zero", "one", "two", "few", "many", "other")
 _A_CODE = "\N{OBJECT REPLACEMENT CHARACTER}"
 
-Items = list[
-    Piece
-]  # Each string is one character, so a match in `_shape` gives indices into the list.
+# Each string is one character, so a match in `_shape` gives indices into the list.
+Items = list[Piece]
 
 
 class Count(NamedTuple):
@@ -116,11 +115,8 @@ class IcuMessage:
             own = numbers.get(category, [])
             number = example_of(own, _shows(branches["other"], count))
             text = branches.get(source_rule(number) if source_rule else category, branches["other"])
-            if (
-                own == [0, 1]
-                and not _shows(text, count)
-                and (one := where_one_is_said(_shape(text)))
-            ):
+            one = where_one_is_said(_shape(text))
+            if one and own == [0, 1] and not _shows(text, count):
                 text = [*text[: one.start], "#", *text[one.stop :]]
             yield category, _with_count(text, count, number)
 

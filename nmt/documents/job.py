@@ -1,15 +1,14 @@
-"""A `Job` gives a format's code the file to read, and a way to translate the file's units."""
+"""A `Job` holds one file to translate, its model, and what the user must be told of the result."""
 
 import contextlib
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nmt import limits
-from nmt.documents.inline import Piece, Unit
-from nmt.documents.units import Checked, Model, translate_units
+from nmt.documents.units import Checked, Model
 from nmt.errors import NmtError
 from nmt.formats.markup import declared_encoding
 from nmt.progress import Reporter
@@ -88,39 +87,39 @@ class Job:
         """Encode the text as UTF-8, with the file's own line ends."""
         return (self._start + text.replace("\n", self._line_end)).encode()
 
-    def languages(self, source: str | None = None, target: str | None = None) -> Languages:
-        """Settle the languages, given those that the file states. Only the first call counts."""
+    def model(self, source: str | None = None, target: str | None = None) -> Model:
+        """Return the model. The first call chooses it, given the languages that the file states."""
         self._model = self._model or self.choose_model(source, target)
-        return self._model.languages
+        return self._model
 
-    def named_target(self, source: str | None, target: str | None) -> str:
-        """Settle the languages and return the target, for a format that has to state it."""
-        if not (chosen := self.languages(source, target)[1]):
+    def catalogue_target(self, stated: Languages, existing: Languages = (None, None)) -> str:
+        """Choose the model for a catalogue, and return its target language.
+
+        `stated` and `existing` are the languages that the file and the existing output state. Any
+        translations that they hold must be into the same language as the new ones.
+        """
+        if existing[1] and not stated[1]:
+            with contextlib.suppress(NmtError):  # If the model lacks it, the error below says more.
+                self.model(stated[0], existing[1])
+        if not (target := self.model(*stated).languages[1]):
             raise NmtError(
                 f"{self.name} must name its language, and the model does not. Give `target_lang`."
             )
-        return chosen
-
-    def settle_with_existing(
-        self, source: str | None, target: str | None, existing: Languages
-    ) -> None:
-        """Settle the languages, given those that the file and the existing output state."""
-        assert self.existing
-        with contextlib.suppress(NmtError):  # If the model lacks them, the error below says more.
-            self.languages(source, target or existing[1])
-        chosen = source, self.named_target(source, target)
-        for way, ours, theirs in zip(("from", "into"), chosen, existing, strict=True):
-            if ours and theirs and not spellings_of(ours, [theirs]):
+        for way, ours, theirs in zip(("from", "into"), (stated[0], target), existing, strict=True):
+            if self.existing and ours and theirs and not spellings_of(ours, [theirs]):
                 raise CannotMergeError(
                     f"{self.existing.name} translates {way} {theirs}, and not {way} {ours}."
                 )
+        if self.has_translations and stated[1] and not spellings_of(target, [stated[1]]):
+            raise NmtError(
+                f"{self.name} holds translations into {stated[1]}, and not {target}. Check "
+                "`target_lang`, or start from its template."
+            )
+        return target
 
-    def translate(self, units: Sequence[Unit]) -> list[list[Piece]]:
-        self.languages()
-        assert self._model
-        results = translate_units(units, self._model)
-        self.checked += [each for result in results for each in result.checked]
-        return [result.pieces for result in results]
+    def leave(self, place: str, reason: str) -> None:
+        """Record that the prose at `place` stays untranslated, so that the user is told."""
+        self.untranslated.append(Untranslated(place, reason))
 
     def damaged(self, text: str, offset: int, problem: str) -> NmtError:
         line = text.count("\n", 0, offset) + 1

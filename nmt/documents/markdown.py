@@ -23,7 +23,7 @@ from nmt.documents.inline import (
     with_verbatim_elements,
     written,
 )
-from nmt.documents.job import Job, Untranslated
+from nmt.documents.job import Job
 from nmt.documents.markdown_inline import Inline, make_parser
 from nmt.documents.stated_language import DocumentLanguages
 from nmt.documents.tree import parse_html
@@ -54,7 +54,7 @@ _NOT_PROSE = re.compile(
 def translate_markdown(job: Job) -> bytes:
     edits = Edits(job.text())
     _Markdown(edits, job).add()
-    return job.encoded(edits.applied(job))
+    return job.encoded(edits.translated(job))
 
 
 def _too_deep(state: StateBlock, line: int, end: int, silent: bool) -> bool:
@@ -71,9 +71,8 @@ class _Markdown:
         self.edits, self.job, self.parser = edits, job, make_parser()
         self.parser.block.ruler.before("table", "too_deep", _too_deep)
         self.front_matter = FrontMatter(edits, may_be_rules=True)
-        stated = self.front_matter.language
-        self.languages = DocumentLanguages(stated, *job.languages(stated))
-        self.line_starts = [0, *(match.end() for match in re.finditer(r"\n|\Z", edits.text))]
+        self.languages = DocumentLanguages(job, self.front_matter.language)
+        self.line_starts = [*edits.line_starts, len(edits.text)]
         self.environment: dict[str, Any] = {}
         self.headings = Counter[str]()
         self.reached = 0  # The search for a row's next cell starts at this offset.
@@ -88,9 +87,9 @@ class _Markdown:
             shown = re.sub(pattern, replacement, shown, flags=re.MULTILINE)
         shown = _NOT_PROSE.sub(lambda m: f"{m[1]}***" + "\n" * m[0].count("\n"), shown)
         tokens = self.parser.parse(shown, self.environment)
-        for before, token in zip([tokens[0], *tokens] if tokens else [], tokens, strict=False):
+        for index, token in enumerate(tokens):
             if token.type == "inline" and has_letters(token.content):
-                self._add_inline(token, before.type.removesuffix("_open"))
+                self._add_inline(token, tokens[index - 1].type.removesuffix("_open"))
             elif token.type == "html_block" and token.map:
                 self._add_html(token.content, *token.map)
             elif token.type == "too_deep" and token.map:
@@ -101,14 +100,14 @@ class _Markdown:
 
     def _leave(self, line: int, reason: str) -> None:
         """Record that a passage stays untranslated. `line` counts from 0, as in the parser."""
-        self.job.untranslated.append(Untranslated(f"line {line + 1}", reason))
+        self.job.leave(f"line {line + 1}", reason)
 
     def _add_html(self, content: str, first_line: int, end_line: int) -> None:
         text, line_start = self.edits.text, self.line_starts[first_line]
         start, end = text.index("<", line_start), self.line_starts[end_line]
         if ">" not in text[line_start:start] or end_line == first_line + 1:
             root = parse_html(text, self.job.name, start, end)
-            Page(self.edits, root, self.job, self.languages).add(root)
+            Page(self.edits, root, self.languages).add(root)
         elif has_letters(parse_html(content, self.job.name).all_text()):
             self._leave(first_line, "HTML of several lines within a quotation is not translated")
 
@@ -133,8 +132,8 @@ class _Markdown:
 
         references, first_line = self.environment.get("references", {}), token.map[0]
         inline = Inline("\n".join(lines), self.parser, references, self.languages)
-        for reason in filter(None, map(self.languages.why_untranslated, inline.other_languages)):
-            self._leave(first_line, reason)
+        for language in inline.other_languages:
+            self.languages.leave(self.edits.place(starts[0]), language)
         for code in inline.pieces:
             is_markup = isinstance(code, Code) and code.role is not Role.WORD
             if is_markup and _READ_IN_A_CODE.search(written([code])):

@@ -40,20 +40,20 @@ class Message:
     def __init__(self, unit: Unit, pieces: Sequence[Piece]) -> None:
         self.pattern = IN_A_FORMAT_STRING if unit.is_format_string else IN_ANY_TEXT
         self.escapes: dict[str, str] = {}  # This maps characters to the source's escapes for them.
-        self.kinds: dict[Code, str] = {}
+        self.kinds: set[str] = set()  # The text has codes of these kinds.
         self.accelerator = ""
         pieces = self._without_accelerator(joined(pieces), unit.accelerators)
         self._is_literal = unit.is_literal
         # If a text has both & and &amp;, then &amp; cannot be its escape for &.
         self._unescaped = set(self.pattern.sub("", text_of(pieces)))
         found = [self._scan(each) if isinstance(each, str) else [each] for each in pieces]
-        self.touching: dict[Piece, list[Piece]] = {}
+        self.touching: dict[Piece, list[Piece]] = {}  # This maps a merged code to its parts.
         self.pieces = self._merged(_with_roles(joined(itertools.chain(*found)), unit.count))
         self.wanted = self._placeholders(pieces)
 
-        self.has_syntax = any(kind in _SYNTAX for kind in self.kinds.values())
+        self.has_syntax = not self.kinds.isdisjoint(_SYNTAX)
         prose = self.prose = text_of(self.pieces)
-        has_printf = "printf" in self.kinds.values() and not unit.is_literal
+        has_printf = "printf" in self.kinds and not unit.is_literal
         if unit.is_format_string or (has_printf and "%" not in prose):
             self.escapes["%"] = "%%"
         self.forbidden = {mark for mark in "{}<>" if mark not in prose}
@@ -109,9 +109,8 @@ class Message:
                     self.escapes[plain] = native
                 yield plain if is_known else Code(Role.WORD, native, is_text=True)
             else:
-                code = _code_for(native, kind)
-                self.kinds[code] = kind
-                yield code
+                self.kinds.add(kind)
+                yield _code_for(native, kind)
         yield from _with_line_ends(text[position:])
 
     def _harmless(self, text: str) -> str:

@@ -37,10 +37,8 @@ class TranslatorModel:
             return self._searched(sentences, nbest=min(wanted, search.mbr or wanted))
         # A wider beam may find another best translation. Asking for alternatives should not change
         # the best one, so that comes from a search with the usual beam.
-        best, wider = (
-            self._searched(sentences),
-            self._searched(sentences, nbest=wanted, beam=wanted, mbr=None),
-        )
+        best = self._searched(sentences)
+        wider = self._searched(sentences, nbest=wanted, beam=wanted, mbr=None)
         return [
             [first, *(each for each in others if each.text != first.text)][:wanted]
             for (first,), others in zip(best, wider, strict=True)

@@ -91,7 +91,8 @@ class Passage:
 
     def _sentence_starts(self, breaks: list[int], language: str) -> Iterator[int]:
         for start, end in itertools.pairwise(breaks):
-            text, spans = self._as_prose(self.words[start:end])
+            words = [w._replace(text=_LIKE_A_NAME) if w.code else w for w in self.words[start:end]]
+            text, spans = spelt_out(words)
             offsets = [0, *sentence_ends(text, language)]
             if bullet := BULLET.match(text):  # Models often drop a bullet, so it is set apart.
                 offsets.append(bullet.end())
@@ -100,10 +101,6 @@ class Passage:
             word_starts = [span.start for span in spans]
             found = {bisect.bisect_left(word_starts, offset) for offset in offsets}
             yield from (start + word for word in sorted(found - {len(spans)}))
-
-    @staticmethod
-    def _as_prose(words: Sequence[Word]) -> tuple[str, list[Span]]:
-        return spelt_out([w._replace(text=_LIKE_A_NAME) if w.code else w for w in words])
 
     def _tree(self, closings: dict[Code, Code], breaks: set[int], place: str) -> Tag:
         gap_of = {code: n for n, gap in enumerate(self.gaps) for code in gap}

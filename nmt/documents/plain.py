@@ -10,4 +10,4 @@ def translate_plain(job: Job) -> bytes:
     for paragraph in PARAGRAPH.finditer(edits.text):
         unit = Unit([paragraph[0]], edits.place(paragraph.start()))
         edits.translate(*paragraph.span(), unit, written)
-    return job.encoded(edits.applied(job))
+    return job.encoded(edits.translated(job))

@@ -12,8 +12,7 @@ from nmt.documents.inline import Piece, Unit, written
 from nmt.documents.job import Job, Languages, reading_the_output
 from nmt.documents.messages import counter_in
 from nmt.documents.plurals import example_of, gettext_forms, gettext_header, where_one_is_said
-from nmt.documents.po_merge import merged
-from nmt.errors import NmtError
+from nmt.documents.po_merge import Catalogue, merged
 from nmt.formats.gettext import is_credits, language_of_msgids
 from nmt.formats.po_entries import (
     CHARSET,
@@ -41,14 +40,14 @@ def translate_po(job: Job) -> bytes:
     job.has_translations = bool(_count_translated(entries))
     if job.existing:
         with reading_the_output():
-            existing = job.existing.text(CHARSET)
-            languages = _languages_of(read_entries(existing, job.existing.damaged))
-        job.settle_with_existing(*_languages_of(entries), languages)
-        _target_for(entries, job)
+            existing = Catalogue(job.existing.text(CHARSET), job.existing)
+        target = job.catalogue_target(_languages_of(entries), _languages_of(existing.live))
         edits = Edits(merged(edits.text, existing, job))
         entries = read_entries(edits.text, job.damaged)
+    else:
+        target = job.catalogue_target(_languages_of(entries))
     job.kept = _count_translated(entries)
-    forms = _write_header(entries, edits, job)
+    forms = _write_header(entries, target, edits, job)
 
     has_underscores = sum(bool(re.search(r"(^| )_[A-Z]", e.text("msgid"))) for e in entries) > 1
     for entry in entries:
@@ -64,11 +63,11 @@ def translate_po(job: Job) -> bytes:
         before = len(edits.units)
         if "msgid_plural" in entry.fields:
             _fill_plurals(entry, forms, unit, edits)
-        elif not (target := entry.fields["msgstr"]).text:
-            _fill("msgstr", target.start, target.end, unit([source]), edits)
+        elif not (field := entry.fields["msgstr"]).text:
+            _fill("msgstr", field.start, field.end, unit([source]), edits)
         if len(edits.units) > before and "fuzzy" not in entry.flags:
             _mark_fuzzy(entry, edits)
-    return (job.existing or job).encoded(edits.applied(job))
+    return (job.existing or job).encoded(edits.translated(job))
 
 
 def _count_translated(entries: list[Entry]) -> int:
@@ -85,25 +84,9 @@ def _languages_of(entries: list[Entry]) -> Languages:
     return source, language + _SCRIPTS.get(variant, "")
 
 
-def _target_for(entries: list[Entry], job: Job) -> str:
-    """Settle the languages, which must be those of any translations that the entries have."""
-    source, stated = _languages_of(entries)
-    target = job.named_target(source, stated)
-    if stated and _count_translated(entries) and not spellings_of(target, [stated]):
-        raise NmtError(
-            f"{job.name} holds translations into {stated}, and not {target}. Check `target_lang`, "
-            "or start from its template."
-        )
-    return target
-
-
-def _write_header(entries: list[Entry], edits: Edits, job: Job) -> list[list[int]]:
+def _write_header(entries: list[Entry], target: str, edits: Edits, job: Job) -> list[list[int]]:
     """Update the header for the target language. Return the numbers that take each plural form."""
-    target, stated, fields = (
-        _target_for(entries, job),
-        _languages_of(entries)[1],
-        header_fields(entries),
-    )
+    stated, fields = _languages_of(entries)[1], header_fields(entries)
     new, rule = {}, fields.get("Plural-Forms", "")
     if stated and spellings_of(target, [stated]):
         target = stated  # The header may name a region that the model does not, as pt_BR does.

@@ -9,7 +9,7 @@ import textwrap
 from collections.abc import Iterable
 
 from nmt.documents.edits import Edits
-from nmt.documents.job import Job, reading_the_output
+from nmt.documents.job import Job
 from nmt.formats.po_entries import (
     Entry,
     as_field,
@@ -27,7 +27,7 @@ _FIELDS_OF_THE_TEMPLATE = ("Report-Msgid-Bugs-To", "POT-Creation-Date")
 _FORMAT_FLAG = re.compile(r".*-format|range:.*")
 
 
-class _Catalogue:
+class Catalogue:
     """This class holds a catalogue's entries, including the obsolete ones."""
 
     def __init__(self, text: str, job: Job) -> None:
@@ -45,12 +45,9 @@ class _Catalogue:
         return list(filter(None, map(str.strip, text.split("\n"))))
 
 
-def merged(template_text: str, existing_text: str, job: Job) -> str:
+def merged(template_text: str, existing: Catalogue, job: Job) -> str:
     """Return the template's entries in order, with the existing header and translations."""
-    assert job.existing
-    template, places = _Catalogue(template_text, job), Edits(template_text)
-    with reading_the_output():
-        existing = _Catalogue(existing_text, job.existing)
+    template, places = Catalogue(template_text, job), Edits(template_text)
     by_key = {each.key: each for each in [*existing.obsolete, *existing.live]}
     blocks, used = [_header(template, existing)], set()
     for new in (each for each in template.live if not each.is_header):
@@ -70,7 +67,7 @@ def merged(template_text: str, existing_text: str, job: Job) -> str:
     return "\n\n".join(filter(None, [*map("\n".join, blocks), existing.ending])) + "\n"
 
 
-def _header(template: _Catalogue, existing: _Catalogue) -> list[str]:
+def _header(template: Catalogue, existing: Catalogue) -> list[str]:
     theirs, ours = header_fields(template.live), header_fields(existing.live)
     stated = {key: theirs[key] for key in _FIELDS_OF_THE_TEMPLATE if key in theirs}
     changed = {key: value for key, value in stated.items() if value != ours.get(key)}
@@ -85,7 +82,7 @@ def _header(template: _Catalogue, existing: _Catalogue) -> list[str]:
 
 
 def _merged_entry(
-    new: Entry, old: Entry, template: _Catalogue, existing: _Catalogue, job: Job
+    new: Entry, old: Entry, template: Catalogue, existing: Catalogue, job: Job
 ) -> list[str]:
     # The template may have translations too. A finished one there replaces an existing draft.
     takes_new = not old.translations or (_is_finished(new) and not _is_finished(old))
@@ -136,7 +133,7 @@ def _is_outdated(old: Entry, new: Entry) -> bool:
     return bool(gained) and wanted != found
 
 
-def _as_obsolete(entry: Entry, catalogue: _Catalogue) -> list[str]:
+def _as_obsolete(entry: Entry, catalogue: Catalogue) -> list[str]:
     comments = _comments(entry, _TRANSLATOR, _EXTRACTED, _FLAGS)
     previous = [f"#~{line[1:]}" for line in _comments(entry, _PREVIOUS)]
     return [*comments, *previous, *(f"#~ {line}" for line in catalogue.lines(entry))]

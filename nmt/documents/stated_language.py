@@ -1,8 +1,7 @@
 """Read the languages that a document states, for itself and for its parts."""
 
-from dataclasses import dataclass
-
 from nmt.documents.inline import has_letters
+from nmt.documents.job import Job
 from nmt.documents.tree import Node
 from nmt.text.languages import are_distinct_languages
 
@@ -43,22 +42,22 @@ def is_content_language(node: Node) -> bool:
     return node.name == "meta" and node.get("http-equiv").lower() == "content-language"
 
 
-@dataclass(frozen=True)
 class DocumentLanguages:
-    stated: str | None  # The document states this language, but the user may have overruled it.
-    source: str | None
-    target: str | None
+    def __init__(self, job: Job, stated: str | None) -> None:
+        """Choose the job's model. The user may have overruled the document's `stated` language."""
+        self.job, self.stated = job, stated
+        self.source, self.target = job.model(stated).languages
 
     def is_other(self, language: str) -> bool:
         """Tell whether a part in this language must be kept from the model."""
         own = list(filter(None, [self.stated, self.source]))
         return bool(own) and all(are_distinct_languages(language, each) for each in own)
 
-    def why_untranslated(self, language: str) -> str | None:
-        """Say why a part stays untranslated, or None if it needs no translation.
+    def leave(self, place: str, language: str) -> None:
+        """Record that a part in another language stays untranslated, if it needs a translation.
 
         A part needs none if it is in the target language, or in zxx, which means no language.
         """
-        if language == "zxx" or (self.target and not are_distinct_languages(language, self.target)):
-            return None
-        return f"the text says that it is in {language}"
+        is_target = self.target and not are_distinct_languages(language, self.target)
+        if not is_target and language != "zxx":
+            self.job.leave(place, f"the text says that it is in {language}")

@@ -12,7 +12,7 @@ import regex
 from nmt.documents.asides import aside_of_tag
 from nmt.documents.edits import Edits
 from nmt.documents.inline import Code, Piece, Role, Unit, with_verbatim_elements, written
-from nmt.documents.job import PARAGRAPH, Job, Untranslated
+from nmt.documents.job import PARAGRAPH, Job
 from nmt.documents.stated_language import DocumentLanguages
 from nmt.documents.wrapping import End, within_sentences
 from nmt.text.languages import short_code
@@ -59,8 +59,7 @@ def translate_subtitles(job: Job) -> bytes:
     header = PARAGRAPH.search(text) if is_vtt else None
     stated = header and re.compile(r"(?im)^lang(?:uage)?:[ \t]*(\S+)").search(text, *header.span())
     cues = [cue for cue in _cues(text, is_vtt, job) if cue.text]
-    language = stated[1] if stated else None
-    languages = DocumentLanguages(language, *job.languages(language))
+    languages = DocumentLanguages(job, stated[1] if stated else None)
     if stated and languages.target:
         edits.replace(*stated.span(1), short_code(languages.target))
 
@@ -68,13 +67,12 @@ def translate_subtitles(job: Job) -> bytes:
         span = re.fullmatch(r"<lang\S* +([\w-]+) *>", tag.native)
         if not (span and languages.is_other(span[1])):
             return False
-        if reason := languages.why_untranslated(span[1]):
-            job.untranslated.append(Untranslated(place, reason))
+        languages.leave(place, span[1])
         return True
 
     for group in _sentences(cues, languages.source or "en"):
-        (first, goes_on), pieces = group[0], list[Piece]()
-        pieces += _pieces(first, goes_on, is_vtt)
+        first, goes_on = group[0]
+        pieces = list(_pieces(first, goes_on, is_vtt))
         for (before, _), (cue, goes_on) in itertools.pairwise(group):
             pieces.append(Code(Role.SPACE, _Between(text[before.end : cue.start])))
             pieces += _pieces(cue, goes_on, is_vtt)
@@ -85,7 +83,7 @@ def translate_subtitles(job: Job) -> bytes:
             )
         unit = Unit(pieces, place, is_literal=is_vtt)
         edits.translate(first.start, group[-1][0].end, unit, functools.partial(_written, is_vtt))
-    return job.encoded(edits.applied(job))
+    return job.encoded(edits.translated(job))
 
 
 def _cues(text: str, is_vtt: bool, job: Job) -> Iterator[_Cue]:

@@ -65,6 +65,11 @@ class Node:
         return self.name.rpartition(":")[2]
 
     @property
+    def prefix(self) -> str:
+        """Return the namespace's prefix with its colon, or an empty string."""
+        return self.name.removesuffix(self.local_name)
+
+    @property
     def values(self) -> dict[str, str]:
         return {name: attribute.value for name, attribute in self.attributes.items()}
 
@@ -82,6 +87,10 @@ class Node:
 
     def all_text(self) -> str:
         return "".join(each.text for each in self.descendants())
+
+
+def line_starts(text: str) -> list[int]:
+    return [0, *(match.end() for match in re.finditer("\n", text))]
 
 
 def xml_text(text: str) -> str:
@@ -138,14 +147,8 @@ def parse_html(text: str, name: str, start: int = 0, end: int | None = None) -> 
     for (_, kind, tag), first, last in zip(tokens.found, starts, [*starts[1:], end], strict=False):
         if kind in ("start", "empty"):
             _close_implied(tree, tag, first)
-            is_empty = kind == "empty" or tag in html_elements.VOID
-            tree.open(
-                tag,
-                first,
-                last,
-                _attributes(masked[first - start : last - start], first, str.lower),
-                is_empty,
-            )
+            attributes = _attributes(masked[first - start : last - start], first, str.lower)
+            tree.open(tag, first, last, attributes, kind == "empty" or tag in html_elements.VOID)
         elif kind == "end" and any(each.name == tag for each in tree.stack):
             while tree.stack[-1].name != tag:
                 tree.close(first, first)
@@ -217,7 +220,7 @@ class _HtmlTokens(HTMLParser):
     def __init__(self, text: str) -> None:
         super().__init__()
         self.found: list[tuple[int, str, str]] = []
-        self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self._line_starts = line_starts(text)
         self.feed(text)
         self._add("other")  # What the parser holds back is a tag that never ends, or plain text.
         if not self.rawdata.startswith("<"):
@@ -244,14 +247,7 @@ class _HtmlTokens(HTMLParser):
     def handle_comment(self, data: str) -> None:
         self._add("other")
 
-    def handle_decl(self, decl: str) -> None:
-        self._add("other")
-
-    def handle_pi(self, data: str) -> None:
-        self._add("other")
-
-    def unknown_decl(self, data: str) -> None:
-        self._add("other")
+    handle_decl = handle_pi = unknown_decl = handle_comment  # type: ignore[assignment]
 
     def parse_marked_section(self, i: int, report: bool = True) -> int:
         """Read "<![" as a comment, as browsers do. Some Python releases fail an assertion."""

@@ -1,8 +1,9 @@
 """Translate units with their codes, for every format and for the server.
 
-A unit is read as a message (`icu.py`, `messages.py`), and taken apart into sentences
-(`passage.py`). The model gets each sentence whole, without tags and with stand-ins for its
-placeholders (`stand_ins.py`). Word alignment then says where the tags go (`tag_projection.py`).
+A unit's plurals are expanded (`icu.py`), its placeholders are found (`placeholder_detection.py`),
+and it is divided into sentences (`segmentation.py`). The model gets each sentence whole, without
+tags and with stand-ins for its placeholders (`placeholder_masking.py`). Word alignment then says
+where the tags go (`tag_projection.py`).
 """
 
 import dataclasses

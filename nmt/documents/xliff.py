@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from nmt.documents import html_elements
 from nmt.documents.edits import Edits
 from nmt.documents.inline import Code, Piece, Role, Unit, has_letters, written
-from nmt.documents.job import Job, Untranslated, reading_the_output
+from nmt.documents.job import Job, reading_the_output
 from nmt.documents.tree import OTHER, TEXT, Node, with_attributes, xml_text
 from nmt.documents.xliff_file import (
     XliffFile,
@@ -14,10 +14,10 @@ from nmt.documents.xliff_file import (
     is_copy,
     is_translated,
     marked_parts,
+    source_to_translate,
     state_of,
 )
-from nmt.documents.xliff_merge import merged
-from nmt.errors import NmtError
+from nmt.documents.xliff_merge import merged, places_before_merge
 from nmt.formats.markup import XML_ENCODING
 from nmt.text.languages import short_code, spellings_of
 
@@ -36,50 +36,31 @@ _IMAGE = re.compile(r"image|TAG_IMG.*")
 
 
 def translate_xliff(job: Job) -> bytes:
-    xliff = XliffFile(job.text(XML_ENCODING), job)
+    xliff = _with_copies_marked_new(XliffFile(job.text(XML_ENCODING), job), job)
+    job.has_translations = any(map(is_translated, xliff.to_translate))
     if job.existing:
         with reading_the_output():
             existing = XliffFile(job.existing.text(XML_ENCODING), job.existing)
-        job.settle_with_existing(*xliff.languages, existing.languages)
-    target, stated = job.named_target(*xliff.languages), xliff.languages[1]
-    xliff = _with_copies_marked_new(xliff, job)
-    job.has_translations = any(map(is_translated, xliff.to_translate))
-    if job.has_translations and stated and not spellings_of(target, [stated]):
-        raise NmtError(
-            f"{job.name} holds translations into {stated}, and not {target}. Check `target_lang`."
-        )
+        target = job.catalogue_target(xliff.languages, existing.languages)
+        given, xliff = xliff, XliffFile(merged(xliff, existing, job), job)
+        places = places_before_merge(given, xliff)
+    else:
+        target, places = job.catalogue_target(xliff.languages), {}
 
-    # Places are lines of the file itself, though a merge moves its segments to other lines.
     edits = Edits(xliff.text)
-    places = {_key_of(node): edits.place(_source_of(node).start) for node in xliff.to_translate}
-    if job.existing:
-        xliff = XliffFile(merged(xliff, existing, job), job)
-        edits = Edits(xliff.text)
     for node in xliff.to_translate:
-        place = places.get(_key_of(node)) if job.existing else None
-        _Segment(node, place, edits, job).fill()
+        _Segment(node, xliff, places.get(node), edits, job).fill(target)
     if not spellings_of(target, filter(None, xliff.languages[1:])):
         for each in xliff.stating:
-            tag = with_attributes(xliff.start_tag(each), {xliff.target_key: short_code(target)})
-            edits.replace(each.start, each.inner_start, tag)
-    return (job.existing or job).encoded(edits.applied(job))
-
-
-def _source_of(segment: Node) -> Node:
-    source = segment.child("seg-source") or segment.child("source")
-    assert source
-    return source
-
-
-def _key_of(segment: Node) -> tuple[str, str]:
-    return segment.get("id"), _source_of(segment).all_text()
+            edits.set_attributes(each, {xliff.target_key: short_code(target)})
+    return (job.existing or job).encoded(edits.translated(job))
 
 
 def _with_copies_marked_new(xliff: XliffFile, job: Job) -> XliffFile:
     """Mark targets as new where a tool exported them as copies of the source without saying so."""
-    segments = [each for each in xliff.to_translate if has_content(_source_of(each))]
+    segments = [each for each in xliff.to_translate if has_content(source_to_translate(each))]
     targets = [(each, each.child("target")) for each in segments]
-    copies = {each: own for each, own in targets if own and is_copy(_source_of(each), own)}
+    copies = {each: own for each, own in targets if own and is_copy(source_to_translate(each), own)}
     has_only_copies = len(copies) == len(segments) and not any(map(state_of, segments))
     if not (copies and (has_only_copies or xliff.is_monolingual)):
         return xliff
@@ -88,21 +69,20 @@ def _with_copies_marked_new(xliff: XliffFile, job: Job) -> XliffFile:
     edits = Edits(xliff.text)
     for segment, target in copies.items():
         node, state = (segment, "initial") if xliff.is_version_2 else (target, "new")
-        tag = with_attributes(xliff.start_tag(node), {"state": state})
-        edits.replace(node.start, node.inner_start, tag)
-    return XliffFile(edits.applied(job), job)
+        edits.set_attributes(node, {"state": state})
+    return XliffFile(edits.applied(), job)
 
 
 class _Segment:
     """This class fills the target of a <trans-unit> (version 1) or a <segment> (version 2)."""
 
-    def __init__(self, node: Node, place: str | None, edits: Edits, job: Job) -> None:
-        self.node, self.place, self.edits, self.job = node, place, edits, job
-        self.source, self.target = _source_of(node), node.child("target")
-        self.is_version_2 = node.local_name == "segment"
-        self.prefix = node.name.removesuffix(node.local_name)
+    def __init__(
+        self, node: Node, xliff: XliffFile, place: str | None, edits: Edits, job: Job
+    ) -> None:
+        self.node, self.xliff, self.place, self.edits, self.job = node, xliff, place, edits, job
+        self.source, self.target = source_to_translate(node), node.child("target")
 
-    def fill(self) -> None:
+    def fill(self, language: str) -> None:
         if not has_content(self.source) or self.node.get("mq:locked") == "locked":
             return
         parts, old_parts = marked_parts(self.source), marked_parts(self.target)
@@ -115,74 +95,67 @@ class _Segment:
             for source, target in empty:
                 self._write(source, target.start, target.end, *self._tags_of(target, {}))
             if empty and self.target:
-                self._set(self.target, _FOR_REVIEW_1)
+                self.edits.set_attributes(self.target, _FOR_REVIEW_1)
         elif self.target and is_translated(self.node, (self.source, self.target)):
             self.job.kept += 1
             is_a_sentence = len(self.source.all_text().split()) >= _FEWEST_WORDS
             if is_a_sentence and is_copy(self.source, self.target) and not state_of(self.node):
                 self._leave(self.source, 'the target copies its source, but lacks state="new"')
         else:
-            self._write_target()
+            self._write_target(language)
 
     def _place_of(self, node: Node) -> str:
         return self.place or self.edits.place(node.start)
 
     def _leave(self, node: Node, reason: str) -> None:
-        self.job.untranslated.append(Untranslated(self._place_of(node), reason))
+        self.job.leave(self._place_of(node), reason)
 
-    def _write_target(self) -> None:
-        attributes = {} if self.is_version_2 else dict(_FOR_REVIEW_1)
-        if self.is_version_2:
-            self._set(self.node, _FOR_REVIEW_2)
+    def _write_target(self, language: str) -> None:
+        attributes = {} if self.xliff.is_version_2 else dict(_FOR_REVIEW_1)
+        if self.xliff.is_version_2:
+            self.edits.set_attributes(self.node, _FOR_REVIEW_2)
         elif self.node.get("approved") == "yes":
-            self._set(self.node, {"approved": "no"})
+            self.edits.set_attributes(self.node, {"approved": "no"})
         if self.target:
             if self.target.get("xml:lang"):
-                attributes["xml:lang"] = short_code(self.job.languages()[1] or "")
+                attributes["xml:lang"] = short_code(language)
             tags = self._tags_of(self.target, attributes)
             self._write(self.source, self.target.start, self.target.end, *tags)
             return
         if space := self.source.get("xml:space"):
             attributes["xml:space"] = space
-        before = self.edits.text[self.node.inner_start : self.source.start]
-        indent = before[len(before.rstrip()) :]
-        start_tag = indent + with_attributes(f"<{self.prefix}target>", attributes)
-        end = self.source.end
-        self._write(self.source, end, end, start_tag, f"</{self.prefix}target>")
+        name, end = f"{self.node.prefix}target", self.source.end
+        start_tag = self.xliff.indent(self.source) + with_attributes(f"<{name}>", attributes)
+        self._write(self.source, end, end, start_tag, f"</{name}>")
 
     def _write(self, source: Node, start: int, end: int, start_tag: str, end_tag: str) -> None:
         pieces = list(self._pieces(source.children))
         for each in source.descendants():
             if each.local_name == "sub" and has_letters(each.all_text()):
-                self._leave(each, "text in a <sub>, within a code")
+                self._leave(each, "the text in a <sub> belongs to a code, and is not translated")
         unit = Unit(pieces, self._place_of(source), accelerators="&")
         self.edits.translate(
             start, end, unit, lambda new: start_tag + written(new, xml_text) + end_tag
         )
 
     def _tags_of(self, node: Node, attributes: dict[str, str]) -> tuple[str, str]:
-        start_tag = re.sub(r"\s*/>$", ">", self.edits.text[node.start : node.inner_start])
+        start_tag = re.sub(r"\s*/>$", ">", self.xliff.start_tag(node))
         return with_attributes(start_tag, attributes), f"</{node.name}>"
 
-    def _set(self, node: Node, attributes: dict[str, str]) -> None:
-        tag = with_attributes(self.edits.text[node.start : node.inner_start], attributes)
-        self.edits.replace(node.start, node.inner_start, tag)
-
     def _pieces(self, nodes: Sequence[Node]) -> Iterator[Piece]:
-        text = self.edits.text
         for node in nodes:
             is_protected = node.get("translate") == "no" or node.get("mtype") == "protected"
             if node.name == TEXT:
                 yield node.text
             elif node.local_name in _WRAPPING and node.children and not is_protected:
-                yield Code(Role.OPEN, text[node.start : node.inner_start])
+                yield Code(Role.OPEN, self.xliff.start_tag(node))
                 yield from self._pieces(node.children)
-                yield Code(Role.CLOSE, text[node.inner_end : node.end])
+                yield Code(Role.CLOSE, self.xliff.text[node.inner_end : node.end])
                 if node.get("mtype") == "seg":
                     yield Code(Role.BREAK, "")
             else:
                 role, name = _role_of(node)
-                yield Code(role, text[node.start : node.end], name)
+                yield Code(role, self.xliff.xml(node), name)
                 if role is not Role.WORD and _is_block(node):
                     yield Code(Role.BREAK, "")
 

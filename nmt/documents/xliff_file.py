@@ -49,6 +49,18 @@ class XliffFile:
     def start_tag(self, node: Node) -> str:
         return self.text[node.start : node.inner_start]
 
+    def indent(self, node: Node) -> str:
+        """Return the white space before a node."""
+        before = self.text[max(0, node.start - 200) : node.start]
+        return before[len(before.rstrip()) :]
+
+
+def source_to_translate(segment: Node) -> Node:
+    """Return a segment's source. Version 1 may have a second one, which marks the sentences."""
+    source = segment.child("seg-source") or segment.child("source")
+    assert source
+    return source
+
 
 def state_of(segment: Node) -> str:
     """Return the state, which version 2 has on the <segment> and version 1 on the <target>."""

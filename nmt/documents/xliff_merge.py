@@ -4,13 +4,13 @@ The result has the new file's units in their order. Each gets the target, the st
 of its partner in the existing output. Units that have left the file stay, after the others.
 """
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 
 from nmt.documents.edits import Edits
 from nmt.documents.job import CannotMergeError, Job
 from nmt.documents.tree import OTHER, TEXT, Node, with_attributes, xml_text
-from nmt.documents.xliff_file import XliffFile, is_finished, is_translated
+from nmt.documents.xliff_file import XliffFile, is_finished, is_translated, source_to_translate
 
 _UNITS = ("trans-unit", "unit", "bin-unit")
 _GROUPS = ("file", "group")
@@ -33,7 +33,25 @@ def merged(new: XliffFile, old: XliffFile, job: Job) -> str:
         if _is_displaced(partner, unit):
             job.outdated += _source_of(partner) != _source_of(unit)
             _archive(partner, old, archive)
-    return _Merger(new, XliffFile(archive.applied(job), job.existing), job).text()
+    return _Merger(new, XliffFile(archive.applied(), job.existing), job).text()
+
+
+def places_before_merge(new: XliffFile, result: XliffFile) -> dict[Node, str]:
+    """Map the segments of a merge's `result` to their lines in the file that the user gave."""
+    place = Edits(new.text).place
+    lines = {key: place(source_to_translate(each).start) for each, key in _segment_keys(new)}
+    return {each: lines[key] for each, key in _segment_keys(result) if key in lines}
+
+
+def _segment_keys(xliff: XliffFile) -> Iterator[tuple[Node, object]]:
+    """Yield each segment to translate with a key that a merge keeps, and that no other has."""
+    seen, wanted = Counter[object](), set(xliff.to_translate)
+    for number, file in enumerate(xliff.files):
+        for unit in _units_in(file):
+            for segment in filter(wanted.__contains__, _segments(unit)):
+                key = number, unit.get("id"), *source_to_translate(segment).all_text().split()
+                seen[key] += 1
+                yield segment, (key, seen[key])
 
 
 def _partners(new: XliffFile, old: XliffFile) -> dict[Node, Node]:
@@ -71,8 +89,8 @@ def _is_displaced(old: Node, new: Node) -> bool:
 
 def _archive(unit: Node, xliff: XliffFile, edits: Edits) -> None:
     """Copy a unit's translation to where translators' tools show an earlier one."""
-    prefix, texts = _prefix(unit), _children(unit, *_TEXTS)
-    indent = _indent(texts[0], xliff)
+    prefix, texts = unit.prefix, _children(unit, *_TEXTS)
+    indent = xliff.indent(texts[0])
     if not xliff.is_version_2:
         pair = "".join(map(xliff.xml, _children(unit, "source", "target")))
         element = f'<{prefix}alt-trans alttranstype="previous-version">{pair}</{prefix}alt-trans>'
@@ -86,7 +104,7 @@ def _archive(unit: Node, xliff: XliffFile, edits: Edits) -> None:
     note = f'<{prefix}note category="previous-version">{text}</{prefix}note>'
     notes = unit.child("notes")
     if notes and (others := _children(notes, "note")):
-        edits.replace(others[-1].end, others[-1].end, _indent(others[-1], xliff) + note)
+        edits.replace(others[-1].end, others[-1].end, xliff.indent(others[-1]) + note)
     else:
         element = f"<{prefix}notes>{note}</{prefix}notes>{indent}"
         edits.replace(texts[0].start, texts[0].start, element)
@@ -106,7 +124,7 @@ class _Merger:
         for old, new in self.partners.items():
             self._merge_unit(new, old)
         self._merge_container(self.new.root, self.old.root)
-        return self.edits.applied(self.job)
+        return self.edits.applied()
 
     def _merge_unit(self, new: Node, old: Node) -> None:
         ours, theirs = _children(new, *_TEXTS), _children(old, *_TEXTS)
@@ -120,7 +138,7 @@ class _Merger:
             attributes |= {key: old.get(key) for key in ("approved",) if old.get(key)}
             # A tool keeps a translation's status in elements of its own, such as <sdl:seg-defs>.
             for each, twin in self._twins(others, new).items():
-                if _prefix(each) not in ("", _prefix(old)):
+                if each.prefix not in ("", old.prefix):
                     self.edits.replace(twin.start, twin.end, self.old.xml(each))
             if _is_finished(new) and _target_of(new) != _target_of(old):
                 self.job.conflicts.append(self.edits.place(new.start))
@@ -144,7 +162,7 @@ class _Merger:
                     self._merge_container(twin, member)
                     continue
             if text := self._remains_of(member, self._ids_in_the_file_of(new)):
-                remains.append((end, _indent(member, self.old) + text))
+                remains.append((end, self.old.indent(member) + text))
         self._add(new, attributes, [*self._missing(_elements(old), new, new.inner_start), *remains])
 
     def _group_with_units_of(self, old: Node, parent: Node) -> Node | None:
@@ -170,7 +188,7 @@ class _Merger:
             has_work |= is_kept
             self.job.obsolete += is_kept
         has_notes = old.local_name == "group" and bool(_children(old, "note", "notes"))
-        return edits.applied(self.job) if has_work or has_notes else ""
+        return edits.applied() if has_work or has_notes else ""
 
     def _missing(self, olds: list[Node], parent: Node, position: int) -> Iterator[tuple[int, str]]:
         """Yield the notes and the like that `parent` lacks, each with the offset where it goes."""
@@ -183,7 +201,7 @@ class _Merger:
                 if old.local_name in _WRAPPERS:
                     self._merge_container(twin, old)
             elif old.local_name not in _UNITS + _GROUPS:
-                text, indent = self._with_free_id(old, ids), _indent(old, self.old)
+                text, indent = self._with_free_id(old, ids), self.old.indent(old)
                 # Version 2 has its notes just before the content.
                 is_last = old.local_name == "notes" and content
                 yield (content[0].start, text + indent) if is_last else (position, indent + text)
@@ -266,10 +284,6 @@ def _units_in(node: Node) -> Iterator[Node]:
     return (each for each in node.descendants() if each.local_name in _UNITS)
 
 
-def _prefix(node: Node) -> str:
-    return node.name.removesuffix(node.local_name)
-
-
 def _name_of(group: Node) -> str:
     return group.get("id") or group.get("original") or group.get("resname")
 
@@ -280,9 +294,3 @@ def _elements(node: Node) -> list[Node]:
 
 def _children(node: Node, *names: str) -> list[Node]:
     return [each for each in node.children if each.local_name in names]
-
-
-def _indent(node: Node, xliff: XliffFile) -> str:
-    """Return the white space before a node."""
-    before = xliff.text[max(0, node.start - 200) : node.start]
-    return before[len(before.rstrip()) :]

@@ -14,7 +14,7 @@ from nmt.config.settings import SearchConfig
 from nmt.interop.huggingface.files import looks_like_hub_name
 from nmt.interop.scripts import SCRIPT
 from nmt.model.languages import ModelLanguages
-from nmt.scoring.results import escaped
+from nmt.scoring.results import escaped, markdown_table
 from nmt.text.directions import listed
 from nmt.text.languages import is_known_language, language_of
 
@@ -123,7 +123,7 @@ def _training(model: ModelLanguages) -> Iterator[str]:
         )
         yield "These of its settings differed from nmt's defaults:"
         rows = [[key, json.dumps(v, ensure_ascii=False)] for key, v in run["settings"].items()]
-        yield _table(["Setting", "Value"], rows)
+        yield markdown_table([["Setting", "Value"], *rows])
 
 
 def _describe(corpus: dict[str, Any]) -> str:
@@ -138,12 +138,7 @@ def _scores(scores: Sequence[CardScore]) -> Iterator[str]:
         return
     yield "nmt measured these before the export."
     rows = [[s.test_set, s.search, s.metric, f"{s.score:.2f}", s.signature] for s in scores]
-    yield _table(["Set", "Search", "Metric", "Score", "Signature"], rows)
-
-
-def _table(header: list[str], rows: list[list[str]]) -> str:
-    lines = [f"| {' | '.join(map(escaped, row))} |" for row in [header, *rows]]
-    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+    yield markdown_table([["Set", "Search", "Metric", "Score", "Signature"], *rows])
 
 
 def _options(model: ModelLanguages) -> str:

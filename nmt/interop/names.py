@@ -19,6 +19,7 @@ ACTIVATIONS = {
     "swish": "swish",
     "silu": "swish",
 }
+DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
 # This maps nmt's modules to fairseq's. Where fairseq has several, nmt stacks them by rows.
 _MODULES = {
     "self_attention.query_key_value": [f"self_attn.{part}_proj" for part in "qkv"],

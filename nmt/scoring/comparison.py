@@ -1,4 +1,4 @@
-"""This module checks texts and scores systems side by side, to show if and where one is better."""
+"""Check the texts, score systems side by side, and test whether one is significantly better."""
 
 import dataclasses
 import functools
@@ -62,7 +62,8 @@ class Comparison:
         """Return each system's scores. Only sacreBLEU's metrics get intervals and p-values."""
         scores = [compute(system, self.references, self.config) for system in self.systems]
         if self._with_statistics:
-            self._add_statistics(scores)
+            for name in self.config.metrics:
+                self._add_statistics(scores, name)
         if self._trained_on:
             for score in scores[0].values():
                 score.figures["trained_on"] = self._trained_on
@@ -105,26 +106,21 @@ class Comparison:
         )
         return compute(hypotheses, references, config)
 
-    def _add_statistics(self, scores: list[Scores]) -> None:
-        for name in self.config.metrics:
-            if name not in SACREBLEU_METRICS:
-                self._reporter.warn(
-                    f"{name} has no intervals or p-values: only sacreBLEU's metrics do."
-                )
-                continue
-            signature, figures = self._statistics(name)
-            for own, extra in zip(scores, figures, strict=True):
-                own[name] = dataclasses.replace(own[name], signature=signature, figures=extra)
-
-    def _statistics(self, name: str) -> tuple[str, list[dict[str, float]]]:
-        """Return the signature, and each system's bootstrap interval and chosen test's p-value."""
+    def _add_statistics(self, scores: list[Scores], name: str) -> None:
+        """Give each system's score its bootstrap interval, and the chosen test's p-value."""
+        if name not in SACREBLEU_METRICS:
+            self._reporter.warn(
+                f"{name} has no intervals or p-values: only sacreBLEU's metrics do."
+            )
+            return
         signature, results = self._paired_test(name, "bs")
         figures = [{"mean": float(each.mean), "ci": float(each.ci)} for each in results]
         if self.config.test == "randomisation" and len(self.systems) > 1:
             signature, results = self._paired_test(name, "ar")
-        for own, result in zip(figures[1:], results[1:], strict=True):
-            own["p_value"] = float(result.p_value)
-        return signature, figures
+        for extra, result in zip(figures[1:], results[1:], strict=True):
+            extra["p_value"] = float(result.p_value)
+        for own, extra in zip(scores, figures, strict=True):
+            own[name] = dataclasses.replace(own[name], signature=signature, figures=extra)
 
     def _paired_test(self, name: str, kind: str) -> tuple[str, list]:
         systems: list[tuple[str, Sequence[str]]] = [

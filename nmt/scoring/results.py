@@ -53,13 +53,7 @@ class ScoreTable:
         return json.dumps({"systems": self.systems, "results": results, "means": self.means})
 
     def as_markdown(self) -> str:
-        def line(cells: list[str]) -> str:
-            return f"| {' | '.join(map(escaped, cells))} |"
-
-        parts = [
-            "\n".join([line(header), f"|---|---{'|--:' * len(self.systems)}|", *map(line, body)])
-            for header, *body in self._tables()
-        ]
+        parts = [markdown_table(table, len(self.systems)) for table in self._tables()]
         return "\n\n".join([*parts, "\n".join(f"- {escaped(note)}" for note in self._notes())])
 
     def __str__(self) -> str:
@@ -122,6 +116,13 @@ class ScoreTable:
             which = "" if is_the_only else f" into {', '.join(codes)}"
             notes.append(f"{name}{which}: {signature}")
         return notes
+
+
+def markdown_table(rows: Rows, numeric_columns: int = 0) -> str:
+    """Write a table whose first row is its header. Its last `numeric_columns` align right."""
+    header, *body = (f"| {' | '.join(map(escaped, row))} |" for row in rows)
+    rule = "|---" * (len(rows[0]) - numeric_columns) + "|--:" * numeric_columns + "|"
+    return "\n".join([header, rule, *body])
 
 
 def escaped(text: str) -> str:

@@ -2,15 +2,17 @@
 
 import secrets
 import time
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from nmt import limits
 
 
-class Download(NamedTuple):
+@dataclass
+class Download:
     name: str
     data: bytes
     expires: float
+    is_fetched: bool = False
 
 
 class Downloads:
@@ -18,7 +20,6 @@ class Downloads:
 
     def __init__(self) -> None:
         self._files: dict[str, Download] = {}  # The oldest file comes first.
-        self._fetched: set[str] = set()
 
     def add(self, name: str, data: bytes) -> str:
         """Store a file, and return the key that fetches it, which cannot be guessed."""
@@ -28,25 +29,21 @@ class Downloads:
 
     def get(self, key: str) -> Download | None:
         self.forget_old()
-        if key in self._files:
-            self._fetched.add(key)
-        return self._files.get(key)
+        if file := self._files.get(key):
+            file.is_fetched = True
+        return file
 
     def make_room(self) -> bool:
         """Drop files that were fetched until one more fits, and say whether it does."""
         self.forget_old()
-        fetched = [key for key in reversed(self._files) if key in self._fetched]
+        fetched = [key for key, file in reversed(self._files.items()) if file.is_fetched]
         while fetched and self._is_full():
-            self._forget(fetched.pop())
+            del self._files[fetched.pop()]
         return not self._is_full()
 
     def forget_old(self) -> None:
-        for key in [key for key, file in self._files.items() if file.expires <= time.monotonic()]:
-            self._forget(key)
-
-    def _forget(self, key: str) -> None:
-        del self._files[key]
-        self._fetched.discard(key)
+        now = time.monotonic()
+        self._files = {key: file for key, file in self._files.items() if file.expires > now}
 
     def _is_full(self) -> bool:
         total = sum(len(each.data) for each in self._files.values())

@@ -2,18 +2,16 @@
 
 import time
 import traceback
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, Metric
-from prometheus_client.registry import Collector
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nmt.progress import Reporter
-from nmt.serving.scheduler import AbandonedError, Scheduler
+from nmt.serving.metrics import Metrics
+from nmt.serving.scheduler import AbandonedError
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
@@ -21,31 +19,6 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _CLIENT_HAS_GONE = 499  # nginx uses this status for a client that has hung up.
-
-
-class Metrics:
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        self.requests = Counter(
-            "nmt_requests", "Counts the answered requests.", ["route", "status"], registry=registry
-        )
-        self.seconds = Histogram(
-            "nmt_request_seconds", "Measures the time to answer.", ["route"], registry=registry
-        )
-        self.characters = Counter("nmt_characters", "Counts characters in q.", registry=registry)
-        self.queue = Gauge("nmt_queue", "Counts waiting and running requests.", registry=registry)
-        registry.register(_DecoderCounters(scheduler))
-
-
-class _DecoderCounters(Collector):
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.scheduler = scheduler
-
-    def collect(self) -> Iterator[Metric]:
-        steps, sentences = self.scheduler.steps, self.scheduler.sentences_in_steps
-        yield CounterMetricFamily("nmt_decoder_steps", "Counts the decoder's steps.", steps)
-        yield CounterMetricFamily("nmt_decoder_sentences", "Sums each step's sentences.", sentences)
 
 
 class Guard:

@@ -28,7 +28,8 @@ from nmt.inference.quality_flags import in_order
 from nmt.progress import Reporter
 from nmt.serving.detection import Guess
 from nmt.serving.downloads import Downloads
-from nmt.serving.guard import Guard, Metrics, error
+from nmt.serving.guard import Guard, error
+from nmt.serving.metrics import Metrics
 from nmt.serving.pairs import name_of
 from nmt.serving.requests import Fields, invalid, read_fields, string, switch, texts, whole_number
 from nmt.serving.scheduler import ABANDONED, AbandonedError
@@ -122,10 +123,8 @@ class _Routes:
 
         def work() -> list[Translated[str]]:
             with in_turn(self.turn) if characters <= _SHORT_REQUEST else contextlib.nullcontext():
-                if format == "html":
-                    return self.service.translate_html(found, source, target)
                 return self.service.translate_texts(
-                    found, source, target, alternatives, with_alignment
+                    found, source, target, format == "html", alternatives, with_alignment
                 )
 
         results = await self._in_a_worker(request, work)
@@ -190,10 +189,10 @@ class _Routes:
 
     async def languages(self) -> Response:
         targets = self.service.pairs.targets
-        return JSONResponse([self._language(code) | {"targets": targets[code]} for code in targets])
+        return JSONResponse([_language(code) | {"targets": targets[code]} for code in targets])
 
     async def settings(self) -> Response:
-        source, target = map(self._language, self.service.first_pair)
+        source, target = map(_language, self.service.first_pair)
         has_keys, has_files = bool(self.policy.api_keys), bool(self.policy.file_bytes)
         return JSONResponse(
             {
@@ -235,9 +234,6 @@ class _Routes:
         find = self.service.pairs.find
         return None if source.lower() == "auto" else find(source), find(target)
 
-    def _language(self, code: str) -> dict[str, Any]:
-        return {"code": code, "name": name_of(code)}
-
     def _refuse_if_full(self) -> None:
         if len(self.at_work) >= self.policy.queue:
             raise HTTPException(429, "Too many requests. Try again soon", {"Retry-After": "1"})
@@ -274,6 +270,10 @@ def _remarks(result: Translated[Any]) -> dict[str, Any]:
         "flags": in_order(flag for row in result.checked for flag in row.flags),
         "untranslated": [each._asdict() for each in result.untranslated],
     }
+
+
+def _language(code: str) -> dict[str, Any]:
+    return {"code": code, "name": name_of(code)}
 
 
 def _detection(guess: Guess) -> dict[str, Any]:

@@ -12,8 +12,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -49,18 +48,15 @@ def _still_wanted() -> threading.Event:
     return abandoned
 
 
-@dataclass(eq=False)
 class _Call:
-    requests: Sequence[Request]
-    abandoned: threading.Event
-    waiting: list[int]  # These index `requests`, and the last one runs next.
-    found: dict[int, list[Hypothesis]] = field(default_factory=dict)
-    result: Future[list[list[Hypothesis]]] = field(default_factory=Future)
+    """A call holds the sentences of one search that run on one lane, and their results so far."""
 
-    @classmethod
-    def of(cls, requests: Sequence[Request], abandoned: threading.Event) -> Self:
-        by_length = sorted(range(len(requests)), key=lambda index: len(requests[index].source))
-        return cls(requests, abandoned, by_length)
+    def __init__(self, requests: Sequence[Request], abandoned: threading.Event) -> None:
+        self.requests, self.abandoned = requests, abandoned
+        # These index `requests`. The last one is the longest, and runs next.
+        self.waiting = sorted(range(len(requests)), key=lambda index: len(requests[index].source))
+        self.found: dict[int, list[Hypothesis]] = {}
+        self.result = Future[list[list[Hypothesis]]]()
 
     @property
     def running(self) -> int:
@@ -108,19 +104,10 @@ class Scheduler:
     """A scheduler has a lane (a search thread) for each CPU core. Busy lanes share all cores."""
 
     def __init__(self) -> None:
-        self._lanes: list[_Lane] = []
+        self.lanes: list[_Lane] = []
         self._choosing, cores = threading.Lock(), torch.get_num_threads()
         for _ in range(cores if can_share_cores() else 1):
-            self._lanes.append(_Lane(lambda: max(1, cores // max(1, self._busy_lanes()))))
-
-    @property
-    def steps(self) -> int:
-        return sum(lane.steps for lane in self._lanes)
-
-    @property
-    def sentences_in_steps(self) -> int:
-        """Sum the sentences of all steps. Divided by `steps`, that is the mean size of a batch."""
-        return sum(lane.sentences_in_steps for lane in self._lanes)
+            self.lanes.append(_Lane(lambda: max(1, cores // max(1, self._busy_lanes()))))
 
     def search(
         self,
@@ -148,8 +135,8 @@ class Scheduler:
             lane.batches[key].calls.append(call)
 
         # A long request is dealt out to several lanes.
-        parts = min(len(self._lanes), engines_for(decoder, len(requests), size.sentences))
-        calls = [_Call.of(requests[first::parts], abandoned) for first in range(parts)]
+        parts = min(len(self.lanes), engines_for(decoder, len(requests), size.sentences))
+        calls = [_Call(requests[first::parts], abandoned) for first in range(parts)]
         with contextlib.ExitStack() as stack:
             for call in calls:
                 lane = stack.enter_context(self._lane_for(decoder, len(call.requests)))
@@ -162,23 +149,23 @@ class Scheduler:
         """Run `work` on the first lane, since in its own thread it would compete for cores."""
         _still_wanted()
         result = Future[Result]()
-        self._lanes[0].submit(lambda: result.set_result(work()), result)
+        self.lanes[0].submit(lambda: result.set_result(work()), result)
         with out_of_turn():
             return result.result()
 
     def close(self) -> None:
         """Stop the lanes. Call this only once no thread is within `search` or `run`."""
-        for lane in self._lanes:
+        for lane in self.lanes:
             lane.close()
 
     @contextlib.contextmanager
     def _lane_for(self, decoder: Decoder, sentences: int) -> Iterator["_Lane"]:
         """Lend a lane to `sentences`. A few share one lane, which is quicker with all cores."""
         # PyTorch's own step spends so long in Python that more than two lanes would only wait.
-        most = len(self._lanes) if decoder.kernels else 2 if decoder.runs_side_by_side else 1
+        most = len(self.lanes) if decoder.kernels else 2 if decoder.runs_side_by_side else 1
         least = _LEAST_WITH_A_SMALL_MODEL if decoder.is_small else _LEAST_FOR_A_LANE
         with self._choosing:
-            lanes = self._lanes[:most]
+            lanes = self.lanes[:most]
             with_room = (each for each in lanes if each.load < least)
             lane = next(with_room, None) or min(lanes, key=lambda each: each.load)
             lane.load += sentences
@@ -189,7 +176,7 @@ class Scheduler:
                 lane.load -= sentences
 
     def _busy_lanes(self) -> int:
-        return sum(bool(lane.batches) for lane in self._lanes)
+        return sum(bool(lane.batches) for lane in self.lanes)
 
 
 class _Lane:

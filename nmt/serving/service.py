@@ -11,7 +11,7 @@ import numpy as np
 
 from nmt.documents.html import translate_fragments
 from nmt.documents.inline import Unit, written
-from nmt.documents.job import Job, Languages, Untranslated
+from nmt.documents.job import Job, Untranslated
 from nmt.documents.kinds import KINDS, SUFFIXES, format_by_name, format_of
 from nmt.documents.model import TranslatorModel
 from nmt.documents.units import Checked, Links, Model, translate_units
@@ -47,18 +47,11 @@ class Translated(Generic[Content]):
 
 @dataclass(frozen=True)
 class _SharedModel(TranslatorModel):
-    """This model serves one request, and translates each of that request's sentences once."""
+    """This model runs its alignments on the scheduler's thread, between the steps of a search."""
 
-    scheduler: Scheduler | None = None
-    _known: dict[str, list[Translation]] = field(default_factory=dict)
-
-    def translate(self, sentences: Sequence[str]) -> list[list[Translation]]:
-        if new := [each for each in dict.fromkeys(sentences) if each not in self._known]:
-            self._known.update(zip(new, super().translate(new), strict=True))
-        return [self._known[each] for each in sentences]
+    scheduler: Scheduler = field(kw_only=True)
 
     def align(self, pairs: Sequence[SentencePair]) -> list[np.ndarray]:
-        assert self.scheduler
         found = []
         for start in range(0, len(pairs), _PAIRS_ALIGNED_AT_ONCE):
             some = pairs[start : start + _PAIRS_ALIGNED_AT_ONCE]
@@ -97,24 +90,33 @@ class Service:
         texts: Sequence[str],
         source: str | None,
         target: str,
+        is_html: bool,
         alternatives: int,
         with_alignment: bool,
     ) -> list[Translated[str]]:
-        def translate(own: Sequence[str], pair: Direction) -> list[Translated[str]]:
-            return _translate_lines(own, self._model(pair, alternatives), with_alignment)
-
-        return self._by_language(texts, source, target, self.pairs.source_of, translate)
-
-    def translate_html(
-        self, texts: Sequence[str], source: str | None, target: str
-    ) -> list[Translated[str]]:
-        def source_of(text: str, target: str, what: str) -> Guess:
-            return self._source_of(functools.partial(translate_fragments, [text]), target, what)
-
-        def translate(own: Sequence[str], pair: Direction) -> list[Translated[str]]:
-            return _translate_fragments(own, self._model(pair, 0))
-
-        return self._by_language(texts, source, target, source_of, translate)
+        """Translate the texts of each language together. Those in `target` stay as they are."""
+        results = [Translated(text) for text in texts]
+        by_source: dict[str, list[int]] = {}
+        for index, text in enumerate(texts):
+            language = source
+            if not language:
+                name = f"Text {index + 1}" if texts[1:] else "The text"
+                if is_html:
+                    guess = self._source_of(_read_fragment, target, name, text.encode())
+                else:
+                    guess = self.pairs.source_of(text, target, name)
+                results[index].detected, language = guess, guess.language
+            if language != target:
+                by_source.setdefault(language, []).append(index)
+        for language, indices in by_source.items():
+            own, pair = [texts[index] for index in indices], Direction(language, target)
+            if is_html:
+                found = _translate_fragments(own, self._model(pair, 0))
+            else:
+                found = _translate_lines(own, self._model(pair, alternatives), with_alignment)
+            for index, each in zip(indices, found, strict=True):
+                results[index] = dataclasses.replace(each, detected=results[index].detected)
+        return results
 
     def translate_file(
         self, name: str, data: bytes, source: str | None, target: str, most_bytes: int
@@ -147,49 +149,21 @@ class Service:
         )
 
     def _source_of(
-        self,
-        read: Callable[[Job], object],
-        target: str,
-        name: str,
-        data: bytes = b"",
-        most_bytes: int = 0,
+        self, read: Callable[[Job], Any], target: str, name: str, data: bytes, most_bytes: int = 0
     ) -> Guess:
         """Return the language that a document states, or else the one its prose seems to be in."""
-        reader = _Reader((None, target))
+        reader = _Reader(target)
         read(job := Job(name, data, reader.choose, Silent(), most_bytes=most_bytes))
         if stated := reader.stated and self.pairs.stated_source(reader.stated, target, name):
             return Guess(stated, 1.0)
         return self.pairs.source_of(" ".join(each.source for each in job.checked), target, name)
 
-    def _by_language(
-        self,
-        texts: Sequence[str],
-        source: str | None,
-        target: str,
-        source_of: Callable[[str, str, str], Guess],
-        translate: Callable[[Sequence[str], Direction], list[Translated[str]]],
-    ) -> list[Translated[str]]:
-        """Translate the texts of each language together. Those in `target` stay as they are."""
-        results = [Translated(text) for text in texts]
-        by_source: dict[str, list[int]] = {}
-        for index, text in enumerate(texts):
-            language = source
-            if not language:
-                what = f"Text {index + 1}" if texts[1:] else "The text"
-                results[index].detected = guess = source_of(text, target, what)
-                language = guess.language
-            if language != target:
-                by_source.setdefault(language, []).append(index)
-        for language, indices in by_source.items():
-            found = translate([texts[index] for index in indices], Direction(language, target))
-            for index, each in zip(indices, found, strict=True):
-                results[index] = dataclasses.replace(each, detected=results[index].detected)
-        return results
-
     def _model(self, pair: Direction, alternatives: int) -> _SharedModel:
         self.pairs.check(pair)
         translator, options = self._models[pair][0], self._options(pair)
-        return _SharedModel(lambda: translator, options, Silent(), alternatives, self.scheduler)
+        return _SharedModel(
+            lambda: translator, options, Silent(), alternatives, scheduler=self.scheduler
+        )
 
     def _options_for(self, pair: Direction) -> Options:
         translator, own = self._models[pair]
@@ -198,14 +172,13 @@ class Service:
 
 
 class _Reader:
-    """This model only takes note of the sentences, and of the language that a file states."""
+    """This model returns its input, and takes note of the language that a file states."""
 
-    def __init__(self, languages: Languages) -> None:
-        self.languages, self.sentences = languages, list[str]()
+    def __init__(self, target: str) -> None:
+        self.languages = None, target
         self.stated: str | None = None
 
     def translate(self, sentences: Sequence[str]) -> list[list[Translation]]:
-        self.sentences += sentences
         return [[Translation(text, 0.0, [], [])] for text in sentences]
 
     def align(self, pairs: Sequence[SentencePair]) -> list[np.ndarray]:
@@ -247,25 +220,20 @@ def _translate_lines(
     return results
 
 
-def _translate_fragments(texts: Sequence[str], model: _SharedModel) -> list[Translated[str]]:
+def _read_fragment(job: Job) -> None:
+    translate_fragments([job])
+
+
+def _translate_fragments(texts: Sequence[str], model: Model) -> list[Translated[str]]:
     """Translate HTML fragments, each in a job of its own, so that each has its own flags."""
-    if texts[1:]:  # The model first gets the sentences of all at once, which fills its batches.
-        reader = _Reader(model.languages)
-        translate_fragments(texts, Job("q", b"", reader.choose, Silent()))
-        model.translate(reader.sentences)
-    results = []
-    for text in texts:
-        job = Job("q", b"", lambda *_: model, Silent())
-        (translated,) = translate_fragments([text], job)
-        results.append(Translated(translated, job.checked, job.untranslated))
-    return results
+    jobs = [Job("q", text.encode(), lambda *_: model, Silent()) for text in texts]
+    found = zip(translate_fragments(jobs), jobs, strict=True)
+    return [Translated(text, job.checked, job.untranslated) for text, job in found]
 
 
 def _offsets(source: str, text: str, links: Links) -> list[tuple[int, int, int, int]]:
-    theirs, ours = (
-        _find_in_turn(links.source_words, source),
-        _find_in_turn(links.target_words, text),
-    )
+    theirs = _find_in_turn(links.source_words, source)
+    ours = _find_in_turn(links.target_words, text)
     pairs = zip((theirs[index] for index in links.sources), ours, strict=True)
     return [(*first, *second) for first, second in pairs if first and second]
 

@@ -1,4 +1,4 @@
-"""Stand-ins for a model, whose right answers are known."""
+"""These classes stand in for a model, and their right answers are known."""
 
 import random
 import re
@@ -15,7 +15,7 @@ from nmt.progress import Reporter
 
 
 class Echo:
-    """It returns its input, and remembers it."""
+    """This model returns its input, and remembers it."""
 
     def __init__(self, target="de"):
         self.languages, self.seen = ("en", target), []
@@ -28,7 +28,7 @@ class Echo:
         return [[Translation(self.rewrite(each), 0.0, [], [-0.1])] for each in sentences]
 
     def align(self, pairs):
-        """A word comes from its like, in any case and spelt in either direction."""
+        """Align each word with the same word, in any case and spelt in either direction."""
         found = []
         for pair in pairs:
             theirs = [pair.source[a:b].lower() for a, b in pair.source_words]
@@ -45,7 +45,7 @@ class Shout(Echo):
 
 
 class Mirror(Echo):
-    """The words in reverse, before the final stop."""
+    """This model reverses the words before the final stop."""
 
     def rewrite(self, sentence):
         words, stop = re.fullmatch(r"(.*?)([.!?]*)", sentence).groups()
@@ -53,7 +53,7 @@ class Mirror(Echo):
 
 
 class Table(Echo):
-    """Some fixed translations, and capitals for the rest."""
+    """This model has some fixed translations, and writes any other text in capitals."""
 
     def __init__(self, translations, target="de"):
         super().__init__(target)
@@ -68,7 +68,7 @@ JUNK = _JUNK.split()
 
 
 class Chaos(Echo):
-    """It drops, repeats, shuffles and invents, and its attention is noise."""
+    """This model drops, repeats, shuffles and invents words, and its alignment is noise."""
 
     def __init__(self, seed, target="de"):
         super().__init__(target)
@@ -105,7 +105,7 @@ def flags(source, model):
 
 
 def job_for(name, content, model):
-    """The job that translated the file, and the source language that the file stated to it."""
+    """Translate a file, and return the job and the source language that the file states."""
     data, stated = content.encode() if isinstance(content, str) else content, []
     job = Job(name, data, lambda source, _: stated.append(source) or model, Notes())
     KINDS[format_of(name, data)].translate(job)
@@ -113,7 +113,7 @@ def job_for(name, content, model):
 
 
 def document(name, content, model, reporter=None):
-    """Text for text, and bytes for bytes."""
+    """Translate a file, and return text or bytes, as `content` is."""
     data = content.encode() if isinstance(content, str) else content
     job = Job(name, data, lambda *_: model, reporter or Notes())
     result = KINDS[format_of(name, data)].translate(job)

@@ -1,5 +1,5 @@
 # ruff: noqa: E501
-"""Small documents with the awkward parts of each format, and readers that are not nmt's."""
+"""These small documents have each format's awkward parts, and other libraries check them."""
 
 import io
 import re
@@ -316,7 +316,7 @@ def _check_plain(before, after):
 
 
 def check_structure(name, before, after):
-    """That the translation has all the placeholders and the structure of its source."""
+    """Check that the translation has all the placeholders and the structure of its source."""
     checks = {
         "po": _check_po,
         "xlf": _check_xliff,
@@ -331,7 +331,7 @@ def check_structure(name, before, after):
 
 
 def readings(name, data):
-    """What a reader sees: each word, with the markup around it."""
+    """Return what a reader sees: each word, with the markup around it."""
     suffix = name.rpartition(".")[2]
     if suffix == "docx":
         root = etree.fromstring(zipfile.ZipFile(io.BytesIO(data)).read("word/document.xml"))

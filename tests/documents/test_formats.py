@@ -1,4 +1,4 @@
-"""Each format, with stand-ins for the model."""
+"""Each format is translated with stand-ins for the model."""
 
 import gettext
 import io

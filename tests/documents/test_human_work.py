@@ -1,4 +1,4 @@
-"""`nmt translate` onto files that exist, and what it tells of the prose that it leaves."""
+"""`nmt translate` keeps people's work in an existing output, and names the prose it leaves."""
 
 import resource
 import shutil
@@ -131,7 +131,7 @@ def test_prose_that_is_left_is_counted_and_named(files):
     unit = "\n<trans-unit><source>The dog <ph><sub>A ball</sub></ph></source></trans-unit>"
     (files.root / "a.xlf").write_text(f'<xliff version="1.2"><file>{unit * 2}</file></xliff>')
     errors = files("translate a.xlf -o b.xlf").stderr
-    assert "Left 2 passages of a.xlf untranslated:\n  line 2, line 3: text in a <sub>" in errors
+    assert "Left 2 passages of a.xlf untranslated:\n  line 2, line 3: the text in a <sub>" in errors
     with pytest.warns(UserWarning, match="Left 2 passages"):
         result = nmt.translate(files.root / "a.xlf", output=files.root / "c", workdir=files.root)
     assert [each.place for each in result.untranslated] == ["line 2", "line 3"]

@@ -1,4 +1,4 @@
-"""Placeholders and tags, in any format."""
+"""Placeholders and tags survive translation in any format."""
 
 import itertools
 import re

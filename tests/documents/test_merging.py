@@ -20,7 +20,7 @@ needs_gettext = pytest.mark.skipif(not shutil.which("msgmerge"), reason="gettext
 
 
 def merge(name, source, existing, model=None):
-    """The merged text, and the job. Either file may be given as bytes."""
+    """Return the merged text and the job. Either file may be given as bytes."""
     model = model or Shout()
     job, job.existing = (
         Job(path, text if isinstance(text, bytes) else text.encode(), lambda *_: model, Notes())
@@ -138,7 +138,7 @@ msgstr "Weg"
 
 
 def readable(text, drafts=()):
-    """All that polib reads in a catalogue. The entries named in `drafts` count as empty."""
+    """Return all that polib reads in a catalogue. The entries named in `drafts` count as empty."""
     catalogue, entries = polib.pofile(text), []
     for each in catalogue:
         is_draft = (each.msgctxt, each.msgid) in drafts
@@ -154,7 +154,7 @@ def readable(text, drafts=()):
 def test_a_template_is_merged_into_the_catalogue():
     text, job = merge("a.pot", TEMPLATE, GERMAN, model := Shout())
     assert model.seen == ["Open", "Not yet"]
-    assert [row.place for row in job.checked] == ["line 18", "line 41"]  # In the template.
+    assert [row.place for row in job.checked] == ["line 18", "line 41"]  # These are the template's.
     assert (job.kept, job.obsolete, job.outdated) == (7, 1, 2)
     assert (
         '# Checked.\n#. For the cart.\n#: new.c:1\n#, c-format\nmsgid "Add %d"\nmsgstr ""\n"Füge %d "\n"hinzu"\n'
@@ -339,6 +339,19 @@ def test_xliff_with_several_files_and_with_translations_of_its_own():
         ("b", adjective + unit(2, "Two", final("Zwei") + earlier)), ("a", verb), ("c", gone)
     )
     assert job.conflicts == ["line 1"]
+
+
+def test_a_merge_names_each_of_several_equal_segments_by_its_own_line():
+    def places(source, existing):
+        return [row.place for row in merge("a.xlf", source, existing)[1].checked]
+
+    segment = "\n<segment><source>Open</source></segment>"
+    units = f'<unit id="a">{segment * 2}</unit><unit id="b">{segment}</unit>'
+    existing = xliff_2("\n\n<notes><note>Use du.</note></notes>", GERMAN_2)
+    assert places(xliff_2(units), existing) == ["line 2", "line 3", "line 4"]
+    file = f'\n<file source-language="en"><body>{unit(1, "Open")}</body></file>'
+    source = f'<xliff version="1.2">{file * 2}</xliff>'
+    assert places(source, xliff_1("", GERMAN_1)) == ["line 2", "line 3"]
 
 
 def test_xliff_2_keeps_segments_states_and_notes():

@@ -1,4 +1,4 @@
-"""`nmt translate` with a trained model, and the checks of a translation."""
+"""`nmt translate` runs with a trained model, and flags doubtful translations."""
 
 import csv
 import json

@@ -1,4 +1,4 @@
-"""What the import tests share."""
+"""The import tests share these helpers."""
 
 import sentencepiece
 import torch
@@ -10,7 +10,7 @@ SENTENCES = demo_lines("test.en")[:4]
 
 
 def learn_pieces(path, *languages, size=150, **options):
-    """A SentencePiece model as others make them: unigram, normalising, with ids of its own."""
+    """Train a SentencePiece model as others do: unigram, normalising, with ids of its own."""
     with path.open("wb") as model:
         sentencepiece.SentencePieceTrainer.train(
             input=[DEMO / f"test.{lang}" for lang in languages],

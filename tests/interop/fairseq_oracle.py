@@ -1,4 +1,4 @@
-"""Runs in fairseq's environment: make a small model of each variant, and record its output."""
+"""Make a small model of each variant in fairseq's environment, and record its output."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ SHAPE = {"layers": 2, "embed-dim": 16, "ffn-embed-dim": 24, "attention-heads": 2
 
 
 def splitters(kind, text):
-    """For each language, raw text -> the pieces that fairseq sees."""
+    """Return for each language a function from raw text to the pieces that fairseq sees."""
     if kind == "spm":
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(text["en"] + text["de"]), model_prefix="spm", vocab_size=120

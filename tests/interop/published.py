@@ -1,4 +1,4 @@
-"""Small random models of the published families, built by transformers, in the Hub's layout."""
+"""Build small random models of the published families with transformers, in the Hub's layout."""
 
 import json
 from typing import NamedTuple
@@ -19,7 +19,7 @@ FAMILIES = ["nllb", "m2m100", "mbart", "t5", "flan", "mt5", "madlad"]
 
 
 class Published(NamedTuple):
-    """As transformers has it, set to translate English into German."""
+    """This is a model as transformers has it, set to translate English into German."""
 
     model: object
     tokenizer: object
@@ -31,7 +31,7 @@ class Published(NamedTuple):
 
     @torch.no_grad()
     def greedy(self, sentence, length, banned):
-        """The ids after the start and the language, up to `length` of them and without the end."""
+        """Return up to `length` ids, without the start, the language and the end."""
         start = [self.model.config.decoder_start_token_id, *self.forced]
         (ids,) = self.model.generate(
             torch.tensor([self.encode(sentence)]),
@@ -106,10 +106,10 @@ def make_t5(folder, family):
     if family != "t5":
         model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.shared.weight) / 4)
     for name, weight in shake(model).named_parameters():
-        if name.endswith(".q.weight"):  # Or attention is so sharp that rounding moves the logits.
+        if name.endswith(".q.weight"):  # With sharper attention, rounding would move the logits.
             weight.data /= 4
     model.save_pretrained(folder)
-    if family != "t5":  # As the Hub's files have it, from before transformers 5.
+    if family != "t5":  # The Hub's files are from before transformers 5, and look like this.
         settings = json.loads((folder / "config.json").read_text()) | {"tie_word_embeddings": False}
         settings.pop("scale_decoder_outputs", None)
         write_json(folder, config=settings)

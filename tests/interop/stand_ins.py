@@ -1,4 +1,4 @@
-"""Small random models and token files in other toolkits' layouts."""
+"""Make small random models and token files in other toolkits' layouts."""
 
 import argparse
 import json
@@ -18,7 +18,7 @@ SHAPE = {
 
 
 def stand_in(pre_norm=True, **shape):
-    """A model, and a checkpoint of it."""
+    """Return a model, and a checkpoint of it in fairseq's layout."""
     settings = {"arch": "transformer", "share_all_embeddings": True}
     settings["activation_fn"] = "relu" if pre_norm else "gelu"
     settings["no_scale_embedding"] = not pre_norm

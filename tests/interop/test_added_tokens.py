@@ -1,4 +1,4 @@
-"""Models whose tokenizers got new tokens in transformers, against transformers itself."""
+"""Tokens that were added to a tokenizer in transformers work as they do there."""
 
 import random
 import runpy

@@ -1,4 +1,4 @@
-"""Without fairseq: transformers' ports of its models stand in. See also test_real_fairseq.py."""
+"""transformers' ports stand in for fairseq's models here. test_real_fairseq.py uses fairseq."""
 
 import json
 import math

@@ -75,7 +75,7 @@ def test_a_hub_name_is_fetched_and_other_models_are_refused(nmt, monkeypatch):
 def assert_same_search(nmt, theirs, tokenizer, sentences):
     nmt("import opus --output ours")
     translator, lengths = Translator.load(nmt.root / "ours"), set()
-    # The one difference: nmt never ends at the first step. This comes after all their processors.
+    # Unlike transformers, nmt never ends at the first step, so a last processor forbids that.
     processors = theirs._get_logits_processor
     no_empty = transformers.MinNewTokensLengthLogitsProcessor(1, 1, tokenizer.eos_token_id)
     theirs._get_logits_processor = lambda *arguments, **keywords: transformers.LogitsProcessorList(
@@ -97,7 +97,7 @@ def assert_same_search(nmt, theirs, tokenizer, sentences):
 
 
 def with_search(theirs, folder, **settings):
-    """The padding is made likely, so that banning it matters, and the end, so that beams end."""
+    """Make padding likely, so that banning it matters, and the end too, so that beams end."""
     pad = theirs.config.pad_token_id
     settings |= {"num_beams": 4, "max_length": 12, "bad_words_ids": [[pad]]}
     theirs.generation_config.update(**settings)

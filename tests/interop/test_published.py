@@ -1,4 +1,4 @@
-"""NLLB, M2M100, mBART-50 and the T5 family, against what transformers makes of the same files."""
+"""NLLB, M2M100, mBART-50 and the T5 family behave as in transformers, given the same files."""
 
 import json
 import runpy
@@ -51,7 +51,7 @@ def test_ids_logits_and_greedy_output_are_those_of_transformers(nmt, family):
     tokenizer, leading = ours.vocabulary.source, ours.languages.choose(None, None, Silent()).leading
     assert leading.target == theirs.forced
     sentences = [*SENTENCES, "Unknown: 犬 z"]
-    found = ours.alternatives(sentences, beam=1, max_len_b=20)  # Beyond the farthest bucket.
+    found = ours.alternatives(sentences, beam=1, max_len_b=20)  # This passes T5's last bucket.
     for sentence, (best,) in zip(sentences, found, strict=True):
         source = theirs.encode(sentence)
         assert [*leading.source, *tokenizer.encode([sentence])[0], tokenizer.eos_id] == source
@@ -218,7 +218,7 @@ def test_a_hub_name_costs_one_kind_of_weights_and_train_imports_it_once(nmt, mon
 
 
 def fine_tune_with_new_letters(nmt, family):
-    """Its target language is new to the model, and so are some of that language's letters."""
+    """Fine-tune into a language that is new to the model, as are some of its letters."""
     imported(nmt, family)
     write_demo(nmt.root, train=40, valid=3, test=2)
     for split in ("train", "valid", "test"):
@@ -287,7 +287,7 @@ def test_our_own_exports_come_back(trained):
         before, after = (Translator.load(trained.root / each) for each in (model, f"{name}-back"))
         assert after.vocabulary.hash == before.vocabulary.hash and after.search == before.search
         assert after.translate(SENTENCES, **SHORT) == before.translate(SENTENCES, **SHORT)
-    # As after training it on in transformers, which saves only its own files.
+    # After further training, transformers would have saved only its own files.
     shutil.rmtree(trained.root / "own-out/nmt")
     trained("import own-out --output plain")
     plain, own = (Translator.load(trained.root / each) for each in ("plain", "runs/mine/best"))

@@ -1,4 +1,4 @@
-"""Against models that fairseq itself made. `make test-fairseq` installs it and runs these."""
+"""These tests import models that fairseq itself made. `make test-fairseq` installs it first."""
 
 import json
 import subprocess
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.fairseq
 TEXT = {lang: demo_lines(f"train.{lang}")[:60] for lang in ("en", "de")}
 TEXT["en"][0], TEXT["de"][0] = 'The dog\'s "well-known" ball.', "Der Hunde-Ball."
 PRE_NORM = "--encoder-normalize-before --decoder-normalize-before"
-VARIANTS = {  # Subwords, and the options for fairseq-preprocess and fairseq-train.
+VARIANTS = {  # Each has its subwords, and options for fairseq-preprocess and fairseq-train.
     "tied": ("spm", "--joined-dictionary", "--share-all-embeddings"),
     "partly-tied": (
         "bpe",

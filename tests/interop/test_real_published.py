@@ -1,4 +1,4 @@
-"""With real weights where they can be had, and else with real tokenizers and random weights."""
+"""These tests use real weights where they can be had, or else real tokenizers alone."""
 
 import shutil
 
@@ -131,7 +131,7 @@ def test_m2m100s_real_tokenizer(nmt, public_data):
 
 
 def test_mbart_50s_real_subwords(nmt, public_data):
-    """They are XLM-R's."""
+    """mBART's pieces are XLM-R's."""
     hub, name = nmt.root / "hub", "sentencepiece.bpe.model"
     config = transformers.MBartConfig(**SHAPE | {"vocab_size": 250_054})
     shake(transformers.MBartForConditionalGeneration(config)).save_pretrained(hub)

@@ -127,7 +127,7 @@ def test_chinese_is_scored_as_chinese_whatever_its_file_is_called(nmt, name):
     write_lines(nmt.root / "hyp", OTHER_CHINESE)
     write_lines(nmt.root / name, CHINESE)
     found = scores(nmt, f"--hyp hyp --ref {name} --metric bleu --metric ter")
-    assert round(found["ter"]["score"], 1) == 8.3  # Three of 36 characters.
+    assert round(found["ter"]["score"], 1) == 8.3  # Three of 36 characters differ.
     expected = sacrebleu.corpus_bleu(OTHER_CHINESE, [CHINESE], tokenize="zh").score
     assert found["bleu"]["score"] == pytest.approx(expected)
 

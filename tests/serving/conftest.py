@@ -9,7 +9,7 @@ from tests.documents.models import Notes
 
 @pytest.fixture
 def start(trained_original):
-    """Starts a server on a free port of loopback, and gives a client for it."""
+    """Give a function that starts a server on a free loopback port, and returns its client."""
     with contextlib.ExitStack() as stack:
 
         def started(**options):
@@ -31,7 +31,7 @@ def client(start):
 
 @pytest.fixture(scope="session")
 def pairs(trained_original):
-    """Sentences, each with `generate`'s translation."""
+    """Map some sentences to the translations that `generate` gives."""
     sources = (trained_original / "raw/test.en").read_text().splitlines()
     model = trained_original / "runs/mine/best"
     return dict(zip(sources, nmt.Translator.load(model).translate(sources), strict=True))

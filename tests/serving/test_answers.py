@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from nmt.documents.job import Job, Untranslated
 from nmt.documents.model import TranslatorModel
 from nmt.inference.segments import WROTE_UNK, Translation
 
@@ -78,17 +77,12 @@ def test_a_file_names_its_flagged_sentences(client, scripted):
     assert row["flags"] == answer["flags"] == ["unknown"]
 
 
-def test_prose_that_a_format_leaves_is_named(client, scripted, monkeypatch):
-    left, translate = {"place": "line 1", "reason": "it is too deep"}, Job.translate
-
-    def leaving(job, units):
-        job.untranslated += [Untranslated(**left) for unit in units if "Deep" in unit.pieces]
-        return translate(job, units)
-
-    monkeypatch.setattr(Job, "translate", leaving)
-    answer = client.post("/translate_file", data=EN_DE, files={"file": ("a.html", b"Deep")})
+def test_prose_that_a_format_leaves_is_named(client, scripted):
+    page = "<pre>Roses are red and so on</pre>"
+    left = {"place": "line 1", "reason": "the text in <pre> is taken for code or data"}
+    answer = client.post("/translate_file", data=EN_DE, files={"file": ("a.html", page.encode())})
     assert answer.json()["untranslated"] == [left]
-    answer = client.post("/translate", json={"q": ["Dog", "Deep"], "format": "html", **EN_DE})
+    answer = client.post("/translate", json={"q": ["Dog", page], "format": "html", **EN_DE})
     assert answer.json()["untranslated"] == [[], [left]]
 
 

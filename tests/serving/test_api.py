@@ -1,4 +1,4 @@
-"""LibreTranslate's API, as its clients use it."""
+"""The server answers LibreTranslate's API as its clients use it."""
 
 import shutil
 import socket
@@ -27,7 +27,7 @@ def test_libretranslatepy(start, pairs, monkeypatch):
 
 
 def test_weblate(client, pairs):
-    """It sends lists, with its placeholders masked, and first tries the word "test"."""
+    """Weblate sends lists, with its placeholders masked, and first tries the word "test"."""
     texts = [*list(pairs)[:18], "test", "The [X4X] sees [X12X]."]
     answer = client.post("/translate", json={"q": texts, **EN_DE, "api_key": ""}).json()
     assert len(found := answer["translatedText"]) == 20
@@ -204,7 +204,7 @@ def test_refusals_at_the_start(trained, monkeypatch):
 
 
 def test_a_client_that_offers_http2_is_answered(client, pairs):
-    """Java's and curl's offer it. uvicorn would prefer httptools, which then drops the body."""
+    """Java and curl offer HTTP/2. uvicorn would prefer httptools, which then drops the body."""
     source, expected = next(iter(pairs.items()))
     offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
     answer = client.post("/translate", json={"q": source, **EN_DE}, headers=offer)

@@ -1,4 +1,4 @@
-"""`source=auto` and `/detect`."""
+"""The server detects a text's language, for `source=auto` and `/detect`."""
 
 import gzip
 import random
@@ -108,7 +108,7 @@ def test_a_file_in_the_target_language_comes_back_with_a_warning(client):
 
 @pytest.mark.slow
 def test_error_rates_on_real_text(public_data):
-    """With -s it prints the table of docs/reference/http-api.md."""
+    """With -s, this test prints the table of docs/reference/http-api.md."""
     served, generator = serving("en>de"), random.Random(0)
 
     def share_taken_for_english(lines, words):

@@ -1,4 +1,4 @@
-"""Many clients at once, and some that misbehave. All are on loopback."""
+"""The server copes with many clients at once, and with some that misbehave."""
 
 import json
 import re
@@ -35,7 +35,7 @@ def wait_for(condition):
 
 @pytest.fixture
 def gate(monkeypatch):
-    """No step is taken until it is set."""
+    """Hold the search's steps back until this event is set."""
     event, step = threading.Event(), Engine.step
     monkeypatch.setattr(Engine, "step", lambda engine: event.wait(30) and step(engine))
     yield event
@@ -88,9 +88,8 @@ def test_dropped_connections_and_junk_harm_nobody(start, pairs, gate):
         gate.set()
         assert patient.result().json()["translatedText"] == expected
     wait_for(lambda: metric(client, "nmt_queue") == 0)
-    assert (
-        metric(client, "nmt_decoder_sentences_total") < 200
-    )  # Its 200 sentences were not translated.
+    # The 200 sentences of the client that hung up were not translated.
+    assert metric(client, "nmt_decoder_sentences_total") < 200
     assert not notes.warnings
 
 

@@ -1,4 +1,4 @@
-"""The server's page, in Chromium."""
+"""The server's page works in Chromium."""
 
 import re
 import shutil

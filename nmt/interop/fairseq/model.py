@@ -153,13 +153,12 @@ def _with_current_names(
             weights[old[1] + old[2] + norms[min(int(old[3]), len(norms) - 1)] + old[4]] = tensor
         else:
             weights[OUTPUT if name == "decoder.embed_out" else name] = tensor
-    for name in (SOURCE, TARGET, *(f"{stack}.layers.0.fc1.weight" for stack in _STACKS)):
+    tying = ("share_all_embeddings", "share_decoder_input_output_embed")
+    if any(map(settings.get, tying)) and TARGET in weights:
+        weights[OUTPUT] = weights[TARGET]
+    for name in (SOURCE, TARGET, *(f"{stack}.layers.0.fc1.weight" for stack in _STACKS), OUTPUT):
         if name not in weights:
             raise cannot_represent(path, f"no {name}")
-    if settings.get("share_all_embeddings") or settings.get("share_decoder_input_output_embed"):
-        weights[OUTPUT] = weights[TARGET]
-    if OUTPUT not in weights:
-        raise cannot_represent(path, f"no {OUTPUT}")
     return weights
 
 

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from nmt.config.settings import Architecture
 from nmt.config.validation import build
-from nmt.interop.names import ACTIVATIONS, OUTPUT, OUTPUT_BIAS, cannot_represent, tying_of
+from nmt.interop.names import ACTIVATIONS, DROPOUTS, OUTPUT, OUTPUT_BIAS, cannot_represent, tying_of
 from nmt.model.positions import sinusoids
 from nmt.storage.records import Record
 
-_TABLES = ("encoder.embed_positions.weight", "decoder.embed_positions.weight")
+SIZES = ("encoder_layers", "decoder_layers", "d_model")  # nmt has the same names for these.
+TABLES = ("encoder.embed_positions.weight", "decoder.embed_positions.weight")
 # Each family's code fixes these values, whatever its settings say.
 FIXED: dict[str, dict[str, Any]] = {
     "marian": {"positions": "halves"},
@@ -44,10 +45,8 @@ def read_architecture(settings: Record, weights: dict[str, Tensor], folder: Path
     if is_m2m and settings.get("pad_token_id", 1) != 1:
         raise cannot_represent(folder, "positions that follow another pad_token_id than 1")
     encoder_ff, decoder_ff = settings["encoder_ffn_dim"], settings["decoder_ffn_dim"]
-    copied = ("encoder_layers", "decoder_layers", "d_model")
-    rates = ("dropout", "attention_dropout", "activation_dropout")
-    values: dict[str, Any] = {key: settings[key] for key in copied} | {
-        **{key: settings[key] for key in rates if key in settings},
+    values: dict[str, Any] = {key: settings[key] for key in SIZES} | {
+        **{key: settings[key] for key in DROPOUTS if key in settings},
         "d_ff": encoder_ff,
         "decoder_d_ff": None if decoder_ff == encoder_ff else decoder_ff,
         "heads": settings["encoder_attention_heads"],
@@ -75,5 +74,5 @@ def read_architecture(settings: Record, weights: dict[str, Tensor], folder: Path
 def _has_own_table(shape: Architecture, weights: dict[str, Tensor]) -> bool:
     """Detect a position table that is unusual, as after rounding. transformers would use it."""
     usual = sinusoids(shape.max_positions, shape.d_model, "halves")
-    tables = [weights[name].float() for name in _TABLES if name in weights]
+    tables = [weights[name].float() for name in TABLES if name in weights]
     return any(t.shape != usual.shape or not t.allclose(usual, atol=1e-5) for t in tables)

@@ -16,7 +16,7 @@ from nmt.interop.huggingface.added_tokens import for_transformers
 from nmt.interop.huggingface.generation import generation_of
 from nmt.interop.huggingface.model import OWN_FOLDER
 from nmt.interop.huggingface.vocabularies import write_published_tokenizer
-from nmt.interop.names import SOURCE, TARGET, their_names
+from nmt.interop.names import DROPOUTS, SOURCE, TARGET, their_names
 from nmt.interop.scripts import distinct_pieces, splitter_of, write_json, write_script
 from nmt.model.config import ModelConfig
 from nmt.model.folder import write_description
@@ -57,14 +57,16 @@ def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization
     (folder / OWN_FOLDER).mkdir()
     write_description(folder / OWN_FOLDER, config, vocabulary)
 
-    script, splitter = "for_transformers_without_tokenizer", splitter_of(source)
-    if isinstance(source, ImportedTokenizer) and _has_published_tokenizer(config, source):
-        write_published_tokenizer(folder, source, config)
-    elif splitter.style == "sentencepiece" and not (splitter.moses or _is_published(source)):
-        script = "for_transformers"
+    splitter, is_published = splitter_of(source), _is_published(source)
+    is_marian = splitter.style == "sentencepiece" and not (splitter.moses or is_published)
+    # A published family's tokenizer fits only a model that marks languages as that family does.
+    marks_languages = config.tokens.prompt or config.tokens.language_tokens == "both_sides"
+    if is_marian:
         _write_marian_tokenizer(folder, config, vocabulary)
-    languages = ModelLanguages(config, vocabulary)
-    write_script(folder, script, languages, banned=vocabulary.target.banned_ids)
+    elif isinstance(source, ImportedTokenizer) and is_published and marks_languages:
+        write_published_tokenizer(folder, source, config)
+    languages, banned = ModelLanguages(config, vocabulary), vocabulary.target.banned_ids
+    write_script(folder, "for_transformers", languages, banned=banned, marian_tokenizer=is_marian)
 
 
 def _apart(weights: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -80,12 +82,6 @@ def _is_published(tokenizer: Tokenizer) -> bool:
     """Return whether the tokenizer is from a family that Marian's tokenizer cannot represent."""
     table = tokenizer.table if isinstance(tokenizer, ImportedTokenizer) else None
     return bool(table and not table.language_tags and (table.languages or table.reserved))
-
-
-def _has_published_tokenizer(config: ModelConfig, tokenizer: ImportedTokenizer) -> bool:
-    """Return whether a model has a published vocabulary and marks languages as that family does."""
-    is_placed_so = config.tokens.prompt or config.tokens.language_tokens == "both_sides"
-    return bool(is_placed_so) and _is_published(tokenizer)
 
 
 def _family(config: ModelConfig) -> str:
@@ -138,9 +134,8 @@ def log_probs(
     source, target = torch.tensor([[*tag, *script["encode"](text)]]), vocabulary.target
     previous = torch.tensor([[target.start_id, *ids]])
     logits = script["model"](source, decoder_input_ids=previous).logits[0]
-    return (
-        -F.cross_entropy(logits, torch.tensor([*ids, target.eos_id]), reduction="none")
-    ).tolist()
+    losses = F.cross_entropy(logits, torch.tensor([*ids, target.eos_id]), reduction="none")
+    return (-losses).tolist()
 
 
 @torch.no_grad()
@@ -152,10 +147,9 @@ def _weights(model: Transformer, family: str) -> dict[str, Tensor]:
             weights |= dict(zip(names, tensor.chunk(len(names)), strict=True))
     for name in [name for name in weights if name.endswith("_proj.weight")]:
         weights.setdefault(name.replace(".weight", ".bias"), torch.zeros(shape.d_model))
-    for name, stack in (("encoder", model.encoder), ("decoder", model.decoder)):
-        if family in ("m2m_100", "mbart"):  # M2M100 computes its table, and mBART's is set above.
-            continue
-        weights[f"{name}.embed_positions.weight"] = stack.positions.table[shape.position_offset :]
+    if family in ("marian", "pegasus"):  # M2M100 computes its table, and mBART's is set above.
+        for name, stack in zip(bart.TABLES, (model.encoder, model.decoder), strict=True):
+            weights[name] = stack.positions.table[shape.position_offset :]
 
     source, target, output = model.source_weight, model.target_weight, model.output_weight
     bias = torch.zeros(len(output)) if model.output_bias is None else model.output_bias
@@ -200,9 +194,7 @@ def _settings(shape: Architecture, family: str, weights: dict[str, Tensor]) -> d
         "tie_word_embeddings": joint,
         "encoder_layerdrop": 0.0,
         "decoder_layerdrop": 0.0,
-        "d_model": shape.d_model,
-        "encoder_layers": shape.encoder_layers,
-        "decoder_layers": shape.decoder_layers,
+        **{key: getattr(shape, key) for key in (*bart.SIZES, *DROPOUTS)},
         "encoder_attention_heads": shape.heads,
         "decoder_attention_heads": shape.heads,
         "encoder_ffn_dim": shape.d_ff,
@@ -210,9 +202,6 @@ def _settings(shape: Architecture, family: str, weights: dict[str, Tensor]) -> d
         "activation_function": shape.activation.replace("gelu_tanh", "gelu_new"),
         "scale_embedding": shape.scale_embeddings,
         "max_position_embeddings": shape.max_positions,
-        "dropout": shape.dropout,
-        "attention_dropout": shape.attention_dropout,
-        "activation_dropout": shape.activation_dropout,
     }
 
 

@@ -146,15 +146,11 @@ def _with_languages(
     if config.directions or model.takes_any_direction:
         if source and (model.needs_source or not is_known_language(source)):
             source = model.find(source)  # MADLAD takes no source, but an unknown one is refused.
-        config = dataclasses.replace(
+        return dataclasses.replace(
             config,
             default_source=source or config.default_source,
             default_target=model.find(target) if target else config.default_target,
         )
-    else:
-        config = dataclasses.replace(
-            config,
-            source_lang=source or config.source_lang,
-            target_lang=target or config.target_lang,
-        )
-    return config
+    return dataclasses.replace(
+        config, source_lang=source or config.source_lang, target_lang=target or config.target_lang
+    )

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from nmt.config.settings import Architecture
 from nmt.config.validation import build
-from nmt.interop.names import OUTPUT, cannot_represent, their_names, tying_of
+from nmt.interop.names import DROPOUTS, OUTPUT, cannot_represent, their_names, tying_of
 from nmt.progress import Reporter
 from nmt.registry import with_part_settings
 from nmt.storage.records import Record
@@ -82,7 +82,6 @@ def read_architecture(settings: Record, weights: dict[str, Tensor], folder: Path
         raise cannot_represent(folder, f"the activation {activation}")
     # Before transformers 5, tying decided the scaling. From 5 on, a model always says it is tied.
     is_scaled = settings.get("scale_decoder_outputs", settings.get("tie_word_embeddings", True))
-    rates = ("dropout", "attention_dropout", "activation_dropout")
     values = FIXED | {
         "encoder_layers": settings["num_layers"],
         "decoder_layers": settings.get("num_decoder_layers") or settings["num_layers"],
@@ -91,7 +90,7 @@ def read_architecture(settings: Record, weights: dict[str, Tensor], folder: Path
         "heads": settings["num_heads"],
         "d_k": settings["d_kv"],
         "d_v": settings["d_kv"],
-        **dict.fromkeys(rates, settings.get("dropout_rate", 0.1)),
+        **dict.fromkeys(DROPOUTS, settings.get("dropout_rate", 0.1)),
         "activation": _ACTIVATIONS[activation],
         "feed_forward": "gated" if kind.startswith("gated-") else "standard",
         "norm_eps": settings.get("layer_norm_epsilon", 1e-6),
