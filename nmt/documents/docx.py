@@ -9,12 +9,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from nmt.documents.asides import Aside
 from nmt.documents.docx_styles import Styles
-from nmt.documents.edits import Edits, translate_together
-from nmt.documents.inline import Code, Piece, Role, Unit, has_letters, text_of, written
-from nmt.documents.job import Job
-from nmt.documents.tree import OTHER, TEXT, Node, parse_xml, xml_text
+from nmt.documents.hidden_text import Aside
+from nmt.documents.inline_codes import Code, Piece, Role, Unit, has_letters, text_of, written
+from nmt.documents.markup_tree import OTHER, TEXT, Node, parse_xml, xml_text
+from nmt.documents.text_edits import Edits, translate_together
+from nmt.documents.translation_job import Job
 from nmt.errors import NmtError
 from nmt.formats.markup import XML_ENCODING
 from nmt.text.lines import decode_blocks

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from nmt.documents.asides import Aside
-from nmt.documents.tree import Node
+from nmt.documents.hidden_text import Aside
+from nmt.documents.markup_tree import Node
 
 _PROPERTIES: dict[str, Aside] = {"vanish": "hidden", "strike": "struck", "dstrike": "struck"}
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import yaml
 
-from nmt.documents.edits import Edits
-from nmt.documents.inline import Piece, Unit, has_letters, looks_like_prose, written
-from nmt.documents.job import Job
+from nmt.documents.inline_codes import Piece, Unit, has_letters, looks_like_prose, written
+from nmt.documents.text_edits import Edits
+from nmt.documents.translation_job import Job
 from nmt.text.languages import is_known_language, short_code
 
 _BLOCK = re.compile(r"(?m)(---|\+\+\+)[ \t]*\n((?:.*\n)*?)(?:\1|\.\.\.)[ \t]*$")

@@ -9,11 +9,10 @@ from collections.abc import Iterator, Sequence
 import regex
 
 from nmt.documents import html_elements
-from nmt.documents.asides import StyleSheets
-from nmt.documents.edits import Edits, translate_together
 from nmt.documents.front_matter import FrontMatter
-from nmt.documents.inline import Code, Piece, Role, Unit, has_letters, looks_like_prose
-from nmt.documents.job import Job
+from nmt.documents.hidden_text import StyleSheets
+from nmt.documents.inline_codes import Code, Piece, Role, Unit, has_letters, looks_like_prose
+from nmt.documents.markup_tree import OTHER, TEXT, Node, parse_html
 from nmt.documents.stated_language import (
     LANGUAGE_ATTRIBUTES,
     DocumentLanguages,
@@ -21,7 +20,8 @@ from nmt.documents.stated_language import (
     language_in,
     language_of_page,
 )
-from nmt.documents.tree import OTHER, TEXT, Node, parse_html
+from nmt.documents.text_edits import Edits, translate_together
+from nmt.documents.translation_job import Job
 from nmt.formats.markup import XML_ENCODING
 from nmt.text.languages import is_right_to_left, short_code
 from nmt.text.placeholders import TEMPLATE

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nmt import limits
-from nmt.documents.inline import Code, Piece, Role, joined
+from nmt.documents.inline_codes import Code, Piece, Role, joined
 from nmt.documents.plurals import cldr_rule, example_of, numbers_by_form, where_one_is_said
 from nmt.errors import NmtError
 from nmt.text.placeholders import IN_ANY_TEXT

@@ -10,10 +10,9 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 
 from nmt import limits
-from nmt.documents.edits import Edits
 from nmt.documents.front_matter import FrontMatter
 from nmt.documents.html import Page
-from nmt.documents.inline import (
+from nmt.documents.inline_codes import (
     Code,
     Piece,
     Role,
@@ -23,10 +22,11 @@ from nmt.documents.inline import (
     with_verbatim_elements,
     written,
 )
-from nmt.documents.job import Job
 from nmt.documents.markdown_inline import Inline, make_parser
+from nmt.documents.markup_tree import parse_html
 from nmt.documents.stated_language import DocumentLanguages
-from nmt.documents.tree import parse_html
+from nmt.documents.text_edits import Edits
+from nmt.documents.translation_job import Job
 
 # This finds text that people read within markup: a link's title, or an attribute of a tag.
 _READ_IN_A_CODE = regex.compile(

@@ -12,10 +12,18 @@ from markdown_it.token import Token
 
 from nmt import limits
 from nmt.documents import html_elements
-from nmt.documents.asides import aside_of_tag
-from nmt.documents.inline import Code, Piece, Role, joined, text_of, with_verbatim_elements, written
+from nmt.documents.hidden_text import aside_of_tag
+from nmt.documents.inline_codes import (
+    Code,
+    Piece,
+    Role,
+    joined,
+    text_of,
+    with_verbatim_elements,
+    written,
+)
+from nmt.documents.markup_tree import attributes_of
 from nmt.documents.stated_language import DocumentLanguages, language_in
-from nmt.documents.tree import attributes_of
 
 Rule = Callable[[StateInline, bool], bool]
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nmt.documents.passage import Word, cut_at, spelt_out
+from nmt.documents.segmentation import Word, cut_at, spelt_out
 from nmt.documents.tag_projection import TranslatedSentence
 from nmt.inference.alignment import SentencePair
 from nmt.text.words import Span, word_spans

@@ -7,12 +7,12 @@ translations, their fuzzy flags and three header fields.
 import functools
 import re
 
-from nmt.documents.edits import Edits
-from nmt.documents.inline import Piece, Unit, written
-from nmt.documents.job import Job, Languages, reading_the_output
-from nmt.documents.messages import counter_in
+from nmt.documents.inline_codes import Piece, Unit, written
+from nmt.documents.placeholder_detection import counter_in
 from nmt.documents.plurals import example_of, gettext_forms, gettext_header, where_one_is_said
 from nmt.documents.po_merge import Catalogue, merged
+from nmt.documents.text_edits import Edits
+from nmt.documents.translation_job import Job, Languages, reading_the_output
 from nmt.formats.gettext import is_credits, language_of_msgids
 from nmt.formats.po_entries import (
     CHARSET,

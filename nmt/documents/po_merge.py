@@ -8,8 +8,8 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-from nmt.documents.edits import Edits
-from nmt.documents.job import Job
+from nmt.documents.text_edits import Edits
+from nmt.documents.translation_job import Job
 from nmt.formats.po_entries import (
     Entry,
     as_field,

@@ -1,8 +1,8 @@
 """Read the languages that a document states, for itself and for its parts."""
 
-from nmt.documents.inline import has_letters
-from nmt.documents.job import Job
-from nmt.documents.tree import Node
+from nmt.documents.inline_codes import has_letters
+from nmt.documents.markup_tree import Node
+from nmt.documents.translation_job import Job
 from nmt.text.languages import are_distinct_languages
 
 LANGUAGE_ATTRIBUTES = ("xml:lang", "lang")  # If an element has both, the first counts.

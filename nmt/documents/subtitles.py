@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import regex
 
-from nmt.documents.asides import aside_of_tag
-from nmt.documents.edits import Edits
-from nmt.documents.inline import Code, Piece, Role, Unit, with_verbatim_elements, written
-from nmt.documents.job import PARAGRAPH, Job
+from nmt.documents.hidden_text import aside_of_tag
+from nmt.documents.inline_codes import Code, Piece, Role, Unit, with_verbatim_elements, written
+from nmt.documents.line_wrapping import End, within_sentences
 from nmt.documents.stated_language import DocumentLanguages
-from nmt.documents.wrapping import End, within_sentences
+from nmt.documents.text_edits import Edits
+from nmt.documents.translation_job import PARAGRAPH, Job
 from nmt.text.languages import short_code
 
 _TIME = r"(?:(\d{1,3}):)?(\d{1,2}):(\d{1,2})[,.](\d{1,3})"

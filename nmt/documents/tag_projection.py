@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nmt.documents.inline import Code, Piece, Role
-from nmt.documents.passage import WHITE, Group, Passage, Tag, Word
+from nmt.documents.inline_codes import Code, Piece, Role
+from nmt.documents.segmentation import WHITE, Group, Passage, Tag, Word
 from nmt.text.scripts import is_unspaced, space_between
 
 # These scores outweigh the alignment of ordinary words, each of which counts for at most 1.

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from nmt.documents import html_elements
-from nmt.documents.edits import Edits
-from nmt.documents.inline import Code, Piece, Role, Unit, has_letters, written
-from nmt.documents.job import Job, reading_the_output
-from nmt.documents.tree import OTHER, TEXT, Node, with_attributes, xml_text
+from nmt.documents.inline_codes import Code, Piece, Role, Unit, has_letters, written
+from nmt.documents.markup_tree import OTHER, TEXT, Node, with_attributes, xml_text
+from nmt.documents.text_edits import Edits
+from nmt.documents.translation_job import Job, reading_the_output
 from nmt.documents.xliff_file import (
     XliffFile,
     has_content,

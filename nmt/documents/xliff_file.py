@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from nmt.documents.job import Job, Languages
-from nmt.documents.tree import OTHER, TEXT, Node, parse_xml
+from nmt.documents.markup_tree import OTHER, TEXT, Node, parse_xml
+from nmt.documents.translation_job import Job, Languages
 from nmt.errors import NmtError
 
 _NOT_BEGUN = ("new", "needs-translation", "initial")

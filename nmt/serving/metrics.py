@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from nmt.serving.scheduler import Scheduler
+from nmt.serving.batch_scheduler import Scheduler
 
 
 class Metrics(Collector):

@@ -21,20 +21,20 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from nmt import limits
-from nmt.documents.kinds import SUFFIXES
-from nmt.documents.review import worst_first
+from nmt.documents.file_formats import SUFFIXES
+from nmt.documents.review_table import worst_first
 from nmt.errors import NmtError
 from nmt.inference.quality_flags import in_order
 from nmt.progress import Reporter
-from nmt.serving.detection import Guess
+from nmt.serving.batch_scheduler import ABANDONED, AbandonedError
 from nmt.serving.downloads import Downloads
-from nmt.serving.guard import Guard, error
+from nmt.serving.language_detection import Guess
+from nmt.serving.language_pairs import name_of
 from nmt.serving.metrics import Metrics
-from nmt.serving.pairs import name_of
+from nmt.serving.middleware import Guard, error
+from nmt.serving.request_lock import in_turn
 from nmt.serving.requests import Fields, invalid, read_fields, string, switch, texts, whole_number
-from nmt.serving.scheduler import ABANDONED, AbandonedError
 from nmt.serving.service import Service, Translated
-from nmt.serving.turns import in_turn
 
 Result = TypeVar("Result")
 

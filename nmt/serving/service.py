@@ -9,21 +9,21 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from nmt.documents.file_formats import KINDS, SUFFIXES, format_by_name, format_of
 from nmt.documents.html import translate_fragments
-from nmt.documents.inline import Unit, written
-from nmt.documents.job import Job, Untranslated
-from nmt.documents.kinds import KINDS, SUFFIXES, format_by_name, format_of
-from nmt.documents.model import TranslatorModel
-from nmt.documents.units import Checked, Links, Model, translate_units
+from nmt.documents.inline_codes import Unit, written
+from nmt.documents.pipeline import Checked, Links, Model, translate_units
+from nmt.documents.translation_job import Job, Untranslated
+from nmt.documents.translator_adapter import TranslatorModel
 from nmt.errors import NmtError
 from nmt.inference.alignment import SentencePair, along_the_diagonal
 from nmt.inference.options import Options
 from nmt.inference.segments import Translation
 from nmt.inference.translator import Translator
 from nmt.progress import Reporter, Silent
-from nmt.serving.detection import Guess
-from nmt.serving.pairs import Pairs, name_of
-from nmt.serving.scheduler import Scheduler
+from nmt.serving.batch_scheduler import Scheduler
+from nmt.serving.language_detection import Guess
+from nmt.serving.language_pairs import Pairs, name_of
 from nmt.text.directions import Direction
 from nmt.text.languages import are_distinct_languages
 

@@ -5,10 +5,10 @@ import re
 
 import numpy as np
 
-from nmt.documents.inline import Unit, written
-from nmt.documents.job import Job
-from nmt.documents.kinds import KINDS, format_of
-from nmt.documents.units import translate_units
+from nmt.documents.file_formats import KINDS, format_of
+from nmt.documents.inline_codes import Unit, written
+from nmt.documents.pipeline import translate_units
+from nmt.documents.translation_job import Job
 from nmt.inference.alignment import along_the_diagonal
 from nmt.inference.segments import Translation
 from nmt.progress import Reporter

@@ -1,6 +1,7 @@
 # ruff: noqa: E501
 """These small documents have each format's awkward parts, and other libraries check them."""
 
+import functools
 import io
 import re
 import shutil
@@ -12,6 +13,7 @@ from collections import Counter
 import docx
 import lxml.html
 import polib
+from docx.enum.style import WD_STYLE_TYPE
 from lxml import etree
 from markdown_it import MarkdownIt
 
@@ -200,8 +202,23 @@ _AWKWARD = f"""<w:p {_W} xmlns:v="urn:schemas-microsoft-com:vml">
 </w:txbxContent></v:textbox></v:shape></w:pict></w:r></w:p>"""
 
 
-def word_document():
+@functools.cache
+def _blank_word_file():
     document = docx.Document()
+    for style in document.styles:
+        if style.type == WD_STYLE_TYPE.TABLE:
+            style.delete()
+    document.save(stream := io.BytesIO())
+    return stream.getvalue()
+
+
+def blank_word_document():
+    """Return python-docx's template without its hundred table styles, which are slow to parse."""
+    return docx.Document(io.BytesIO(_blank_word_file()))
+
+
+def word_document():
+    document = blank_word_document()
     document.sections[0].header.paragraphs[0].text = "The header"
     paragraph = document.add_paragraph("The ")
     for part in ("re", "d dog"):  # Word divides runs anywhere.

@@ -7,7 +7,7 @@ import polib
 import pytest
 
 import nmt
-from nmt.documents.model import TranslatorModel
+from nmt.documents.translator_adapter import TranslatorModel
 from tests.helpers import Cli, finish, snapshot
 
 TEMPLATE = 'msgid "The dog sleeps."\nmsgstr ""\n\nmsgid "The cat sees a ball."\nmsgstr ""\n'

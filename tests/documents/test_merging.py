@@ -10,9 +10,9 @@ import pytest
 from lxml import etree
 
 from nmt import NmtError
-from nmt.documents.job import CannotMergeError, Job
-from nmt.documents.kinds import KINDS, format_by_name
+from nmt.documents.file_formats import KINDS, format_by_name
 from nmt.documents.plurals import gettext_forms, gettext_header
+from nmt.documents.translation_job import CannotMergeError, Job
 from tests.documents.models import Echo, Notes, Shout, document
 from tests.documents.samples import all_samples
 
@@ -381,7 +381,16 @@ def test_xliff_2_keeps_segments_states_and_notes():
     assert merge("a.xlf", xliff_2(source), text)[0] == text
 
 
-@pytest.mark.parametrize("name", ["a.po", "a.xlf", "b.xlf", "allauth.po", "sbb-angular-2.0.xlf"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a.po",
+        "a.xlf",
+        "b.xlf",
+        "sbb-angular-2.0.xlf",
+        pytest.param("allauth.po", marks=pytest.mark.slow),
+    ],
+)
 def test_merging_into_its_own_translation_changes_nothing(name, request):
     source = (
         all_samples().get(name)
@@ -443,8 +452,17 @@ def test_the_plural_forms_of_french_and_of_languages_that_gettext_lacks():
 
 
 @needs_gettext
-def test_plural_forms_are_msginits():
-    languages = "ja ko vi en de nl sv da no nb nn fo es pt it bg el fi et he eo hu tr pt_BR fr lv ga ro lt ru uk be sr hr cs sk pl sl"
+@pytest.mark.parametrize(
+    "languages",
+    [
+        "ja de pt_BR lv ga ro lt ru cs pl sl",  # Each of these has another rule.
+        pytest.param(
+            "ko vi en nl sv da no nb nn fo es pt it bg el fi et he eo hu tr fr uk be sr hr sk",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_plural_forms_are_msginits(languages):
     for language in languages.split():
         command = ["msginit", "--no-translator", "-l", language, "-i", "-", "-o", "-"]
         made = subprocess.run(command, input=TEMPLATE, text=True, capture_output=True, check=True)

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from tests.documents.models import Echo, Shout, Table, document, flags, job_for, text
+from tests.documents.samples import blank_word_document
 
 CUE = "\n\n00:01.000 --> 00:02.000\n"
 
@@ -94,7 +95,7 @@ def test_the_text_of_a_drawing_in_a_page_is_translated():
 
 
 def test_what_stays_in_a_word_document_is_named():
-    source = docx.Document()
+    source = blank_word_document()
     paragraph = """<w:p xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main">
         <w:r><w:t xml:space="preserve">We will </w:t></w:r>
         <w:moveFrom w:id="1" w:author="a"><w:r><w:t>never</w:t></w:r></w:moveFrom>

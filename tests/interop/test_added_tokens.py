@@ -90,7 +90,7 @@ def test_an_added_language_is_a_language_and_no_text(nmt, kind, token):
 
 @pytest.mark.parametrize(
     "kind",
-    [k if k in ("t5", "marian") else pytest.param(k, marks=pytest.mark.slow) for k in KINDS],
+    [k if k == "marian" else pytest.param(k, marks=pytest.mark.slow) for k in KINDS],
 )
 def test_they_survive_fine_tuning_and_both_exports(nmt, kind):
     theirs = with_added_tokens(nmt.root / "hub", kind)

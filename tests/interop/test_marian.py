@@ -106,8 +106,17 @@ def with_search(theirs, folder, **settings):
     theirs.save_pretrained(folder)
 
 
-@pytest.mark.parametrize("renormalise", [False, True])
-@pytest.mark.parametrize("early_stopping", [False, True, "never"])
+@pytest.mark.parametrize(
+    ("renormalise", "early_stopping"),
+    [
+        (False, False),
+        (True, True),
+        (False, "never"),
+        pytest.param(True, False, marks=pytest.mark.slow),
+        pytest.param(False, True, marks=pytest.mark.slow),
+        pytest.param(True, "never", marks=pytest.mark.slow),
+    ],
+)
 @torch.no_grad()
 def test_beam_search_and_its_scores_are_those_of_transformers(nmt, renormalise, early_stopping):
     theirs, tokenizer = make_marian(nmt.root / "opus")

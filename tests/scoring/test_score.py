@@ -90,6 +90,7 @@ def test_tokenised_bleu_asks_for_a_language_that_it_cannot_tell(nmt):
     assert "moses-de" in nmt(f"{command} -t de-AT").stdout
 
 
+@pytest.mark.slow
 def test_published_reference_lengths(nmt, public_data):
     sgml = public_data / "wmt14/test-full/newstest2014-deen-ref.{lang}.sgm"
     nmt(["prepare", "news", "-s", "en", "-t", "de", "--train", sgml, "--test", sgml])

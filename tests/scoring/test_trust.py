@@ -29,6 +29,7 @@ def test_segments_are_scored_and_not_their_tags(nmt, name, reference):
     assert found == pytest.approx(sacrebleu.corpus_bleu(ENGLISH, [GERMAN]).score)
 
 
+@pytest.mark.slow
 def test_newstest2014s_untranslated_english_scores_as_it_should(nmt, public_data):
     folder = public_data / "wmt14/test-full"
     english, german = (next(folder.glob(f"*deen*.{lang}.sgm")) for lang in ("en", "de"))

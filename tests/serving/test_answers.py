@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from nmt.documents.model import TranslatorModel
+from nmt.documents.translator_adapter import TranslatorModel
 from nmt.inference.segments import WROTE_UNK, Translation
 
 EN_DE = {"source": "en", "target": "de"}

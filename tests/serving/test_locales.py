@@ -6,7 +6,7 @@ import pytest
 from babel import Locale
 from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES as NLLB_CODES
 
-from nmt.serving.pairs import Pairs, name_of
+from nmt.serving.language_pairs import Pairs, name_of
 from nmt.text.directions import Direction
 from nmt.text.languages import locale_codes, short_code, spellings_of
 from tests.interop import published
@@ -55,7 +55,11 @@ def test_other_models_keep_their_varieties():
 
 @pytest.mark.parametrize(
     ("family", "target", "written"),
-    [("mbart", "fr", "fr"), ("mbart", "de_DE", "de"), ("nllb", "twi_Latn", "tw")],
+    [
+        ("mbart", "fr", "fr"),
+        ("mbart", "de_DE", "de"),
+        pytest.param("nllb", "twi_Latn", "tw", marks=pytest.mark.slow),
+    ],
 )
 def test_in_files_and_in_the_server(nmt, start, monkeypatch, family, target, written):
     monkeypatch.setattr(published, "NLLB_CODES", NLLB_CODES)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from nmt.documents.model import TranslatorModel
+from nmt.documents.translator_adapter import TranslatorModel
 from nmt.inference.quality_flags import SEVERITY
 from nmt.inference.segments import WROTE_UNK, Translation
 from tests.documents.samples import SRT, check_structure

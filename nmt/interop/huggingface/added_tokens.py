@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from nmt.errors import NmtError, import_extra
-from nmt.interop.huggingface.files import read_json
+from nmt.interop.huggingface.hub_files import read_json
 from nmt.text.pieces import AddedToken
 from nmt.tokenizers.imported import ImportedTokenizer
 

@@ -8,7 +8,14 @@ from torch import Tensor
 
 from nmt.config.settings import Architecture
 from nmt.config.validation import build
-from nmt.interop.names import ACTIVATIONS, DROPOUTS, OUTPUT, OUTPUT_BIAS, cannot_represent, tying_of
+from nmt.interop.weight_names import (
+    ACTIVATIONS,
+    DROPOUTS,
+    OUTPUT,
+    OUTPUT_BIAS,
+    cannot_represent,
+    tying_of,
+)
 from nmt.model.positions import sinusoids
 from nmt.storage.records import Record
 

@@ -14,10 +14,10 @@ from nmt.errors import NmtError
 from nmt.interop.huggingface import bart, t5
 from nmt.interop.huggingface.added_tokens import for_transformers
 from nmt.interop.huggingface.generation import generation_of
-from nmt.interop.huggingface.model import OWN_FOLDER
+from nmt.interop.huggingface.importer import OWN_FOLDER
 from nmt.interop.huggingface.vocabularies import write_published_tokenizer
-from nmt.interop.names import DROPOUTS, SOURCE, TARGET, their_names
 from nmt.interop.scripts import distinct_pieces, splitter_of, write_json, write_script
+from nmt.interop.weight_names import DROPOUTS, SOURCE, TARGET, their_names
 from nmt.model.config import ModelConfig
 from nmt.model.folder import write_description
 from nmt.model.languages import ModelLanguages

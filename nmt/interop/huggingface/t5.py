@@ -13,7 +13,7 @@ from torch import Tensor
 
 from nmt.config.settings import Architecture
 from nmt.config.validation import build
-from nmt.interop.names import DROPOUTS, OUTPUT, cannot_represent, their_names, tying_of
+from nmt.interop.weight_names import DROPOUTS, OUTPUT, cannot_represent, their_names, tying_of
 from nmt.progress import Reporter
 from nmt.registry import with_part_settings
 from nmt.storage.records import Record

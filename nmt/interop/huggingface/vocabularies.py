@@ -13,9 +13,9 @@ from nmt.interop.huggingface.added_tokens import (
     read_added_tokens,
     with_added_tokens,
 )
-from nmt.interop.huggingface.files import read_json
-from nmt.interop.names import cannot_represent
+from nmt.interop.huggingface.hub_files import read_json
 from nmt.interop.scripts import distinct_pieces
+from nmt.interop.weight_names import cannot_represent
 from nmt.model.config import ModelConfig
 from nmt.storage.records import Record
 from nmt.text.pieces import LANGUAGE_TAG

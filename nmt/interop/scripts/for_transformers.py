@@ -1,6 +1,7 @@
 """Translate standard input, line for line, with transformers."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -16,7 +17,8 @@ BATCH_SIZE = 32
 SETTINGS = read_settings()
 source, target = (Splitter.load(HERE, SETTINGS[side]) for side in ("source", "target"))
 # A tokenizer's own decoding would delete each <unk> together with the padding, and hide the gap.
-split, join = source.split, target.join
+join = target.join
+split: Callable[[str], list[str]] = source.split
 if SETTINGS["marian_tokenizer"]:  # Other tokenizers lack some of nmt's rules for cutting text.
     split = transformers.AutoTokenizer.from_pretrained(HERE).tokenize
 model = transformers.AutoModelForSeq2SeqLM.from_pretrained(HERE)

@@ -1,8 +1,8 @@
 """Translate plain text, paragraph by paragraph."""
 
-from nmt.documents.edits import Edits
-from nmt.documents.inline import Unit, written
-from nmt.documents.job import PARAGRAPH, Job
+from nmt.documents.inline_codes import Unit, written
+from nmt.documents.text_edits import Edits
+from nmt.documents.translation_job import PARAGRAPH, Job
 
 
 def translate_plain(job: Job) -> bytes:

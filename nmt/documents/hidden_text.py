@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from nmt.documents.inline import Code, Piece, Role, partners, text_of
-from nmt.documents.tree import Node, attributes_of
+from nmt.documents.inline_codes import Code, Piece, Role, partners, text_of
+from nmt.documents.markup_tree import Node, attributes_of
 
 Aside = Literal["", "hidden", "struck"]
 

@@ -24,7 +24,7 @@ from nmt.search.decoder import Decoder
 from nmt.search.engine import Engine
 from nmt.search.scheduling import batch_size_for, engines_for
 from nmt.search.shortlist import ShortlistedOutput
-from nmt.serving.turns import out_of_turn
+from nmt.serving.request_lock import out_of_turn
 
 Result = TypeVar("Result")
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 import regex
 
 from nmt.documents import html_elements
-from nmt.documents.asides import aside_of_tag
-from nmt.documents.inline import Code, Piece, Role, Unit, joined, partners, text_of, written
+from nmt.documents.hidden_text import aside_of_tag
+from nmt.documents.inline_codes import Code, Piece, Role, Unit, joined, partners, text_of, written
 from nmt.text.placeholders import IN_A_FORMAT_STRING, IN_ANY_TEXT
 from nmt.text.scripts import is_unspaced
 

@@ -10,13 +10,14 @@ from torch import Tensor
 from nmt.config.settings import Architecture, SearchConfig
 from nmt.config.validation import build, checked
 from nmt.interop.huggingface import bart, generation, t5
-from nmt.interop.huggingface.files import read_json, read_licence, read_settings, read_weights
+from nmt.interop.huggingface.hub_files import read_json, read_licence, read_settings, read_weights
 from nmt.interop.huggingface.vocabularies import (
     are_nllbs,
     read_marian_vocabulary,
     read_published_vocabulary,
 )
-from nmt.interop.names import (
+from nmt.interop.scripts import splitter_of
+from nmt.interop.weight_names import (
     OUTPUT,
     OUTPUT_BIAS,
     SOURCE,
@@ -25,7 +26,6 @@ from nmt.interop.names import (
     their_names,
     to_ours,
 )
-from nmt.interop.scripts import splitter_of
 from nmt.model.config import CONFIG, ModelConfig, Provenance, TokenConfig
 from nmt.model.folder import in_float32
 from nmt.model.languages import ModelLanguages

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from lxml import etree
 
 from nmt import NmtError
-from nmt.documents.inline import Code, Role, Unit
-from nmt.documents.units import translate_units
+from nmt.documents.inline_codes import Code, Role, Unit
+from nmt.documents.pipeline import translate_units
 from tests.documents.models import Chaos, Echo, Mirror, Shout, Table, flags, text
 
 PLACEHOLDERS = (

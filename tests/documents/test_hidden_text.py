@@ -9,6 +9,7 @@ import pytest
 from docx.enum.style import WD_STYLE_TYPE
 
 from tests.documents.models import Chaos, Echo, Mirror, Shout, document, text
+from tests.documents.samples import blank_word_document
 
 VISIBLE = "We will pay the invoice."
 CUE = "WEBVTT\n\n00:01.000 --> 00:02.000\n"
@@ -103,7 +104,7 @@ def translated_runs(source, model):
 @pytest.mark.parametrize("setting", ["hidden", "strike", "double_strike"])
 @pytest.mark.parametrize("through_a_style", [False, True])
 def test_words_that_word_hides_or_strikes_out(setting, through_a_style):
-    source = docx.Document()
+    source = blank_word_document()
     base = source.styles.add_style("Base", WD_STYLE_TYPE.CHARACTER)
     source.styles.add_style("Note", WD_STYLE_TYPE.CHARACTER).base_style = base
     setattr(base.font, setting, True)
@@ -121,7 +122,7 @@ def test_words_that_word_hides_or_strikes_out(setting, through_a_style):
 
 
 def test_a_hidden_paragraph_is_one_text_unless_a_run_shows():
-    source = docx.Document()
+    source = blank_word_document()
     source.styles.add_style("Secret", WD_STYLE_TYPE.PARAGRAPH).font.hidden = True
     paragraph = source.add_paragraph("We will ", "Secret")
     paragraph.add_run("never ").bold = True

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from nmt import NmtError
-from nmt.serving.pairs import Pairs
+from nmt.serving.language_pairs import Pairs
 from nmt.text.directions import Direction
 
 AUTO = {"source": "auto", "target": "de"}

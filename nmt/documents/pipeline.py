@@ -13,12 +13,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from nmt.documents.asides import Asides
+from nmt.documents.hidden_text import Asides
 from nmt.documents.icu import IcuMessage, Reading
-from nmt.documents.inline import Piece, Unit, has_letters
-from nmt.documents.messages import Message
-from nmt.documents.passage import Passage, Word, as_text
+from nmt.documents.inline_codes import Piece, Unit, has_letters
+from nmt.documents.placeholder_detection import Message
 from nmt.documents.placeholder_masking import ATTEMPTS, GAP, UNK, Draft, MaskedSentence
+from nmt.documents.segmentation import Passage, Word, as_text
 from nmt.documents.tag_projection import Projection, TranslatedSentence
 from nmt.inference.alignment import SentencePair
 from nmt.inference.quality_flags import flags_of, in_order, probability_of

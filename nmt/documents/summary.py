@@ -3,8 +3,8 @@
 import collections
 from collections.abc import Sequence
 
-from nmt.documents.job import Job
-from nmt.documents.review import summary_of, worst_first
+from nmt.documents.review_table import summary_of, worst_first
+from nmt.documents.translation_job import Job
 from nmt.inference.glossary import Glossary
 from nmt.progress import counted
 

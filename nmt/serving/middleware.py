@@ -10,8 +10,8 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nmt.progress import Reporter
+from nmt.serving.batch_scheduler import AbandonedError
 from nmt.serving.metrics import Metrics
-from nmt.serving.scheduler import AbandonedError
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",

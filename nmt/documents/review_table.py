@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from nmt.documents.tree import NOT_IN_XML
-from nmt.documents.units import Checked
+from nmt.documents.markup_tree import NOT_IN_XML
+from nmt.documents.pipeline import Checked
 from nmt.errors import NmtError, import_extra
 from nmt.inference.output import json_line
 from nmt.inference.quality_flags import SEVERITY, in_order

@@ -4,10 +4,10 @@ import bisect
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from nmt.documents.inline import Piece, Unit
-from nmt.documents.job import Job
-from nmt.documents.tree import Node, line_starts, with_attributes
-from nmt.documents.units import translate_units
+from nmt.documents.inline_codes import Piece, Unit
+from nmt.documents.markup_tree import Node, line_starts, with_attributes
+from nmt.documents.pipeline import translate_units
+from nmt.documents.translation_job import Job
 
 Writer = Callable[[list[Piece]], str]
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nmt import limits
-from nmt.documents.inline import Code, Piece, Role, partners
-from nmt.documents.wrapping import BULLET, End, within_sentences
+from nmt.documents.inline_codes import Code, Piece, Role, partners
+from nmt.documents.line_wrapping import BULLET, End, within_sentences
 from nmt.errors import NmtError
 from nmt.text.scripts import space_between
 from nmt.text.sentences import best_cut, sentence_ends

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nmt.errors import NmtError
 from nmt.model.languages import ModelLanguages
-from nmt.serving.detection import Detector, Guess
+from nmt.serving.language_detection import Detector, Guess
 from nmt.text.directions import Direction
 from nmt.text.languages import english_name, is_known_language, language_of, spellings_of
 

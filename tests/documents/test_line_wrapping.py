@@ -4,10 +4,10 @@ import io
 import json
 import textwrap
 
-import docx
 import pytest
 
 from tests.documents.models import Echo, document
+from tests.documents.samples import blank_word_document
 
 LIST = [
     "A man in a red shirt rides a bike down the street",
@@ -33,7 +33,7 @@ def cues(lines):
 
 
 def word_document(lines):
-    (source := docx.Document()).add_paragraph("\n".join(lines))
+    (source := blank_word_document()).add_paragraph("\n".join(lines))
     source.save(stream := io.BytesIO())
     return stream.getvalue()
 

@@ -11,9 +11,9 @@ from nmt.config.settings import Architecture, SearchConfig
 from nmt.config.validation import build
 from nmt.errors import NmtError
 from nmt.formats.fairseq import dictionary_file, find_languages
-from nmt.interop.checkpoint import as_plain, read_checkpoint
-from nmt.interop.fairseq.text import TextHandling, make_tokenizer, with_moses_settled
-from nmt.interop.names import (
+from nmt.interop.fairseq.preprocessing import TextHandling, make_tokenizer, with_moses_settled
+from nmt.interop.pickled_checkpoint import as_plain, read_checkpoint
+from nmt.interop.weight_names import (
     ACTIVATIONS,
     OUTPUT,
     SOURCE,

@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 
 from nmt.documents.docx import translate_docx
 from nmt.documents.html import translate_html
-from nmt.documents.job import Job
 from nmt.documents.markdown import translate_markdown
-from nmt.documents.plain import translate_plain
+from nmt.documents.plain_text import translate_plain
 from nmt.documents.po import translate_po
 from nmt.documents.subtitles import translate_subtitles
+from nmt.documents.translation_job import Job
 from nmt.documents.xliff import translate_xliff
 from nmt.errors import NmtError
 from nmt.formats.segments import kind_of_document

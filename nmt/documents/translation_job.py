@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nmt import limits
-from nmt.documents.units import Checked, Model
+from nmt.documents.pipeline import Checked, Model
 from nmt.errors import NmtError
 from nmt.formats.markup import declared_encoding
 from nmt.progress import Reporter
