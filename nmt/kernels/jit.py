@@ -10,6 +10,7 @@ import functools
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -24,13 +25,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _CHECKSUM, _LOCK = "checksum", threading.Lock()
+_DAYS_UNUSED = 30  # After so long without use, the kernels of another install are deleted.
 
-
-def processor_features() -> list[str]:
-    """List the processor features that Numba compiles for. NUMBA_CPU_FEATURES may restrict them."""
-    given = numba.config.CPU_FEATURES
-    features = binding.get_host_cpu_features().flatten() if given is None else given
-    return [each[1:] for each in features.split(",") if each.startswith("+")]
+# Numba compiles for these features of the processor. NUMBA_CPU_FEATURES may restrict them.
+_GIVEN = numba.config.CPU_FEATURES
+_FLAGS = binding.get_host_cpu_features().flatten() if _GIVEN is None else _GIVEN
+FEATURES = frozenset(each[1:] for each in _FLAGS.split(",") if each.startswith("+"))
 
 
 def jit(function: Function) -> Function:
@@ -73,6 +73,7 @@ class EntryPoint:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.with_suffix(".lock")):  # A second process waits, and then loads.
                 if not _is_sound(folder):
+                    _delete_unused_kernels()
                     shutil.rmtree(folder, ignore_errors=True)
                 compiled = self._compile(types, folder)
                 (folder / _CHECKSUM).write_text(_checksum(folder))
@@ -109,8 +110,21 @@ def _fingerprint() -> str:
     return content_hash(
         [(str(path), path.stat().st_mtime, file_hash(path)) for path in sources],
         [numba.__version__, numba.config.BOUNDSCHECK, numba.config.PYVERSION],
-        [numba.config.CPU_NAME or binding.get_host_cpu_name(), processor_features()],
+        [numba.config.CPU_NAME or binding.get_host_cpu_name(), sorted(FEATURES)],
     )
+
+
+def _delete_unused_kernels() -> None:
+    """Prune nmt's own cache, but not NUMBA_CACHE_DIR, which other programs may share.
+
+    Each load writes its checksum again, so that file's date tells the last use.
+    """
+    with contextlib.suppress(OSError):
+        for folder in (cache_folder() / "kernels").iterdir():
+            uses = [path.stat().st_mtime for path in folder.glob(f"*/{_CHECKSUM}")]
+            is_unused = uses and time.time() - max(uses) > _DAYS_UNUSED * 86_400
+            if is_unused and folder.name != _fingerprint():
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _checksum(folder: Path) -> str:

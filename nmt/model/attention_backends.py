@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nmt.kernels import refuse_score_bias
+
 if TYPE_CHECKING:
     from nmt.model.layout import Layout
 
@@ -110,7 +112,7 @@ def flash_attention(
     `varlen_attn` itself costs a call into Python in each pass, and some releases send long
     sentences to cuDNN, which plans anew for each shape.
     """
-    _refuse_bias(bias)
+    refuse_score_bias(bias)
     if torch.version.hip and _HAS_VARLEN_WINDOWS and torch.compiler.is_compiling() and not dropout:
         # On ROCm, the kernel's logsumexp may have another shape than the compiler expects of the
         # operator. Only `varlen_attn` declares the right one, but it takes no dropout.
@@ -135,7 +137,7 @@ def efficient_attention(
     bias: Tensor | None,
 ) -> Tensor:
     """Call PyTorch's memory-efficient kernel, which also supports float32 and pre-Ampere GPUs."""
-    _refuse_bias(bias)
+    refuse_score_bias(bias)
     if dropout:
         # With offsets, the forward pass starts every head at the same random number, while the
         # backward pass starts each at its own. So the two would drop different weights.
@@ -146,11 +148,6 @@ def efficient_attention(
         *(queries[None], keys[None], values[None], None, query_offsets, key_offsets),
         *(most_queries, most_keys, 0.0, int(causal), True),
     )[0].squeeze(0)
-
-
-def _refuse_bias(bias: Tensor | None) -> None:
-    if bias is not None:
-        raise NotImplementedError("this kernel takes no score bias.")
 
 
 class VariableLengthAttention(FusedAttention):

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from nmt.model.attention_backends import KeysValues
 from nmt.model.config import ModelConfig
 from nmt.model.layout import Layout
-from nmt.model.transformer import EMBEDDING_NAMES, EditEmbeddings, Transformer
+from nmt.model.transformer import EditEmbeddings, Transformer
 
 # The change is ALPHA / rank * up @ down. With a fixed alpha, one rate suits all ranks.
 ALPHA = 32
@@ -55,11 +55,10 @@ class AdaptedTransformer(Transformer):
             for name, child in parent.named_children():
                 if type(child) is nn.Linear:
                     parent.register_module(name, LoraLinear(child, rank, random))
-        tables = EMBEDDING_NAMES[self.config.architecture.tie_embeddings]
         self.new_rows.update(
             {
                 table: nn.Parameter(self.embeddings[table].data[-count:].float())
-                for table, count in zip(tables, [*new_rows, new_rows[1]], strict=True)
+                for table, count in zip(self.table_names, [*new_rows, new_rows[1]], strict=True)
                 if count
             }
         )

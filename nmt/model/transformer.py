@@ -93,13 +93,12 @@ class Transformer(nn.Module):
         super().__init__()
         self.config = config
         shape, tokens = config.architecture, config.tokens
-        names = EMBEDDING_NAMES[shape.tie_embeddings]
-        self.table_names = TableNames(*names)
+        self.table_names = TableNames(*EMBEDDING_NAMES[shape.tie_embeddings])
         sizes = (tokens.source_vocab_size, tokens.target_vocab_size, tokens.target_vocab_size)
         self.embeddings = nn.ParameterDict(
             {
                 name: torch.empty(size, shape.d_model)
-                for name, size in zip(names, sizes, strict=True)
+                for name, size in zip(self.table_names, sizes, strict=True)
             }
         )
         encoder_layer = bind("encoder_layer", shape.encoder_layer, shape.parts)

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -68,11 +68,11 @@ def race(plain: "Decoder", reporter: Reporter) -> "Decoder":
 
     def on_triton() -> "Decoder":
         steps = list(map(_triton_step(models[0].device).TritonStep, models))
-        return plain.variant(steps=steps).with_graphs().checked()
+        return replace(plain, steps=steps).with_graphs().checked()
 
     def with_fused_top_k() -> "Decoder":
         fused_top_k = _triton_step(models[0].device).fused_top_k
-        return decoders[leader().route].variant(fused_top_k=fused_top_k)
+        return replace(decoders[leader().route], fused_top_k=fused_top_k)
 
     enter("PyTorch", lambda: plain)
     # A plug-in may do what a graph cannot repeat, such as reading a value on the host.
@@ -87,7 +87,7 @@ def race(plain: "Decoder", reporter: Reporter) -> "Decoder":
     if not trials[0].failure and len(models) == 1:
         enter(f"{leader().route}, fused top-k", with_fused_top_k)
     leader().is_picked = True
-    return decoders[leader().route].variant(trials=trials)
+    return replace(decoders[leader().route], trials=trials)
 
 
 def _timed(

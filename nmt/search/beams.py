@@ -57,10 +57,6 @@ class SmallVocabularies(NamedTuple):
     ids: Ints  # [sentences, columns]
     sizes: Ints  # [sentences] says how many of the columns are in use.
 
-    @classmethod
-    def none(cls, sentences: int) -> Self:
-        return cls(np.zeros((sentences, 0), np.int64), np.zeros(sentences, np.int64))
-
 
 class Hypothesis(NamedTuple):
     ids: list[int]  # These leave out the end-of-sentence id.
@@ -115,19 +111,21 @@ class Beams:
         limit: Ints,
         encoded: Ints,
         width: int,
-        vocabularies: SmallVocabularies,
+        vocabularies: SmallVocabularies | None = None,
     ) -> Self:
         """Start each sentence with one live beam. `encoded` has the sources' KV cache entries."""
-        shape = (len(sentences), width, COLUMNS)
+        count = len(sentences)
+        shape = (count, width, COLUMNS)
         history = np.full(shape, -math.inf, np.float32)
         history[:, 0] = 0
         lengths = [len(each.request.prefix) for each in sentences]
-        prefixes = np.zeros((len(sentences), max(1, *lengths)), np.int64)
+        prefixes = np.zeros((count, max(1, *lengths)), np.int64)
         for row in itertools.compress(itertools.count(), lengths):
             prefixes[row, : lengths[row]] = sentences[row].request.prefix
+        ids, sizes = vocabularies or (np.zeros((count, 0), np.int64), np.zeros(count, np.int64))
         return cls(
             sentences=np.array(sentences, object),
-            step=np.zeros(len(sentences), np.int64),
+            step=np.zeros(count, np.int64),
             limit=limit,
             prefix=prefixes,
             prefix_length=np.array(lengths),
@@ -138,8 +136,8 @@ class Beams:
             paths=np.zeros(shape, np.int32),
             history=history,
             entries=np.zeros(shape, np.int32),
-            vocabulary=vocabularies.ids,
-            vocabulary_size=vocabularies.sizes,
+            vocabulary=ids,
+            vocabulary_size=sizes,
         )
 
     def __len__(self) -> int:
@@ -163,15 +161,6 @@ class Beams:
     def step_inputs(self, live: Live, new_entries: Ints) -> Sequence[Ints]:
         """Record `new_entries` in the live beams, and return the fields of `StepInputs`."""
         return _step_inputs(self.arrays, live, new_entries)
-
-    def candidates(self, live: Live, gains: Floats, tokens: Ints) -> tuple[Floats, Ints]:
-        """Return the sums and ids [sentences, width, n] for each live beam's n next tokens."""
-        shape = (*self.sums.shape, gains.shape[1])
-        if len(gains) == self.sums.size:
-            return self.sums[..., None] + gains.reshape(shape), tokens.reshape(shape)
-        all_gains, all_tokens = np.zeros(shape, np.float32), np.zeros(shape, np.int64)
-        all_gains[live.sentence, live.slot], all_tokens[live.sentence, live.slot] = gains, tokens
-        return self.sums[..., None] + all_gains, all_tokens
 
     def make_room(self, steps: int) -> None:
         if (needed := int(self.step.max()) + steps + 1) > self.paths.shape[2]:
@@ -219,16 +208,7 @@ class Beams:
     def join(first: "Beams | None", second: "Beams | None") -> "Beams | None":
         if first is None or second is None:
             return first or second
-        columns = max(first.paths.shape[2], second.paths.shape[2])
-        source_columns = max(first.source_entries.shape[1], second.source_entries.shape[1])
-        pieces = max(first.vocabulary.shape[1], second.vocabulary.shape[1])
-        longest_prefix = max(first.prefix.shape[1], second.prefix.shape[1])
-        for beams in (first, second):
-            beams.prefix = with_columns(beams.prefix, longest_prefix)
-            beams._set_columns(columns, source_columns)
-            beams.vocabulary = with_columns(beams.vocabulary, pieces)
-        pairs = zip(vars(first).values(), vars(second).values(), strict=True)
-        return Beams(*map(np.concatenate, pairs))
+        return Beams(*map(_joined, vars(first).values(), vars(second).values()))
 
     def _set_columns(self, columns: int, source_columns: int) -> None:
         self.paths = with_columns(self.paths, columns)
@@ -249,6 +229,14 @@ def with_columns(array: NDArray[Any], columns: int) -> NDArray[Any]:
     result = np.empty((*array.shape[:-1], columns), array.dtype)
     result[..., :kept], result[..., kept:] = array[..., :kept], array[..., -1:]
     return result
+
+
+def _joined(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    """Concatenate the sentences of two arrays, and give both the columns of the wider one."""
+    if first.ndim > 1:
+        columns = max(first.shape[-1], second.shape[-1])
+        first, second = with_columns(first, columns), with_columns(second, columns)
+    return np.concatenate((first, second))
 
 
 class Strategy(Protocol):

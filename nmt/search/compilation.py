@@ -17,21 +17,10 @@ from nmt.search.step import PlainStep, Shapes, Step, StepInputs, Tables
 # The engine only ever passes entries that it took from the cache, so no index needs checking.
 _OPTIONS: dict[str, Any] = {"assert_indirect_indexing": False, "size_asserts": False}
 
-_EXAMPLE_SIZES = {
-    "rows": 200,
-    "width": 32,
-    "source_width": 48,
-    "capacity": 700,
-    "source_capacity": 600,
-}
-_INPUT_SIZES = [["rows"], ["rows"], ["rows", "width"], ["rows"], ["rows", "source_width"]]
 
-
-def compile_step(model: Transformer, shapes: Shapes, backend: Any = "inductor") -> Step:
+def compile_step(model: Transformer, shapes: Shapes) -> Step:
     """Compile a step with `torch.compile`, which keeps its kernels in PyTorch's cache on disk."""
-    step = PlainStep(model, shapes)
-    options = _OPTIONS if backend == "inductor" else None
-    compiled = torch.compile(step, fullgraph=True, backend=backend, options=options)
+    compiled = torch.compile(PlainStep(model, shapes), fullgraph=True, options=_OPTIONS)
 
     def with_free_sizes(inputs: StepInputs, tables: Tables) -> Tensor:
         for tensor in inputs:
@@ -50,8 +39,9 @@ def compile_step(model: Transformer, shapes: Shapes, backend: Any = "inductor") 
 
 def _example(model: Transformer, shapes: Shapes) -> tuple[StepInputs, Tables]:
     """Make example inputs. Compiled code suits all sizes, but is tuned for the first it sees."""
-    like, sizes = model.source_weight, _EXAMPLE_SIZES
-    inputs = [like.new_zeros([sizes[n] for n in names], dtype=torch.long) for names in _INPUT_SIZES]
-    target = [like.new_zeros(sizes["capacity"], width) for width in shapes.target_widths]
-    source = [like.new_zeros(sizes["source_capacity"], each.width) for each in shapes.source]
-    return StepInputs(*inputs), Tables(target, source)
+    like, rows, columns, source_columns = model.source_weight, 200, 32, 48
+    sizes = [rows], [rows], [rows, columns], [rows], [rows, source_columns]
+    target = [like.new_zeros(700, width) for width in shapes.target_widths]
+    source = [like.new_zeros(600, each.width) for each in shapes.source]
+    inputs = StepInputs(*(like.new_zeros(each, dtype=torch.long) for each in sizes))
+    return inputs, Tables(target, source)

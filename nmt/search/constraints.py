@@ -21,6 +21,7 @@ from nmt.search.top_k import top_k
 
 Tokens = tuple[int, ...]
 Move = tuple[float, int, int]  # A move holds a log-probability, a parent and a token.
+Proposals = dict[int, dict[int, float]]  # This maps a live beam and a token to a log-probability.
 
 
 class ConstrainedStrategy:
@@ -34,13 +35,16 @@ class ConstrainedStrategy:
         return log_probs.gather(1, looked_at), looked_at
 
     def choose(self, gains: Floats, tokens: Ints, beams: Beams, live: Live) -> Moves:
-        totals, tokens = beams.candidates(live, gains, tokens)
-        rows = len(beams)
+        rows, totals = len(beams), beams.sums[live.sentence, live.slot, None] + gains
+        proposals: list[Proposals] = [{} for _ in range(rows)]
+        for beam, (row, slot) in enumerate(zip(live.sentence, live.slot.tolist(), strict=True)):
+            own = zip(tokens[beam].tolist(), totals[beam].tolist(), strict=True)
+            proposals[row][slot] = dict(own)
         sums = np.full((rows, self.width), -math.inf, np.float32)
         parents, next_tokens = np.zeros((2, rows, self.width), np.int64)
         moves = Moves(sums, parents, next_tokens, np.full_like(beams.sums, -math.inf))
         for row in range(rows):
-            banks = self._banks(beams, row, totals[row].tolist(), tokens[row].tolist())
+            banks = self._banks(beams, row, proposals[row])
             for total, parent, token in banks.get(0, [])[: self.width]:
                 if token == self.eos:
                     moves.endings[row, parent] = total
@@ -59,24 +63,18 @@ class ConstrainedStrategy:
         size = 1 + max(map(len, wanted))
         return np.array([[*tokens] + [self.eos] * (size - len(tokens)) for tokens in wanted])
 
-    def _banks(
-        self, beams: Beams, row: int, totals: list[list[float]], tokens: list[list[int]]
-    ) -> dict[int, list[Move]]:
+    def _banks(self, beams: Beams, row: int, proposals: Proposals) -> dict[int, list[Move]]:
         """Group the possible moves, best first, by how many of the terms' tokens they lack."""
         terms = beams.sentences[row].request.terms
-        paths = [tuple(beams.path(row, slot)) for slot in range(self.width)]
+        paths = [tuple(beams.path(row, slot)) for slot in proposals]
         unmet_terms = [[term for term in terms if not _contains(path, term)] for path in paths]
         # The bank that lacks least always gets a slot, and gains a token each step. So only a
         # logits processor can leave every beam incomplete at the limit, where they must then end.
-        any_complete = any(
-            not unmet and total > -math.inf
-            for unmet, total in zip(unmet_terms, beams.sums[row], strict=True)
-        )
-        must_end = beams.limit[row] == beams.step[row] and not any_complete
+        must_end = beams.limit[row] == beams.step[row] and all(unmet_terms)
         banks: dict[int, list[Move]] = collections.defaultdict(list)
-        for parent, (path, unmet) in enumerate(zip(paths, unmet_terms, strict=True)):
+        for parent, path, unmet in zip(proposals, paths, unmet_terms, strict=True):
             relevant, everything = set(itertools.chain(*unmet)), sum(map(len, unmet))
-            for token, total in dict(zip(tokens[parent], totals[parent], strict=True)).items():
+            for token, total in proposals[parent].items():
                 if total == -math.inf or (token == self.eos and unmet and not must_end):
                     continue
                 lacking = _lacking((*path, token), unmet) if token in relevant else everything

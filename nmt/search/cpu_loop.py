@@ -71,8 +71,9 @@ class Job(NamedTuple):
     closed_board: Board
 
 
+@EntryPoint
 @jit
-def _take_steps(job: Job, memory: Memory, beams: BeamArrays, free: Longs, endings: Endings) -> int:
+def take_steps(job: Job, memory: Memory, beams: BeamArrays, free: Longs, endings: Endings) -> int:
     """Take up to `job.steps` steps, and return how many of the `free` cache entries they used."""
     used = 0
     for _ in range(job.steps):
@@ -122,6 +123,3 @@ def _propose(
             eos, renormalise = job.restrictions.eos, job.restrictions.renormalise
             best = gains[row], tokens[row]
             top_k_log_probs(logits, size, job.banned, rules[row], eos, renormalise, *best)
-
-
-take_steps = EntryPoint(_take_steps)

@@ -1,11 +1,10 @@
 """Prepare models for search: choose the code that runs their step, and check its results."""
 
 import contextlib
-import copy
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -32,27 +31,24 @@ from nmt.search.decoder_state import DecoderState, FusedTopK, TorchState, mean_p
 from nmt.search.step import PlainStep, Shapes, Step
 
 # Rounding explains an error in the log-probabilities of up to this share of their spread.
-_TOLERANCES = {torch.float32: 1e-3, torch.float16: 0.03, torch.bfloat16: 0.15}
 # In int8, the least difference may move a value to the next level. T5 reaches 0.14 that way.
-_TOLERANCE_OF_INT8 = 0.4
+_TOLERANCES = {torch.float32: 1e-3, torch.float16: 0.03, torch.bfloat16: 0.15, torch.int8: 0.4}
+
+MakeStep = Callable[[Transformer, Shapes], Step]
 
 
+@dataclass(eq=False, repr=False)
 class Decoder:
     """A decoder runs one model or an ensemble. Several threads may search with it at once."""
 
-    def __init__(
-        self,
-        models: Sequence[Transformer],
-        make_step: Callable[[Transformer, Shapes], Step],
-    ) -> None:
-        self.models = models
-        self.shapes = [Shapes.of(model) for model in models]
-        self.steps = list(map(make_step, models, self.shapes))
-        self.kernels: list[CpuModel] = []  # On a CPU, these take the place of `steps`.
-        self.make_graphs: Callable[[], CudaGraphs] | None = None
-        self.fused_top_k: FusedTopK | None = None
-        self.trials: list[Trial] = []  # On a GPU, these show each route's timings and the winner.
-        self._idle: list[DecoderState] = []
+    models: Sequence[Transformer]
+    shapes: Sequence[Shapes] = ()
+    steps: Sequence[Step] = ()
+    kernels: Sequence[CpuModel] = ()  # On a CPU, these take the place of `shapes` and `steps`.
+    make_graphs: Callable[[], CudaGraphs] | None = None
+    fused_top_k: FusedTopK | None = None
+    trials: Sequence[Trial] = ()  # On a GPU, these show each route's timings and the winner.
+    _idle: list[DecoderState] = field(default_factory=list, init=False)
 
     @property
     def runs_side_by_side(self) -> bool:
@@ -69,8 +65,10 @@ class Decoder:
         return any(plugins_in(model.config.architecture) for model in self.models)
 
     @classmethod
-    def plain(cls, models: Sequence[Transformer]) -> "Decoder":
-        return cls(models, PlainStep)
+    def plain(cls, models: Sequence[Transformer], make_step: MakeStep = PlainStep) -> "Decoder":
+        """Return a decoder on PyTorch, whose steps by default call the models' own layers."""
+        shapes = list(map(Shapes.of, models))
+        return cls(models, shapes, list(map(make_step, models, shapes)))
 
     @classmethod
     @without_cudnn_attention()
@@ -83,12 +81,12 @@ class Decoder:
         is_for_a_gpu = models[0].device.type == "cuda" and all(
             isinstance(model.output_layer, AlignedOutput) for model in models
         )
-        if compile and not (is_for_a_gpu and cls.plain(models).has_plugins):
+        if compile and not (is_for_a_gpu and cls(models).has_plugins):
             reporter.note("Only a model with plug-ins on a GPU is compiled, so this one is not.")
         elif compile:
             try:
                 reporter.note("Compiling the decoder.")
-                return cls(models, compile_step).with_graphs().checked()
+                return cls.plain(models, compile_step).with_graphs().checked()
             except Exception as error:  # A compiler has many ways to fail, and none is fatal.
                 reporter.warn(f"Translating without `compile`: {first_line(error)}")
         if is_for_a_gpu:
@@ -99,21 +97,15 @@ class Decoder:
                 reporter.note(
                     "Compiling the kernels for this processor. That takes about 15 seconds, once."
                 )
-            return cls.plain(models).variant(kernels=kernels).checked()
+            return cls(models, kernels=kernels).checked()
         except WrongResultError as error:
             reporter.warn(f"Translating with the plain decoder: {error}")
         except NoKernelError:
             pass
         return cls.plain(models)
 
-    def variant(self, **changes: Any) -> "Decoder":
-        """Return a decoder for the same models, with other values of some attributes."""
-        other = copy.copy(self)
-        vars(other).update(changes, _idle=[])
-        return other
-
     def with_graphs(self, most_entries: float = math.inf) -> "Decoder":
-        return self.variant(make_graphs=functools.partial(CudaGraphs, self.models, most_entries))
+        return replace(self, make_graphs=functools.partial(CudaGraphs, self.models, most_entries))
 
     @functools.cached_property
     def memory_for_search(self) -> int:
@@ -142,21 +134,18 @@ class Decoder:
 
     def require_small(self, error: float) -> None:
         """Raise unless rounding explains this relative error in the log-probabilities."""
-        model = self.models[0]
-        is_int8 = any(
-            isinstance(each, PackedLinear) and each.matrices.is_int8 for each in model.modules()
-        )
-        tolerance = max(_TOLERANCES[each.source_weight.dtype] for each in self.models)
-        if is_int8:
-            tolerance = _TOLERANCE_OF_INT8
+        model, dtypes = self.models[0], {each.source_weight.dtype for each in self.models}
+        if any(isinstance(m, PackedLinear) and m.matrices.is_int8 for m in model.modules()):
+            dtypes.add(torch.int8)
         if model.device.type == "cuda":  # TF32 may be on, and has as many bits as float16.
-            tolerance = max(tolerance, _TOLERANCES[torch.float16])
-        if error > tolerance:  # NaN passes, since it means a damaged model, which search reports.
+            dtypes.add(torch.float16)
+        # NaN passes, since it means a damaged model, which search reports.
+        if error > max(_TOLERANCES[each] for each in dtypes):
             raise WrongResultError(f"its results differ from the plain model's by {error:.2%}.")
 
-    def stepwise_error(self, sentences: int = 3) -> float:
+    def stepwise_error(self) -> float:
         """Return how far the results of `stepwise_and_whole` differ, relative to their spread."""
-        stepwise, whole = self.stepwise_and_whole(sentences)
+        stepwise, whole = self.stepwise_and_whole()
         if not whole.isfinite().all():
             return math.nan
         return float(((stepwise - whole).std() / whole.std().clamp(min=1e-3)).nan_to_num(math.inf))
@@ -171,7 +160,7 @@ class Decoder:
         tokens, device = self.models[0].config.tokens, self.models[0].device
         random, lengths, steps = np.random.default_rng(0), np.resize([5, 2, 3], sentences), 4
         sources = [random.integers(tokens.source_vocab_size, size=n - 1).tolist() for n in lengths]
-        targets = random.integers(tokens.target_vocab_size, size=(len(lengths), steps))
+        targets = random.integers(tokens.target_vocab_size, size=(sentences, steps))
         source = pack_sentences(sources, tokens.eos_id, device)
         target = pack_sentences(targets[:, 1:].tolist(), tokens.eos_id, device)
         logits = (model.logits(model(*source, *target)) for model in self.models)
@@ -179,17 +168,10 @@ class Decoder:
 
         found = []
         with self.state() as state:
-            source_entries = state.encode(sources, in_use=[])
+            encoded = state.encode(sources, in_use=[])
             entries = state.new_entries(targets.size, in_use=[]).reshape(targets.shape)
             for step in range(steps):
                 so_far = entries[:, np.minimum(np.arange(COLUMNS), step)]
-                positions = np.full(len(lengths), step)
-                inputs = [
-                    targets[:, step].copy(),
-                    positions,
-                    so_far.copy(),
-                    lengths,
-                    source_entries,
-                ]
-                found.append(state.step(inputs).clone())
+                inputs = [targets[:, step], np.full(sentences, step), so_far, lengths, encoded]
+                found.append(state.step(list(map(np.ascontiguousarray, inputs))).clone())
         return torch.stack(found, dim=1).flatten(0, 1), whole

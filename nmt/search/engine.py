@@ -14,15 +14,7 @@ from nmt.config.settings import SearchConfig
 from nmt.data.token_files import Ints
 from nmt.model.transformer import Transformer
 from nmt.search.beam_search import BeamStrategy, stopping_for
-from nmt.search.beams import (
-    COLUMNS,
-    Beams,
-    Hypothesis,
-    Request,
-    Sentence,
-    SmallVocabularies,
-    Strategy,
-)
+from nmt.search.beams import COLUMNS, Beams, Hypothesis, Request, Sentence, Strategy
 from nmt.search.bookkeeping import Endings, Live
 from nmt.search.constraints import ConstrainedStrategy
 from nmt.search.cpu_state import WIDEST_BEAM, CpuState
@@ -191,8 +183,7 @@ class Engine:
         entries = self.state.new_entries(len(live.step), self._target_entries())
         inputs, fused = beams.step_inputs(live, entries), self.state.fused_top_k
         if self.shortlist:
-            of_rows = beams.vocabulary[live.sentence], beams.vocabulary_size[live.sentence]
-            log_probs = self.shortlist.log_probs(self.state, inputs, SmallVocabularies(*of_rows))
+            log_probs = self.shortlist.log_probs(self.state.logits(inputs), beams, live)
         elif fused and plain:
             (logits,) = self.state.logits(inputs)
             return fused(logits, self.processors, beams, live, plain.proposals)
@@ -266,7 +257,7 @@ class Engine:
         requests = [sentence.request for sentence in sentences]
         encoded = self.state.encode([each.source for each in requests], self._source_entries())
         limits = np.array([min(self._limit(each), self.longest) for each in requests], np.int64)
-        vocabularies = SmallVocabularies.none(len(sentences))
+        vocabularies = None
         if self.shortlist:
             vocabularies = self.shortlist.vocabularies(requests)
             in_columns = map(self.shortlist.in_columns, requests, vocabularies.ids)

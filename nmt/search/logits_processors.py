@@ -36,12 +36,10 @@ class LogitsProcessors:
     ) -> None:
         self.tokens, self.device, self.eos = tokens, device, eos
         first_step = int(tokens.language_tokens == "both_sides")
-        how = (
-            tokens.forced_end_is_free,
-            tokens.renormalise,
-            min(config.no_repeat_ngram or 0, limits.POSITIONS),
+        ngram = min(config.no_repeat_ngram or 0, limits.POSITIONS)
+        self.restrictions = Restrictions(
+            eos, first_step, tokens.forced_end_is_free, tokens.renormalise, ngram
         )
-        self.restrictions = Restrictions(eos, first_step, *how)
         if not all(0 <= each < tokens.target_vocab_size for each in banned_ids):
             raise IndexError("A banned token lies outside the vocabulary.")
         self.banned_ids = np.array([each for each in banned_ids if each != eos], np.int64)

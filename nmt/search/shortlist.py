@@ -18,10 +18,11 @@ from torch import Tensor
 from nmt.data.token_files import Ints
 from nmt.model.layout import to_device
 from nmt.model.shortlist import Shortlist
-from nmt.search.beams import Request, SmallVocabularies
+from nmt.search.beams import Beams, Request, SmallVocabularies
+from nmt.search.bookkeeping import Live
 from nmt.search.cpu_loop import Output
 from nmt.search.decoder import Decoder
-from nmt.search.decoder_state import DecoderState, mean_probability
+from nmt.search.decoder_state import mean_probability
 
 
 class ShortlistedOutput:
@@ -70,22 +71,16 @@ class ShortlistedOutput:
         terms = list(map(columns, request.terms))
         return dataclasses.replace(request, prefix=columns(request.prefix), terms=terms)
 
-    def log_probs(
-        self, state: DecoderState, inputs: Sequence[Ints], of_rows: SmallVocabularies
-    ) -> Tensor:
-        """Take a step. The result is [rows, columns], with -inf past a vocabulary's end."""
-        logits = [_among(all_logits, of_rows) for all_logits in state.logits(inputs)]
-        return mean_probability([each.log_softmax(1, dtype=torch.float32) for each in logits])
+    def log_probs(self, logits: Sequence[Tensor], beams: Beams, live: Live) -> Tensor:
+        """Map each model's logits to [rows, columns], with -inf past a vocabulary's end."""
+        ids, sizes = beams.vocabulary[live.sentence], beams.vocabulary_size[live.sentence]
+        is_past_end = to_device(np.arange(ids.shape[1]) >= sizes[:, None], logits[0].device)
+        columns = to_device(ids, logits[0].device)
+        chosen = (each.gather(1, columns).masked_fill_(is_past_end, -math.inf) for each in logits)
+        return mean_probability([each.log_softmax(1, dtype=torch.float32) for each in chosen])
 
 
 def _with_owners(lists: Sequence[Sequence[int]]) -> tuple[Ints, Ints]:
     """Return all the ids end to end, and for each one the number of its list."""
     ids = np.fromiter(itertools.chain(*lists), np.int64)
     return ids, np.arange(len(lists)).repeat(list(map(len, lists)))
-
-
-def _among(logits: Tensor, of_rows: SmallVocabularies) -> Tensor:
-    """Take each row's own pieces from all logits."""
-    is_past_end = np.arange(of_rows.ids.shape[1]) >= of_rows.sizes[:, None]
-    chosen = logits.gather(1, to_device(of_rows.ids, logits.device))
-    return chosen.masked_fill_(to_device(is_past_end, logits.device), -math.inf)

@@ -72,7 +72,12 @@ class PlainStep:
         self.model, self.source_shapes = model, shapes.source
 
     def __call__(self, inputs: StepInputs, tables: Tables) -> Tensor:
-        target, source = _seen(self.model, inputs, tables.target[0].dtype)
+        dtype = tables.target[0].dtype
+        target = _seen(inputs.target_entries, inputs.positions + 1, dtype)
+        source = _seen(inputs.source_entries, inputs.source_lengths, dtype)
+        if self.model.decoder.has_score_bias:
+            bias = target.bias + target_score_bias(self.model, inputs).mT
+            target = CacheIndices(target.entries, bias)
         caches = [KVCache(table, target, inputs.target_entries[:, -1]) for table in tables.target]
         sources = [
             gather(table, source, shape.heads, shape.d_k)
@@ -82,25 +87,10 @@ class PlainStep:
         return self.model.decode(inputs.tokens, layout, sources, caches)
 
 
-def _seen(
-    model: Transformer, inputs: StepInputs, dtype: torch.dtype
-) -> tuple[CacheIndices, CacheIndices]:
-    """Return the cache indices and attention biases of the target, and those of the source."""
-
-    def columns_of(entries: Tensor) -> Tensor:
-        return torch.arange(entries.size(1), device=entries.device)
-
-    def up_to(lengths: Tensor, entries: Tensor) -> Tensor:
-        # The log turns the mask into a bias of 0 or -inf.
-        return (columns_of(entries) < lengths.view(-1, 1, 1)).to(dtype).log_()
-
-    target_bias = up_to(inputs.positions + 1, inputs.target_entries)  # [rows, 1, width]
-    if model.decoder.has_score_bias:
-        target_bias = target_bias + target_score_bias(model, inputs).mT
-    return (
-        CacheIndices(inputs.target_entries, target_bias),
-        CacheIndices(inputs.source_entries, up_to(inputs.source_lengths, inputs.source_entries)),
-    )
+def _seen(entries: Tensor, lengths: Tensor, dtype: torch.dtype) -> CacheIndices:
+    """Let each row attend to the first `lengths` of its `entries`."""
+    is_seen = torch.arange(entries.size(1), device=entries.device) < lengths.view(-1, 1, 1)
+    return CacheIndices(entries, is_seen.to(dtype).log_())  # The log turns the mask into 0 or -inf.
 
 
 def target_score_bias(model: Transformer, inputs: StepInputs) -> Tensor:

@@ -1,15 +1,14 @@
 """Check and time a GPU's decoding routes with one step on a made-up batch."""
 
 import math
-import time
-from collections.abc import Callable
+import timeit
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from nmt.config.settings import SearchConfig
-from nmt.search.beams import Beams, Request, Sentence, SmallVocabularies
+from nmt.search.beams import Beams, Request, Sentence
 from nmt.search.decoder_state import DecoderState
 from nmt.search.logits_processors import LogitsProcessors
 from nmt.search.top_k import top_k
@@ -49,8 +48,8 @@ class TrialStep:
         self.inputs = [second, positions, entries, *source]
 
         requests = [Request([], prefix=[tokens.unk_id] if row == 1 else []) for row in range(rows)]
-        limits, none = np.where(np.arange(rows) == 2, 0, length), SmallVocabularies.none(rows)
-        self.beams = Beams.start([Sentence(0, each) for each in requests], limits, entries, 1, none)
+        limits = np.where(np.arange(rows) == 2, 0, length)
+        self.beams = Beams.start([Sentence(0, each) for each in requests], limits, entries, 1)
         self.live, self.k = self.beams.live(), min(_BEAM + 1, tokens.target_vocab_size)
         banned = [tokens.pad_id, *range(0, tokens.target_vocab_size, 7)]
         self.processors = LogitsProcessors(
@@ -80,10 +79,4 @@ class TrialStep:
 
     def seconds(self) -> float:
         """Return the best of several timings, so that compiling and capturing do not count."""
-        return min(_timed(lambda: self.best()[0].cpu()) for _ in range(_REPEATS))
-
-
-def _timed(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+        return min(timeit.repeat(lambda: self.best()[0].cpu(), repeat=_REPEATS, number=1))

@@ -1,9 +1,10 @@
-"""The decoding kernels against plain references, on a card or in Triton's interpreter.
+"""These tests compare the decoding kernels with references, on a card or in Triton's interpreter.
 
 The interpreter must be chosen before Triton is imported, so `test_decoding_kernels.py` runs this
 file in a process of its own.
 """
 
+import dataclasses
 import math
 import os
 
@@ -20,7 +21,7 @@ from nmt.model.config import TokenConfig
 from nmt.progress import Reporter
 from nmt.search import autotuning, cuda_graphs, trial_step
 from nmt.search.beam_search import stopping_for
-from nmt.search.beams import Beams, Request, Sentence, SmallVocabularies
+from nmt.search.beams import Beams, Request, Sentence
 from nmt.search.bookkeeping import Moves
 from nmt.search.decoder import Decoder
 from nmt.search.logits_processors import LogitsProcessors
@@ -99,12 +100,12 @@ def test_residual_sum_and_norm(dtype, width, centres, pre_norm):
 
 
 def beams_under_way():
-    """Sentences at their first, second and sixth steps, with prefixes, repeats and limits."""
+    """Make beams at their first, second and sixth steps, with prefixes, repeats and limits."""
 
     def after(path, *sentences):
         count, limits = len(sentences), np.array([limit for _, limit in sentences])
         own = [Sentence(0, Request([], prefix)) for prefix, _ in sentences]
-        beams = Beams.start(own, limits, np.zeros((count, 1)), 1, SmallVocabularies.none(count))
+        beams = Beams.start(own, limits, np.zeros((count, 1)), 1)
         zeros = np.zeros((count, 1), np.int64)
         for token in path:
             moves = Moves(zeros, zeros, zeros + token, zeros - math.inf)
@@ -126,7 +127,9 @@ def beams_under_way():
 def test_fused_top_k_equals_softmax_then_the_processors_then_top_k(size, eos, dtype, more):
     beams, tokens = beams_under_way(), TokenConfig(size, size, 1, 2, eos, None, **more)
     processors = LogitsProcessors([1, 5], eos, SearchConfig(no_repeat_ngram=2), tokens, DEVICE)
-    padded = random(6, size + -size % 64, dtype=dtype).round(decimals=1)  # So many are equal.
+    padded = random(6, size + -size % 64, dtype=dtype).round(
+        decimals=1
+    )  # Rounding makes many ties.
     padded[:, size:] = math.nan
     logits = padded[:, :size]
     logits[:, [eos, 1, 5, 8, 9]] += 6
@@ -147,7 +150,7 @@ def test_fused_top_k_equals_softmax_then_the_processors_then_top_k(size, eos, dt
 
 def on_triton(name):
     model = model_for_a_gpu(DEVICE, **SHAPES[name] | {"decoder_layers": 2})
-    return Decoder([model], lambda *_: TritonStep(model)).with_graphs()
+    return Decoder.plain([model], lambda *_: TritonStep(model)).with_graphs()
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -158,7 +161,7 @@ def test_the_step_equals_a_pass_over_whole_sentences(name):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "options"), [("t5", "beam"), ("paper", "repeats")])
 def test_a_search_on_all_kernels_equals_the_plain_one(name, options):
-    decoder = on_triton(name).variant(fused_top_k=fused_top_k)
+    decoder = dataclasses.replace(on_triton(name), fused_top_k=fused_top_k)
     assert_searches_like_the_plain_decoder(decoder, options, 3, batch_size=2, max_len_a=1)
 
 

@@ -39,9 +39,10 @@ def compiled_kernels(capability, dtype):
     for name in ("paper", "t5"):
         tokens = {"renormalise": name == "t5"}
         model = model_for_a_gpu(dtype=dtype, tokens=tokens, **SHAPES[name] | base)
-        decoder = Decoder([model], lambda model, _: TritonStep(model)).with_graphs(most_entries=0)
+        decoder = Decoder.plain([model], lambda model, _: TritonStep(model))
+        decoder.fused_top_k = fused_top_k
         for rows, k, width in [(1, 5, 28), (3, 1, 40), (17, 16, 9)]:
-            step = TrialStep(decoder.variant(fused_top_k=fused_top_k).new_state(), rows)
+            step = TrialStep(decoder.with_graphs(most_entries=0).new_state(), rows)
             step.k, step.inputs[2] = k, step.inputs[2].repeat(2, axis=1)[:, :width]
             step.best()
     return kernels.values()

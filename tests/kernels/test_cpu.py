@@ -1,4 +1,4 @@
-"""The CPU's kernels against PyTorch's operators, on odd shapes and for other processors."""
+"""These tests compare the CPU's kernels with PyTorch, on odd shapes and for other processors."""
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
@@ -34,7 +34,7 @@ BEST_TOKENS = EntryPoint(top_k_log_probs)
 
 
 def on_kernels(*models):
-    return Decoder.plain(models).variant(kernels=list(map(CpuModel, models)))
+    return Decoder(models, kernels=list(map(CpuModel, models)))
 
 
 def packed(weight, bias, is_int8):
@@ -257,7 +257,7 @@ FOR_ARM = """
 import sys, numba
 from llvmlite import binding
 from nmt.kernels.cpu import tiles
-tiles._FEATURES, tiles._SUMS = set(sys.argv[1:]), 6
+tiles.FEATURES, tiles._SUMS = set(sys.argv[1:]), 6
 captured, optimise = [], numba.core.codegen.CPUCodeLibrary.add_ir_module
 def capture(library, module):
     if "fmuladd" in str(module):

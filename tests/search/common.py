@@ -1,4 +1,4 @@
-"""Search as nmt runs it, and a plain oracle."""
+"""These helpers search as nmt does, and give a plain reference to compare with."""
 
 import numpy as np
 import pytest
@@ -19,13 +19,13 @@ def search(models, requests, config):
 
 @torch.no_grad()
 def full_log_probs(model, source, targets):
-    """For each target, [its length, vocabulary], computed without a cache."""
+    """Return each target's log-probabilities [length, vocabulary], computed without a cache."""
     states = model(*pack([source] * len(targets)), *pack(targets))
     return model.logits(states).log_softmax(-1).split([len(target) for target in targets])
 
 
 def mixed_requests(count, terms=False):
-    """Of many lengths. Every third has a prefix."""
+    """Make requests of many lengths. Every third has a prefix."""
     lengths = np.random.default_rng(0).integers(2, 14, count)
     return [
         Request(source[:-1], [5, UNK, 6] * (n % 3 == 0), [(7, 8)] * terms, seed=n)

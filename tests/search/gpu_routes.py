@@ -1,4 +1,4 @@
-"""A GPU's routes against the plain search. These run on a card, and on a CPU with stand-ins."""
+"""These helpers compare a GPU's routes with the plain search, on a card or with stand-ins."""
 
 import dataclasses
 
@@ -25,7 +25,7 @@ OPTIONS = {
 
 
 def model_for_a_gpu(device="cpu", dtype=torch.float32, tokens=(), **shape):
-    """It is prepared as `load_for_search` does it, and its outputs are of all lengths."""
+    """Make a model whose outputs have all lengths, prepared as `load_for_search` does for a GPU."""
     model = random_model(output_bias=True, tie_embeddings="none", **shape).requires_grad_(False)
     model.output_bias[EOS] += 0.3
     changed = dataclasses.replace(model.config.tokens, **dict(tokens))

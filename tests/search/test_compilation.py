@@ -1,4 +1,4 @@
-"""The compiled step of a GPU against the eager one."""
+"""These tests compare a GPU's compiled step with the eager one."""
 
 import shutil
 
@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from nmt.config.settings import SearchConfig
-from nmt.search import compilation, scheduling
+from nmt.search import scheduling
+from nmt.search.compilation import compile_step
 from nmt.search.decoder import Decoder
-from nmt.search.step import Shapes
 from tests.helpers import random_model
 from tests.search.common import BANNED, assert_same_results, mixed_requests
 
@@ -16,21 +16,24 @@ needs_a_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="there is 
 
 
 @pytest.mark.parametrize("shape", [{}, {"d_k": 4, "positions": "rotary"}])
-def test_torch_compile_takes_the_step_whole_and_once(shape):
+def test_torch_compile_takes_the_step_whole_and_once(monkeypatch, shape):
     """A GPU takes this route for plug-ins, and its graphs give a step two rows or more."""
-    graphs = []
+    graphs, real = [], torch.compile
 
     def backend(graph, _inputs):
         graphs.append(graph)
         return graph.forward
 
+    def with_that_backend(step, fullgraph, options):
+        return real(step, fullgraph=fullgraph, backend=backend)
+
+    monkeypatch.setattr(torch, "compile", with_that_backend)
     torch.compiler.reset()
     model, requests = random_model(**shape).requires_grad_(False), mixed_requests(12)
-    step = compilation.compile_step(model, Shapes.of(model), backend)
     config = SearchConfig(beam=3, max_len_a=3, max_len_b=4, batch_size=5)
     found, expected = (
         scheduling.search(decoder, requests, BANNED, config)
-        for decoder in (Decoder([model], lambda *_: step), Decoder.plain([model]))
+        for decoder in (Decoder.plain([model], compile_step), Decoder.plain([model]))
     )
     assert_same_results(found, expected)
     assert len(graphs) == 1
@@ -45,5 +48,4 @@ def test_on_a_cpu_the_option_changes_nothing_and_says_so(trained):
 @needs_a_compiler
 def test_the_route_of_a_gpu_compiles_with_inductor():
     model = random_model().requires_grad_(False)
-    step = compilation.compile_step(model, Shapes.of(model))
-    assert Decoder([model], lambda *_: step).stepwise_error() < 1e-5
+    assert Decoder.plain([model], compile_step).stepwise_error() < 1e-5

@@ -1,4 +1,4 @@
-"""What only a GPU can show of decoding. `make gpu-check` runs these."""
+"""These tests of decoding need a GPU. `make gpu-check` runs them."""
 
 import gc
 import importlib.util
@@ -43,7 +43,7 @@ def skip_without_triton():
 
 @pytest.fixture
 def last_route_wins(monkeypatch):
-    """On so small a model, any route might be the quickest."""
+    """Make the last route that works win, since on so small a model any might be the quickest."""
 
     def cost(trial):
         return 0 if trial.failure else -1 - trial.route.count(" ") - ("Triton" in trial.route)

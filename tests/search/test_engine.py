@@ -1,4 +1,4 @@
-"""Sentences that join and leave a running search, against each one searched alone."""
+"""Sentences that join and leave a running search get the results of searching each alone."""
 
 import itertools
 import warnings
@@ -36,7 +36,7 @@ def caches_start_small(monkeypatch):
 
 
 def a_model(**architecture):
-    """Its outputs are of all lengths, from one token to the limit."""
+    """Make a model whose outputs have all lengths, from one token to the limit."""
     model = random_model(output_bias=True, tie_embeddings="none", **architecture)
     model.output_bias.data[EOS] += 0.3
     return model
@@ -48,7 +48,7 @@ def one_by_one(model, requests, config):
 
 
 def as_they_come(state, requests, config, size=4):
-    """A new request arrives at every other step."""
+    """Search while a new request arrives at every other step."""
     engine, found = Engine(state, config, BANNED, BatchSize(size, 99), bool(requests[0].terms)), {}
     for ticket, request in enumerate(requests):
         engine.add(request, ticket)

@@ -1,4 +1,4 @@
-"""What a GPU does differently, run on a CPU: graphs, two batches, the race, noise and precision."""
+"""These tests run a GPU's logic on a CPU: graphs, two batches, the race, noise and precision."""
 
 import gc
 import io
@@ -204,7 +204,7 @@ def test_a_damaged_model_takes_the_plain_route():
 
 
 def test_the_noise_is_splitmix64_and_exponential():
-    # The first outputs of the reference implementation, from the seed 1234567.
+    # These are the first outputs of the reference implementation, from the seed 1234567.
     known = np.array([6457827717110365317, 3203168211198807973, 9817491932198370423]) / 2**64
     found = exponential_noise(torch.tensor([1234567]), 3)[0]
     assert found.tolist() == pytest.approx((-np.log1p(-known.astype(float))).tolist(), rel=1e-6)

@@ -1,4 +1,4 @@
-"""The options of search, on random models, against enumeration."""
+"""These tests compare each option of search with enumeration, on random models."""
 
 import itertools
 import math
@@ -29,7 +29,7 @@ def run(models, requests, **settings):
 
 
 def ranked(models, longest, allowed=lambda ids: True):
-    """Every allowed output with its score, the best first."""
+    """List every allowed output with its score, the best first."""
     outputs = (t for n in range(1, longest + 1) for t in itertools.product([4, 5, 6], repeat=n))
     targets = [[*ids, EOS] for ids in outputs if allowed(ids)]
     by_model = zip(
@@ -88,7 +88,7 @@ def test_a_prefix_with_blocked_repeats_equals_exhaustive_search(seed, n):
 )
 def test_sampled_frequencies_match_the_distribution(shaping):
     model = random_model(vocab_size=300, tie_embeddings="none", output_bias=True)
-    model.output_bias.data[[5, 130, 131, 299]] += 6  # In several of the draw's blocks.
+    model.output_bias.data[[5, 130, 131, 299]] += 6  # These lie in several blocks of the draw.
     log_probs = full_log_probs(model, [*SOURCE, EOS], [[EOS]])[0][0]
     log_probs[[*BANNED, EOS]] = -math.inf
     chances, tokens = (log_probs / shaping.get("temperature", 1)).softmax(0).sort(descending=True)

@@ -40,7 +40,7 @@ def test_a_wide_beam_equals_exhaustive_search(kind, alpha, seed):
 
 
 def plain_search(model, source, beam, limit, stop_at=None):
-    """One sentence, in lists, with no cache. Without `stop_at`, it runs to the limit."""
+    """Search one sentence with lists and no cache. Without `stop_at`, run to the limit."""
     live, finished = [(0.0, [])], []
     for step in range(limit + 1):
         rows = full_log_probs(model, source, [[*path, EOS] for _, path in live])

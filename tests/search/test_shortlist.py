@@ -1,4 +1,4 @@
-"""Search with a shortlist, against every output that the shortlist allows."""
+"""These tests compare search with a shortlist with every output that the shortlist allows."""
 
 import dataclasses
 import itertools
@@ -27,23 +27,21 @@ def as_shortlist(common, lists):
     )
 
 
-def search(models, lists, requests, config, whole_product=False):
-    decoder = Decoder.fastest(models, Reporter())
+def search(models, lists, requests, config, is_plain=False):
+    decoder = Decoder.plain(models) if is_plain else Decoder.fastest(models, Reporter())
     output = ShortlistedOutput(decoder, lists, BANNED)
-    if whole_product:
-        output.layers = []
     return scheduling.search(decoder, requests, BANNED, config, shortlist=output)
 
 
 @pytest.mark.parametrize("members", [1, 2])
-@pytest.mark.parametrize("whole_product", [False, True])
-def test_a_wide_beam_finds_every_output_over_the_allowed_pieces(members, whole_product):
+@pytest.mark.parametrize("is_plain", [False, True])
+def test_a_wide_beam_finds_every_output_over_the_allowed_pieces(members, is_plain):
     models = [random_model(seed=seed, output_bias=True) for seed in range(members)]
     lists = [[] for _ in range(23)]
     lists[10], lists[11], lists[12] = [20, 15], [15, 9], [21]
     requests = [Request([10, 11], copies=[11]), Request([13]), Request([12, 12])]
     config = SearchConfig(beam=200, nbest=200, lenpen=0, max_len_a=0, max_len_b=3)
-    found = search(models, as_shortlist([7], lists), requests, config, whole_product)
+    found = search(models, as_shortlist([7], lists), requests, config, is_plain)
 
     for request, own, pieces in zip(
         requests, found, ([7, 9, 11, 15, 20], [7], [7, 21]), strict=True
@@ -65,7 +63,7 @@ def test_a_wide_beam_finds_every_output_over_the_allowed_pieces(members, whole_p
 )
 def test_a_result_does_not_depend_on_the_batch_and_keeps_its_prefix_and_terms(options):
     model, random = random_model(vocab_size=900), np.random.default_rng(0)
-    # Vocabularies of very different sizes, none of which has the prefix or the term.
+    # The vocabularies differ much in size, and none has the prefix or the term.
     lists = as_shortlist([4], [random.integers(9, 900, random.integers(80)) for _ in range(900)])
     settings = {key: value for key, value in options.items() if key != "terms"}
     config = SearchConfig(max_len_a=1, max_len_b=3, batch_size=4, glossary_beam=4, **settings)

@@ -1,4 +1,4 @@
-"""Search within the grammar of trees, against a list of all trees."""
+"""These tests compare search within the grammar of trees with a list of all trees."""
 
 import itertools
 
@@ -17,7 +17,7 @@ SYMBOLS = TreeTokenizer.learn(["(TOP (A (B (XX x))))"], with_tags=False)
 
 
 def all_trees(words, most_symbols):
-    """Of all strings of symbols, those that need no repair."""
+    """Yield every string of symbols that is a tree without any repair."""
     for length in range(1, most_symbols + 1):
         for ids in itertools.product(range(4, SYMBOLS.size), repeat=length):
             if build_tree(SYMBOLS.labels(ids), ["w"] * words).spans[0].label == "TOP":

@@ -29,9 +29,8 @@ from nmt.kernels.cpu.vectors import (
     read_lanes,
     write_lanes,
 )
-from nmt.kernels.jit import kernel, processor_features
+from nmt.kernels.jit import FEATURES, kernel
 
-FEATURES = frozenset(processor_features())
 NOTHING = np.zeros(0, np.float32)  # This empty array stands for an operand that is left out.
 
 

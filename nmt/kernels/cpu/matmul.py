@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from nmt.kernels.cpu.blocks import (
-    FEATURES,
     NO_VIEW,
     View,
     block_product,
@@ -23,7 +22,7 @@ from nmt.kernels.cpu.blocks import (
 from nmt.kernels.cpu.openmp import Team, on_each_thread, share_of, team_for
 from nmt.kernels.cpu.packed_linear import Floats
 from nmt.kernels.cpu.vectors import LANES, bf16_pairs, even_lanes, load, odd_lanes, splat, store
-from nmt.kernels.jit import EntryPoint, jit, kernel
+from nmt.kernels.jit import FEATURES, EntryPoint, jit, kernel
 
 # Only AMD's processors have SSE4a. On them PyTorch's float32 products leave AVX-512 unused.
 # On other processors PyTorch may use units that these kernels do not, such as Intel's AMX.
@@ -57,7 +56,22 @@ def matmul(
 ) -> Tensor:
     """Compute left @ right + added, with both factors rounded to `dtype`. `added` may be `out`."""
     out = left.new_empty(left.size(0), right.size(1)) if out is None else out
-    _run(left.numpy(), right.numpy(), None if added is None else added.numpy(), out.numpy(), dtype)
+    (rows, depth), (_, columns) = left.shape, right.shape
+    if dtype not in (torch.float32, torch.bfloat16):
+        raise ValueError(f"The kernel cannot multiply in {dtype}.")
+    if right.size(0) != depth or out.shape != (rows, columns) or not out.is_contiguous():
+        raise ValueError(f"{left.shape} times {right.shape} cannot be written to {out.shape}.")
+    if added is None:
+        addend = NO_VIEW
+    elif added.shape == (columns,):
+        addend = View(view_of(added.numpy()[None]).values, 0, 0, 1)
+    elif added.shape == out.shape and added.is_contiguous():
+        addend = view_of(added.numpy())
+    else:
+        raise ValueError(f"{added.shape} values cannot be added to {out.shape}.")
+    views = view_of(left.numpy()), view_of(right.numpy()), addend, view_of(out.numpy())
+    team, is_bf16 = team_for(rows * columns * depth // 64), dtype == torch.bfloat16
+    run_matmul(team, _Job(*views, rows, depth, columns, is_bf16, room_for(team.threads * _ROOM)))
     return out
 
 
@@ -71,44 +85,16 @@ class _Linear(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype
     ) -> Tensor:
-        ctx.dtype, out = dtype, x.new_empty(x.size(0), weight.size(0))
+        ctx.dtype = dtype
         ctx.save_for_backward(x, weight)
-        added = None if bias is None else bias.numpy()
-        _run(x.numpy(), weight.numpy().T, added, out.numpy(), dtype)
-        return out
+        return matmul(x, weight.T, bias, dtype=dtype)
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), (for_x, for_weight, for_bias, _) = ctx.saved_tensors, ctx.needs_input_grad
-        given, d_x, d_weight = d_out.numpy(), None, None
-        if for_weight:
-            d_weight = weight.new_empty(weight.shape)
-            _run(given.T, x.numpy(), None, d_weight.numpy(), ctx.dtype)
-        if for_x:
-            d_x = x.new_empty(x.shape)
-            _run(given, weight.numpy(), None, d_x.numpy(), ctx.dtype)
+        d_weight = matmul(d_out.T, x, dtype=ctx.dtype) if for_weight else None
+        d_x = matmul(d_out, weight, dtype=ctx.dtype) if for_x else None
         return d_x, d_weight, d_out.sum(0) if for_bias else None, None
-
-
-def _run(
-    left: Floats, right: Floats, added: Floats | None, out: Floats, dtype: torch.dtype
-) -> None:
-    (rows, depth), (_, columns) = left.shape, right.shape
-    if dtype not in (torch.float32, torch.bfloat16):
-        raise ValueError(f"The kernel cannot multiply in {dtype}.")
-    if len(right) != depth or out.shape != (rows, columns) or not out.flags.c_contiguous:
-        raise ValueError(f"{left.shape} times {right.shape} cannot be written to {out.shape}.")
-    if added is None:
-        addend = NO_VIEW
-    elif added.shape == (columns,):
-        addend = View(view_of(added[None]).values, 0, 0, 1)
-    elif added.shape == out.shape and added.flags.c_contiguous:
-        addend = view_of(added)
-    else:
-        raise ValueError(f"{added.shape} values cannot be added to {out.shape}.")
-    team = team_for(rows * columns * depth // 64)
-    views, room = (view_of(left), view_of(right), addend, view_of(out)), team.threads * _ROOM
-    run_matmul(team, _Job(*views, rows, depth, columns, dtype == torch.bfloat16, room_for(room)))
 
 
 @kernel

@@ -146,10 +146,11 @@ def run(program: Program, memory: Memory, rows: Rows) -> None:
                         work[first + x + i] = 0
 
 
+@EntryPoint
 @kernel
-def _help(weights: Floats, work: Floats, board: team.Board) -> None:
+def help_with_products(weights: Floats, work: Floats, board: team.Board) -> None:
     while team.read(board, team.IS_OPEN):
         take_a_task(weights, work, board)
 
 
-run_program, help_with_products = EntryPoint(run), EntryPoint(_help)
+run_program = EntryPoint(run)

@@ -13,8 +13,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from nmt.kernels import refuse_score_bias
 from nmt.kernels.cpu.blocks import (
-    FEATURES,
     NO_VIEW,
     View,
     block_product,
@@ -29,7 +29,7 @@ from nmt.kernels.cpu.dropout import Mask, draw_mask, dropped
 from nmt.kernels.cpu.openmp import Team, on_each_thread, share_of, team_for
 from nmt.kernels.cpu.packed_linear import Floats
 from nmt.kernels.cpu.vectors import LANES, exp, load, maximum, ones_from, splat, store
-from nmt.kernels.jit import EntryPoint, jit, kernel
+from nmt.kernels.jit import FEATURES, EntryPoint, jit, kernel
 
 _one_panel = block_product(8 if "avx512f" in FEATURES else 4, LANES)
 _HIDDEN = 1e30  # This is subtracted from the score of a key that a query may not see.
@@ -75,8 +75,7 @@ def sentence_attention(
 
     Inputs are [tokens, heads, d]. A tensor that is given for several inputs holds all their heads.
     """
-    if bias is not None:
-        raise NotImplementedError("this kernel takes no score bias.")
+    refuse_score_bias(bias)
     inputs = [list(group) for _, group in itertools.groupby((queries, keys, values), id)]
     heads, d = queries.size(1) // len(inputs[0]), queries.size(2)
     if keys.size(0) != values.size(0) or any(

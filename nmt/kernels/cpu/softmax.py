@@ -51,8 +51,9 @@ def normaliser(logits: Floats, size: int) -> tuple[np.float32, np.float32]:
     return top, np.float32(math.log(sum_of(total)))
 
 
+@EntryPoint
 @kernel
-def _add_log_probs(logits: Floats, size: int, member: int, members: int, out: Floats) -> None:
+def add_log_probs(logits: Floats, size: int, member: int, members: int, out: Floats) -> None:
     """Add one member's share to the ensemble's log-probabilities, in `out` [rows, size]."""
     if len(out) != len(logits) or out.shape[1] != size or logits.shape[1] < padded(size):
         raise IndexError("The logits do not fit their log-probabilities.")
@@ -74,6 +75,3 @@ def _log1p(x: Vector) -> Vector:
     z = x / (2.0 + x)
     s = z * z
     return z * (2.0 + s * (2 / 3 + s * (2 / 5 + s * (2 / 7 + s * (2 / 9 + s * (2 / 11))))))
-
-
-add_log_probs = EntryPoint(_add_log_probs)

@@ -28,18 +28,17 @@ from nmt.kernels.cpu.vectors import (
     larger,
     prefetch_line,
 )
-from nmt.kernels.jit import processor_features
+from nmt.kernels.jit import FEATURES
 
 PANEL, EXTRA_LINES = 64, 3
 STORE, RELU, ADD = range(3)  # A result is stored as it is, stored after ReLU, or added to `out`.
 
-_FEATURES = set(processor_features())
-_HAS_VNNI = bool(_FEATURES & {"avx512vnni", "avxvnni"})
+_HAS_VNNI = bool(FEATURES & {"avx512vnni", "avxvnni"})
 # An int8 input is a level from -N to N, stored with an offset of N + 1. Without VNNI it has 7 bits,
 # since AVX2's sums of two products would saturate, and Arm takes only signed bytes.
 INPUT_LEVELS = 127 if _HAS_VNNI else 63
 # This many vectors of sums fit into the registers, beside their operands.
-_SUMS = 24 if "avx512f" in _FEATURES else 6
+_SUMS = 24 if "avx512f" in FEATURES else 6
 _HEIGHTS = (6, 4, 2, 1)
 _LINES_AHEAD = 16
 
@@ -144,9 +143,9 @@ def _write(b: Any, results: Any, mode: Any) -> None:
 
 def _add_dot_products(b: Any, sums: Any, x: Any, w: Any) -> Any:
     """Add to each lane of `sums` the dot product of that lane's four bytes in `x` and in `w`."""
-    if "avx512vnni" in _FEATURES:
+    if "avx512vnni" in FEATURES:
         return call(b, "llvm.x86.avx512.vpdpbusd.512", INTS, sums, x, w)
-    width = 8 if "avx2" in _FEATURES else 4  # A register has this many lanes.
+    width = 8 if "avx2" in FEATURES else 4  # A register has this many lanes.
     pieces = (range(first, first + width) for first in range(0, LANES, width))
     parts = [_in_one_register(b, *(lanes(b, v, piece) for v in (sums, x, w))) for piece in pieces]
     while len(parts) > 1:
@@ -156,14 +155,14 @@ def _add_dot_products(b: Any, sums: Any, x: Any, w: Any) -> Any:
 
 
 def _in_one_register(b: Any, sums: Any, x: Any, w: Any) -> Any:
-    if "avxvnni" in _FEATURES:
+    if "avxvnni" in FEATURES:
         return call(b, "llvm.x86.avx512.vpdpbusd.256", sums.type, sums, x, w)
     count = 4 * sums.type.count
     x, w = (b.bitcast(each, ir.VectorType(BYTE, count)) for each in (x, w))
-    if "avx2" in _FEATURES:
+    if "avx2" in FEATURES:
         pairs = call(b, "llvm.x86.avx2.pmadd.ub.sw", ir.VectorType(ir.IntType(16), 16), x, w)
         return b.add(sums, call(b, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, pairs.type(1)))
-    if "dotprod" in _FEATURES:
+    if "dotprod" in FEATURES:
         return call(b, "llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, x, w)
     products = b.mul(*(b.sext(each, ir.VectorType(INT, count)) for each in (x, w)))
     for byte in range(4):

@@ -6,12 +6,7 @@ from numpy.typing import NDArray
 from nmt.kernels.cpu.packed_linear import Floats, padded
 from nmt.kernels.cpu.softmax import column_maxima, normaliser
 from nmt.kernels.cpu.tiles import PANEL
-from nmt.kernels.cpu.vectors import (
-    LANES,
-    any_at_least,
-    load,
-    store,
-)
+from nmt.kernels.cpu.vectors import LANES, any_at_least, load, store
 from nmt.kernels.jit import kernel
 
 

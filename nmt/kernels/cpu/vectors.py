@@ -81,13 +81,10 @@ def _arithmetic(symbol: Any, instruction: str) -> None:
         lower_builtin(symbol, *kinds)(lower)
 
 
-for _symbol, _instruction in {
-    "add": "fadd",
-    "sub": "fsub",
-    "mul": "fmul",
-    "truediv": "fdiv",
-}.items():
-    _arithmetic(getattr(operator, _symbol), _instruction)
+_arithmetic(operator.add, "fadd")
+_arithmetic(operator.sub, "fsub")
+_arithmetic(operator.mul, "fmul")
+_arithmetic(operator.truediv, "fdiv")
 
 
 def _unary(build: Callable[..., Any], result: Any = _VECTOR) -> Any:
