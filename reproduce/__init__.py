@@ -1,1 +1,1 @@
-"""The tables of "Attention Is All You Need": `python -m reproduce --help`."""
+"""Reproduce the tables of "Attention Is All You Need". See `python -m reproduce --help`."""

@@ -57,7 +57,7 @@ def main(
             _check_means(lab, table, scale, left)
         try:
             _carry_out(lab, left)
-        finally:  # What is finished is worth showing, however the rest went.
+        finally:  # The finished cells are shown even if another one failed.
             _show(lab, table, scale, everything, stem)
     except NmtError as error:
         raise click.ClickException(str(error)) from None
@@ -67,7 +67,7 @@ def main(
 
 
 def _carry_out(lab: Lab, experiments: list[Experiment]) -> None:
-    # All data first: a download that fails should not do so after days of training.
+    # All data is prepared first, so that no download fails after days of training.
     for experiment in {each.corpus: each for each in experiments}.values():
         lab.prepare(experiment)
     failed = []

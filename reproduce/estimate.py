@@ -1,4 +1,4 @@
-"""A rough estimate of time and disk, before anything is spent."""
+"""Estimate roughly how much time and disk the experiments need, before they start."""
 
 import multiprocessing
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ from nmt.training.checkpoints import RESUMABLE
 from nmt.training.mfu import measured_peak
 from reproduce.experiment import Experiment, Lab
 
-# Guesses, not measurements: the share of the matrix-product rate that training reaches, the time
-# that launching a step's kernels takes, a sentence's tokens, and an epoch of Multi30k.
+# These are guesses, not measurements: the share of the peak FLOP/s that training reaches, the time
+# to launch a step's kernels, and the tokens in a sentence and in an epoch of Multi30k.
 UTILISATION = {"cuda": 0.25, "cpu": 0.5}
 QUICKEST_STEP_SECONDS = 0.06
 SENTENCE_TOKENS = 30
@@ -45,7 +45,7 @@ class Estimate:
 
 def estimate(lab: Lab, experiments: Sequence[Experiment], mirror: str | None) -> Estimate:
     count, kind = max(1, count_gpus()), "cuda" if count_gpus() else "cpu"
-    # In a process of its own: this one would hold on to the GPU for the days to come.
+    # Another process measures the GPU, since this one would then hold its memory for days.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as probe:
         name, rate = probe.submit(_measure_device).result() if kind == "cuda" else _measure_device()
     seconds = disk = 0.0
@@ -62,13 +62,14 @@ def estimate(lab: Lab, experiments: Sequence[Experiment], mirror: str | None) ->
         seconds += max(0, steps) * max(
             QUICKEST_STEP_SECONDS, flops / (count * UTILISATION[kind] * rate)
         )
-        # Kept checkpoints, the average, one being written, and Adam's two moments.
+        # The disk holds the kept checkpoints, the average, one being written, and Adam's moments.
         copies = train.keep_last + train.keep_best + 2 + 2 * (RESUMABLE + 1)
         written = sum(path.stat().st_size for path in run.checkpoints.glob("*/*"))
         disk += max(0, copies * 4 * model.count_parameters() - written)
         if not is_prepared(lab.workspace.corpus_folder(experiment.corpus)):
             corpora[experiment.corpus] = config.corpus
-    disk += sum(1.6e9 * corpus.text_gb for corpus in corpora.values())  # With its token files.
+    # The token files add 0.6 of the text's size.
+    disk += sum(1.6e9 * corpus.text_gb for corpus in corpora.values())
     downloads = {name: d for corpus in corpora.values() for name, d in corpus.downloads.items()}
     return Estimate(seconds / 3600, f"{count} x {name}", disk, bytes_to_fetch(downloads, mirror))
 
@@ -81,7 +82,7 @@ def _model_of(config: Config) -> Transformer:
 
 
 def _measure_device() -> tuple[str, float]:
-    """Its name, and FLOP/s in large products at the precision that training will use."""
+    """Return the device's name, and its FLOP/s in large products at training's precision."""
     device = pick_device()
     name = torch.cuda.get_device_name() if device.type == "cuda" else "CPU"
     return name, measured_peak(device, DTYPES[pick_precision("auto", device)])

@@ -9,7 +9,7 @@ from typing import Any
 import nmt
 from nmt.config.overrides import parse_overrides
 from nmt.config.resolve import for_new_run
-from nmt.config.settings import DATA_SECTIONS, Config
+from nmt.config.settings import DATA_SECTIONS, Config, effect_of
 from nmt.config.validation import as_flat
 from nmt.errors import NmtError
 from nmt.model.folder import load_model
@@ -17,11 +17,16 @@ from nmt.runs.run import Run
 from nmt.storage.records import read_record, write_record
 from nmt.storage.workspace import Workspace
 
-# Settings that leave the result as it is, and those that say where a user's treebank lies.
-_HARMLESS = ("train.devices", "train.max_tokens", "train.max_hours", "train.compile", "train.log")
+# These settings do not affect learning, but they choose the averaged checkpoints or the search.
+_AFFECT_THE_SCORE = ("train.save_", "train.keep_", "train.pick_lenpen")
+# These settings only say where a user's treebank lies.
 _TREEBANK_PATHS = ("corpus.wsj", "corpus.train")
-# An address that a later release corrects does not make it another corpus.
+# A corpus stays the same if a later release corrects its address or its description.
 _ABOUT_DOWNLOADS = ("corpus.downloads", "corpus.description", "corpus.text_gb")
+
+
+def _changes_the_result(key: str) -> bool:
+    return effect_of(key) in ("learning", "duration") or key.startswith(_AFFECT_THE_SCORE)
 
 
 class StoppedError(NmtError):
@@ -32,10 +37,10 @@ class StoppedError(NmtError):
 class Experiment:
     corpus: str
     run: str
-    settings: list[str]  # KEY=VALUE, for training.
+    settings: list[str]  # Training gets these, each as KEY=VALUE.
     metrics: list[str]
     split: str = "test"
-    # The keywords of `nmt.average`, or None for no averaging, and those of `nmt.prepare`.
+    # These are the keywords of `nmt.average`, or None for no averaging, and those of `nmt.prepare`.
     average: dict[str, Any] | None = field(default_factory=dict)
     prepare_options: dict[str, Any] = field(default_factory=dict)
 
@@ -46,7 +51,7 @@ class Experiment:
 
 @dataclass(frozen=True)
 class Lab:
-    """Where experiments run."""
+    """A lab runs experiments in one workspace, and keeps their results."""
 
     workspace: Workspace
     config_dirs: list[Path]
@@ -62,15 +67,18 @@ class Lab:
         ).config
 
     def deviations(self, experiment: Experiment) -> list[str]:
-        """Where the run, or what its corpus remembers, differs from what `experiment` says."""
+        """List the settings of the run, or of its corpus, that differ from the experiment's."""
         run, wanted = self.run(experiment), for_new_run(experiment.given, self.config_dirs).config
         used = as_flat(run.read_config() if run.has_weights else self.config(experiment))
-        ignored = _HARMLESS + _ABOUT_DOWNLOADS + (_TREEBANK_PATHS if wanted.corpus.treebank else ())
-        differing = (key for key, value in as_flat(wanted).items() if used.get(key) != value)
-        return [f"{key}={used.get(key)}" for key in differing if not key.startswith(ignored)]
+        ignored = _ABOUT_DOWNLOADS + (_TREEBANK_PATHS if wanted.corpus.treebank else ())
+        return [
+            f"{key}={used.get(key)}"
+            for key, value in as_flat(wanted).items()
+            if used.get(key) != value and _changes_the_result(key) and not key.startswith(ignored)
+        ]
 
     def check(self, experiment: Experiment) -> None:
-        """A trial run or a remembered setting must not pass for what is asked now."""
+        """Refuse a run or a corpus that was made with other settings than the experiment's."""
         if deviations := self.deviations(experiment):
             run = self.run(experiment)
             place = (
@@ -85,7 +93,7 @@ class Lab:
         return Run(self.workspace.run_folder(experiment.run))
 
     def result(self, experiment: Experiment) -> dict[str, Any] | None:
-        """None unless the run is finished, and was scored as it now is."""
+        """Return the stored result, if the run is finished and its present weights were scored."""
         run, path = self.run(experiment), self._result_file(experiment)
         if not path.exists() or not run.finished:
             return None
@@ -96,14 +104,14 @@ class Lab:
         nmt.prepare(experiment.corpus, **experiment.prepare_options, **self.place)
         if not self.run(experiment).has_weights and not any(
             setting.lstrip("+").startswith(DATA_SECTIONS) for setting in experiment.settings
-        ):  # Such settings are left to `train`: `binarize` would make them stick to the corpus.
+        ):  # `train` applies such settings, since `binarize` would store them with the corpus.
             nmt.binarize(experiment.corpus, **self.place)
 
     def carry_out(self, experiment: Experiment) -> None:
-        """Each step does nothing if it was done before, so this resumes."""
+        """Train and score an experiment. A step that was done before is skipped."""
         print(f"\nCarrying out {experiment.run}.", file=sys.stderr, flush=True)
         limit = None
-        if hours := experiment.given.get("train.max_hours"):  # For all experiments together.
+        if hours := experiment.given.get("train.max_hours"):  # All experiments share these hours.
             limit = max(1e-9, hours - (time.monotonic() - self.began) / 3600)
         overrides = experiment.given | {"train.max_hours": limit}
         run = nmt.train(run=experiment.run, overrides=overrides, tune_allocator=True, **self.place)

@@ -1,4 +1,4 @@
-"""Small synthetic look-alikes of WMT14's archives and the Penn Treebank, for a run without them.
+"""Write small synthetic versions of WMT14's archives and the Penn Treebank, for a smoke test.
 
 The archives have the real names and member paths, so the real presets read them. Their "French"
 is the demo corpus's German.
@@ -33,7 +33,7 @@ def _demo(split: str, lang: str) -> list[str]:
 
 
 def wmt14_members() -> dict[str, Members]:
-    """By archive. Each training member has 300 lines, with the faults of the real ones."""
+    """Return each archive's files. A training file has 300 lines, with the real ones' faults."""
     training = {
         "training-parallel-europarl-v7.tgz": "training/europarl-v7.{other}-en.{lang}",
         "training-parallel-commoncrawl.tgz": "commoncrawl.{other}-en.{lang}",
@@ -62,7 +62,7 @@ def wmt14_members() -> dict[str, Members]:
 
 
 def pack(name: str, members: Members) -> bytes:
-    """With no dates in it, so that its checksum stays the same."""
+    """Pack an archive without dates, so that its checksum stays the same."""
     data = io.BytesIO()
     if name.endswith(".zip"):
         with zipfile.ZipFile(data, "w") as zipped:
@@ -78,7 +78,7 @@ def pack(name: str, members: Members) -> bytes:
 
 
 def wmt14_files() -> dict[str, bytes]:
-    """Each archive, and the zip that a mirror may have in its place."""
+    """Return each archive, and the zip that a mirror may have in its place."""
     files: dict[str, bytes] = {}
     for name, members in wmt14_members().items():
         zipped = [] if name == "test-full.tgz" else [f"{Path(name).stem}.zip"]
@@ -87,7 +87,7 @@ def wmt14_files() -> dict[str, bytes]:
 
 
 def write_wmt14_preset(folder: Path, real: str, files: Mapping[str, bytes]) -> None:
-    """`smoke-REAL` is the real preset with the stand-ins' checksums, and everything small."""
+    """Write `smoke-REAL`, a small version of the real preset with the stand-ins' checksums."""
     needed = [name for name in files if "fr" in real or not ("-un." in name or "giga" in name)]
     downloads = {
         name: {"checksum": hashlib.sha256(files[name]).hexdigest(), "bytes": len(files[name])}
@@ -119,7 +119,7 @@ def _write_preset(folder: Path, real: str, corpus: dict[str, Any]) -> None:
 
 
 def _tree(chance: random.Random) -> str:
-    """In the Penn Treebank's manner: over several lines, with function tags and traces."""
+    """Make a tree like the Penn Treebank's: over several lines, with function tags and traces."""
 
     def pick(tag: str, words: str) -> str:
         return f"({tag} {chance.choice(words.split())})"
@@ -136,7 +136,7 @@ def _tree(chance: random.Random) -> str:
 
 
 def write_treebanks(folder: Path) -> tuple[Path, Path]:
-    """A WSJ folder with ten trees in each section, and a file of trees to stand for parsed ones."""
+    """Write a WSJ folder with ten trees a section, and a file that stands for parsed trees."""
     chance = random.Random(0)
     files = {f"wsj/{section:02d}/wsj_{section:02d}01.mrg": 10 for section in range(25)}
     for name, count in (files | {"parsed.mrg": 100}).items():
@@ -146,7 +146,7 @@ def write_treebanks(folder: Path) -> tuple[Path, Path]:
 
 
 def write_all(folder: Path) -> tuple[Path, Path]:
-    """Make `folder` a mirror and a folder of presets. Return what `write_treebanks` does."""
+    """Write the archives, presets and treebanks into `folder`. Return the treebanks' paths."""
     files = wmt14_files()
     for real in ("wmt14-en-de", "wmt14-en-fr"):
         write_wmt14_preset(folder, real, files)

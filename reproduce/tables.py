@@ -1,4 +1,4 @@
-"""The experiments behind each table at each scale, and the rows that their results make."""
+"""Define each table's experiments at each scale, and turn their results into rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,20 +17,20 @@ SCALES = {
 }
 NOT_RUN = "not run"
 
-Results = Mapping[str, Mapping[str, Any] | None]  # By cell.
+Results = Mapping[str, Mapping[str, Any] | None]  # The keys are the cells' names.
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
-    rows: list[dict[str, Any]]  # Column -> value. What does not apply is None.
+    rows: list[dict[str, Any]]  # A row maps each column to its value, or else to None.
     notes: list[str]
 
 
 def experiments(
     table: str, scale: str, trees: Mapping[str, dict[str, Any]]
 ) -> dict[str, Experiment]:
-    """By cell. `trees` holds the keywords of `nmt.prepare` for each treebank."""
+    """Return each cell's experiment. `trees` has `nmt.prepare`'s keywords for each treebank."""
     # A stand-in corpus has a preset that extends the real one's, and shrinks each model.
     prefix = "smoke-" if scale == "smoke" else ""
     found = {}
@@ -72,9 +72,7 @@ def build(table: str, scale: str, results: Results) -> Table:
     title = f"Table {table[-1]}: {PAPER[table]['title']}"
     if scale == "smoke":
         title = f"SMOKE TEST of {title}"
-        notes.insert(
-            0, "Tiny models, a few steps and synthetic stand-in text: our figures mean nothing."
-        )
+        notes.insert(0, "Our figures mean nothing: tiny models took a few steps on synthetic text.")
     for row in rows:
         if (result := results.get(row.get("Cell", ""))) and result["deviations"]:
             notes.append(
@@ -152,7 +150,7 @@ def _table3(scale: str, results: Results) -> tuple[list[dict[str, Any]], list[st
         row |= {"Our PPL": _ours(result, "perplexity")} | _bleu_columns(result)
         rows.append(row | {"Our parameters (M)": millions})
     notes = [
-        "On the validation set, with beam search and the last checkpoint. Perplexity is per piece."
+        "The last checkpoint translates the validation set by beam search. Perplexity is per piece."
     ]
     if scale != "full":
         notes.append(

@@ -1,4 +1,4 @@
-# Each table's rows: what we train, and the figures that Vaswani et al. (2017) give for it.
+# This file lists each table's rows: what we train, and the figures of Vaswani et al. (2017).
 table2:
   title: Translation quality on newstest2014
   earlier:  # BLEU en-de, BLEU en-fr, FLOPs en-de, FLOPs en-fr

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import subprocess
@@ -5,6 +6,7 @@ import sys
 
 import pytest
 import yaml
+from click.testing import CliRunner
 
 from nmt import NmtError
 from nmt.config.settings import Config
@@ -12,6 +14,7 @@ from nmt.config.validation import as_flat, flatten
 from nmt.storage.records import write_record
 from nmt.storage.workspace import Workspace
 from reproduce import tables
+from reproduce.__main__ import main
 from reproduce.experiment import Lab
 from tests.helpers import ROOT
 
@@ -59,6 +62,15 @@ def test_a_setting_that_the_corpus_remembers_does_not_pass_for_the_recipe(tmp_pa
         Lab(Workspace(tmp_path), []).check(tables.experiments("table2", "full", {})["big-en-de"])
 
 
+def test_only_settings_that_change_the_score_depart_from_the_recipe(tmp_path, monkeypatch):
+    lab, cell = Lab(Workspace(tmp_path), []), tables.experiments("table2", "full", {})["base-en-de"]
+    harmless = ["train.devices=2", "train.cuda_graph=false", "train.log_every=7"]
+    others = ["train.keep_last=2", "train.max_steps=9", "train.save_every=3", "seed=5"]
+    used = lab.config(dataclasses.replace(cell, settings=[*cell.settings, *harmless, *others]))
+    monkeypatch.setattr(Lab, "config", lambda *_: used)
+    assert sorted(lab.deviations(cell)) == sorted(others)
+
+
 @pytest.mark.slow
 def test_a_failed_cell_does_not_hold_up_the_next(tmp_path):
     (tmp_path / "smoke/runs").mkdir(parents=True)
@@ -69,10 +81,11 @@ def test_a_failed_cell_does_not_hold_up_the_next(tmp_path):
     assert cells["A2"] and not cells["A1"]
 
 
-def test_an_unfinished_cell_shows_as_not_run(tmp_path):
-    options = ("SCALE=smoke", "CELL=base-en-de", "SETTINGS=train.max_hours=1e-9")
-    result = make(tmp_path, "table2", *options)
-    assert result.returncode and "is not finished" in result.stderr
+def test_an_unfinished_cell_shows_as_not_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("NMT_MIRROR", "")  # The command sets this, and the test must restore it.
+    command = "table2 --scale smoke --cell base-en-de train.max_hours=1e-9 --workdir"
+    result = CliRunner().invoke(main, [*command.split(), str(tmp_path)], catch_exceptions=False)
+    assert result.exit_code and "is not finished" in result.stderr
     assert not any(
         json.loads((tmp_path / "tables/table2-smoke.json").read_text())["cells"].values()
     )
