@@ -1,1 +1,1 @@
-"""Measurements of speed and memory. Run `python -m benchmarks.NAME` on an idle machine."""
+"""These modules measure speed and memory. Run `python -m benchmarks.NAME` on an idle machine."""

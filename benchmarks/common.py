@@ -1,4 +1,4 @@
-"""What the benchmarks share: running nmt under measurement, and a row of the table."""
+"""These helpers run a command, measure its time and memory, and collect a table's rows."""
 
 import contextlib
 import json
@@ -22,7 +22,7 @@ NMT = [sys.executable, "-m", "nmt_cli"]
 @dataclass(frozen=True)
 class Finished:
     seconds: float
-    gigabytes: float  # The largest sum of resident sizes over its processes, sampled on Linux.
+    gigabytes: float  # This is the peak resident size of all its processes, sampled on Linux.
     output: str
 
     def __str__(self) -> str:
@@ -30,7 +30,7 @@ class Finished:
 
 
 def environment() -> dict[str, str]:
-    """A command with these variables uses this checkout, its own folder, and all cores."""
+    """Return variables that make a command use this checkout, its own folder, and all cores."""
     search_path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     own = {"PYTHONPATH": search_path, "NMT_WORKDIR": ".", "OMP_NUM_THREADS": str(usable_cores())}
     return os.environ | own
@@ -63,7 +63,7 @@ def as_words(settings: Mapping[str, object]) -> list[str]:
 
 
 class Follower(Reporter):
-    """It keeps nmt's warnings and the time of each task, and calls back after each update."""
+    """This reporter keeps the warnings and each task's time, and calls back after each update."""
 
     def __init__(self, after_update: Callable[[int], None] | None = None) -> None:
         super().__init__()
@@ -105,7 +105,7 @@ def read_log(run_folder: Path) -> list[dict[str, float]]:
 
 
 def training_rate(run_folder: Path, after_step: int, of: str = "target_tokens") -> float:
-    """So much a second, from a logged step to the run's end."""
+    """Return how much the logged figure `of` grows in a second, from a step to the run's end."""
     log = read_log(run_folder)
     start, end = next(entry for entry in log if entry["step"] == after_step), log[-1]
     return (end[of] - start[of]) / (end["seconds"] - start["seconds"])
@@ -113,7 +113,7 @@ def training_rate(run_folder: Path, after_step: int, of: str = "target_tokens") 
 
 @dataclass
 class Row:
-    """Measurements of one kind of work. Our own system comes first."""
+    """A row holds each system's measurements of one kind of work. nmt comes first."""
 
     work: str
     unit: str  # With "/s", more is better.
@@ -138,6 +138,6 @@ class Row:
         return statistics.median(self.values[system])
 
     def advantage(self, system: str) -> float:
-        """How many times as fast ours is."""
+        """Return how many times as fast as `system` the first system is."""
         ratio = self.median(next(iter(self.values))) / self.median(system)
         return ratio if "/s" in self.unit else 1 / ratio

@@ -16,7 +16,7 @@ def ours(options: argparse.Namespace) -> Translate:
     from nmt import Translator
     from nmt.runtime.allocator import keep_freed_memory
 
-    keep_freed_memory()  # As `nmt generate` does.
+    keep_freed_memory()  # `nmt generate` does this too.
     warnings.simplefilter("ignore")
     translator = Translator.load(options.model, precision=options.precision)
     search = {"beam": options.beam, "lenpen": 0.6, "max_len_a": 0}

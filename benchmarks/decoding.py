@@ -1,4 +1,4 @@
-"""Search against CTranslate2 and fairseq, start-up time, and growth with the input."""
+"""Time search beside CTranslate2 and fairseq, and measure start-up and growth with the input."""
 
 import functools
 import itertools
@@ -57,7 +57,7 @@ def _rate(
 def _best_of_ctranslate2(
     work: Path, row: Row, task: str, batches: Sequence[int], each: int
 ) -> Callable[[], tuple[float, Finished]]:
-    """Try its ways to use the cores, at each batch size. `task` has {} in that size's place."""
+    """Find CTranslate2's fastest threads and batch size. `task` has {} in that size's place."""
     cores = usable_cores()
     ways = {"one thread": [], f"{cores} threads": [f"--threads={cores}"]}
     if batches != [1] and not ON_GPU:
@@ -81,7 +81,7 @@ def _ours(work: Path, task: str, each: int) -> dict[str, Callable[[], tuple[floa
 
 
 def _make_base(work: Path) -> None:
-    """Random weights, which all but never end a sentence, so each output has the limit's length."""
+    """Write a base model with random weights, whose outputs almost always run to the limit."""
     if (work / "base-int8").exists():
         return
     words = [f"w{n}" for n in range(BASE_PIECES - len(SPECIAL_PIECES))]
@@ -119,7 +119,7 @@ def base_shape(work: Path, rounds: int) -> Iterator[Row]:
 
 
 def _trained_tiny(work: Path) -> tuple[Path, Path]:
-    """A fairseq checkpoint and its data-bin, with `imported` and `exported` made from them."""
+    """Return a fairseq checkpoint and its data-bin, and make `imported` and `exported` of them."""
     nmt(work, f"prepare {CORPUS}")
     given = Path(os.environ.get("NMT_TEST_DATA", "")).absolute() / "fairseq-multi30k"
     files = given / "checkpoint.pt", given / "data-bin", given / "sentencepiece.model"
@@ -183,7 +183,7 @@ def start_and_growth(work: Path, rounds: int) -> Iterator[Row]:
         return functools.partial(timed, *NMT, *f"generate --model imported -i {options}".split())
 
     yield Row("nmt --help", "s").in_turns({"nmt": lambda: timed(*NMT, "--help")}, rounds)
-    generate("one")()  # It fills the cache of kernels.
+    generate("one")()  # This call fills the cache of kernels.
     torch_alone = functools.partial(timed, sys.executable, "-c", "import torch")
     yield Row("First translation", "s").in_turns(
         {"nmt": generate("one"), "import torch": torch_alone},

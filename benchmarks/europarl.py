@@ -78,8 +78,8 @@ def _run_trial(run: nmt.Run, settings: dict[str, Any], seconds: float, workdir: 
             is_over = True
             signal.raise_signal(signal.SIGTERM)
 
-    # From these hours, nmt tries the same routes as it will for the whole run. They include its
-    # start, which the shortest runs must leave time for.
+    # With the whole run's hours, nmt tries the same routes as it will later. Those hours include
+    # the start-up, so even the shortest run gets 100 seconds.
     limits = {"train.max_steps": _UNPLANNED, "train.max_hours": max(seconds, 100) / 3600}
     reporter = common.Follower(after_update)
     try:

@@ -1,4 +1,4 @@
-"""Time and peak memory of `prepare` on a 500 MB TSV and a 500 MB TMX of short, distinct pairs."""
+"""Measure the time and peak memory of `prepare` on a TSV and a TMX of 500 MB of short pairs."""
 
 import argparse
 import itertools
@@ -20,7 +20,7 @@ FORMS = {
 
 
 def write_file(path: Path, size: float) -> int:
-    """Return the number of pairs."""
+    """Write about `size` bytes of distinct pairs, and return their number."""
     head, pair, tail = FORMS[path.suffix[1:]]
     sides = (read_lines(bundled(f"data/demo/train.{lang}")) for lang in ("en", "de"))
     with path.open("wb") as stream:

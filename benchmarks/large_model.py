@@ -1,4 +1,4 @@
-"""Peak memory to import, run and fine-tune a model of NLLB-600M's size, with random weights."""
+"""Measure the peak memory to import, run and fine-tune a random model of NLLB-600M's size."""
 
 import argparse
 import shutil
@@ -25,7 +25,7 @@ model.to(torch.bfloat16).save_pretrained("bf16")
 
 
 def write_models(folder: Path, published: Path) -> None:
-    """NLLB's own subwords are not among the files, so M2M100's stand in, with fillers."""
+    """Write the model in two precisions. M2M100's subwords, with fillers, stand in for NLLB's."""
     nllb = published / "nllb-200-1.3B"
     run(folder, sys.executable, "-c", _BUILD, nllb)
     subwords = SentencePieceModel((published / "m2m100_418M" / _SUBWORDS).read_bytes())
@@ -43,7 +43,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_models(folder, published)
-        for code, own in {"en": "en", "de": "gsw"}.items():  # A language that NLLB lacks.
+        for code, own in {"en": "en", "de": "gsw"}.items():  # NLLB lacks gsw.
             lines = (ROOT / f"data/demo/train.{code}").read_bytes().splitlines(keepends=True)
             (folder / f"text.{own}").write_bytes(b"".join(lines[:200]))
             (folder / f"few.{own}").write_bytes(b"".join(lines[200:208]))

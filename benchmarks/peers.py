@@ -19,7 +19,7 @@ _INSTALLS = {
     "marian": [["pymarian"]],
     "ctranslate2": [["ctranslate2", "sentencepiece"]],
 }
-_FAIRSEQ_START_UP = '''"""Lets fairseq 0.12.2 run on Python 3.11 and a current PyTorch."""
+_FAIRSEQ_START_UP = '''"""Let fairseq 0.12.2 run on Python 3.11 and a current PyTorch."""
 import dataclasses, os
 
 os.environ.setdefault("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
@@ -39,7 +39,7 @@ dataclasses._process_class = process_as_hashable
 
 
 def programs(peer: str) -> Path:
-    """The peer's `bin` folder, after installing it if that is still to do."""
+    """Return the peer's `bin` folder. The first call installs the peer."""
     folder = HOME / peer
     if not (folder / "installed").exists():
         print(f"Installing {peer} into {folder}.", file=sys.stderr)

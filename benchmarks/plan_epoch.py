@@ -1,4 +1,4 @@
-"""Time and peak memory to plan an epoch of 36 million pairs, the size of WMT14 English-French.
+"""Measure the time and peak memory to plan an epoch of 36 million pairs, as WMT14 en-fr has.
 
 The lengths are synthetic. The memory is the whole process's: PyTorch and the mapped files count.
 With several directions, their sizes fall as 1, 1/2, 1/3 and so on, and no two share a sentence.
@@ -29,7 +29,7 @@ def write_sentences(prefix: Path, count: int, random: np.random.Generator) -> No
     offsets = np.concatenate([[0], lengths.cumsum()])
     offsets.tofile(f"{prefix}.idx")
     with Path(f"{prefix}.bin").open("wb") as ids:
-        ids.truncate(2 * int(offsets[-1]))  # A sparse file: planning never reads the ids.
+        ids.truncate(2 * int(offsets[-1]))  # The file is sparse, since planning reads no ids.
 
 
 def write_token_files(folder: Path, pairs: int, directions: int) -> None:

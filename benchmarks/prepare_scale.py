@@ -1,4 +1,4 @@
-"""Time and peak memory of `prepare`, `bpe` and `binarize` on generated pairs, up to WMT14's size.
+"""Measure the time and peak memory of `prepare`, `bpe` and `binarize`, up to WMT14's size.
 
 The text is made-up words with Zipf's frequencies and news-like sentence lengths. Memory is the
 largest sum of resident sizes over the command and its workers, sampled on Linux.
@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.common import nmt
 from nmt.text.lines import encode_lines
 
-WORDS = {"en": 700_000, "de": 1_600_000}  # Distinct words; German has compounds.
+WORDS = {"en": 700_000, "de": 1_600_000}  # German has more distinct words, for its compounds.
 SYLLABLES = {
     "en": [
         c + v + e

@@ -1,4 +1,4 @@
-"""From a million raw pairs to token files, against SentencePiece and fairseq-preprocess."""
+"""Turn a million raw pairs into token files, beside SentencePiece and fairseq-preprocess."""
 
 import shutil
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ def _together(row: Row, system: str, steps: dict[str, Finished]) -> None:
 
 
 def preprocessing(work: Path, _rounds: int) -> Iterator[Row]:
-    """One round. fairseq is given the dictionary, which saves it a pass over the text."""
+    """Time one round. fairseq is given the dictionary, which saves it a pass over the text."""
     folder, row = work / "million", Row("Raw text to token files", "s")
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()

@@ -1,4 +1,4 @@
-"""Beam 4 with t5-small, English to German: nmt beside transformers and CTranslate2.
+"""Time t5-small at beam 4, from English to German, in nmt, transformers and CTranslate2.
 
 Each toolkit runs in a process of its own, with all cores. Loading is left out.
 """
@@ -27,7 +27,7 @@ def ours(precision: str) -> Translate:
     from nmt.progress import Silent
     from nmt.runtime.allocator import keep_freed_memory
 
-    keep_freed_memory()  # As `nmt generate` does.
+    keep_freed_memory()  # `nmt generate` does this too.
     translator = Translator.load("t5", precision=precision, reporter=Silent())
     return functools.partial(translator.translate, beam=BEAM, max_len_b=LENGTH)
 
@@ -39,7 +39,7 @@ def with_transformers(_precision: str) -> Translate:
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(MODEL)
 
     def translate(lines: list[str]) -> list[str]:
-        found, by_length = {}, sorted(lines, key=len)  # So that it pads little.
+        found, by_length = {}, sorted(lines, key=len)  # Sorted lines need little padding.
         for start in range(0, len(lines), BATCH):
             batch = by_length[start : start + BATCH]
             inputs = tokenizer([PROMPT + x for x in batch], padding=True, return_tensors="pt")
@@ -51,7 +51,7 @@ def with_transformers(_precision: str) -> Translate:
 
 
 def with_ctranslate2(precision: str) -> Translate:
-    """With a batch on each core, which is its fastest way through a file."""
+    """Load CTranslate2 with a batch on each core, which is its fastest way through a file."""
     import ctranslate2
 
     script = runpy.run_path("ct2/translate.py")

@@ -1,4 +1,4 @@
-"""`nmt serve` under load on loopback: its speed beside `generate`'s, its latency and its memory.
+"""Put `nmt serve` under load on loopback, and measure its speed, latency and memory.
 
 Each client sends one sentence, waits for the answer, and sends the next.
 """
@@ -48,7 +48,7 @@ class Clients:
         return float(found[1]) if found else float("nan")
 
     def send(self, lines: Sequence[str], clients: int) -> tuple[list[Answer], float]:
-        """The answers, and the seconds that all of them took."""
+        """Send each line as a request. Return the answers, and the seconds that all took."""
         own = threading.local()
 
         def ask(line: str) -> Answer:
@@ -66,7 +66,7 @@ class Clients:
 
 
 def generate(model: Sequence[str], lines: Sequence[str]) -> tuple[list[str], float]:
-    """Its translations, and its seconds beyond those for one word, which are for loading."""
+    """Return `nmt generate`'s output, and its seconds less those for one word, which load it."""
     seconds = []
     with tempfile.TemporaryDirectory() as folder:
         source, output = Path(folder, "source.txt"), Path(folder, "output.txt")

@@ -1,4 +1,4 @@
-"""A student at its own beam: what the shortlist and int8 give, in nmt and in CTranslate2.
+"""Measure what the shortlist and int8 give a student at its own beam, in nmt and CTranslate2.
 
 Each setting runs in a process of its own, with all cores, from text to text. Loading is left out.
 Each toolkit first tries its ways to use the cores, and the fastest is then measured.
@@ -42,7 +42,7 @@ def load(precision: str, shortlist: bool, way: str) -> Translate:
     from nmt.progress import Silent
     from nmt.runtime.allocator import keep_freed_memory
 
-    keep_freed_memory()  # As `nmt generate` does.
+    keep_freed_memory()  # `nmt generate` does this too.
     if way != THREADS:
         torch.set_num_threads(1)
     translator = Translator.load("model", precision=precision, reporter=Silent())
@@ -56,7 +56,7 @@ def translate_share(precision: str, shortlist: bool, way: str, lines: list[str])
 
 
 def ours(precision: str, shortlist: bool, way: str) -> Translate:
-    """Its processes stand for those of `--devices`, whose start would outlast a test set."""
+    """Load nmt. A pool stands in for `--devices`, whose start would outlast a test set."""
     if way == THREADS:
         return load(precision, shortlist, way)
     cores, spawn = usable_cores(), multiprocessing.get_context("spawn")
@@ -74,7 +74,7 @@ def ours(precision: str, shortlist: bool, way: str) -> Translate:
 
 
 def with_ctranslate2(precision: str, shortlist: bool, batch: str) -> Translate:
-    """With a batch on each core, which is its fastest way through a file."""
+    """Load CTranslate2 with a batch on each core, which is its fastest way through a file."""
     import ctranslate2
 
     script = runpy.run_path("ct2/translate.py")
@@ -112,7 +112,7 @@ def time_one(toolkit: str, precision: str, shortlist: bool, way: str) -> None:
 
 
 def compare(folder: Path, precision: str, shortlist: bool, rounds: int) -> str:
-    """A row of the table."""
+    """Time both toolkits with these settings, and return a row of the table."""
     bleu = {}
 
     def measure(toolkit: str, way: str) -> tuple[float, Finished]:

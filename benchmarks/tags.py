@@ -1,4 +1,4 @@
-"""How often a tag lands on its word's translation, and what tags cost in BLEU.
+"""Measure how often a tag lands on its word's translation, and what tags cost in BLEU.
 
 Each Multi30k sentence with a noun of the glossary gets that noun in bold, and all are translated
 as one web page.
@@ -20,7 +20,7 @@ from nmt.text.lines import read_lines
 
 
 def with_a_bold_noun(sentence: str, glossary: dict[str, str]) -> tuple[str, str] | None:
-    """The paragraph, and the noun's translation. It takes the last noun, which moves most."""
+    """Mark the last noun, which moves most. Return the paragraph and the noun's translation."""
     words = re.findall(r"[\w'-]+", sentence)
     if not (nouns := [word for word in words if word in glossary and words.count(word) == 1]):
         return None

@@ -1,4 +1,4 @@
-"""How long fairseq trains to reach the validation BLEU of our default recipe on Multi30k.
+"""Measure how long fairseq trains to reach our default recipe's validation BLEU on Multi30k.
 
 `make benchmark ONLY=quality` runs the race. Run as a module, this tries fairseq's settings.
 """
@@ -38,7 +38,7 @@ EPOCHS = (4.5, 5, 6, 7, 8, 10)
 
 
 def validation_bleu(work: Path, model: str) -> float:
-    """One search and one scorer for all."""
+    """Score a model on the validation set, with the same search and scorer for every system."""
     search = (
         "--beam 4 --lenpen 0.6 search.length_penalty=gnmt search.max_len_a=1 search.max_len_b=50 "
         "search.stop=bound"
@@ -51,7 +51,7 @@ def validation_bleu(work: Path, model: str) -> float:
 
 
 def run_fairseq(work: Path, settings: FairseqSettings, epochs: float) -> tuple[Finished, float]:
-    """The training command, and the validation BLEU of its last weights."""
+    """Train with fairseq. Return the finished command, and its last weights' validation BLEU."""
     finished = train_fairseq_model(work, settings, epochs)
     subwords = vocabulary_folder(work) / "sentencepiece.model"
     import_fairseq_model(work, work / "fairseq/checkpoint_last.pt", work / "data-bin", subwords)
@@ -59,14 +59,14 @@ def run_fairseq(work: Path, settings: FairseqSettings, epochs: float) -> tuple[F
 
 
 def race(work: Path, _rounds: int) -> Iterator[Row]:
-    """Each time is of one whole training command.
+    """Time each system's whole training command, until fairseq reaches nmt's BLEU.
 
     A machine's speed drifts, so nmt trains both before and after fairseq.
     """
     share_data(work)
     row = Row("Training to a validation BLEU", "s")
-    # Each system's settings, and its processes. fairseq trains in float32, so that row shows how
-    # much of our lead is due to half precision.
+    # Each system has its settings and its number of processes. fairseq trains in float32, so our
+    # row in float32 shows how much of the lead is due to half precision.
     ours = {"nmt": ("", 1), "nmt, float32": ("train.precision=float32", 1)}
     if not ON_GPU:
         ours["nmt, a process a core"] = ("", usable_cores())

@@ -1,4 +1,4 @@
-"""Training on Multi30k: how each toolkit is run, and its tokens a second."""
+"""Train each toolkit on Multi30k, and measure its tokens a second."""
 
 import json
 import re
@@ -20,10 +20,11 @@ from nmt.training.mfu import measured_peak
 
 CORPUS = "multi30k-en-de"
 ON_GPU = torch.cuda.is_available()
-SHAPES = {"tiny": (4, 128, 256, 4), "base": (6, 512, 2048, 8)}  # Layers, d_model, d_ff, heads.
-# Dropout, updates of warm-up, and updates in all.
+# A shape lists the layers, d_model, d_ff and the heads.
+SHAPES = {"tiny": (4, 128, 256, 4), "base": (6, 512, 2048, 8)}
+# A trial lists the dropout, the updates that are not timed, and the updates in all.
 TRIALS = {"tiny": (0.3, 3, 12), "base": (0.1, 1, 3)}
-PADDED_TOKENS = 560_000  # In an epoch, as fairseq's --max-tokens counts them.
+PADDED_TOKENS = 560_000  # An epoch has so many, as fairseq's --max-tokens counts them.
 
 
 def vocabulary_folder(work: Path) -> Path:
@@ -31,7 +32,7 @@ def vocabulary_folder(work: Path) -> Path:
 
 
 def share_data(work: Path) -> None:
-    """Every system gets the same pieces."""
+    """Write the corpus as pieces and as fairseq's data-bin, so all systems get the same pieces."""
     if (work / "data-bin/done").exists():
         return
     nmt(work, f"binarize --corpus {CORPUS}")
@@ -70,13 +71,14 @@ def our_train(work: Path, options: str, devices: int = 1) -> Finished:
 
 
 class _Throughput:
-    """Adam, post-norm and label smoothing for all. The first updates are left out."""
+    """Each toolkit uses Adam, post-norm and label smoothing. The first updates are not timed."""
 
     def __init__(self, work: Path, model: str) -> None:
         self.work, self.model = work, model
         self.dropout, self.warm_up, self.steps = TRIALS[model]
         self.steps *= 20 if ON_GPU else 1
-        self.tokens = 3500  # In an update. fairseq's 4,096 count padding and the longer side.
+        # An update has so many tokens. fairseq's 4,096 count padding and the longer side.
+        self.tokens = 3500
 
     def ours(self) -> tuple[float, Finished]:
         finished = our_train(
@@ -155,9 +157,9 @@ def beside_a_busy_process(work: Path, rounds: int) -> Iterator[Row]:
 
 @dataclass(frozen=True)
 class FairseqSettings:
-    """What is left to choose in the parts of our recipe that fairseq has."""
+    """fairseq gets the parts of our recipe that it has, and these settings are left to tune."""
 
-    max_tokens: int = 2240  # With padding, so about 2,000 target tokens.
+    max_tokens: int = 2240  # This counts padding, and gives about 2,000 target tokens.
     lr: float = 0.005
     dropout: float = 0.1
     weight_decay: float = 0.0
@@ -170,7 +172,7 @@ class FairseqSettings:
 
 
 def train_fairseq_model(work: Path, settings: FairseqSettings, epochs: float) -> Finished:
-    """With pre-norm, and a rate that falls straight to zero."""
+    """Train the tiny model with pre-norm, and a learning rate that falls linearly to zero."""
     shutil.rmtree(work / "fairseq", ignore_errors=True)
     updates = int(epochs * PADDED_TOKENS / settings.max_tokens)
     options = (

@@ -1,4 +1,4 @@
-"""BLEU, chrF and time on Multi30k for each way to decode, and how often a glossary is obeyed."""
+"""Measure each way to decode on Multi30k: its BLEU, chrF and time, and the glossary terms kept."""
 
 import argparse
 import re
@@ -16,7 +16,7 @@ from nmt.text.lines import read_lines
 
 
 def learn_glossary(corpus: Path) -> dict[str, str]:
-    """Each English word with the German noun that it mostly shares its training sentences with."""
+    """Map English words to the German nouns that mostly occur in the same training pairs."""
     english = [set(re.findall(r"\b[a-z]{3,}\b", line)) for line in read_lines(corpus / "train.en")]
     nouns = [set(re.findall(r" ([A-ZÄÖÜ]\w+)", line)) for line in read_lines(corpus / "train.de")]
     alone = Counter(word for words in english + nouns for word in words)

@@ -1,4 +1,4 @@
-"""The measurements that need no peer, cut down, so that they keep up with the code."""
+"""These tests run small versions of the benchmarks that need no peer, to keep them working."""
 
 import functools
 import lzma

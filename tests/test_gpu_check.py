@@ -1,4 +1,4 @@
-"""The check of a card: its turns, its table, and a rehearsal of its GPU's lines on a CPU."""
+"""These tests cover `make gpu-check`: its turns, its table, and its GPU code on stand-ins."""
 
 import functools
 import json
@@ -32,7 +32,7 @@ from tests.training.updates import as_on_a_gpu, masked
 
 
 class Driver:
-    """It gives a part each turn at once, and keeps all that the part sends."""
+    """This driver gives a part each turn at once, and keeps all that the part sends."""
 
     def __init__(self):
         self.sent = []

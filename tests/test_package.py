@@ -1,4 +1,4 @@
-"""The built package, used from an empty folder."""
+"""These tests install the built package, and use it from an empty folder."""
 
 import json
 import os
@@ -24,34 +24,59 @@ print(nmt.__file__, run.history[-1]["step"])
 
 
 def install(source, folder):
-    """An environment with nmt alone in it. Its dependencies are borrowed, so no network is used."""
+    """Install nmt into a new environment, which borrows the dependencies and needs no network."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
     (packages,) = folder.glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
     pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--quiet"]
     offline = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
-    subprocess.run([*pip, *offline, source], check=True)
+    subprocess.run([*pip, *offline, "--no-compile", source], check=True)
     return folder / "bin/nmt"
 
 
-def run_the_workflow(program, folder, model):
+def outputs_of(program, folder, *commands):
+    """Run the installed program in a new folder, where it cannot see the checkout."""
     folder.mkdir()
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    commands = ["prepare demo-en-de", f"train {model} train.max_steps=2", "average"]
-    outputs = [
+    return [
         subprocess.check_output([program, *command.split()], cwd=folder, env=environment)
-        for command in [*commands, "generate --beam 4", "score --json"]
+        for command in commands
     ]
+
+
+def run_the_workflow(program, folder, model):
+    commands = ["prepare demo-en-de", f"train {model} train.max_steps=2", "average"]
+    outputs = outputs_of(program, folder, *commands, "generate --beam 4", "score --json")
     assert outputs[3].count(b"\n") == 200
     assert set(json.loads(outputs[4])) == {"bleu", "chrf"}
 
 
-def test_the_wheel(tmp_path):
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", folder, ROOT]
     subprocess.run(build, check=True, capture_output=True)
-    (wheel,) = tmp_path.glob("*-py3-none-any.whl")
-    tops = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
-    assert {top for top in tops if not top.endswith(".dist-info")} == {"nmt", "nmt_cli"}
+    (path,) = folder.glob("*-py3-none-any.whl")
+    return path
+
+
+def test_the_wheel_has_every_file_and_finds_its_presets_and_data(wheel, tmp_path):
+    places = {"nmt": "", "nmt_cli": "", "conf": "nmt/bundled/", "data/demo": "nmt/bundled/"}
+    expected = {
+        prefix + path.relative_to(ROOT).as_posix()
+        for folder, prefix in places.items()
+        for path in (ROOT / folder).rglob("[!.]*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    names = zipfile.ZipFile(wheel).namelist()
+    assert {name for name in names if ".dist-info/" not in name} == expected
+
+    outputs_of(install(wheel, tmp_path / "env"), tmp_path / "empty", "prepare demo-en-de")
+    assert (tmp_path / "empty/data/demo-en-de/test.de").read_bytes().count(b"\n") == 200
+
+
+@pytest.mark.slow  # A new install compiles all kernels again.
+def test_the_wheel_trains_translates_and_scores(wheel, tmp_path):
     program = install(wheel, tmp_path / "env")
     run_the_workflow(program, tmp_path / "empty", MICRO)
 

@@ -31,7 +31,7 @@ from nmt.config.overrides import is_override, parse_overrides
 from nmt.runtime.devices import count_gpus, pick_device, why_gpus_are_unusable
 from nmt.runtime.processes import usable_cores
 
-# The most valuable come first, since the last ones are dropped if time runs out.
+# The most valuable parts come first, since the last ones are dropped if time runs out.
 PARTS: dict[str, Part] = {
     "tests": cuda_tests.run,
     "command": training.by_the_command,

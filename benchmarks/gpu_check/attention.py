@@ -85,7 +85,7 @@ def _candidates(bench: Bench) -> dict[str, Callable[[], FusedAttention]]:
 
 
 def _seconds(bench: Bench, work: Callable[[], object]) -> float:
-    """On a card, the work is replayed as a graph, so that the host's launches do not count."""
+    """Time `work`. A card replays it as a graph, so that the host's launches do not count."""
     work()
     replay = Recorder(bench.device)(work) if bench.is_on_gpu else work
     repeats = bench.scale.repeats

@@ -1,4 +1,4 @@
-"""What a part works with: the sizes of its work, its turns on the card, and a way to report."""
+"""A bench gives a part the sizes of its work, its turns on the card, and a way to report."""
 
 import gc
 import re
@@ -120,7 +120,7 @@ class Bench:
         self._driver.send(Result(work, "failed", reason, is_failure=True))
 
     def report_faults(self, work: str, reasons: Mapping[str, str]) -> None:
-        """Each of these routes was lost for some reason. Report those that should have run."""
+        """Given why each route was dropped, report as failures those that should have run."""
         for route, reason in reasons.items():
             if not is_refusal(reason):
                 self.report_failure(f"{work}: {route}", f"{reason} See {LOG}.")

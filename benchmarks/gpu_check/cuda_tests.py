@@ -11,7 +11,7 @@ from nmt.runtime.processes import usable_cores
 
 
 class _Listener:
-    """This is a plug-in for pytest."""
+    """This plug-in for pytest counts the outcomes, and reports each failure at once."""
 
     def __init__(self, bench: Bench) -> None:
         self.bench, self.outcomes = bench, collections.Counter[str]()
@@ -31,7 +31,7 @@ class _Listener:
             self.skips.add(report.longrepr[2].removeprefix("Skipped: "))
 
     def pytest_keyboard_interrupt(self) -> None:
-        """The time is over, and pytest may take too long to end its workers."""
+        """Report at once when time runs out, since pytest may be slow to end its workers."""
         self.sum_up("CUDA tests, until they were stopped")
 
     def sum_up(self, work: str) -> None:

@@ -30,7 +30,7 @@ def lines_of(bench: Bench, side: int = 0) -> list[str]:
 
 
 def make(bench: Bench) -> None:
-    """This never waits, so it has ended when any other part gets its second turn."""
+    """Write the corpus and the model in one turn, so they exist by any part's second turn."""
     scale, chance = bench.scale, random.Random(1)
     words = ["".join(chance.choices(string.ascii_lowercase, k=6)) for _ in range(scale.words)]
     for language in _LANGUAGES:
@@ -50,7 +50,7 @@ def make(bench: Bench) -> None:
 
 
 def _write_endless_model(folder: Path, subwords: Path, shape: Architecture) -> None:
-    """Its weights are random, and each output runs on until it is as long as its source."""
+    """Write a model with random weights, whose outputs run on until they match their sources."""
     vocabulary = open_vocabulary(subwords)
     config = ModelConfig(shape, TokenConfig.of(vocabulary), SearchConfig(max_len_b=1))
     torch.manual_seed(0)

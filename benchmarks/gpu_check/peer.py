@@ -119,7 +119,7 @@ def _train(bench: Bench, work: str, model: Any, sources: Sentences, targets: Sen
 
 
 def _decode(bench: Bench, work: str, model: Any, sources: Sentences, sizes: Sequence[int]) -> None:
-    """Each output is as long as its batch's longest source, and all its tokens count."""
+    """Time search. Each output is as long as its batch's longest source, and counts in full."""
     sources = sorted(sources, key=len)
 
     def tokens_from(batches: list[Tensor]) -> int:

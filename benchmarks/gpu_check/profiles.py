@@ -35,7 +35,7 @@ def family_of(kernel: str) -> str:
 
 
 class Profile:
-    """It begins when it is made. Without a card, it profiles the CPU's operators."""
+    """A profile begins when it is made. Without a card, it records the CPU's operators."""
 
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
@@ -45,7 +45,7 @@ class Profile:
         self._profiler.start()
 
     def report(self, work: str, seconds: float, repeats: int = 1) -> None:
-        """End it. The work was done `repeats` times, and each takes `seconds` unprofiled."""
+        """End the profile. The work ran `repeats` times, and takes `seconds` unprofiled."""
         self.bench.synchronize()
         self._profiler.stop()
         kernels, calls = collections.Counter[str](), collections.Counter[str]()

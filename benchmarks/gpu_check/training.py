@@ -77,7 +77,7 @@ def _against_base(bench: Bench, rate: float) -> str:
 
 
 def _settings(bench: Bench, own: dict[str, Any]) -> dict[str, Any]:
-    """The run keeps its full length, since that decides which routes nmt tries."""
+    """Return a run's settings. It keeps its full length, which decides what routes nmt tries."""
     settings = {
         "model": "transformer_base",
         "recipe": "paper",

@@ -31,7 +31,7 @@ def test_the_weights_are_those_that_the_fused_kernel_uses(trained, monkeypatch):
     monkeypatch.setattr(F, "scaled_dot_product_attention", spy)
     translator.log_probs([SENTENCE], [target])
     assert [each.kind for each in attention.maps] == ["encoder", "decoder", "cross"]
-    for each, (values, output) in zip(attention.maps, calls, strict=True):  # One layer each.
+    for each, (values, output) in zip(attention.maps, calls, strict=True):  # Each has one layer.
         assert each.weights.shape == (1, 2, len(each.queries), len(each.keys))
         assert_close(torch.tensor(each.weights) @ values, output, atol=1e-5, rtol=0)
 
@@ -58,7 +58,7 @@ def test_users_text_is_only_data_in_the_page(trained):
     assert page.count("</script>") == 2 and "<b " not in page
     data = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
     assert data["source"] == AWKWARD
-    assert data["maps"][0]["keys"].count("犬") == 3  # Once for each of its bytes.
+    assert data["maps"][0]["keys"].count("犬") == 3  # Each of its bytes is a token.
     assert [(each["kind"], each["heads"]) for each in data["maps"]] == [("cross", [2])]
 
 

@@ -28,7 +28,7 @@ def translator(trained_original):
 
 
 def capitals_for(words, **table):
-    """Its vocabulary has these words and some others whole, and spells the rest by letters."""
+    """Make `Capitals` for a vocabulary that has these words whole, and spells others by letters."""
 
     class Tokenizer(ImportedTokenizer):
         def encode(self, lines):

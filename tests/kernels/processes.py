@@ -21,7 +21,7 @@ other_builds = pytest.mark.parametrize(
 
 
 def python(*arguments, **environment):
-    """Return what it printed."""
+    """Run Python with these arguments and variables, and return what it printed."""
     command = [sys.executable, *map(str, arguments)]
     result = subprocess.run(
         command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True

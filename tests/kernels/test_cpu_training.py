@@ -1,4 +1,4 @@
-"""The kernels that train on a CPU, against PyTorch's operators, forward and backward."""
+"""These tests compare the CPU's training kernels with PyTorch, forward and backward."""
 
 import contextlib
 
@@ -25,7 +25,7 @@ few = settings(max_examples=40)
 
 @contextlib.contextmanager
 def on_threads(count):
-    """The kernels share even the smallest work among so many threads."""
+    """Make the kernels share even the smallest work among `count` threads."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(openmp, "_LEAST_TO_SHARE", 0)
         patch.setattr(torch, "get_num_threads", lambda: count)

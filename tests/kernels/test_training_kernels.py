@@ -9,7 +9,11 @@ from tests.kernels.processes import run_module
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is missing")
 CASES = "pytest", "-q", "--noconftest", "-p", "no:cacheprovider", "tests/kernels/training_cases.py"
-SHARED_MEMORY = {75: 64 << 10, 80: 99 << 10, 90: 227 << 10}  # The least that a block may have.
+SHARED_MEMORY = {
+    75: 64 << 10,
+    80: 99 << 10,
+    90: 227 << 10,
+}  # Any such card gives a block this much.
 
 
 @pytest.mark.parametrize("cases", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])

@@ -1,4 +1,4 @@
-"""The training kernels against plain references, on a card or in Triton's interpreter.
+"""These tests compare the training kernels with references, on a card or in Triton's interpreter.
 
 `test_training_kernels.py` runs this file in a process of its own, since the interpreter must be
 turned on before Triton is imported.
@@ -30,6 +30,10 @@ DEVICE = "cpu" if os.environ.get("TRITON_INTERPRET") else "cuda"
 # The interpreter has no bf16.
 DTYPES = [torch.float32, torch.float16, *([torch.bfloat16] if DEVICE == "cuda" else [])]
 LONGEST, HEADS = 70, 2
+# The quick tests still reach half precision, through the checks that a run makes.
+in_each_precision = pytest.mark.parametrize(
+    "dtype", [DTYPES[0], *(pytest.param(each, marks=pytest.mark.slow) for each in DTYPES[1:])]
+)
 
 
 def offsets_of(lengths):
@@ -62,10 +66,15 @@ def with_gradients(attend, inputs, upstream):
     return [output, *torch.autograd.grad(output, leaves, upstream.to(output.dtype))]
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@in_each_precision
 @pytest.mark.parametrize(
     ("kind", "d", "tile"),
-    [("cross", 64, 32), ("causal", 24, 32), ("causal", 8, 16), ("biased", 16, 32)],
+    [
+        ("cross", 64, 32),
+        ("causal", 24, 32),
+        ("biased", 16, 32),
+        pytest.param("causal", 8, 16, marks=pytest.mark.slow),
+    ],
 )
 def test_attention(dtype, kind, d, tile):
     torch.manual_seed(0)
@@ -118,7 +127,7 @@ def test_dropout_has_its_rate_and_the_same_masks_in_both_passes():
     assert_near(with_gradients(ours, [q, k, v], upstream), expected, torch.float32)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@in_each_precision
 @pytest.mark.parametrize("weights", [None, Weights(1.0, 2.5, 2.5), Weights(0.0, 3.0, 0.0)])
 def test_the_loss(monkeypatch, dtype, weights):
     monkeypatch.setattr(loss_kernel, "BLOCK", 32)

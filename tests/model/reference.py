@@ -1,4 +1,4 @@
-"""A plain, padded Transformer made of `torch.nn.Transformer`, run on our model's weights."""
+"""Run our model's weights through `torch.nn.Transformer`, as a plain and padded reference."""
 
 import math
 import warnings
@@ -20,7 +20,7 @@ def paper_positions(length, d_model):
 
 
 def _torch_weights(ours, shape):
-    """Our parameters under PyTorch's names. Gradients flow back to ours."""
+    """Return our parameters under PyTorch's names. Gradients flow back to ours."""
     weights = {}
 
     def copy(theirs, *names):
@@ -51,9 +51,9 @@ def _torch_weights(ours, shape):
 
 
 def reference_logits(model, sources, targets):
-    """[target tokens, vocabulary], sentence after sentence."""
+    """Return the logits [target tokens, vocabulary], sentence after sentence."""
     shape, ours = model.config.architecture, dict(model.named_parameters())
-    with warnings.catch_warnings(action="ignore"):  # About a fast path that is not wanted here.
+    with warnings.catch_warnings(action="ignore"):  # PyTorch warns of an unused fast path.
         reference = nn.Transformer(
             *(shape.d_model, shape.heads, shape.encoder_layers, shape.decoder_layers, shape.d_ff),
             dropout=0.0,

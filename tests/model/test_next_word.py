@@ -1,4 +1,4 @@
-"""The word that a parser's decoder is shown, against a plain loop over the words."""
+"""These tests compare the word that a parser's decoder is shown with a plain loop over words."""
 
 import json
 

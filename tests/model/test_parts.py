@@ -1,4 +1,4 @@
-"""Each built-in part against another library's version of it, and in search."""
+"""These tests compare each built-in part with another library's, and try it in search."""
 
 import itertools
 

@@ -1,4 +1,4 @@
-"""Each fast path against the plain one."""
+"""These tests compare packed and half-precision models with the plain one."""
 
 import copy
 

@@ -32,7 +32,7 @@ def test_counted_flops_equal_pytorchs_count(feed_forward):
     model = random_model(encoder_layers=3, d_k=4, d_v=6, feed_forward=feed_forward)
     lengths = np.array([[5, 9], [7, 3]])
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        for source, target in lengths.T:  # One pair at a time, so that nothing is padded.
+        for source, target in lengths.T:  # Each pair runs alone, so that nothing is padded.
             sides = (*pack(random_sentences([source])), *pack(random_sentences([target])))
             model.logits(model(*sides)).sum().backward()
     assert training_flops(model.config, *lengths) == counter.get_total_flops()
