@@ -1,33 +1,27 @@
 """Make a trained student ready for use: its shortlist, its search settings and its precision."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from nmt.config.settings import ScoreConfig, SearchConfig
 from nmt.corpus.prepared import Corpus
 from nmt.distillation.shortlist_learning import learn_shortlist
-from nmt.errors import NmtError
 from nmt.formats.segments import Segments
 from nmt.inference.translator import Translator
 from nmt.model.config import SHORTLIST, WEIGHTS, read_model_config
-from nmt.model.folder import (
-    in_int8,
-    own_files,
-    read_vocabulary,
-    read_weights,
-    write_description,
-    write_model,
-)
+from nmt.model.folder import in_int8, read_vocabulary, read_weights, write_description, write_model
 from nmt.progress import Reporter, Silent
+from nmt.runs.derived_models import has_notes, replaceable_files
 from nmt.runs.run import Run
 from nmt.scoring.comparison import score_quietly
 from nmt.storage.files import content_hash, file_hash
-from nmt.storage.outputs import is_unused, output_folder
+from nmt.storage.outputs import output_folder
 from nmt.storage.tensors import read_notes
 from nmt.text.lines import read_lines
-from nmt.training.length_penalty import FEWEST_LINES, MOST_LINES
+from nmt.training.checkpoints import FEWEST_LINES_FOR_BLEU
+from nmt.training.length_penalty import MOST_LINES
 
 BEAMS = (1, 2, 4)
 # Each speed-up may cost at most this much BLEU on the validation text.
@@ -41,16 +35,11 @@ def average_or_best(run: Run, corpus: Corpus, reporter: Reporter) -> Path:
     sources, references = _validation_text(corpus)
     if not (sources and run.best.exists()):
         return run.average
-    scoring = _bleu_alone(run)
-
-    def bleu(model: Path) -> float:
-        translator = Translator.load(model, reporter=Silent())
-        output = translator.translate(
-            sources, beam=1, nbest=1, sampling=False, mbr=None, shortlist=False
-        )
-        return score_quietly(output, references, scoring).score
-
-    of_average, of_best = bleu(run.average), bleu(run.best)
+    greedy = {"beam": 1, "sampling": False, "mbr": None, "shortlist": False}
+    of_average, of_best = (
+        _bleu(Translator.load(model, reporter=Silent()), sources, references, run, **greedy)
+        for model in (run.average, run.best)
+    )
     if of_average >= of_best - LAG_OF_THE_AVERAGE:
         return run.average
     reporter.note(
@@ -70,13 +59,12 @@ def make_student(
     reporter: Reporter,
 ) -> None:
     """Write the run's `student` from `model`. `chosen` holds the user's search settings."""
-    scoring = _bleu_alone(run)
-    how = vars(search), sorted(chosen), vars(scoring), quantization
+    how = vars(search), sorted(chosen), vars(_bleu_alone(run)), quantization
     made_from = content_hash(file_hash(model / WEIGHTS), *how)
     notes: dict[str, Any]
     notes = {"as_of": run.weights_hash(), "student_of": made_from, "int8": quantization == "int8"}
     notes |= {"search": dict(chosen)} if chosen else {}
-    if (earlier := _earlier_files(run.student)) and _is_up_to_date(run.student, notes):
+    if (earlier := _earlier_files(run.student)) and has_notes(run.student, notes):
         reporter.note(f"{run.student} is up to date.")
         return
     config, vocabulary = read_model_config(model), read_vocabulary(model)
@@ -85,7 +73,7 @@ def make_student(
         write_model(staging, dataclasses.replace(config, search=search), vocabulary, weights, notes)
         reporter.note("Learning the student's shortlist.")
         learn_shortlist(staging, corpus, staging / SHORTLIST, Silent())
-        search = _fastest_good_settings(staging, corpus, search, chosen, scoring, reporter)
+        search = _validated_search(run, staging, corpus, search, chosen, reporter)
         write_description(staging, dataclasses.replace(config, search=search), vocabulary)
     reporter.note(f"Wrote {run.student}.")
 
@@ -106,17 +94,16 @@ def _bleu_alone(run: Run) -> ScoreConfig:
     return dataclasses.replace(scoring_of(run), metrics=["bleu"])
 
 
+def _bleu(
+    translator: Translator, sources: list[str], references: list[str], run: Run, **search: Any
+) -> float:
+    output = translator.translate(sources, nbest=1, **search)
+    return score_quietly(output, references, _bleu_alone(run)).score
+
+
 def _earlier_files(folder: Path) -> set[str]:
-    """Return the files of an earlier student, which may be replaced as they can be made again."""
-    if is_unused(folder):
-        return set()
-    if not (folder / WEIGHTS).exists() or "student_of" not in read_notes(folder / WEIGHTS):
-        raise NmtError(f"{folder} is not a student that nmt wrote. Move it away.")
-    return own_files(folder)
-
-
-def _is_up_to_date(folder: Path, notes: dict[str, object]) -> bool:
-    return notes.items() <= read_notes(folder / WEIGHTS).items()
+    refusal = f"{folder} is not a student that nmt wrote. Move it away."
+    return replaceable_files(folder, "student_of", refusal)
 
 
 def _validation_text(corpus: Corpus) -> tuple[list[str], list[str]]:
@@ -129,49 +116,55 @@ def _validation_text(corpus: Corpus) -> tuple[list[str], list[str]]:
     return Segments(sources), references
 
 
-def _fastest_good_settings(
+def fastest_good_search(
+    search: SearchConfig, chosen: Collection[str], bleu: Callable[[int, bool], float]
+) -> SearchConfig:
+    """Narrow the beam and add the shortlist, unless they are `chosen` or cost too much BLEU.
+
+    `bleu` scores a beam with or without the shortlist. Nothing is timed, so a run always gives the
+    same student.
+    """
+    beam, shortlist = search.beam, search.shortlist
+    if "beam" not in chosen:
+        widths = sorted({max(width, search.nbest) for width in BEAMS})
+        enough = bleu(widths[-1], False) - COST_OF_A_NARROWER_BEAM
+        beam = next(width for width in widths if bleu(width, False) >= enough)
+    if "shortlist" not in chosen:
+        shortlist = bleu(beam, True) >= bleu(beam, False) - COST_OF_THE_SHORTLIST
+    return dataclasses.replace(search, beam=beam, shortlist=shortlist)
+
+
+def _validated_search(
+    run: Run,
     model: Path,
     corpus: Corpus,
     search: SearchConfig,
     chosen: Collection[str],
-    scoring: ScoreConfig,
     reporter: Reporter,
 ) -> SearchConfig:
-    """Pick the beam and shortlist by BLEU, not by time, so a run always gives the same student."""
-    widths = sorted({max(width, search.nbest) for width in BEAMS})
-    fastest = {"beam": widths[0], "shortlist": True}
-    free = {key: value for key, value in fastest.items() if key not in chosen}
+    """Pick the search on the validation text. Where that cannot be scored, take the fastest."""
     if search.draws_samples or search.mbr:
-        free.pop("beam", None)
-        return dataclasses.replace(search, **free)  # type: ignore[arg-type]
+        return fastest_good_search(search, {*chosen, "beam"}, lambda *_: 0)
     sources, references = _validation_text(corpus)
-    if len(sources) < FEWEST_LINES:
-        if free:
-            picked = " ".join(f"search.{key}={str(value).lower()}" for key, value in free.items())
-            reporter.note(f"With under {FEWEST_LINES} validation lines, the student gets {picked}.")
-        return dataclasses.replace(search, **free)  # type: ignore[arg-type]
-
-    translator, scores = Translator.load(model, reporter=Silent()), {}
+    has_enough, scores = len(sources) >= FEWEST_LINES_FOR_BLEU, {}
+    translator = Translator.load(model, reporter=Silent()) if has_enough else None
 
     def bleu(beam: int, shortlist: bool) -> float:
-        if (beam, shortlist) not in scores:
-            output = translator.translate(sources, beam=beam, shortlist=shortlist, nbest=1)
-            scores[beam, shortlist] = score_quietly(output, references, scoring).score
-        return scores[beam, shortlist]
+        if translator and (beam, shortlist) not in scores:
+            settings = {"beam": beam, "shortlist": shortlist}
+            scores[beam, shortlist] = _bleu(translator, sources, references, run, **settings)
+        return scores.get((beam, shortlist), 0)
 
-    beam, shortlist = search.beam, search.shortlist
-    if "beam" in free:
-        enough = bleu(widths[-1], False) - COST_OF_A_NARROWER_BEAM
-        beam = next(width for width in widths if bleu(width, False) >= enough)
-    if "shortlist" in free:
-        shortlist = bleu(beam, True) >= bleu(beam, False) - COST_OF_THE_SHORTLIST
-    if scores:
+    search = fastest_good_search(search, chosen, bleu)
+    picked = f"search.beam={search.beam} search.shortlist={str(search.shortlist).lower()}"
+    if not has_enough:
+        reporter.note(
+            f"With under {FEWEST_LINES_FOR_BLEU} validation lines, the student gets {picked}."
+        )
+    elif scores:
         tried = ", ".join(
-            f"{score:.2f} at beam {width}" + " with the shortlist" * is_listed
+            f"{score:.2f} at beam {width}{' with the shortlist' if is_listed else ''}"
             for (width, is_listed), score in sorted(scores.items())
         )
-        reporter.note(
-            f"Picked search.beam={beam} search.shortlist={str(shortlist).lower()}. "
-            f"The validation BLEU is {tried}."
-        )
-    return dataclasses.replace(search, beam=beam, shortlist=shortlist)
+        reporter.note(f"Picked {picked}. The validation BLEU is {tried}.")
+    return search

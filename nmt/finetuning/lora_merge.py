@@ -1,13 +1,12 @@
 """Make model folders from the checkpoints of a LoRA run, which hold only its adapters."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from nmt.config.settings import SearchConfig
-from nmt.errors import NmtError
-from nmt.model.config import ADAPTER, WEIGHTS, read_model_config
+from nmt.model.config import ADAPTER, read_model_config
 from nmt.model.folder import in_float32, read_vocabulary, read_weights, write_model
 from nmt.model.lora import merge
 from nmt.runs.provenance import with_current_settings
@@ -41,14 +40,3 @@ def origin_of(checkpoint: Path) -> dict[str, Any]:
     """Return the notes that identify a merged model as made from this checkpoint."""
     adapter = checkpoint / ADAPTER
     return {"step": read_notes(adapter)["step"], "adapter": file_hash(adapter)}
-
-
-def find_merged(checkpoint: Path, folders: Iterable[Path]) -> Path | None:
-    wanted = origin_of(checkpoint).items()
-    for folder in folders:
-        try:
-            if wanted <= read_notes(folder / WEIGHTS).items():
-                return folder
-        except (NmtError, OSError):  # The model is missing or damaged, and will be written anew.
-            continue
-    return None

@@ -70,5 +70,5 @@ def _describe(code: str, like: str | None, codes: Sequence[str], config: TrainCo
         )
     # An unknown code gets only a hint, since nmt has no name for thousands of real languages.
     if not is_known_language(code) and (nearest := nearest_languages(code, codes)):
-        text += f". If {code} is a slip, the model has {nearest}"
+        text += f". If {code} is a typo, the model has {nearest}"
     return f"{text}."

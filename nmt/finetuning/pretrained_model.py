@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -116,9 +116,8 @@ def _see_to_rewritten_characters(
     # A character that was kept and not added would become <unk>, which is worse than rewriting it.
     if config.keep_characters and not fixed_by:
         table.keep_characters(rewritten)
-        shown = _first_few(list(map(_visible, rewritten)))
         count = counted(len(rewritten), "character")
-        reporter.note(f"Keeping {count} that {folder} would rewrite: {shown}")
+        reporter.note(f"Keeping {count} that {folder} would rewrite: {_first_few(rewritten)}")
     elif lost := [f"{_visible(a)}→{_visible(b)}" for a, b in rewritten.items() if a not in b]:
         setting = fixed_by if config.keep_characters else "train.keep_characters=false"
         reporter.note(
@@ -134,9 +133,8 @@ def _fit_to_text(
         table.trim(config.trim_vocabulary)
         reporter.note(f"Keeping {len(table.kept):,} of the {table.old_size:,} pieces.")
     if missing := table.missing_characters():
-        shown = _first_few(list(map(_visible, missing)))
         noun = "character" if max(map(len, missing)) == 1 else "piece"
-        lack = f"{counted(len(missing), noun)} that {folder} cannot spell: {shown}"
+        lack = f"{counted(len(missing), noun)} that {folder} cannot spell: {_first_few(missing)}"
         if not fixed_by:
             table.add_characters(missing)
             reporter.note(f"Adding {lack}")
@@ -144,16 +142,18 @@ def _fit_to_text(
             reporter.warn(f"With {fixed_by}, <unk> stands for {lack}")
     if not fixed_by and (spaces := table.spaces_in_bytes()):
         table.add_characters(spaces)
-        shown = _first_few(list(map(_visible, spaces)))
-        reporter.note(f"Adding {counted(len(spaces), 'character')} of spacing: {shown}")
+        reporter.note(
+            f"Adding {counted(len(spaces), 'character')} of spacing: {_first_few(spaces)}"
+        )
     if config.add_subwords:
         added = table.add_subwords(config.add_subwords)
         why = ", since no others are common in the text" if added < config.add_subwords else ""
         reporter.note(f"Adding {counted(added, 'subword')}{why}.")
 
 
-def _first_few(characters: Sequence[str]) -> str:
-    return " ".join(characters[:_MOST_NAMED]) + (" and more" if characters[_MOST_NAMED:] else "")
+def _first_few(texts: Iterable[str]) -> str:
+    shown = list(map(_visible, texts))
+    return " ".join(shown[:_MOST_NAMED]) + (" and more" if shown[_MOST_NAMED:] else "")
 
 
 def _visible(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Which settings may differ from those of a stored run, or of the model to fine-tune."""
+"""Decide which settings may differ from those of a stored run, or of the model to fine-tune."""
 
 import dataclasses
 import functools
@@ -49,10 +49,9 @@ def refuse_changes_to_finished(run: Run, changes: dict[str, str], reporter: Repo
     # A run does not carry its devices over, so they differ even if the user gave none.
     changes = {key: change for key, change in changes.items() if key != "train.devices"}
     if refused := [change for key, change in changes.items() if effect_of(key) == "learning"]:
+        listing = "\n  ".join(refused)
         raise NmtError(
-            f"{run.folder} is finished, so these were not applied:\n  "
-            + "\n  ".join(refused)
-            + "\n"
+            f"{run.folder} is finished, so these were not applied:\n  {listing}\n"
             "To train with them, start another run with `run=NEW`, or raise this one's limit."
         )
     for change in changes.values():

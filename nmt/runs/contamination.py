@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nmt.config.settings import Config
 from nmt.corpus.prepared import Corpus
 from nmt.corpus.writing import describe_kept_overlap
-from nmt.data.token_files import Ints
+from nmt.data.token_files import Ints, Sentences
 from nmt.progress import Reporter, counted
 from nmt.runs.run import Run
 from nmt.runs.seen_sentences import inherited_sentences, store_sentences
@@ -25,7 +24,7 @@ from nmt.runtime.processes import map_on_all_cores
 from nmt.text.lines import read_file_blocks
 from nmt.text.overlap import Fingerprints, Hashes, SentenceSet, among_sorted
 
-_BLOCK = 1 << 16  # So many pairs are in memory at once.
+_BLOCK = 1 << 16  # This many pairs are in memory at once.
 
 
 def decontaminate(
@@ -92,32 +91,20 @@ def _enforced(corpus: Corpus, config: Config) -> list[str]:
     return [split for split in corpus.held_out_splits if not is_the_training_text(split)]
 
 
-class _HashedFile:
-    """The fingerprints of a file's lines, which are kept in two temporary files."""
-
-    def __init__(
-        self, path: Path, tags: Sequence[str], hashes: IO[bytes], starts: IO[bytes]
-    ) -> None:
-        total = 0
-        starts.write(np.int64(total).tobytes())
-        fingerprints = functools.partial(Fingerprints.of, tags=tags)
-        for found in map_on_all_cores(fingerprints, read_file_blocks(path)):
-            hashes.write(found.hashes.tobytes())
-            starts.write((total + np.bincount(found.lines).cumsum()).tobytes())
-            total += len(found.hashes)
-        hashes.flush()
-        starts.flush()
-        self.hashes, self.starts = (
-            np.memmap(hashes, np.uint64, "r"),
-            np.memmap(starts, np.int64, "r"),
-        )
-
-    def take(self, lines: NDArray[np.integer]) -> Fingerprints:
-        """The result numbers the lines by their place in `lines`."""
-        starts, ends = self.starts[:-1][lines], self.starts[1:][lines]
-        owners = np.repeat(np.arange(len(lines)), ends - starts)
-        places = np.arange(len(owners)) + (ends - (ends - starts).cumsum())[owners]
-        return Fingerprints(self.hashes[places], owners)
+def _hashed_lines(
+    path: Path, tags: Sequence[str], hashes: IO[bytes], starts: IO[bytes]
+) -> Sentences:
+    """Write the fingerprints of a file's lines to two temporary files, and map those to memory."""
+    total = 0
+    starts.write(np.int64(total).tobytes())
+    fingerprints = functools.partial(Fingerprints.of, tags=tags)
+    for found in map_on_all_cores(fingerprints, read_file_blocks(path)):
+        hashes.write(found.hashes.tobytes())
+        starts.write((total + np.bincount(found.lines).cumsum()).tobytes())
+        total += len(found.hashes)
+    hashes.flush()
+    starts.flush()
+    return Sentences(np.memmap(hashes, np.int64, "r"), np.memmap(starts, np.int64, "r"))
 
 
 def _training_pairs(
@@ -128,13 +115,14 @@ def _training_pairs(
         files = {}
         for path in corpus.text_files("train"):  # Several directions may share a file.
             streams = [stack.enter_context(tempfile.TemporaryFile(dir=scratch)) for _ in range(2)]
-            files[path] = _HashedFile(path, tags, *streams)
+            files[path] = _hashed_lines(path, tags, *streams)
         first = 0
         for direction in corpus.directions_of("train"):
             bitext = corpus.bitext("train", direction)
             for start in range(0, bitext.pairs, _BLOCK):
                 sources, targets = bitext.line_numbers(start, start + _BLOCK).T
-                sides = files[bitext.source].take(sources), files[bitext.target].take(targets)
-                hashes, pairs = zip(*sides, strict=True)
-                yield first + start, Fingerprints(np.concatenate(hashes), np.concatenate(pairs))
+                sides = files[bitext.source].gather(sources), files[bitext.target].gather(targets)
+                hashes, counts = map(np.concatenate, zip(*sides, strict=True))
+                pairs = np.tile(np.arange(len(sources)), 2).repeat(counts)
+                yield first + start, Fingerprints(hashes.view(np.uint64), pairs)
             first += bitext.pairs

@@ -1,4 +1,4 @@
-"""A picture of runs' learning curves."""
+"""Plot the learning curves of runs."""
 
 from collections.abc import Sequence
 from typing import BinaryIO
@@ -9,21 +9,21 @@ from nmt.runs.run_table import FIGURES, validation_figures
 
 FORMATS = ("png", "svg", "pdf")
 
-_COLOURS = 10  # In matplotlib's cycle. Further runs get other dashes.
+_COLOURS = 10  # matplotlib's cycle has this many colours, so further runs get other dashes.
 _DASHES = ("-", "--", ":", "-.")
 
 
 def draw_curves(runs: Sequence[Run], stream: BinaryIO, format: str) -> None:
-    """Against target tokens, since runs may differ in the size of an update."""
+    """Plot against target tokens, since runs may differ in the size of an update."""
     figures = import_extra("matplotlib.figure", "A plot")
     ticks = import_extra("matplotlib.ticker", "A plot")
-    # By panel and run: the points (target tokens, value).
+    # This maps each panel and run to its points, which are (target tokens, value).
     panels: dict[str, dict[str, list[tuple[int, float]]]] = {}
     for run in runs:
         config = run.read_config()
         for entry in run.history:
             valid = validation_figures(entry, config.train)
-            # Not `loss`, which depends on the criterion.
+            # The NLL is plotted, since `loss` depends on the criterion.
             values = {"Training cross-entropy": entry.get("nll")}
             values |= {f"Validation {FIGURES[n]}": valid[n] for n in reversed(valid) if n != "chrf"}
             for title, value in values.items():

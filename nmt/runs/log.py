@@ -1,4 +1,4 @@
-"""`log.jsonl` and TensorBoard, with never two entries for a step, and the clock behind them."""
+"""Write a run's `log.jsonl` and TensorBoard events, one entry a step at most, and keep its time."""
 
 import contextlib
 import json
@@ -19,7 +19,7 @@ Entry = dict[str, float | None]
 
 class TrainingLog:
     def __init__(self, run: Run, resumed_step: int) -> None:
-        """Entries after `resumed_step` are of work that was lost, and will be made again."""
+        """Drop the entries after `resumed_step`, since those steps were lost and will be redone."""
         self.path = run.folder / LOG
         _truncate(self.path, resumed_step)
         self.board = SummaryWriter(str(run.folder / "tensorboard"), purge_step=resumed_step + 1)
@@ -57,7 +57,7 @@ def _truncate(path: Path, last_step: int) -> None:
 
 
 class Clock:
-    """Keeps time for the throughput, for timed checkpoints and for the time limit."""
+    """The clock keeps time for the throughput, for timed checkpoints and for the time limit."""
 
     def __init__(self, config: TrainConfig, began: float) -> None:
         self.config, self.began = config, began
@@ -77,7 +77,7 @@ class Clock:
             self._saved = end
 
     def lap(self) -> tuple[float, float]:
-        """Seconds since the last call: without validation and saving, and with them."""
+        """Return the seconds since the last call: without validation and saving, and with them."""
         now = time.monotonic()
         wall, paused = now - self._lap, self._paused
         self._lap, self._paused = now, 0.0
@@ -87,7 +87,7 @@ class Clock:
         return (time.monotonic() - self._saved) / 60
 
     def is_running_out(self, write_seconds: float) -> bool:
-        """Whether one more update, with a validation and a save, might pass `train.max_hours`."""
+        """Tell whether one more update, a validation and a save might pass `train.max_hours`."""
         # The last checkpoint may have to wait for one that is still being written.
         hours, needed = self.config.max_hours, sum(self._longest.values()) + 2 * write_seconds
         return hours is not None and time.time() - self.began + needed >= 3600 * hours

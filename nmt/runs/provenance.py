@@ -1,4 +1,4 @@
-"""What a model remembers of the runs that made it, so that it can be shared with a model card."""
+"""Record in a model which runs made it, so that it can be shared with a model card."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ def with_current_settings(model: ModelConfig, config: Config) -> ModelConfig:
 
 
 def _settings(config: Config) -> dict[str, Any]:
-    """Those that differ from the defaults, and had an effect."""
+    """Return the settings that differ from the defaults, and that had an effect."""
     defaults = as_flat(Config())
     return {
         key: value

@@ -1,4 +1,4 @@
-"""Runs side by side: their progress, best validation, and the settings in which they differ."""
+"""Tabulate runs by their progress, their best validation and the settings in which they differ."""
 
 import dataclasses
 import datetime
@@ -21,14 +21,14 @@ from nmt.storage.tensors import read_notes
 FIGURES = {"bleu": "BLEU", "chrf": "chrF", "brackets": "F1", "loss": "Loss"}
 
 _AS_TYPED = {"presets.model": "model", "presets.recipe": "recipe", "corpus.name": "corpus"}
-# A corpus, a preset or a model to start from, and the settings that follow from it.
+# This maps a corpus, a preset or a pretrained model to the settings that follow from it.
 _IMPLIED = {
     "corpus": ("corpus.", "cleaning.", "holdout.", "data"),
     "train.mix": ("data",),
     "model": ("model.",),
     "train.init_from": ("model.", "search.", "data"),
 }
-_MOST_COLUMNS = 4  # Of settings. More are listed below the table.
+_MOST_COLUMNS = 4  # If more settings differ, they are listed below the table.
 _NOTHING = "-"
 
 Figures = dict[str, float]
@@ -38,18 +38,18 @@ Figures = dict[str, float]
 class RunSummary:
     name: str
     state: State
-    reason: str | None = None  # Why it stopped, or what is damaged.
+    reason: str | None = None  # This says why the run stopped, or what is damaged.
     step: int = 0
     target_tokens: int = 0
     seconds: float = 0.0
     best_step: int | None = None
-    best: Figures = field(default_factory=dict)  # The validation figures at that step.
+    best: Figures = field(default_factory=dict)  # These are that step's validation figures.
     settings: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class SeedGroup:
-    """Finished runs that had the same data and settings, and differ only in their seed."""
+    """A group holds finished runs that had the same data and settings, but other seeds."""
 
     runs: list[str]
     settings: dict[str, Any]
@@ -58,7 +58,7 @@ class SeedGroup:
 
 
 def validation_figures(entry: dict[str, Any], config: TrainConfig) -> Figures:
-    """Of a line of the log, on the sets that choose the best model. Empty if it has none."""
+    """Return any validation figures of a log entry, on the sets that choose the best model."""
     figures = {}
     for figure in FIGURES:
         by_set = {key.partition("/")[2]: entry[key] for key in entry if f"_{figure}/" in key}
@@ -70,7 +70,7 @@ def validation_figures(entry: dict[str, Any], config: TrainConfig) -> Figures:
 
 
 def summarise(run: Run) -> RunSummary:
-    """With all of the run's settings."""
+    """Summarise the run, with all of its settings."""
     try:
         config, state, history = run.read_config(), run.state, run.history
         record = {} if state == "waiting" else run.read_record()
@@ -184,7 +184,7 @@ class RunTable:
         return [name for name in FIGURES if any(name in run.best for run in self.runs)]
 
     def _shown_keys(self) -> list[str]:
-        """Without those that only repeat which corpus or model a run has."""
+        """List the differing settings, but not those that follow from a run's corpus or model."""
         settings = [run.settings for run in self._sound]
 
         def follows_from(key: str, choice: str) -> bool:

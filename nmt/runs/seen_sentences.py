@@ -1,4 +1,4 @@
-"""What a run keeps about its text: the pairs that it left out, and hashes of all that it saw."""
+"""Store which pairs a run left out, and the hashes of all sentences that it trained on."""
 
 import contextlib
 import itertools
@@ -20,7 +20,7 @@ from nmt.text.overlap import Fingerprints, Hashes, SentenceSet, among_sorted
 LEFT_OUT = "left-out.bin"
 SENTENCES = "sentences.bin"
 _NUMBER, _HASH = np.dtype("<u4"), np.dtype("<u8")
-_BLOCK = 1 << 16  # So many hashes are in memory at once.
+_BLOCK = 1 << 16  # This many hashes are in memory at once.
 
 
 def store_left_out(run: Run, numbers: Ints) -> str | None:
@@ -55,14 +55,14 @@ def count_trained_on(
 
 
 def inherited_sentences(model: str | None) -> Iterator[Hashes]:
-    """A fine-tuned model has also seen the text of the run that it started from."""
+    """Yield the hashes of the run that made `model`, since fine-tuning inherits what it saw."""
     if model and (parent := run_around(Path(model))):
         with contextlib.suppress(NmtError, OSError):
             yield from _sentences(parent)
 
 
 def store_sentences(run: Run, blocks: Iterable[Hashes]) -> None:
-    """The file ends with a checksum of all before it, so it needs no entry in the run's record."""
+    """Store the hashes with a checksum at their end, so they need no entry in the run's record."""
     digest = xxhash.xxh3_64()
     with new_file(run.folder / SENTENCES) as stream:
         for block in blocks:

@@ -17,18 +17,18 @@ from nmt.runtime.devices import count_gpus
 from nmt.runtime.processes import usable_cores
 from nmt.runtime.supervisor import DeathError, Supervisor, Task, outcome_of, supervising
 
-OUTPUT = "output.txt"  # In a run's folder: what it would have shown on the terminal.
+OUTPUT = "output.txt"  # A run writes to this file what it would have shown on the terminal.
 
-_MOST_ON_A_CPU = 4  # Runs at once, by default. Each needs memory for a whole model.
+_MOST_ON_A_CPU = 4  # This limits the default number of runs at once, as each holds a whole model.
 
 
 class Planned(NamedTuple):
     run: Run
     config: Config
-    record: dict[str, Any]  # What its run.json is to keep of how the settings came about.
+    record: dict[str, Any]  # This goes into run.json, and says how the settings came about.
 
 
-# It trains a planned run, given a reporter and the time from which `train.max_hours` counts.
+# This trains a planned run, given a reporter and the time from which `train.max_hours` counts.
 Train = Callable[[Planned, Reporter, float], None]
 
 
@@ -57,7 +57,7 @@ def train_all(
 
 
 def _is_done(planned: Planned) -> bool:
-    """A finished run with other settings is left to `launch`, which trains on or refuses."""
+    """Tell whether the run has finished with these settings. With others, `launch` decides."""
     run, config, _ = planned
     if not (run.has_weights and run.finished):
         return False
@@ -67,7 +67,7 @@ def _is_done(planned: Planned) -> bool:
 
 
 def _share_devices(waiting: Sequence[Planned], jobs: int | None) -> list[dict[str, str]]:
-    """The environment of each run that can train at the same time as the others."""
+    """Return the environment variables for each of the runs that can train at the same time."""
     gpus, devices = count_gpus(), max(each.config.train.devices or 1 for each in waiting)
     by_default = gpus // devices if gpus else min(usable_cores() // devices, _MOST_ON_A_CPU)
     count = min(jobs or max(1, by_default), len(waiting))
@@ -91,11 +91,11 @@ class _Sweep:
         self.active: dict[Task, tuple[Run, dict[str, str]]] = {}  # Each run has one of the slots.
         self.failures: dict[str, str] = {}
         self.last_started: str | None = None
-        self._warnings: set[str] = set()  # Most runs give the same ones.
+        self._warnings: set[str] = set()  # Each is shown once, since most runs give the same.
         self._is_out_of_time = False
 
     def may_start(self, planned: Planned) -> bool:
-        """`train.max_hours` holds for the whole sweep, as a cluster's time limit does."""
+        """Tell whether a run may start. `train.max_hours` limits the whole sweep, not each run."""
         hours = planned.config.train.max_hours
         is_late = hours is not None and time.time() - self.began >= 3600 * hours
         return not (self.supervisor.request.signal or self._is_out_of_time or is_late)
@@ -117,7 +117,7 @@ class _Sweep:
             failure, warnings = f"Its process {task.outcome}.", list[str]()
             if (run.folder / RECORD).exists():
                 run.update_record(finished=False, stopped=f"it failed: {failure}")
-        elif isinstance(task.outcome, NmtError):  # It could not load the plug-ins.
+        elif isinstance(task.outcome, NmtError):  # The process could not load the plug-ins.
             failure, warnings = str(task.outcome), []
         else:
             failure, warnings = task.outcome
@@ -135,7 +135,7 @@ class _Sweep:
 
 
 class _ToFile(Reporter):
-    """It keeps the warnings too, for the sweep to show. A run's other processes get a copy."""
+    """This reporter writes to a file, and also keeps the warnings for the sweep to show."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()

@@ -3,6 +3,7 @@
 OpenMP's threads spin while they wait for each other. On idle cores that is quickest. On busy ones
 it uses up their time slices, while the thread that they wait for gets none. So they should spin
 only while the cores are free. The number of threads stays the same, and so do all results.
+Without this, two trainings that share two cores each run about twelve times as slowly.
 
 GNU OpenMP reads its settings once, at start. But its manual has one rule that applies at any time:
 it all but stops spinning while it has more threads than there are cores. Idle threads count.

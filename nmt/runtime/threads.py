@@ -7,7 +7,7 @@ import queue
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -60,8 +60,7 @@ def use_cores(count: int) -> None:
         set_count(count)
 
 
-@functools.cache
-def _thread_count_setters() -> list[Callable[[int], object]]:
+def _thread_count_setters() -> list[Any]:
     """Return OpenMP's and MKL's setters of one thread's thread count, or [] if one is missing.
 
     `torch.set_num_threads` calls them too, but also changes the count for every new thread.
@@ -69,6 +68,12 @@ def _thread_count_setters() -> list[Callable[[int], object]]:
     names = ["omp_set_num_threads"]
     if torch.backends.mkl.is_available():
         names.append("MKL_Set_Num_Threads_Local")
+    return torch_functions(*names)
+
+
+@functools.cache
+def torch_functions(*names: str) -> list[Any]:
+    """Find C functions in PyTorch's own libraries, such as OpenMP. Return [] if one is missing."""
     try:
         libraries = ctypes.CDLL(torch._C.__file__)
         return [getattr(libraries, name) for name in names]

@@ -12,18 +12,19 @@ from nmt.config.settings import SearchConfig
 from nmt.errors import NmtError
 from nmt.finetuning.lora_merge import has_adapter, write_merged
 from nmt.model.config import WEIGHTS, read_model_config
-from nmt.model.folder import is_in_int8, load_model, own_files, read_vocabulary, write_model
+from nmt.model.folder import is_in_int8, load_model, read_vocabulary, write_model
 from nmt.progress import Reporter, counted
+from nmt.runs.derived_models import has_notes, replaceable_files
 from nmt.runs.run import Run
-from nmt.storage.outputs import is_unused, output_folder
-from nmt.storage.tensors import open_tensors, read_notes, read_tensors
+from nmt.storage.outputs import output_folder
+from nmt.storage.tensors import open_tensors, read_tensors
 from nmt.training.checkpoints import Checkpoint, best_first, list_checkpoints, scheduled_checkpoints
 
 
 def average_run(run: Run, count: int, best: bool, output: Path, reporter: Reporter) -> None:
     """Average the last `count` scheduled checkpoints, or the `count` with the best scores."""
     as_of = run.weights_hash()
-    read_tensors(run.last / WEIGHTS)  # If they are damaged, their hash stands for no step.
+    read_tensors(run.last / WEIGHTS)  # This refuses damaged weights, whose hash names no step.
     if not list_checkpoints(run):
         raise NmtError(f"{run.checkpoints} is empty. Name the model folders to average instead.")
     if best:
@@ -40,19 +41,16 @@ def average_run(run: Run, count: int, best: bool, output: Path, reporter: Report
             raise NmtError(f"{checkpoint.folder} is damaged: {problem}. Move it away and retry.")
 
     folders = [checkpoint.folder for checkpoint in chosen]
-    if output == run.average and (output / WEIGHTS).exists():
-        notes: dict[str, Any] = read_notes(output / WEIGHTS)
-        names = [folder.name for folder in folders]
-        if notes.get("as_of") == as_of and notes.get("averaged") == names and _is_whole(output):
-            reporter.note(f"{output} is up to date: {', '.join(notes['averaged'])}.")
-            return
-    search = read_model_config(run.last).search  # It has any length penalty that was picked.
-    if not has_adapter(folders[0]):
-        average_models(folders, output, {"as_of": as_of}, reporter, search)
+    notes = {"as_of": as_of, "averaged": [folder.name for folder in folders]}
+    if output == run.average and has_notes(output, notes) and _is_whole(output):
+        reporter.note(f"{output} is up to date: {', '.join(notes['averaged'])}.")
         return
-    with _averaging(folders, output, reporter) as staging:
-        notes = {"as_of": as_of, "averaged": [folder.name for folder in folders]}
-        write_merged(staging, run, folders, search, notes)
+    search = read_model_config(run.last).search  # It has any length penalty that was picked.
+    if has_adapter(folders[0]):
+        with _averaging(folders, output, reporter) as staging:
+            write_merged(staging, run, folders, search, notes)
+    else:
+        average_models(folders, output, notes, reporter, search)
 
 
 def _is_whole(folder: Path) -> bool:
@@ -83,7 +81,7 @@ def average_models(
     reporter: Reporter,
     search: SearchConfig | None = None,
 ) -> None:
-    """The average gets the search settings of the last folder, unless others are given."""
+    """Average model folders. Without `search`, the result gets the last one's search settings."""
     _check_alike(folders)
     with _averaging(folders, output, reporter) as staging:
         config, vocabulary = read_model_config(folders[-1]), read_vocabulary(folders[-1])
@@ -94,7 +92,8 @@ def average_models(
 
 @contextlib.contextmanager
 def _averaging(folders: Sequence[Path], output: Path, reporter: Reporter) -> Iterator[Path]:
-    with output_folder(output, folders, _earlier_average(output)) as staging:
+    refusal = f"{output} exists and is not an average. Choose another `output`."
+    with output_folder(output, folders, replaceable_files(output, "averaged", refusal)) as staging:
         reporter.note(f"Averaging {counted(len(folders), 'model')}:")
         for folder in folders:
             reporter.note(f"  {folder}")
@@ -103,7 +102,7 @@ def _averaging(folders: Sequence[Path], output: Path, reporter: Reporter) -> Ite
 
 
 def _mean_weights(folders: Sequence[Path]) -> dict[str, torch.Tensor]:
-    """Memory holds the result and one tensor more, however many models there are."""
+    """Average tensor by tensor, so that memory does not grow with the number of models."""
     with contextlib.ExitStack() as stack:
         files = [stack.enter_context(open_tensors(folder / WEIGHTS)) for folder in folders]
         weights = {}
@@ -119,7 +118,8 @@ def _mean_weights(folders: Sequence[Path]) -> dict[str, torch.Tensor]:
 
 
 def _identity(folder: Path) -> dict[str, object]:
-    config = load_model(folder).config  # Maps the weights, and checks their shapes.
+    """Return what models must have in common to be averaged."""
+    config = load_model(folder).config  # This maps the weights, and checks their shapes.
     vocabulary = {"vocabulary": read_vocabulary(folder).hash}
     return vocabulary | config.architecture.structure() | dataclasses.asdict(config.tokens)
 
@@ -136,12 +136,3 @@ def _check_alike(folders: Sequence[Path]) -> None:
                     f"{folder} cannot be averaged with {folders[0]}: its {key} is {value}, not "
                     f"{first.get(key)}. Average checkpoints of one run."
                 )
-
-
-def _earlier_average(output: Path) -> set[str]:
-    """Its files, which may be replaced since they can be made again. No other model's may."""
-    if is_unused(output):
-        return set()
-    if not (output / WEIGHTS).exists() or "averaged" not in read_notes(output / WEIGHTS):
-        raise NmtError(f"{output} exists and is not an average. Choose another `output`.")
-    return own_files(output)

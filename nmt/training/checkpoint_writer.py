@@ -35,8 +35,7 @@ class CheckpointWriter:
     def start(self, weights: Tensors, state: Tensors, progress: Progress, scheduled: bool) -> None:
         """Copy the tensors to the host, so that they may change, and write them in a thread."""
         self.wait()
-        weights, state = _snapshot(weights), _snapshot(state)
-        arguments = weights, state, copy.deepcopy(progress), scheduled
+        arguments = _snapshot(weights), _snapshot(state), copy.deepcopy(progress), scheduled
         # Use a new thread per save: a lasting one could keep OpenMP workers and slow training.
         thread = ThreadPoolExecutor(1)
         self._pending = thread.submit(self._write, *arguments)

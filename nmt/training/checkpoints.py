@@ -1,4 +1,4 @@
-"""A run's checkpoints: sealing, finding a sound one, publishing `last` and `best`, pruning.
+"""Create, rank, verify and prune a run's checkpoints, and publish its `last` and `best` models.
 
 A checkpoint is a model folder with two more files: the trainer's tensors, and a record of the
 run's progress and of every file's checksum. With LoRA, the adapters take the model's place.
@@ -17,17 +17,19 @@ from pathlib import Path
 from nmt.config.settings import SearchConfig, TrainConfig
 from nmt.config.validation import build
 from nmt.errors import NmtError
-from nmt.finetuning.lora_merge import find_merged, has_adapter, origin_of, write_merged
+from nmt.finetuning.lora_merge import has_adapter, origin_of, write_merged
 from nmt.model.config import CONFIG
 from nmt.model.folder import own_files
 from nmt.progress import Reporter
+from nmt.runs.derived_models import has_notes
 from nmt.runs.run import Run, is_meant
 from nmt.storage.files import file_hash, link_file, new_folder, remove_folder
 from nmt.storage.records import DamagedFileError, read_disposable, read_record, write_record
 
 RECORD = "checkpoint.json"
 TRAINER_STATE = "trainer.safetensors"
-RESUMABLE = 2  # The newest, and one to fall back on. The trainer's state is twice the model's size.
+# Only the newest checkpoint and a fallback keep the trainer's state, which is twice a model's size.
+RESUMABLE = 2
 
 # On fewer validation lines than these, chance would decide between two models' scores.
 FEWEST_LINES_FOR_BLEU, FEWEST_LINES_FOR_ANY_SCORE = 200, 30
@@ -38,17 +40,17 @@ NEGLIGIBLE_SCORE = 3.0
 @dataclass(frozen=True)
 class Validation:
     step: int
-    # Both are means over the validation sets.
-    loss: float  # Nats a token, without label smoothing.
-    score: float  # BLEU, or a parser's F1.
+    # The next two are means over the validation sets.
+    loss: float  # This is in nats per token, without label smoothing.
+    score: float  # This is BLEU, or a parser's F1.
     # Each set, such as en-de or news/en-de, has its loss, score and chrf here.
     sets: dict[str, dict[str, float]]
-    signatures: dict[str, dict[str, str]] = field(default_factory=dict)  # By set, and by metric.
-    lines: dict[str, int] = field(default_factory=dict)  # By set, if they were counted.
-    is_candidate: bool = True  # For `best`. A start that lacks one of the run's directions is not.
+    signatures: dict[str, dict[str, str]] = field(default_factory=dict)  # Each set has its own.
+    lines: dict[str, int] = field(default_factory=dict)  # Each set maps to its size, if counted.
+    is_candidate: bool = True  # A pretrained model that lacks a direction cannot be `best`.
 
     def mean(self, figure: str, chosen: str | None = None) -> float | None:
-        """Over all sets, or those that `chosen` names. None if it was not measured then."""
+        """Average a figure over the `chosen` sets, or over all. Return None if none has it."""
         sets = [own for name, own in self.sets.items() if is_meant(name, chosen)]
         values = [own[figure] for own in sets if figure in own]
         return statistics.fmean(values) if values else None
@@ -56,7 +58,7 @@ class Validation:
 
 @dataclass
 class Progress:
-    """How far a run has come.
+    """The progress says how far a run has come.
 
     The step alone locates the data and seeds dropout, so no random state is stored.
     """
@@ -64,13 +66,13 @@ class Progress:
     step: int = 0
     target_tokens: int = 0
     flops: float = 0.0
-    seconds: float = 0.0  # Of updates alone.
-    wall_seconds: float = 0.0  # With validation and saving.
+    seconds: float = 0.0  # This counts only the time of the updates.
+    wall_seconds: float = 0.0  # This includes validation and saving.
     validations: list[Validation] = field(default_factory=list)
-    lenpen: float | None = None  # The length penalty that the run picked at its end.
+    lenpen: float | None = None  # The run picked this length penalty at its end.
 
     def search(self, configured: SearchConfig) -> SearchConfig:
-        """The defaults that the run's models get."""
+        """Return the default search settings that the run's models get."""
         if self.lenpen is None:
             return configured
         return dataclasses.replace(configured, lenpen=self.lenpen)
@@ -80,7 +82,7 @@ class Progress:
         return [validation for validation in self.validations if validation.is_candidate]
 
     def deciding_metric(self, config: TrainConfig) -> str:
-        """The one that the user named, or else the score, unless it cannot tell models apart."""
+        """Return the user's metric, or else the score, unless that cannot tell models apart."""
         # A run that did not count its lines keeps the best model that its score chose.
         if config.best_metric != "score" or not self.validations or not self.validations[-1].lines:
             return config.best_metric
@@ -93,7 +95,7 @@ class Progress:
         return "chrf" if lines < FEWEST_LINES_FOR_BLEU and has_chrf else "score"
 
     def ranking(self, config: TrainConfig) -> list[Validation]:
-        """Best first. Loss breaks ties in the score, and the earlier step those in both."""
+        """Sort the candidates, best first. The loss breaks ties, and then the earlier step does."""
         metric = self.deciding_metric(config)
         figure = "score" if metric == "bleu" else metric
 
@@ -122,7 +124,7 @@ class Checkpoint:
         return build(Progress, read_record(self.folder / RECORD)["progress"])
 
     def is_scheduled(self) -> bool:
-        """False if it exists only for an interruption or a good score. Averages skip those."""
+        """Return False if it was saved only for a stop or a good score. Averages skip those."""
         try:
             return read_record(self.folder / RECORD)["scheduled"]
         except (FileNotFoundError, DamagedFileError):
@@ -133,13 +135,13 @@ class Checkpoint:
         return [self.folder / name for name in names if name != TRAINER_STATE]
 
     def holds_other_files(self) -> bool:
-        """Whether a user has put something into it, such as an export."""
+        """Tell whether a user has put something into the checkpoint, such as an export."""
         record = read_disposable(self.folder / RECORD)
         names = {path.name for path in self.folder.iterdir()}
         return bool(record and names - {RECORD, *record["checksums"]})
 
     def damage(self, resumable: bool) -> str | None:
-        """What is wrong with its model, and with its trainer state if it should be `resumable`."""
+        """Describe any damage to the model, and with `resumable` also to the trainer's state."""
         try:
             checksums = read_record(self.folder / RECORD)["checksums"]
             for name, checksum in checksums.items():
@@ -154,7 +156,7 @@ class Checkpoint:
 
 
 def list_checkpoints(run: Run) -> list[Checkpoint]:
-    """Oldest first."""
+    """List the run's checkpoints, oldest first."""
     folders = (p for p in run.checkpoints.glob("step-*") if re.fullmatch(r"step-\d+", p.name))
     return sorted(map(Checkpoint, folders), key=lambda checkpoint: checkpoint.step)
 
@@ -164,7 +166,7 @@ def scheduled_checkpoints(run: Run) -> list[Checkpoint]:
 
 
 def best_first(checkpoints: list[Checkpoint], config: TrainConfig) -> list[Checkpoint]:
-    """Those that were validated, by the scores that the newest of `checkpoints` records."""
+    """Rank the validated checkpoints by the scores that the newest of `checkpoints` records."""
     by_step = {checkpoint.step: checkpoint for checkpoint in checkpoints}
     ranking = checkpoints[-1].progress().ranking(config)
     return [by_step[validation.step] for validation in ranking if validation.step in by_step]
@@ -172,7 +174,7 @@ def best_first(checkpoints: list[Checkpoint], config: TrainConfig) -> list[Check
 
 @contextlib.contextmanager
 def new_checkpoint(run: Run, progress: Progress, scheduled: bool) -> Iterator[Path]:
-    """Fill the folder that this yields. It is then sealed, and gets its real name."""
+    """Yield a folder to fill. It then gets a record with checksums, and its final name."""
     with new_folder(run.checkpoints / f"step-{progress.step:07d}") as folder:
         yield folder
         checksums = {path.name: file_hash(path) for path in sorted(folder.iterdir())}
@@ -181,7 +183,7 @@ def new_checkpoint(run: Run, progress: Progress, scheduled: bool) -> Iterator[Pa
 
 
 def newest_sound_checkpoint(run: Run, reporter: Reporter) -> Checkpoint:
-    """The checkpoint to continue from. Damaged ones after it are set aside, not deleted."""
+    """Return the checkpoint to continue from. Damaged ones after it are renamed, not deleted."""
     damaged: list[tuple[Path, str]] = []
     for checkpoint in reversed(list_checkpoints(run)):
         if problem := checkpoint.damage(resumable=True):
@@ -217,13 +219,14 @@ def _publish_as(folder: Path, checkpoint: Checkpoint, run: Run) -> None:
     if not has_adapter(checkpoint.folder):
         _mirror(checkpoint.model_files(), folder)
         return
-    staging = run.checkpoints / "merged"
-    if staging.exists():  # A kill left it.
+    staging, origin = run.checkpoints / "merged", origin_of(checkpoint.folder)
+    if staging.exists():  # A killed process left it behind.
         remove_folder(staging)
-    if not (merged := find_merged(checkpoint.folder, [folder, run.best, run.last])):
-        with new_folder(merged := staging) as empty:
+    merged = next((m for m in (folder, run.best, run.last) if has_notes(m, origin)), staging)
+    if merged == staging:
+        with new_folder(staging) as empty:
             search = checkpoint.progress().search(run.read_config().search)
-            write_merged(empty, run, [checkpoint.folder], search, origin_of(checkpoint.folder))
+            write_merged(empty, run, [checkpoint.folder], search, origin)
     if merged != folder:
         _mirror([merged / name for name in sorted(own_files(merged))], folder)
     if merged == staging:
@@ -231,9 +234,9 @@ def _publish_as(folder: Path, checkpoint: Checkpoint, run: Run) -> None:
 
 
 def _mirror(files: list[Path], folder: Path) -> None:
-    # Real files and not a symbolic link, so that `cp -r runs/x/best` copies a model. Only the
-    # weights and the picked length penalty differ between steps, so an existing folder is a whole
-    # model after each rename.
+    # A symbolic link is avoided, so that `cp -r runs/x/best` copies a model. Only the weights and
+    # the picked length penalty differ between steps, so an existing folder is a whole model after
+    # each rename.
     with contextlib.nullcontext(folder) if folder.exists() else new_folder(folder) as target:
         for path in files:
             link_file(path, target / path.name)
@@ -244,7 +247,7 @@ def prune(run: Run, config: TrainConfig) -> None:
     resumable = checkpoints[-RESUMABLE:]
     keep = {checkpoint.step for checkpoint in resumable}
     keep |= {checkpoint.step for checkpoint in scheduled_checkpoints(run)[-config.keep_last :]}
-    # Also what was best as of the fallback, since a run that falls back needs its `best`.
+    # Keep what was best at the fallback's step too, since a run that falls back needs its `best`.
     ranked = [checkpoint.step for checkpoint in best_first(checkpoints, config)]
     for checkpoint in resumable:
         keep.update([step for step in ranked if step <= checkpoint.step][: config.keep_best])

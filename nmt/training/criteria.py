@@ -1,4 +1,4 @@
-"""Criteria: what training minimises.
+"""Define the criteria, which are the losses that training minimises.
 
 A criterion takes the float32 logits [tokens, vocabulary] of a micro-batch, the target ids
 [tokens] and a `Forward`. It returns its loss, summed over the tokens, and named sums to log.
@@ -31,7 +31,7 @@ Weight = Annotated[float, Ge(0)]
 
 FUSED = ("cross_entropy", "rdrop", "simcut")
 
-# The log's own columns, which a criterion's sums may not replace.
+# These are the log's own columns, which a criterion's sums may not replace.
 _RESERVED = (
     *("step", "epoch", "loss", "nll", "lr", "gradient_norm", "loss_scale", "skipped_updates"),
     *("target_tokens", "tokens_per_second", "flops", "seconds", "format_version"),
@@ -41,22 +41,22 @@ _RESERVED = (
 
 @dataclass(frozen=True)
 class Forward:
-    """The model's pass over one micro-batch, which a criterion may repeat."""
+    """This is the model's pass over one micro-batch, which a criterion may repeat."""
 
     model: Transformer
     batch: Batch
-    step: int  # The update, counting from 1. It is 0 for the trial pass before training.
+    step: int  # Updates count from 1. The step is 0 for the trial pass before training.
     label_smoothing: float
     dtype: torch.dtype
     teachers: Teachers
 
     def logits(self, edit_embeddings: EditEmbeddings | None = None) -> Tensor:
-        """[tokens, vocabulary], with new dropout masks at each call."""
+        """Return the logits [tokens, vocabulary], with new dropout masks at each call."""
         with self.autocast():
             return self.model.logits(self.model(*self.batch, edit_embeddings)).float()
 
     def teacher_log_probs(self, temperature: float = 1.0) -> Tensor:
-        """[tokens, vocabulary]: what the models of `train.teachers` predict, as an ensemble."""
+        """Return what the ensemble of `train.teachers` predicts, as [tokens, vocabulary]."""
         with self.autocast():
             return self.teachers.log_probs(self.batch, temperature)
 
@@ -66,7 +66,7 @@ class Forward:
 
 @register("criterion", "cross_entropy")
 def cross_entropy(logits: Tensor, target: Tensor, forward: Forward) -> tuple[Tensor, Sums]:
-    """With label smoothing (section 5.4)."""
+    """Compute the cross-entropy with label smoothing (section 5.4)."""
     smoothing = forward.label_smoothing
     return F.cross_entropy(logits, target, reduction="sum", label_smoothing=smoothing), {}
 
@@ -115,13 +115,13 @@ def _cut(embeddings: Tensor, rate: float) -> Tensor:
 
 
 def _kl_divergence(p_logits: Tensor, q_logits: Tensor) -> Tensor:
-    """KL(p || q), summed over the tokens. Gradients flow into both."""
+    """Return KL(p || q), summed over the tokens. Gradients flow into both."""
     log_p, log_q = p_logits.log_softmax(1), q_logits.log_softmax(1)
     return (log_p.exp() * (log_p - log_q)).sum()
 
 
 class ModelWithLoss(nn.Module):
-    """The model and its criterion as one forward pass."""
+    """This module runs the model and its criterion as one forward pass."""
 
     def __init__(self, model: Transformer, config: TrainConfig, dtype: torch.dtype) -> None:
         super().__init__()
@@ -130,9 +130,8 @@ class ModelWithLoss(nn.Module):
         self.part_settings = with_part_settings(config).parts
         self.teachers = Teachers(config.teachers, model.device)
         self.has_own_products = False  # In a twin, a CPU's kernels may compute the logits.
-        if isinstance(self.criterion, nn.Module) and list(
-            self.criterion.to(model.device).parameters()
-        ):
+        criterion = self.criterion
+        if isinstance(criterion, nn.Module) and list(criterion.to(model.device).parameters()):
             raise NmtError(
                 f"The criterion {config.criterion} has parameters, which would be neither trained "
                 "nor saved. Put them into a layer."
@@ -151,7 +150,7 @@ class ModelWithLoss(nn.Module):
         is_real: Tensor | None = None,
         with_triton: bool = False,
     ) -> tuple[Tensor, Sums]:
-        """`scale` times the summed loss, to differentiate, and the sums to log.
+        """Return `scale` times the summed loss, to differentiate, and the sums to log.
 
         With a fused criterion, `is_real` [target tokens] can leave filler out, and `with_triton`
         computes the loss by a Triton kernel.

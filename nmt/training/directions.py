@@ -6,9 +6,7 @@ from dataclasses import replace
 
 from nmt.corpus.prepared import Corpus
 from nmt.errors import NmtError
-from nmt.finetuning.directions import (
-    RunDirections,
-)
+from nmt.finetuning.directions import RunDirections
 from nmt.model.config import ModelConfig
 from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter

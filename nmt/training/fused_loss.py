@@ -1,4 +1,4 @@
-"""The output layer and the loss as one function.
+"""Compute the output layer and the loss as one function.
 
 The logits of a batch would be its largest tensor by far. So they are made a chunk of rows at a
 time, and each chunk's gradients are formed before the next one is made. One loop does that for
@@ -19,13 +19,13 @@ from nmt.kernels.cpu.matmul import matmul
 from nmt.model.transformer import aligned_rows
 from nmt.training.loss_gradients import Weights, of_cross_entropy, of_two_passes
 
-# Logits in a chunk. A CPU is fastest while they fit its cache; a GPU wants few, large kernels.
+# A chunk has this many logits. A CPU is fastest if they fit its cache; a GPU wants large kernels.
 _CHUNK_ELEMENTS = {"cpu": 1 << 22, "cuda": 1 << 28}
 _MIN_CHUNK_ROWS = 256
 _ONE_PASS = Weights()
 
-# (logits [passes * rows, columns], target ids [rows], counts [rows])
-# -> (some figures of each token [figures, rows], the gradient for the logits)
+# Such a function takes logits [passes * rows, columns], target ids [rows] and counts [rows]. It
+# returns some figures of each token [figures, rows], and the gradient for the logits.
 ChunkGradient = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
@@ -72,7 +72,7 @@ def fused_loss(
 def negative_log_likelihood(
     states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor
 ) -> Tensor:
-    """Its sum, without gradients. Unlike the logged one, it is exact however unlikely a token."""
+    """Return the summed NLL, which unlike training's is exact however unlikely a token is."""
     rows = max(
         _MIN_CHUNK_ROWS, _CHUNK_ELEMENTS["cpu" if states.is_cpu else "cuda"] // 4 // len(weight)
     )
@@ -126,10 +126,8 @@ def _sums_and_gradients(
     (gold_logits, gold_probs), *gradients = in_chunks(
         lambda logits, gold, _: of_logits(logits, gold, smoothing)
     )
-    mean_weight, sum_of_states = (
-        weight.mean(0, dtype=scale.dtype),
-        states[0].sum(0, dtype=scale.dtype),
-    )
+    mean_weight = weight.mean(0, dtype=scale.dtype)
+    sum_of_states = states[0].sum(0, dtype=scale.dtype)
     tokens = counts.sum()
     uniform = mean_weight, sum_of_states / size, tokens / size
     for gradient, term in zip(gradients, uniform, strict=True):
@@ -197,7 +195,7 @@ def _in_chunks(
 def _for_products(
     weight: Tensor, bias: Tensor | None, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor | None]:
-    """On a GPU, this adds rows that get no probability, since its fast products need them."""
+    """Cast the output layer. A GPU's fast products also need filler rows, of probability zero."""
     matrix, offset = weight.to(dtype), None if bias is None else bias.to(dtype)
     if weight.is_cpu or (aligned := aligned_rows(matrix)) is matrix:
         return matrix, offset

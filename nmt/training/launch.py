@@ -1,9 +1,9 @@
 """Train a run to its end: in this process, in one process a device, or under a launcher."""
 
 import contextlib
-import dataclasses
 import functools
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -21,12 +21,15 @@ from nmt.runtime.fair_share import fair_share_of_cores
 from nmt.runtime.out_of_memory import explaining_out_of_memory
 from nmt.runtime.precision import pick_precision
 from nmt.runtime.signals import stop_requests
+from nmt.storage.files import remove_leftovers
 from nmt.storage.workspace import Workspace
 from nmt.training.distributed.context import DistributedContext, joined, using_device
 from nmt.training.distributed.launchers import Placement, placement
 from nmt.training.distributed.workers import Ranks, run_in_processes
-from nmt.training.job import Job, set_up
-from nmt.training.lora_base_model import with_settled_precision
+from nmt.training.initial_model import with_settled_precision
+from nmt.training.job import Job
+from nmt.training.new_run import begin_run
+from nmt.training.resume import resume_run
 from nmt.training.trainer import Outcome, Trainer
 
 _CPU = torch.device("cpu")
@@ -46,12 +49,18 @@ def launch(
     The entries of `record` go into the run's run.json. `train.max_hours` counts from the time
     `began`, or else from now.
     """
+    began = began or time.time()
     with contextlib.ExitStack() as held:
 
         def lock_and_set_up() -> Job | None:
             held.enter_context(run.locked())
+            for folder in (run.checkpoints, run.last, run.best):
+                remove_leftovers(folder)
+            set_up = resume_run if run.has_weights else begin_run
             if job := set_up(workspace, run, config, reporter):
                 run.update_record(**record)
+            workspace.mark_used("corpus", str(config.corpus.name))
+            workspace.mark_used("run", run.name)
             return job
 
         group, ranks, timeout = None, None, config.train.timeout_seconds
@@ -74,7 +83,6 @@ def launch(
             job = lock_and_set_up()
         if job is None:
             return
-        job = dataclasses.replace(job, began=began or job.began)
         if tune_allocator:  # This follows set-up, so that subword learning's memory is given back.
             keep_freed_memory()
 
@@ -82,15 +90,15 @@ def launch(
         request = held.enter_context(stop_requests())
 
         def work() -> Outcome:
+            train = functools.partial(_train, job, began, reporter)
             if processes > 1:
-                each = functools.partial(_train, job, reporter)
-                if outcome := run_in_processes(each, processes, timeout, ranks):
+                if outcome := run_in_processes(train, processes, timeout, ranks):
                     return outcome
                 raise Interrupted(request.signal, run.name)
             if group:
-                return _train(job, reporter, group)
+                return train(group)
             with using_device(0) as device:
-                return _train(job, reporter, DistributedContext(device))
+                return train(DistributedContext(device))
 
         outcome = work() if group and not group.is_main else _recording_stop(run, work, reporter)
     if outcome.signal:
@@ -136,7 +144,7 @@ def _check_devices_under_launcher(
         reporter.warn(f"The launcher started {counted(int(here), 'rank')} here, for {gpus} GPUs.")
 
 
-def _train(job: Job, reporter: Reporter, distributed: DistributedContext) -> Outcome:
+def _train(job: Job, began: float, reporter: Reporter, distributed: DistributedContext) -> Outcome:
     reporter = reporter if distributed.is_main else Silent()
     if distributed.shares_a_gpu:
         reporter.warn(
@@ -160,7 +168,7 @@ def _train(job: Job, reporter: Reporter, distributed: DistributedContext) -> Out
             job = with_settled_precision(job, distributed, reporter)
             if pick_precision(job.config.train.precision, device) != "float32":
                 stack.enter_context(with_tf32())  # TF32 is finer than the updates' own precision.
-            trainer = Trainer(job, distributed, reporter)
+            trainer = Trainer(job, began, distributed, reporter)
             with contextlib.closing(trainer):
                 return trainer.train(request)
 

@@ -12,7 +12,6 @@ from nmt.training.checkpoints import FEWEST_LINES_FOR_BLEU, NEGLIGIBLE_SCORE
 from nmt.training.validation import Trial, Validator
 
 STEP, MOST_STEPS = 0.4, 6
-FEWEST_LINES = FEWEST_LINES_FOR_BLEU
 MOST_LINES = 2000  # The lines are capped, since each trial is a beam search over all of them.
 
 
@@ -47,8 +46,8 @@ def pick_lenpen(validator: Validator, model: Transformer, reporter: Reporter) ->
     if search.draws_samples or (search.beam == 1 and not search.mbr):
         reporter.note(f"{stays}, since the run's search does not use it.")
         return None
-    if lines < FEWEST_LINES:
-        reporter.note(f"{stays}: to pick one takes {FEWEST_LINES} validation lines.")
+    if lines < FEWEST_LINES_FOR_BLEU:
+        reporter.note(f"{stays}: picking one takes {FEWEST_LINES_FOR_BLEU} validation lines.")
         return None
 
     every = -(-lines // MOST_LINES)
@@ -57,11 +56,9 @@ def pick_lenpen(validator: Validator, model: Transformer, reporter: Reporter) ->
         for own in sets
     ]
     metric = "chrf" if train.best_metric == "chrf" else validator.metrics[0]
-    attempt = functools.partial(validator.try_search, model, sets, metric)
+    attempt = functools.partial(validator.try_lenpen, model, sets, metric)
     try:
-        best, trials = climb(
-            lambda lenpen: attempt(dataclasses.replace(search, lenpen=lenpen)), search.lenpen
-        )
+        best, trials = climb(attempt, search.lenpen)
     except NmtError as error:
         raise NmtError(
             f"Picking the length penalty failed: {error}\n"

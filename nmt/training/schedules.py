@@ -23,18 +23,25 @@ def peak_rate(config: OptimConfig, d_model: int) -> float:
     return config.lr or (d_model * config.warmup_steps) ** -0.5
 
 
+def rate_setting(config: OptimConfig) -> str:
+    """Name the setting that a user must lower if training overshoots."""
+    if config.name == "muon":
+        return "optim.muon_lr and optim.lr"
+    return "optim.relative_lr" if config.name == "adam" and config.relative_lr else "optim.lr"
+
+
 def make_schedule(config: OptimConfig, last_step: int) -> Callable[[int], float]:
     part = find("schedule", config.schedule)
     schedule = bind("schedule", config.schedule, config.parts)
 
-    def share_of_peak(step: int) -> float:
+    def rate_factor(step: int) -> float:
         with explaining_failure_of([part]):
             share = float(schedule(step, last_step, config))
         if not 0 <= share < math.inf:
             raise NmtError(f"At step {step:,}, {part} gives {share}. It must give 0 or more.")
         return share
 
-    return share_of_peak
+    return rate_factor
 
 
 @register("schedule", "inverse_sqrt")

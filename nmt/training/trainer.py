@@ -1,49 +1,35 @@
 """Run the training loop: update, then validate, log and save when they are due."""
 
 import contextlib
-import copy
-import datetime
-import importlib.metadata
 import math
-import platform
 import signal
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import torch
 
-from nmt import __version__
 from nmt.errors import NmtError
 from nmt.model.config import training_flops
-from nmt.model.folder import in_float32, load_model
-from nmt.model.languages import ModelLanguages
-from nmt.model.next_word import word_marks
-from nmt.model.transformer import Transformer
 from nmt.progress import Reporter, counted
 from nmt.registry import explaining_failure_of, plugins_in
 from nmt.runs.log import Clock, Entry, TrainingLog
 from nmt.runtime.precision import DTYPES
 from nmt.runtime.signals import StopRequest
-from nmt.search.decoder import Decoder
-from nmt.text.directions import Direction, listed
-from nmt.text.languages import PLACEHOLDERS
-from nmt.tokenizers.base import Vocabulary
+from nmt.text.directions import listed
 from nmt.training.batches import GlobalBatch, TrainingData
 from nmt.training.checkpoint_writer import CheckpointWriter
 from nmt.training.checkpoints import Progress
 from nmt.training.distributed.context import DistributedContext
-from nmt.training.execution.plan import Plan
-from nmt.training.job import Job
+from nmt.training.execution.checks import check_plugins_can_decode
+from nmt.training.initial_model import directions_it_lacks, initial_model
+from nmt.training.job import Job, open_data
 from nmt.training.length_penalty import pick_lenpen
-from nmt.training.lora_base_model import load_with_adapters
 from nmt.training.mfu import peak_flops
-from nmt.training.schedules import make_schedule, peak_rate
+from nmt.training.schedules import make_schedule, peak_rate, rate_setting
+from nmt.training.start_record import earlier_plan, record_start
 from nmt.training.update import Updater
 from nmt.training.validation import ValidationReport, Validator, before_and_after
 
-_LIBRARIES = ("torch", "numpy", "sentencepiece", "sacrebleu", "safetensors")
-_STEPWISE_TOLERANCE = 1e-3
 _USUAL_UPDATES = 32
 
 
@@ -57,21 +43,21 @@ class Outcome:
 class Trainer:
     """Every process runs a trainer, in step with the others. Only rank 0 writes files."""
 
-    def __init__(self, job: Job, distributed: DistributedContext, reporter: Reporter) -> None:
+    def __init__(
+        self, job: Job, began: float, distributed: DistributedContext, reporter: Reporter
+    ) -> None:
         self.job, self.distributed, self.reporter = job, distributed, reporter
         config = self.config = job.config
-        self.vocabulary, corpora = job.open_data()
-        self.data = TrainingData(
-            corpora, self.vocabulary, config, job.both_ways_epochs, job.left_out
-        )
+        vocabulary, corpora = open_data(job.token_folders, job.directions, job.model_config, config)
+        self.data = TrainingData(corpora, vocabulary, config, job.both_ways_epochs, job.left_out)
         self.validator = None
         if corpora[0].tokens.validation_sets:
-            self.validator = Validator(corpora[0], self.vocabulary, config, distributed)
+            self.validator = Validator(corpora[0], vocabulary, config, distributed)
 
         torch.default_generator.manual_seed(config.seed)
         with explaining_failure_of(plugins_in(config.model)):
-            model = _first_model(job, self.vocabulary, distributed.device)
-            _check_plugins_can_decode(model)
+            model = initial_model(job, vocabulary, distributed.device)
+            check_plugins_can_decode(model)
         self.updater = Updater(model, config, distributed, reporter)
         self.progress = Progress()
         if job.checkpoint:
@@ -80,26 +66,27 @@ class Trainer:
             if self.progress.step:  # Step 0 saves only the model, which is already loaded.
                 self.updater.restore(job.checkpoint.folder)
         with explaining_failure_of(plugins_in(config.train)):
-            usual, earlier = self._usual_batches(), distributed.from_main(self._earlier_plan)
-            self.updater.warm_up(self.data.longest(), usual, job.last_step, earlier)
+            earlier = distributed.from_main(lambda: earlier_plan(job, self.updater))
+            self.updater.warm_up(self.data.longest(), self._usual_batches(), job.last_step, earlier)
 
         self.schedule = make_schedule(config.optim, job.last_step)
-        self.writer = CheckpointWriter(job, self.vocabulary)
+        self.writer = CheckpointWriter(job, vocabulary)
         own_peak = peak_flops(distributed.device, DTYPES[self.updater.precision])
         self.peak = sum(each or 0 for each in distributed.gather(own_peak))  # It is 0 on CPUs.
-        self.clock = Clock(config.train, job.began)
+        self.clock = Clock(config.train, began)
         logged = self.progress.step if job.checkpoint else -1
         self.log = TrainingLog(job.run, logged) if distributed.is_main else None
-        self._logged_tokens, self._logged_flops = self.progress.target_tokens, self.progress.flops
+        self._logged = replace(self.progress)  # This is the progress as of the log's last entry.
         self._skipped = int(self.updater.scaler.skipped)
         self._rate_factor, self._status = 0.0, "loss -"
         self._save_is_owed = False  # This is true while a scheduled checkpoint has been put off.
 
     def train(self, request: StopRequest) -> Outcome:
         settings, progress = self.config.train, self.progress
-        self.distributed.from_main(self._announce)
+        start = self.job, self.updater, progress.step, self._next_batch().target_tokens, self.peak
+        self.distributed.from_main(lambda: record_start(*start))
         if settings.init_from and self.validator and not self.job.checkpoint:
-            self._keep_start()
+            self._validate_pretrained()
         with self.reporter.task("Training", "steps", self.job.last_step, progress.step) as advance:
             outcome = None
             while not outcome:
@@ -132,22 +119,22 @@ class Trainer:
                 if saving:
                     self._save(scheduled, stopping=outcome is not None)
         if outcome.finished:
-            self._compare_with_start()
+            self._compare_with_pretrained()
         return outcome
 
-    def _keep_start(self) -> None:
+    def _validate_pretrained(self) -> None:
         """Validate step 0, and save it as a candidate for `best` if it has the run's directions."""
-        lacking = _directions_that_the_start_lacks(self.job)
+        lacking = directions_it_lacks(self.job)
         self._log(self._validate(is_candidate=not lacking))
         if lacking:
             self.reporter.note(
-                f"The start lacks {listed(lacking)}, so it cannot be the best model."
+                f"The pretrained model does not know {listed(lacking)}, so it cannot be the best."
             )
             return
         weights = self.updater.weights()
         self.distributed.from_main(lambda: self.writer.write(weights, {}, self.progress, False))
 
-    def _compare_with_start(self) -> None:
+    def _compare_with_pretrained(self) -> None:
         validations = self.progress.validations
         if not validations or validations[0].step:
             return
@@ -155,8 +142,8 @@ class Trainer:
         self.reporter.note(before_and_after(validations[0], best))
         if not best.step:
             self.reporter.warn(
-                "No step was better than the start, so the best model is the one that the run "
-                "began with. Try more text, or a lower optim.relative_lr."
+                "No step was better than the pretrained model, so that is the run's best model. "
+                f"Try more text, or a lower {rate_setting(self.config.optim)}."
             )
 
     def close(self) -> None:
@@ -179,11 +166,8 @@ class Trainer:
         return [self.data.update(step, per_epoch) for step in steps]
 
     def _save_is_due(self) -> bool:
-        settings, step, minutes = (
-            self.config.train,
-            self.progress.step,
-            self.clock.minutes_unsaved(),
-        )
+        settings, step = self.config.train, self.progress.step
+        minutes = self.clock.minutes_unsaved()
         if settings.save_minutes is not None and minutes >= settings.save_minutes:
             return True
         if not settings.save_every or step % settings.save_every:
@@ -245,11 +229,10 @@ class Trainer:
         seconds, wall_seconds = self.clock.lap()
         progress.seconds += seconds
         progress.wall_seconds += wall_seconds
-        speed = (progress.target_tokens - self._logged_tokens) / max(wall_seconds, 1e-9)
-        flops_a_second = (progress.flops - self._logged_flops) / max(wall_seconds, 1e-9)
-        self._logged_flops = progress.flops
+        speed = (progress.target_tokens - self._logged.target_tokens) / max(wall_seconds, 1e-9)
+        flops_a_second = (progress.flops - self._logged.flops) / max(wall_seconds, 1e-9)
         newly_skipped = int(scaler.skipped) - self._skipped
-        self._logged_tokens, self._skipped = progress.target_tokens, int(scaler.skipped)
+        self._logged, self._skipped = replace(progress), int(scaler.skipped)
         optim = self.config.optim
         relative = optim.relative_lr if optim.name == "adam" else None
         peak = relative or peak_rate(optim, self.config.model.d_model)
@@ -264,8 +247,11 @@ class Trainer:
             "wall_seconds": progress.wall_seconds,
             "skipped_updates": self._skipped,
         }
+        loss = "-" if statistics["loss"] is None else f"{statistics['loss']:.3f}"
+        self._status = f"loss {loss}, {speed:,.0f} tokens/s"
         if self.peak:
             entry["share_of_peak"] = flops_a_second / self.peak
+            self._status += f", {entry['share_of_peak']:.0%} of peak"
         if scaler.scaling:
             entry["loss_scale"] = float(scaler.scale)
         if report:
@@ -285,10 +271,6 @@ class Trainer:
                 f"The loss of {self.config.train.criterion} is far below the cross-entropy. If it "
                 "is a mean, return the sum over the tokens instead: nmt does the dividing."
             )
-        loss = "-" if statistics["loss"] is None else f"{statistics['loss']:.3f}"
-        self._status = f"loss {loss}, {speed:,.0f} tokens/s"
-        if self.peak:
-            self._status += f", {entry['share_of_peak']:.0%} of peak"
 
     def _save(self, scheduled: bool, stopping: bool) -> None:
         if not self.updater.weights_are_finite():
@@ -309,112 +291,8 @@ class Trainer:
             )
 
     def _diverged(self, problem: str) -> NoReturn:
-        rate = (
-            "optim.relative_lr" if self.config.optim.relative_lr else "optim.lr (and optim.muon_lr)"
-        )
         raise NmtError(
             f"Training diverged by step {self.progress.step:,}: {problem}. None of this was saved. "
-            f"Run again, from the last checkpoint, with a lower {rate}, with "
-            "optim.clip_norm=1, or with train.precision=bf16 or float32 in place of fp16."
-        )
-
-    def _circumstances(self) -> dict[str, Any]:
-        """List what decides which plan is the fastest, for the run's record."""
-        device = self.distributed.device
-        return {
-            "processes": self.distributed.size,
-            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
-            "precision": self.updater.precision,
-            "last_step": self.job.last_step,
-            "versions": {"nmt": __version__, "python": platform.python_version()}
-            | {name: importlib.metadata.version(name) for name in _LIBRARIES},
-        }
-
-    def _earlier_plan(self) -> Plan | None:
-        """Find the plan of the last start, if the run continues under the same circumstances."""
-        starts = self.job.run.read_record()["starts"]
-        if not starts:
-            return None
-        now, plan = self._circumstances(), Plan(**starts[-1].get("plan", {}))
-        if now.items() <= starts[-1].items():
-            return plan
-        # The CPU's kernels draw other dropout masks, so a run begun without them stays that way.
-        is_on_cpu = starts[-1]["device"] == now["device"] == "CPU"
-        return Plan() if is_on_cpu and not plan.cpu_kernels else None
-
-    def _announce(self) -> None:
-        circumstances, device = self._circumstances(), self.distributed.device
-        size, hardware = self.distributed.size, circumstances["device"]
-        parameters = sum(parameter.numel() for parameter in self.updater.parameters)
-        total = self.updater.model.count_parameters()
-        of_total = f" of {total:,}" if parameters < total else ""
-        start = {
-            "time": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
-            "step": self.progress.step,
-            **circumstances,
-            "max_tokens": self.updater.runner.max_tokens,
-            "cuda_graph": self.updater.plan.cuda_graph,
-            "plan": self.updater.plan._asdict(),
-            "race": self.updater.race,
-            "peak_flops": self.peak or None,
-        }
-        earlier = self.job.run.read_record()["starts"]
-        self.job.run.update_record(starts=[*earlier, start], finished=False, stopped=None)
-        if earlier and (before := earlier[-1]["precision"]) != self.updater.precision:
-            self.reporter.note(f"Until now, this run trained in {before}.")
-        if device.type == "cpu" and self.updater.precision == "fp16":
-            self.reporter.warn(
-                "Most CPUs are many times slower in fp16 than in float32. Give "
-                "train.precision=fastest, unless you know that this one is not."
-            )
-        tokens = self._next_batch().target_tokens
-        self.reporter.note(
-            f"Training {parameters:,}{of_total} parameters with {self.config.optim.name} on {size} "
-            f"x {hardware} in {self.updater.precision}: {counted(self.job.last_step, 'update')} of "
-            f"about {tokens:,} target tokens, {self.job.updates_per_epoch:,} to an epoch."
-        )
-
-
-def _directions_that_the_start_lacks(job: Job) -> list[Direction]:
-    start = ModelLanguages.read(Path(job.config.train.init_from or ""))
-    trained = [each for own in job.directions for each in own]
-    return [
-        each
-        for each in dict.fromkeys(trained or [Direction(*job.config.corpus.languages)])
-        if PLACEHOLDERS.isdisjoint(each) and not start.translates(each)
-    ]
-
-
-def _first_model(job: Job, vocabulary: Vocabulary, device: torch.device) -> Transformer:
-    config, rank = job.model_config, job.config.train.lora_rank
-    if not job.config.train.init_from:
-        model = Transformer(config).initialise()
-        if model.next_word:
-            model.load_state_dict(word_marks(vocabulary), strict=False)
-        return model
-    if not rank:
-        return load_model(
-            job.checkpoint.folder if job.checkpoint else job.start, in_float32, config
-        )
-    return load_with_adapters(job, device)
-
-
-def _check_plugins_can_decode(model: Transformer) -> None:
-    """Check before training that plug-in layers decode token by token as on whole sentences."""
-    if not (plugins := plugins_in(model.config.architecture)):
-        return
-    # Zero weights get random values, or their branch would hide what it does once it is trained.
-    shaken, random = copy.deepcopy(model).eval(), torch.Generator().manual_seed(0)
-    for parameter in shaken.requires_grad_(False).parameters():
-        if not parameter.any():
-            parameter.normal_(std=0.1, generator=random)
-    stepwise, whole = Decoder.plain([shaken]).stepwise_and_whole()
-    error = float((stepwise - whole).abs().max())
-    if not error < _STEPWISE_TOLERANCE:
-        names = ", ".join(f"{part.kind} {part.name}" for part in plugins)
-        raise NmtError(
-            f"With the plug-ins {names}, decoding token by token differs from decoding a whole "
-            f"sentence, by {error:.2g} in a log-probability. Only attention may mix tokens, the "
-            "decoder's self-attention must be causal and get the KV cache, and nothing may be "
-            "random in eval mode."
+            f"Run again, from the last checkpoint, with a lower {rate_setting(self.config.optim)}, "
+            "with optim.clip_norm=1, or with train.precision=bf16 or float32 in place of fp16."
         )

@@ -1,13 +1,15 @@
 """Compute the loss and the scores on each validation set, sharing the work among processes."""
 
+import contextlib
 import dataclasses
 import math
+from collections.abc import Iterator
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
-from nmt.config.settings import VALID_PREFIX, Config, SearchConfig
+from nmt.config.settings import VALID_PREFIX, Config
 from nmt.data.token_files import Pairs
 from nmt.formats.segments import Segments
 from nmt.inference.options import Options
@@ -20,6 +22,7 @@ from nmt.runtime.out_of_memory import with_shrinking
 from nmt.runtime.precision import mixed_precision
 from nmt.scoring.comparison import score_quietly
 from nmt.scoring.metrics import Score
+from nmt.scoring.report import aligned
 from nmt.search.decoder import Decoder
 from nmt.text.directions import Direction
 from nmt.tokenizers.base import Vocabulary
@@ -150,16 +153,24 @@ def before_and_after(before: Validation, after: Validation) -> str:
         new = after.sets[name]
         changes = (f"{old[k]:.2f} -> {new[k]:.2f} ({new[k] - old[k]:+.2f})" for k in names)
         rows.append([name, *changes])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    return "\n".join([f"Before fine-tuning, and at the best step, {after.step:,}:", *lines])
+    title = f"Before fine-tuning, and at the best step, {after.step:,}:"
+    return "\n  ".join([title, *aligned(rows)])
 
 
 class Trial(NamedTuple):
-    """A trial holds the result of one search configuration on the validation text."""
+    """A trial holds the result of one length penalty on the validation text."""
 
     score: float  # This is the mean over the sets.
     cut_off: int  # The output of this many lines reached the length limit.
+
+
+@contextlib.contextmanager
+def _evaluating(model: Transformer) -> Iterator[None]:
+    """Turn dropout off, and compute in the weights' type, which only LoRA may have halved."""
+    model.eval()
+    with mixed_precision(model.device, model.output_weight.dtype):
+        yield
+    model.train()
 
 
 class Validator:
@@ -175,20 +186,17 @@ class Validator:
         self.metrics = ["brackets"] if config.corpus.treebank else ["bleu", "chrf"]
 
     def validate(self, model: Transformer, step: int, max_tokens: int) -> ValidationReport:
-        """Measure each set in the weights' type, which is float32 unless LoRA has halved them."""
-        model.eval()
-        with mixed_precision(model.device, model.output_weight.dtype):
+        with _evaluating(model):
             losses = [self._loss(model, each.for_loss, max_tokens) for each in self.sets]
-        model.train()
-        search = dataclasses.replace(self.config.search, beam=self.config.train.valid_beam)
-        outputs = self._translate(model, self.sets, search)
+            outputs = self._translate(model, self.sets, beam=self.config.train.valid_beam)
         measured = map(self._measure, self.sets, losses, outputs)
         return ValidationReport(step, {s.name: m for s, m in zip(self.sets, measured, strict=True)})
 
-    def try_search(
-        self, model: Transformer, sets: list[ValidationSet], metric: str, search: SearchConfig
+    def try_lenpen(
+        self, model: Transformer, sets: list[ValidationSet], metric: str, lenpen: float
     ) -> Trial:
-        outputs = self._translate(model, sets, search)
+        with _evaluating(model):
+            outputs = self._translate(model, sets, lenpen=lenpen)
         scores = (self._score(*pair, metric).score for pair in zip(sets, outputs, strict=True))
         cut_off = sum(HIT_LIMIT in each.warnings for own in outputs for each in own)
         return Trial(fmean(scores), cut_off)
@@ -227,24 +235,17 @@ class Validator:
         return self.distributed.all_reduce_sums({"nll": nll})["nll"] / pairs.target_tokens
 
     def _translate(
-        self, model: Transformer, sets: list[ValidationSet], search: SearchConfig
+        self, model: Transformer, sets: list[ValidationSet], **changes: Any
     ) -> list[list[Translation]]:
-        model.eval()
-        search = dataclasses.replace(search, nbest=1, shortlist=False)
-        with mixed_precision(model.device, model.output_weight.dtype):
-            translator = Translator(Decoder.fastest([model], Silent()), self.vocabulary, Silent())
-            outputs = [self._translations(translator, each, search) for each in sets]
-        model.train()
+        """Translate each set, with these `changes` to the run's search settings."""
+        search = dataclasses.replace(self.config.search, nbest=1, shortlist=False, **changes)
+        translator = Translator(Decoder.fastest([model], Silent()), self.vocabulary, Silent())
+        rank, size, outputs = self.distributed.rank, self.distributed.size, []
+        for own in sets:
+            options, lines, found = Options(search, languages=own.languages), len(own.sources), []
+            share = [Segments(own.sources[rank::size])]
+            for chunk in cut_into_chunks(share, lines, is_sampling=search.draws_samples):
+                found += [best for best, *_ in translator.translate_chunk(chunk, options)]
+            shares = self.distributed.gather(found)
+            outputs.append([shares[line % size][line // size] for line in range(lines)])
         return outputs
-
-    def _translations(
-        self, translator: Translator, own: ValidationSet, search: SearchConfig
-    ) -> list[Translation]:
-        rank, size, lines = self.distributed.rank, self.distributed.size, len(own.sources)
-        options, found = Options(search, languages=own.languages), []
-        for chunk in cut_into_chunks(
-            [Segments(own.sources[rank::size])], lines, is_sampling=search.draws_samples
-        ):
-            found += [best for best, *_ in translator.translate_chunk(chunk, options)]
-        shares = self.distributed.gather(found)
-        return [shares[line % size][line // size] for line in range(lines)]

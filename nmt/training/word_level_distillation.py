@@ -33,14 +33,11 @@ def check_teachers(config: Config, vocabulary: Vocabulary, tokens: TokenConfig) 
                 f"The teacher {folder} has another vocabulary than the run. Give "
                 f"train.vocabulary_from={folder} and train.add_characters=false."
             )
-        if (teacher.placement, teacher.config.tokens.prompt) != _told_by(tokens):
+        placement = "prompt" if tokens.prompt else tokens.language_tokens
+        if (teacher.placement, teacher.config.tokens.prompt) != (placement, tokens.prompt):
             raise NmtError(told_differently(folder))
         if (most := teacher.config.architecture.max_positions) < length_limit(config):
             raise NmtError(f"The teacher {folder} takes {most} tokens. Lower train.max_length.")
-
-
-def _told_by(tokens: TokenConfig) -> tuple[str | None, str | None]:
-    return "prompt" if tokens.prompt else tokens.language_tokens, tokens.prompt
 
 
 def told_differently(teacher: Path) -> str:

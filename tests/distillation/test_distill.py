@@ -1,4 +1,4 @@
-"""`nmt distill`, from the teacher's translations to the student's folder."""
+"""Test `nmt distill`, from the teacher's translations to the student's folder."""
 
 import itertools
 import json
@@ -35,7 +35,7 @@ DISTILL = f"distill --teacher runs/mine/best --teacher-beam 3 {STUDENT}"
 
 @pytest.fixture
 def school(trained):
-    """With the corpus `few`, and more English, of which one line is in each held-out set."""
+    """Add the corpus `few`, and more English text, which has a line of each held-out set."""
     write_demo(trained.root / "few", train=60, valid=6, test=6)
     trained("prepare few -s en -t de --train few/train --valid few/valid --test few/test")
     held_out = demo_lines("valid.en")[0], "  " + demo_lines("test.en")[1].lower().rstrip(".")
@@ -165,26 +165,25 @@ def test_a_student_in_int8_is_smaller_and_serves_wherever_a_model_does(school):
 @pytest.mark.parametrize(
     ("scores", "chosen", "expected"),
     [
-        ({(4, False): 30, (1, False): 29.1, (1, True): 29}, "", (1, True)),
-        ({(4, False): 30, (1, False): 28, (2, False): 29.5, (2, True): 29}, "", (2, False)),
-        ({(3, False): 30, (3, True): 30}, "search.beam=3", (3, True)),
-        ({(4, False): 30, (3, False): 30, (3, True): 30}, "search.nbest=3", (3, True)),
+        ({(4, False): 30, (1, False): 29.1, (1, True): 29}, {}, (1, True)),
+        ({(4, False): 30, (1, False): 28, (2, False): 29.5, (2, True): 29}, {}, (2, False)),
+        ({(3, False): 30, (3, True): 30}, {"beam": 3}, (3, True)),
+        ({(4, False): 30, (3, False): 30, (3, True): 30}, {"nbest": 3}, (3, True)),
+        ({(4, False): 30, (1, False): 30}, {"shortlist": False}, (1, False)),
     ],
 )
-def test_its_defaults_are_the_fastest_that_validate_well(
-    school, monkeypatch, scores, chosen, expected
-):
-    school(DISTILL)
-    monkeypatch.setattr(student, "FEWEST_LINES", 6)
-    monkeypatch.setattr("nmt.api.distilling.average_or_best", lambda run, *_: run.average)
-    monkeypatch.setattr(
-        student.Translator, "translate", lambda *_, **s: scores[s["beam"], s["shortlist"]]
-    )
-    monkeypatch.setattr(student, "score_quietly", lambda score, *_: library.Score("", score, ""))
-    shutil.rmtree(school.run("few-student") / "student")
-    school(f"{DISTILL} {chosen}")
-    search = library.Translator.load(school.run("few-student") / "student").search
+def test_its_defaults_are_the_fastest_that_validate_well(scores, chosen, expected):
+    search = student.fastest_good_search(SearchConfig(**chosen), chosen, lambda *key: scores[key])
     assert (search.beam, search.shortlist) == expected
+
+
+def test_with_enough_validation_lines_the_student_stores_the_search_that_was_picked(school):
+    write_demo(school.root / "more", test=200)
+    school("prepare few --valid more/test")
+    told = school(f"{DISTILL} search.max_len_a=0 train.pick_lenpen=false").stderr
+    assert "Picked search.beam=1 search.shortlist=true" in told and "at beam 4" in told
+    search = read_model_config(school.run("few-student") / "student").search
+    assert (search.beam, search.shortlist) == (1, True)
 
 
 def test_the_students_precision_and_search_hold_until_others_are_given(school):

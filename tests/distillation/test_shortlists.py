@@ -1,4 +1,4 @@
-"""Learning a shortlist, and the commands that use one."""
+"""Test how a shortlist is learned, and the commands that use one."""
 
 import collections
 import runpy

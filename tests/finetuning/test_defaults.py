@@ -1,4 +1,4 @@
-"""What `--init-from` does when no setting is given."""
+"""Test what `--init-from` does when no setting is given."""
 
 import shutil
 

@@ -1,4 +1,4 @@
-"""LoRA with its frozen matrices in half precision, as on a GPU. Most tests force that on a CPU."""
+"""On a GPU, LoRA keeps its frozen matrices in half precision. Most tests force that on a CPU."""
 
 import contextlib
 import weakref
@@ -22,7 +22,7 @@ from nmt.model.transformer import Transformer
 from nmt.progress import Silent
 from nmt.search.decoder import Decoder
 from nmt.storage.tensors import read_notes, write_tensors
-from nmt.training import criteria, length_penalty, lora_base_model, trainer
+from nmt.training import criteria, initial_model, length_penalty
 from nmt.training.batches import Batch, Route
 from nmt.training.criteria import ModelWithLoss
 from nmt.training.execution.plan import compiled_whole, recomputed
@@ -42,7 +42,7 @@ NEW_ROWS = 6
 
 
 def halve_on_a_cpu(monkeypatch):
-    monkeypatch.setattr(lora_base_model, "halves_weights", lambda job, _: True)
+    monkeypatch.setattr(initial_model, "halves_weights", lambda job, _: True)
 
 
 def adapted(plain, dtype):
@@ -133,7 +133,7 @@ def test_a_run_follows_the_float32_one_and_merges_into_the_exact_start(
         pytest.skip("PyTorch sees no GPU")
     cli, command = with_new_words, f"{LORA} --devices 1 train.add_subwords=2 model.dropout=0"
     cli(f"{command} --run exact train.max_steps=4 train.precision=float32")
-    models, load = [], trainer.load_with_adapters
+    models, load = [], initial_model.load_with_adapters
 
     def watched(job, device):
         models.append(model := load(job, device))
@@ -141,8 +141,8 @@ def test_a_run_follows_the_float32_one_and_merges_into_the_exact_start(
         assert torch.equal(model.new_rows["shared"].cpu(), stored[-2:])
         return model
 
-    monkeypatch.setattr(trainer, "load_with_adapters", watched)
-    monkeypatch.setattr(length_penalty, "FEWEST_LINES", 1)
+    monkeypatch.setattr(initial_model, "load_with_adapters", watched)
+    monkeypatch.setattr(length_penalty, "FEWEST_LINES_FOR_BLEU", 1)
     monkeypatch.setattr(length_penalty, "MOST_STEPS", 1)
     if device == "cpu":
         halve_on_a_cpu(monkeypatch)
@@ -180,7 +180,7 @@ def test_a_model_that_would_overflow_is_not_trained_in_fp16(trained, monkeypatch
     write_tensors(path, weights, {"vocabulary": read_notes(path)["vocabulary"]})
     halve_on_a_cpu(monkeypatch)
     on_an_old_card = lambda wanted, *_: "fp16" if wanted == "auto" else wanted  # noqa: E731
-    for module in ("lora_base_model", "update"):
+    for module in ("initial_model", "update"):
         monkeypatch.setattr(f"nmt.training.{module}.pick_precision", on_an_old_card)
     command = f"{LORA} train.max_steps=1 search.max_len_a=0 search.max_len_b=2"
     errors = trained(f"{command} --run a train.precision=auto").stderr
@@ -191,7 +191,7 @@ def test_a_model_that_would_overflow_is_not_trained_in_fp16(trained, monkeypatch
 
 
 class Memory(TorchDispatchMode):
-    """Counts the bytes of the meta tensors that are alive, as a GPU's allocator would."""
+    """This mode counts the bytes of the meta tensors that are alive, as a GPU's allocator would."""
 
     def __init__(self):
         super().__init__()
@@ -241,16 +241,16 @@ def test_madlad_7b_fits_a_card_of_24_gigabytes(monkeypatch):
         return linear(x.bfloat16(), weight.bfloat16(), bias)
 
     halve_on_a_cpu(monkeypatch)
-    monkeypatch.setattr(lora_base_model, "read_weight", read)
+    monkeypatch.setattr(initial_model, "read_weight", read)
     monkeypatch.setattr(folder, "read_weights", read_all)
     monkeypatch.setattr(criteria, "mixed_precision", lambda *_: contextlib.nullcontext())
     monkeypatch.setattr(F, "linear", as_under_autocast)
     with Memory() as memory:
-        model = lora_base_model.load_with_adapters(job, meta).train()
+        model = initial_model.load_with_adapters(job, meta).train()
         memory.peak = 0  # It includes the empty model, which is on the meta device on a GPU too.
         _optimizers = make_optimizers(model, OptimConfig())
         with_loss = ModelWithLoss(model, train, torch.bfloat16)
-        for parameter in model.parameters():  # As when an earlier micro-batch left them.
+        for parameter in model.parameters():  # An earlier micro-batch would leave gradients.
             parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
         at_rest = memory.now
         batch = Batch.blank(8, 128, meta).along(Route(run_layer=recomputed()))

@@ -1,5 +1,6 @@
-"""New letters, subwords and languages, and trimming."""
+"""Test how a vocabulary gets new letters, subwords and languages, and how it is trimmed."""
 
+import functools
 import itertools
 import runpy
 from collections import Counter
@@ -20,6 +21,7 @@ from tests.interop.common import SENTENCES
 from tests.interop.published import make_published
 from tests.interop.stand_ins import make_marian
 
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 SHORT = "train.max_steps=1 search.max_len_b=3 search.beam=1"
 GREEDY = {"beam": 1, "max_len_a": 0, "max_len_b": 10}
 POLISH = [
@@ -46,7 +48,7 @@ def translations(folder, sentences=SENTENCES):
     )
 
 
-@pytest.mark.parametrize("family", ["t5", "m2m100", "opus", "separate"])
+@pytest.mark.parametrize("family", ["t5", slow("m2m100"), "opus", slow("separate")])
 def test_missing_letters_are_named_and_added_and_nothing_old_changes(nmt, family):
     start_from(nmt, family)
     errors = nmt(f"train --run a --init-from ours {SHORT}").stderr
@@ -72,7 +74,7 @@ def test_unk_that_remains_in_targets_or_output_gets_a_warning(nmt):
 
 
 @pytest.mark.parametrize(
-    ("family", "german"), [("nllb", "deu_Latn"), ("madlad", "de"), ("opus", "de")]
+    ("family", "german"), [("nllb", "deu_Latn"), slow("madlad", "de"), slow("opus", "de")]
 )
 def test_a_new_language_starts_as_its_relative(nmt, family, german):
     start_from(nmt, family, "gsw")
@@ -103,7 +105,7 @@ def test_a_variety_shares_its_languages_token_unless_it_is_given_its_own(nmt):
 def test_an_unknown_code_that_is_near_one_of_the_models_is_pointed_out(nmt):
     start_from(nmt, "nllb", "dee")
     errors = nmt(f"train --run a --init-from ours {SHORT}").stderr
-    assert "If dee is a slip, the model has deu_Latn (German)" in errors
+    assert "If dee is a typo, the model has deu_Latn (German)" in errors
 
 
 NLLB = "aka_Latn twi_Latn pes_Arab prs_Arab pbt_Arab quy_Latn fuv_Latn srp_Cyrl swh_Latn ajp_Arab"
@@ -132,7 +134,7 @@ def round_trip(tokenizer, lines):
     return list(map(tokenizer.decode, tokenizer.encode(lines)))
 
 
-@pytest.mark.parametrize("family", ["nllb", "t5", "opus", "separate"])
+@pytest.mark.parametrize("family", ["nllb", slow("t5"), slow("opus"), "separate"])
 def test_characters_that_normalisation_rewrites_are_kept_in_training_and_exports(nmt, family):
     start_from(nmt, family, lines=REWRITTEN)
     errors = nmt(f"train --run a --init-from ours {SHORT}").stderr
@@ -155,7 +157,7 @@ def test_characters_that_normalisation_rewrites_are_kept_in_training_and_exports
     assert read_vocabulary(nmt.run("again") / "last").target.hash == kept.hash
 
 
-@pytest.mark.parametrize("family", ["t5", "separate"])
+@pytest.mark.parametrize("family", [slow("t5"), "separate"])
 def test_the_sources_characters_are_kept_and_start_near_what_they_became(nmt, family):
     start_from(nmt, family, lines=PLAIN)
     sources = [f"{line} mª" for line in demo_lines("test.en")[:12]]
@@ -199,7 +201,7 @@ def test_a_vocabulary_that_must_stay_as_it_is_names_what_it_rewrites(nmt, option
     assert new.hash == old.hash or "keep" in setting
 
 
-@pytest.mark.parametrize("family", ["t5", "nllb"])
+@pytest.mark.parametrize("family", ["t5", slow("nllb")])
 def test_new_subwords_shorten_the_text_and_still_spell_it(nmt, family):
     start_from(nmt, family)
     nmt(f"train --run letters --init-from ours {SHORT}")
@@ -215,7 +217,7 @@ def test_new_subwords_shorten_the_text_and_still_spell_it(nmt, family):
 
 
 def plain_merges(counts, most):
-    """BPE as it is defined: count all pairs anew before each merge."""
+    """Follow BPE's definition, and count all pairs anew before each merge."""
     words, merges = {" ".join(word): n for word, n in counts.items()}, []
     known = set("abc")
     while len(merges) < most:
@@ -240,7 +242,7 @@ def test_the_merges_are_those_of_plain_bpe(counts):
 
 
 @pytest.mark.parametrize("to", ["alphabet", "text"])
-@pytest.mark.parametrize("family", ["nllb", "t5", "opus"])
+@pytest.mark.parametrize("family", ["nllb", slow("t5"), slow("opus")])
 def test_trimming_keeps_how_the_text_is_cut_and_each_kept_pieces_row(nmt, family, to):
     lines = [line for line in demo_lines("test.de") if line.isascii()][:8]
     start_from(nmt, family, lines=lines)

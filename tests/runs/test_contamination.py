@@ -29,7 +29,7 @@ NOTHING_HELD_OUT = "holdout.valid=0 holdout.test=0"
 
 @pytest.fixture
 def trained_pairs(monkeypatch):
-    """The text of every pair that reaches an update."""
+    """Collect the text of every pair that reaches an update."""
     found, update = set(), TrainingData.update
 
     def recording(self, *arguments):

@@ -1,4 +1,4 @@
-"""A run's config.yaml, as an editor saves it and as a crash leaves it."""
+"""Read a run's config.yaml as an editor saves it and as a crash leaves it."""
 
 import pytest
 

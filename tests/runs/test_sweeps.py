@@ -1,4 +1,4 @@
-"""`nmt train -m` and `nmt runs`."""
+"""Test `nmt train -m` and `nmt runs`."""
 
 import json
 import math
@@ -69,10 +69,13 @@ def test_a_bad_sweep_is_refused_before_any_run_begins(prepared, words, message):
 
 def test_a_sweep_trains_what_single_commands_do_and_the_table_sums_it_up(prepared):
     command = f"train -m {SHORT} optim.lr=0.005,0.02 seed=1"
-    result = prepared(f"{command},2")
     names = [f"mine-lr_{lr}-seed_{seed}" for lr in (0.005, 0.02) for seed in (1, 2)]
+    for seed in (1, 2):
+        prepared(f"train --run {names[seed - 1]} {SHORT} optim.lr=0.005 seed={seed}")
+    result = prepared(f"{command},2")
+    assert "Already finished: 2 runs" in result.stderr
     assert all(name in result.stdout for name in names) and "optim.lr=0.02" in result.stdout
-    assert "Validation at step 4" in (prepared.run(names[0]) / "output.txt").read_text()
+    assert "Validation at step 4" in (prepared.run(names[2]) / "output.txt").read_text()
     prepared(f"train --run alone {SHORT} optim.lr=0.02 seed=2")
     losses = [prepared.log(name)[-1]["valid_loss"] for name in (names[3], "alone")]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)

@@ -1,4 +1,4 @@
-"""Cards that cannot be used, a card's peak, and a share of a busy CPU. The cards are mocks."""
+"""Test unusable GPUs, a GPU's peak speed, and the sharing of a busy CPU. The GPUs are mocks."""
 
 import threading
 import time
@@ -151,7 +151,7 @@ def test_idle_threads_outnumber_the_cores_only_while_the_machine_is_busy(monkeyp
         with fair_share.fair_share_of_cores():
             assert all(looks.acquire(timeout=30) for _ in range(2 if is_busy else 3))
             deadline = time.monotonic() + 30
-            # The watcher, and three teams of two, which with the caller's are more than four.
+            # Expect the watcher and three teams of two, which outnumber the four cores.
             while threads() < before + 1 + 6 * is_busy:
                 assert time.monotonic() < deadline
             assert threading.active_count() == in_python + 1 + 3 * is_busy

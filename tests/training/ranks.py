@@ -1,4 +1,4 @@
-"""What the tests of several processes share."""
+"""The tests of several processes share these helpers."""
 
 import socket
 
@@ -12,7 +12,7 @@ def free_port():
 
 
 def launched_by_hand(port, rank, size, **more):
-    """The environment that a launcher gives to one of its processes."""
+    """Return the environment that a launcher gives to one of its processes."""
     place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo"}
     return place | {"RANK": str(rank), "WORLD_SIZE": str(size)} | more
 

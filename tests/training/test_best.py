@@ -40,7 +40,7 @@ def progress_of(lines, bleus):
         (1000, (0.9, 0.2, 0.4), "score", 3),
         (12, (0.9, 0.2, 0.4), "bleu", 1),
         (12, (25, 20, 22), "chrf", 2),
-        (None, (0.9, 0.2, 0.4), "score", 1),  # A stored run that did not count its lines.
+        (None, (0.9, 0.2, 0.4), "score", 1),  # This stored run did not count its lines.
     ],
 )
 def test_what_decides_the_best_step_and_patience(lines, bleus, named, best):
@@ -74,7 +74,7 @@ def test_a_start_that_lacks_the_direction_is_never_the_best(trained, how):
     losses = {e["step"]: e["valid_loss"] for e in trained.log("tuned") if "valid_loss" in e}
     assert list(losses) == [0, 2, 4] and losses[0] < min(losses[2], losses[4])
     best = min(2, 4, key=losses.get)
-    assert best_step(trained, "tuned") == best and "The start lacks en-fr" in told
+    assert best_step(trained, "tuned") == best and "does not know en-fr" in told
     assert json.loads(trained("runs tuned --json").stdout)["runs"][0]["best_step"] == best
     trained("average --best 3")
     averaged = read_notes(trained.run("tuned") / "average" / WEIGHTS)["averaged"]

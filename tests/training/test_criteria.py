@@ -1,4 +1,4 @@
-"""The criteria against their papers' formulas, written out with PyTorch's distributions."""
+"""Compare the criteria with their papers' formulas, written out with PyTorch's distributions."""
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""What only a GPU can show. `make gpu-check` runs these."""
+"""These tests need a GPU, and `make gpu-check` runs them."""
 
 import sys
 

@@ -11,9 +11,7 @@ from safetensors.torch import load_file
 
 from nmt.model.transformer import Transformer
 from nmt.training.criteria import ModelWithLoss
-from nmt.training.execution.runners import Runner
-from tests.helpers import MICRO, ROOT, Cli, finish, snapshot, wait_until
-from tests.training.faults.faulty import with_fault
+from tests.helpers import MICRO, ROOT, finish, snapshot, wait_until
 
 slow = pytest.mark.slow
 # The paper's schedule does not depend on the run's length, so runs of any length can be compared.
@@ -78,7 +76,7 @@ def assert_a_failed_save_costs_nothing(cli, make_it_fail, message):
 
 
 def test_a_write_that_fails_half_way_leaves_the_previous_checkpoint(toy):
-    def limit_files():  # Room for the weights, but not for the optimizer's state.
+    def limit_files():  # This leaves room for the weights, but not for the optimizer's state.
         size = max(len(data) for data in snapshot(toy.run("a") / "last").values())
         resource.setrlimit(resource.RLIMIT_FSIZE, (size + 100, size + 100))
 
@@ -88,7 +86,8 @@ def test_a_write_that_fails_half_way_leaves_the_previous_checkpoint(toy):
     assert_a_failed_save_costs_nothing(toy, train, "File too large")
 
 
-@pytest.mark.parametrize("free_bytes", [40_000, pytest.param(0, marks=slow)])
+@slow
+@pytest.mark.parametrize("free_bytes", [40_000, 0])
 def test_a_full_disk_leaves_the_previous_checkpoint(toy, free_bytes):
     disk = toy.root / "runs"
     disk.mkdir()
@@ -162,31 +161,34 @@ def test_the_worst_batch_is_tried_before_step_one(toy, monkeypatch):
     assert not toy.checkpoints("hopeless")
 
 
-def test_running_out_of_memory_later_splits_the_update_and_skips_nothing(toy, monkeypatch):
+def fault(kind, first=1, last=1, rank=0):
+    """Return the options that make a process fail from step `first` to step `last`."""
+    settings = {"kind": kind, "rank": rank, "first": first, "last": last}
+    words = " ".join(f"train.parts.faulty.{key}={value}" for key, value in settings.items())
+    return f"--user-dir {ROOT}/tests/training/faults train.criterion=faulty {words}"
+
+
+def test_running_out_of_memory_later_splits_the_update_and_skips_nothing(toy):
     toy(f"{COMMAND} roomy train.max_steps=5 model.dropout=0")
-    monkeypatch.setattr(Runner, "run_pass", with_fault("memory", 0, 3, 5))
-    assert "shrink" in toy(f"{COMMAND} cramped train.max_steps=5 model.dropout=0").stderr
+    cramped = f"{COMMAND} cramped train.max_steps=5 model.dropout=0 {fault('memory', 3, 5)}"
+    assert "shrink" in toy(cramped).stderr
     assert losses(toy, "cramped") == pytest.approx(losses(toy, "roomy"), abs=1e-4)
-
-
-def train_with_fault(cli: Cli, command, fault):
-    return finish(
-        cli.start(f"{command} --user-dir {ROOT}/tests/training/faults", env={"FAULT": fault})
-    )
 
 
 @slow
 def test_one_rank_out_of_memory_goes_on_in_smaller_parts(toy):
     options = "--devices 2 train.max_steps=5 model.dropout=0"
     toy(f"{COMMAND} roomy {options}")
-    assert train_with_fault(toy, f"{COMMAND} cramped {options}", "memory 1 3 9")[0] == 0
+    toy(f"{COMMAND} cramped {options} {fault('memory', 3, 9, rank=1)}")
     assert losses(toy, "cramped") == pytest.approx(losses(toy, "roomy"), abs=1e-4)
 
 
 @slow
 def test_one_rank_out_of_memory_during_the_sum_ends_all_with_advice(toy):
     command = f"{COMMAND} a --devices 2 train.max_steps=9 train.save_every=2"
-    code, errors = train_with_fault(toy, command, "late 1 3 9")
+    # Only a large model's gradients are sent in several buckets, during the backward pass.
+    large = "model.d_model=512 model.d_ff=4096"
+    code, errors = finish(toy.start(f"{command} {large} {fault('backward', 3, 9, rank=1)}"))
     assert code == 1 and "Rank 1 ran out of memory" in errors and "--max-tokens" in errors
     assert toy.checkpoints("a") == [2]
 
@@ -194,7 +196,7 @@ def test_one_rank_out_of_memory_during_the_sum_ends_all_with_advice(toy):
 @pytest.mark.slow
 def test_a_non_finite_gradient_on_one_rank_skips_the_update_on_all(toy):
     command = f"{COMMAND} a --devices 2 train.max_steps=4 train.save_every=1"
-    code, errors = train_with_fault(toy, command, "nan 1 2 2")
+    code, errors = finish(toy.start(f"{command} {fault('nan', 2, 2, rank=1)}"))
     assert code == 0 and "Skipped 1 update by step 2" in errors
     first, second, third = (
         load_file(toy.run("a") / f"checkpoints/step-000000{step}/model.safetensors")
@@ -206,14 +208,21 @@ def test_a_non_finite_gradient_on_one_rank_skips_the_update_on_all(toy):
 
 
 @pytest.mark.parametrize("precision", ["float32", "fp16"])
-def test_repeated_non_finite_gradients_stop_the_run_with_advice(toy, monkeypatch, precision):
+def test_repeated_non_finite_gradients_stop_the_run_with_advice(toy, precision):
     command = f"{COMMAND} a train.max_steps=40 train.save_every=5 train.precision={precision}"
-    with monkeypatch.context() as patch:
-        patch.setattr(Runner, "run_pass", with_fault("nan", 0, 11, 99))
-        message = toy.fails(command)
+    message = toy.fails(f"{command} {fault('nan', 11, 99)}")
     assert "20 gradients in a row" in message and "lower optim.lr" in message
     assert toy.checkpoints("a") == [5, 10] and "diverged" in toy.record("a")["stopped"]
-    assert "Finished at step 40" in toy(f"{command} optim.lr=0.001").stderr
+    assert "Finished at step 40" in toy(f"{command} {fault('sound')} optim.lr=0.001").stderr
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [("optim.name=muon", "optim.muon_lr and optim.lr"), ("optim.name=adam", "optim.relative_lr")],
+)
+def test_the_advice_names_a_rate_that_the_optimizer_uses(toy, settings, advice):
+    command = f"{COMMAND} a {settings} optim.relative_lr=0.01 train.max_nonfinite=1 {fault('nan')}"
+    assert f"with a lower {advice}," in toy.fails(command)
 
 
 def test_a_rate_that_destroys_the_weights_never_reaches_a_checkpoint(toy):
@@ -225,9 +234,9 @@ def test_a_rate_that_destroys_the_weights_never_reaches_a_checkpoint(toy):
 @pytest.mark.parametrize(
     ("precision", "steps", "saved"), [("fp16", 4, [2, 4]), ("float32", 6, [2, 5, 6])]
 )
-def test_a_short_streak_costs_no_checkpoint(toy, monkeypatch, precision, steps, saved):
-    monkeypatch.setattr(Runner, "run_pass", with_fault("nan", 0, 3, 4))
-    toy(f"{COMMAND} a train.max_steps={steps} train.save_every=2 train.precision={precision}")
+def test_a_short_streak_costs_no_checkpoint(toy, precision, steps, saved):
+    command = f"{COMMAND} a train.max_steps={steps} train.save_every=2 train.precision={precision}"
+    toy(f"{command} {fault('nan', 3, 4)}")
     assert toy.checkpoints("a") == saved
 
 
@@ -253,6 +262,7 @@ def test_a_stopped_run_whose_limit_is_lowered_counts_as_finished(toy):
     assert toy.record("a")["finished"]
 
 
+@slow
 def test_losing_the_terminal_costs_nothing(toy):
     screen, terminal = pty.openpty()
     process = toy.start(

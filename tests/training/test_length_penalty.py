@@ -1,4 +1,4 @@
-"""The length penalty that a run picks at its end."""
+"""Test the length penalty that a run picks at its end."""
 
 import json
 import re

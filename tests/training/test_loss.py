@@ -26,7 +26,8 @@ def inputs(with_bias=True):
 def test_the_chunked_loss_equals_cross_entropy(
     monkeypatch, rows, smoothing, with_bias, as_on_a_gpu
 ):
-    monkeypatch.setattr(torch.Tensor, "is_cpu", not as_on_a_gpu, raising=False)  # It aligns.
+    # On a GPU, the output layer gets filler rows.
+    monkeypatch.setattr(torch.Tensor, "is_cpu", not as_on_a_gpu, raising=False)
     monkeypatch.setattr(fused_loss, "_CHUNK_ELEMENTS", {"cpu": 1, "cuda": 1})
     monkeypatch.setattr(fused_loss, "_MIN_CHUNK_ROWS", rows)
     states, weight, bias, targets = inputs(with_bias)

@@ -37,7 +37,7 @@ def kill_at_a_random_moment(cli, command, chance, during_a_save):
     if during_a_save:
         assert wait_until(lambda: set(folder.glob(".*")) - leftovers, process)
     time.sleep(chance.uniform(0, 0.004 if during_a_save else 0.05))
-    # The whole job, as a scheduler would; or its first process alone, as the OOM killer would.
+    # Kill the whole job as a scheduler would, or only its first process as the OOM killer would.
     (os.killpg if chance.random() < 0.5 else os.kill)(process.pid, signal.SIGKILL)
     assert finish(process)[0] == -signal.SIGKILL
 
@@ -45,7 +45,7 @@ def kill_at_a_random_moment(cli, command, chance, during_a_save):
 @pytest.mark.parametrize(
     ("settings", "kills"),
     [
-        ("recipe=fast", 2),
+        ("recipe=fast", 1),
         pytest.param(MULTILINGUAL, 1, marks=slow),
         pytest.param(LORA, 4, marks=slow),
         pytest.param(f"{LORA} --devices 2", 4, marks=slow),

@@ -1,5 +1,6 @@
 """The same command continues its run, in every form that the manual shows."""
 
+import functools
 import json
 import shutil
 import signal
@@ -12,6 +13,7 @@ from nmt.api import import_export
 from nmt.errors import NmtError
 from nmt.runs.run import Run
 from nmt.training.trainer import Trainer
+from nmt.training.update import Updater
 from tests.helpers import MICRO, Cli, demo_lines, write_demo, write_lines
 from tests.interop.published import make_published
 
@@ -21,29 +23,30 @@ FAIRSEQ = (
     "--save-dir checkpoints/pasted --arch transformer_iwslt_de_en --share-all-embeddings "
     "--optimizer adam --adam-betas '(0.9, 0.98)' --lr 5e-4 --warmup-updates 4000 --max-tokens 200"
 )
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 FROM_NOTHING = [
     "",
     "--reverse",
-    "--corpus toy --reverse",
-    "--corpus toy --reverse --run b",
+    slow("--corpus toy --reverse"),
+    slow("--corpus toy --reverse --run b"),
     "--corpus toy --reverse --run b subwords.vocab_size=380 cleaning.max_words=90",
     "--corpus toy --corpus back",
-    "--corpus toy --corpus back --run b",
+    slow("--corpus toy --corpus back --run b"),
     "--corpus toy train.mix={more:0.5,toy:2}",
-    "--corpus toy --reverse --run b train.mix={back:0.5}",
-    f"--corpus new {FILES}",
+    slow("--corpus toy --reverse --run b train.mix={back:0.5}"),
+    slow(f"--corpus new {FILES}"),
     f"--corpus new {FILES} --reverse --run b",
-    f"--corpus new {FILES} corpus.both_ways=true --run b",
+    slow(f"--corpus new {FILES} corpus.both_ways=true --run b"),
     f"--corpus toy {FAIRSEQ}",
-    "--corpus toy +model=transformer_small recipe=paper model.dropout=0.2",
-    "--corpus toy model.positions=rotary train.criterion=rdrop train.parts.rdrop.alpha=2",
-    "--corpus toy --vocabulary-from hub train.trim_vocabulary=text",
+    slow("--corpus toy +model=transformer_small recipe=paper model.dropout=0.2"),
+    slow("--corpus toy model.positions=rotary train.criterion=rdrop train.parts.rdrop.alpha=2"),
+    slow("--corpus toy --vocabulary-from hub train.trim_vocabulary=text"),
     "--corpus toy --config-dir own recipe=mine optim.lr=0.002",
 ]
 FINE_TUNING = [
-    "--init-from hub",
+    slow("--init-from hub"),
     "--corpus toy --init-from hub --lora 2",
-    "--corpus toy --init-from hub --reverse",
+    slow("--corpus toy --init-from hub --reverse"),
     "--corpus toy --init-from owner/name --run b 'train.freeze=[encoder]'",
 ]
 
@@ -68,14 +71,14 @@ def cli(original, tmp_path, monkeypatch):
 
 
 def interrupted(cli, command):
-    """A signal comes during the first step. The result is the run's name."""
-    update = Trainer._update
+    """Send a signal during the first step, and return the run's name."""
+    update = Updater.update
 
-    def with_signal(trainer):
+    def with_signal(*arguments):
         signal.raise_signal(signal.SIGTERM)
-        update(trainer)
+        update(*arguments)
 
-    with mock.patch.object(Trainer, "_update", with_signal):
+    with mock.patch.object(Updater, "update", with_signal):
         result = cli.invoke(command)
     assert result.exit_code == 128 + signal.SIGTERM, result.stderr
     (run,) = (path.name for path in (cli.root / "runs").iterdir())
@@ -92,11 +95,11 @@ def assert_it_continues(cli, command, run):
 
 @pytest.mark.parametrize("form", FROM_NOTHING + FINE_TUNING)
 def test_an_interrupted_run_goes_on_and_a_finished_one_says_so(cli, form):
-    command = f"train {SHORT} {MICRO if form in FROM_NOTHING else ''} {form}"
+    command = f"train {SHORT} {'' if '--init-from' in form else MICRO} {form}"
     assert_it_continues(cli, command, interrupted(cli, command))
 
 
-@pytest.mark.parametrize("event", ["written to", "deleted", "moved with the workspace"])
+@pytest.mark.parametrize("event", [slow("written to"), "deleted", "moved with the workspace"])
 def test_it_goes_on_whatever_became_of_the_model_that_it_began_from(cli, event):
     command = f"train {SHORT} --corpus toy --init-from hub"
     run = interrupted(cli, command)
@@ -143,9 +146,9 @@ def test_a_treebank_goes_on(cli):
     ("form", "name"),
     [
         ("--reverse", "toy-reversed-seed_1"),
-        pytest.param("--corpus toy --reverse --run b", "b-seed_1", marks=pytest.mark.slow),
-        pytest.param("--corpus toy --corpus back", "toy+back-seed_1", marks=pytest.mark.slow),
-        pytest.param("--init-from hub --lora 2", "toy-seed_1", marks=pytest.mark.slow),
+        slow("--corpus toy --reverse --run b", "b-seed_1"),
+        slow("--corpus toy --corpus back", "toy+back-seed_1"),
+        slow("--init-from hub --lora 2", "toy-seed_1"),
     ],
 )
 def test_a_sweep_finds_its_runs_again(cli, form, name):

@@ -1,4 +1,4 @@
-"""`nmt train`, when nothing goes wrong."""
+"""Test `nmt train` when nothing goes wrong."""
 
 import json
 import math
@@ -25,7 +25,8 @@ def test_the_model_learns_and_validation_bleu_is_what_score_gives(trained):
 
 def test_what_a_run_keeps_and_records(trained):
     run = trained.run("mine")
-    assert trained.checkpoints("mine") == [100, 200, 260, 280, 300]  # 100: second best as of 280.
+    # Step 100 is kept because it was the second best at step 280.
+    assert trained.checkpoints("mine") == [100, 200, 260, 280, 300]
     resumable = sorted(path.parent.name for path in run.glob("checkpoints/*/trainer.safetensors"))
     assert resumable == ["step-0000280", "step-0000300"]
     assert trained.weights("mine") == trained.weights("mine", "checkpoints/step-0000300")
@@ -102,7 +103,7 @@ def test_subword_sampling_segments_each_epoch_anew(toy):
 
 def test_fine_tuning_starts_afresh_from_the_models_weights_and_subwords(trained):
     write_demo(trained.root / "new", train=200, valid=10)
-    for name in ("train.de", "valid.de"):  # A new domain, in which dogs have another name.
+    for name in ("train.de", "valid.de"):  # In the new domain, dogs have another name.
         text = (trained.root / "new" / name).read_text("utf-8")
         (trained.root / "new" / name).write_text(text.replace("Hund", "Katz"), "utf-8")
     trained("prepare new -s en -t de --train new/train --valid new/valid")

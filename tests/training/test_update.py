@@ -1,5 +1,4 @@
 import copy
-import functools
 
 import pytest
 import torch
@@ -13,11 +12,11 @@ from tests.helpers import Operators, pack, random_model
 from tests.model.reference import reference_logits
 from tests.training.updates import (
     CPU,
+    PAIR_COUNTS,
     an_update,
     an_updater,
     first_gradients,
-    gradients_of_several_updates,
-    on_unlike_cards,
+    in_each_process,
     sentence_pairs,
 )
 
@@ -35,13 +34,22 @@ def test_micro_batches_do_not_change_the_gradient(max_tokens):
     assert_close(gradients, reference_gradients(20), atol=2e-6, rtol=1e-4)
 
 
-@pytest.mark.parametrize("processes", [2, pytest.param(3, marks=pytest.mark.slow)])
-def test_processes_do_not_change_the_gradient_even_when_some_have_nothing_to_do(processes):
-    counts = [1, 2, 23]
-    results = run_in_processes(
-        functools.partial(gradients_of_several_updates, counts), processes, 60
-    )
-    assert_close(results, list(map(reference_gradients, counts)), atol=2e-6, rtol=1e-4)
+@pytest.fixture(scope="module", params=[2, pytest.param(3, marks=pytest.mark.slow)])
+def of_processes(request):
+    """Start the processes once, and return what `in_each_process` finds."""
+    return run_in_processes(in_each_process, request.param, 120)
+
+
+def test_processes_do_not_change_the_gradient_even_when_some_have_nothing_to_do(of_processes):
+    expected = list(map(reference_gradients, PAIR_COUNTS))
+    assert_close(of_processes["gradients"], expected, atol=2e-6, rtol=1e-4)
+
+
+def test_processes_with_unlike_cards_agree_on_the_precision_and_the_route(of_processes):
+    true_norm = sum(float((each**2).sum()) for each in reference_gradients(20)) ** 0.5
+    first, second, *others = of_processes["unlike cards"]
+    for found in (first, second, *others):
+        assert found == ("fp16", True, pytest.approx(true_norm, rel=0.02))
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 0.15), ("fp16", 0.05)])
@@ -130,9 +138,3 @@ def test_fastest_keeps_float32_for_plugins_and_beside_a_cpu_without_bf16(monkeyp
     assert an_updater(fastest | {"model.activation": "mine"}).precision == "float32"
     assert an_updater(fastest | {"train.criterion": "mine"}).precision == "float32"
     assert an_updater(fastest, BesideAnother(CPU.device)).precision == "float32"
-
-
-def test_processes_with_unlike_cards_agree_on_the_precision_and_the_route():
-    true_norm = sum(float((each**2).sum()) for each in reference_gradients(20)) ** 0.5
-    expected = ("fp16", True, pytest.approx(true_norm, rel=0.02))
-    assert run_in_processes(on_unlike_cards, 2, 120) == [expected, expected]

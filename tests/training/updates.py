@@ -1,4 +1,4 @@
-"""Single updates on made-up pairs, for tests of the updater on any device."""
+"""Make single updates on made-up pairs, for tests of the updater on any device."""
 
 import contextlib
 from unittest import mock
@@ -20,10 +20,11 @@ from tests.helpers import EOS, random_model, random_sentences
 from tests.recording import CpuRecorder
 
 CPU = DistributedContext(torch.device("cpu"))
+PAIR_COUNTS = [1, 2, 23]  # In the smallest update, some processes get no pair.
 
 
 def masked(queries, keys, values, query_offsets, key_offsets, longest, causal, dropout, bias):
-    """A stand-in for a variable-length kernel: attention over the whole batch, with a mask."""
+    """Stand in for a variable-length kernel, by attending over the whole batch with a mask."""
     own, other = (
         torch.searchsorted(offsets, torch.arange(len(tokens), dtype=torch.int32), right=True)
         for offsets, tokens in ((query_offsets, queries), (key_offsets, keys))
@@ -76,12 +77,13 @@ def first_gradients(count, settings, distributed):
     return [parameter.grad.cpu().numpy().copy() for parameter in updater.parameters]
 
 
-def gradients_of_several_updates(counts, distributed):
-    return [first_gradients(count, {}, distributed) for count in counts]
+def in_each_process(distributed):
+    gradients = [first_gradients(count, {}, distributed) for count in PAIR_COUNTS]
+    return {"gradients": gradients, "unlike cards": on_unlike_cards(distributed)}
 
 
 def on_unlike_cards(distributed):
-    """Rank 0 acts as a new card, and rank 1 as one without bf16, unpadded attention or a compiler.
+    """Rank 0 acts as a new card, and the others lack bf16, unpadded attention and a compiler.
 
     Each rank reports its precision, whether it takes the plain route, and its gradient's norm.
     """

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from nmt.errors import NmtError, explain_os_error
+from nmt.errors import NmtError, explain_os_error, first_line
 from nmt.runtime.backend_flags import without_cudnn_attention
 from nmt.runtime.devices import count_gpus, with_kernels
 from nmt.training.distributed import nccl
@@ -69,6 +69,17 @@ class DistributedContext:
         if self.size > 1:
             dist.all_gather_object(values, value, self.hosts)
         return values
+
+    def everywhere(self, work: Callable[[], T]) -> T:
+        """Do the work in each process, and raise an error in all if it fails in any."""
+        try:
+            result = work()
+        except Exception as error:
+            self.gather(first_line(error))
+            raise
+        if failure := next(filter(None, self.gather("")), None):
+            raise PeerLostError(f"it failed in another process: {failure}")
+        return result
 
     def from_main(self, work: Callable[[], T], is_slow: bool = False) -> T:
         """Rank 0 does `work` while the others wait. All get its result, or its error."""

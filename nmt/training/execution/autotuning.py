@@ -28,14 +28,12 @@ from nmt.training.execution.runners import Runner
 WORTH_KERNELS, WORTH_COMPILING = 120, 1200
 _LEAD = 0.03  # A new plan must be faster by this share, so that noise seldom changes the plan.
 _TIMED_UPDATES = 3
-_NO_ROOM = "there is no room for it."
+_LONGEST_UNPADDED_ON_A_CPU = 700  # PyTorch's attention is the faster one for more tokens.
+_OUT_OF_MEMORY = "it ran out of memory."
 
 
 def has_gpu_routes(device: torch.device) -> bool:
     return device.type == "cuda"
-
-
-_LONGEST_UNPADDED_ON_A_CPU = 700  # PyTorch's attention is the faster one for more tokens.
 
 
 class Tuner:
@@ -48,7 +46,6 @@ class Tuner:
         # This maps each tried plan to the milliseconds of an update's passes, or to why it failed.
         self.race: dict[str, float | str] = {}
         self._runner: Runner | None = None  # Any runner here belongs to `self.plan`.
-        self._seconds: dict[Plan, float] = {}  # Each plan's passes took this long per update.
 
         shape, train = self.config.model, self.config.train
         self.is_on_gpu = has_gpu_routes(factory.device)
@@ -71,12 +68,12 @@ class Tuner:
             self._take_graph()
         if train.compile and not self.plan.compiled:
             self._take_compilation()
-        # A plan that once worked may fail when its runner is made again, as for lack of room.
+        # A plan that once worked may fail when its runner is made again, as for lack of memory.
         while not self._runner and self.plan != Plan():
             if failure := self._take(self.plan):
                 self._fall_back(failure)
         try:
-            runner = self._current()
+            runner = self._runner or self.factory.make(self.plan, self.longest, self.usual)
         except MismatchError as error:  # The plain plan is only checked with these two settings.
             key = "train.fp8" if train.fp8 else "train.half_residuals"
             raise NmtError(f"{key} does not suit this model: {error} Leave it out.") from None
@@ -99,8 +96,8 @@ class Tuner:
     def _repeat(self, earlier: Plan) -> None:
         attention = earlier.attention if self.may_unpad else PADDED
         eager = earlier._replace(attention=attention, cuda_graph=False, compiled=False)
-        if eager != self.plan and (failure := self._take(eager)):
-            self.reporter.warn(f"Training without its earlier kernels: {failure}")
+        if eager != self.plan:
+            self._take_or_explain(eager, "its earlier kernels")
         if earlier.cuda_graph and self.may_record and not self.config.train.cuda_graph:
             self._take_graph()
         if earlier.compiled and self.config.train.compile is None:
@@ -123,11 +120,8 @@ class Tuner:
             model.encoder.has_score_bias or model.next_word or train.teachers
         )
         is_short = length_limit(self.config) <= _LONGEST_UNPADDED_ON_A_CPU
-        plan = Plan(
-            NUMBA if self.may_unpad and is_covered and is_short else PADDED, cpu_kernels=True
-        )
-        if failure := self._take(plan):
-            self.reporter.warn(f"Training without the CPU's kernels: {failure}")
+        attention = NUMBA if self.may_unpad and is_covered and is_short else PADDED
+        self._take_or_explain(Plan(attention, cpu_kernels=True), "the CPU's kernels")
 
     def _take_what_is_known(self) -> None:
         """Take what was measured to be faster: flash attention without dropout, a one-GPU graph."""
@@ -143,23 +137,21 @@ class Tuner:
             obstacle = obstacle or "it needs a GPU with unpadded attention"
         if obstacle:
             self.reporter.warn(f"Training without train.cuda_graph: {obstacle}.")
-        elif failure := self._take(self.plan._replace(cuda_graph=True)):
-            say = self.reporter.note if failure == _NO_ROOM else self.reporter.warn
-            say(f"Training without a CUDA graph: {failure}")
+        else:
+            self._take_or_explain(self.plan._replace(cuda_graph=True), "a CUDA graph")
 
     def _take_compilation(self) -> None:
         self.reporter.note("Compiling the pass.")
-        if failure := self._take(self.plan._replace(compiled=True)):
-            self.reporter.warn(f"Training without train.compile: {failure}")
+        self._take_or_explain(self.plan._replace(compiled=True), "train.compile")
 
     def _hold_races(self, updates: int) -> None:
         train = self.config.train
-        while failure := self._run_timed():
+        while failure := self._take(self.plan, timed=True):
             if self.plan == Plan():  # Training will shrink its micro-batches, or name the error.
                 return
             self._fall_back(failure)
         hours = math.inf if train.max_hours is None else train.max_hours
-        length = min(self._seconds[self.plan] * updates, 3600 * hours)
+        length = min(float(self.race[str(self.plan)]) / 1000 * updates, 3600 * hours)
         if self.may_unpad:
             for kernel in ("flash", "efficient", "triton"):
                 is_cheap = kernel != "triton" and self.plan.attention in (PADDED, kernel)
@@ -169,11 +161,8 @@ class Tuner:
             self._race(triton_loss=True)
         if length >= WORTH_KERNELS and self.may_unpad and not (train.lora_rank or train.fp8):
             self._race(one_source_product=True)
-        if (
-            length >= WORTH_COMPILING
-            and train.compile is None
-            and not plugins_in(self.config.model)
-        ):
+        may_compile = train.compile is None and not plugins_in(self.config.model)
+        if length >= WORTH_COMPILING and may_compile:
             self.reporter.note("Compiling the pass, which may take minutes the first time.")
             self._race(compiled=True)
 
@@ -185,50 +174,45 @@ class Tuner:
         """Keep the changes to the plan if they make it faster. Return whether they work at all."""
         before, plan = self.plan, self.plan._replace(**changes)
         if str(plan) in self.race:
-            return plan in self._seconds
-        failure = self._take(plan) or self._run_timed()
-        if failure or self._seconds[plan] >= self._seconds[before] * (1 - _LEAD):
+            return not isinstance(self.race[str(plan)], str)
+        if self._take(plan, timed=True):
+            return False
+        if float(self.race[str(plan)]) >= float(self.race[str(before)]) * (1 - _LEAD):
             self.plan, self._runner = before, None
-        return not failure
+        return True
 
     def _fall_back(self, failure: str) -> None:
         """Give up the plan's graph, or else all of the plan."""
-        is_recorded = self.plan.cuda_graph
-        say = self.reporter.note if failure == _NO_ROOM else self.reporter.warn
-        say(f"Training without {'a CUDA graph' if is_recorded else self.plan}: {failure}")
-        self.plan = self.plan._replace(cuda_graph=False) if is_recorded else Plan()
+        self._explain("a CUDA graph" if self.plan.cuda_graph else str(self.plan), failure)
+        self.plan = self.plan._replace(cuda_graph=False) if self.plan.cuda_graph else Plan()
 
-    def _take(self, plan: Plan) -> str | None:
-        """Make `plan` the current plan, or return why that fails."""
-        self._runner = None
-        try:
-            self._runner = self.factory.make(plan, self.longest, self.usual)
-        except Exception as error:  # Kernels and compilers have many ways to fail.
-            return self._record_failure(plan, error)
-        self.plan = plan
-        return None
+    def _take_or_explain(self, plan: Plan, optimisation: str) -> None:
+        if failure := self._take(plan):
+            self._explain(optimisation, failure)
 
-    def _run_timed(self) -> str | None:
-        """Time the current plan, or return why that fails."""
-        try:
-            self._seconds[self.plan] = self._time(self.plan)
-        except Exception as error:
+    def _explain(self, optimisation: str, failure: str) -> None:
+        say = self.reporter.note if failure == _OUT_OF_MEMORY else self.reporter.warn
+        say(f"Training without {optimisation}: {failure}")
+
+    def _take(self, plan: Plan, timed: bool = False) -> str | None:
+        """Make `plan` the current plan, and time it if asked to. Return why that fails, or None."""
+        before, self.plan = self.plan, plan
+        if plan != before:
             self._runner = None
-            return self._record_failure(self.plan, error)
+        try:
+            self._runner = self._runner or self.factory.make(plan, self.longest, self.usual)
+            if timed:
+                self.race[str(plan)] = self._time(self._runner)
+        except Exception as error:  # Kernels and compilers have many ways to fail.
+            logging.getLogger(__name__).debug("The pass with %s failed.", plan, exc_info=error)
+            failure = _OUT_OF_MEMORY if is_out_of_memory(error) else first_line(error)
+            self.plan, self._runner, self.race[str(plan)] = before, None, failure
+            return failure
         return None
 
-    def _record_failure(self, plan: Plan, error: Exception) -> str:
-        logging.getLogger(__name__).debug("The pass with %s failed.", plan, exc_info=error)
-        self.race[str(plan)] = reason = _NO_ROOM if is_out_of_memory(error) else first_line(error)
-        return reason
-
-    def _current(self) -> Runner:
-        self._runner = self._runner or self.factory.make(self.plan, self.longest, self.usual)
-        return self._runner
-
-    def _time(self, plan: Plan) -> float:
-        """Return the seconds that the slowest process takes for an update's passes."""
-        runner, scale = self._current(), torch.zeros((), device=self.factory.device)
+    def _time(self, runner: Runner) -> float:
+        """Return the milliseconds that the slowest process takes for an update's passes."""
+        distributed, scale = runner.distributed, torch.zeros((), device=self.factory.device)
         batches = self.usual[:_TIMED_UPDATES]
 
         def run(batch: GlobalBatch) -> None:
@@ -241,8 +225,6 @@ class Tuner:
         for timed in (batches[:1], batches):  # The first round only warms up.
             began = time.perf_counter()
             for batch in timed:
-                self.factory.everywhere(functools.partial(run, batch))
+                distributed.everywhere(functools.partial(run, batch))
             runner.gradients.tensors()[0].sum().item()  # This waits for the device.
-        seconds = max(self.factory.distributed.gather(time.perf_counter() - began)) / len(batches)
-        self.race[str(plan)] = round(1000 * seconds, 2)
-        return seconds
+        return round(1000 * max(distributed.gather(time.perf_counter() - began)) / len(batches), 2)

@@ -1,6 +1,7 @@
-"""Check each optimised kernel or pass against the plain one before it is used."""
+"""Check each optimised kernel or pass, and any plug-in layers, against the plain computation."""
 
 import contextlib
+import copy
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,22 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nmt.errors import NmtError
 from nmt.model.attention_backends import FusedAttention, KeysValues, VariableLengthAttention
 from nmt.model.layout import Layout
 from nmt.model.transformer import Transformer
+from nmt.registry import plugins_in
+from nmt.search.decoder import Decoder
 from nmt.training.batches import GlobalBatch
 from nmt.training.execution.runners import Runner
 from nmt.training.fused_loss import OutputWeights, fused_loss
 from nmt.training.loss_gradients import Weights
 
-# These are the relative errors that rounding explains: in a whole model's gradients, in its loss,
-# and in the gradients of the very same kernels, whose sums may come in another order.
-GRADIENT_TOLERANCES = {torch.float32: 0.01, torch.float16: 0.1, torch.bfloat16: 0.3}
-_LOSS_TOLERANCE = 0.005
-REPLAY_TOLERANCE = 0.02
-# Rounding and dropout change a gradient's direction far more than its norm. So the norm has a
-# tighter bound, which finds a gradient that is too large or too small by some factor.
-_NORM_TOLERANCE = 0.15
 _DRAWS = 8  # This many passes even out much of dropout's noise.
 _SAMPLED_ELEMENTS = 1 << 22  # Gradients are sampled, since a full copy might not fit into memory.
 
@@ -37,13 +33,32 @@ def kernel_tolerance(dtype: torch.dtype) -> float:
     return 2 * torch.finfo(dtype).eps + 1e-5
 
 
+def tolerance(quantity: str, dtype: torch.dtype = torch.float32, noise: float = 0.0) -> float:
+    """Return the error that a check allows. Chance or low precision may add the error `noise`."""
+    of_a_whole_model = {torch.float32: 0.01, torch.float16: 0.1, torch.bfloat16: 0.3}[dtype]
+    return {
+        "attention": kernel_tolerance(dtype),
+        "loss kernel": kernel_tolerance(dtype),
+        "dropout": 0.02,
+        "loss": 0.005 + noise / 10,
+        "gradient": of_a_whole_model + 1.25 * noise,
+        "replayed gradient": 0.02,  # The kernels are the same, but may sum in another order.
+        # Rounding and dropout change a gradient's direction far more than its norm. So the norm
+        # has a bound of its own, which finds a gradient that is off by some factor.
+        "gradient's norm": 0.15 + noise / 5,
+        "log-probability": 1e-3,  # This error is absolute, and all others are relative.
+    }[quantity]
+
+
 def _error(found: Tensor, expected: Tensor) -> float:
     return float((found.detach().float() - expected.detach()).norm() / expected.detach().norm())
 
 
-def _require(name: str, found: Tensor, expected: Tensor, tolerance: float) -> None:
-    if not (error := _error(found, expected)) < tolerance:
-        raise MismatchError(f"its {name} differs from the plain one by {error:.2%}.")
+def _require(
+    quantity: str, found: Tensor, expected: Tensor, dtype: torch.dtype, noise: float = 0.0
+) -> None:
+    if not (error := _error(found, expected)) < tolerance(quantity, dtype, noise):
+        raise MismatchError(f"its {quantity} differs from the plain one by {error:.2%}.")
 
 
 def check_attention(
@@ -53,11 +68,8 @@ def check_attention(
 
     A GPU's kernels treat long sentences differently, so there the longest that may come is tried.
     """
-    shape, device, random = (
-        model.config.architecture,
-        model.device,
-        torch.Generator().manual_seed(0),
-    )
+    shape, device = model.config.architecture, model.device
+    random = torch.Generator().manual_seed(0)
     if shape.key_width != shape.value_width:
         raise RuntimeError("its keys and values must have one width.")
     longest = 200 if device.type == "cpu" else backend.longest
@@ -81,21 +93,19 @@ def check_attention(
             leaves.append(table.detach().requires_grad_())
             mask = own.score_bias(lambda distances, _: leaves[-1][distances], target, True)
         output = own.attend(nn.Identity(), queries, target, KeysValues(keys, values, mask), dropout)
-        return [
-            output,
-            *torch.autograd.grad(output, leaves, output if dropout else upstream.to(dtype)),
-        ]
+        d_output = output if dropout else upstream.to(dtype)
+        return [output, *torch.autograd.grad(output, leaves, d_output)]
 
     kinds = ["cross", "causal", "biased"] if model.encoder.has_score_bias else ["cross", "causal"]
     for kind in kinds:
         exact = results(FusedAttention(), torch.float32, kind)
         for found, expected in zip(results(backend, dtype, kind), exact, strict=True):
-            _require("attention", found, expected, kernel_tolerance(dtype))
+            _require("attention", found, expected, dtype)
     if shape.attention_dropout:
         # The output is linear in the values, so this holds if both passes drop the same weights.
         output, _, _, d_values = results(backend, dtype, "cross", dropout=0.5)
         energy, through_values = output.float().square().sum(), (d_values.float() * inputs[2]).sum()
-        _require("dropout", through_values, energy.detach(), REPLAY_TOLERANCE)
+        _require("dropout", through_values, energy.detach(), dtype)
 
 
 def check_triton_loss(model: Transformer, passes: int, dtype: torch.dtype) -> None:
@@ -118,7 +128,7 @@ def check_triton_loss(model: Transformer, passes: int, dtype: torch.dtype) -> No
         return [sums, *torch.autograd.grad(loss, [states, weight])]
 
     for found, expected in zip(results(dtype, True), results(torch.float32, False), strict=True):
-        _require("loss", found, expected, kernel_tolerance(dtype))
+        _require("loss kernel", found, expected, dtype)
 
 
 class Outcome(NamedTuple):
@@ -139,16 +149,21 @@ def outcome_of(runner: Runner, part: GlobalBatch, seeds: Sequence[int] = (0,)) -
     return Outcome(torch.stack(losses).sum(), torch.cat([g.flatten()[::every] for g in gradients]))
 
 
-def require_same(found: Outcome, expected: Outcome, tolerance: float, noise: float = 0.0) -> None:
-    """Raise if the outcomes differ. Chance or low precision may add a relative error `noise`."""
-    _require("loss", found.loss, expected.loss, _LOSS_TOLERANCE + noise / 10)
-    _require("gradient", found.gradient, expected.gradient, tolerance + 1.25 * noise)
-    norms = found.gradient.norm(), expected.gradient.norm()
-    _require("gradient's norm", *norms, _NORM_TOLERANCE + noise / 5)
+def require_same(
+    found: Outcome,
+    expected: Outcome,
+    dtype: torch.dtype,
+    noise: float = 0.0,
+    kind: str = "gradient",
+) -> None:
+    """Raise if the outcomes differ by more than `tolerance` allows for this `kind` of gradient."""
+    _require("loss", found.loss, expected.loss, dtype, noise)
+    _require(kind, found.gradient, expected.gradient, dtype, noise)
+    _require("gradient's norm", found.gradient.norm(), expected.gradient.norm(), dtype, noise)
 
 
 def check_under_dropout(
-    runner: Runner, plain: Runner, part: GlobalBatch, tolerance: float, noise: float
+    runner: Runner, plain: Runner, part: GlobalBatch, dtype: torch.dtype, noise: float
 ) -> None:
     """Check a compiled pass with dropout on, since without it other code would be compiled.
 
@@ -159,7 +174,28 @@ def check_under_dropout(
         outcome_of(each, part, range(number * _DRAWS, (number + 1) * _DRAWS))
         for number, each in enumerate((plain, plain, runner))
     )
-    require_same(found, expected, tolerance, noise + _error(again.gradient, expected.gradient))
+    require_same(found, expected, dtype, noise + _error(again.gradient, expected.gradient))
+
+
+def check_plugins_can_decode(model: Transformer) -> None:
+    """Check before training that plug-in layers decode token by token as on whole sentences."""
+    if not (plugins := plugins_in(model.config.architecture)):
+        return
+    # Zero weights get random values, or their branch would hide what it does once it is trained.
+    shaken, random = copy.deepcopy(model).eval(), torch.Generator().manual_seed(0)
+    for parameter in shaken.requires_grad_(False).parameters():
+        if not parameter.any():
+            parameter.normal_(std=0.1, generator=random)
+    stepwise, whole = Decoder.plain([shaken]).stepwise_and_whole()
+    error = float((stepwise - whole).abs().max())
+    if not error < tolerance("log-probability"):
+        names = ", ".join(f"{part.kind} {part.name}" for part in plugins)
+        raise NmtError(
+            f"With the plug-ins {names}, decoding token by token differs from decoding a whole "
+            f"sentence, by {error:.2g} in a log-probability. Only attention may mix tokens, the "
+            "decoder's self-attention must be causal and get the KV cache, and nothing may be "
+            "random in eval mode."
+        )
 
 
 @contextlib.contextmanager

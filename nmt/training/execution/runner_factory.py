@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from nmt.config.settings import Config
-from nmt.errors import NmtError, first_line
+from nmt.errors import NmtError
 from nmt.kernels.cuda import require_triton
 from nmt.model.attention_backends import FusedAttention, VariableLengthAttention
 from nmt.model.layout import call_layer, project_each
@@ -23,7 +23,7 @@ from nmt.runtime.out_of_memory import explaining_out_of_memory, with_shrinking
 from nmt.runtime.precision import DTYPES
 from nmt.training.batches import Batch, GlobalBatch, Route, length_limit
 from nmt.training.criteria import FUSED, ModelWithLoss, Sums
-from nmt.training.distributed.context import DistributedContext, PeerLostError
+from nmt.training.distributed.context import DistributedContext
 from nmt.training.distributed.gradients import FlatGradients, Gradients
 from nmt.training.execution import checks
 from nmt.training.execution.cpu_modules import CpuAttention, on_cpu_kernels
@@ -39,7 +39,7 @@ from nmt.training.execution.plan import (
     project_at_once,
     recomputed,
 )
-from nmt.training.execution.runners import LossOf, RoundingRunner, Runner
+from nmt.training.execution.runners import LossOf, Runner
 
 Result = TypeVar("Result")
 
@@ -83,21 +83,14 @@ class RunnerFactory:
         distributed: DistributedContext,
         reporter: Reporter,
     ) -> None:
-        self.model, self.config, self.distributed, self.reporter = (
-            model,
-            config,
-            distributed,
-            reporter,
-        )
+        self.model, self.config = model, config
+        self.distributed, self.reporter = distributed, reporter
         self.dtype, self.device, train = DTYPES[precision], distributed.device, config.train
         for key in ("fp8", "half_residuals"):
             if getattr(train, key) and precision != "bf16":
                 raise NmtError(f"train.{key} needs `train.precision=bf16`, and not {precision}.")
         self.exact = ModelWithLoss(model, train, self.dtype)
         self.trained = in_fp8(self.exact) if train.fp8 else self.exact
-        self._is_rounding = (
-            takes_filler(config) and self.device.type == "cpu" and precision != "float32"
-        )
         self._shared = FlatGradients(model, is_shared=True) if distributed.hosts else None
         on_a_cpu = _CPU_MICRO_BATCH_TOKENS * (2 if config.model.d_model <= _NARROW else 1)
         self._first_size = train.max_tokens or on_a_cpu
@@ -127,38 +120,29 @@ class RunnerFactory:
             gradients = FlatGradients(self.model, is_shared=False)
         trained = self._on_cpu_kernels if plan.cpu_kernels else self.trained
         loss_of = functools.partial(trained, with_triton=plan.triton_loss)
-        kind = RoundingRunner if self._is_rounding and not trained.has_own_products else Runner
-        return kind(loss_of, route, gradients, self.distributed, self._first_size)
+        is_half_on_cpu = self.device.type == "cpu" and self.dtype != torch.float32
+        pads = is_half_on_cpu and takes_filler(self.config) and not trained.has_own_products
+        return Runner(loss_of, route, gradients, self.distributed, self._first_size, pads)
 
     def make(self, plan: Plan, longest: int, usual: Sequence[GlobalBatch]) -> Runner:
         """Make and check a runner for updates like `usual`, with up to `longest` tokens a side."""
-        eager = self.everywhere(lambda: self._with_sound_kernels(plan))
+        everywhere = self.distributed.everywhere
+        eager = everywhere(lambda: self._with_sound_kernels(plan))
         is_padded = eager.route.attention.is_padded
         # This is a process's whole share of an update, with room for chance and for any padding.
         share = max(int(side.sum()) for side in usual[0].lengths) / self.distributed.size
         whole = max(longest, round(share * (2 if is_padded else 1.25)))
         worst_pass = functools.partial(self._worst_pass, eager, longest, whole)
         if is_padded not in self._sizes:
-            size = self.everywhere(lambda: self._largest_that_fits(worst_pass, longest, whole))
+            size = everywhere(lambda: self._largest_that_fits(worst_pass, longest, whole))
             self._sizes[is_padded] = min(self.distributed.gather(size))
         eager.max_tokens = self._sizes[is_padded]
         if not plan.cuda_graph:
-            return self.everywhere(lambda: self._launched(plan, eager, usual))
-        runner = self.everywhere(lambda: self._recorded(plan, eager, longest, usual))
+            return everywhere(lambda: self._eager_runner(plan, eager, usual))
+        runner = everywhere(lambda: self._graph_runner(plan, eager, longest, usual))
         # A graph keeps its memory, so there must also be room for a batch that it cannot take.
-        self.everywhere(lambda: worst_pass(eager.max_tokens))
+        everywhere(lambda: worst_pass(eager.max_tokens))
         return runner
-
-    def everywhere(self, work: Callable[[], Result]) -> Result:
-        """Do the work in each process, and raise an error in all if it fails in any."""
-        try:
-            result = work()
-        except Exception as error:
-            self.distributed.gather(first_line(error))
-            raise
-        if failure := next(filter(None, self.distributed.gather("")), None):
-            raise PeerLostError(f"it failed in another process: {failure}")
-        return result
 
     def _with_sound_kernels(self, plan: Plan) -> Runner:
         if plan.attention == "triton" or plan.triton_loss or plan.compiled:
@@ -193,7 +177,7 @@ class RunnerFactory:
             worst = Batch.blank(max(1, int(tokens // width)), width, self.device)
             runner.loss_of(worst.along(runner.route), zero, 0, None)[0].backward()
 
-    def _launched(self, plan: Plan, eager: Runner, usual: Sequence[GlobalBatch]) -> Runner:
+    def _eager_runner(self, plan: Plan, eager: Runner, usual: Sequence[GlobalBatch]) -> Runner:
         runner, train = eager, self.config.train
         if plan.compiled:
             run_layer = compiled_layers()
@@ -210,7 +194,7 @@ class RunnerFactory:
                 self._check(plan, runner, eager, part)
         return runner
 
-    def _recorded(
+    def _graph_runner(
         self, plan: Plan, eager: Runner, longest: int, usual: Sequence[GlobalBatch]
     ) -> Runner:
         in_graph = self._compiled_for_one_shape(plan, eager) if plan.compiled else eager.loss_of
@@ -221,7 +205,8 @@ class RunnerFactory:
         checks.outcome_of(runner, last)  # Capture on other inputs than the test below uses.
         torch.cuda.empty_cache()  # A graph cannot use the memory that PyTorch keeps for reuse.
         runner.record()
-        checks.require_same(checks.outcome_of(runner, first), expected, checks.REPLAY_TOLERANCE)
+        replayed = checks.outcome_of(runner, first)
+        checks.require_same(replayed, expected, self.dtype, kind="replayed gradient")
         return runner
 
     def _compiled_for_one_shape(self, plan: Plan, eager: Runner) -> LossOf:
@@ -241,12 +226,12 @@ class RunnerFactory:
         """Compare `runner` with a plain pass on the same attention kernel, checked beforehand."""
         route = Route(eager.route.attention, eager.route.run_layer)
         plain = dataclasses.replace(eager, loss_of=self.exact, route=route)
-        tolerance, train = checks.GRADIENT_TOLERANCES[self.dtype], self.config.train
+        train = self.config.train
         noise = _NOISE_OF_LOWER_PRECISION if train.fp8 or train.half_residuals else 0.0
         if plan.compiled:
-            checks.check_under_dropout(runner, plain, part, tolerance, noise)
+            checks.check_under_dropout(runner, plain, part, self.dtype, noise)
             return
         trained = self._on_cpu_kernels if plan.cpu_kernels else self.trained
         with checks.without_dropout(self.exact, trained):  # Dropout's masks vary by kernel.
             found, expected = (checks.outcome_of(each, part) for each in (runner, plain))
-        checks.require_same(found, expected, tolerance, noise)
+        checks.require_same(found, expected, self.dtype, noise)

@@ -5,7 +5,7 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -29,6 +29,7 @@ class Runner:
     gradients: Gradients
     distributed: DistributedContext
     max_tokens: int
+    pads_to_buckets: bool = False  # Half precision on a CPU is slow on each new shape.
 
     def __call__(self, batch: GlobalBatch, scale: Tensor, step: int, seed: int) -> Sums:
         """Leave `scale` times the gradient of all processes' summed loss in each `.grad`."""
@@ -46,18 +47,18 @@ class Runner:
 
     def run_pass(self, part: GlobalBatch, scale: Tensor, step: int, is_last: bool = False) -> Sums:
         """Add a micro-batch's gradients. With `is_last`, sum them over ranks as they complete."""
-        batch, is_real = self.tensors_of(part)
+        if self.pads_to_buckets:
+            batch, is_real = rounded_up(part, self.route.attention.is_padded)
+        else:
+            batch, is_real = part.on(self.distributed.device), None
         loss, sums = self.loss_of(batch.along(self.route), scale, step, is_real)
         with self.gradients.watched(self.gradients.send) if is_last else contextlib.nullcontext():
             loss.backward()
         return sums
 
-    def tensors_of(self, part: GlobalBatch) -> tuple[Batch, Tensor | None]:
-        return part.on(self.distributed.device), None
-
     def smaller(self, max_tokens: int) -> "Runner":
         """Return the runner to go on with after memory has run out."""
-        return type(self)(self.loss_of, self.route, self.gradients, self.distributed, max_tokens)
+        return replace(self, max_tokens=max_tokens)
 
     def seed(self, seed: int) -> None:
         # `torch.manual_seed` is avoided, since it would also seed every other kind of device.
@@ -65,13 +66,6 @@ class Runner:
             torch.cuda.manual_seed(seed)
         else:
             torch.default_generator.manual_seed(seed)
-
-
-class RoundingRunner(Runner):
-    """This runner pads to bucket sizes, since half precision on a CPU is slow on new shapes."""
-
-    def tensors_of(self, part: GlobalBatch) -> tuple[Batch, Tensor | None]:
-        return rounded_up(part, self.route.attention.is_padded)
 
 
 def add_to(sums: Sums, more: Sums) -> None:

@@ -1,4 +1,4 @@
-"""Ranks on one GPU: a single one with NCCL, and two that share the card through gloo.
+"""Test ranks on one GPU: a single one with NCCL, and two that share the card through gloo.
 
 The runs are also rehearsed on a CPU.
 """
@@ -10,9 +10,9 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from nmt.training import trainer
 from nmt.training.distributed.context import PeerLostError
 from nmt.training.distributed.workers import run_in_processes
-from nmt.training.trainer import Trainer
 from tests.helpers import MICRO, finish
 from tests.training.ranks import assert_same_curve, free_port, launched_by_hand
 
@@ -50,16 +50,16 @@ def assert_like_a_plain_run(cli, device, starts):
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_group_of_one_rank_trains_and_resumes_like_a_plain_run(toy, monkeypatch, device):
     skip_without(device)
-    backends, announce = [], Trainer._announce
+    backends, record_start = [], trainer.record_start
     for steps in (4, 12):
         with monkeypatch.context() as launcher:
             place = launched_by_hand(free_port(), 0, 1, LOCAL_RANK="0", NCCL_SOCKET_IFNAME="lo")
             for name, value in place.items():
                 launcher.setenv(name, value)
             launcher.setattr(
-                Trainer,
-                "_announce",
-                lambda own: backends.append(dist.get_backend()) or announce(own),
+                trainer,
+                "record_start",
+                lambda *start: backends.append(dist.get_backend()) or record_start(*start),
             )
             toy(f"{COMMAND} --run ranks train.max_steps={steps}")
     assert backends == 2 * ["nccl" if device == "cuda" else "gloo"]

@@ -107,10 +107,11 @@ def test_a_lost_node_ends_the_other(toy, port):
     assert code and other_code and "Rank 0 lost the other processes" in errors
 
 
-def test_devices_under_a_launcher_of_ranks_get_a_warning(toy, port):
+def test_devices_under_a_launcher_of_ranks_get_a_warning(toy, port, monkeypatch):
     command = f"train {MICRO} train.max_steps=1 search.max_len_b=1 --devices 2"
-    code, errors = finish(toy.start(command, env=launched_by_hand(port, 0, 1, LOCAL_RANK="0")))
-    assert code == 0 and "--devices has no effect" in errors
+    for name, value in launched_by_hand(port, 0, 1, LOCAL_RANK="0").items():
+        monkeypatch.setenv(name, value)
+    assert "--devices has no effect" in toy(command).stderr
 
 
 @pytest.mark.slow
@@ -150,7 +151,7 @@ HEAD = {"MASTER_ADDR": "127.0.0.1"}
         (HEAD | SRUN | {"SLURM_STEP_NUM_NODES": "2"}, (5, 8, 1)),
         (HEAD | SRUN | {"SLURM_STEP_NUM_NODES": "8"}, (5, 8, None)),
         (SRUN | {"SLURM_STEP_NUM_NODES": "2"}, None),  # These may be eight separate runs.
-        (HEAD | {"SLURM_NTASKS": "8", "SLURM_PROCID": "0"}, None),  # The batch script itself.
+        (HEAD | {"SLURM_NTASKS": "8", "SLURM_PROCID": "0"}, None),  # This is the batch script.
         (HEAD | SRUN | {"RANK": "3", "WORLD_SIZE": "4", "LOCAL_RANK": "0"}, (3, 4, 0)),
     ],
 )

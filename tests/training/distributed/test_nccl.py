@@ -1,4 +1,4 @@
-"""When NCCL is used, and what its failures become. Here gloo stands in for it, and cards are mocks.
+"""Test when NCCL is used and how its failures are reported, with gloo and mocks in its place.
 
 test_cuda_ranks.py has the tests with NCCL itself.
 """
@@ -25,7 +25,7 @@ SMALL_SHM = (
 
 
 class Backend:
-    """The two methods of `ProcessGroupNCCL` that nmt calls."""
+    """This stand-in has the two methods of `ProcessGroupNCCL` that nmt calls."""
 
     def __init__(self):
         self.error, self.aborted, self.chosen = "SUCCESS", threading.Event(), []

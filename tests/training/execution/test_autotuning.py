@@ -1,4 +1,4 @@
-"""Which plan a run takes. A made-up clock stands in for a card's, and decides each race."""
+"""Test which plan a run takes. A made-up clock stands in for a GPU's, and decides each race."""
 
 import functools
 import itertools
@@ -24,18 +24,15 @@ SHORT, MEDIUM, LONG = 10, 10_000, 100_000  # These are updates, of about 0.05 se
 
 @pytest.fixture
 def milliseconds(monkeypatch):
-    """What each choice adds to an update's time."""
+    """Return a table of what each choice adds to an update's time, which a test may edit."""
     costs = {"padded": 70, "flash": 58, "efficient": 53, "triton": 47, "cuda_graph": -10}
     costs |= {"one_source_product": 1, "compiled": -9}
 
-    def time(self, plan):
-        self._current()
-        self.race[str(plan)] = sum(
-            cost
-            for key, cost in costs.items()
-            if key == plan.attention or getattr(plan, key, False)
+    def time(tuner, _runner):
+        plan = tuner.plan
+        return sum(
+            ms for key, ms in costs.items() if key == plan.attention or getattr(plan, key, 0)
         )
-        return self.race[str(plan)] / 1000
 
     monkeypatch.setattr(autotuning.Tuner, "_time", time)
     monkeypatch.setattr(runner_factory, "compiled_whole", lambda with_loss: with_loss)
@@ -94,9 +91,9 @@ def fails_while_timed(name, distributed=CPU):
     """In the last process, the named kernel passes its checks and then runs out of memory."""
     real_time, timed = autotuning.Tuner._time, []
 
-    def time(self, plan):
-        timed.append(plan.attention)
-        return real_time(self, plan)
+    def time(tuner, runner):
+        timed.append(tuner.plan.attention)
+        return real_time(tuner, runner)
 
     def kernel(*arguments):
         if name in timed and distributed.rank == distributed.size - 1:
@@ -118,7 +115,7 @@ def fails_while_timed(name, distributed=CPU):
 @pytest.mark.parametrize(("name", "expected"), [("efficient", Plan("flash")), ("flash", Plan())])
 def test_a_route_that_fails_while_it_is_timed_is_given_up(name, expected):
     ((plan, reason, norm),) = fails_while_timed(name)
-    assert (plan, reason) == (expected, "there is no room for it.") and norm > 0
+    assert (plan, reason) == (expected, "it ran out of memory.") and norm > 0
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Training on the CPU's kernels, against the model's own modules."""
+"""Compare training on the CPU's kernels with training on the model's own modules."""
 
 import json
 
@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from nmt.model.lora import AdaptedTransformer
 from nmt.training import update
-from nmt.training.execution import checks, cpu_modules, runners
+from nmt.training.execution import checks, cpu_modules
 from nmt.training.execution.plan import PADDED, Plan
 from tests.helpers import MICRO
 from tests.kernels.test_cpu_training import on_threads
@@ -68,7 +68,7 @@ def test_they_give_an_adapters_gradients(has_own_products, monkeypatch):
 def test_bf16_stays_close_and_only_pytorchs_products_get_filler(has_own_products):
     updater = warmed_up({"train.precision": "bf16"})
     assert updater.plan == UNPADDED
-    assert isinstance(updater.runner, runners.RoundingRunner) != has_own_products
+    assert updater.runner.pads_to_buckets != has_own_products
     found, expected = (
         torch.cat([each.flatten() for each in gradients_of(own)[0]])
         for own in (updater, an_updater())

@@ -1,4 +1,4 @@
-"""Passes of one fixed shape, with stand-ins for the CUDA graph and for the attention kernel."""
+"""Test passes of one fixed shape, with stand-ins for the CUDA graph and the attention kernel."""
 
 from unittest import mock
 
@@ -8,14 +8,15 @@ import torch
 from torch.testing import assert_close
 
 from nmt.data.token_files import Pairs, Sentences
+from nmt.model.attention_backends import VariableLengthAttention
 from nmt.progress import Reporter
 from nmt.registry import register
-from nmt.training.batches import GlobalBatch
+from nmt.training.batches import GlobalBatch, Route
 from nmt.training.criteria import ModelWithLoss
 from nmt.training.distributed import gradients
 from nmt.training.distributed.workers import run_in_processes
-from nmt.training.execution import autotuning
 from nmt.training.execution.cuda_graph_runner import GraphRunner
+from nmt.training.execution.plan import Plan
 from nmt.training.execution.runners import Runner
 from tests.recording import CpuRecorder
 from tests.training.updates import CPU, an_update, an_updater, as_on_a_gpu
@@ -25,9 +26,10 @@ USUAL = [an_update(20, seed) for seed in range(8)]
 
 
 def recording_updater(settings, distributed=CPU, recorder=CpuRecorder, **architecture):
-    with as_on_a_gpu(recorder), mock.patch.object(autotuning.Tuner, "_hold_races"):
+    """Ask for a graph as a resumed run does, so that no timing decides the plan."""
+    with as_on_a_gpu(recorder):
         updater = an_updater(settings, distributed, Reporter(quiet=True), **architecture)
-        updater.warm_up(LONGEST, USUAL)
+        updater.warm_up(LONGEST, USUAL, earlier=Plan("flash", cuda_graph=True))
     return updater
 
 
@@ -71,7 +73,7 @@ def test_simcuts_own_chance_does_not_fail_the_check_of_the_graph():
 
 
 def results_of_a_process(distributed):
-    """With and without a graph. It also notes how many buckets had left before each pass ended."""
+    """Train with and without a graph, and note how many buckets were sent before a pass ended."""
     finish, early, found = gradients.FlatGradients.finish, [], []
 
     def noting(self):
@@ -96,7 +98,7 @@ def test_several_processes_add_up_their_gradients_during_the_backward_pass():
 
 
 def news_update(seed):
-    """Of 25,000 target tokens, with the lengths of news."""
+    """Make an update of 25,000 target tokens, whose sentences are as long as those of news."""
     random = np.random.default_rng(seed)
     target = np.minimum(200, 2 + random.lognormal(3.15, 0.55, 2000).astype(int))
     target = target[: np.searchsorted(target.cumsum(), 25_000) + seed % 2]
@@ -109,11 +111,9 @@ def news_update(seed):
     ("max_tokens", "most"), [(31_250, 1.02), (25_000, 1.05), (12_500, 1.05), (4096, 1.1)]
 )
 def test_one_shape_holds_nearly_all_passes_with_little_filler(max_tokens, most):
-    """Also where chance decides whether an update needs one more part."""
-    with as_on_a_gpu():
-        launched = an_updater()._factory.unchecked(autotuning.Plan("flash", cuda_graph=True))
-    launched.max_tokens = max_tokens
-    runner = GraphRunner(launched, None, list(map(news_update, range(32))), 256)
+    """This holds even where chance decides whether an update needs one more micro-batch."""
+    eager = Runner(None, Route(VariableLengthAttention(256)), None, CPU, max_tokens)
+    runner = GraphRunner(eager, None, list(map(news_update, range(32))), 256)
     parts = [part for seed in range(32, 232) for part in runner.micro_batches(news_update(seed))]
     held = [part for part in parts if runner.shape.holds(part, 256)]
     work = [runner.shape.target_tokens / part.target_tokens for part in held]
@@ -130,8 +130,16 @@ def test_filler_that_reaches_the_loss_is_noticed():
 
 
 def test_the_graph_is_dropped_when_memory_runs_out():
-    updater = recording_updater({"train.max_tokens": 4096})
-    updater.runner.run_pass = mock.Mock(side_effect=torch.OutOfMemoryError())
+    check_memory = mock.Mock()
+
+    class CrampedRecorder(CpuRecorder):
+        def in_parts(self, work):
+            (replay,) = super().in_parts(work)
+            return [lambda: (check_memory(), replay())]
+
+    updater = recording_updater({"train.max_tokens": 4096}, recorder=CrampedRecorder)
+    assert updater.plan.cuda_graph
+    check_memory.side_effect = torch.OutOfMemoryError()
     with pytest.warns(UserWarning, match="Out of memory"):
         found = results(updater)
     assert type(updater.runner) is Runner
@@ -156,7 +164,7 @@ def test_a_graph_that_fails_or_is_wrong_is_named_and_not_used(recorder, reason):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_lack_of_room_for_the_graph_is_no_fault():
+def test_a_lack_of_memory_for_the_graph_is_no_fault():
     assert not recording_updater({}, recorder=failing(torch.OutOfMemoryError())).plan.cuda_graph
 
 

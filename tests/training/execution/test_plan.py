@@ -1,4 +1,4 @@
-"""A GPU's route through the model: on meta tensors, or with a plain loop in the kernel's place."""
+"""Test a GPU's routes on meta tensors, or with a plain loop in place of the kernel."""
 
 import dataclasses
 import functools
@@ -31,7 +31,6 @@ from nmt.training.criteria import ModelWithLoss
 from nmt.training.distributed.context import DistributedContext
 from nmt.training.execution import runner_factory
 from nmt.training.execution.checks import (
-    GRADIENT_TOLERANCES,
     MismatchError,
     check_attention,
     check_under_dropout,
@@ -332,7 +331,7 @@ def test_a_gradient_of_the_wrong_size_is_found_under_dropout_with_bf16s_toleranc
 
         return dataclasses.replace(plain, loss_of=loss_of)
 
-    rest = plain, an_update(), GRADIENT_TOLERANCES[torch.bfloat16], 0.25
+    rest = plain, an_update(), torch.bfloat16, 0.25
     check_under_dropout(scaled_by(1), *rest)
     with pytest.raises(MismatchError, match="gradient's norm differs"):
         check_under_dropout(scaled_by(factor), *rest)

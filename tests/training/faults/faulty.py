@@ -1,31 +1,34 @@
-"""A fault for the trainer: FAULT="KIND RANK FIRST_STEP LAST_STEP".
+"""This plug-in criterion is cross-entropy, but it fails in one process during some steps."""
 
-This folder is given as --user-dir, so that every worker process imports it too.
-"""
-
-import os
+from typing import Literal
 
 import torch
+import torch.distributed as dist
 
-from nmt.training.execution.runners import Runner
-
-
-def with_fault(kind, rank, first_step, last_step):
-    """A replacement for `Runner.run_pass`. Memory runs out early in a pass, or late in it."""
-    run_pass = Runner.run_pass
-
-    def faulty(self, part, scale, step, is_last=False):
-        if self.distributed.rank == rank and first_step <= step <= last_step:
-            if kind == "nan":
-                scale = scale * torch.nan
-            elif part.on(self.distributed.device).target_layout.mask.numel() > 150:
-                self.gradients.send(int(kind == "late"))
-                torch.empty(1 << 60, dtype=torch.uint8)  # The allocator's own error.
-        return run_pass(self, part, scale, step, is_last)
-
-    return faulty
+import nmt
+from nmt.parts import cross_entropy
 
 
-if fault := os.environ.get("FAULT"):
-    kind, *numbers = fault.split()
-    Runner.run_pass = with_fault(kind, *map(int, numbers))
+def run_out_of_memory(*_):
+    torch.empty(1 << 60, dtype=torch.uint8)  # This raises the allocator's own error.
+
+
+@nmt.register("criterion", "faulty")
+def faulty(
+    logits,
+    target,
+    forward,
+    kind: Literal["sound", "nan", "memory", "backward"] = "sound",
+    rank: int = 0,
+    first: int = 1,
+    last: int = 1,
+):
+    loss, sums = cross_entropy(logits, target, forward)
+    if (dist.get_rank() if dist.is_initialized() else 0) == rank and first <= forward.step <= last:
+        if kind == "nan":
+            return loss * torch.nan, sums
+        if kind == "memory" and forward.batch.target_layout.mask.numel() > 150:
+            run_out_of_memory()
+        if kind == "backward":  # The decoder's gradients are complete by then.
+            next(forward.model.encoder.parameters()).register_hook(run_out_of_memory)
+    return loss, sums

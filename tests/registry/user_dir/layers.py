@@ -1,4 +1,4 @@
-"""Plug-ins that do the awkward things which real ones do."""
+"""These plug-ins do the awkward things that real ones do."""
 
 import torch
 from torch import nn

@@ -1,4 +1,4 @@
-"""Plug-ins of every kind, through the real commands."""
+"""Test plug-ins of every kind, through the real commands."""
 
 import json
 import math
@@ -17,7 +17,7 @@ from nmt import NmtError, Translator, registry
 from nmt.formats import aligned
 from nmt.model import packing
 from nmt.runtime import processes
-from tests.helpers import MICRO, ROOT, demo_lines, finish, random_model, write_lines
+from tests.helpers import MICRO, ROOT, demo_lines, finish, forget_plugins, random_model, write_lines
 
 USER_DIR = Path(__file__).with_name("user_dir")
 WITH = f"--user-dir {USER_DIR}"
@@ -72,8 +72,9 @@ def test_a_model_folder_names_its_plugins_and_is_refused_without_them(toy):
     assert {path.suffix for path in folder.iterdir()} == {".json", ".safetensors", ".model"}
     stored = json.loads((folder / "config.json").read_text())["model"]["architecture"]
     assert (stored["feed_forward"], stored["parts"]) == ("experts", {"experts": {"experts": 2}})
-    code, errors = finish(toy.start("generate --run a"))
-    assert code == 1 and "feed_forward named experts" in errors and "--user-dir" in errors
+    forget_plugins()
+    errors = toy.fails("generate --run a")
+    assert "feed_forward named experts" in errors and "--user-dir" in errors
     code, errors = finish(toy.start("generate --run a --devices 2", env={"NMT_USER_DIR": USER_DIR}))
     assert code == 0, errors
     for format in ("ctranslate2", "transformers"):
@@ -140,10 +141,10 @@ def test_a_filter_runs_in_workers_is_reported_and_a_change_prepares_again(toy, m
 
     plugin = toy.root / "mine/training.py"
     plugin.write_text(plugin.read_text().replace("word not in source", "word in source"))
-    assert finish(toy.start("prepare toy --user-dir mine"))[0] == 0
+    toy("prepare toy --user-dir mine")
     assert kept() == [line for line in before if "cat" in line]
-    code, errors = finish(toy.start("binarize"))
-    assert code == 0 and "using it as prepared" in errors
+    forget_plugins()
+    assert "using it as prepared" in toy("binarize").stderr
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "muon", "nadam"])

@@ -1,21 +1,29 @@
-"""Load the base model that LoRA adapts. On a GPU, its matrices are kept in the run's precision.
+"""Build or load the model that training starts with.
 
-Mixed precision would round them to that for every product anyway, so little is lost. Biases,
-norms, tables of positions and the residual stream stay float32.
+On a GPU, the matrices of the base model that LoRA adapts are kept in the run's precision. Mixed
+precision would round them to that for every product anyway, so little is lost. Biases, norms,
+tables of positions and the residual stream stay float32.
 """
 
 import dataclasses
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from nmt.errors import NmtError
 from nmt.model.folder import in_float32, load_model, read_weight
+from nmt.model.languages import ModelLanguages
 from nmt.model.lora import AdaptedTransformer
+from nmt.model.next_word import word_marks
 from nmt.model.quantisation import largest_activation
+from nmt.model.transformer import Transformer
 from nmt.progress import Reporter
 from nmt.registry import plugins_in
 from nmt.runtime.precision import DTYPES, common_precision, mixed_precision, pick_precision
+from nmt.text.directions import Direction
+from nmt.text.languages import PLACEHOLDERS
+from nmt.tokenizers.base import Vocabulary
 from nmt.training.distributed.context import DistributedContext
 from nmt.training.job import Job
 
@@ -23,6 +31,29 @@ from nmt.training.job import Job
 # Translating asks for more, since it can turn to bf16 at little cost. Here the other choice is
 # float32, which doubles the weights' memory, and an update that overflows is only skipped.
 _HEADROOM = 4
+
+
+def initial_model(job: Job, vocabulary: Vocabulary, device: torch.device) -> Transformer:
+    if job.config.train.lora_rank:
+        return load_with_adapters(job, device)
+    if job.config.train.init_from:
+        folder = job.checkpoint.folder if job.checkpoint else job.start
+        return load_model(folder, in_float32, job.model_config)
+    model = Transformer(job.model_config).initialise()
+    if model.next_word:
+        model.load_state_dict(word_marks(vocabulary), strict=False)
+    return model
+
+
+def directions_it_lacks(job: Job) -> list[Direction]:
+    """List the run's directions that its pretrained model was not made for."""
+    pretrained = ModelLanguages.read(Path(job.config.train.init_from or ""))
+    trained = [each for own in job.directions for each in own]
+    return [
+        each
+        for each in dict.fromkeys(trained or [Direction(*job.config.corpus.languages)])
+        if PLACEHOLDERS.isdisjoint(each) and not pretrained.translates(each)
+    ]
 
 
 def halves_weights(job: Job, device: torch.device) -> bool:
@@ -51,9 +82,9 @@ def with_settled_precision(job: Job, distributed: DistributedContext, reporter: 
 
 
 def load_with_adapters(job: Job, device: torch.device) -> AdaptedTransformer:
-    train, dtype = job.config.train, torch.float32
-    if halves_weights(job, device):
-        dtype = DTYPES[pick_precision(train.precision, device)]
+    """Load the base model and add adapters. `job` must come from `with_settled_precision`."""
+    train = job.config.train
+    dtype = DTYPES[train.precision] if halves_weights(job, device) else torch.float32
     model = _load(job, device, dtype)
     model.add_adapters(train.lora_rank or 0, job.new_rows, job.config.seed)
     if dtype != torch.float32:  # The new rows start from their stored values, not rounded ones.

@@ -1,4 +1,4 @@
-"""Plug-ins for training, scoring and cleaning."""
+"""These plug-ins are for training, scoring and cleaning."""
 
 import torch
 from torch.nn import functional as F

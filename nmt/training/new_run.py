@@ -1,0 +1,163 @@
+"""Begin a run: make its vocabulary and token files, check its data, and write its record."""
+
+import dataclasses
+from pathlib import Path
+
+from nmt.config.effects import without_effect
+from nmt.config.settings import Config
+from nmt.corpus.prepared import Corpus
+from nmt.data.binarize import ensure_tokens
+from nmt.data.bpe import ensure_vocabulary
+from nmt.errors import NmtError
+from nmt.finetuning.directions import directions_of_fine_tuning, refuse_multilingual_additions
+from nmt.finetuning.pretrained_model import clear_start, fitted_start, store_start
+from nmt.model.config import WEIGHTS, ModelConfig, Provenance, TokenConfig, read_model_config
+from nmt.progress import Reporter, counted
+from nmt.runs.changed_settings import check_same_structure
+from nmt.runs.contamination import decontaminate
+from nmt.runs.provenance import with_run
+from nmt.runs.run import CONFIG, LOG, RECORD, Run
+from nmt.runs.seen_sentences import store_left_out
+from nmt.storage.files import file_hash
+from nmt.storage.records import write_record
+from nmt.storage.tensors import read_tensors
+from nmt.storage.workspace import Workspace
+from nmt.tokenizers.base import Vocabulary
+from nmt.training.batches import TrainingData
+from nmt.training.data_checks import (
+    check_usable_pairs,
+    check_validation,
+    corpus_weights,
+    has_paragraphs,
+    leading_tags,
+    warn_of_unknown_targets,
+)
+from nmt.training.directions import (
+    check_mixed_corpora,
+    describe_sampling,
+    directions_of_new_model,
+    why_not_reversible,
+    with_directions,
+)
+from nmt.training.job import Job, open_data
+from nmt.training.schedules import total_steps
+from nmt.training.word_level_distillation import check_teachers
+
+
+def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> Job:
+    """Set up a run that has no weights yet. Its corpora must have been prepared."""
+    for name in (CONFIG, LOG):
+        if (run.folder / name).exists() and not (run.folder / RECORD).exists():
+            raise NmtError(
+                f"The run would overwrite your {run.folder / name}. Choose another `run`."
+            )
+    clear_start(run, config.train)
+    corpora = [Corpus.open(workspace, name) for name in corpus_weights(config)]
+    corpus = corpora[0]
+    stored = {key: getattr(corpus, key) for key in ("source_lang", "target_lang", "treebank")}
+    config = dataclasses.replace(config, corpus=dataclasses.replace(config.corpus, **stored))
+    if config.model.next_word and not corpus.treebank:
+        raise NmtError(
+            f"model.next_word is for a parser, and {corpus.name} is no treebank. Leave it out."
+        )
+    for other in corpora[1:]:
+        other.check("train", reporter)
+
+    start, provenance = None, Provenance()
+    if config.train.init_from:
+        trained = read_model_config(folder := Path(config.train.init_from))
+        check_same_structure(folder, trained.architecture, config.model)
+        read_tensors(folder / WEIGHTS)  # Damage should show before the corpus is binarized.
+        reporter.note(f"Starting from the weights and subwords of {folder}.")
+        start = fitted_start(folder, corpora, config.train, reporter)
+        vocabulary, tokens = start.languages.vocabulary, start.languages.config.tokens
+        directions = directions_of_fine_tuning(corpora, start.languages, folder)
+        mismatch = corpus.mismatch(folder, trained.source_lang, trained.target_lang)
+        if mismatch and not (directions and start.languages.placement):
+            reporter.warn(mismatch)
+        provenance = trained.provenance
+    else:
+        refuse_multilingual_additions(corpora)
+        vocabulary = _vocabulary_of_new_model(corpora, config, reporter)
+        directions = directions_of_new_model(corpora, vocabulary)
+        placement = config.train.language_tokens if directions else None
+        tokens = dataclasses.replace(TokenConfig.of(vocabulary), language_tokens=placement)
+    for tag in {each.source_tag for each in corpora} - {None, *vocabulary.source.tags}:
+        reporter.warn(f"{config.train.vocabulary_model} has no piece for {tag}, so it is cut up.")
+
+    check_mixed_corpora(corpora, directions, reporter)
+    check_teachers(config, vocabulary, tokens)
+    obstacle = why_not_reversible(corpora, directions, vocabulary)
+    if obstacle and config.train.both_ways_epochs:
+        raise NmtError(f"Leave out train.both_ways_epochs: {obstacle}.")
+
+    folders = [ensure_tokens(each, vocabulary, reporter) for each in corpora]
+    tags = [*config.tags, *vocabulary.source.tags, *filter(None, (c.source_tag for c in corpora))]
+    left_out = decontaminate(run, corpora, config, tags, reporter)
+    warn_of_unknown_targets(corpora, folders, vocabulary.target, reporter)
+    model_config = ModelConfig(
+        config.model,
+        tokens,
+        config.search,
+        *config.corpus.languages,
+        provenance=with_run(provenance, corpora, config),
+    )
+    model_config = with_directions(model_config, directions, start.languages if start else None)
+    paths = [each.folder for each in folders]
+    vocabulary, opened = open_data(paths, directions, model_config, config)
+    data = TrainingData(opened, vocabulary, config, left_out=left_out)
+    check_usable_pairs(data, opened, left_out, reporter)
+    check_validation(opened[0], config, reporter)
+    if len(set(data.directions)) > 1:
+        reporter.note(describe_sampling(data))
+    model_config = dataclasses.replace(
+        model_config,
+        source_tags=leading_tags(data, vocabulary.source),
+        reads_paragraphs=has_paragraphs(data, config),
+    )
+    updates_per_epoch = data.count_updates()
+    models = filter(None, [config.train.init_from, *config.train.teachers])
+    record = {
+        "vocabulary": vocabulary.hash,
+        "tokens": [path.relative_to(workspace.root).as_posix() for path in paths],
+        "directions": directions,
+        "pairs": corpus.splits["train"],
+        "updates_per_epoch": updates_per_epoch,
+        "new_rows": start.new_rows if start else [0, 0],
+        "both_ways_epochs": _both_ways_epochs(data, updates_per_epoch, obstacle, reporter),
+        "has_start": bool(start and (start.is_changed or config.train.lora_rank)),
+        "left_out": store_left_out(run, left_out),
+        "models": [file_hash(Path(each, WEIGHTS)) for each in models],
+        "starts": [],
+    }
+    write_record(run.folder / RECORD, record)
+    run.write_config(config)
+    if start and record["has_start"]:
+        store_start(run, start, model_config)
+    return Job.read(run, config, model_config, checkpoint=None)
+
+
+def _both_ways_epochs(
+    data: TrainingData, updates_per_epoch: int, obstacle: str | None, reporter: Reporter
+) -> int:
+    train, key = data.config.train, "train.both_ways_share"
+    # If the settings alone show that the share is idle, a user who gave it has been told.
+    if not train.both_ways_share or any(without_effect(data.config, [key])):
+        return train.both_ways_epochs
+    if data.vocabulary.source.tags:  # A vocabulary from another model may have brought tags.
+        obstacle = obstacle or "the sources have tags"
+    epochs = int(train.both_ways_share * total_steps(train, updates_per_epoch) / updates_per_epoch)
+    if obstacle or not epochs:
+        reporter.note(f"{key} does not apply to this run: {obstacle or 'it is under an epoch'}.")
+        return 0
+    reporter.note(f"Training both ways for the first {counted(epochs, 'epoch')} ({key}).")
+    return epochs
+
+
+def _vocabulary_of_new_model(
+    corpora: list[Corpus], config: Config, reporter: Reporter
+) -> Vocabulary:
+    if not (folder := config.train.vocabulary_from):
+        return ensure_vocabulary(corpora, config.subwords, reporter)
+    reporter.note(f"Taking the subwords of {folder}.")
+    return fitted_start(Path(folder), corpora, config.train, reporter).languages.vocabulary

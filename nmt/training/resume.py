@@ -1,0 +1,76 @@
+"""Resume a run from its newest sound checkpoint, with the data that it began with."""
+
+import dataclasses
+from pathlib import Path
+
+from nmt.config.settings import Config
+from nmt.corpus.prepared import Corpus, is_prepared
+from nmt.data.binarize import TokenFolder, ensure_tokens, token_folder
+from nmt.errors import NmtError
+from nmt.model.config import read_model_config
+from nmt.model.folder import read_vocabulary
+from nmt.progress import Reporter, Silent
+from nmt.runs.changed_settings import accepted_changes, refuse_changes_to_finished
+from nmt.runs.provenance import with_current_settings
+from nmt.runs.run import Run
+from nmt.storage.workspace import Workspace
+from nmt.tokenizers.base import Vocabulary
+from nmt.training.checkpoints import newest_sound_checkpoint, prune, publish
+from nmt.training.data_checks import check_validation, corpus_weights
+from nmt.training.job import Job, open_data
+from nmt.training.word_level_distillation import check_teachers
+
+
+def resume_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter) -> Job | None:
+    """Return the job that continues the run, or None if the run is finished."""
+    changes = accepted_changes(run, config)
+    checkpoint = newest_sound_checkpoint(run, reporter)
+    model = run.start if config.train.lora_rank else checkpoint.folder
+    model_config = dataclasses.replace(read_model_config(model), search=config.search)
+    model_config = with_current_settings(model_config, config)
+    job = Job.read(run, config, model_config, checkpoint)
+
+    if reason := job.why_finished(checkpoint.progress()):
+        refuse_changes_to_finished(run, changes, reporter)
+        # A kill just after the last checkpoint may have left these undone.
+        publish(run, run.read_config().train)
+        prune(run, run.read_config().train)
+        if not run.finished:
+            run.update_record(finished=True, stopped=reason)
+        reporter.note(
+            f"{run.folder} is finished at step {checkpoint.step:,}: {reason}. Nothing to do. "
+            "Raise that limit to train on, or give the run another name to start afresh."
+        )
+        return None
+
+    vocabulary = read_vocabulary(model)
+    check_teachers(config, vocabulary, model_config.tokens)
+    for name, path in zip(corpus_weights(config), job.token_folders, strict=True):
+        _find_tokens_again(workspace, name, path, vocabulary, reporter)
+    _, corpora = open_data(job.token_folders, job.directions, model_config, config)
+    check_validation(corpora[0], config, reporter)
+    reporter.note(f"Continuing {run.folder} from step {checkpoint.step:,}.")
+    for change in changes.values():
+        reporter.note(f"Changed {change}")
+    run.write_config(config)
+    publish(run, config.train)
+    return job
+
+
+def _find_tokens_again(
+    workspace: Workspace, name: str, path: Path, vocabulary: Vocabulary, reporter: Reporter
+) -> None:
+    corpus = Corpus.open(workspace, name) if is_prepared(workspace.corpus_folder(name)) else None
+    if corpus and not all(file.exists() for file in corpus.all_files()):
+        corpus = None
+    if corpus and token_folder(corpus, vocabulary) == path:
+        ensure_tokens(corpus, vocabulary, Silent())
+    elif path.exists():
+        TokenFolder.open(path, vocabulary).verified(vocabulary)
+        if corpus:
+            reporter.note(f"{name} has changed, but the run keeps the text that it began with.")
+    else:
+        raise NmtError(
+            f"The run's token files, {path}, are gone. Prepare {name} again from the same text "
+            "and settings, or start another `run` with this run's last model as `train.init_from`."
+        )
