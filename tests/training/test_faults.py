@@ -196,7 +196,7 @@ def test_one_rank_out_of_memory_during_the_sum_ends_all_with_advice(toy):
 @pytest.mark.slow
 def test_a_non_finite_gradient_on_one_rank_skips_the_update_on_all(toy):
     command = f"{COMMAND} a --devices 2 train.max_steps=4 train.save_every=1"
-    code, errors = finish(toy.start(f"{command} {fault('nan', 2, 2, rank=1)}"))
+    code, errors = finish(toy.start(f"{command} {fault('not_finite', 2, 2, rank=1)}"))
     assert code == 0 and "Skipped 1 update by step 2" in errors
     first, second, third = (
         load_file(toy.run("a") / f"checkpoints/step-000000{step}/model.safetensors")
@@ -210,7 +210,7 @@ def test_a_non_finite_gradient_on_one_rank_skips_the_update_on_all(toy):
 @pytest.mark.parametrize("precision", ["float32", "fp16"])
 def test_repeated_non_finite_gradients_stop_the_run_with_advice(toy, precision):
     command = f"{COMMAND} a train.max_steps=40 train.save_every=5 train.precision={precision}"
-    message = toy.fails(f"{command} {fault('nan', 11, 99)}")
+    message = toy.fails(f"{command} {fault('not_finite', 11, 99)}")
     assert "20 gradients in a row" in message and "lower optim.lr" in message
     assert toy.checkpoints("a") == [5, 10] and "diverged" in toy.record("a")["stopped"]
     assert "Finished at step 40" in toy(f"{command} {fault('sound')} optim.lr=0.001").stderr
@@ -221,7 +221,9 @@ def test_repeated_non_finite_gradients_stop_the_run_with_advice(toy, precision):
     [("optim.name=muon", "optim.muon_lr and optim.lr"), ("optim.name=adam", "optim.relative_lr")],
 )
 def test_the_advice_names_a_rate_that_the_optimizer_uses(toy, settings, advice):
-    command = f"{COMMAND} a {settings} optim.relative_lr=0.01 train.max_nonfinite=1 {fault('nan')}"
+    command = (
+        f"{COMMAND} a {settings} optim.relative_lr=0.01 train.max_nonfinite=1 {fault('not_finite')}"
+    )
     assert f"with a lower {advice}," in toy.fails(command)
 
 
@@ -236,7 +238,7 @@ def test_a_rate_that_destroys_the_weights_never_reaches_a_checkpoint(toy):
 )
 def test_a_short_streak_costs_no_checkpoint(toy, precision, steps, saved):
     command = f"{COMMAND} a train.max_steps={steps} train.save_every=2 train.precision={precision}"
-    toy(f"{command} {fault('nan', 3, 4)}")
+    toy(f"{command} {fault('not_finite', 3, 4)}")
     assert toy.checkpoints("a") == saved
 
 

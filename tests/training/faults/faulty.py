@@ -18,14 +18,14 @@ def faulty(
     logits,
     target,
     forward,
-    kind: Literal["sound", "nan", "memory", "backward"] = "sound",
+    kind: Literal["sound", "not_finite", "memory", "backward"] = "sound",
     rank: int = 0,
     first: int = 1,
     last: int = 1,
 ):
     loss, sums = cross_entropy(logits, target, forward)
     if (dist.get_rank() if dist.is_initialized() else 0) == rank and first <= forward.step <= last:
-        if kind == "nan":
+        if kind == "not_finite":
             return loss * torch.nan, sums
         if kind == "memory" and forward.batch.target_layout.mask.numel() > 150:
             run_out_of_memory()
