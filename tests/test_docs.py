@@ -227,6 +227,7 @@ def test_the_architecture_names_only_files_that_exist():
     text = (ROOT / "docs/explanation/architecture.md").read_text("utf-8")
     named = re.findall(r"`([\w/]+\.py)`", text)
     sources = [path for package in ("nmt", "nmt_cli") for path in (ROOT / package).rglob("*.py")]
+    sources += (ROOT / "tests").glob("test_*.py")
     assert named
     assert [name for name in named if not any(path.match(name) for path in sources)] == []
 
