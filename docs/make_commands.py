@@ -16,7 +16,8 @@ def _table(records: list[tuple[str, str]]) -> list[str]:
     cells = [
         (flags.replace("|", "\\|"), re.sub("[|<]", r"\\\g<0>", text)) for flags, text in records
     ]
-    return ["| Option | |", "|---|---|", *(f"| `{flags}` | {text} |" for flags, text in cells), ""]
+    rows = [f"| `{flags}` | {text} |" for flags, text in cells]
+    return ["| Option | Meaning |", "|---|---|", *rows, ""]
 
 
 def render() -> str:

@@ -40,17 +40,21 @@ def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-def stand_ins(cli, monkeypatch):
-    """For the treebanks and WMT14 archives that the examples name."""
+def write_treebank_stand_ins(cli):
     wsj, parsed = write_treebanks(cli.root / "treebank")
     for split in ("train", "valid", "test"):
         shutil.copytree(wsj / "00", cli.root / "gum" / split)
     shutil.copy(parsed, cli.root)
-    archives, fetch_all = wmt14_files(), prepare.fetch_all
+
+
+def stand_in_for_downloads(cli, monkeypatch):
+    """Give a corpus without a mirror small archives in place of WMT14's."""
+    fetch_all = prepare.fetch_all
 
     def fetch(downloads, mirror, reporter):
         if mirror:
             return fetch_all(downloads, mirror, reporter)
+        archives = wmt14_files()
         for name in downloads:
             (cli.root / name).write_bytes(archives[name])
         return {name: cli.root / name for name in downloads}
@@ -59,8 +63,8 @@ def stand_ins(cli, monkeypatch):
     monkeypatch.setattr(prepare, "check_free_space", lambda needs: None)
 
 
-def foreign_stand_ins(cli, monkeypatch):
-    """For the fairseq and published models that the examples name."""
+def stand_in_for_foreign_models(cli, monkeypatch):
+    """Make small models in place of the fairseq and published ones that the examples name."""
     pieces = pieces_of(learn_pieces(cli.root / "spm.model", "en", "de"))
     _, checkpoint = stand_in(vocab_size=len(pieces) + 4)
     torch.save(checkpoint, cli.root / "checkpoint_best.pt")
@@ -84,12 +88,7 @@ def run_nmt(cli, words, stdin=None):
         if "--max-update" in words:
             del words[words.index("--max-update") :]
         words += SHORT.split() + ([] if "--init-from" in words else MICRO.split())
-    if words[0] == "generate":
-        # Compiling takes a minute, and has tests of its own.
-        assert "--compile" not in words or cli([*words, "--print-config"])
-        words = [word for word in words if word != "--compile"]
-        words += ["search.max_len_b=2"]
-    if words[0] == "translate":
+    if words[0] in ("generate", "translate"):
         words += ["search.max_len_b=2"]
     if words[0] == "serve":  # The tests listen on loopback only, and stop at once.
         words = [*(word.replace("0.0.0.0", "127.0.0.1") for word in words), "--port", "0"]
@@ -184,9 +183,12 @@ def test_the_examples_work(nmt, page, request, monkeypatch):
     write_lines(nmt.root / "mono.en", demo_lines("test.en")[20:40])
     # A teacher of two updates writes nothing that is fit to learn from.
     monkeypatch.setattr(teacher_choice, "why_degenerate", lambda source, translation: None)
-    stand_ins(nmt, monkeypatch)
-    if re.search("nmt import|--init-from", "".join(text for _, text in blocks(page))):
-        foreign_stand_ins(nmt, monkeypatch)
+    stand_in_for_downloads(nmt, monkeypatch)
+    examples = "".join(text for _, text in blocks(page))
+    if re.search("--treebank|--wsj", examples):
+        write_treebank_stand_ins(nmt)
+    if re.search("nmt import|--init-from", examples):
+        stand_in_for_foreign_models(nmt, monkeypatch)
     namespace = {}
     for language, text in blocks(page):
         if language == "sh":
@@ -198,7 +200,7 @@ def test_the_examples_work(nmt, page, request, monkeypatch):
         elif language == "python":
             with contextlib.chdir(nmt.root):
                 exec(text.replace('"train.max_steps": 500', '"train.max_steps": 2'), namespace)
-        elif language == "bash":  # The Slurm script: its syntax, and its nmt command.
+        elif language == "bash":  # Check a Slurm script's syntax, and run its nmt command.
             subprocess.run(["bash", "-n"], input=text, text=True, check=True)
             run_nmt(nmt, re.search(r"(?:-m -- nmt_cli|nmt) (train .*)", text)[1].split())
         else:
