@@ -64,7 +64,7 @@ _MODULES = {
     "nmt.progress": ["Reporter"],
     "nmt.registry": ["register"],
     "nmt.scoring.metrics": ["Score"],
-    "nmt.scoring.results": ["ScoreTable"],
+    "nmt.scoring.score_table": ["ScoreTable"],
     "nmt.serving.server": ["Server"],
     "nmt.distillation.comparison": ["Distillation"],
     "nmt.runs.run": ["Run"],
@@ -91,7 +91,7 @@ if TYPE_CHECKING:
     from nmt.runs.run import Run
     from nmt.runs.run_table import RunTable
     from nmt.scoring.metrics import Score
-    from nmt.scoring.results import ScoreTable
+    from nmt.scoring.score_table import ScoreTable
     from nmt.serving.server import Server
 else:
 

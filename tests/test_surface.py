@@ -19,7 +19,7 @@ from nmt import registry
 from nmt.config.presets import PresetLibrary
 from nmt.config.settings import Config, SearchConfig
 from nmt.config.validation import as_flat, settings_of
-from nmt.documents.units import Checked
+from nmt.documents.pipeline import Checked
 from nmt.inference.options import SearchOptions
 from nmt.inference.quality_flags import SEVERITY
 from nmt.serving.routes import ROUTES

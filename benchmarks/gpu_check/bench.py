@@ -20,7 +20,7 @@ ALONE, TOGETHER = "alone", "together"
 # With these words nmt, PyTorch and Triton refuse a route that the machine or the model does not
 # suit. Any other reason for losing a route is a fault.
 _REFUSALS = [
-    "there is no room for it|out of memory|out of resource",
+    "out of memory|out of resource",
     "FlashAttention.* only support|USE_FLASH_ATTENTION was not enabled|no kernel found to launch",
     "Could not run .* from the 'CPU' backend|there is no kernel for",
     "this kernel takes no|must have one width|micro-batches differ too much in size",

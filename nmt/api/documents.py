@@ -13,12 +13,12 @@ from nmt.api.shortlists import ensure_shortlist
 from nmt.api.translating import warn_of_idle_search
 from nmt.config.overrides import combine
 from nmt.config.validation import checked, section
-from nmt.documents.job import CannotMergeError, Job, Languages, Untranslated
-from nmt.documents.kinds import KINDS, DocumentFormat, format_by_name, format_of
-from nmt.documents.model import TranslatorModel, check_usable
-from nmt.documents.report import report
-from nmt.documents.review import worst_first, writer_for
-from nmt.documents.units import Checked
+from nmt.documents.file_formats import KINDS, DocumentFormat, format_by_name, format_of
+from nmt.documents.pipeline import Checked
+from nmt.documents.review_table import worst_first, writer_for
+from nmt.documents.summary import report
+from nmt.documents.translation_job import CannotMergeError, Job, Languages, Untranslated
+from nmt.documents.translator_adapter import TranslatorModel, check_usable
 from nmt.errors import NmtError
 from nmt.inference.glossary import Glossary
 from nmt.inference.options import Options, Precision, SearchOptions

@@ -9,11 +9,11 @@ from nmt.api.card_scores import scores_of
 from nmt.config.validation import checked
 from nmt.errors import NmtError
 from nmt.interop.export import export
-from nmt.interop.fairseq.model import import_fairseq
-from nmt.interop.fairseq.text import TextHandling
-from nmt.interop.huggingface.files import fetch_from_hub, looks_like_hub_name
-from nmt.interop.huggingface.model import Languages, import_transformers
-from nmt.interop.names import Imported
+from nmt.interop.fairseq.importer import import_fairseq
+from nmt.interop.fairseq.preprocessing import TextHandling
+from nmt.interop.huggingface.hub_files import fetch_from_hub, looks_like_hub_name
+from nmt.interop.huggingface.importer import Languages, import_transformers
+from nmt.interop.weight_names import Imported
 from nmt.model.config import CONFIG
 from nmt.model.folder import write_model
 from nmt.model.languages import ModelLanguages

@@ -17,7 +17,7 @@ from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter, Silent
 from nmt.runs.run import KeptTranslations, Run, last_translated_split, run_around
 from nmt.scoring.comparison import Comparison, Scores
-from nmt.scoring.results import Result, ScoreTable
+from nmt.scoring.score_table import Result, ScoreTable
 from nmt.storage.files import Location, Paths, file_hash
 from nmt.text.directions import (
     Direction,

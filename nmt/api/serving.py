@@ -13,7 +13,7 @@ from nmt.api.shortlists import ensure_shortlist
 from nmt.api.translating import warn_of_idle_search
 from nmt.config.overrides import combine
 from nmt.config.validation import checked, section
-from nmt.documents.model import check_usable
+from nmt.documents.translator_adapter import check_usable
 from nmt.errors import NmtError
 from nmt.inference.options import Options, Precision, SearchOptions
 from nmt.inference.translator import Translator
@@ -21,7 +21,7 @@ from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter, Silent
 from nmt.runtime.allocator import keep_freed_memory
 from nmt.runtime.backend_flags import with_tf32
-from nmt.serving.pairs import directions_of
+from nmt.serving.language_pairs import directions_of
 from nmt.serving.server import Server, is_loopback, listening_socket
 from nmt.serving.service import Service
 from nmt.storage.files import Location, Paths

@@ -233,7 +233,7 @@ def _is_path(value: object) -> TypeIs[Location]:
 
 
 def _spare_document(path: Path) -> None:
-    from nmt.documents.kinds import KINDS, format_by_name  # Its libraries take a while to import.
+    from nmt.documents.file_formats import KINDS, format_by_name  # This import is slow.
 
     if (format := format_by_name(path.name)) not in (None, "text"):
         refuse_to_replace_work(path, KINDS[format].description)

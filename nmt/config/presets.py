@@ -61,25 +61,36 @@ class PresetLibrary:
         return sorted(name for name in self.files(group) if not name.startswith("_"))
 
     def load(self, group: str, name: str) -> Preset:
-        from hydra.errors import HydraException  # Translating need not import Hydra.
-        from omegaconf.errors import OmegaConfBaseException
-
         if name not in (files := self.files(group)):
             raise NmtError(
                 f"There is no {group} preset {name}. {suggest(name, self.names(group))} "
                 f"Your own go in DIR/{group}/NAME.yaml, with `config_dirs=DIR`."
             )
-        compose = _compose if len(self.folders) > 1 else _compose_built_in
-        try:
-            merged = compose(files[name], self.folders)
-            by_file = [
-                _as_preset_file(path, _restricted(merged, own))
-                for path, own in _ancestry(files[name], files)
-            ]
-            return Preset(_as_preset_file(files[name], merged), by_file)
-        except (NmtError, HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as e:
-            detail = " ".join(str(e).partition("Config search path")[0].split())
-            raise NmtError(f"{files[name]}: {detail}") from None
+        built_in = PresetLibrary([])
+        theirs = built_in.files(group)
+        # A built-in preset depends on the user's folders only if one of them hides a built-in file.
+        if name in theirs and theirs.items() <= files.items():
+            return _read_built_in(files[name], built_in.folders)
+        return _read(files[name], self.folders)
+
+
+def _read(file: Path, folders: tuple[Path, ...]) -> Preset:
+    from hydra.errors import HydraException  # Translating need not import Hydra.
+    from omegaconf.errors import OmegaConfBaseException
+
+    files = PresetLibrary(folders[:-1]).files(file.parent.name)
+    try:
+        merged = _compose(file, folders)
+        by_file = [
+            _as_preset_file(path, _restricted(merged, own)) for path, own in _ancestry(file, files)
+        ]
+        return Preset(_as_preset_file(file, merged), by_file)
+    except (NmtError, HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as e:
+        detail = " ".join(str(e).partition("Config search path")[0].split())
+        raise NmtError(f"{file}: {detail}") from None
+
+
+_read_built_in = functools.cache(_read)  # Composing is slow, and these files never change.
 
 
 def _compose(file: Path, folders: tuple[Path, ...]) -> dict[str, Any]:
@@ -99,9 +110,6 @@ def _compose(file: Path, folders: tuple[Path, ...]) -> dict[str, Any]:
     if set(values) - {group}:
         raise NmtError("Presets take no `# @package` line. Remove it.")
     return values.get(group) or {}
-
-
-_compose_built_in = functools.cache(_compose)  # Composing is slow, and these files never change.
 
 
 @contextlib.contextmanager

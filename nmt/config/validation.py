@@ -71,7 +71,7 @@ def flatten(cls: Any, values: Any, prefix: str = "") -> Flat:
             is_setting, is_section = bool(part["key"]), True
         else:
             is_setting = key in keys
-            is_section = any(known.startswith(f"{key}.") for known in keys)
+            is_section = not is_setting and any(known.startswith(f"{key}.") for known in keys)
         if is_setting:
             flat[key] = value
         elif is_section:

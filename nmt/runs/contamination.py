@@ -15,7 +15,7 @@ import numpy as np
 
 from nmt.config.settings import Config
 from nmt.corpus.prepared import Corpus
-from nmt.corpus.writing import describe_kept_overlap
+from nmt.corpus.report import describe_kept_overlap
 from nmt.data.token_files import Ints, Sentences
 from nmt.progress import Reporter, counted
 from nmt.runs.run import Run

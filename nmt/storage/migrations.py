@@ -89,6 +89,8 @@ def _upgrade_run(record: dict[str, Any], version: int) -> None:
     lacking = {"directions": [], "new_rows": [0, 0], "both_ways_epochs": 0}
     for key, value in (lacking | {"typed": {}, "presets": None}).items():
         record.setdefault(key, value)
+    for start in record.get("starts", []):
+        start.setdefault("plan", {})  # Before there were plans, each pass took the plain one.
 
 
 def _upgrade_checkpoint(record: dict[str, Any]) -> None:

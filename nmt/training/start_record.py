@@ -33,7 +33,7 @@ def earlier_plan(job: Job, updater: Updater) -> Plan | None:
     """Find the plan of the last start, if the run continues under the same circumstances."""
     if not (starts := job.run.read_record()["starts"]):
         return None
-    now, plan = _circumstances(job, updater), Plan(**starts[-1].get("plan", {}))
+    now, plan = _circumstances(job, updater), Plan(**starts[-1]["plan"])
     if now.items() <= starts[-1].items():
         return plan
     # The CPU's kernels draw other dropout masks, so a run begun without them stays that way.

@@ -49,7 +49,7 @@ def test_the_files_own_languages_count_unless_overruled(trained):
     ("arguments", "problem"),
     [
         ("a.po", "Give a file and a name"),
-        ("a.po -o a.po", "would overwrite the text itself"),
+        ("a.po -o a.po", "would overwrite one of the inputs"),
         ("a.po -o out.docx", "is a PO catalogue, and stays one"),
         ("a.po -o out.po --review out.pdf", "must end in one of"),
         ("a.po -o out.csv --review out.csv", "is both --output and --review"),

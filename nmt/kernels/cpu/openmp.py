@@ -17,6 +17,7 @@ from numba.extending import intrinsic
 
 from nmt.kernels.cpu.vectors import BYTE, INT, LONG
 from nmt.kernels.jit import kernel
+from nmt.runtime.threads import torch_functions
 
 _LEAST_TO_SHARE = 1 << 15  # Fewer elements take less time than it costs to call the team.
 _BODY = ir.FunctionType(ir.VoidType(), [BYTE.as_pointer()])
@@ -34,12 +35,8 @@ class Team(NamedTuple):
 
 @functools.cache
 def _addresses() -> list[int]:
-    names = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
-    try:
-        libraries = ctypes.CDLL(torch._C.__file__)
-        return [ctypes.cast(getattr(libraries, name), ctypes.c_void_p).value or 0 for name in names]
-    except (OSError, AttributeError):
-        return []
+    functions = torch_functions("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
+    return [ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions]
 
 
 def can_use_all_threads() -> bool:
