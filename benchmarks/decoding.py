@@ -27,8 +27,8 @@ from benchmarks.training import (
 )
 from nmt.config.settings import Architecture, SearchConfig
 from nmt.model.config import ModelConfig, TokenConfig
-from nmt.model.folder import write_model
 from nmt.model.transformer import Transformer
+from nmt.model.weights import write_model
 from nmt.runtime.processes import usable_cores
 from nmt.text.lines import encode_lines, read_lines
 from nmt.tokenizers.base import SPECIAL_PIECES, Vocabulary

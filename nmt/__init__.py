@@ -29,6 +29,7 @@ __all__ = [
     "bpe",
     "compare",
     "distill",
+    "evaluate",
     "export_model",
     "generate",
     "import_model",
@@ -57,6 +58,7 @@ _MODULES = {
     "nmt.api.serving": ["serve"],
     "nmt.api.scoring": ["score", "compare", "log_probs"],
     "nmt.api.score_table": ["score_table"],
+    "nmt.api.evaluating": ["evaluate"],
     "nmt.api.import_export": ["import_model", "export_model"],
     "nmt.corpus.prepared": ["Corpus"],
     "nmt.inference.segments": ["Translation"],
@@ -75,6 +77,7 @@ if TYPE_CHECKING:
     from nmt.api.data import binarize, bpe, prepare
     from nmt.api.distilling import distill
     from nmt.api.documents import translate
+    from nmt.api.evaluating import evaluate
     from nmt.api.import_export import export_model, import_model
     from nmt.api.runs import list_runs, sweep
     from nmt.api.score_table import score_table

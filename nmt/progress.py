@@ -4,10 +4,10 @@ import datetime
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, Protocol
+from typing import Protocol
 
 SECONDS_BETWEEN_LINES = 20
 
@@ -50,9 +50,6 @@ class Reporter:
 
     Subclass it to send them elsewhere.
     """
-
-    # If this callback is set, an API function passes its settings to it and does no work.
-    show_settings: Callable[[Any], NoReturn] | None = None
 
     def __init__(self, quiet: bool = False) -> None:
         self.quiet = quiet

@@ -1,5 +1,6 @@
 """Translate the options of a pasted fairseq command into nmt's, or give advice where none match."""
 
+import itertools
 import json
 import shlex
 from collections.abc import Callable
@@ -8,7 +9,6 @@ from dataclasses import dataclass
 import click
 
 from nmt.config.overrides import is_override
-from nmt_cli.fairseq_update import PER_DEVICE, tokens_per_device
 
 
 @dataclass(frozen=True)
@@ -279,7 +279,8 @@ def with_our_options(
         raise click.UsageError("\n  ".join([heading, *refused]))
     if command.name == "train":
         translated = _settled(translated, theirs, ours)
-        context.meta[PER_DEVICE] = tokens_per_device(theirs.get("--update-freq"), ours)
+        if tokens := _tokens_per_device(theirs.get("--update-freq"), ours):
+            ours = [f"--tokens-per-device={tokens}", *ours]
     if translated:
         click.echo(f"Reading fairseq's options as: {shlex.join(translated)}", err=True)
     if needless:
@@ -291,6 +292,24 @@ def with_our_options(
     if lone := _for_one_stack(theirs):
         click.echo(f"These apply to both the encoder and the decoder: {', '.join(lone)}.", err=True)
     return [*translated, *ours]
+
+
+def _tokens_per_device(update_freq: str | None, ours: list[str]) -> int | None:
+    """Return --max-tokens times --update-freq, or None if they do not set the size of an update.
+
+    In fairseq --max-tokens affects what is learned, while in nmt it only limits memory.
+    """
+    joined = " ".join(ours).replace("--max-tokens=", "--max-tokens ").split()
+    factors = [dict(itertools.pairwise(joined)).get("--max-tokens", ""), update_freq or "1"]
+    is_given = any(word.lstrip("+").startswith("train.tokens_per_update=") for word in ours)
+    if all(map(str.isdecimal, factors)) and not is_given:
+        return int(factors[0]) * int(factors[1])
+    if update_freq is not None:
+        raise click.UsageError(
+            "--update-freq must be one number, beside --max-tokens. Or give their product with "
+            "the number of devices as train.tokens_per_update, in place of both."
+        )
+    return None
 
 
 def _floor_of_cosine(theirs: dict[str, str]) -> float | None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NoReturn, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 
@@ -14,11 +14,11 @@ from nmt import NmtError
 from nmt.config.overrides import combine, is_override, parse_overrides, parse_sweep
 from nmt.config.settings import Config
 from nmt.config.validation import settings_of
-from nmt.progress import Reporter
-from nmt_cli import completion, fairseq_update
+from nmt_cli import completion
 from nmt_cli.display import OptionNames, PlainDisplay, make_display
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+T = TypeVar("T")
 
 PATH = click.Path(path_type=Path)
 _GIVEN = "nmt.settings"  # A click context collects the shorthand options' values under this key.
@@ -119,6 +119,18 @@ class Invocation:
     display: PlainDisplay
     common: dict[str, Any]  # Each function of `nmt` takes these keywords.
     grid: dict[str, list[Any]]  # With --multirun, this holds the settings that have several values.
+    prints: Literal["settings", "origins"] | None
+
+    def __call__(self, function: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
+        """Call a function of `nmt`. With --print-config, show its plan's settings and exit."""
+        if not self.prints:
+            return function(*arguments, **options, **self.common)
+
+        from nmt.api.plan import planned_settings  # A late import keeps --help quick.
+
+        settings = planned_settings(function, *arguments, **options, **self.common)
+        self.display.write(settings.as_yaml(with_origins=self.prints == "origins").encode())
+        raise click.exceptions.Exit
 
     def next_command(self, *words: object) -> None:
         if (workdir := self.common["workdir"]) != Path():
@@ -174,13 +186,6 @@ def command(most_words: int | None = 0) -> Decorator:
                     f"Unexpected argument {extra[0]}. Settings are KEY=VALUE, and a path or a name "
                     "needs its option before it."
                 )
-
-            def show_settings(settings: Any) -> NoReturn:
-                display.write(settings.as_yaml(with_origins=show_origin).encode())
-                context.exit()
-
-            if print_config or show_origin:
-                display.show_settings = show_settings
             common = {key: options.pop(key) for key in ("workdir", "config_dirs", "user_dir")}
             try:
                 settings = list(filter(is_override, arguments))
@@ -189,16 +194,9 @@ def command(most_words: int | None = 0) -> Decorator:
                 else:
                     typed, grid = parse_overrides(settings, display.warn), {}
                 overrides = combine(context.meta.get(_GIVEN, {}), typed)
-                common |= {"overrides": overrides}
-
-                def call(reporter: Reporter) -> None:
-                    own = common | {"reporter": reporter}
-                    function(Invocation(words, display, own, grid), **options)
-
-                if tokens := context.meta.get(fairseq_update.PER_DEVICE):
-                    size = fairseq_update.size_of_update(tokens, bool(grid), call, display)
-                    overrides[fairseq_update.KEY] = size
-                call(display)
+                common |= {"overrides": overrides, "reporter": display}
+                prints: Any = "origins" if show_origin else "settings" if print_config else None
+                function(Invocation(words, display, common, grid, prints), **options)
             except NmtError as error:
                 raise click.ClickException(display.option_names.rewrite(str(error))) from None
 

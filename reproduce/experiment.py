@@ -12,7 +12,8 @@ from nmt.config.resolve import for_new_run
 from nmt.config.settings import DATA_SECTIONS, Config, effect_of
 from nmt.config.validation import as_flat
 from nmt.errors import NmtError
-from nmt.model.folder import load_model
+from nmt.model.folder import ModelFolder
+from nmt.model.weights import load_model
 from nmt.runs.run import Run
 from nmt.storage.records import read_record, write_record
 from nmt.storage.workspace import Workspace
@@ -126,7 +127,7 @@ class Lab:
             "flops": log[-1]["flops"],
             "hours": log[-1]["seconds"] / 3600,
             "hardware": f"{start['processes']} x {start['device']}",
-            "parameters": load_model(run.last).count_parameters(),
+            "parameters": load_model(ModelFolder(run.last)).count_parameters(),
             "weights": run.weights_hash(),
         }
         write_record(self._result_file(experiment), result)

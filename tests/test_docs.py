@@ -27,7 +27,7 @@ from tests.helpers import MICRO, ROOT, demo_lines, forget_plugins, write_lines
 from tests.interop.common import learn_pieces, pieces_of
 from tests.interop.published import make_published
 from tests.interop.stand_ins import stand_in, write_token_files
-from tests.multilingual.common import write_three
+from tests.three_languages import write_three
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MULTI30K_PARTS = {"val": "valid", "test_2016_flickr": "test"}

@@ -11,8 +11,8 @@ from benchmarks.gpu_check.bench import Bench
 from nmt.config.settings import Architecture, SearchConfig
 from nmt.data.bpe import open_vocabulary
 from nmt.model.config import ModelConfig, TokenConfig
-from nmt.model.folder import write_model
 from nmt.model.transformer import Transformer
+from nmt.model.weights import write_model
 from nmt.text.lines import encode_lines, read_lines
 
 CORPUS, MODEL = "made-up", "model"

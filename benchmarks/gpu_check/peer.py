@@ -18,8 +18,8 @@ from benchmarks.gpu_check import decoding, training
 from benchmarks.gpu_check.bench import Bench, SkippedError
 from benchmarks.gpu_check.inputs import MODEL, lines_of
 from nmt.config.settings import Architecture
-from nmt.model.config import TokenConfig, read_model_config
-from nmt.model.folder import read_vocabulary
+from nmt.model.config import TokenConfig
+from nmt.model.folder import ModelFolder
 from nmt.runtime.backend_flags import with_tf32, without_cudnn_attention
 from nmt.runtime.precision import mixed_precision
 
@@ -36,8 +36,8 @@ def run(bench: Bench) -> None:
     if not importlib.util.find_spec("transformers"):
         raise SkippedError("It needs transformers: pip install transformers")
     bench.wait_until_together()
-    tokens = read_model_config(bench.work / MODEL).tokens
-    tokenizer = read_vocabulary(bench.work / MODEL).source
+    tokens = ModelFolder(bench.work / MODEL).config.tokens
+    tokenizer = ModelFolder(bench.work / MODEL).vocabulary.source
     sources, targets = (
         [[*ids, tokens.eos_id] for ids in tokenizer.encode(lines_of(bench, side))]
         for side in (0, 1)

@@ -1,5 +1,6 @@
-"""The settings with which a stored run goes on, so that the same command always continues it."""
+"""Decide the settings of a stored run, so that the same command always continues it."""
 
+import dataclasses
 import os
 from pathlib import Path
 
@@ -16,7 +17,7 @@ MODEL_KEYS = ("train.init_from", "train.vocabulary_from")
 
 
 def as_typed(call: Call) -> Flat:
-    """The given settings that a run may store in another form, as it does a Hub name or a reverse.
+    """Pick the given settings that a run may store in another form, such as a Hub name.
 
     A model's path is relative to the workspace, so that the two can move together.
     """
@@ -28,37 +29,28 @@ def as_typed(call: Call) -> Flat:
     return typed
 
 
-def drop_repeated(call: Call, run: Run, typed: Flat) -> None:
-    """What was typed just as when the run began is no change, whatever it would lead to now."""
-    first = run.read_record()["typed"]
-    repeated = [key for key, value in typed.items() if key in first and first[key] == value]
-    call.given = {key: value for key, value in call.given.items() if key not in repeated}
-
-
-def recall_first_command(call: Call, run: Run) -> None:
-    """A run that ended before its first checkpoint starts over, as it was asked for then.
+def with_first_command(call: Call, run: Run) -> Call:
+    """Let a run that ended before its first checkpoint start over, as it was asked for then.
 
     A command that describes a run itself, by a preset or any other fixed setting, replaces it.
     """
     record = read_disposable(run.folder / RECORD)
     if not (first := record.get("given")):
-        return
+        return call
     fixed = {key: value for key, value in call.given.items() if is_fixed(key)}
     if fixed not in ({}, {"corpus.name": first["corpus.name"]}):
-        return
-    replaced = {"train.devices", *(LIMITS if call.given.keys() & LIMITS else ())}
-    call.given = {key: value for key, value in first.items() if key not in replaced} | call.given
-    call.config_dirs = [
-        *call.config_dirs,
-        *filter(Path.is_dir, map(Path, record["presets"]["folders"])),
-    ]
+        return call
     call.reporter.note(
         f"{run.folder} has no checkpoint, so it starts over with the settings that it was given."
     )
+    replaced = {"train.devices", *(LIMITS if call.given.keys() & LIMITS else ())}
+    given = {key: value for key, value in first.items() if key not in replaced} | call.given
+    folders = filter(Path.is_dir, map(Path, record["presets"]["folders"]))
+    return dataclasses.replace(call, given=given, config_dirs=[*call.config_dirs, *folders])
 
 
 def continued_settings(call: Call, run: Run) -> tuple[Settings, PresetsAsRead | None]:
-    """With the edits to the user's presets. The second result is None if those were not read."""
+    """Apply the edits to the user's presets, and return those presets too if they were read."""
     stored, record = run.read_config(), run.read_record()
     settings = for_stored_run(stored, call.given)
     if not record["presets"]:

@@ -1,22 +1,23 @@
-"""`prepare`, `bpe` and `binarize`: from files of text to token files."""
+"""`prepare`, `bpe` and `binarize` turn files of text into token files."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
-from nmt.api.call import Call, Overrides
+from nmt.api.call import Call, Common
+from nmt.api.plan import Plan, planned
 from nmt.config.settings import DATA_SECTIONS
 from nmt.corpus import prepare as preparing
 from nmt.corpus.multilingual_inputs import join_pairs
-from nmt.corpus.prepared import REVERSED, Corpus, CorpusMemory, is_prepared, names_files
+from nmt.corpus.prepared import Corpus, CorpusMemory, names_files
 from nmt.data.binarize import ensure_tokens
 from nmt.data.bpe import ensure_vocabulary, vocabulary_folder
 from nmt.errors import NmtError
 from nmt.formats.detect import join_aligned
 from nmt.formats.fairseq import find_languages
-from nmt.progress import Reporter
 from nmt.storage.files import Location, Paths, as_paths
 from nmt.text.directions import with_commas
 from nmt.tokenizers.base import Vocabulary
@@ -28,6 +29,7 @@ _PATH_KEYS = (
 )
 
 
+@planned
 def prepare(
     name: str | None = None,
     *,
@@ -45,167 +47,167 @@ def prepare(
     wsj: Location | None = None,
     reverse: bool = False,
     mirror: Location | None = None,
-    overrides: Overrides | None = None,
-    workdir: Location | None = None,
-    config_dirs: Paths = (),
-    user_dir: Paths = (),
-    reporter: Reporter | None = None,
-) -> Corpus:
+    **common: Unpack[Common],
+) -> Plan[Corpus]:
     """Download or read a corpus, clean it, and store it in data/NAME with a report.
 
     `train`, `valid` and `test` are files, folders or prefixes, and the last two may map names to
     them. A validation or test set that is not given is held out from the training pairs. With
     several languages on a side, with `both_ways`, or with corpora to `join`, it is multilingual.
     """
-    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
-    call.also_given("corpus", name=name, both_ways=both_ways, join=join)
-    call.also_given("corpus", source_lang=with_commas(source_lang))
-    call.also_given("corpus", target_lang=with_commas(target_lang))
-    call.also_given("corpus", train=train, encoding=encoding, treebank=treebank, wsj=wsj)
-    call.also_given("corpus", source_column=with_commas(source_column))
-    call.also_given("corpus", target_column=with_commas(target_column))
+    call = Call.of(**common).with_keywords(
+        "corpus",
+        name=name,
+        source_lang=with_commas(source_lang),
+        target_lang=with_commas(target_lang),
+        both_ways=both_ways,
+        join=join,
+        train=train,
+        source_column=with_commas(source_column),
+        target_column=with_commas(target_column),
+        encoding=encoding,
+        treebank=treebank,
+        wsj=wsj,
+    )
     call.uses(*DATA_SECTIONS)
     if call.given.get("corpus.wsj"):
-        call.given["corpus.treebank"] = True
+        call = call.with_settings({"corpus.treebank": True})
     if names_files(call.given) and "corpus.name" not in call.given:
         raise NmtError("Give the corpus a name, as the first argument.")
     if data_bin := call.given.get("corpus.fairseq"):
         keys = ("corpus.source_lang", "corpus.target_lang")
         languages = find_languages(Path(data_bin), *map(call.given.get, keys))
-        call.given |= dict(zip(keys, languages, strict=True))
-    if call.given.get("corpus.join"):
-        prepare_members(call, mirror)
-    call.choose_corpus()
-    _add_held_out_sets(call, valid, test)
+        call = call.with_settings(dict(zip(keys, languages, strict=True)))
+    call = _with_held_out_sets(with_members(call).with_corpus(), valid, test)
     # Paths are remembered, and later calls may come from another folder.
-    call.given |= {key: _absolute(call.given[key]) for key in _PATH_KEYS if call.given.get(key)}
-    call.preview(call.new_settings)
+    call = call.with_settings(
+        {k: _absolute(call.given[k]) for k in _PATH_KEYS if call.given.get(k)}
+    )
     settings = call.new_settings()
-    config = settings.config
     call.warn_of_idle(settings)
-    if mirror and not config.corpus.downloads and mirror != os.environ.get("NMT_MIRROR"):
+    if mirror and not settings.config.corpus.downloads and mirror != os.environ.get("NMT_MIRROR"):
         call.reporter.warn("`mirror` has no effect, since the corpus has nothing to download.")
-    if reverse:
-        return reverse_corpus(call, mirror)
-    corpus = preparing.prepare(call.workspace, config, mirror_of(mirror), call.reporter)
-    call.remember_corpus()
-    return corpus
+
+    def carry_out() -> Corpus:
+        prepare_members(call, mirror)
+        if reverse:
+            return prepare_reverse(call, mirror).open_corpus()
+        corpus = preparing.prepare(call.workspace, settings.config, _mirror(mirror), call.reporter)
+        call.remember_corpus()
+        return corpus
+
+    return Plan(lambda: settings, carry_out)
 
 
+@planned
 def bpe(
     corpus: str | None = None,
     *,
     vocab_size: int | None = None,
     algorithm: Literal["bpe", "unigram"] | None = None,
     mirror: Location | None = None,
-    overrides: Overrides | None = None,
-    workdir: Location | None = None,
-    config_dirs: Paths = (),
-    user_dir: Paths = (),
-    reporter: Reporter | None = None,
-) -> Path:
+    **common: Unpack[Common],
+) -> Plan[Path]:
     """Learn one subword vocabulary for all languages, and return its folder."""
-    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
-    call.also_given("subwords", vocab_size=vocab_size, algorithm=algorithm)
-    return vocabulary_folder(*_up_to_subwords(call, corpus, mirror))
+    call = Call.of(**common).with_keywords("subwords", vocab_size=vocab_size, algorithm=algorithm)
+    call = _for_subwords(call, corpus)
+    return Plan(call.new_settings, lambda: vocabulary_folder(*_up_to_subwords(call, mirror)))
 
 
+@planned
 def binarize(
     corpus: str | None = None,
     *,
     mirror: Location | None = None,
-    overrides: Overrides | None = None,
-    workdir: Location | None = None,
-    config_dirs: Paths = (),
-    user_dir: Paths = (),
-    reporter: Reporter | None = None,
-) -> Path:
+    **common: Unpack[Common],
+) -> Plan[Path]:
     """Turn the training and validation text into token files, and return their folder."""
-    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
-    return ensure_tokens(*_up_to_subwords(call, corpus, mirror), call.reporter).folder
-
-
-def mirror_of(mirror: Location | None) -> str | None:
-    return os.fspath(mirror) if mirror else os.environ.get("NMT_MIRROR")
+    call = _for_subwords(Call.of(**common), corpus)
+    return Plan(
+        call.new_settings,
+        lambda: ensure_tokens(*_up_to_subwords(call, mirror), call.reporter).folder,
+    )
 
 
 def ensure_prepared(call: Call, mirror: Location | None) -> Corpus:
+    """Bring the call's corpus up to date."""
+    call.corpus_name()
     config = call.new_settings().config
-    return preparing.ensure_prepared(call.workspace, config, mirror_of(mirror), call.reporter)
+    return preparing.ensure_prepared(call.workspace, config, _mirror(mirror), call.reporter)
 
 
-def forward_name(call: Call) -> str:
-    """The chosen corpus may be a reverse that was used last, which must not be turned again."""
-    name: str = call.given["corpus.name"]
-    forward = name.removesuffix(REVERSED)
-    return forward if forward and is_prepared(call.workspace.corpus_folder(forward)) else name
-
-
-def ensure_named_prepared(call: Call, name: str, mirror: Location | None) -> None:
-    """Bring a corpus up to date that is joined or mixed into another, with its own settings."""
-    own = call.for_corpus(name)
-    own.choose_corpus()
-    ensure_prepared(own, mirror)
-
-
-def reverse_corpus(call: Call, mirror: Location | None) -> Corpus:
-    """Go on with the chosen corpus's reverse direction, which is a corpus of its own."""
-    call.given["corpus.name"] = forward_name(call)
-    corpus = ensure_prepared(call, mirror)
-    call.remember_corpus()
-    remembered = CorpusMemory(call.workspace, corpus.name).settings
+def with_reverse(call: Call) -> Call:
+    """Describe the reverse direction of the call's corpus, which is a corpus of its own."""
+    forward = Corpus.open(call.workspace, call.forward_of(call.corpus_name()))
+    remembered = CorpusMemory(call.workspace, forward.name).settings
     if remembered.get("corpus.source_tag"):
-        raise NmtError(f"Reversing {corpus.name} would put its source tag into the translations.")
-    # It inherits what was given for the cleaning and the subwords.
+        raise NmtError(f"Reversing {forward.name} would put its source tag into the translations.")
+    # The reverse inherits what was given for the cleaning and the subwords.
     inherited = {k: v for k, v in remembered.items() if not k.startswith(("corpus.", "presets."))}
     given = {key: value for key, value in call.given.items() if not key.startswith("corpus.")}
-    call.given = given | inherited | corpus.described_backwards()
-    call.reporter.note(f"Using the corpus {call.given['corpus.name']}.")
-    backwards = ensure_prepared(call, mirror)
-    call.remember_corpus()
+    return dataclasses.replace(call, given=given | inherited | forward.described_backwards())
+
+
+def prepare_reverse(call: Call, mirror: Location | None) -> Call:
+    """Bring a corpus and its reverse up to date, and return the call for the reverse."""
+    # The corpus that was used last may be a reverse already, which must not be reversed again.
+    forward = call.with_settings({"corpus.name": call.forward_of(call.corpus_name())})
+    ensure_prepared(forward, mirror)
+    forward.remember_corpus()
+    backwards = with_reverse(forward)
+    call.reporter.note(f"Using the corpus {backwards.corpus_name()}.")
+    ensure_prepared(backwards, mirror)
+    backwards.remember_corpus()
     # The reverse now remembers what it inherited, so none of that counts as given in this call.
-    call.given = {key: value for key, value in given.items() if not key.startswith("holdout.")}
-    call.given["corpus.name"] = backwards.name
-    return backwards
+    given = {k: v for k, v in call.given.items() if not k.startswith(("corpus.", "holdout."))}
+    return call.for_corpus(backwards.corpus_name()).with_settings(given)
 
 
-def prepare_members(call: Call, mirror: Location | None) -> None:
-    """Of `corpus.join`. Each is a name in this workspace, or the path of a corpus in another."""
-    given, name = call.given["corpus.join"], call.given["corpus.name"]
+def with_members(call: Call) -> Call:
+    """Check `corpus.join`. Each member is a name in this workspace, or the path of a corpus."""
+    if not (given := call.given.get("corpus.join")) or "corpus.name" not in call.given:
+        return call
     for key in ("corpus.source_lang", "corpus.target_lang"):
         if key in call.given:
             raise NmtError(f"`{key}` cannot go with `corpus.join`, whose corpora have their own.")
     members = [_absolute(each) if len(Path(each).parts) > 1 else each for each in given]
     folders = [preparing.folder_of_member(call.workspace, each).resolve() for each in members]
-    if call.workspace.corpus_folder(name).resolve() in folders:
+    if call.workspace.corpus_folder(name := call.corpus_name()).resolve() in folders:
         raise NmtError(f"{name} cannot be joined into itself. Give the result another name.")
     if len(set(folders)) < len(folders):
         raise NmtError(f"A corpus is twice among {', '.join(given)}. Give each once.")
-    for member in members:
-        if not Path(member).is_absolute() and not call.is_preview:
-            ensure_named_prepared(call, member, mirror)
-    call.given["corpus.join"] = members
+    return call.with_settings({"corpus.join": members})
 
 
-def _up_to_subwords(
-    call: Call, name: str | None, mirror: Location | None
-) -> tuple[Corpus, Vocabulary]:
-    call.also_given("corpus", name=name)
+def prepare_members(call: Call, mirror: Location | None) -> None:
+    """Bring the corpora that the call joins up to date, each with its own settings."""
+    call.corpus_name()
+    for member in call.given.get("corpus.join") or ():
+        if not Path(member).is_absolute():
+            ensure_prepared(call.for_corpus(member).with_corpus(), mirror)
+
+
+def _mirror(mirror: Location | None) -> str | None:
+    return os.fspath(mirror) if mirror else os.environ.get("NMT_MIRROR")
+
+
+def _for_subwords(call: Call, name: str | None) -> Call:
     call.uses(*DATA_SECTIONS)
-    call.choose_corpus()
-    call.preview(call.new_settings)
+    return call.with_keywords("corpus", name=name).with_corpus()
+
+
+def _up_to_subwords(call: Call, mirror: Location | None) -> tuple[Corpus, Vocabulary]:
     corpus = ensure_prepared(call, mirror)
-    # The settings are read again, since the vocabulary's size follows from the prepared corpus's.
-    settings = call.new_settings()
+    settings = call.new_settings()  # The vocabulary's size follows from the prepared corpus's.
     call.warn_of_idle(settings)
     vocabulary = ensure_vocabulary([corpus], settings.config.subwords, call.reporter)
     call.remember_corpus()
     return corpus, vocabulary
 
 
-def _add_held_out_sets(
+def _with_held_out_sets(
     call: Call, valid: Paths | Mapping[str, Location], test: Paths | Mapping[str, Location]
-) -> None:
+) -> Call:
     corpus = call.new_settings().config.corpus
     for split, places, earlier in (("valid", valid, corpus.valids), ("test", test, corpus.tests)):
         if isinstance(places, Mapping):
@@ -213,13 +215,14 @@ def _add_held_out_sets(
         else:
             joined = join_aligned(list(map(str, as_paths(places))), *corpus.directions)
             named = _name_sets(join_pairs(joined, corpus.directions), split)
-        call.also_given("corpus", **{split: named.pop(split, None)})
-        if named:  # Those of an earlier call stay.
-            call.also_given("corpus", **{f"{split}s": earlier | named})
+        call = call.with_keywords("corpus", **{split: named.pop(split, None)})
+        if named:  # The named sets of an earlier call stay.
+            call = call.with_keywords("corpus", **{f"{split}s": earlier | named})
+    return call
 
 
 def _name_sets(places: list[str], split: str) -> dict[str, str]:
-    """The first is `split`, and later ones are named after their files. NAME=PATH names any."""
+    """Name the first set `split`, and later ones after their files, unless given as NAME=PATH."""
     named: dict[str, str] = {}
     for place in places:
         name = re.sub(r"\W+", "-", Path(place).name.partition(".")[0]) if named else split
@@ -228,7 +231,7 @@ def _name_sets(places: list[str], split: str) -> dict[str, str]:
             start = Path(place).parts[0].partition("{")[0]
             if not any(entry.name.startswith(start) for entry in Path().iterdir()):
                 name, place = given.groups()
-        elif name in named and split == "valid":  # As with a/valid and b/valid.
+        elif name in named and split == "valid":  # This happens with a/valid and b/valid.
             name = str(len(named) + 1)
         if name in named:
             kind = "validation" if split == "valid" else split

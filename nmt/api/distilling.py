@@ -1,18 +1,23 @@
-"""`distill`: from a teacher and a corpus to a small, fast student."""
+"""`distill` turns a teacher and a corpus into a small, fast student."""
 
 import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from nmt import limits
-from nmt.api.call import Call, Overrides
+from nmt.api.call import Call, Common
 from nmt.api.data import ensure_prepared, prepare
-from nmt.api.training import as_model_folder, train
+from nmt.api.plan import Plan, planned
+from nmt.api.pretrained import ensure_imported
+from nmt.api.run_planning import SECTIONS_WITH_PARTS
+from nmt.api.splits import Split, choose_split
+from nmt.api.training import train
+from nmt.config import defaults
 from nmt.config.resolve import CorpusSize, Settings, for_new_run
 from nmt.config.validation import checked, section
-from nmt.corpus.prepared import Corpus, CorpusMemory, is_prepared
+from nmt.corpus.prepared import Corpus, CorpusMemory
 from nmt.distillation.comparison import Distillation, measure
 from nmt.distillation.student import (
     average_or_best,
@@ -25,8 +30,9 @@ from nmt.errors import NmtError
 from nmt.inference.bulk import BulkJob
 from nmt.inference.options import Options, Precision
 from nmt.inference.segments import Input
-from nmt.model.languages import ChosenLanguages, ModelLanguages
-from nmt.progress import Reporter, Silent
+from nmt.model.folder import ModelFolder
+from nmt.model.languages import ChosenLanguages
+from nmt.progress import Silent
 from nmt.runs.run import Run, run_around
 from nmt.runtime.allocator import keep_freed_memory
 from nmt.runtime.devices import count_gpus
@@ -38,15 +44,16 @@ from nmt.training.word_level_distillation import told_differently
 
 StudentQuantization = Literal["float32", "int8"]
 
-# For the model that nmt would pick for so much text, the student.
+# This maps the model that nmt would pick for a corpus to the student for it.
 _STUDENTS = {
     "transformer_tiny": "student_tiny",
     "transformer_small": "student_small",
     "transformer_base": "student_base",
 }
-_DISTILLED = "-distilled-"  # In the name of a student's corpus, before its fingerprint.
+_DISTILLED = "-distilled-"  # The name of a student's corpus has this before its fingerprint.
 
 
+@planned
 def distill(
     teacher: Paths,
     *,
@@ -56,19 +63,15 @@ def distill(
     source_lang: str | None = None,
     target_lang: str | None = None,
     encoding: str | None = None,
-    teacher_beam: int = 8,
+    teacher_beam: int = defaults.TEACHER_BEAM,
     teacher_precision: Precision | None = None,
     word_level: bool = False,
     quantization: StudentQuantization | None = None,
     devices: int | None = None,
     mirror: Location | None = None,
     tune_allocator: bool = False,
-    overrides: Overrides | None = None,
-    workdir: Location | None = None,
-    config_dirs: Paths = (),
-    user_dir: Paths = (),
-    reporter: Reporter | None = None,
-) -> Distillation:
+    **common: Unpack[Common],
+) -> Plan[Distillation]:
     """Train a small, fast student on a teacher's translations, and compare the two.
 
     `teacher` is a model folder or a Hub name, or several folders as an ensemble. `mono` names files
@@ -76,74 +79,74 @@ def distill(
     `quantization` is float32 at first, and then stays as it was last given. The same call continues
     after an interruption.
     """
-    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
-    call.also_given("corpus", name=corpus)
-    call.also_given("train", devices=devices)
+    call = Call.of(**common).with_keywords("corpus", name=corpus)
+    call = call.with_keywords("train", devices=devices)
     teacher_beam = checked("`teacher_beam`", teacher_beam, int, ge=1, le=limits.HYPOTHESES)
     teacher_precision = checked("`teacher_precision`", teacher_precision, Precision | None)
     quantization = checked("`quantization`", quantization, StudentQuantization | None)
     word_level = checked("`word_level`", word_level, bool)
     if not as_paths(teacher):
         raise NmtError("Give a `teacher`: a model folder, or a name on the Hugging Face Hub.")
-    _choose_corpus(call)
-    if word_level and call.is_preview:
-        call.given = _of_word_level(call, as_paths(teacher)) | call.given
-    call.preview(lambda: _settings_without_its_corpus(call))
-    texts = _monolingual_texts(mono, encoding)
-    teachers = [as_model_folder(call, os.fspath(each)) for each in as_paths(teacher)]
-    original = ensure_prepared(call.for_corpus(call.given["corpus.name"]), mirror)
-    if original.treebank:
-        raise NmtError(f"{original.name} is a treebank, and distill is for translation models.")
-    direction, languages = _choose_direction(call, original, teachers[0], source_lang, target_lang)
-    if word_level:
-        if ModelLanguages.read(teachers[0]).placement:
-            raise NmtError(told_differently(teachers[0]))
-        call.given = _of_word_level(call, teachers) | call.given
-    # A mistake in the student's settings should show now, and not after the teacher's work.
-    config = _settings_without_its_corpus(call).config
-    Options.checked(config.search, section(call.given, "search"), None, False, None, languages)
-    processes = config.train.devices or max(1, count_gpus())
+    call, texts = _with_corpus(call), _monolingual_texts(mono, encoding)
 
-    as_it_is = _job(teachers, languages, teacher_precision, {})
-    search = {"beam": teacher_beam, "sampling": False, "mbr": None, "shortlist": False}
-    job = _job(teachers, languages, teacher_precision, search)
-    job = dataclasses.replace(job, format="for_student", devices=processes)
-    of_direction = f"-{direction}" if original.is_multilingual else ""
-    chosen = Run(call.workspace.run_folder(run or f"{original.name}{of_direction}-student"))
-    parts = _parts(call, job, original, direction, texts, chosen)
-    name = _name_of_corpus(call, parts)
-    if chosen.has_weights and chosen.read_config().corpus.name != name:
-        raise NmtError(
-            f"The run {chosen.name} has learned from another teacher or other text, or with other "
-            f"cleaning or subwords, in {chosen.read_config().corpus.name}. Give the command that "
-            "began it, or give the new student another `run`."
+    def with_teachers(folders: Sequence[Path]) -> Call:
+        return (
+            call.with_settings(_of_word_level(call, folders) | call.given) if word_level else call
         )
-    if tune_allocator:
-        keep_freed_memory()
 
-    for part in parts:
-        part.ensure_translated(call.reporter)
-    try:
-        distilled = _prepare(call, name, parts)
-        _train(call, distilled, chosen, tune_allocator)
-    finally:  # A later `train` without a corpus means the real one.
-        call.workspace.mark_used("corpus", original.name)
-    if not chosen.finished:
-        return Distillation(chosen, distilled)
-    _finish(call, distilled, chosen, quantization)
-    return _compared(call, as_it_is, original, direction, distilled, chosen)
+    def carry_out() -> Distillation:
+        teachers = [ModelFolder(ensure_imported(call, os.fspath(t))) for t in as_paths(teacher)]
+        original = ensure_prepared(call.for_corpus(call.corpus_name()), mirror)
+        split, languages = _choose_direction(call, original, teachers[0], source_lang, target_lang)
+        if word_level and teachers[0].languages.placement:
+            raise NmtError(told_differently(teachers[0].path))
+        own = with_teachers([each.path for each in teachers])
+        job = _job(teachers, languages, teacher_precision)
+        student, parts = _plan_student(own, job, teacher_beam, split, texts, run)
+        if tune_allocator:
+            keep_freed_memory()
+        distilled = _train_student(own, student, parts, tune_allocator)
+        if not student.finished:
+            return Distillation(student, distilled)
+        _finish(own, distilled, student, quantization)
+        return _compared(own, job, split, distilled, student)
+
+    return Plan(lambda: _settings_without_its_corpus(with_teachers(as_paths(teacher))), carry_out)
 
 
-def _choose_corpus(call: Call) -> None:
+def _with_corpus(call: Call) -> Call:
     for key in call.given:
         if key.startswith(("corpus.", "holdout.")) and key != "corpus.name":
             raise NmtError(f"distill takes a corpus as it is. Give {key} to `nmt prepare`.")
     last_used = call.workspace.last_used("corpus") or ""
     if "corpus.name" not in call.given and _DISTILLED in last_used:
         # A kill left the student's corpus as the last used, and the call must go on as it began.
-        call.given["corpus.name"] = last_used.rpartition(_DISTILLED)[0]
-        call.reporter.note(f"Using the corpus {call.given['corpus.name']}.")
-    call.choose_corpus()
+        call = call.with_settings({"corpus.name": last_used.rpartition(_DISTILLED)[0]})
+        call.reporter.note(f"Using the corpus {call.corpus_name()}.")
+    return call.with_corpus()
+
+
+def _plan_student(
+    call: Call, teacher: BulkJob, beam: int, split: Split, texts: Sequence[Input], name: str | None
+) -> tuple[Run, list[TeacherText]]:
+    """Return the student's run, and the texts that the teacher is to translate for it."""
+    # A mistake in the student's settings should show now, and not after the teacher's work.
+    config, languages = _settings_without_its_corpus(call).config, teacher.options.languages
+    Options.checked(config.search, section(call.given, "search"), languages)
+    search = {"beam": beam, "sampling": False, "mbr": None, "shortlist": False}
+    job = _job(teacher.models, languages, teacher.precision, **search)
+    processes = config.train.devices or max(1, count_gpus())
+    job = dataclasses.replace(job, format="for_student", devices=processes)
+    of_direction = f"-{split.direction}" if split.corpus.is_multilingual else ""
+    run = Run(call.workspace.run_folder(name or f"{split.corpus.name}{of_direction}-student"))
+    parts = _parts(call, job, split.corpus, split.direction, texts, run)
+    if run.has_weights and run.read_config().corpus.name != _name_of_corpus(call, parts):
+        raise NmtError(
+            f"The run {run.name} has learned from another teacher or other text, or with other "
+            f"cleaning or subwords, in {run.read_config().corpus.name}. Give the command that "
+            "began it, or give the new student another `run`."
+        )
+    return run, parts
 
 
 def _monolingual_texts(mono: Paths, encoding: str | None) -> list[Input]:
@@ -167,7 +170,7 @@ def _parts(
     texts: Sequence[Input],
     run: Run,
 ) -> list[TeacherText]:
-    """The corpus, and then each text once, in an order that does not depend on the user's."""
+    """List the corpus, and then each text once, in an order that does not follow the user's."""
     stored = CorpusMemory(call.workspace, corpus.name).settings.get("subwords.tags", [])
     tags = list(dict.fromkeys(filter(None, [*stored, corpus.source_tag])))
 
@@ -189,40 +192,40 @@ def _parts(
 
 
 def _name_of_corpus(call: Call, parts: Sequence[TeacherText]) -> str:
-    """A corpus remembers its settings, so students that differ in them cannot share one."""
+    """Name a corpus by its text and its settings, since a corpus remembers those."""
     fingerprint = content_hash([part.folder.name for part in parts], _of_the_text(call))[:8]
     return f"{parts[0].corpus.name}{_DISTILLED}{fingerprint}"
 
 
 def _of_the_text(call: Call) -> dict[str, Any]:
-    """The settings that the user gave for the student's corpus."""
+    """Pick the settings that the user gave for the student's corpus."""
     keys = sorted(key for key in call.given if key.startswith(("cleaning.", "subwords.")))
     return {key: call.given[key] for key in keys}
 
 
 def _choose_direction(
-    call: Call, corpus: Corpus, teacher: Path, source_lang: str | None, target_lang: str | None
-) -> tuple[Direction, ChosenLanguages]:
-    for split in dict.fromkeys(["train", *corpus.splits]):
-        corpus.check(split, call.reporter)
-    direction, languages = call.choose_direction(corpus, "train", teacher, source_lang, target_lang)
-    trained = ModelLanguages.read(teacher)
-    if not trained.placement and not trained.translates(direction):
+    call: Call, corpus: Corpus, teacher: ModelFolder, source: str | None, target: str | None
+) -> tuple[Split, ChosenLanguages]:
+    if corpus.treebank:
+        raise NmtError(f"{corpus.name} is a treebank, and distill is for translation models.")
+    split, languages = choose_split(corpus, "train", teacher, (source, target), call.reporter)
+    for held_out in corpus.held_out_splits:
+        corpus.check(held_out, call.reporter)
+    if not teacher.languages.placement and not teacher.languages.translates(split.direction):
         raise NmtError(
-            f"The teacher {teacher} does not translate {direction}. Name another `corpus`."
+            f"The teacher {teacher} does not translate {split.direction}. Name another `corpus`."
         )
-    return direction, languages
+    return split, languages
 
 
 def _job(
-    models: list[Path],
+    models: list[ModelFolder],
     languages: ChosenLanguages,
     precision: Precision | None,
-    search: dict[str, Any],
+    **search: Any,
 ) -> BulkJob:
-    defaults = dataclasses.replace(ModelLanguages.read(models[0]).config.search, nbest=1)
-    options = Options(dataclasses.replace(defaults, **search), languages=languages)
-    return BulkJob(models, options, precision=precision)
+    config = dataclasses.replace(models[0].config.search, nbest=1, **search)
+    return BulkJob(models, Options(config, languages), precision=precision)
 
 
 def _of_word_level(call: Call, teachers: Sequence[Path]) -> dict[str, Any]:
@@ -239,7 +242,7 @@ def _of_word_level(call: Call, teachers: Sequence[Path]) -> dict[str, Any]:
 
 
 def _overrides(call: Call, corpus: Corpus | None) -> dict[str, Any]:
-    """What the user gave, over the presets of a student for a corpus of this size."""
+    """Put what the user gave over the presets of a student for a corpus of this size."""
     given = {key: value for key, value in call.given.items() if key != "corpus.name"}
     if given.get("train.init_from"):
         return given
@@ -256,16 +259,29 @@ def _size_of(call: Call, corpus: Corpus | None) -> CorpusSize | None:
 
 
 def _settings_without_its_corpus(call: Call) -> Settings:
-    """The student's, as far as they can be known before the teacher has translated."""
+    """Return the student's settings, as far as they are known before the teacher translates."""
     name = call.given.get("corpus.name")
-    is_there = name and is_prepared(call.workspace.corpus_folder(name))
-    corpus = Corpus.open(call.workspace, str(name)) if is_there else None
+    corpus = call.open_corpus() if name and call.has_corpus(name) else None
     settings = for_new_run(_overrides(call, corpus), call.config_dirs, size=_size_of(call, corpus))
-    return call.with_parts(settings, ("model", "optim", "train"))
+    return call.with_parts(settings, SECTIONS_WITH_PARTS)
 
 
-def _prepare(call: Call, name: str, parts: Sequence[TeacherText]) -> Corpus:
-    """The teacher's translations to train on, and the original's validation and test sets."""
+def _train_student(
+    call: Call, run: Run, parts: Sequence[TeacherText], tune_allocator: bool
+) -> Corpus:
+    """Let the teacher translate, and train the student on the corpus that is made of that."""
+    for part in parts:
+        part.ensure_translated(call.reporter)
+    try:
+        corpus = _prepare(call, parts)
+        _train(call, corpus, run, tune_allocator)
+    finally:  # A later `train` without a corpus means the real one.
+        call.workspace.mark_used("corpus", parts[0].corpus.name)
+    return corpus
+
+
+def _prepare(call: Call, parts: Sequence[TeacherText]) -> Corpus:
+    """Make a corpus of the teacher's translations, with the original's held-out sets."""
     original, direction = parts[0].corpus, parts[0].direction
     settings = {
         "corpus.description": f"A model's translations, made from the corpus {original.name}.",
@@ -276,7 +292,7 @@ def _prepare(call: Call, name: str, parts: Sequence[TeacherText]) -> Corpus:
     }
     held_out = parts[0].held_out_sets()
     return prepare(
-        name,
+        _name_of_corpus(call, parts),
         source_lang=direction.source,
         target_lang=direction.target,
         train=[part.prefix for part in parts],
@@ -311,24 +327,23 @@ def _finish(call: Call, corpus: Corpus, run: Run, quantization: str | None) -> N
         average_run(run, config.keep_last, False, model, call.reporter)
         model = average_or_best(run, corpus, call.reporter)
     stored_as, stored = earlier_choices(run)
-    trained, given = ModelLanguages.read(model), stored | section(call.given, "search")
-    languages = trained.choose(corpus.source_lang, corpus.target_lang, Silent())
-    search = Options.checked(trained.config.search, given, None, False, None, languages).search
-    make_student(run, model, corpus, search, given, quantization or stored_as, call.reporter)
+    trained, given = ModelFolder(model), stored | section(call.given, "search")
+    search = Options.checked(trained.config.search, given, ChosenLanguages()).search
+    make_student(run, trained, corpus, search, given, quantization or stored_as, call.reporter)
 
 
-def _compared(
-    call: Call, teacher: BulkJob, original: Corpus, direction: Direction, corpus: Corpus, run: Run
-) -> Distillation:
-    split = next(iter([*corpus.test_sets, *corpus.validation_sets]), None)
-    if not split:
-        call.reporter.warn(f"{original.name} has no test or validation set to compare the two on.")
+def _compared(call: Call, teacher: BulkJob, text: Split, corpus: Corpus, run: Run) -> Distillation:
+    name = next(iter([*corpus.test_sets, *corpus.validation_sets]), None)
+    if not name:
+        call.reporter.warn(
+            f"{text.corpus.name} has no test or validation set to compare the two on."
+        )
         return Distillation(run, corpus, run.student)
-    call.reporter.note(f"Comparing teacher and student on the {split} split.")
+    call.reporter.note(f"Comparing teacher and student on the {name} split.")
+    split, student = Split(text.corpus, name, text.direction), ModelFolder(run.student)
     for model in teacher.models:
-        call.count_trained_on(run_around(model), original, split, direction)
-    sources, references = (list(read_lines(path)) for path in corpus.files(split))
-    languages = ModelLanguages.read(run.student).choose(*direction, Silent())
-    jobs = teacher, _job([run.student], languages, None, {})
+        split.count_trained_on(run_around(model.path), call.reporter)
+    sources, references = (list(read_lines(path)) for path in corpus.files(name))
+    jobs = teacher, _job([student], student.languages.choose(*text.direction, Silent()), None)
     measured = (measure(job, sources, references, scoring_of(run)) for job in jobs)
-    return Distillation(run, corpus, run.student, split, *measured)
+    return Distillation(run, corpus, run.student, name, *measured)

@@ -1,34 +1,36 @@
-"""`import_model` and `export_model`: models from and for other toolkits."""
+"""`import_model` and `export_model` convert models from and for other toolkits."""
 
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Unpack
 
-from nmt.api.call import Call, Overrides
+from nmt.api.call import Call, Common
 from nmt.api.card_scores import scores_of
+from nmt.api.plan import Plan, planned
+from nmt.api.pretrained import is_hub_name
 from nmt.config.validation import checked
 from nmt.errors import NmtError
 from nmt.interop.export import export
 from nmt.interop.fairseq.importer import import_fairseq
 from nmt.interop.fairseq.preprocessing import TextHandling
-from nmt.interop.huggingface.hub_files import fetch_from_hub, looks_like_hub_name
+from nmt.interop.huggingface.hub_files import fetch_from_hub
 from nmt.interop.huggingface.importer import Languages, import_transformers
 from nmt.interop.weight_names import Imported
-from nmt.model.config import CONFIG
-from nmt.model.folder import write_model
 from nmt.model.languages import ModelLanguages
+from nmt.model.weights import write_model
 from nmt.progress import Reporter
 from nmt.runs.run import run_around
-from nmt.storage.files import Location, Paths, as_paths, content_hash, taking_turns
+from nmt.storage.files import Location, Paths, as_paths
 from nmt.storage.outputs import check_output_folder, is_unused, output_folder
 from nmt.text.directions import listed
 
 ExportFormat = Literal["ctranslate2", "transformers"]
 Quantization = Literal["float32", "float16", "int8"]
 
-_MOST_LISTED = 12  # Languages.
+_MOST_LISTED_LANGUAGES = 12
 
 
+@planned
 def import_model(
     origin: Location,
     *,
@@ -39,12 +41,8 @@ def import_model(
     moses: bool | None = None,
     source_lang: str | None = None,
     target_lang: str | None = None,
-    overrides: Overrides | None = None,
-    workdir: Location | None = None,
-    config_dirs: Paths = (),
-    user_dir: Paths = (),
-    reporter: Reporter | None = None,
-) -> Path:
+    **common: Unpack[Common],
+) -> Plan[Path]:
     """Make a model folder of a fairseq checkpoint, or of a transformers folder or Hub name.
 
     A multilingual model takes `source_lang` and `target_lang` as its defaults.
@@ -52,74 +50,47 @@ def import_model(
     or one for each side. `moses` says whether the text was tokenised by Moses before that. With
     `bpe_codes`, the dictionaries decide it by default.
     """
-    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
+    call = Call.of(**common)
     call.uses()
-    call.preview(call.new_settings)
     subwords = as_paths(spm) + as_paths(bpe_codes)
     if (spm and bpe_codes) or len(subwords) > 2:
         raise NmtError("Give `spm` or `bpe_codes`, once, or once for each side.")
     folder, path, languages = _unused(output), Path(origin), (source_lang, target_lang)
-    if path.is_file():
-        text = TextHandling(
-            "sentencepiece" if spm else "bpe" if bpe_codes else "words", subwords, moses
-        )
-        model = import_fairseq(path, Path(dict_dir or path.parent), languages, text, call.reporter)
-    elif not path.is_dir() and not _is_hub_name(origin):
-        raise NmtError(
-            f"{origin} does not exist. Give a checkpoint, a folder, or a Hub name with its "
-            "owner, like google-t5/t5-small."
-        )
-    elif dict_dir or subwords or moses:
-        raise NmtError(
-            "`dict_dir`, `spm`, `bpe_codes` and `moses` go with a fairseq checkpoint, and "
-            f"{origin} is not a file."
-        )
-    else:
-        model = _from_transformers(origin, languages, call.reporter)
-    _write_imported(folder, model, path.name, call.reporter)
-    _say_how_to_choose(ModelLanguages(model.config, model.vocabulary), call.reporter)
-    return folder
 
-
-def ensure_imported(call: Call, origin: str) -> Path:
-    """For `train`: the workspace's import of a transformers folder or a Hub name.
-
-    Anything else comes back as it is, for the reader of model folders to say what is wrong.
-    """
-    path = Path(origin)
-    if (path / CONFIG).is_file() and b'"model_type"' in (path / CONFIG).read_bytes():
-        stamps = [(p.name, p.stat().st_size, p.stat().st_mtime) for p in sorted(path.iterdir())]
-        folder = call.workspace.models / f"{path.resolve().name}-{content_hash(stamps)[:8]}"
-    elif not path.exists() and _is_hub_name(origin):
-        folder = call.workspace.models / origin.replace("/", "--")
-    else:
-        return path
-    if folder.exists():
+    def carry_out() -> Path:
+        if path.is_file():
+            text = TextHandling(
+                "sentencepiece" if spm else "bpe" if bpe_codes else "words", subwords, moses
+            )
+            dictionaries = Path(dict_dir or path.parent)
+            model = import_fairseq(path, dictionaries, languages, text, call.reporter)
+        elif not path.is_dir() and not is_hub_name(origin):
+            raise NmtError(
+                f"{origin} does not exist. Give a checkpoint, a folder, or a Hub name with its "
+                "owner, like google-t5/t5-small."
+            )
+        elif dict_dir or subwords or moses:
+            raise NmtError(
+                "`dict_dir`, `spm`, `bpe_codes` and `moses` go with a fairseq checkpoint, and "
+                f"{origin} is not a file."
+            )
+        else:
+            model = from_transformers(origin, languages, call.reporter)
+        write_imported(folder, model, path.name, call.reporter)
+        _say_how_to_choose(ModelLanguages(model.config, model.vocabulary), call.reporter)
         return folder
-    if call.is_preview:
-        raise NmtError(
-            f"The settings depend on {origin}, which is not imported yet. Run "
-            f"`nmt import {origin}` with an `output`, and give that folder."
-        )
-    with taking_turns(folder.parent, call.reporter):  # A job's processes all come here at once.
-        if not folder.exists():
-            model = _from_transformers(origin, (None, None), call.reporter)
-            _write_imported(folder, model, path.name, call.reporter)
-    return folder
+
+    return Plan(call.new_settings, carry_out)
 
 
-def _is_hub_name(origin: Location) -> bool:
-    return looks_like_hub_name(os.fspath(origin)) and not Path(origin).parent.is_dir()
-
-
-def _from_transformers(origin: Location, languages: Languages, reporter: Reporter) -> Imported:
+def from_transformers(origin: Location, languages: Languages, reporter: Reporter) -> Imported:
     if (path := Path(origin)).is_dir():
         return import_transformers(path, path.resolve().name, languages, reporter)
     name = os.fspath(origin)
     return import_transformers(fetch_from_hub(name), name, languages, reporter)
 
 
-def _write_imported(folder: Path, model: Imported, name: str, reporter: Reporter) -> None:
+def write_imported(folder: Path, model: Imported, name: str, reporter: Reporter) -> None:
     with output_folder(folder) as staging:
         write_model(staging, *model, {"imported": name})
     provenance = model.config.provenance
@@ -139,11 +110,15 @@ def _say_how_to_choose(model: ModelLanguages, reporter: Reporter) -> None:
         is_settled = False
     if not is_settled:
         options = "-s and -t" if model.needs_source else "-t"
-        shown = listed(model.directions or model.codes[:_MOST_LISTED]) or "any that it has learned"
-        more = f" and {len(rest)} more" if (rest := model.codes[_MOST_LISTED:]) else ""
+        shown = (
+            listed(model.directions or model.codes[:_MOST_LISTED_LANGUAGES])
+            or "any that it has learned"
+        )
+        more = f" and {len(rest)} more" if (rest := model.codes[_MOST_LISTED_LANGUAGES:]) else ""
         reporter.note(f"When you translate, choose the languages with {options}: {shown}{more}.")
 
 
+@planned
 def export_model(
     model: Location | None = None,
     *,
@@ -151,28 +126,30 @@ def export_model(
     output: Location,
     run: str | None = None,
     quantization: Quantization = "float32",
-    overrides: Overrides | None = None,
-    workdir: Location | None = None,
-    config_dirs: Paths = (),
-    user_dir: Paths = (),
-    reporter: Reporter | None = None,
-) -> Path:
+    **common: Unpack[Common],
+) -> Plan[Path]:
     """Convert a model folder, or else a run's model, and check the result against it.
 
     The new folder also gets translate.py, a script that runs it without nmt, and a model card.
     """
-    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
+    call = Call.of(**common)
     call.uses()
     format = checked("`format`", format, ExportFormat)
     quantization = checked("`quantization`", quantization, Quantization)
-    _, (source,) = call.choose_models(run, model or ())
+    trained, (source,) = call.open_models(run, model or ())
     folder = _unused(output)
-    scores = scores_of(call, source)
-    export(source, folder, format, quantization, scores, call.reporter)
-    if not scores and run_around(source):
-        call.reporter.note("Its model card has no scores. Those of `nmt score` would go into it.")
-    call.reporter.note(f"Wrote {folder}.")
-    return folder
+
+    def carry_out() -> Path:
+        scores = scores_of(call, source)
+        export(source, folder, format, quantization, scores, call.reporter)
+        if not scores and run_around(source.path):
+            call.reporter.note(
+                "Its model card has no scores. Those of `nmt score` would go into it."
+            )
+        call.reporter.note(f"Wrote {folder}.")
+        return folder
+
+    return Plan(lambda: call.settings_with(trained, source), carry_out)
 
 
 def _unused(output: Location) -> Path:

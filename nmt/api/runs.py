@@ -1,20 +1,21 @@
-"""`sweep` and `list_runs`: many runs at once."""
+"""`sweep` trains many runs at once, and `list_runs` compares them."""
 
-import copy
+import contextlib
+import dataclasses
 import fnmatch
 import functools
 import itertools
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from nmt import limits
-from nmt.api.call import Call, Overrides
-from nmt.api.data import forward_name
-from nmt.api.training import plan_run
+from nmt.api.call import Call, Common
+from nmt.api.plan import Plan, planned
+from nmt.api.run_planning import RunRequest
 from nmt.config.overrides import combine
 from nmt.config.validation import Flat, checked
 from nmt.corpus.prepared import REVERSED
@@ -23,14 +24,15 @@ from nmt.progress import Reporter
 from nmt.runs.learning_curves import FORMATS, draw_curves
 from nmt.runs.run import CONFIG, Run
 from nmt.runs.run_table import RunTable
-from nmt.storage.files import Location, Paths, content_hash
+from nmt.storage.files import Location, content_hash
 from nmt.storage.outputs import output_file
 
-# These change the prepared corpus, which all runs share.
+# These settings change the prepared corpus, which all runs share.
 _OF_THE_CORPUS = ("corpus.", "cleaning.", "holdout.")
 _PLAIN_VALUE = re.compile(r"[\w.+-]{1,32}")
 
 
+@planned
 def sweep(
     grid: Mapping[str, Sequence[Any]],
     corpus: str | Sequence[str] | None = None,
@@ -39,60 +41,72 @@ def sweep(
     jobs: int | None = None,
     init_from: Location | None = None,
     related: Mapping[str, str] | None = None,
+    tokens_per_device: int | None = None,
     reverse: bool = False,
     mirror: Location | None = None,
-    overrides: Overrides | None = None,
-    workdir: Location | None = None,
-    config_dirs: Paths = (),
-    user_dir: Paths = (),
-    reporter: Reporter | None = None,
-) -> list[Run]:
+    **common: Unpack[Common],
+) -> Plan[list[Run]]:
     """Train a run for each combination of the values in `grid`, `jobs` of them at a time.
 
     Their names start with `run`, or else with the corpus's. The same call continues them.
     If any fails, the others are still trained, and then an `NmtError` is raised.
     """
-    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
-    call.also_given("train", init_from=init_from, related_languages=related)
+    call = Call.of(**common).with_keywords("train", init_from=init_from, related_languages=related)
     jobs = checked("`jobs`", jobs, int | None, ge=1, le=limits.PROCESSES)
     points = _points(grid, call.given)
     if corpus and "corpus.name" in points[0]:
         raise NmtError("The corpus is swept, so leave out `corpus`.")
     if not corpus and "corpus.name" not in points[0]:
-        call.choose_corpus()
-    named = "+".join(checked("`corpus`", corpus or [], list[str]))
-    prefix = run or named or call.given.get("corpus.name") or "sweep"
-    if reverse and not run and (named or "corpus.name" in call.given):
-        prefix = _prefix_of_reverse(call, prefix, points)
+        call = call.with_corpus()
+    named = "+".join(checked("`corpus`", corpus or [], list[str])) or call.given.get("corpus.name")
+    if named and reverse:  # The name is the same whichever of the two directions was used last.
+        named = call.forward_of(named) + REVERSED
+    prefix, shared = (
+        run or named or "sweep",
+        dataclasses.replace(call, reporter=_Once(call.reporter)),
+    )
+    requests = []
+    for point in points:
+        with _naming(point):
+            own, name = shared.with_settings(point), _name(prefix, point)
+            requests.append(RunRequest.of(own, corpus, name, reverse, tokens_per_device, True))
 
-    from nmt.runs.sweep import Planned, train_all
-    from nmt.training.distributed.launchers import placement
-    from nmt.training.launch import launch_in_sweep
+    def carry_out() -> list[Run]:
+        from nmt.runs.sweep import train_all
+        from nmt.training.distributed.launchers import placement
+        from nmt.training.launch import launch_in_sweep
 
-    if placement():
-        raise NmtError("A sweep starts its own processes. Run it without torchrun or MASTER_ADDR.")
-    planned, once = [], _Once(call.reporter)
-    for point in points:  # All are checked before any is trained.
-        own = copy.copy(call)
-        own.given, own.reporter = call.given | point, once
-        try:
-            name = _name(prefix, point)
-            chosen, settings, record = plan_run(own, corpus, name, reverse, mirror)
-        except NmtError as error:
-            words = " ".join(f"{key}={value}" for key, value in point.items())
-            raise NmtError(f"With {words}: {error}") from None
-        planned.append(Planned(chosen, settings.config, record))
-    train = functools.partial(launch_in_sweep, call.workspace)
-    if failures := train_all(planned, train, jobs, call.reporter):
-        raise NmtError(
-            f"Of the sweep's {len(planned)} runs, these failed: {', '.join(failures)}. "
-            f"`nmt runs '{prefix}-*'` compares them all. The same command tries them again."
-        )
-    return [each.run for each in planned]
+        if placement():
+            raise NmtError(
+                "A sweep starts its own processes. Run it without torchrun or MASTER_ADDR."
+            )
+        runs = []
+        for point, request in zip(points, requests, strict=True):
+            with _naming(point):  # All runs are checked before any is trained.
+                runs.append(request.ready(mirror))
+        train = functools.partial(launch_in_sweep, call.workspace)
+        if failures := train_all(runs, train, jobs, call.reporter):
+            raise NmtError(
+                f"Of the sweep's {len(runs)} runs, these failed: {', '.join(failures)}. "
+                f"`nmt runs '{prefix}-*'` compares them all. The same command tries them again."
+            )
+        return [each.run for each in runs]
+
+    return Plan(requests[0].settings, carry_out)
+
+
+@contextlib.contextmanager
+def _naming(point: Flat) -> Iterator[None]:
+    """Make an error say which of the sweep's runs it concerns."""
+    try:
+        yield
+    except NmtError as error:
+        words = " ".join(f"{key}={value}" for key, value in point.items())
+        raise NmtError(f"With {words}: {error}") from None
 
 
 def _points(grid: Mapping[str, Sequence[Any]], given: Flat) -> list[Flat]:
-    """Each combination of the values. The last key changes fastest."""
+    """List each combination of the values. The last key changes fastest."""
     is_grid = isinstance(grid, Mapping) and grid
     if not is_grid or not all(isinstance(v, list | tuple | range) and v for v in grid.values()):
         raise NmtError("A sweep needs a list of values for a setting, such as 1,2,3 for the seed.")
@@ -114,35 +128,25 @@ def _points(grid: Mapping[str, Sequence[Any]], given: Flat) -> list[Flat]:
     return points
 
 
-def _prefix_of_reverse(call: Call, corpus: str, points: Sequence[Flat]) -> str:
-    """It is the same whichever of the two directions was used last."""
-    forward = forward_name(call.for_corpus(corpus))
-    # An earlier release named the runs of a reverse after the forward corpus.
-    runs = (Run(call.workspace.run_folder(_name(forward, point))) for point in points)
-    names = (str(run.read_config().corpus.name) for run in runs if run.has_weights)
-    return forward if any(name.endswith(REVERSED) for name in names) else forward + REVERSED
-
-
 def _name(prefix: str, point: Flat) -> str:
-    """Such as mine-lr_0.01-seed_2. It depends on no other run, so that a sweep can be widened."""
+    """Name a run as in mine-lr_0.01-seed_2, by its own values alone, so that a sweep can grow."""
     short = {key: "corpus" if key == "corpus.name" else key.rpartition(".")[2] for key in point}
     words = [prefix]
     for key in sorted(point):
         label = short[key] if list(short.values()).count(short[key]) == 1 else key
         text = point[key] if isinstance(point[key], str) else json.dumps(point[key])
-        if not _PLAIN_VALUE.fullmatch(text):  # Such as a path or a list.
+        if not _PLAIN_VALUE.fullmatch(text):  # It may be a path or a list.
             text = "_".join([*re.findall(r"\w{1,12}", text)[-2:], content_hash(text)[:6]])
         words.append(f"{label}_{text}")
     return "-".join(words)
 
 
 class _Once(Reporter):
-    """Planning says the same things for most runs."""
+    """This reporter passes on each message once, since planning repeats them for most runs."""
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter.quiet)
         self.reporter, self.said = reporter, set[str]()
-        self.show_settings = reporter.show_settings
 
     def note(self, message: str) -> None:
         if message not in self.said:
@@ -155,36 +159,36 @@ class _Once(Reporter):
             self.reporter.warn(message)
 
 
+@planned
 def list_runs(
     names: str | Run | Sequence[str | Run] = (),
     *,
     plot: Location | None = None,
-    overrides: Overrides | None = None,
-    workdir: Location | None = None,
-    config_dirs: Paths = (),
-    user_dir: Paths = (),
-    reporter: Reporter | None = None,
-) -> RunTable:
+    **common: Unpack[Common],
+) -> Plan[RunTable]:
     """Compare runs: those named, where * stands for any text, or else all in the workspace.
 
     `plot` is a .png, .svg or .pdf file for their learning curves.
     """
-    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
+    call = Call.of(**common)
     call.uses()
-    call.preview(call.new_settings)
-    format = Path(plot).suffix.lower().lstrip(".") if plot else None
+    format = Path(plot or "").suffix.lower().lstrip(".")
     if plot and format not in FORMATS:
         raise NmtError(f"`plot` must end in .png, .svg or .pdf, and {plot} does not.")
     runs = _matching(call, [names] if isinstance(names, str | Run) else names)
-    table = RunTable.of(runs)
-    if plot and format:
-        begun = [run for run, summary in zip(runs, table.runs, strict=True) if summary.step]
-        if not begun:
-            raise NmtError("Nothing can be plotted: none of these runs has made an update yet.")
-        with output_file(Path(plot), call.inputs) as stream:
-            draw_curves(begun, stream, format)
-        call.reporter.note(f"Wrote {plot}.")
-    return table
+
+    def carry_out() -> RunTable:
+        table = RunTable.of(runs)
+        if plot:
+            begun = [run for run, summary in zip(runs, table.runs, strict=True) if summary.step]
+            if not begun:
+                raise NmtError("Nothing can be plotted: none of these runs has made an update yet.")
+            with output_file(Path(plot), call.inputs) as stream:
+                draw_curves(begun, stream, format)
+            call.reporter.note(f"Wrote {plot}.")
+        return table
+
+    return Plan(call.new_settings, carry_out)
 
 
 def _matching(call: Call, names: Sequence[str | Run]) -> list[Run]:
@@ -197,7 +201,7 @@ def _matching(call: Call, names: Sequence[str | Run]) -> list[Run]:
         if isinstance(name, Run):
             runs.append(name)
             continue
-        pattern = Path(name).name if Path(name).parent.name == folder.name else name  # runs/NAME
+        pattern = Path(name).name if Path(name).parent.name == folder.name else name
         if not (found := [pattern] if pattern in known else fnmatch.filter(known, pattern)):
             raise NmtError(f"There is no run {name} in {folder}. {suggest(pattern, known)}")
         runs += [Run(folder / each) for each in found]
@@ -205,6 +209,6 @@ def _matching(call: Call, names: Sequence[str | Run]) -> list[Run]:
 
 
 def _in_number_order(name: str) -> list[str | float]:
-    """So that seed_2 comes before seed_10."""
+    """Return a sort key by which seed_2 comes before seed_10."""
     parts = re.split(r"([0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)", name)
     return [float(part) if place % 2 else part for place, part in enumerate(parts)]

@@ -1,24 +1,25 @@
-"""`score_table`: several systems, on every test set and in every direction."""
+"""`score_table` scores several systems on every test set and in every direction."""
 
+import contextlib
 import dataclasses
-import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
-from nmt.api.call import Call, Overrides
-from nmt.api.translation_cache import ensure_translated, translated_elsewhere
+from nmt.api.call import Call, Common
+from nmt.api.plan import Plan, planned
+from nmt.api.splits import Split
+from nmt.api.translation_cache import CachedTranslation
 from nmt.config.settings import ScoreConfig
 from nmt.config.validation import section
 from nmt.corpus.prepared import ALL, Corpus
 from nmt.errors import NmtError
-from nmt.model.languages import ModelLanguages
-from nmt.progress import Reporter, Silent
-from nmt.runs.run import KeptTranslations, Run, last_translated_split, run_around
-from nmt.scoring.comparison import Comparison, Scores
+from nmt.model.folder import ModelFolder
+from nmt.progress import Reporter
+from nmt.runs.run import Run, run_around
+from nmt.scoring.comparison import Comparison
 from nmt.scoring.score_table import Result, ScoreTable
-from nmt.storage.files import Location, Paths, file_hash
 from nmt.text.directions import (
     Direction,
     languages_of,
@@ -34,29 +35,17 @@ from nmt.text.lines import Text
 
 class _System(NamedTuple):
     name: str
-    model: Path
-    languages: ModelLanguages
-    run: Run | None  # If it was named as one.
+    model: ModelFolder
+    run: Run | None  # This is set if the system was named as a run.
 
 
-@dataclasses.dataclass(frozen=True)
-class _Row:
-    """One direction of a test set."""
-
-    name: str
-    corpus: Corpus
-    split: str
-    direction: Direction
-
-    @property
-    def files(self) -> tuple[Path, Path]:
-        return self.corpus.files(self.split, *self.direction)
-
-    @functools.cached_property
-    def text_hashes(self) -> tuple[str, ...]:
-        return tuple(map(file_hash, self.files))
+class _Row(NamedTuple):
+    label: str
+    split: Split
+    systems: list[_System]  # These systems translate the row's direction.
 
 
+@planned
 def score_table(
     systems: Sequence[str | Run | os.PathLike[str]] = (),
     *,
@@ -67,68 +56,33 @@ def score_table(
     metrics: Sequence[str] | None = None,
     confidence: bool = False,
     device: str | None = None,
-    overrides: Overrides | None = None,
-    workdir: Location | None = None,
-    config_dirs: Paths = (),
-    user_dir: Paths = (),
-    reporter: Reporter | None = None,
-) -> ScoreTable:
+    **common: Unpack[Common],
+) -> Plan[ScoreTable]:
     """Score runs and models on the test sets of corpora, and translate what is missing for it.
 
     A system is a run or its name, or the path of a model folder. In each row, the first that
     has a score is the baseline. By default the corpora are those of the runs. `source_lang` and
     `target_lang` narrow the directions, and may be lists.
     """
-    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
-    call.also_given("score", metrics=metrics)
+    call = Call.of(**common).with_keywords("score", metrics=metrics)
     sources, targets = (split_codes(with_commas(each)) for each in (source_lang, target_lang))
     call.uses("score.", "search.", "corpus.name")
     if isinstance(systems, str | os.PathLike | Run):
         raise NmtError("This takes a list of systems. For one, pass [system].")
-    call.preview(lambda: call.settings_of(None, "score"))
     chosen = _open_systems(call, systems)
     settings = call.settings_of(chosen[0].run, "score")
     call.warn_of_idle(settings)
     corpora = _choose_corpora(call, chosen, _as_list(corpus))
-    rows = _rows(_sets(corpora, _as_list(split), call.reporter), sources, targets)
-
+    splits = _splits(_sets(corpora, _as_list(split), call.reporter), sources, targets)
     # A direction that is named in full is wanted even of a model that was not trained on it.
-    is_named = bool(sources and targets)
-    by_row = {key: [s for s in chosen if _takes(s, row, is_named)] for key, row in rows.items()}
-    for system in chosen:
-        if not any(system.name == each.name for own in by_row.values() for each in own):
-            directions = listed(dict.fromkeys(row.direction for row in rows.values()))
-            raise NmtError(
-                f"{system.name} translates none of {directions}. Name a `corpus` in its "
-                "languages, or leave it out."
-            )
-    results: list[Result] = []
-    for key, row in rows.items():
-        if not by_row[key]:
-            call.reporter.note(f"No system translates {row.direction}, so it is left out.")
-            continue
-        outputs = [_translated(call, system, row, device) for system in by_row[key]]
-        scores = _scores(outputs, row, settings.config.score, confidence, call.reporter)
-        for system, output, own in zip(by_row[key], outputs, scores, strict=True):
-            trained = system.run or run_around(system.model)
-            seen = call.count_trained_on(trained, row.corpus, row.split, row.direction)
-            wrong = _wrong_language(system, output, row, call.reporter)
-            results.append(Result(system.name, row.name, *row.direction, own, wrong, seen))
-    return ScoreTable([system.name for system in chosen], results)
+    rows = _rows(splits, chosen, is_named=bool(sources and targets))
 
+    def carry_out() -> ScoreTable:
+        config = settings.config.score
+        results = [each for row in rows for each in _results(call, row, config, confidence, device)]
+        return ScoreTable([system.name for system in chosen], results)
 
-def split_for_table(run: str | None, split: str | None, workdir: Location | None) -> str | None:
-    """For the command line: if one run's split is more than one text, the split to tabulate."""
-    call = Call(None, workdir, (), (), Silent())
-    try:
-        chosen = call.choose_run(run)
-        assert chosen
-        corpus = call.corpus_of(chosen)
-    except NmtError:  # The function that the command goes on to call reports it.
-        return None
-    if corpus.is_multilingual:
-        return split or last_translated_split(chosen) or corpus.first_test_set
-    return ALL if split == ALL and ALL not in corpus.splits else None
+    return Plan(lambda: settings, carry_out)
 
 
 def _as_list(value: str | Sequence[str]) -> list[str]:
@@ -137,34 +91,30 @@ def _as_list(value: str | Sequence[str]) -> list[str]:
 
 def _open_systems(call: Call, given: Sequence[str | Run | os.PathLike[str]]) -> list[_System]:
     systems: list[_System] = []
-    last_run = [] if given else [call.choose_run(None)]
-    for each in [*given, *last_run]:
+    for each in given or [call.open_run(None)]:
         if isinstance(each, os.PathLike) or (isinstance(each, str) and len(Path(each).parts) > 1):
             name, model, run = os.fspath(each), Path(each), None
         else:
-            run = each if isinstance(each, Run) else call.choose_run(each)
-            assert run
+            run = each if isinstance(each, Run) else call.open_run(each)
             name, model = run.name, run.model()
         if any(name == other.name for other in systems):
             raise NmtError(f"{name} is given twice. Give each system once.")
-        systems.append(_System(name, model, ModelLanguages.read(model), run))
+        systems.append(_System(name, ModelFolder(model), run))
     return systems
 
 
 def _choose_corpora(call: Call, systems: Sequence[_System], names: list[str]) -> list[Corpus]:
     if "corpus.name" in call.given:
-        names = _as_list([*names, call.given["corpus.name"]])
+        names = _as_list([*names, call.corpus_name()])
     if not names and (runs := [system.run for system in systems if system.run]):
         return list({corpus.name: corpus for corpus in map(call.corpus_of, runs)}.values())
-    if not names:
-        call.choose_corpus()
-    return [Corpus.open(call.workspace, name) for name in names or [call.given["corpus.name"]]]
+    return [Corpus.open(call.workspace, name) for name in names] or [call.open_corpus()]
 
 
 def _sets(
     corpora: Sequence[Corpus], splits: Sequence[str], reporter: Reporter
 ) -> list[tuple[Corpus, str]]:
-    """A split need only be in one of the corpora."""
+    """Pair each corpus with those of `splits` that it has. One corpus at least must have each."""
     for split in splits:
         if split != ALL and not any(split in corpus.splits for corpus in corpora):
             corpora[0].require(split)
@@ -179,17 +129,17 @@ def _sets(
     return found
 
 
-def _rows(
+def _splits(
     sets: Sequence[tuple[Corpus, str]], sources: Sequence[str], targets: Sequence[str]
-) -> dict[tuple[str, ...], _Row]:
-    """By their text, so that a test set that is in several corpora comes once."""
-    rows: dict[tuple[str, ...], _Row] = {}
-    for corpus, split in sets:
-        for direction in _directions(corpus, split, sources, targets):
-            row = _Row(split, corpus, split, direction)
-            rows.setdefault(row.text_hashes, row)
+) -> list[Split]:
+    """List each wanted direction of each set. A text that is in several corpora comes once."""
+    splits: dict[tuple[str, ...], Split] = {}
+    for corpus, name in sets:
+        for direction in _directions(corpus, name, sources, targets):
+            split = Split(corpus, name, direction)
+            splits.setdefault(split.hashes, split)
 
-    found = [row.direction for row in rows.values()]
+    found = [split.direction for split in splits.values()]
     for argument, wanted, codes in (
         ("source_lang", sources, sources_of(found)),
         ("target_lang", targets, targets_of(found)),
@@ -200,17 +150,13 @@ def _rows(
                 f"No test set fits `{argument}={lacking[0]}`. They have "
                 f"{listed(dict.fromkeys(offered))}."
             )
-
-    if len({(row.name, row.direction) for row in rows.values()}) == len(rows):
-        return rows
-    # Different texts go by one name.
-    return {k: dataclasses.replace(r, name=f"{r.corpus.name}/{r.split}") for k, r in rows.items()}
+    return list(splits.values())
 
 
 def _directions(
     corpus: Corpus, split: str, sources: Sequence[str], targets: Sequence[str]
 ) -> list[Direction]:
-    """An empty list stands for any language. Two lists may ask for an unseen direction."""
+    """List the directions asked for, even unseen ones. An empty list means any language."""
     codes = languages_of(corpus.directions)
     own_sources, own_targets = (
         [found for code in wanted for found in spellings_of(code, codes)] if wanted else codes
@@ -222,52 +168,75 @@ def _directions(
     return [each for each in corpus.directions_of(split) if each in named]
 
 
-def _takes(system: _System, row: _Row, is_named: bool) -> bool:
-    languages = system.languages
-    if languages.translates(row.direction):
+def _rows(splits: Sequence[Split], systems: Sequence[_System], is_named: bool) -> list[_Row]:
+    names_differ = len({(split.name, split.direction) for split in splits}) == len(splits)
+    rows = [
+        _Row(
+            split.name if names_differ else f"{split.corpus.name}/{split.name}",
+            split,
+            [system for system in systems if _takes(system, split.direction, is_named)],
+        )
+        for split in splits
+    ]
+    for system in systems:
+        if not any(system in row.systems for row in rows):
+            directions = listed(dict.fromkeys(split.direction for split in splits))
+            raise NmtError(
+                f"{system.name} translates none of {directions}. Name a `corpus` in its "
+                "languages, or leave it out."
+            )
+    return rows
+
+
+def _takes(system: _System, direction: Direction, is_named: bool) -> bool:
+    languages = system.model.languages
+    if languages.translates(direction):
         return True
     can_try = is_named and bool(languages.placement and languages.directions)
-    return can_try and all(map(languages.can_be_asked_for, row.direction))
+    return can_try and all(map(languages.can_be_asked_for, direction))
 
 
-def _translated(call: Call, system: _System, row: _Row, device: str | None) -> Text:
-    search = section(call.given, "search")
-    if system.run and not search and (kept := _kept_in_run(call, system.run, row)):
-        return Text(system.name, ensure_translated(call, kept, device))
-    lines = translated_elsewhere(call, system.model, row.files, row.direction, search, device)
-    return Text(system.name, lines)
-
-
-def _kept_in_run(call: Call, run: Run, row: _Row) -> KeptTranslations | None:
-    """If the run's own corpus has this very test set."""
-    try:
-        corpus = call.corpus_of(run)
-        own = _Row(row.name, corpus, row.split, corpus.choose_direction(row.split, *row.direction))
-        is_same = own.text_hashes == row.text_hashes
-    except (NmtError, OSError):  # It lacks the split or the direction, or is gone.
-        return None
-    return KeptTranslations(run, corpus, own.split, own.direction) if is_same else None
-
-
-def _scores(
-    outputs: list[Text], row: _Row, config: ScoreConfig, confidence: bool, reporter: Reporter
-) -> list[Scores]:
-    config = dataclasses.replace(config, language=row.direction.target)
-    source, reference = map(Text.read, row.files)
+def _results(
+    call: Call, row: _Row, config: ScoreConfig, confidence: bool, device: str | None
+) -> Iterator[Result]:
+    split, direction, reporter = row.split, row.split.direction, call.reporter
+    if not row.systems:
+        reporter.note(f"No system translates {direction}, so it is left out.")
+        return
+    outputs = [Text(s.name, _cached(call, s, split).read(call, device)) for s in row.systems]
+    source, reference = map(Text.read, split.files)
+    config = dataclasses.replace(config, language=direction.target)
     scores = Comparison(outputs, [reference], source, config, reporter, confidence).scores
-    for score in (score for own in scores for score in own.values()):
-        if not confidence:
+    for system, output, own in zip(row.systems, outputs, scores, strict=True):
+        for score in () if confidence else own.values():
             score.figures.pop("ci", None)
             score.figures.pop("mean", None)
-    return scores
+        seen = split.count_trained_on(system.run or run_around(system.model.path), reporter)
+        wrong = _wrong_language(system, output, direction, reporter)
+        yield Result(system.name, row.label, *direction, own, wrong, seen)
 
 
-def _wrong_language(system: _System, output: Text, row: _Row, reporter: Reporter) -> float | None:
-    if not system.languages.is_multilingual:
+def _cached(call: Call, system: _System, split: Split) -> CachedTranslation:
+    """Use the run's own translation if its corpus has this very test set."""
+    search = section(call.given, "search")
+    if system.run and not search:
+        # The corpus may lack the split or the direction, or be gone.
+        with contextlib.suppress(NmtError, OSError):
+            corpus = call.corpus_of(system.run)
+            own = Split(corpus, split.name, corpus.choose_direction(split.name, *split.direction))
+            if own.hashes == split.hashes:
+                return CachedTranslation.in_run(system.run, system.model, own)
+    return CachedTranslation.by_content(call, system.model, split, search)
+
+
+def _wrong_language(
+    system: _System, output: Text, direction: Direction, reporter: Reporter
+) -> float | None:
+    if not (languages := system.model.languages).is_multilingual:
         return None
-    others = [*system.languages.codes, row.direction.source]
     try:
-        return share_in_other_languages(output, row.direction.target, others)
+        others = [*languages.codes, direction.source]
+        return share_in_other_languages(output, direction.target, others)
     except NmtError as lack:
-        reporter.note(f"The language of the {row.direction} output is not checked. {lack}")
+        reporter.note(f"The language of the {direction} output is not checked. {lack}")
         return None

@@ -1,4 +1,4 @@
-"""`score`, `compare` and `log_probs`: how good translations are."""
+"""`score`, `compare` and `log_probs` say how good the translations of one text are."""
 
 import dataclasses
 import io
@@ -6,15 +6,17 @@ import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Unpack
 
-from nmt.api.call import Call, Overrides
-from nmt.api.translation_cache import ensure_translated
+from nmt.api.call import Call, Common
+from nmt.api.plan import Plan, planned
+from nmt.api.splits import Split, choose_corpus, choose_split
+from nmt.api.translation_cache import CachedTranslation, last_translated_split
 from nmt.errors import NmtError
 from nmt.formats.segments import Role, read_one_text, read_texts
-from nmt.model.languages import ModelLanguages
+from nmt.model.folder import ModelFolder
 from nmt.progress import Reporter
-from nmt.runs.run import KeptTranslations, last_translated_split, run_around
+from nmt.runs.run import run_around
 from nmt.scoring.comparison import Comparison
 from nmt.scoring.metrics import Likelihood, Score
 from nmt.scoring.report import render_report
@@ -24,12 +26,13 @@ from nmt.text.compression import without_compression
 from nmt.text.languages import language_in_name
 from nmt.text.lines import Text, checked_lines, read_file_blocks
 
-# A file, a binary stream, or a list of sentences.
+# A text is a file, a binary stream, or a list of sentences.
 Lines = Location | BinaryIO | Sequence[str]
 
 _CHUNK_PAIRS = 2000
 
 
+@planned
 def score(
     hypotheses: Lines | None = None,
     references: Lines | Sequence[Lines] = (),
@@ -41,29 +44,27 @@ def score(
     target_lang: str | None = None,
     confidence: bool = False,
     encoding: str | None = None,
-    overrides: Overrides | None = None,
-    workdir: Location | None = None,
-    config_dirs: Paths = (),
-    user_dir: Paths = (),
-    reporter: Reporter | None = None,
-) -> dict[str, Score]:
+    **common: Unpack[Common],
+) -> Plan[dict[str, Score]]:
     """Score translations by each metric. Without `hypotheses`, score a run's.
 
     A text is a list of sentences or the path of a file. `references` is one text, or a list of
     lists or of `Path`s for several. `target_lang` picks BLEU's tokeniser. With `source_lang`, it
     also picks the direction of a multilingual run.
     """
-    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
-    call.also_given("score", metrics=metrics, language=target_lang)
+    call = Call.of(**common).with_keywords("score", metrics=metrics, language=target_lang)
     systems = [] if hypotheses is None else [hypotheses]
-    comparison = _compare(
-        call, systems, references, None, run, split, source_lang, confidence, encoding
-    )
-    if len(comparison.systems) > 1:
-        raise NmtError(f"{hypotheses} holds several systems. Score them with nmt.compare.")
-    return comparison.scores[0]
+    plan = _plan(call, systems, references, None, run, split, source_lang, confidence, encoding)
+
+    def carry_out() -> dict[str, Score]:
+        if len((comparison := plan.carry_out()).systems) > 1:
+            raise NmtError(f"{hypotheses} holds several systems. Score them with nmt.compare.")
+        return comparison.scores[0]
+
+    return Plan(plan.settings, carry_out)
 
 
+@planned
 def compare(
     systems: Sequence[Lines] = (),
     references: Lines | Sequence[Lines] = (),
@@ -77,32 +78,21 @@ def compare(
     confidence: bool = False,
     report: Location | None = None,
     encoding: str | None = None,
-    overrides: Overrides | None = None,
-    workdir: Location | None = None,
-    config_dirs: Paths = (),
-    user_dir: Paths = (),
-    reporter: Reporter | None = None,
-) -> Comparison:
-    """As `score`, for several systems: against the first, by sentence and by length.
+    **common: Unpack[Common],
+) -> Plan[Comparison]:
+    """Score several systems as `score` does, and compare them with the first.
 
-    `report` names an HTML page to write, which shows them sentence by sentence.
+    The result also gives scores by sentence and by length. `report` names an HTML page to write,
+    which shows the systems sentence by sentence.
     """
-    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
-    call.also_given("score", metrics=metrics, language=target_lang)
+    call = Call.of(**common).with_keywords("score", metrics=metrics, language=target_lang)
     if isinstance(systems, str | os.PathLike):
         raise NmtError("This takes a list of systems. For one, pass [system].")
-    if report:
-        call.check_output(Path(report))
-    comparison = _compare(
-        call, systems, references, source, run, split, source_lang, confidence, encoding
-    )
-    if report:
-        with output_file(Path(report), call.inputs) as stream:
-            stream.write(render_report(comparison).encode())
-        call.reporter.note(f"Wrote {report}.")
-    return comparison
+    texts = systems, references, source
+    return _plan(call, *texts, run, split, source_lang, confidence, encoding, report)
 
 
+@planned
 def log_probs(
     source: Location | None = None,
     target: Location | None = None,
@@ -115,56 +105,58 @@ def log_probs(
     target_lang: str | None = None,
     encoding: str | None = None,
     device: str | None = None,
-    overrides: Overrides | None = None,
-    workdir: Location | None = None,
-    config_dirs: Paths = (),
-    user_dir: Paths = (),
-    reporter: Reporter | None = None,
-) -> Iterator[Likelihood]:
-    """How probable a model finds each pair of two files, or else of a split of the corpus."""
-    from nmt.inference.segments import cut_into_chunks  # Late: the other metrics need no torch.
-    from nmt.inference.translator import Translator
-    from nmt.model.quantisation import stored_precision
-    from nmt.runtime.devices import pick_device
-
-    call = Call(overrides, workdir, config_dirs, user_dir, reporter)
-    call.also_given("corpus", name=corpus)
+    **common: Unpack[Common],
+) -> Plan[Iterator[Likelihood]]:
+    """Give a model's probability of each pair of two files, or else of a split of the corpus."""
+    call = Call.of(**common).with_keywords("corpus", name=corpus)
     call.uses("corpus.name")
-    chosen, models = call.choose_models(run, model)
+    trained, models = call.open_models(run, model)
+    chosen, given, reporter = None, (source_lang, target_lang), call.reporter
     if source is None and target is None:
-        _, prepared = call.choose_corpus_for(chosen)
-        split = split or prepared.first_test_set
-        prepared.check(split, call.reporter)
-        direction, languages = call.choose_direction(
-            prepared, split, models[0], source_lang, target_lang
-        )
-        if split != "train":
-            call.count_trained_on(run_around(models[0]), prepared, split, direction)
-        source, target = prepared.files(split, *direction)
-        sources, targets = read_file_blocks(source), read_file_blocks(target)
+        prepared = choose_corpus(call, trained)[1]
+        chosen, languages = choose_split(prepared, split, models[0], given, reporter)
+        files = chosen.files
     elif split or "corpus.name" in call.given or source is None or target is None:
         raise NmtError("Give a `split` of a corpus, or two files: a source and its translation.")
     else:
-        languages = ModelLanguages.read(models[0]).choose(source_lang, target_lang, call.reporter)
-        sources = read_one_text(Path(source), encoding, "source", call.reporter)
-        targets = read_one_text(Path(target), encoding, "reference", call.reporter)
-    call.reporter.note(f"Scoring {target} as the translation of {source} with {models[0]}.")
-    # A likelihood is a measurement, so a GPU does not lower its precision.
-    precision: Any = stored_precision(models, pick_device(device))
-    translator = Translator.load(models, device=device, precision=precision, reporter=call.reporter)
-    references = itertools.chain.from_iterable(targets)
+        files, languages = (
+            (Path(source), Path(target)),
+            models[0].languages.choose(*given, reporter),
+        )
 
-    def each_pair() -> Iterator[Likelihood]:
-        with call.reporter.task("Scoring", "pairs") as advance:
-            for chunk in cut_into_chunks(sources, _CHUNK_PAIRS, references=references):
-                scored = translator.score_chunk(chunk, languages.leading)
-                yield from (Likelihood(sum(own), len(own)) for own in scored)
-                advance(len(chunk.lines))
+    def carry_out() -> Iterator[Likelihood]:
+        # These imports come late, since the other metrics need no torch.
+        from nmt.inference.segments import cut_into_chunks
+        from nmt.inference.translator import Translator
+        from nmt.model.quantisation import stored_precision
+        from nmt.runtime.devices import pick_device
 
-    return each_pair()
+        if chosen:
+            if chosen.name != "train":
+                chosen.count_trained_on(run_around(models[0].path), reporter)
+            sources, targets = map(read_file_blocks, files)
+        else:
+            sources = read_one_text(files[0], encoding, "source", reporter)
+            targets = read_one_text(files[1], encoding, "reference", reporter)
+        reporter.note(f"Scoring {files[1]} as the translation of {files[0]} with {models[0]}.")
+        # A likelihood is a measurement, so a GPU does not lower its precision.
+        precision = stored_precision(models, pick_device(device))
+        translator = Translator.of(models, reporter, device, precision)
+        references = itertools.chain.from_iterable(targets)
+
+        def each_pair() -> Iterator[Likelihood]:
+            with reporter.task("Scoring", "pairs") as advance:
+                for chunk in cut_into_chunks(sources, _CHUNK_PAIRS, references=references):
+                    scored = translator.score_chunk(chunk, languages.leading)
+                    yield from (Likelihood(sum(own), len(own)) for own in scored)
+                    advance(len(chunk.lines))
+
+        return each_pair()
+
+    return Plan(lambda: call.settings_with(trained, models[0]), carry_out)
 
 
-def _compare(
+def _plan(
     call: Call,
     systems: Sequence[Lines],
     references: Any,
@@ -174,55 +166,63 @@ def _compare(
     source_lang: str | None,
     confidence: bool,
     encoding: str | None,
-) -> Comparison:
+    report: Location | None = None,
+) -> Plan[Comparison]:
     call.uses("score.")
-    references = _several(references)
+    references, reporter = _several(references), call.reporter
     if systems and (run or split or source_lang or not references):
         raise NmtError(
             "`hypotheses` needs `references`, and takes no `run`, `split` or `source_lang`."
         )
-    chosen = None if systems else call.choose_run(run)
-    settings = call.settings_of(chosen, "score")
-    call.preview(lambda: settings)
+    trained = None if systems else call.open_run(run)
+    settings = call.settings_of(trained, "score")
     call.warn_of_idle(settings)
-    config, language, trained_on = settings.config.score, None, 0
-    call.inputs += [*systems, *references, source, config.evalb_params]
-    if chosen:
-        corpus = call.corpus_of(chosen)
-        split = split or last_translated_split(chosen) or corpus.first_test_set
-        corpus.check(split, call.reporter)
-        direction = corpus.choose_direction(split, source_lang, config.language)
-        corpus.require_languages(direction, source_lang, None)
-        if corpus.is_multilingual:
-            config = dataclasses.replace(config, language=direction.target)
-        own_source, own_reference = map(Text.read, corpus.files(split, *direction))
+    config, kept = settings.config.score, None
+    call = call.reading(*systems, *references, source, config.evalb_params)
+    if trained:
+        corpus = call.corpus_of(trained)
+        split = split or last_translated_split(trained) or corpus.first_test_set
+        corpus.check(split, reporter)
+        chosen = Split(corpus, split, corpus.choose_direction(split, source_lang, config.language))
+        corpus.require_languages(chosen.direction, source_lang, None)
+        if corpus.is_multilingual or not config.language:
+            config = dataclasses.replace(config, language=chosen.direction.target)
+        kept = CachedTranslation.in_run(trained, ModelFolder(trained.model()), chosen)
+        call = call.reading(kept.path)
+        own_source, own_reference = map(Text.read, chosen.files)
         source, references = source or own_source, references or [own_reference]
-        systems = [ensure_translated(call, KeptTranslations(chosen, corpus, split, direction))]
-        language = direction.target
-        trained_on = call.count_trained_on(chosen, corpus, split, direction)
-    elif isinstance(references[0], str | os.PathLike):
-        language = language_in_name(without_compression(Path(references[0]).name))
+    elif isinstance(references[0], str | os.PathLike) and not config.language:
+        name = without_compression(Path(references[0]).name)
+        config = dataclasses.replace(config, language=language_in_name(name))
+    if report:
+        call.check_output(Path(report))
 
     def read(texts: Sequence[Any], role: Role, name: str) -> list[Text]:
         return [
             text
             for number, lines in enumerate(texts, 1)
-            for text in _read(lines, f"{name} {number}", role, encoding, call.reporter)
+            for text in _read(lines, f"{name} {number}", role, encoding, reporter)
         ]
 
-    outputs = read(systems, "translation", "system")
-    wanted = read(references, "reference", "reference")
-    if chosen:
-        call.reporter.note(
-            f"Scoring {outputs[0].name} against {', '.join(t.name for t in wanted)}."
-        )
-    original = None if source is None else read([source], "source", "source")[0]
-    config = dataclasses.replace(config, language=config.language or language)
-    return Comparison(outputs, wanted, original, config, call.reporter, confidence, trained_on)
+    def carry_out() -> Comparison:
+        outputs = [kept.read(call)] if kept else read(systems, "translation", "system")
+        trained_on = kept.split.count_trained_on(trained, reporter) if kept else 0
+        wanted = read(references, "reference", "reference")
+        if kept:
+            reporter.note(f"Scoring {outputs[0].name} against {', '.join(t.name for t in wanted)}.")
+        original = None if source is None else read([source], "source", "source")[0]
+        comparison = Comparison(outputs, wanted, original, config, reporter, confidence, trained_on)
+        if report:
+            with output_file(Path(report), call.inputs) as stream:
+                stream.write(render_report(comparison).encode())
+            reporter.note(f"Wrote {report}.")
+        return comparison
+
+    return Plan(lambda: settings, carry_out)
 
 
 def _several(references: Any) -> list[Any]:
-    """A list of strings is the sentences of one reference. Any other list holds several."""
+    """Return a list of references. A list of strings holds the sentences of a single one."""
     if isinstance(references, str | os.PathLike | io.IOBase):
         return [references]
     items = list(references)

@@ -1,79 +1,118 @@
-"""Translations of test sets, which are kept so that scoring need not make them again."""
+"""Keep the translations of test sets, so that scoring need not make them again."""
 
-import contextlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from nmt import __version__
 from nmt.api.call import Call
+from nmt.api.splits import Split
 from nmt.errors import NmtError
-from nmt.model.config import CONFIG, WEIGHTS, find_shortlist
-from nmt.runs.run import INDEX, KeptTranslations, read_index
-from nmt.storage.files import content_hash, file_hash
+from nmt.model.folder import CONFIG, WEIGHTS, ModelFolder
+from nmt.progress import Reporter
+from nmt.runs.run import Run
+from nmt.storage.files import content_hash, file_hash, write_file
 from nmt.storage.records import read_disposable, write_record
-from nmt.text.directions import Direction
-from nmt.text.lines import Text
+from nmt.text.lines import Text, encode_lines
+
+_FOLDER, _INDEX = "translations", "index.json"
 
 
-def ensure_translated(call: Call, kept: KeptTranslations, device: str | None = None) -> Text:
-    """The kept translations, made first if they are missing or stale."""
-    call.inputs.append(kept.path)
-    entries, index = read_index(kept.run), kept.run.folder / INDEX
-    if index.exists() and not entries:
-        call.reporter.warn(f"{index} is damaged, so the model's own search settings are used.")
-    entry = entries.get(kept.name, {})
-    search, extras = entry.get("search", {}), entry.get("with", [])
-    if entry and kept.path.exists():
-        if entry.get("output") not in (None, file_hash(kept.path)):
-            raise NmtError(
-                f"{kept.path} has changed since nmt wrote it. Score it as it is with `hypotheses`, "
-                "or run `nmt generate` to replace it."
-            )
-        if entry["made_from"] == kept.made_from(kept.run.model()):
-            if how := [*(f"search.{key}={value}" for key, value in search.items()), *extras]:
-                call.reporter.note(f"{kept.path} was made with {', '.join(how)}.")
-            return Text.read(kept.path)
-        changed = f"The model or the text changed since {kept.path} was made"
-        if extras:
-            raise NmtError(f"{changed}, with {' and '.join(extras)}. Run `nmt generate` again.")
-        call.reporter.note(f"{changed}.")
-
-    from nmt.api.translating import generate  # Late: scoring needs no torch.
-
-    generated = generate(
-        run=kept.run.name,
-        split=kept.split,
-        source_lang=kept.direction.source,
-        target_lang=kept.direction.target,
-        device=device,
-        precision=entry.get("precision"),
-        workdir=call.workspace.root,
-        reporter=call.reporter,
-        **search,
-    )
-    return Text(str(generated.kept or "the translations"), generated.translations or [])
+def last_translated_split(run: Run) -> str | None:
+    names = _read_index(run.folder / _FOLDER)
+    return next((name.partition(".")[0] for name in reversed(names)), None)
 
 
-def translated_elsewhere(
-    call: Call,
-    model: Path,
-    files: tuple[Path, Path],
-    direction: Direction,
-    search: Mapping[str, Any],
-    device: str | None,
-) -> list[str]:
-    """For a model or a text that is not a run's own. The workspace keeps them, by their content."""
-    deciding = model / WEIGHTS, model / CONFIG, files[0], *filter(None, [find_shortlist(model)])
-    hashes = list(map(file_hash, deciding))
-    key = content_hash(hashes, direction, search, __version__)
-    path = call.workspace.translations / f"{key}.json"
-    if lines := read_disposable(path).get("lines"):
-        return lines
+def _read_index(folder: Path) -> dict[str, Any]:
+    """Return how each translation in `folder` was made, by its name. The newest comes last."""
+    return read_disposable(folder / _INDEX).get("splits", {})
 
-    from nmt.api.translating import translate_prepared
 
-    lines = translate_prepared(call, model, files, direction, search, device)
-    with contextlib.suppress(OSError):  # The workspace may be read-only.
-        write_record(path, {"lines": lines})
-    return lines
+@dataclass(frozen=True)
+class CachedTranslation:
+    """A model's translation of a split lies in `folder`, whose index says how it was made."""
+
+    folder: Path
+    model: ModelFolder
+    split: Split
+    search: Mapping[str, Any]  # A first translation gets these settings.
+
+    @classmethod
+    def in_run(cls, run: Run, model: ModelFolder, split: Split) -> Self:
+        """A run keeps its latest translation of each split of its own corpus."""
+        return cls(run.folder / _FOLDER, model, split, {})
+
+    @classmethod
+    def by_content(
+        cls, call: Call, model: ModelFolder, split: Split, search: Mapping[str, Any]
+    ) -> Self:
+        """The workspace keeps any other translation under a hash of all that decides it."""
+        files = model.path / WEIGHTS, model.path / CONFIG, *filter(None, [model.shortlist])
+        deciding = [*map(file_hash, files), split.hashes[0], split.direction, search, __version__]
+        return cls(call.workspace.translations / content_hash(*deciding), model, split, search)
+
+    @property
+    def name(self) -> str:
+        split = self.split
+        return f"{split.name}.{split.direction}" if split.corpus.is_multilingual else split.name
+
+    @property
+    def path(self) -> Path:
+        return self.folder / f"{self.name}.{self.split.direction.target}"
+
+    @property
+    def entry(self) -> dict[str, Any]:
+        return _read_index(self.folder).get(self.name, {})
+
+    def made_from(self) -> dict[str, str]:
+        return {"weights": file_hash(self.model.path / WEIGHTS), "text": self.split.hashes[0]}
+
+    def is_current(self) -> bool:
+        """Return whether the file is as nmt wrote it, for the present model and text."""
+        is_there = self.entry and self.path.exists()
+        return bool(
+            is_there and not self._is_edited() and self.entry["made_from"] == self.made_from()
+        )
+
+    def store(self, lines: list[str], entry: dict[str, Any], reporter: Reporter) -> Path | None:
+        """Keep the translation and return its path, unless the workspace cannot be written."""
+        try:
+            write_file(self.path, encode_lines(lines))
+            others = {k: v for k, v in _read_index(self.folder).items() if k != self.name}
+            entry = {"model": self.model.path.name, **entry, "output": file_hash(self.path)}
+            write_record(self.folder / _INDEX, {"splits": others | {self.name: entry}})
+        except OSError as error:
+            reporter.warn(f"No copy is kept for scoring: {error.filename}: {error.strerror}.")
+            return None
+        return self.path
+
+    def read(self, call: Call, device: str | None = None) -> Text:
+        """Return the translation. One that is missing or stale is made first, as it was before."""
+        entry, index, reporter = self.entry, self.folder / _INDEX, call.reporter
+        if index.exists() and not _read_index(self.folder):
+            reporter.warn(f"{index} is damaged, so the model's own search settings are used.")
+        search, extras = entry.get("search", self.search), entry.get("with", [])
+        if self.is_current():
+            how = [*(f"search.{key}={value}" for key, value in search.items()), *extras]
+            if how and not self.search:
+                reporter.note(f"{self.path} was made with {', '.join(how)}.")
+            return Text.read(self.path)
+        if entry and self.path.exists():
+            if self._is_edited():
+                raise NmtError(
+                    f"{self.path} has changed since nmt wrote it. Score it as it is with "
+                    "`hypotheses`, or delete it to have it made again."
+                )
+            changed = f"The model or the text changed since {self.path} was made"
+            if extras:
+                raise NmtError(f"{changed}, with {' and '.join(extras)}. Run `nmt generate` again.")
+            reporter.note(f"{changed}.")
+
+        from nmt.api.translating import refresh  # A late import lets scoring go without torch.
+
+        generated = refresh(call, self, search, entry.get("precision"), device)
+        return Text(str(generated.kept or "the translations"), generated.translations or [])
+
+    def _is_edited(self) -> bool:
+        return self.entry.get("output") not in (None, file_hash(self.path))

@@ -28,8 +28,9 @@ def combine(*sources: Mapping[str, Any]) -> Flat:
             for key, value in source.items()
         }
         for key, value in check_each(Config, named).items():
-            if combined.setdefault(key, value) != value:
+            if key in combined and combined[key] != value:
                 raise NmtError(f"{key} is given twice, with different values. Keep one.")
+            combined[key] = value
     return combined
 
 

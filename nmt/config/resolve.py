@@ -20,8 +20,7 @@ from nmt.config.presets import PresetFile, PresetLibrary
 from nmt.config.settings import Architecture, Config
 from nmt.config.validation import Flat, as_flat, build
 
-GIVEN = "given"
-_DEFAULT, _PICKED, _STORED = "default", "picked by nmt", "stored with the run"
+_DEFAULT, _PICKED, STORED, GIVEN = "default", "picked by nmt", "stored with the run", "given"
 _CHOICES = ("presets.model", "presets.recipe")
 _ANY_CORPUS, _ANY_TREEBANK = "_default", "_treebank"  # These serve corpora without a preset.
 LIMITS = ("train.max_steps", "train.max_epochs")
@@ -150,7 +149,7 @@ def read_presets(
     chosen = {key: values[key] for key in ("corpus.name", "corpus.treebank", *_CHOICES)}
     start = None
     if config.train.init_from:
-        start = Layer(_STORED, {k: v for k, v in values.items() if k.startswith(_OF_A_MODEL)})
+        start = Layer(STORED, {k: v for k, v in values.items() if k.startswith(_OF_A_MODEL)})
     chosen["presets.by_size"] = config.presets.by_size
     layers, own = _from_presets(config_dirs, chosen, size, start)
     found = _decide(layer for layer in layers if not layer.is_inherited)[0]
@@ -165,7 +164,7 @@ def read_presets(
 def for_stored_run(stored: Config, given: Flat) -> Settings:
     """Continue with the run's stored settings, whatever the presets have become."""
     values = as_flat(stored) | {"train.devices": None}  # The next machine may have others.
-    return merge([Layer(_STORED, values), Layer(GIVEN, given)])
+    return merge([Layer(STORED, values), Layer(GIVEN, given)])
 
 
 def _from_presets(

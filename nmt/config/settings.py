@@ -91,6 +91,11 @@ class CorpusConfig:
                 f"Source and target are both {self.source_lang!r}. The codes name the files, so "
                 "they must differ. For one language, use codes such as src and tgt."
             )
+        if len(self.directions) == 1 and "," in f"{self.source_lang}{self.target_lang}":
+            raise NmtError(
+                f"These lists of languages leave only {self.directions[0]}. Give one code each as "
+                "`source_lang` and `target_lang`."
+            )
         for name in self.valids:
             if not _NAME.fullmatch(name):
                 raise NmtError(f"{name!r} cannot name a validation set. Use a name like news-2024.")
@@ -613,12 +618,12 @@ class SearchConfig:
     max_len_a: float = setting(1.0, "The a of the limit on output, a * input + b tokens.", ge=0)
     max_len_b: int = setting(50, "The b of the limit on output, a * input + b tokens.", ge=1)
     max_input_tokens: int = setting(250, "Translate longer lines in parts.", ge=6)
-    batch_size: int = setting(
-        64, "Sentences searched together. Unless it is chosen, it follows the device.", ge=1
+    batch_size: int | None = setting(
+        None, "Sentences searched together; by default as suits the device and the model.", ge=1
     )
-    max_tokens: int = setting(
-        4096,
-        "Source tokens searched together, with padding. Unless it is chosen, a GPU takes more.",
+    max_tokens: int | None = setting(
+        None,
+        "Source tokens searched together, with padding; by default 4,096, or what fits on a GPU.",
         ge=1,
     )
     nbest: int = setting(

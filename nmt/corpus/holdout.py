@@ -95,8 +95,6 @@ def _draw_sets(
 ) -> SentenceSet:
     """Assign training pairs to sets of the `wanted` sizes, and return those sets' sentences."""
     has_new_seed = earlier and earlier.cleaning.get("holdout.seed", 1) != config.holdout.seed
-    if has_new_seed and config.corpus.is_multilingual:
-        earlier, has_new_seed = None, False
     sources_before = functools.cache(functools.partial(_sources_in, earlier))
     # Where rows are multi-way, a pair of languages holds out the rows that the pairs before it held
     # out. Otherwise each pair would cost all the others some training text.
@@ -106,13 +104,13 @@ def _draw_sets(
         is_free, sentences = pair.assigned == 0, pair.sentences()
         sources = pair.facts()["source"][is_free]
         language = pair.languages.source if config.corpus.is_multilingual else None
-        was_in = {}
+        was_in, in_this_draw = {}, {}
         for split in SPLITS:
             is_taken = taken[split].touches(sentences)[is_free]
             known = np.append(sources_before(split, language), sources[is_taken])
             was_in[split] = np.isin(sources, known)
-        nowhere = dict.fromkeys(SPLITS, np.zeros(len(sources), bool))
-        assigned = _assign(sources, sizes, config.holdout, nowhere if has_new_seed else was_in)
+            in_this_draw[split] = np.isin(sources, sources[is_taken]) & (split != "train")
+        assigned = _assign(sources, sizes, config.holdout, in_this_draw if has_new_seed else was_in)
         pair.assigned[is_free] = assigned
         if moved := np.count_nonzero(assigned[was_in["train"]]):
             pair.findings["warnings"].append(

@@ -12,7 +12,6 @@ from nmt.formats.segments import Segments
 from nmt.inference.bulk import BulkJob
 from nmt.inference.segments import cut_into_chunks
 from nmt.inference.translator import Translator
-from nmt.model.folder import own_files
 from nmt.progress import Silent
 from nmt.runs.run import Run
 from nmt.scoring.comparison import score_quietly
@@ -59,7 +58,7 @@ def measure(
     job: BulkJob, sources: Sequence[str], references: list[str], scoring: ScoreConfig
 ) -> Measured:
     """Translate `sources` on one device, and return the scores, the speed and the models' size."""
-    translator = Translator.load(job.models, precision=job.precision, reporter=Silent())
+    translator = Translator.of(job.models, Silent(), precision=job.precision)
     (chunk,) = cut_into_chunks([Segments(sources)], len(sources), is_sampling=False)
     seconds: list[float] = []
     while sum(seconds) < _LEAST_SECONDS and len(seconds) < _MOST_ROUNDS:
@@ -71,5 +70,5 @@ def measure(
         score_quietly(output, references, replace(scoring, metrics=[metric])).score
         for metric in ("bleu", "chrf")
     )
-    size = sum((model / name).stat().st_size for model in job.models for name in own_files(model))
+    size = sum((m.path / name).stat().st_size for m in job.models for name in m.own_files())
     return Measured(bleu, chrf, len(sources) / statistics.median(seconds), size / 1e6)

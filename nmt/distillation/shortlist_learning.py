@@ -15,7 +15,7 @@ from nmt.corpus.bitext import Bitext
 from nmt.corpus.prepared import Corpus
 from nmt.data.token_files import Ints, Sentences, positions_within
 from nmt.errors import NmtError
-from nmt.model.languages import ModelLanguages
+from nmt.model.folder import ModelFolder
 from nmt.model.shortlist import Shortlist, Shortlists
 from nmt.progress import Reporter, Silent, counted
 from nmt.text.directions import Direction, listed
@@ -38,10 +38,9 @@ class Lexicon(NamedTuple):
     values: np.ndarray
 
 
-def learn_shortlist(model: Path, corpus: Corpus, path: Path, reporter: Reporter) -> None:
+def learn_shortlist(model: ModelFolder, corpus: Corpus, path: Path, reporter: Reporter) -> None:
     """Learn shortlists from the corpus's pairs in the model's directions. Write them to `path`."""
-    languages = ModelLanguages.read(model)
-    vocabulary = languages.vocabulary
+    languages, vocabulary = model.languages, model.vocabulary
     if vocabulary.target.brackets is not None:
         raise NmtError("A parser has too few symbols to need `search.shortlist`. Leave it out.")
     corpus.check("train", reporter)

@@ -10,8 +10,8 @@ from nmt.corpus.prepared import Corpus
 from nmt.distillation.shortlist_learning import learn_shortlist
 from nmt.formats.segments import Segments
 from nmt.inference.translator import Translator
-from nmt.model.config import SHORTLIST, WEIGHTS, read_model_config
-from nmt.model.folder import in_int8, read_vocabulary, read_weights, write_description, write_model
+from nmt.model.folder import SHORTLIST, WEIGHTS, ModelFolder
+from nmt.model.weights import in_int8, read_weights, write_description, write_model
 from nmt.progress import Reporter, Silent
 from nmt.runs.derived_models import has_notes, replaceable_files
 from nmt.runs.run import Run
@@ -51,7 +51,7 @@ def average_or_best(run: Run, corpus: Corpus, reporter: Reporter) -> Path:
 
 def make_student(
     run: Run,
-    model: Path,
+    model: ModelFolder,
     corpus: Corpus,
     search: SearchConfig,
     chosen: Mapping[str, Any],
@@ -60,19 +60,19 @@ def make_student(
 ) -> None:
     """Write the run's `student` from `model`. `chosen` holds the user's search settings."""
     how = vars(search), sorted(chosen), vars(_bleu_alone(run)), quantization
-    made_from = content_hash(file_hash(model / WEIGHTS), *how)
+    made_from = content_hash(file_hash(model.path / WEIGHTS), *how)
     notes: dict[str, Any]
     notes = {"as_of": run.weights_hash(), "student_of": made_from, "int8": quantization == "int8"}
     notes |= {"search": dict(chosen)} if chosen else {}
     if (earlier := _earlier_files(run.student)) and has_notes(run.student, notes):
         reporter.note(f"{run.student} is up to date.")
         return
-    config, vocabulary = read_model_config(model), read_vocabulary(model)
+    config, vocabulary = model.config, model.vocabulary
     weights = in_int8(read_weights(model)) if quantization == "int8" else read_weights(model)
-    with output_folder(run.student, [model], earlier) as staging:
+    with output_folder(run.student, [model.path], earlier) as staging:
         write_model(staging, dataclasses.replace(config, search=search), vocabulary, weights, notes)
         reporter.note("Learning the student's shortlist.")
-        learn_shortlist(staging, corpus, staging / SHORTLIST, Silent())
+        learn_shortlist(ModelFolder(staging), corpus, staging / SHORTLIST, Silent())
         search = _validated_search(run, staging, corpus, search, chosen, reporter)
         write_description(staging, dataclasses.replace(config, search=search), vocabulary)
     reporter.note(f"Wrote {run.student}.")

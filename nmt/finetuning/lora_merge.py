@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from nmt.config.settings import SearchConfig
-from nmt.model.config import ADAPTER, read_model_config
-from nmt.model.folder import in_float32, read_vocabulary, read_weights, write_model
+from nmt.model.folder import ADAPTER, ModelFolder
 from nmt.model.lora import merge
+from nmt.model.weights import in_float32, read_weights, write_model
 from nmt.runs.provenance import with_current_settings
 from nmt.runs.run import Run
 from nmt.runtime.allocator import release_freed_memory
@@ -29,11 +29,12 @@ def write_merged(
 ) -> None:
     """Write the run's base model, with the mean of these adapters merged in, to an empty folder."""
     release_freed_memory()  # Give back the activations' memory before a second model is read.
-    weights = read_weights(run.start, in_float32)
+    base = ModelFolder(run.start)
+    weights = read_weights(base, in_float32)
     merge(weights, [read_tensors(checkpoint / ADAPTER) for checkpoint in checkpoints])
-    config = dataclasses.replace(read_model_config(run.start), search=search)
+    config = dataclasses.replace(base.config, search=search)
     config = with_current_settings(config, run.read_config())
-    write_model(folder, config, read_vocabulary(run.start), weights, origin)
+    write_model(folder, config, base.vocabulary, weights, origin)
 
 
 def origin_of(checkpoint: Path) -> dict[str, Any]:

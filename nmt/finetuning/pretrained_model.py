@@ -14,11 +14,12 @@ from nmt.corpus.prepared import Corpus
 from nmt.errors import NmtError
 from nmt.finetuning.directions import languages_with_tokens
 from nmt.finetuning.new_languages import new_languages
-from nmt.model.config import WEIGHTS, ModelConfig, TokenConfig, read_model_config
-from nmt.model.folder import read_vocabulary, read_weights, write_description, write_model
+from nmt.model.config import ModelConfig, TokenConfig
+from nmt.model.folder import WEIGHTS, ModelFolder
 from nmt.model.languages import ModelLanguages
 from nmt.model.next_word import word_marks
 from nmt.model.transformer import EMBEDDING_NAMES
+from nmt.model.weights import read_weights, write_description, write_model
 from nmt.progress import Reporter, counted
 from nmt.runs.run import RECORD, Run
 from nmt.storage.files import link_file, new_folder, remove_folder
@@ -49,7 +50,7 @@ def fitted_start(
     folder: Path, corpora: Sequence[Corpus], config: TrainConfig, reporter: Reporter
 ) -> Start:
     """Fit the vocabulary of the `train.init_from` or `train.vocabulary_from` model to the text."""
-    model = ModelLanguages(read_model_config(folder), read_vocabulary(folder))
+    model = ModelFolder(folder).languages
     _refuse_what_it_cannot_do(folder, model.vocabulary, config)
     source, target = model.vocabulary
     texts = [functools.partial(_text, corpora, model, side) for side in (0, 1)]
@@ -100,7 +101,7 @@ def _why_characters_are_fixed(vocabulary: Vocabulary, config: TrainConfig) -> st
     if not config.add_characters:
         return "train.add_characters=false"
     # A teacher is given the student's ids, so the student must keep a vocabulary that they share.
-    teachers = (read_vocabulary(Path(folder)) for folder in config.teachers)
+    teachers = (ModelFolder(Path(folder)).vocabulary for folder in config.teachers)
     return "train.teachers" if any(each.hash == vocabulary.hash for each in teachers) else None
 
 
@@ -193,7 +194,7 @@ def store_start(run: Run, start: Start, config: ModelConfig) -> None:
 
 
 def _resized_weights(start: Start) -> dict[str, Tensor]:
-    weights, (source, target) = read_weights(start.folder), start.changes
+    weights, (source, target) = read_weights(ModelFolder(start.folder)), start.changes
     tables = EMBEDDING_NAMES[start.languages.config.architecture.tie_embeddings]
     of_source, of_target, of_output = (f"embeddings.{table}" for table in tables)
     # Tied tables have one name, and so one entry.

@@ -14,7 +14,7 @@ from nmt.inference.options import Options, Precision
 from nmt.inference.output import FORMATS
 from nmt.inference.segments import Chunk, Input
 from nmt.inference.translator import Translator, summarise_warnings
-from nmt.model.config import CONFIG, WEIGHTS, find_shortlist, read_description
+from nmt.model.folder import CONFIG, WEIGHTS, ModelFolder
 from nmt.model.quantisation import stored_precision
 from nmt.model.shortlist import Shortlists
 from nmt.progress import Advance, Reporter, Silent, counted
@@ -23,7 +23,6 @@ from nmt.runtime.backend_flags import with_tf32
 from nmt.runtime.devices import pick_device
 from nmt.runtime.fair_share import fair_share_of_cores
 from nmt.runtime.processes import map_in_processes, usable_cores, worker_number
-from nmt.search.scheduling import is_chosen
 from nmt.storage.files import content_hash, file_hash, move_into_place, taking_turns
 from nmt.storage.records import Journal
 from nmt.text.lines import encode_lines
@@ -35,7 +34,7 @@ _BY_LINE = ("lines", "repeats", "prefixes", "references")  # These are fields of
 class BulkJob:
     """A job says how to translate. It holds nothing loaded, so it can go to another process."""
 
-    models: list[Path]
+    models: list[ModelFolder]
     options: Options
     device: str | None = None
     devices: int = 1
@@ -48,14 +47,10 @@ class BulkJob:
     @property
     def chunk_lines(self) -> int:
         """Return a chunk size large enough to sort by length, and small enough to share out."""
-        search, given, batch = (
-            self.options.search,
-            self.options.given,
-            self.options.search.batch_size,
-        )
-        if pick_device(self.device).type == "cuda" and not is_chosen("batch_size", search, given):
+        batch = self.options.search.batch_size
+        if pick_device(self.device).type == "cuda" and not batch:
             return 16384
-        return max(4096, 8 * batch) if self.devices == 1 else max(1024, 4 * batch)
+        return max(4096, 8 * (batch or 0)) if self.devices == 1 else max(1024, 4 * (batch or 0))
 
     def chunks(self, text: Input, reporter: Reporter) -> Iterator[Chunk]:
         """Yield the text's chunks, joined into larger ones if a GPU translates a file.
@@ -98,9 +93,7 @@ class _Worker(Reporter):
             torch.set_num_threads(max(1, usable_cores() // job.devices))
             if pick_device(device).type == "cuda":
                 device = f"cuda:{worker_number()}"
-        translator = Translator.load(
-            job.models, device=device, precision=job.precision, compile=job.compile, reporter=self
-        )
+        translator = Translator.of(job.models, self, device, job.precision, job.compile)
         if job.shortlist:
             shortlists = Shortlists.read(job.shortlist, translator.vocabulary)
             return dataclasses.replace(translator, shortlists=shortlists)
@@ -187,13 +180,13 @@ def translate_to_file(job: BulkJob, text: Input, output: Path, reporter: Reporte
 
 def fingerprint_of(job: BulkJob, texts: list[Path], encoding: str | None) -> str:
     """Hash what decides the output. Devices and batch sizes may change when a job continues."""
-    for model in job.models:
-        read_description(model)
-    files = [model / name for model in job.models for name in (CONFIG, WEIGHTS)] + texts
+    files = [model.path / name for model in job.models for name in (CONFIG, WEIGHTS)] + texts
     options = job.options
     search = vars(dataclasses.replace(options.search, batch_size=1, max_tokens=1))
     if search.pop("shortlist"):
-        files += [job.shortlist] if job.shortlist else filter(None, map(find_shortlist, job.models))
+        files += filter(
+            None, [job.shortlist] if job.shortlist else (m.shortlist for m in job.models)
+        )
     terms = options.glossary.targets if options.glossary else None
     precision = job.precision or stored_precision(job.models, pick_device(job.device))
     how = [search, terms, options.alignments, encoding, precision, job.format]

@@ -23,8 +23,8 @@ class SearchOptions(TypedDict, total=False):
     max_len_a: float
     max_len_b: int
     max_input_tokens: int
-    batch_size: int
-    max_tokens: int
+    batch_size: int | None
+    max_tokens: int | None
     nbest: int
     sampling: bool
     temperature: float
@@ -45,20 +45,20 @@ class SearchOptions(TypedDict, total=False):
 @dataclass(frozen=True)
 class Options:
     search: SearchConfig
+    languages: ChosenLanguages = field(default_factory=ChosenLanguages)
     glossary: Glossary | None = None
     alignments: bool = False
-    given: frozenset[str] = frozenset()  # The caller chose these search settings.
-    languages: ChosenLanguages = field(default_factory=ChosenLanguages)
+    needs_shortlist: bool = False  # The caller asked for one, so the model's lack is an error.
 
     @classmethod
     def checked(
         cls,
         defaults: SearchConfig,
         changes: Mapping[str, Any],
-        glossary: Glossary | None,
-        alignments: bool,
-        prefixes_as: str | None,
         languages: ChosenLanguages,
+        glossary: Glossary | None = None,
+        alignments: bool = False,
+        prefixes_as: str | None = None,
     ) -> Self:
         """Apply and check `changes`. `prefixes_as` names any argument that gave line prefixes."""
         search = changed(defaults, changes, "search.")
@@ -92,4 +92,4 @@ class Options:
             )
         if prefixes_as and search.prefix:
             raise NmtError(f"Give `search.prefix` or `{prefixes_as}`, not both.")
-        return cls(search, glossary, alignments, frozenset(changes), languages)
+        return cls(search, languages, glossary, alignments, bool(changes.get("shortlist")))

@@ -31,7 +31,7 @@ from nmt.inference.segments import (
     cut_into_chunks,
     join_segments,
 )
-from nmt.model.folder import read_vocabulary
+from nmt.model.folder import ModelFolder
 from nmt.model.languages import ModelLanguages
 from nmt.model.quantisation import default_precision, load_for_search
 from nmt.model.shortlist import HOW_TO_LEARN, Shortlists
@@ -98,21 +98,33 @@ class Translator:
         weights, but a GPU computes in half precision. `compile` is for a model with plug-ins on a
         GPU, and takes about a minute. `user_dir` holds the plug-ins that the model needs.
         """
-        folders = as_paths(folder)
-        if not folders:
+        if not as_paths(folder):
             raise NmtError("Give at least one model folder.")
         for plugins in as_paths(user_dir):
             load_user_dir(plugins)
-        reporter, place = reporter or Reporter(), pick_device(device)
+        folders = list(map(ModelFolder, as_paths(folder)))
+        return cls.of(folders, reporter or Reporter(), device, precision, compile)
+
+    @classmethod
+    def of(
+        cls,
+        folders: Sequence[ModelFolder],
+        reporter: Reporter,
+        device: str | torch.device | None = None,
+        precision: str | None = None,
+        compile: bool = False,
+    ) -> Self:
+        """Load folders that are open already."""
+        place = pick_device(device)
         chosen = precision or default_precision(folders, place)
         if not precision and chosen in ("bf16", "fp16") and place.type == "cpu":
             reporter.note(
                 f"The weights stay in {chosen}. Most CPUs are faster with int8 or float32."
             )
         models = [load_for_search(each, place, chosen, reporter) for each in folders]
-        vocabulary = read_vocabulary(folders[0])
+        vocabulary = folders[0].vocabulary
         for other in folders[1:]:
-            if read_vocabulary(other).hash != vocabulary.hash:
+            if other.vocabulary.hash != vocabulary.hash:
                 raise NmtError(
                     f"{other} has another vocabulary than {folders[0]}, so they cannot be an "
                     "ensemble. Train its members on one prepared corpus, with different seeds."
@@ -122,8 +134,8 @@ class Translator:
                 f"{folders[0]} and another of the models differ in train.language_tokens, so they "
                 "cannot be an ensemble."
             )
-        stored = (Shortlists.of_model(each, vocabulary) for each in folders)
-        shortlists = next(filter(None, stored), None)
+        stored = next(filter(None, (each.shortlist for each in folders)), None)
+        shortlists = Shortlists.read(stored, vocabulary) if stored else None
         return cls(Decoder.fastest(models, reporter, compile), vocabulary, reporter, shortlists)
 
     def translate(
@@ -177,7 +189,7 @@ class Translator:
         terms = None if glossary is None else Glossary.of(glossary, languages, self.reporter)
         starts = None if prefixes is None else checked_lines(prefixes)
         options = Options.checked(
-            self.search, search, terms, alignments, "prefixes" if starts else None, languages
+            self.search, search, languages, terms, alignments, "prefixes" if starts else None
         )
         lines, is_sampling = checked_lines(sentences), options.search.draws_samples
         lines = Segments(lines) if isinstance(sentences, Segments) else lines
@@ -314,7 +326,7 @@ class Translator:
             config = dataclasses.replace(config, beam=config.mbr, nbest=config.mbr)
         shortlist = self._shortlist(options)
         searcher = self.searcher or search
-        found = searcher(self.decoder, requests, banned, config, options.given, advance, shortlist)
+        found = searcher(self.decoder, requests, banned, config, advance, shortlist)
         if forced := len(leading.target):
             return [[each.without_first(forced) for each in own] for own in found]
         return found
@@ -338,7 +350,7 @@ class Translator:
         if not options.search.shortlist:
             return None
         if not self.shortlists:
-            if "shortlist" in options.given:
+            if options.needs_shortlist:
                 raise NmtError(f"The model has no shortlist. {HOW_TO_LEARN}")
             return None
         target = self.shortlists.target_for(options.languages, self.languages.is_multilingual)

@@ -18,8 +18,9 @@ from nmt.interop import ctranslate2
 from nmt.interop.huggingface import export as huggingface
 from nmt.interop.model_card import CardScore, write_card
 from nmt.interop.scripts import SCRIPT, splitter_of
-from nmt.model.folder import load_model, read_vocabulary
+from nmt.model.folder import ModelFolder
 from nmt.model.shortlist import Shortlists
+from nmt.model.weights import load_model
 from nmt.progress import Reporter, Silent
 from nmt.registry import plugins_in
 from nmt.search.decoder import Decoder
@@ -34,14 +35,14 @@ _CHECK_SENTENCES, _CHECK_TOKENS = 6, 6
 
 
 def export(
-    model_folder: Path,
+    source: ModelFolder,
     output: Path,
     format: str,
     quantization: str,
     scores: Sequence[CardScore],
     reporter: Reporter,
 ) -> None:
-    model, vocabulary = load_model(model_folder), read_vocabulary(model_folder)
+    model, vocabulary = load_model(source), source.vocabulary
     shape = model.config.architecture
     splitter_of(vocabulary.target)  # This refuses a parser.
     if plugins := plugins_in(shape):
@@ -50,7 +51,8 @@ def export(
     if shape.key_width != shape.value_width:
         raise NmtError(f"{format} needs keys and values of one width, but d_k and d_v differ.")
     import_extra(format, "This export")
-    shortlists = Shortlists.of_model(model_folder, vocabulary) if format == "ctranslate2" else None
+    listed = source.shortlist if format == "ctranslate2" else None
+    shortlists = Shortlists.read(listed, vocabulary) if listed else None
     ours = Translator(Decoder.plain([model]), vocabulary, Silent(), shortlists)
     # A float32 export is checked first, since a lower precision would hide a wrong conversion.
     with output_folder(output) as staging:

@@ -1,24 +1,15 @@
 """A model folder's `config.json` holds all that defines the model besides its weights."""
 
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from nmt.config.settings import Architecture, Config, LanguageTokens, SearchConfig
-from nmt.config.validation import Flat, build, flatten
+from nmt.config.validation import Flat, flatten
 from nmt.data.token_files import Ints
 from nmt.errors import NmtError
-from nmt.storage.files import cache_folder, content_hash
-from nmt.storage.records import DamagedFileError, Record, read_disposable, read_record
-from nmt.storage.tensors import read_notes
 from nmt.tokenizers.base import Vocabulary
-
-CONFIG = "config.json"
-WEIGHTS = "model.safetensors"
-SHORTLIST = "shortlist.safetensors"
-ADAPTER = "adapter.safetensors"  # A LoRA checkpoint has this file in place of the weights.
 
 
 @dataclass(frozen=True)
@@ -92,49 +83,6 @@ class ModelConfig:
         """Return the settings that a run or a translation inherits from this model."""
         values = {"model": asdict(self.architecture), "search": asdict(self.search)}
         return flatten(Config, values)
-
-
-def read_description(folder: Path) -> Record:
-    config = folder / CONFIG
-    is_of_transformers = config.is_file() and b'"model_type"' in config.read_bytes()
-    if folder.is_file() and folder.with_name(WEIGHTS).exists():
-        raise NmtError(f"{folder} is a file. Name its folder, {folder.parent}.")
-    if folder.is_file() or (is_of_transformers and not read_disposable(config)):
-        raise NmtError(
-            f"{folder} is not one of nmt's model folders. If it is a fairseq checkpoint or a "
-            f"transformers model, convert it first: run `nmt import {folder}` with an `output`."
-        )
-    if not folder.is_dir():
-        raise NmtError(f"There is no model folder {folder}. Name one like runs/NAME/best.")
-    if (folder / ADAPTER).exists():
-        raise NmtError(f"{folder} holds only LoRA adapters. Name its run's best or last model.")
-    for name in (CONFIG, WEIGHTS):
-        if not (folder / name).exists():
-            inner = [path.parent for path in sorted(folder.glob(f"*/{WEIGHTS}"))]
-            remedy = f"Did you mean {inner[0]}?" if inner else "Name one like runs/NAME/best."
-            raise NmtError(f"{folder} is not a model folder: it has no {name}. {remedy}")
-    return read_record(folder / CONFIG)
-
-
-def cached_shortlist(model: Path) -> Path:
-    """Return where a shortlist learned for `model` is cached, since its folder must not change."""
-    return (
-        cache_folder() / "shortlists" / f"{content_hash(read_notes(model / WEIGHTS))}.safetensors"
-    )
-
-
-def find_shortlist(model: Path) -> Path | None:
-    """Give the model's own shortlist, or else the one that was last learned for it."""
-    return next(filter(Path.exists, [model / SHORTLIST, cached_shortlist(model)]), None)
-
-
-def read_model_config(folder: Path) -> ModelConfig:
-    values = read_description(folder)["model"]
-    try:
-        return build(ModelConfig, values)
-    except NmtError as error:
-        remedy = "Restore it, or upgrade nmt if a newer release wrote it."
-        raise DamagedFileError(folder / CONFIG, str(error).rstrip("."), remedy) from None
 
 
 def training_flops(config: ModelConfig, source_lengths: Ints, target_lengths: Ints) -> float:

@@ -1,151 +1,108 @@
-"""Read and write model folders. A folder holds all that translation needs."""
+"""Open a model folder, which holds all that translation needs. Nothing here imports torch."""
 
-import dataclasses
-from collections.abc import Callable, Mapping
+import functools
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
-
+from nmt.config.validation import build
 from nmt.errors import NmtError
-from nmt.model.config import (
-    CONFIG,
-    SHORTLIST,
-    WEIGHTS,
-    ModelConfig,
-    read_description,
-    read_model_config,
-)
-from nmt.model.transformer import Transformer
-from nmt.registry import plugins_in
-from nmt.storage.records import write_record
-from nmt.storage.tensors import open_tensors, read_notes, read_tensors, write_tensors
+from nmt.model.config import ModelConfig
+from nmt.model.languages import ModelLanguages
+from nmt.storage.files import cache_folder, content_hash
+from nmt.storage.records import DamagedFileError, read_disposable, read_record
+from nmt.storage.tensors import read_notes
 from nmt.tokenizers.base import Vocabulary
-from nmt.tokenizers.vocabulary import load_vocabulary, write_vocabulary
+from nmt.tokenizers.vocabulary import load_vocabulary
 
-_SCALES = ".int8_scales"
-
-
-def write_model(
-    folder: Path,
-    config: ModelConfig,
-    vocabulary: Vocabulary,
-    weights: Mapping[str, Tensor],
-    origin: Mapping[str, Any],
-) -> None:
-    """Fill an empty folder. `origin` says where the weights came from, such as their step.
-
-    `origin` is stored with the weights, so the other files suit every step of a run, and replacing
-    one file turns a folder into another step's model.
-    """
-    write_description(folder, config, vocabulary)
-    write_tensors(folder / WEIGHTS, weights, {**origin, "vocabulary": vocabulary.hash})
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+SHORTLIST = "shortlist.safetensors"
+ADAPTER = "adapter.safetensors"  # A LoRA checkpoint has this file in place of the weights.
 
 
-def write_description(folder: Path, config: ModelConfig, vocabulary: Vocabulary) -> None:
-    """Write every file of a model folder except the weights."""
-    description = write_vocabulary(vocabulary, folder)
-    record = {"model": dataclasses.asdict(config), "vocabulary": description}
-    write_record(folder / CONFIG, record, editable=True)
+class ModelFolder:
+    """An opened folder reads each of its parts once, when that part is first needed."""
+
+    def __init__(self, path: Path) -> None:
+        _check_is_model_folder(path)
+        self.path, self._description = path, read_record(path / CONFIG)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return ModelFolder, (self.path,)  # Another process opens the folder for itself.
+
+    @functools.cached_property
+    def config(self) -> ModelConfig:
+        try:
+            return build(ModelConfig, self._description["model"])
+        except NmtError as error:
+            remedy = "Restore it, or upgrade nmt if a newer release wrote it."
+            raise DamagedFileError(self.path / CONFIG, str(error).rstrip("."), remedy) from None
+
+    @functools.cached_property
+    def notes(self) -> dict[str, Any]:
+        """Return what is stored with the weights, such as their step."""
+        return read_notes(self.path / WEIGHTS)
+
+    @functools.cached_property
+    def vocabulary(self) -> Vocabulary:
+        vocabulary = load_vocabulary(self._description["vocabulary"], self.path / CONFIG)
+        if (trained_with := self.notes.get("vocabulary", vocabulary.hash)) != vocabulary.hash:
+            raise NmtError(
+                f"{self.path / WEIGHTS} was trained with the vocabulary {trained_with}, but the "
+                f"folder holds {vocabulary.hash}. Copy all files of a model folder together."
+            )
+        return vocabulary
+
+    @functools.cached_property
+    def languages(self) -> ModelLanguages:
+        return ModelLanguages(self.config, self.vocabulary)
+
+    @property
+    def is_in_int8(self) -> bool:
+        return bool(self.notes.get("int8"))
+
+    @property
+    def cached_shortlist(self) -> Path:
+        """Return where a learned shortlist is cached, since the folder itself must not change."""
+        return cache_folder() / "shortlists" / f"{content_hash(self.notes)}.safetensors"
+
+    @property
+    def shortlist(self) -> Path | None:
+        """Find the model's own shortlist, or else the one that was last learned for it."""
+        return next(filter(Path.exists, [self.path / SHORTLIST, self.cached_shortlist]), None)
+
+    def own_files(self) -> set[str]:
+        """Return the names of the files that make up the model, without any that a user added."""
+        vocabulary = self._description["vocabulary"]
+        subwords = [name for side in ("source", "target") for name in vocabulary[side]["files"]]
+        learned = [SHORTLIST] if (self.path / SHORTLIST).exists() else []
+        return {CONFIG, WEIGHTS, *(Path(name).name for name in subwords), *learned}
 
 
-def own_files(folder: Path) -> set[str]:
-    """Return the names of the files that make up the model, without any that a user added."""
-    vocabulary = read_description(folder)["vocabulary"]
-    subwords = [name for side in ("source", "target") for name in vocabulary[side]["files"]]
-    learned = [SHORTLIST] if (folder / SHORTLIST).exists() else []
-    return {CONFIG, WEIGHTS, *(Path(name).name for name in subwords), *learned}
-
-
-def read_vocabulary(folder: Path) -> Vocabulary:
-    vocabulary = load_vocabulary(read_description(folder)["vocabulary"], folder / CONFIG)
-    trained_with = read_notes(folder / WEIGHTS).get("vocabulary", vocabulary.hash)
-    if trained_with != vocabulary.hash:
-        raise NmtError(
-            f"{folder / WEIGHTS} was trained with the vocabulary {trained_with}, but the folder "
-            f"holds {vocabulary.hash}. Copy all files of a model folder together."
-        )
-    return vocabulary
-
-
-def in_int8(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Quantise each matrix to int8 for storage, and add its rows' scales under their own name."""
-    stored = dict(weights)
-    for name, weight in weights.items():
-        if weight.dim() == 2 and weight.is_floating_point():
-            scales = weight.float().abs().amax(1, keepdim=True).clamp_min(1e-8) / 127
-            stored[name], stored[name + _SCALES] = (weight / scales).round().to(torch.int8), scales
-    return stored
-
-
-def is_in_int8(folder: Path) -> bool:
-    return bool(read_notes(folder / WEIGHTS).get("int8"))
-
-
-def read_weights(
-    folder: Path, place: Callable[[Tensor], Tensor] | None = None
-) -> dict[str, Tensor]:
-    """Read the weights, and pass each through `place`. Matrices in int8 are read as float32."""
-    if not is_in_int8(folder):
-        return read_tensors(folder / WEIGHTS, place)
-    stored, weights = read_tensors(folder / WEIGHTS), {}
-    for name in [name for name in stored if not name.endswith(_SCALES)]:
-        weight = stored[name] * stored[name + _SCALES] if name + _SCALES in stored else stored[name]
-        weights[name] = place(weight) if place else weight
-    return weights
-
-
-def read_weight(folder: Path, name: str) -> Tensor:
-    """Memory-map one weight from a file whose checksum `read_weights` has already checked."""
-    with open_tensors(folder / WEIGHTS) as stored:
-        weight, is_scaled = stored.get_tensor(name), name + _SCALES in stored.keys()  # noqa: SIM118
-        return weight * stored.get_tensor(name + _SCALES) if is_scaled else weight
-
-
-def in_float32(weight: Tensor) -> Tensor:
-    return weight.float() if weight.is_floating_point() else weight
-
-
-def load_model(
-    folder: Path,
-    place: Callable[[Tensor], Tensor] | None = None,
-    config: ModelConfig | None = None,
-    kind: type[Transformer] = Transformer,
-) -> Transformer:
-    """Load a model in eval mode, in float32 on the CPU unless `place` converts each weight.
-
-    A run gives its own `config`, since it may have other dropout rates than the folder.
-    """
-    config = config or read_model_config(folder)
-    try:
-        has_plugins = bool(plugins_in(config.architecture))
-    except NmtError as error:
-        raise NmtError(f"{folder} needs a plug-in. {error}") from None
-    weights, tokens = read_weights(folder, place), config.tokens
-    # Even on the meta device, a wrong size here could take all memory for the table of positions.
-    shapes = {tuple(t.shape) for name, t in weights.items() if name.startswith("embeddings.")}
-    sizes = {tokens.source_vocab_size, tokens.target_vocab_size}
-    if shapes != {(size, config.architecture.d_model) for size in sizes}:
-        raise _misfit(folder, "the embeddings have another size")
-    # The meta device skips initialising weights that would be overwritten. A model with plug-ins
-    # cannot use it, since a plug-in would lose the constants that it computes.
-    with torch.random.fork_rng([]), torch.device("cpu" if has_plugins else "meta"):
-        model = kind(config)
-    expected = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
-    found = {name: tuple(tensor.shape) for name, tensor in weights.items()}
-    for name in sorted(expected.keys() | found.keys()):
-        if expected.get(name) != found.get(name):
-            is_now, should_be = found.get(name, "missing"), expected.get(name, "absent")
-            raise _misfit(folder, f"{name} is {is_now} but should be {should_be}")
-    if not place:
-        weights = {name: in_float32(weight) for name, weight in weights.items()}
-    model.load_state_dict(weights, assign=not has_plugins)  # Assigning would untie shared weights.
-    return model.eval()
-
-
-def _misfit(folder: Path, how: str) -> NmtError:
-    return NmtError(
-        f"{folder / WEIGHTS} does not fit {folder / CONFIG}: {how}. Copy all files of a model "
-        "folder together, and use its plug-ins as they were."
+def is_of_transformers(folder: Path) -> bool:
+    config = folder / CONFIG
+    return (
+        config.is_file() and b'"model_type"' in config.read_bytes() and not read_disposable(config)
     )
+
+
+def _check_is_model_folder(folder: Path) -> None:
+    if folder.is_file() and folder.with_name(WEIGHTS).exists():
+        raise NmtError(f"{folder} is a file. Name its folder, {folder.parent}.")
+    if folder.is_file() or is_of_transformers(folder):
+        raise NmtError(
+            f"{folder} is not one of nmt's model folders. If it is a fairseq checkpoint or a "
+            f"transformers model, convert it first: run `nmt import {folder}` with an `output`."
+        )
+    if not folder.is_dir():
+        raise NmtError(f"There is no model folder {folder}. Name one like runs/NAME/best.")
+    if (folder / ADAPTER).exists():
+        raise NmtError(f"{folder} holds only LoRA adapters. Name its run's best or last model.")
+    for name in (CONFIG, WEIGHTS):
+        if not (folder / name).exists():
+            inner = [path.parent for path in sorted(folder.glob(f"*/{WEIGHTS}"))]
+            remedy = f"Did you mean {inner[0]}?" if inner else "Name one like runs/NAME/best."
+            raise NmtError(f"{folder} is not a model folder: it has no {name}. {remedy}")

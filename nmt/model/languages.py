@@ -2,13 +2,12 @@
 
 import functools
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 from nmt.config.settings import LanguageTokens
 from nmt.config.validation import checked
 from nmt.errors import NmtError
-from nmt.model.config import CONFIG, ModelConfig, read_description, read_model_config
+from nmt.model.config import ModelConfig
 from nmt.progress import Reporter
 from nmt.text.directions import Direction, languages_of, listed, sources_of, targets_of
 from nmt.text.languages import (
@@ -23,7 +22,6 @@ from nmt.text.languages import (
 )
 from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.language_tokens import LeadingIds, leading_ids
-from nmt.tokenizers.vocabulary import load_vocabulary
 
 _SEVERAL = "mul"  # OPUS-MT uses this code for a side with many languages.
 
@@ -42,11 +40,6 @@ class ChosenLanguages(NamedTuple):
 class ModelLanguages:
     config: ModelConfig
     vocabulary: Vocabulary
-
-    @classmethod
-    def read(cls, folder: Path) -> Self:
-        description = read_description(folder)["vocabulary"]
-        return cls(read_model_config(folder), load_vocabulary(description, folder / CONFIG))
 
     @property
     def placement(self) -> LanguageTokens | Literal["prompt"] | None:

@@ -3,7 +3,6 @@
 import contextlib
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,11 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nmt.errors import NmtError, suggest
-from nmt.model.config import WEIGHTS, read_description, read_model_config
-from nmt.model.folder import is_in_int8, load_model
+from nmt.model.folder import WEIGHTS, ModelFolder
 from nmt.model.layout import pack_sentences
 from nmt.model.packing import pack
 from nmt.model.transformer import Transformer, aligned_rows
+from nmt.model.weights import load_model
 from nmt.progress import Reporter
 from nmt.registry import plugins_in
 from nmt.runtime.backend_flags import without_cudnn_attention
@@ -28,25 +27,23 @@ HALF = "half"  # This precision means fp16, or bf16 where fp16 could overflow.
 _LARGEST_IN_FP16 = torch.finfo(torch.float16).max / 16
 
 
-def default_precision(folders: Sequence[Path], device: torch.device) -> str:
+def default_precision(folders: Sequence[ModelFolder], device: torch.device) -> str:
     """Return the stored precision, but `HALF` in place of float32 on a GPU with tensor cores."""
     stored = stored_precision(folders, device)
     has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0)
     return HALF if stored == "float32" and has_tensor_cores else stored
 
 
-def stored_precision(folders: Sequence[Path], device: torch.device) -> str:
+def stored_precision(folders: Sequence[ModelFolder], device: torch.device) -> str:
     """Return the precision that all weights share, or else float32. Only a CPU gets int8."""
-    for folder in folders:
-        read_description(folder)
-    if device.type == "cpu" and all(map(is_in_int8, folders)):
+    if device.type == "cpu" and all(folder.is_in_int8 for folder in folders):
         return "int8"
-    kinds = {kind for folder in folders for kind in stored_dtypes(folder / WEIGHTS)}
+    kinds = {kind for folder in folders for kind in stored_dtypes(folder.path / WEIGHTS)}
     return "bf16" if kinds == {"BF16"} else "fp16" if kinds == {"F16"} else "float32"
 
 
 def load_for_search(
-    folder: Path, device: torch.device, precision: str, reporter: Reporter
+    folder: ModelFolder, device: torch.device, precision: str, reporter: Reporter
 ) -> Transformer:
     """Load a model for inference only. The result cannot be trained, saved or moved."""
     if precision == HALF:
@@ -66,7 +63,9 @@ def load_for_search(
     return optimise_for_search(load_model(folder, place), device, precision)
 
 
-def _in_half_precision(folder: Path, device: torch.device, reporter: Reporter) -> Transformer:
+def _in_half_precision(
+    folder: ModelFolder, device: torch.device, reporter: Reporter
+) -> Transformer:
     """Load the model in fp16, which is eight times as exact as bf16, unless that is unsafe.
 
     Some models, such as T5, overflow in fp16. They get bf16, or float32 on a GPU without it.
@@ -82,8 +81,8 @@ def _in_half_precision(folder: Path, device: torch.device, reporter: Reporter) -
     return model
 
 
-def _has_plugins(folder: Path) -> bool:
-    architecture = read_model_config(folder).architecture
+def _has_plugins(folder: ModelFolder) -> bool:
+    architecture = folder.config.architecture
     try:
         return bool(plugins_in(architecture))
     except NmtError:  # The plug-in is missing, which `load_model` goes on to explain.

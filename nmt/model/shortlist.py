@@ -14,7 +14,6 @@ import torch
 
 from nmt.data.token_files import Ints, Sentences
 from nmt.errors import NmtError
-from nmt.model.config import find_shortlist
 from nmt.model.languages import ChosenLanguages
 from nmt.storage.files import new_path
 from nmt.storage.tensors import read_notes, read_tensors, write_tensors
@@ -40,11 +39,6 @@ class Shortlists:
     by_target: Mapping[str, Shortlist]
     directions: list[Direction]  # The shortlists were learned from pairs in these directions.
     text: str  # This is a fingerprint of those pairs.
-
-    @classmethod
-    def of_model(cls, folder: Path, vocabulary: Vocabulary) -> Self | None:
-        path = find_shortlist(folder)
-        return cls.read(path, vocabulary) if path else None
 
     @classmethod
     def read(cls, path: Path, vocabulary: Vocabulary) -> Self:

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nmt.errors import NmtError
-from nmt.model.config import WEIGHTS
-from nmt.model.folder import own_files
+from nmt.model.folder import WEIGHTS, ModelFolder
 from nmt.storage.outputs import is_unused
 from nmt.storage.tensors import read_notes
 
@@ -24,4 +23,4 @@ def replaceable_files(folder: Path, note: str, refusal: str) -> set[str]:
         return set()
     if not (folder / WEIGHTS).exists() or note not in read_notes(folder / WEIGHTS):
         raise NmtError(refusal)
-    return own_files(folder)
+    return ModelFolder(folder).own_files()

@@ -1,4 +1,4 @@
-"""A run's folder, `runs/<name>/`, and the translations that are kept in it."""
+"""A run is the folder `runs/<name>/`, with its settings, its log and its models."""
 
 import contextlib
 import dataclasses
@@ -6,42 +6,37 @@ import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import yaml
 
 from nmt.config.resolve import as_yaml
 from nmt.config.settings import VALID_PREFIX, Config
 from nmt.config.validation import build
-from nmt.corpus.prepared import Corpus
 from nmt.errors import NmtError, suggest
-from nmt.model.config import WEIGHTS
+from nmt.model.folder import WEIGHTS
 from nmt.storage.files import file_hash, is_locked, locked, write_file
 from nmt.storage.migrations import FORMAT_VERSION, upgrade_log_entry
 from nmt.storage.records import (
     DamagedFileError,
     Record,
     as_record,
-    read_disposable,
     read_record,
     write_record,
 )
 from nmt.storage.tensors import read_notes, read_tensors
 from nmt.storage.workspace import Workspace
-from nmt.text.directions import Direction
-from nmt.text.lines import encode_lines
 
 CONFIG = "config.yaml"
 RECORD = "run.json"
 LOG = "log.jsonl"
-INDEX = "translations/index.json"
 
 # A run that was killed had no time to say why it ended.
 State = Literal["waiting", "training", "finished", "stopped", "killed", "failed", "damaged"]
 
 
 def is_meant(name: str, chosen: str | None) -> bool:
-    """Whether `train.best_set` includes a set. Both news and en-de include news/en-de."""
+    """Return whether `train.best_set` includes a set. Both news and en-de include news/en-de."""
     return chosen is None or chosen.removeprefix(VALID_PREFIX) in (name, *name.split("/"))
 
 
@@ -56,8 +51,8 @@ class Run:
         self.checkpoints = self.folder / "checkpoints"
         self.last, self.best = self.folder / "last", self.folder / "best"
         self.average = self.folder / "average"
-        self.student = self.folder / "student"  # What `distill` makes of the average.
-        self.start = self.folder / "start"  # What it fine-tunes, if it needs a copy of its own.
+        self.student = self.folder / "student"  # `distill` makes this model of the average.
+        self.start = self.folder / "start"  # A run may keep its pretrained model here.
 
     @classmethod
     def open(cls, workspace: Workspace, name: str) -> Self:
@@ -70,7 +65,7 @@ class Run:
 
     @property
     def history(self) -> list[dict[str, Any]]:
-        """The log's records so far, oldest first."""
+        """Return the log's records so far, oldest first."""
         path, records = self.folder / LOG, []
         for line in path.read_bytes().splitlines() if path.exists() else []:
             with contextlib.suppress(ValueError):  # The last line may be half written.
@@ -79,7 +74,7 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        """False if it stopped before its end, and would train on."""
+        """Return false if the run stopped before its end, and would train on."""
         return bool(self.read_record().get("finished"))
 
     @property
@@ -95,7 +90,7 @@ class Run:
 
     @property
     def has_weights(self) -> bool:
-        """Until it has, there is nothing to lose, and the run may start over with any settings."""
+        """Return whether anything was saved. Until then, a run may start over with any settings."""
         return any(self.checkpoints.glob("step-*")) or self.last.exists() or self.best.exists()
 
     def read_config(self) -> Config:
@@ -121,7 +116,7 @@ class Run:
         write_file(self.folder / CONFIG, as_yaml(values).encode())
 
     def read_record(self) -> Record:
-        """What the run trains on, each of its starts, and why it last stopped."""
+        """Read what the run trains on, each of its starts, and why it last stopped."""
         return read_record(self.folder / RECORD)
 
     def update_record(self, **changes: Any) -> None:
@@ -131,11 +126,11 @@ class Run:
         return read_notes(self._last_weights())["step"]
 
     def weights_hash(self) -> str:
-        """Changes whenever the run trains on."""
+        """Return a hash that changes whenever the run trains on."""
         return file_hash(self._last_weights())
 
     def model(self) -> Path:
-        """The student or the average if nothing was trained since, or else the best or the last."""
+        """Pick the student or the average if nothing was trained since, or else best or last."""
         for folder in (self.student, self.average):
             weights = folder / WEIGHTS
             made_at = read_notes(weights).get("as_of") if weights.exists() else None
@@ -154,7 +149,7 @@ class Run:
         return self.last / WEIGHTS
 
     def locked(self) -> contextlib.AbstractContextManager[None]:
-        """Be the run's only trainer."""
+        """Lock the run, so that no other process can train it."""
 
         def refuse() -> None:
             raise NmtError(
@@ -171,36 +166,7 @@ def run_around(model: Path) -> Run | None:
     return next((Run(place) for place in places if (place / RECORD).exists()), None)
 
 
-def read_index(run: Run) -> dict[str, Any]:
-    """How each kept translation was made, by its `name`. The newest comes last."""
-    return read_disposable(run.folder / INDEX).get("splits", {})
-
-
-def last_translated_split(run: Run) -> str | None:
-    return next((name.partition(".")[0] for name in reversed(read_index(run))), None)
-
-
-@dataclass(frozen=True)
-class KeptTranslations:
+class PlannedRun(NamedTuple):
     run: Run
-    corpus: Corpus
-    split: str
-    direction: Direction
-
-    @property
-    def name(self) -> str:
-        return f"{self.split}.{self.direction}" if self.corpus.is_multilingual else self.split
-
-    @property
-    def path(self) -> Path:
-        return self.run.folder / "translations" / f"{self.name}.{self.direction.target}"
-
-    def made_from(self, model: Path) -> dict[str, str]:
-        source = self.corpus.files(self.split, *self.direction)[0]
-        return {"weights": file_hash(model / WEIGHTS), "text": file_hash(source)}
-
-    def store(self, translations: list[str], entry: dict[str, Any]) -> None:
-        write_file(self.path, encode_lines(translations))
-        others = {name: own for name, own in read_index(self.run).items() if name != self.name}
-        entry = entry | {"output": file_hash(self.path)}
-        write_record(self.run.folder / INDEX, {"splits": others | {self.name: entry}})
+    config: Config
+    record: dict[str, Any]  # run.json keeps this account of how the settings came about.

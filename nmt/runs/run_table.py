@@ -12,7 +12,7 @@ from typing import Any
 from nmt.config.settings import TrainConfig, effect_of
 from nmt.config.validation import as_flat
 from nmt.errors import NmtError
-from nmt.model.config import WEIGHTS
+from nmt.model.folder import WEIGHTS
 from nmt.runs.run import Run, State, is_meant
 from nmt.scoring.report import Rows, aligned
 from nmt.storage.files import content_hash
@@ -79,7 +79,9 @@ def summarise(run: Run) -> RunSummary:
         best_step = _best_step(run, history)
     except NmtError as error:
         return RunSummary(run.name, "damaged", str(error))
-    at_best = next((entry for entry in reversed(history) if entry["step"] == best_step), {})
+    at_best: dict[str, Any] = next(
+        (entry for entry in reversed(history) if entry["step"] == best_step), {}
+    )
     last = history[-1] if history else {}
     return RunSummary(
         run.name,

@@ -7,12 +7,10 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from nmt.config.settings import Config
 from nmt.errors import Interrupted, NmtError
 from nmt.progress import Reporter, counted
-from nmt.runs.run import RECORD, Run
+from nmt.runs.run import RECORD, PlannedRun, Run
 from nmt.runtime.devices import count_gpus
 from nmt.runtime.processes import usable_cores
 from nmt.runtime.supervisor import DeathError, Supervisor, Task, outcome_of, supervising
@@ -22,18 +20,12 @@ OUTPUT = "output.txt"  # A run writes to this file what it would have shown on t
 _MOST_ON_A_CPU = 4  # This limits the default number of runs at once, as each holds a whole model.
 
 
-class Planned(NamedTuple):
-    run: Run
-    config: Config
-    record: dict[str, Any]  # This goes into run.json, and says how the settings came about.
-
-
 # This trains a planned run, given a reporter and the time from which `train.max_hours` counts.
-Train = Callable[[Planned, Reporter, float], None]
+Train = Callable[[PlannedRun, Reporter, float], None]
 
 
 def train_all(
-    planned: Sequence[Planned], train: Train, jobs: int | None, reporter: Reporter
+    planned: Sequence[PlannedRun], train: Train, jobs: int | None, reporter: Reporter
 ) -> dict[str, str]:
     """Return why each run that failed did so. A signal saves all, and raises `Interrupted`."""
     waiting = [each for each in planned if not _is_done(each)]
@@ -56,7 +48,7 @@ def train_all(
     return sweep.failures
 
 
-def _is_done(planned: Planned) -> bool:
+def _is_done(planned: PlannedRun) -> bool:
     """Tell whether the run has finished with these settings. With others, `launch` decides."""
     run, config, _ = planned
     if not (run.has_weights and run.finished):
@@ -66,7 +58,7 @@ def _is_done(planned: Planned) -> bool:
     return config == dataclasses.replace(stored, train=dataclasses.replace(stored.train, **own))
 
 
-def _share_devices(waiting: Sequence[Planned], jobs: int | None) -> list[dict[str, str]]:
+def _share_devices(waiting: Sequence[PlannedRun], jobs: int | None) -> list[dict[str, str]]:
     """Return the environment variables for each of the runs that can train at the same time."""
     gpus, devices = count_gpus(), max(each.config.train.devices or 1 for each in waiting)
     by_default = gpus // devices if gpus else min(usable_cores() // devices, _MOST_ON_A_CPU)
@@ -94,13 +86,13 @@ class _Sweep:
         self._warnings: set[str] = set()  # Each is shown once, since most runs give the same.
         self._is_out_of_time = False
 
-    def may_start(self, planned: Planned) -> bool:
+    def may_start(self, planned: PlannedRun) -> bool:
         """Tell whether a run may start. `train.max_hours` limits the whole sweep, not each run."""
         hours = planned.config.train.max_hours
         is_late = hours is not None and time.time() - self.began >= 3600 * hours
         return not (self.supervisor.request.signal or self._is_out_of_time or is_late)
 
-    def start(self, planned: Planned) -> None:
+    def start(self, planned: PlannedRun) -> None:
         slot, run = self.free_slots.pop(0), planned.run
         work = functools.partial(_train, self.train, planned, self.began)
         self.active[self.supervisor.start(work, slot)] = run, slot
@@ -150,7 +142,7 @@ class _ToFile(Reporter):
         self.note(f"Warning: {message}")
 
 
-def _train(train: Train, planned: Planned, began: float) -> tuple[str, list[str]]:
+def _train(train: Train, planned: PlannedRun, began: float) -> tuple[str, list[str]]:
     """Return why the run failed, if it did, and its warnings."""
     reporter, failure = _ToFile(planned.run.folder / OUTPUT), ""
     with contextlib.suppress(Interrupted):

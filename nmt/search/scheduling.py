@@ -19,34 +19,25 @@ from nmt.search.shortlist import ShortlistedOutput
 _FULL_STEP = {"cpu": (128, 2048), "cuda": (4096, 4096)}
 # A small model's beams times its decoder's layers. So many keep the KV cache in the CPU's cache.
 _BEAM_LAYERS_OF_A_SMALL_MODEL = 288
+_SOURCE_TOKENS = 4096  # A CPU's batch holds this many by default.
 _FEWEST_BEAMS = 512  # This floor lets only the source tokens limit a batch in greedy search.
 _WIDE_BEAM = 32  # A wider beam shrinks even a chosen batch size, as its scores could fill memory.
 _LEAST_FOR_A_THREAD = 8  # Each thread gets at least this many sentences.
 
 
-def is_chosen(setting: str, config: SearchConfig, given: frozenset[str]) -> bool:
-    """Return whether someone chose a setting. `given` names the settings that the caller passed.
-
-    A model folder stores every setting, so there a value counts as chosen if it is not the default.
-    """
-    return setting in given or getattr(config, setting) != getattr(SearchConfig, setting)
-
-
-def batch_size_for(
-    decoder: Decoder, config: SearchConfig, given: frozenset[str], has_terms: bool
-) -> BatchSize:
+def batch_size_for(decoder: Decoder, config: SearchConfig, has_terms: bool) -> BatchSize:
     """Return the limits of a batch. Those that nobody chose depend on the device."""
     device, width = decoder.models[0].device, beam_width(config, has_terms)
-    sentences, tokens = config.batch_size, config.max_tokens
+    sentences, tokens = config.batch_size, config.max_tokens or _SOURCE_TOKENS
     most_sentences, most_beams = _FULL_STEP.get(device.type, _FULL_STEP["cpu"])
-    if not is_chosen("batch_size", config, given):
+    if sentences is None:
         sentences = min(max(most_sentences, _FEWEST_BEAMS // width), most_beams // width)
         if decoder.is_small:
             layers = min(decoder.models[0].config.architecture.decoder_layers, 4)
             sentences = _BEAM_LAYERS_OF_A_SMALL_MODEL // layers // width
     elif width > _WIDE_BEAM:
         sentences = min(sentences, most_beams // width)
-    if not is_chosen("max_tokens", config, given) and device.type == "cuda":
+    if config.max_tokens is None and device.type == "cuda":
         tokens = max(1, _source_tokens_that_fit(decoder, width, decoder.memory_for_search))
     return BatchSize(max(1, sentences), tokens)
 
@@ -69,7 +60,6 @@ def search(
     requests: Sequence[Request],
     banned_ids: Sequence[int],
     config: SearchConfig,
-    given: frozenset[str] = frozenset(),
     advance: Callable[[int], None] | None = None,
     shortlist: ShortlistedOutput | None = None,
 ) -> list[list[Hypothesis]]:
@@ -77,7 +67,7 @@ def search(
     found: dict[int, list[Hypothesis]] = {}
 
     def run_group(group: list[int], has_terms: bool) -> None:
-        size = batch_size_for(decoder, config, given, has_terms)
+        size = batch_size_for(decoder, config, has_terms)
 
         def attempt(sentences: int) -> None:
             left = [index for index in group if index not in found]

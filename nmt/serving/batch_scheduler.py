@@ -115,7 +115,6 @@ class Scheduler:
         requests: Sequence[Request],
         banned_ids: Sequence[int],
         config: SearchConfig,
-        given: frozenset[str],
         advance: Callable[[int], None] | None,
         shortlist: ShortlistedOutput | None,
     ) -> list[list[Hypothesis]]:
@@ -123,7 +122,7 @@ class Scheduler:
         if not requests:
             return []
         abandoned = _still_wanted()
-        size = batch_size_for(decoder, config, given, has_terms=False)
+        size = batch_size_for(decoder, config, has_terms=False)
 
         def join(lane: _Lane, call: _Call) -> None:
             if (key := (decoder, repr(config), shortlist)) not in lane.batches:

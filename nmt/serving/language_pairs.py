@@ -3,10 +3,9 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from pathlib import Path
 
 from nmt.errors import NmtError
-from nmt.model.languages import ModelLanguages
+from nmt.model.folder import ModelFolder
 from nmt.serving.language_detection import Detector, Guess
 from nmt.text.directions import Direction
 from nmt.text.languages import english_name, is_known_language, language_of, spellings_of
@@ -17,13 +16,13 @@ _NOT_ONE_LANGUAGE = ("und", "mul", "zxx")  # These mean undetermined, several, a
 
 
 def directions_of(
-    folder: Path, sources: Sequence[str], targets: Sequence[str]
+    folder: ModelFolder, sources: Sequence[str], targets: Sequence[str]
 ) -> dict[Direction, Direction]:
     """Map each language pair as clients write it to the pair as the model writes it.
 
     `sources` and `targets` narrow the choice, or name the languages of a model that names none.
     """
-    trained = ModelLanguages.read(folder)
+    trained = folder.languages
     config, codes = trained.config, trained.codes
     if not (own := trained.directions):
         stated = (config.source_lang, config.target_lang)

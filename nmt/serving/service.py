@@ -168,7 +168,7 @@ class Service:
     def _options_for(self, pair: Direction) -> Options:
         translator, own = self._models[pair]
         languages = translator.languages.choose(*own, Silent())
-        return Options.checked(translator.search, self.search, None, False, None, languages)
+        return Options.checked(translator.search, self.search, languages)
 
 
 class _Reader:

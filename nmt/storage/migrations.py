@@ -28,6 +28,13 @@ _FORMAT_1_SETTINGS: dict[str, Any] = {
     "corpus.source_column": None,
     "corpus.target_column": None,
 }
+# These settings are automatic by default. Formats 1 to 3 stored these defaults as if chosen.
+_OLD_DEFAULTS = [
+    ("search", "split_sentences", False),
+    ("search", "batch_size", 64),
+    ("search", "max_tokens", 4096),
+    ("train", "compile", False),
+]
 
 
 def deciding_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,10 +56,9 @@ def upgrade(record: dict[str, Any], file_name: str, version: int) -> None:
         case "config.yaml" if version < 4:
             if version < 3:
                 record["cleaning"] = {"lengths": "words", **(record.get("cleaning") or {})}
-            _forget_old_default(record, "search", "split_sentences")
-            _forget_old_default(record, "train", "compile")
+            _forget_old_defaults(record)
         case "config.json" if version < 4:
-            _forget_old_default(record.get("model"), "search", "split_sentences")
+            _forget_old_defaults(record.get("model"))
         case "tokens.json" if version < 3:
             record["checksums"] = {}
         case "teacher.json" if version < 4:
@@ -101,8 +107,8 @@ def _upgrade_checkpoint(record: dict[str, Any]) -> None:
             validation["sets"] = {"valid": {key: validation.get(key) for key in ("loss", "score")}}
 
 
-def _forget_old_default(settings: Any, section: str, key: str) -> None:
-    """Turn false into automatic, since false was the default and was stored as if chosen."""
-    values = settings.get(section) if isinstance(settings, dict) else None
-    if isinstance(values, dict) and values.get(key) is False:
-        values[key] = None
+def _forget_old_defaults(settings: Any) -> None:
+    for section, key, default in _OLD_DEFAULTS:
+        values = settings.get(section) if isinstance(settings, dict) else None
+        if isinstance(values, dict) and values.get(key) == default:
+            values[key] = None

@@ -11,8 +11,8 @@ import torch
 from nmt.config.settings import SearchConfig
 from nmt.errors import NmtError
 from nmt.finetuning.lora_merge import has_adapter, write_merged
-from nmt.model.config import WEIGHTS, read_model_config
-from nmt.model.folder import is_in_int8, load_model, read_vocabulary, write_model
+from nmt.model.folder import WEIGHTS, ModelFolder
+from nmt.model.weights import load_model, write_model
 from nmt.progress import Reporter, counted
 from nmt.runs.derived_models import has_notes, replaceable_files
 from nmt.runs.run import Run
@@ -45,7 +45,7 @@ def average_run(run: Run, count: int, best: bool, output: Path, reporter: Report
     if output == run.average and has_notes(output, notes) and _is_whole(output):
         reporter.note(f"{output} is up to date: {', '.join(notes['averaged'])}.")
         return
-    search = read_model_config(run.last).search  # It has any length penalty that was picked.
+    search = ModelFolder(run.last).config.search  # It has any length penalty that was picked.
     if has_adapter(folders[0]):
         with _averaging(folders, output, reporter) as staging:
             write_merged(staging, run, folders, search, notes)
@@ -55,7 +55,7 @@ def average_run(run: Run, count: int, best: bool, output: Path, reporter: Report
 
 def _is_whole(folder: Path) -> bool:
     try:
-        _identity(folder)
+        _identity(ModelFolder(folder))
     except NmtError:
         return False
     return True
@@ -82,9 +82,9 @@ def average_models(
     search: SearchConfig | None = None,
 ) -> None:
     """Average model folders. Without `search`, the result gets the last one's search settings."""
-    _check_alike(folders)
+    _check_alike(models := list(map(ModelFolder, folders)))
     with _averaging(folders, output, reporter) as staging:
-        config, vocabulary = read_model_config(folders[-1]), read_vocabulary(folders[-1])
+        config, vocabulary = models[-1].config, models[-1].vocabulary
         config = dataclasses.replace(config, search=search or config.search)
         notes = {**origin, "averaged": [folder.name for folder in folders]}
         write_model(staging, config, vocabulary, _mean_weights(folders), notes)
@@ -117,17 +117,17 @@ def _mean_weights(folders: Sequence[Path]) -> dict[str, torch.Tensor]:
     return weights
 
 
-def _identity(folder: Path) -> dict[str, object]:
+def _identity(folder: ModelFolder) -> dict[str, object]:
     """Return what models must have in common to be averaged."""
     config = load_model(folder).config  # This maps the weights, and checks their shapes.
-    vocabulary = {"vocabulary": read_vocabulary(folder).hash}
+    vocabulary = {"vocabulary": folder.vocabulary.hash}
     return vocabulary | config.architecture.structure() | dataclasses.asdict(config.tokens)
 
 
-def _check_alike(folders: Sequence[Path]) -> None:
+def _check_alike(folders: Sequence[ModelFolder]) -> None:
     first = _identity(folders[0])
     for folder in folders:
-        if is_in_int8(folder):
+        if folder.is_in_int8:
             raise NmtError(f"{folder} is stored in int8. Average the models that it was made from.")
     for folder in folders[1:]:
         for key, value in _identity(folder).items():

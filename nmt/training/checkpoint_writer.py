@@ -9,8 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import torch
 from torch import Tensor
 
-from nmt.model.config import ADAPTER
-from nmt.model.folder import write_model
+from nmt.model.folder import ADAPTER
+from nmt.model.weights import write_model
 from nmt.storage.tensors import write_tensors
 from nmt.tokenizers.base import Vocabulary
 from nmt.training.checkpoints import TRAINER_STATE, Progress, new_checkpoint, prune, publish

@@ -18,8 +18,7 @@ from nmt.config.settings import SearchConfig, TrainConfig
 from nmt.config.validation import build
 from nmt.errors import NmtError
 from nmt.finetuning.lora_merge import has_adapter, origin_of, write_merged
-from nmt.model.config import CONFIG
-from nmt.model.folder import own_files
+from nmt.model.folder import CONFIG, ModelFolder
 from nmt.progress import Reporter
 from nmt.runs.derived_models import has_notes
 from nmt.runs.run import Run, is_meant
@@ -228,7 +227,7 @@ def _publish_as(folder: Path, checkpoint: Checkpoint, run: Run) -> None:
             search = checkpoint.progress().search(run.read_config().search)
             write_merged(empty, run, [checkpoint.folder], search, origin)
     if merged != folder:
-        _mirror([merged / name for name in sorted(own_files(merged))], folder)
+        _mirror([merged / name for name in sorted(ModelFolder(merged).own_files())], folder)
     if merged == staging:
         remove_folder(staging)
 

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from nmt.errors import NmtError
-from nmt.model.folder import in_float32, load_model, read_weight
-from nmt.model.languages import ModelLanguages
+from nmt.model.folder import ModelFolder
 from nmt.model.lora import AdaptedTransformer
 from nmt.model.next_word import word_marks
 from nmt.model.quantisation import largest_activation
 from nmt.model.transformer import Transformer
+from nmt.model.weights import in_float32, load_model, read_weight
 from nmt.progress import Reporter
 from nmt.registry import plugins_in
 from nmt.runtime.precision import DTYPES, common_precision, mixed_precision, pick_precision
@@ -38,7 +38,7 @@ def initial_model(job: Job, vocabulary: Vocabulary, device: torch.device) -> Tra
         return load_with_adapters(job, device)
     if job.config.train.init_from:
         folder = job.checkpoint.folder if job.checkpoint else job.start
-        return load_model(folder, in_float32, job.model_config)
+        return load_model(ModelFolder(folder), in_float32, job.model_config)
     model = Transformer(job.model_config).initialise()
     if model.next_word:
         model.load_state_dict(word_marks(vocabulary), strict=False)
@@ -47,7 +47,7 @@ def initial_model(job: Job, vocabulary: Vocabulary, device: torch.device) -> Tra
 
 def directions_it_lacks(job: Job) -> list[Direction]:
     """List the run's directions that its pretrained model was not made for."""
-    pretrained = ModelLanguages.read(Path(job.config.train.init_from or ""))
+    pretrained = ModelFolder(Path(job.config.train.init_from or "")).languages
     trained = [each for own in job.directions for each in own]
     return [
         each
@@ -103,7 +103,10 @@ def _load(job: Job, device: torch.device, dtype: torch.dtype) -> AdaptedTransfor
     # A model with plug-ins is built on the host, and the weights are then copied into it.
     has_plugins = plugins_in(job.model_config.architecture)
     model = load_model(
-        job.start, in_float32 if has_plugins else place, job.model_config, AdaptedTransformer
+        ModelFolder(job.start),
+        in_float32 if has_plugins else place,
+        job.model_config,
+        AdaptedTransformer,
     )
     assert isinstance(model, AdaptedTransformer)
     for name, parameter in model.named_parameters():

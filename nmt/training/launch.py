@@ -12,8 +12,7 @@ import torch
 from nmt.config.settings import Config
 from nmt.errors import Interrupted, NmtError, explain_os_error
 from nmt.progress import Reporter, Silent, counted
-from nmt.runs.run import Run
-from nmt.runs.sweep import Planned
+from nmt.runs.run import PlannedRun, Run
 from nmt.runtime.allocator import keep_freed_memory
 from nmt.runtime.backend_flags import with_tf32
 from nmt.runtime.devices import count_gpus, why_gpus_are_unusable
@@ -106,7 +105,7 @@ def launch(
 
 
 def launch_in_sweep(
-    workspace: Workspace, planned: Planned, reporter: Reporter, began: float
+    workspace: Workspace, planned: PlannedRun, reporter: Reporter, began: float
 ) -> None:
     launch(workspace, *planned, reporter, tune_allocator=True, began=began)
 

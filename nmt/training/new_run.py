@@ -11,7 +11,8 @@ from nmt.data.bpe import ensure_vocabulary
 from nmt.errors import NmtError
 from nmt.finetuning.directions import directions_of_fine_tuning, refuse_multilingual_additions
 from nmt.finetuning.pretrained_model import clear_start, fitted_start, store_start
-from nmt.model.config import WEIGHTS, ModelConfig, Provenance, TokenConfig, read_model_config
+from nmt.model.config import ModelConfig, Provenance, TokenConfig
+from nmt.model.folder import WEIGHTS, ModelFolder
 from nmt.progress import Reporter, counted
 from nmt.runs.changed_settings import check_same_structure
 from nmt.runs.contamination import decontaminate
@@ -65,7 +66,7 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
 
     start, provenance = None, Provenance()
     if config.train.init_from:
-        trained = read_model_config(folder := Path(config.train.init_from))
+        trained = ModelFolder(folder := Path(config.train.init_from)).config
         check_same_structure(folder, trained.architecture, config.model)
         read_tensors(folder / WEIGHTS)  # Damage should show before the corpus is binarized.
         reporter.note(f"Starting from the weights and subwords of {folder}.")

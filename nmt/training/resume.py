@@ -7,8 +7,7 @@ from nmt.config.settings import Config
 from nmt.corpus.prepared import Corpus, is_prepared
 from nmt.data.binarize import TokenFolder, ensure_tokens, token_folder
 from nmt.errors import NmtError
-from nmt.model.config import read_model_config
-from nmt.model.folder import read_vocabulary
+from nmt.model.folder import ModelFolder
 from nmt.progress import Reporter, Silent
 from nmt.runs.changed_settings import accepted_changes, refuse_changes_to_finished
 from nmt.runs.provenance import with_current_settings
@@ -25,8 +24,8 @@ def resume_run(workspace: Workspace, run: Run, config: Config, reporter: Reporte
     """Return the job that continues the run, or None if the run is finished."""
     changes = accepted_changes(run, config)
     checkpoint = newest_sound_checkpoint(run, reporter)
-    model = run.start if config.train.lora_rank else checkpoint.folder
-    model_config = dataclasses.replace(read_model_config(model), search=config.search)
+    model = ModelFolder(run.start if config.train.lora_rank else checkpoint.folder)
+    model_config = dataclasses.replace(model.config, search=config.search)
     model_config = with_current_settings(model_config, config)
     job = Job.read(run, config, model_config, checkpoint)
 
@@ -43,7 +42,7 @@ def resume_run(workspace: Workspace, run: Run, config: Config, reporter: Reporte
         )
         return None
 
-    vocabulary = read_vocabulary(model)
+    vocabulary = model.vocabulary
     check_teachers(config, vocabulary, model_config.tokens)
     for name, path in zip(corpus_weights(config), job.token_folders, strict=True):
         _find_tokens_again(workspace, name, path, vocabulary, reporter)

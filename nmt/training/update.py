@@ -12,7 +12,7 @@ from torch import Tensor
 from nmt.config.settings import Config
 from nmt.config.validation import section
 from nmt.errors import NmtError
-from nmt.model.config import ADAPTER, WEIGHTS
+from nmt.model.folder import ADAPTER, WEIGHTS
 from nmt.model.lora import AdaptedTransformer
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter

@@ -9,8 +9,8 @@ from torch import Tensor
 from nmt.config.settings import Config
 from nmt.errors import NmtError
 from nmt.model.config import TokenConfig
-from nmt.model.folder import load_model
-from nmt.model.languages import ModelLanguages
+from nmt.model.folder import ModelFolder
+from nmt.model.weights import load_model
 from nmt.search.decoder_state import mean_probability
 from nmt.tokenizers.base import Vocabulary
 from nmt.training.batches import Batch, Route, length_limit
@@ -27,7 +27,7 @@ def check_teachers(config: Config, vocabulary: Vocabulary, tokens: TokenConfig) 
             "train.both_ways_share=0 and no train.both_ways_epochs."
         )
     for folder in map(Path, train.teachers):
-        teacher = ModelLanguages.read(folder)
+        teacher = ModelFolder(folder).languages
         if teacher.vocabulary.hash != vocabulary.hash:
             raise NmtError(
                 f"The teacher {folder} has another vocabulary than the run. Give "
@@ -51,7 +51,7 @@ class Teachers:
     """The teachers are held outside any `nn.Module`, so optimizers and checkpoints ignore them."""
 
     def __init__(self, folders: Sequence[str], device: torch.device) -> None:
-        self.models = [load_model(Path(each)).to(device) for each in folders]
+        self.models = [load_model(ModelFolder(Path(each))).to(device) for each in folders]
 
     @torch.no_grad()
     def log_probs(self, batch: Batch, temperature: float) -> Tensor:

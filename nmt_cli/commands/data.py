@@ -76,7 +76,7 @@ def prepare(call: Invocation, **options: Any) -> None:
             f"Unexpected argument {call.words[-1]}. Settings are KEY=VALUE. Each file needs an "
             "option before it, as in --train A --train B, or --train-source A --train-target B."
         )
-    corpus = nmt.prepare(call.words[0] if call.words else None, **options, **call.common)
+    corpus = call(nmt.prepare, *call.words, **options)
     if "train" in corpus.splits:
         call.next_command("bpe")
     else:
@@ -95,7 +95,7 @@ def bpe(call: Invocation, mirror: str | None) -> None:
 
     What you set here holds for the corpus until you change it.
     """
-    nmt.bpe(mirror=mirror, **call.common)
+    call(nmt.bpe, mirror=mirror)
     call.next_command("binarize")
 
 
@@ -105,5 +105,5 @@ def bpe(call: Invocation, mirror: str | None) -> None:
 @command()
 def binarize(call: Invocation, mirror: str | None) -> None:
     """Turn the training and validation text into token files."""
-    nmt.binarize(mirror=mirror, **call.common)
+    call(nmt.binarize, mirror=mirror)
     call.next_command("train")

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 import nmt
+from nmt.config import defaults
 from nmt_cli import completion
 from nmt_cli.options import (
     Invocation,
@@ -49,8 +50,9 @@ _AGAIN = "Run the same command again to continue."
 @click.option(
     "--teacher-beam",
     type=click.IntRange(1),
-    default=8,
-    help="The teacher's beam, and so the candidates for each line; by default 8.",
+    default=defaults.TEACHER_BEAM,
+    show_default=True,
+    help="The teacher's beam, and so the candidates for each line.",
 )
 @click.option(
     "--teacher-precision",
@@ -84,7 +86,7 @@ def distill(call: Invocation, **options: Any) -> None:
       nmt distill --teacher google-t5/t5-small model=student_small --quantization int8
     """
     try:
-        result = nmt.distill(tune_allocator=True, **options, **call.common)
+        result = call(nmt.distill, tune_allocator=True, **options)
     except nmt.Interrupted as interrupted:
         call.display.note(_AGAIN)
         sys.exit(128 + interrupted.signal)

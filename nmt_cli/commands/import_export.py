@@ -65,7 +65,7 @@ def import_(call: Invocation, **options: Any) -> None:
       nmt import Helsinki-NLP/opus-mt-en-de --output opus
       nmt import google-t5/t5-small -s en -t de --output t5
     """
-    folder = nmt.import_model(**options, **call.common)
+    folder = call(nmt.import_model, **options)
     call.next_command("generate", "--model", folder, "--input", "-")
 
 
@@ -92,6 +92,6 @@ def export(call: Invocation, **options: Any) -> None:
 
     It prints a script that runs the export, and leaves a copy in the folder, with a model card.
     """
-    script = nmt.export_model(**options, **call.common) / "translate.py"
+    script = call(nmt.export_model, **options) / "translate.py"
     call.display.write(script.read_bytes())
     call.display.note(f"Next: python {shlex.quote(str(script))} < sentences.txt")

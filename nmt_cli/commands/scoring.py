@@ -21,11 +21,6 @@ from nmt_cli.options import (
 )
 
 FILE = click.Path(allow_dash=True, path_type=Path)
-# These options apply only to the translations of one text, and not to a table.
-_OF_ONE_TEXT = (
-    *("hypotheses", "references", "source", "encoding"),
-    *("by_sentence", "by_length", "report"),
-)
 
 
 @click.command()
@@ -98,7 +93,7 @@ _OF_ONE_TEXT = (
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
 @click.option("--markdown", is_flag=True, help="Print the table as Markdown.")
 @command()
-def score(call: Invocation, log_prob: bool, as_json: bool, **options: Any) -> None:
+def score(call: Invocation, as_json: bool, **options: Any) -> None:
     """Score translations with sacreBLEU and chrF, or by another metric.
 
     Without --hyp, it scores the run's translations of its test split, and makes them first if
@@ -110,132 +105,39 @@ def score(call: Invocation, log_prob: bool, as_json: bool, **options: Any) -> No
     So does a multilingual run. --model without any of that, and without --metric, implies
     --log-prob.
     """
-    given = [name for name, value in options.items() if value] + list(call.common["overrides"])
-    if not log_prob and (splits := _splits_for_a_table(call, given, options)):
-        _refuse(given, _OF_ONE_TEXT, "a table of runs and models")
-        _score_as_table(call, splits, as_json, options)
-    else:
-        _score_one_text(call, given, log_prob or "model" in given, as_json, options)
+    from nmt.scoring import report  # A late import keeps --help quick.
+    from nmt.scoring.comparison import Comparison
 
-
-def _splits_for_a_table(
-    call: Invocation, given: list[str], options: dict[str, Any]
-) -> tuple[str, ...]:
-    """Return the splits to score as a table, or none if one text is to be scored."""
-    splits: tuple[str, ...] = options["split"]
-    languages = options["source_lang"], call.common["overrides"].get("score.language")
-    has_several = any(len(set(options[name])) > 1 for name in ("run", "split", "corpus"))
-    if has_several or "markdown" in given or any("," in str(each) for each in languages):
-        return splits or ("all",)
-    if "model" in given:
-        is_by_metrics = {"run", "confidence", "score.metrics", "score.test"} & set(given)
-        return splits or ("all",) if is_by_metrics or "all" in splits else ()
-    if "hypotheses" in given:
-        return ()
-    if "corpus" in given:
-        return splits or ("all",)
-
-    from nmt.api.score_table import split_for_table  # A late import keeps --help quick.
-
-    run, split = (next(iter(options[name]), None) for name in ("run", "split"))
-    found = split_for_table(run, split, call.common["workdir"])
-    if not found or (found != "all" and any(name in _OF_ONE_TEXT for name in given)):
-        return ()
-    return (found,)
-
-
-def _score_one_text(
-    call: Invocation, given: list[str], by_model: bool, as_json: bool, options: dict[str, Any]
-) -> None:
-    for name in ("run", "split", "corpus"):
-        if len(values := dict.fromkeys(options[name])) > 1:
-            raise nmt.NmtError(f"`{name}` takes one value here, but got {' and '.join(values)}.")
-        options[name] = next(iter(values), None)
-    _refuse_clashes(given, by_model, options)
-    (_score_by_model if by_model else _score_by_metrics)(call, as_json, options)
-
-
-def _refuse(given: list[str], names: tuple[str, ...], other: str) -> None:
-    if name := next((name for name in given if name in names), None):
-        raise nmt.NmtError(f"`{name}` cannot go with {other}.")
-
-
-def _refuse_clashes(given: list[str], by_model: bool, options: dict[str, Any]) -> None:
-    displays = [name for name in given if name in ("confidence", "by_sentence", "by_length")]
-    if len(displays) > 1:
-        raise nmt.NmtError(f"`{displays[0]}` cannot go with `{displays[1]}`.")
-    if "score.test" in given and len(options["hypotheses"]) < 2:
-        raise nmt.NmtError("--test compares systems, so it needs several --hyp files or runs.")
+    shown_as = [name for name in ("by_sentence", "by_length", "markdown") if options.pop(name)]
+    if len(shown_as) > 1 or (as_json and "markdown" in shown_as):
+        raise nmt.NmtError(
+            f"`{shown_as[1] if shown_as[1:] else 'json'}` cannot go with `{shown_as[0]}`."
+        )
     if options["report"] == Path("-"):
         raise nmt.NmtError("--report needs a file, since the scores go to stdout.")
-    if by_model:
-        settings = [
-            name for name in given if name.startswith("score.") and name != "score.language"
-        ]
-        _refuse(given, ("report", "confidence", "by_length", "markdown", *settings), "--log-prob")
-    elif name := next((n for n in given if n in ("device", "corpus", "corpus.name")), None):
-        raise nmt.NmtError(f"`{name}` only goes with --log-prob, or with a table.")
-
-
-def _with_target_lang(call: Invocation) -> dict[str, Any]:
-    """Return the common keywords for a function that takes -t as a direction, not as a setting."""
-    overrides = dict(call.common["overrides"])
-    language = overrides.pop("score.language", None)
-    return call.common | {"overrides": overrides, "target_lang": language}
-
-
-def _score_as_table(
-    call: Invocation, splits: tuple[str, ...], as_json: bool, options: dict[str, Any]
-) -> None:
-    if as_json and options["markdown"]:
-        raise nmt.NmtError("--json cannot go with --markdown.")
     # click keeps the options in the order in which they were first typed.
-    systems = [each for name in options if name in ("run", "model") for each in options[name]]
-    passed_on = {key: options[key] for key in ("corpus", "source_lang", "confidence", "device")}
-    table = nmt.score_table(systems, split=splits, **passed_on, **_with_target_lang(call))
-    text = (
-        table.as_json() if as_json else table.as_markdown() if options["markdown"] else str(table)
-    )
-    call.display.write_lines([text])
+    systems = [
+        each for key in list(options) if key in ("run", "model") for each in options.pop(key)
+    ]
+    for key in ("hypotheses", "references"):
+        options[key] = list(map(or_stdin, options[key]))
+    options["source"] = or_stdin(options["source"])
+    result = call(nmt.evaluate, systems, shown_as=next(iter(shown_as), None), **options)
 
-
-def _score_by_metrics(call: Invocation, as_json: bool, options: dict[str, Any]) -> None:
-    from nmt.scoring.report import length_lines, score_lines, sentence_lines
-
-    systems, references = (
-        [or_stdin(path) for path in options[key]] for key in ("hypotheses", "references")
-    )
-    passed_on = {
-        key: options[key]
-        for key in ("run", "split", "source_lang", "confidence", "report", "encoding")
-    }
-    source = or_stdin(options["source"])
-    if source and not (options["by_length"] or options["report"]):
-        call.display.warn("--source is only checked for its length. See --by-length and --report.")
-    comparison = nmt.compare(systems, references, source=source, **passed_on, **call.common)
-    show = sentence_lines if options["by_sentence"] else score_lines
-    call.display.write_lines((length_lines if options["by_length"] else show)(comparison, as_json))
-    if not systems:
-        run = ["--run", options["run"]] if options["run"] else []
-        language = call.common["overrides"].get("score.language")
-        call.next_command("generate", *run, *(["-t", language] if language else []), "--input", "-")
-
-
-def _score_by_model(call: Invocation, as_json: bool, options: dict[str, Any]) -> None:
-    from nmt.scoring.report import likelihood_lines
-
-    source, targets = options["source"], [*options["hypotheses"], *options["references"]]
-    if len(targets) != (1 if source else 0) or Path("-") in [source, *targets]:
-        raise nmt.NmtError(
-            "For --log-prob, give a --split, or two files: --source, and one --hyp or --ref."
-        )
-    passed_on = {
-        key: options[key]
-        for key in ("run", "model", "corpus", "split", "source_lang", "encoding", "device")
-    }
-    pairs = nmt.log_probs(
-        source, targets[0] if targets else None, **passed_on, **_with_target_lang(call)
-    )
-    call.display.write_lines(likelihood_lines(pairs, options["by_sentence"], as_json))
-    if options["model"] and not source:
-        call.display.note("For BLEU and chrF in place of this, add --split all.")
+    if isinstance(result, nmt.ScoreTable):
+        text = result.as_json() if as_json else result.as_markdown() if shown_as else str(result)
+        call.display.write_lines([text])
+    elif isinstance(result, Comparison):
+        show = report.sentence_lines if "by_sentence" in shown_as else report.score_lines
+        show = report.length_lines if "by_length" in shown_as else show
+        call.display.write_lines(show(result, as_json))
+        if not options["hypotheses"]:
+            run = ["--run", *systems[:1]] if systems else []
+            language = call.common["overrides"].get("score.language")
+            call.next_command(
+                "generate", *run, *(["-t", language] if language else []), "--input", "-"
+            )
+    else:
+        call.display.write_lines(report.likelihood_lines(result, bool(shown_as), as_json))
+        if any(isinstance(each, Path) for each in systems) and not options["source"]:
+            call.display.note("For BLEU and chrF in place of this, add --split all.")

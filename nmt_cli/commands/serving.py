@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import nmt
+from nmt.config import defaults
 from nmt_cli.commands.translating import compile_option, precision_option
 from nmt_cli.options import PATH, Invocation, command, device_option, prose, run_option, shorthand
 
@@ -36,12 +37,16 @@ from nmt_cli.options import PATH, Invocation, command, device_option, prose, run
 )
 @click.option(
     "--host",
-    default="127.0.0.1",
+    default=defaults.HOST,
     show_default=True,
     help="The address to listen on. 0.0.0.0 lets other machines in.",
 )
 @click.option(
-    "--port", type=int, default=5000, show_default=True, help="The port; 0 takes a free one."
+    "--port",
+    type=int,
+    default=defaults.PORT,
+    show_default=True,
+    help="The port; 0 takes a free one.",
 )
 @click.option(
     "--api-key",
@@ -62,14 +67,14 @@ from nmt_cli.options import PATH, Invocation, command, device_option, prose, run
 @click.option(
     "--max-chars",
     type=int,
-    default=10_000,
+    default=defaults.MAX_CHARS,
     show_default=True,
     help="The most characters in one text.",
 )
 @click.option(
     "--max-file-mb",
     type=float,
-    default=5,
+    default=defaults.MAX_FILE_MB,
     show_default=True,
     metavar="MB",
     help="The largest file to take. 0 turns files off.",
@@ -77,7 +82,7 @@ from nmt_cli.options import PATH, Invocation, command, device_option, prose, run
 @click.option(
     "--max-queue",
     type=int,
-    default=64,
+    default=defaults.MAX_QUEUE,
     show_default=True,
     help="The most requests that wait or are at work. More get status 429.",
 )
@@ -94,7 +99,7 @@ def serve(call: Invocation, **options: Any) -> None:
 
     Ctrl-C or SIGTERM stops it, once the requests that have come are answered.
     """
-    with nmt.serve(tune_allocator=True, **options, **call.common) as server:
+    with call(nmt.serve, tune_allocator=True, **options) as server:
         with contextlib.suppress(KeyboardInterrupt):
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, signal.default_int_handler)

@@ -43,6 +43,7 @@ COUNT = click.IntRange(min=1)
 )
 @shorthand("--vocabulary-from", key="train.vocabulary_from", metavar="MODEL")
 @shorthand("--max-tokens", key="train.max_tokens")
+@click.option("--tokens-per-device", type=COUNT, hidden=True)  # fairseq's options become this one.
 @shorthand("--checkpoint-activations", key="train.checkpoint_activations")
 @click.option(
     "-m",
@@ -78,7 +79,7 @@ def train(
     devices = call.common["overrides"].get("train.devices")  # A run does not store this setting.
     again = ["--devices", devices] if devices else []
     try:
-        run = nmt.train(related=_pairs(related), tune_allocator=True, **options, **call.common)
+        run = call(nmt.train, related=_pairs(related), tune_allocator=True, **options)
     except nmt.Interrupted as interrupted:
         call.next_command("train", "--run", interrupted.run, *again)
         sys.exit(128 + interrupted.signal)
@@ -94,7 +95,7 @@ def train(
 
 def _sweep(call: Invocation, **options: Any) -> None:
     try:
-        runs = nmt.sweep(call.grid, **options, **call.common)
+        runs = call(nmt.sweep, call.grid, **options)
     except nmt.Interrupted as interrupted:
         call.display.note("Run the same command again to continue the sweep.")
         sys.exit(128 + interrupted.signal)
@@ -126,13 +127,10 @@ def _pairs(related: tuple[str, ...]) -> dict[str, str] | None:
 @command(most_words=None)
 def average(call: Invocation, **options: Any) -> None:
     """Average a run's checkpoints, or the listed model folders, into one model."""
-    from nmt.api.score_table import split_for_table  # A late import keeps --help quick.
-
-    folder = nmt.average(call.words, **options, **call.common)
+    folder = call(nmt.average, call.words, **options)
     if options["output"]:
         call.next_command("generate", "--model", folder)
-    elif split_for_table(folder.parent.name, None, call.common["workdir"]):
-        # The run's corpus is multilingual.
+    elif nmt.Run(folder.parent).read_config().corpus.is_multilingual:
         call.next_command("score", "--run", folder.parent.name, "--split", "all")
     else:
         call.next_command("generate", "--run", folder.parent.name)
@@ -147,6 +145,6 @@ def runs(call: Invocation, as_json: bool, **options: Any) -> None:
 
     In a name, * stands for any text. Runs that differ only in their seed also get a mean.
     """
-    table = nmt.list_runs(call.words, **options, **call.common)
+    table = call(nmt.list_runs, call.words, **options)
     if table.runs or as_json:
         call.display.write_lines([table.as_json() if as_json else str(table)])

@@ -102,8 +102,8 @@ def generate(call: Invocation, source: Path | None, output: Path, **options: Any
     the same command continues a job that was interrupted.
     """
     destination = call.display if output == Path("-") else output
-    result = nmt.generate(
-        or_stdin(source), output=destination, tune_allocator=True, **options, **call.common
+    result = call(
+        nmt.generate, or_stdin(source), output=destination, tune_allocator=True, **options
     )
     is_plain = options["format"] == "text" and call.common["overrides"].get("search.nbest", 1) == 1
     if result.kept:
@@ -152,13 +152,11 @@ def translate(call: Invocation, output: Path | None, **options: Any) -> None:
     It takes gettext PO and POT, XLIFF 1.2 and 2, SRT and WebVTT, HTML, Markdown, DOCX and plain
     paragraphs. A catalogue keeps its translations, and is merged into an output that exists.
     """
-    if not (call.words and output) and not call.display.show_settings:
+    if not (call.words and output) and not call.prints:
         raise click.UsageError(
             "Give a file and a name for its translation: nmt translate a.po -o de.po"
         )
-    result = nmt.translate(
-        "".join(call.words), output=output or "", tune_allocator=True, **options, **call.common
-    )
+    result = call(nmt.translate, "".join(call.words), output=output, tune_allocator=True, **options)
     if any(each.flags for each in result.sentences) and not (
         options["review"] or result.holds_work
     ):
@@ -207,6 +205,6 @@ def attention(call: Invocation, source: str | None, **options: Any) -> None:
     if source and call.words:
         raise click.UsageError(f"Unexpected argument {call.words[0]}. --source is the sentence.")
     sentence = source or "".join(call.words)
-    if not sentence and not call.display.show_settings:
+    if not sentence and not call.prints:
         raise click.UsageError('Give a sentence: nmt attention "The dog sees a ball."')
-    call.display.write_lines([nmt.attention(sentence, **options, **call.common).target])
+    call.display.write_lines([call(nmt.attention, sentence, **options).target])

@@ -68,7 +68,7 @@ def test_an_update_is_fairseqs_on_all_devices(nmt, monkeypatch, words, gpus, env
 def test_the_same_command_continues_on_other_devices(toy, monkeypatch, run):
     command = f"train {run} {MICRO.rpartition(' ')[0]} --max-tokens 50 --update-freq 2"
     with monkeypatch.context() as first_machine:
-        first_machine.setattr("nmt_cli.fairseq_update.count_devices", lambda _: 4)
+        first_machine.setattr("nmt.api.fairseq_update.count_devices", lambda _: 4)
         toy(f"{command} --max-update 1")
     assert "keeps its updates of 400 tokens" in toy(f"{command} --max-update 2").stderr
     (folder,) = (toy.root / "runs").glob("[!.]*")

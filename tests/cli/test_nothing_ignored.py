@@ -13,7 +13,7 @@ import yaml
 import nmt as library
 from nmt.config.settings import Config
 from nmt.config.validation import settings_of
-from nmt.model.folder import read_vocabulary
+from nmt.model.folder import ModelFolder
 from nmt_cli.main import main
 from tests.corpus.common import DEMO, pairs_of, prepare, write_pairs
 from tests.formats.forms import workbook, write_files
@@ -31,6 +31,7 @@ FUNCTIONS = "prepare bpe binarize train average generate score compare log_probs
 FUNCTIONS = [
     *FUNCTIONS.split(),
     "score_table",
+    "evaluate",
     "import_model",
     "export_model",
     "sweep",
@@ -79,6 +80,7 @@ def calls(monkeypatch):
 
     for name in FUNCTIONS:
         monkeypatch.setattr(library, name, record)
+    monkeypatch.setattr("nmt.api.plan.planned_settings", lambda _, *a, **k: record(*a, **k))
     return made
 
 
@@ -101,7 +103,7 @@ def test_each_option_reaches_the_library_or_is_refused_by_name(nmt, calls, comma
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_each_argument_of_a_function_is_used(name):
-    function = getattr(library, name)
+    function = inspect.unwrap(getattr(library, name))
     tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     assert set(inspect.signature(function).parameters) - used == set()
@@ -262,7 +264,7 @@ def test_a_finished_run_names_what_it_did_not_apply(trained):
 def test_a_source_tag_is_one_piece_that_each_part_of_a_line_has(nmt):
     prepare(nmt, DEMO[:80], "--source-tag <2fr>")
     nmt(f"train --run a {MICRO} {SHORT}")
-    tokenizer = read_vocabulary(nmt.run("a") / "last").source
+    tokenizer = ModelFolder(nmt.run("a") / "last").vocabulary.source
     assert "<2fr>" in tokenizer.pieces(tokenizer.encode(["<2fr> Hi"])[0])
 
     def tokens(text, options=""):
@@ -279,7 +281,7 @@ def test_a_source_tag_is_one_piece_that_each_part_of_a_line_has(nmt):
 def test_a_tag_that_only_some_sources_have_is_not_asked_for(toy):
     toy("prepare more -s en -t de --train raw/train --source-tag <bt>")
     toy(f"train --corpus toy --run a {MICRO} {SHORT} train.mix={{more:1}}")
-    assert read_vocabulary(toy.run("a") / "last").source.tags == ["<bt>"]
+    assert ModelFolder(toy.run("a") / "last").vocabulary.source.tags == ["<bt>"]
     assert "tag" not in toy("generate -i -", "Hi").stderr
 
 

@@ -29,6 +29,15 @@ def test_every_command_prints_every_setting_and_writes_nothing(nmt, command):
     assert not list(nmt.root.iterdir())
 
 
+def test_the_settings_of_a_reverse_are_shown_before_it_is_made(toy):
+    before = sorted(toy.root.rglob("*"))
+    shown = printed(toy, "train --reverse")
+    assert sorted(toy.root.rglob("*")) == before
+    assert (shown["corpus.name"], shown["corpus.source_lang"]) == ("toy-reversed", "de")
+    toy("prepare toy --reverse")
+    assert printed(toy, "train --reverse") == shown
+
+
 def test_help_imports_nothing_heavy():
     code = "import sys, nmt_cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()

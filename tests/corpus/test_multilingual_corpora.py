@@ -8,7 +8,7 @@ import nmt as library
 from nmt.formats.aligned import AlignedFiles
 from tests.formats.forms import workbook, write_files
 from tests.helpers import snapshot, write_lines
-from tests.multilingual.common import (
+from tests.three_languages import (
     FILES,
     LANGUAGES,
     pairs_in,
@@ -132,6 +132,13 @@ def test_multi_way_rows_are_held_out_together_and_stay_so_when_text_is_added(nmt
     write_rows(nmt.root / "a", rows(count=200))
     nmt("prepare x")
     assert stored_pairs(nmt, "test") == before
+    assert "were training text until now" in nmt("prepare x holdout.seed=2").stderr
+    after = stored_pairs(nmt, "test")
+    assert after != before and [s for s, _ in after["en-de"]] == [s for s, _ in after["en-fr"]]
+
+
+def test_lists_that_leave_one_direction_are_refused(nmt):
+    assert "leave only en-de" in nmt.fails("prepare x -s en,de -t de --train a")
 
 
 def test_joined_corpora_keep_their_sets_and_lose_each_others_held_out_sentences(nmt):

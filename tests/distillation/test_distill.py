@@ -16,8 +16,8 @@ from nmt.inference import bulk
 from nmt.inference.options import Options
 from nmt.inference.segments import HIT_LIMIT, WROTE_UNK, Translation
 from nmt.inference.teacher_choice import choose_target
-from nmt.model.config import read_model_config
-from nmt.model.folder import is_in_int8, read_weights
+from nmt.model.folder import ModelFolder
+from nmt.model.weights import read_weights
 from tests.helpers import (
     MICRO,
     Cli,
@@ -147,13 +147,19 @@ def test_a_student_in_int8_is_smaller_and_serves_wherever_a_model_does(school):
     run = school.run("few-student")
     sizes = [(run / each / "model.safetensors").stat().st_size for each in ("student", "average")]
     assert sizes[0] < 0.35 * sizes[1]
-    rounded, exact = read_weights(run / "student"), read_weights(run / "average")
+    rounded, exact = (
+        read_weights(ModelFolder(run / "student")),
+        read_weights(ModelFolder(run / "average")),
+    )
     assert rounded.keys() == exact.keys()
     for name, weight in exact.items():
         step = weight.abs().amax(-1, keepdim=True) / 127 if weight.dim() == 2 else torch.zeros(())
         assert ((rounded[name] - weight).abs() <= 0.501 * step).all()
     options, precisions = Options(SearchConfig()), (None, "int8", "float32")
-    jobs = [bulk.BulkJob([run / "student"], options, "cpu", precision=p) for p in precisions]
+    jobs = [
+        bulk.BulkJob([ModelFolder(run / "student")], options, "cpu", precision=p)
+        for p in precisions
+    ]
     as_stored, in_int8, in_float32 = (bulk.fingerprint_of(job, [], None) for job in jobs)
     assert as_stored == in_int8 != in_float32
     assert "6 of 6" in school("export --format ctranslate2 --output out").stderr
@@ -182,7 +188,7 @@ def test_with_enough_validation_lines_the_student_stores_the_search_that_was_pic
     school("prepare few --valid more/test")
     told = school(f"{DISTILL} search.max_len_a=0 train.pick_lenpen=false").stderr
     assert "Picked search.beam=1 search.shortlist=true" in told and "at beam 4" in told
-    search = read_model_config(school.run("few-student") / "student").search
+    search = ModelFolder(school.run("few-student") / "student").config.search
     assert (search.beam, search.shortlist) == (1, True)
 
 
@@ -193,10 +199,10 @@ def test_the_students_precision_and_search_hold_until_others_are_given(school):
     school(DISTILL)
     assert snapshot(folder) == before
     school(f"{DISTILL} search.lenpen=1.5")
-    search = read_model_config(folder).search
-    assert is_in_int8(folder) and (search.beam, search.lenpen) == (3, 1.5)
+    search = ModelFolder(folder).config.search
+    assert ModelFolder(folder).is_in_int8 and (search.beam, search.lenpen) == (3, 1.5)
     school(f"{DISTILL} --quantization float32")
-    assert not is_in_int8(folder)
+    assert not ModelFolder(folder).is_in_int8
 
 
 def test_a_corpus_gives_a_student_another_shortlist_for_one_command_only(school):
@@ -338,9 +344,9 @@ def test_an_average_that_is_clearly_worse_gives_way_to_the_best_checkpoint(
     assert ("The average reaches only 18.80" in notes) == (expected == "best")
     assert "the student gets search.beam=1 search.shortlist=true" in notes
     run = school.run("few-student")
-    ours = read_weights(run / "student")
+    ours = read_weights(ModelFolder(run / "student"))
     for source in ("average", "best"):
-        theirs = read_weights(run / source)
+        theirs = read_weights(ModelFolder(run / source))
         assert all(torch.equal(ours[name], theirs[name]) for name in ours) == (source == expected)
 
 

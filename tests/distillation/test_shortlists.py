@@ -10,7 +10,7 @@ import pytest
 import nmt as library
 from nmt.data.token_files import Sentences
 from nmt.distillation import shortlist_learning
-from nmt.model.config import cached_shortlist
+from nmt.model.folder import ModelFolder
 from tests.helpers import EOS, MICRO, demo_lines, random_sentences, snapshot, write_lines
 
 SHORTLIST = "shortlist.safetensors"
@@ -97,7 +97,10 @@ def test_a_model_outside_a_run_needs_a_corpus_in_its_languages(trained):
 def test_a_shortlist_for_another_vocabulary_is_refused(trained):
     trained("generate --shortlist")
     trained(f"train --run other {MICRO} train.max_steps=1 subwords.vocab_size=500")
-    shutil.copy(cached_shortlist(trained.run("mine/best")), trained.run("other/best") / SHORTLIST)
+    shutil.copy(
+        ModelFolder(trained.run("mine/best")).cached_shortlist,
+        trained.run("other/best") / SHORTLIST,
+    )
     assert "is for another vocabulary" in trained.fails("generate --run other --shortlist")
 
 

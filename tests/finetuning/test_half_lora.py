@@ -15,10 +15,11 @@ from torch.utils._pytree import tree_leaves
 from nmt.config.settings import Architecture, OptimConfig, SearchConfig, TrainConfig
 from nmt.model import folder
 from nmt.model.config import ModelConfig, TokenConfig
-from nmt.model.folder import read_weights
+from nmt.model.folder import ModelFolder
 from nmt.model.layers import Residual
 from nmt.model.lora import AdaptedTransformer
 from nmt.model.transformer import Transformer
+from nmt.model.weights import read_weights
 from nmt.progress import Silent
 from nmt.search.decoder import Decoder
 from nmt.storage.tensors import read_notes, write_tensors
@@ -137,7 +138,7 @@ def test_a_run_follows_the_float32_one_and_merges_into_the_exact_start(
 
     def watched(job, device):
         models.append(model := load(job, device))
-        stored = read_weights(job.start)["embeddings.shared"]
+        stored = read_weights(ModelFolder(job.start))["embeddings.shared"]
         assert torch.equal(model.new_rows["shared"].cpu(), stored[-2:])
         return model
 
@@ -162,7 +163,7 @@ def test_a_run_follows_the_float32_one_and_merges_into_the_exact_start(
         for run in ("exact", "half")
     )
     assert {name: t.dtype for name, t in half.items()} == dict.fromkeys(exact, torch.float32)
-    start, last = (read_weights(cli.run("half") / each) for each in ("start", "last"))
+    start, last = (read_weights(ModelFolder(cli.run("half") / each)) for each in ("start", "last"))
     assert torch.equal(last["embeddings.shared"][:-2], start["embeddings.shared"][:-2])
     assert torch.equal(last["embeddings.shared"][-2:], half["new_rows.shared"])
     name = "decoder.layers.0.feed_forward.inner"
@@ -174,7 +175,9 @@ def test_a_run_follows_the_float32_one_and_merges_into_the_exact_start(
 @pytest.mark.parametrize("factor", [1, 1e4])
 def test_a_model_that_would_overflow_is_not_trained_in_fp16(trained, monkeypatch, factor):
     path = trained.run("mine") / "best/model.safetensors"
-    weights = {name: weight.clone() for name, weight in read_weights(path.parent).items()}
+    weights = {
+        name: weight.clone() for name, weight in read_weights(ModelFolder(path.parent)).items()
+    }
     weights["decoder.layers.0.feed_forward.output.weight"] *= factor
     weights["decoder.layers.0.feed_forward.inner.weight"] *= 10
     write_tensors(path, weights, {"vocabulary": read_notes(path)["vocabulary"]})

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 from nmt import Translator
-from nmt.model.folder import load_model, read_vocabulary
+from nmt.model.folder import ModelFolder
+from nmt.model.weights import load_model
 from nmt.text.languages import spellings_of
 from nmt.tokenizers.changes import learn_merges
 from tests.helpers import MICRO, demo_lines, write_lines
@@ -55,7 +56,9 @@ def test_missing_letters_are_named_and_added_and_nothing_old_changes(nmt, family
     named = next(line for line in errors.splitlines() if "cannot spell" in line)
     assert named.startswith("Adding") and all(letter in named for letter in "Łłę")
     assert "hold <unk>" not in errors
-    old, new = (read_vocabulary(each) for each in (nmt.root / "ours", nmt.run("a") / "start"))
+    old, new = (
+        ModelFolder(each).vocabulary for each in (nmt.root / "ours", nmt.run("a") / "start")
+    )
     assert new.target.decode(new.target.encode(POLISH[:1])[0]) == POLISH[0]
     for before, after in zip(old, new, strict=True):
         assert after.pieces(range(before.size)) == before.pieces(range(before.size))
@@ -140,7 +143,7 @@ def test_characters_that_normalisation_rewrites_are_kept_in_training_and_exports
     errors = nmt(f"train --run a --init-from ours {SHORT}").stderr
     assert "would rewrite: ³" in errors and "hold <unk>" not in errors
     old, kept = (
-        read_vocabulary(each).target for each in (nmt.root / "ours", nmt.run("a") / "last")
+        ModelFolder(each).vocabulary.target for each in (nmt.root / "ours", nmt.run("a") / "last")
     )
     assert round_trip(kept, REWRITTEN) == REWRITTEN
     assert list(map(kept.cut, PLAIN)) == list(map(old.cut, PLAIN))
@@ -154,7 +157,7 @@ def test_characters_that_normalisation_rewrites_are_kept_in_training_and_exports
     script = runpy.run_path(str(nmt.root / "fast/translate.py"))
     assert script["target"].split(REWRITTEN[0]) == kept.cut(REWRITTEN[0])
     nmt(f"train --run again --init-from runs/a/last {SHORT}")
-    assert read_vocabulary(nmt.run("again") / "last").target.hash == kept.hash
+    assert ModelFolder(nmt.run("again") / "last").vocabulary.target.hash == kept.hash
 
 
 @pytest.mark.parametrize("family", [slow("t5"), "separate"])
@@ -165,7 +168,10 @@ def test_the_sources_characters_are_kept_and_start_near_what_they_became(nmt, fa
     nmt("prepare other -s en -t de --train train holdout.valid=2 holdout.test=0")
     nmt(f"train --run a --init-from ours {SHORT}")
     start = Translator.load(nmt.run("a") / "start")
-    source, rows = start.vocabulary.source, load_model(nmt.run("a") / "start").source_weight
+    source, rows = (
+        start.vocabulary.source,
+        load_model(ModelFolder(nmt.run("a") / "start")).source_weight,
+    )
     assert round_trip(source, ["mª"]) == ["mª"]
     pieces = source.pieces(range(source.size))
     distances = (rows - rows[pieces.index("ª")]).norm(dim=1)
@@ -176,7 +182,7 @@ def test_nllb_reads_a_no_break_space_of_the_text_as_a_space(nmt):
     """Moses's rules would delete the first of these, and turn the second into a dot."""
     start_from(nmt, "nllb", lines=[f"{line} Ja\xa0! 10\xa0000" for line in PLAIN])
     nmt(f"train --run a --init-from ours {SHORT}")
-    kept = read_vocabulary(nmt.run("a") / "last").target
+    kept = ModelFolder(nmt.run("a") / "last").vocabulary.target
     assert round_trip(kept, ["Ja\xa0! 10\xa0000"]) == ["Ja ! 10 000"]
 
 
@@ -196,7 +202,7 @@ def test_a_vocabulary_that_must_stay_as_it_is_names_what_it_rewrites(nmt, option
     start_from(nmt, "separate", lines=[f"{line} mª" for line in PLAIN])
     errors = nmt(f"train --run a {options} {SHORT}").stderr
     assert f"With {setting}, the model rewrites 1 character" in errors and "ª→a" in errors
-    old, new = (read_vocabulary(each) for each in (nmt.root / "ours", nmt.run("a") / "last"))
+    old, new = (ModelFolder(each).vocabulary for each in (nmt.root / "ours", nmt.run("a") / "last"))
     assert round_trip(new.target, ["mª"]) == ["ma"]
     assert new.hash == old.hash or "keep" in setting
 
@@ -209,7 +215,9 @@ def test_new_subwords_shorten_the_text_and_still_spell_it(nmt, family):
         "Adding 20 subwords."
         in nmt(f"train --run a --init-from ours train.add_subwords=20 {SHORT}").stderr
     )
-    before, after = (read_vocabulary(nmt.run(run) / "last").target for run in ("letters", "a"))
+    before, after = (
+        ModelFolder(nmt.run(run) / "last").vocabulary.target for run in ("letters", "a")
+    )
     assert after.size == before.size + 20
     long, short = (sum(map(len, each.encode(POLISH))) for each in (before, after))
     assert short < long - 20 * 4
@@ -249,7 +257,7 @@ def test_trimming_keeps_how_the_text_is_cut_and_each_kept_pieces_row(nmt, family
     changes = f"train.trim_vocabulary={to} train.add_characters=false"
     nmt(f"train --run a --init-from ours {changes} {SHORT}")
     folders = nmt.root / "ours", nmt.run("a") / "start"
-    old, new = (read_vocabulary(each).target for each in folders)
+    old, new = (ModelFolder(each).vocabulary.target for each in folders)
     assert new.size < old.size and new.language_ids.keys() == old.language_ids.keys()
     trained_on = (nmt.root / "data/mine/train.de").read_text("utf-8").splitlines()
     for line in trained_on + (lines if to == "alphabet" else []):
@@ -268,7 +276,7 @@ def test_a_vocabulary_that_nmt_learned_can_be_trimmed_and_grown_too(trained):
     changes = "train.trim_vocabulary=text train.add_subwords=4"
     errors = trained(f"train --run a --init-from runs/mine/best {changes} {SHORT}").stderr
     assert "cannot spell" not in errors  # It has bytes for that.
-    old, new = (read_vocabulary(trained.run(run) / "last").target for run in ("mine", "a"))
+    old, new = (ModelFolder(trained.run(run) / "last").vocabulary.target for run in ("mine", "a"))
     assert new.size < old.size
     for line in [*POLISH, "犬 ▁"]:
         assert new.decode(new.encode([line])[0]) == line
@@ -280,7 +288,7 @@ def test_a_vocabulary_that_nmt_learned_gets_the_no_break_space_of_its_new_text(t
     write_lines(trained.root / "few.de", demo_lines("test.de")[:30])
     trained("prepare few -s en -t de --train few")
     trained(f"train --run a --init-from runs/mine/best {SHORT}")
-    old, new = (read_vocabulary(trained.run(run) / "last").source for run in ("mine", "a"))
+    old, new = (ModelFolder(trained.run(run) / "last").vocabulary.source for run in ("mine", "a"))
     assert old.in_own_form("The\xa0dog\xa0!") == "The dog !"
     assert new.in_own_form("The\xa0dog\xa0!") == "The dog\xa0!"
     assert new.cut("dog\xa0!")[-2] == "\xa0" and new.size == old.size + 1
@@ -292,7 +300,9 @@ def test_a_new_run_takes_a_models_vocabulary_without_its_weights(nmt):
     assert "subwords are those of" in nmt.fails(f"{command} a subwords.vocab_size=500")
     assert "not both" in nmt.fails(f"{command} a --init-from ours")
     nmt(f"{command} a")
-    old, new = (read_vocabulary(each).target for each in (nmt.root / "ours", nmt.run("a") / "last"))
+    old, new = (
+        ModelFolder(each).vocabulary.target for each in (nmt.root / "ours", nmt.run("a") / "last")
+    )
     assert new.pieces(range(old.size)) == old.pieces(range(old.size)) and new.size > old.size
     assert Translator.load(nmt.run("a") / "last").directions == [("en", "gsw")]
     nmt("prepare both --join mine --both-ways")

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 import nmt
 from nmt.inference import translator as translator_module
 from nmt.inference.segments import LineCutter
-from nmt.model.folder import read_vocabulary
+from nmt.model.folder import ModelFolder
 from nmt.search.beams import Hypothesis
 from nmt.search.cpu_state import CpuState
 from tests.helpers import demo_lines
@@ -20,7 +20,7 @@ def translator(trained_original):
 
 @pytest.fixture(scope="module")
 def tokenizer(trained_original):
-    return read_vocabulary(trained_original / "runs/mine/best").source
+    return ModelFolder(trained_original / "runs/mine/best").vocabulary.source
 
 
 @pytest.mark.parametrize("beam", [1, 4])

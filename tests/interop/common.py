@@ -3,7 +3,8 @@
 import sentencepiece
 import torch
 
-from nmt.model.folder import load_model
+from nmt.model.folder import ModelFolder
+from nmt.model.weights import load_model
 from tests.helpers import DEMO, demo_lines, pack
 
 SENTENCES = demo_lines("test.en")[:4]
@@ -39,5 +40,5 @@ def shake(model):
 
 @torch.no_grad()
 def our_logits(folder, source, target):
-    model = load_model(folder)
+    model = load_model(ModelFolder(folder))
     return model.logits(model(*pack([source]), *pack([target])))

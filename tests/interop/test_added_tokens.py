@@ -7,7 +7,7 @@ import pytest
 import transformers
 
 from nmt import Translator
-from nmt.model.folder import read_vocabulary
+from nmt.model.folder import ModelFolder
 from tests.helpers import demo_lines, write_lines
 from tests.interop.published import make_published
 from tests.interop.stand_ins import make_marian
@@ -46,7 +46,7 @@ def ids_of(theirs, lines):
 def test_ids_and_decoded_text_are_those_of_transformers(nmt, kind):
     theirs = with_added_tokens(nmt.root / "hub", kind, spare_rows=3)
     assert "12 added tokens" in nmt("import hub --output ours").stderr
-    ours, draw = read_vocabulary(nmt.root / "ours").source, random.Random(0)
+    ours, draw = ModelFolder(nmt.root / "ours").vocabulary.source, random.Random(0)
     drawn = ("".join(draw.choices(PARTS, k=6)).strip() for _ in range(300))
     for line in [*LINES, "e\u0301", *drawn]:
         (ids,) = ids_of(theirs, [line])
@@ -63,7 +63,7 @@ def test_the_space_that_a_token_leaves_before_a_comma_is_cleaned_up_if_transform
     theirs = transformers.AutoTokenizer.from_pretrained(hub, clean_up_tokenization_spaces=True)
     theirs.save_pretrained(hub)
     nmt("import hub --output ours")
-    ours, (ids,) = read_vocabulary(nmt.root / "ours").target, ids_of(theirs, ["dɔ, mɔn dɛ."])
+    ours, (ids,) = ModelFolder(nmt.root / "ours").vocabulary.target, ids_of(theirs, ["dɔ, mɔn dɛ."])
     assert ours.decode(ids) == theirs.decode(ids) == "dɔ, mɔ n dɛ."
 
 
@@ -83,7 +83,10 @@ def test_an_added_language_is_a_language_and_no_text(nmt, kind, token):
     model.resize_token_embeddings(len(theirs), mean_resizing=False)
     model.save_pretrained(folder)
     nmt("import hub --output ours")
-    ours, index = read_vocabulary(nmt.root / "ours").source, theirs.convert_tokens_to_ids(token)
+    ours, index = (
+        ModelFolder(nmt.root / "ours").vocabulary.source,
+        theirs.convert_tokens_to_ids(token),
+    )
     assert ours.language_ids[token.strip("<>")] == index
     assert index not in ours.encode([f"the {token}"])[0]
 
@@ -112,11 +115,11 @@ def test_they_survive_fine_tuning_and_both_exports(nmt, kind):
     exported = transformers.AutoTokenizer.from_pretrained(nmt.root / "transformers")
     assert ids_of(exported, lines) == expected
     nmt("import transformers --output back")
-    assert read_vocabulary(nmt.root / "back").source.encode(lines) == expected
+    assert ModelFolder(nmt.root / "back").vocabulary.source.encode(lines) == expected
 
 
 def test_trimming_keeps_them(nmt):
     with_added_tokens(nmt.root / "hub", "t5")
     nmt("import hub --output ours")
-    trimmed, _ = read_vocabulary(nmt.root / "ours").source.trimmed(str.isascii)
+    trimmed, _ = ModelFolder(nmt.root / "ours").vocabulary.source.trimmed(str.isascii)
     assert trimmed.pieces(trimmed.encode(["ɔɛ"])[0]) == ["ɔ", "ɛ"]

@@ -8,8 +8,9 @@ import transformers
 
 from nmt import Translator
 from nmt.interop import ctranslate2
-from nmt.model.folder import load_model, read_vocabulary, write_model
+from nmt.model.folder import ModelFolder
 from nmt.model.positions import sinusoids
+from nmt.model.weights import load_model, write_model
 from tests.helpers import demo_lines, random_model
 from tests.interop.published import make_published
 from tests.interop.stand_ins import make_marian
@@ -24,7 +25,7 @@ SENTENCES = [
 
 
 def write_random(cli, **architecture):
-    vocabulary = read_vocabulary(cli.run("mine") / "best")
+    vocabulary = ModelFolder(cli.run("mine") / "best").vocabulary
     model = random_model(vocabulary.source.size, **architecture)
     (cli.root / "random").mkdir()
     write_model(cli.root / "random", model.config, vocabulary, model.state_dict(), {})
@@ -94,7 +95,7 @@ def test_the_papers_positions_become_marians_own_so_that_saving_again_loses_noth
 def test_smaller_weights(trained, quantization):
     result = trained(f"export --format ctranslate2 --quantization {quantization} --output out")
     assert f"Checked at {quantization}" in result.stderr and "a good deal" not in result.stderr
-    parameters = load_model(trained.run("mine") / "best").count_parameters()
+    parameters = load_model(ModelFolder(trained.run("mine") / "best")).count_parameters()
     positions = 2 * 1024 * 48 * 4
     assert (trained.root / "out/model.bin").stat().st_size < 2.2 * parameters + positions
 

@@ -15,7 +15,7 @@ from omegaconf import OmegaConf
 from torch.testing import assert_close
 
 from nmt import Translator
-from nmt.model.folder import read_vocabulary
+from nmt.model.folder import ModelFolder
 from nmt.text.lines import read_lines
 from tests.helpers import write_lines
 from tests.interop.common import our_logits
@@ -72,7 +72,9 @@ def test_logits_are_those_of_a_port(nmt, monkeypatch, pre_norm, layout):
         torch.tensor([source]), decoder_input_ids=torch.tensor([[2, 7, 4, 11]])
     ).logits
     assert_close(our_logits(nmt.root / "ours", source, target), expected[0], atol=1e-4, rtol=0)
-    assert read_vocabulary(nmt.root / "ours").source.encode(["w1  w5 new w15"]) == [source[:-1]]
+    assert ModelFolder(nmt.root / "ours").vocabulary.source.encode(["w1  w5 new w15"]) == [
+        source[:-1]
+    ]
     search = json.loads((nmt.root / "ours/config.json").read_text())["model"]["search"]
     assert [search[key] for key in ("beam", "length_penalty", "stop", "max_len_b")] == [
         5,
@@ -88,9 +90,9 @@ def test_bpe_codes_with_moses(nmt, codes):
     save(nmt, stand_in()[1], words + WORDS[len(words) :])
     write_lines(nmt.root / "codes", codes)
     nmt("import model.pt -s en -t de --bpe-codes codes --no-moses --output split")
-    assert read_vocabulary(nmt.root / "split").source.tokenised("A dog.") == "A dog."
+    assert ModelFolder(nmt.root / "split").vocabulary.source.tokenised("A dog.") == "A dog."
     assert "was tokenised by Moses" in nmt(f"{COMMAND} --bpe-codes codes").stderr
-    tokenizer = read_vocabulary(nmt.root / "ours").source
+    tokenizer = ModelFolder(nmt.root / "ours").vocabulary.source
     (ids,) = tokenizer.encode(["A dot-dog."])
     assert tokenizer.pieces(ids) == ["A", "do@@", "t", "@@@", "-@@", "@", "dog", "."]
     assert tokenizer.decode(ids) == "A dot-dog."

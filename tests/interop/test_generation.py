@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from nmt import Translator
-from nmt.model.config import read_model_config
+from nmt.model.folder import ModelFolder
 from tests.interop.published import make_published, write_json
 from tests.interop.stand_ins import make_marian
 
@@ -21,7 +21,7 @@ def test_max_new_tokens_takes_precedence_over_max_length(nmt, file):
     make_published(nmt.root / "hub", "t5")
     edit(nmt.root / "hub", file, max_length=20, max_new_tokens=200)
     assert "does not follow" not in nmt("import hub --output ours").stderr
-    assert read_model_config(nmt.root / "ours").search.max_len_b == 200
+    assert ModelFolder(nmt.root / "ours").config.search.max_len_b == 200
 
 
 def test_the_limit_and_the_start_give_transformers_output(nmt):
@@ -74,7 +74,7 @@ def test_a_prefix_of_its_own_becomes_the_prompt(nmt):
     tasks = {"translation_en_to_de": {"prefix": "en2de: "}}
     edit(hub, "config", task_specific_params=tasks)
     assert "prefix" not in nmt("import hub --output ours").stderr
-    assert read_model_config(nmt.root / "ours").tokens.prompt == "en2de:"
+    assert ModelFolder(nmt.root / "ours").config.tokens.prompt == "en2de:"
     tasks["translation_en_to_fr"] = {"prefix": "translate English to French: "}
     edit(hub, "config", task_specific_params=tasks)
     errors = nmt("import hub --output other").stderr
@@ -89,5 +89,5 @@ def test_settings_reach_an_export_and_changes_to_it_come_back(nmt):
         assert "6 of 6" in nmt(f"export --model ours --format {format} -o {format}").stderr
     edit(nmt.root / "transformers", "generation_config", num_beams=7, repetition_penalty=2)
     assert "repetition_penalty=2" in nmt("import transformers --output back").stderr
-    search = read_model_config(nmt.root / "back").search
+    search = ModelFolder(nmt.root / "back").config.search
     assert (search.beam, search.no_repeat_ngram, search.max_len_b) == (7, 1, 30)

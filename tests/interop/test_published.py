@@ -13,8 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from nmt import Translator
-from nmt.model.config import read_model_config
-from nmt.model.folder import read_vocabulary
+from nmt.model.folder import ModelFolder
 from nmt.progress import Silent
 from nmt.search.decoder import Decoder
 from tests.helpers import write_demo, write_lines
@@ -37,9 +36,9 @@ def weights_of(folder):
 
 def assert_same_model(first, second):
     assert_close(weights_of(first), weights_of(second), atol=0, rtol=0)
-    ids = [read_vocabulary(each).source.encode(SENTENCES) for each in (first, second)]
+    ids = [ModelFolder(each).vocabulary.source.encode(SENTENCES) for each in (first, second)]
     assert ids[0] == ids[1]
-    codes = [read_vocabulary(each).source.language_ids for each in (first, second)]
+    codes = [ModelFolder(each).vocabulary.source.language_ids for each in (first, second)]
     assert codes[0] == codes[1]
 
 
@@ -164,8 +163,8 @@ def test_nllb_normalises_as_its_training_did_and_has_its_licence_without_a_card(
     make_published(nmt.root / "hub", "nllb")
     (nmt.root / "hub/README.md").unlink()
     assert "cc-by-nc-4.0, which forbids" in nmt("import hub --output ours").stderr
-    assert read_model_config(nmt.root / "ours").provenance.licence == "cc-by-nc-4.0"
-    tokenizer = read_vocabulary(nmt.root / "ours").source
+    assert ModelFolder(nmt.root / "ours").config.provenance.licence == "cc-by-nc-4.0"
+    tokenizer = ModelFolder(nmt.root / "ours").vocabulary.source
     assert tokenizer.tokenised("„Der\u200bHund“ ﬁndet – nichts…") == '"Der Hund" findet - nichts...'
 
 

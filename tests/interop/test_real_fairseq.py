@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from benchmarks.peers import programs
 from nmt import Translator
-from nmt.model.folder import read_vocabulary
+from nmt.model.folder import ModelFolder
 from nmt.text.lines import read_lines
 from tests.helpers import Cli, demo_lines
 from tests.interop.common import our_logits
@@ -53,7 +53,7 @@ def test_ids_logits_and_greedy_output_are_fairseqs(made, name):
     nmt(f"import checkpoint_last.pt --dict-dir bin -o ours {subwords}")
     translator, (source, target) = (
         Translator.load(nmt.root / "ours"),
-        read_vocabulary(nmt.root / "ours"),
+        ModelFolder(nmt.root / "ours").vocabulary,
     )
     for case in json.loads((nmt.root / "expected.json").read_text()):
         assert source.encode([case["line"]]) == [case["source"][:-1]]

@@ -11,7 +11,7 @@ import transformers
 import nmt as library
 from nmt import Translator
 from nmt.formats.segments import read_one_text
-from nmt.model.folder import read_vocabulary
+from nmt.model.folder import ModelFolder
 from nmt.progress import Silent
 from nmt.text.lines import read_lines
 from tests.documents.samples import PUBLIC, check_structure
@@ -105,7 +105,7 @@ def test_t5_small_puts_tags_on_words_that_move(nmt):
 
 def assert_same_ids_on_ntrex(nmt, public_data, encode):
     nmt("import hub --output ours")
-    ours = read_vocabulary(nmt.root / "ours").source
+    ours = ModelFolder(nmt.root / "ours").vocabulary.source
     files = sorted((public_data / "ntrex").glob("*.txt"))
     assert len(files) > 20
     for file in files:

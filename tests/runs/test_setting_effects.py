@@ -1,7 +1,7 @@
 """What a setting affects decides where it is recorded, and whether a finished run refuses it."""
 
 import nmt as library
-from nmt.model.config import read_model_config
+from nmt.model.folder import ModelFolder
 from tests.helpers import MICRO
 
 BEGIN = f"train {MICRO} train.max_steps=1 search.max_len_b=2"
@@ -14,7 +14,7 @@ def test_the_table_the_model_and_a_finished_run_follow_what_each_setting_affects
     compared = library.list_runs(workdir=toy.root).runs[0].settings
     assert set(compared) == {"optim.beta1", "train.patience", "train.checkpoint_activations"}
 
-    (recorded,) = read_model_config(toy.run("b") / "last").provenance.training
+    (recorded,) = ModelFolder(toy.run("b") / "last").config.provenance.training
     given = {word.partition("=")[0] for word in OTHERS.split()}
     assert given & recorded["settings"].keys() == {"optim.beta1", "train.patience"}
 
@@ -25,5 +25,5 @@ def test_the_table_the_model_and_a_finished_run_follow_what_each_setting_affects
 
 def test_a_model_does_not_record_the_path_of_its_start(trained):
     trained("train --run tuned --init-from runs/mine/best train.max_steps=1 search.max_len_b=2")
-    settings = read_model_config(trained.run("tuned") / "last").provenance.training[-1]["settings"]
+    settings = ModelFolder(trained.run("tuned") / "last").config.provenance.training[-1]["settings"]
     assert settings["train.max_steps"] == 1 and "train.init_from" not in settings

@@ -162,5 +162,5 @@ def test_the_time_limit_holds_for_the_whole_sweep(prepared):
 def test_the_visible_gpus_are_shared_out(monkeypatch, devices, jobs, shares):
     monkeypatch.setattr(sweep, "count_gpus", lambda: 4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7,9")
-    waiting = [sweep.Planned(None, Config(train=TrainConfig(devices=devices)), {})] * 9
+    waiting = [sweep.PlannedRun(None, Config(train=TrainConfig(devices=devices)), {})] * 9
     assert [each["CUDA_VISIBLE_DEVICES"] for each in sweep._share_devices(waiting, jobs)] == shares

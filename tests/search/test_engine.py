@@ -169,17 +169,17 @@ def test_wrong_kernels_are_named_and_not_used(monkeypatch):
 
 
 def test_batch_sizes_follow_the_device_unless_they_were_chosen(monkeypatch):
-    def size(device, free=0, given=(), **settings):
+    def size(device, free=0, **settings):
         monkeypatch.setattr(type(model), "device", torch.device(device))
         decoder.memory_for_search = free // 2
-        return scheduling.batch_size_for(decoder, SearchConfig(**settings), frozenset(given), False)
+        return scheduling.batch_size_for(decoder, SearchConfig(**settings), False)
 
     decoder = Decoder.plain([model := a_model()])
     assert size("cpu") == (128, 4096) and size("cpu", beam=100).sentences == 20
     assert size("cpu", beam=1).sentences == 512
     assert size("cuda", 8 << 30).sentences == 1024
     assert size("cuda", 80 << 30).source_tokens > 9 * size("cuda", 8 << 30).source_tokens > 9 * 4096
-    assert size("cuda", 8 << 30, ["batch_size", "max_tokens"]) == (64, 4096)
+    assert size("cuda", 8 << 30, batch_size=64, max_tokens=4096) == (64, 4096)
     assert size("cuda", 8 << 30, batch_size=7, max_tokens=99) == (7, 99)
 
 

@@ -18,7 +18,8 @@ from nmt.inference import bulk
 from nmt.inference.options import Options
 from nmt.inference.segments import Input
 from nmt.model import quantisation
-from nmt.model.folder import load_model
+from nmt.model.folder import ModelFolder
+from nmt.model.weights import load_model
 from nmt.progress import Reporter, Silent
 from nmt.search import autotuning, cuda_graphs, decoder_state, engine, scheduling
 from nmt.search.beams import Request
@@ -173,9 +174,10 @@ def test_a_plugin_is_not_recorded_and_stays_in_float32(monkeypatch):
     decoder = autotuning.race(on_pytorch(model_for_a_gpu(activation="squared")), Reporter())
     assert list(outcomes(decoder)) == ["PyTorch", "PyTorch, fused top-k"]
     stored = random_model(activation="squared")
-    monkeypatch.setattr(quantisation, "read_model_config", lambda _: stored.config)
     monkeypatch.setattr(quantisation, "load_model", load := mock.Mock(return_value=stored))
-    model = quantisation.load_for_search(None, CPU, quantisation.HALF, Silent())
+    model = quantisation.load_for_search(
+        mock.Mock(config=stored.config), CPU, quantisation.HALF, Silent()
+    )
     assert model.source_weight.dtype == torch.float32 and load.call_count == 1
 
 
@@ -248,7 +250,7 @@ def test_half_precision_is_fp16_only_where_it_has_room(
 
     monkeypatch.setattr(quantisation, "load_model", load_louder)
     monkeypatch.setattr(quantisation, "_has_bf16", lambda _: has_bf16)
-    folder = trained_original / "runs/mine/best"
+    folder = ModelFolder(trained_original / "runs/mine/best")
     model = quantisation.load_for_search(folder, CPU, quantisation.HALF, Silent())
     assert model.source_weight.dtype == dtype
     assert not any(module._forward_hooks for module in model.modules())
@@ -257,7 +259,7 @@ def test_half_precision_is_fp16_only_where_it_has_room(
 def test_only_a_card_with_tensor_cores_halves_the_precision(trained_original, monkeypatch):
     def default(device, capability=None):
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
-        folders = [trained_original / "runs/mine/best"]
+        folders = [ModelFolder(trained_original / "runs/mine/best")]
         return quantisation.default_precision(folders, torch.device(device))
 
     assert default("cuda", (7, 5)) == "half"

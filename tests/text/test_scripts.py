@@ -8,7 +8,7 @@ import regex
 import nmt as library
 from nmt.inference import translator as translator_module
 from nmt.inference.glossary import Glossary
-from nmt.model.folder import read_vocabulary
+from nmt.model.folder import ModelFolder
 from nmt.search.beams import Hypothesis
 from nmt.text.lines import read_lines
 from nmt.text.scripts import space_between
@@ -172,7 +172,7 @@ def test_a_term_matches_as_its_script_joins_words(term, line, matches):
 
 
 def test_a_term_in_a_script_without_spaces_is_not_given_one(trained):
-    tokenizer = read_vocabulary(trained.run("mine") / "best").target
+    tokenizer = ModelFolder(trained.run("mine") / "best").vocabulary.target
     before = tokenizer.encode(["我"])[0]
     assert tokenizer.decode(before + tokenizer.encode_term("学校")) == "我学校"
     assert tokenizer.decode(before + tokenizer.encode_term("Hund")) == "我 Hund"

@@ -7,7 +7,7 @@ import pytest
 
 import nmt as library
 from nmt.config.settings import TrainConfig
-from nmt.model.config import WEIGHTS, read_model_config
+from nmt.model.folder import WEIGHTS, ModelFolder
 from nmt.storage.tensors import read_notes
 from nmt.training.checkpoints import Progress, Validation
 from tests.helpers import MICRO, demo_lines, write_demo, write_lines
@@ -107,7 +107,7 @@ def test_a_run_from_nothing_goes_by_its_loss_while_bleu_is_near_zero(toy):
     log = toy.log("a")
     assert max(entry["valid_bleu"] for entry in log) < 1 and "the best so far by loss" in told
     assert best_step(toy, "a") == min(log, key=lambda entry: entry["valid_loss"])["step"]
-    assert "near zero" in told and read_model_config(toy.run("a") / "best").search.lenpen == 0.6
+    assert "near zero" in told and ModelFolder(toy.run("a") / "best").config.search.lenpen == 0.6
     (listed,) = library.list_runs(workdir=toy.root).runs
     assert listed.best_step == best_step(toy, "a")
     shutil.rmtree(toy.run("a") / "best")

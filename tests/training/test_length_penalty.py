@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from nmt.model.config import read_model_config
+from nmt.model.folder import ModelFolder
 from nmt.training.length_penalty import climb
 from nmt.training.validation import Trial
 from tests.helpers import MICRO, write_demo
@@ -30,7 +30,7 @@ def test_a_higher_score_does_not_excuse_output_without_end():
 
 
 def lenpens(nmt, run, models):
-    return {read_model_config(nmt.run(run) / model).search.lenpen for model in models.split()}
+    return {ModelFolder(nmt.run(run) / model).config.search.lenpen for model in models.split()}
 
 
 @pytest.mark.parametrize("how", ["", pytest.param("--lora 2", marks=pytest.mark.slow)])

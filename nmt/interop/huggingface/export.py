@@ -19,9 +19,9 @@ from nmt.interop.huggingface.vocabularies import write_published_tokenizer
 from nmt.interop.scripts import distinct_pieces, splitter_of, write_json, write_script
 from nmt.interop.weight_names import DROPOUTS, SOURCE, TARGET, their_names
 from nmt.model.config import ModelConfig
-from nmt.model.folder import write_description
 from nmt.model.languages import ModelLanguages
 from nmt.model.transformer import Transformer
+from nmt.model.weights import write_description
 from nmt.tokenizers.base import Tokenizer, Vocabulary
 from nmt.tokenizers.imported import ImportedTokenizer
 

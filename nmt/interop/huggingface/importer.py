@@ -26,9 +26,10 @@ from nmt.interop.weight_names import (
     their_names,
     to_ours,
 )
-from nmt.model.config import CONFIG, ModelConfig, Provenance, TokenConfig
-from nmt.model.folder import in_float32
+from nmt.model.config import ModelConfig, Provenance, TokenConfig
+from nmt.model.folder import CONFIG
 from nmt.model.languages import ModelLanguages
+from nmt.model.weights import in_float32
 from nmt.progress import Reporter, counted
 from nmt.storage.records import Record, read_record
 from nmt.text.languages import is_known_language

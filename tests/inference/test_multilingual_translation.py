@@ -9,10 +9,11 @@ import torch
 
 import nmt as library
 from nmt import NmtError, Translator
-from nmt.model.folder import load_model, read_vocabulary
+from nmt.model.folder import ModelFolder
+from nmt.model.weights import load_model
 from tests.helpers import MICRO, pack, write_lines
 from tests.interop.stand_ins import make_marian
-from tests.multilingual.common import language_of, rows
+from tests.three_languages import language_of, rows
 
 ROWS = rows("test", 12)
 ENGLISH = [row["en"] for row in ROWS]
@@ -37,7 +38,7 @@ def test_it_writes_the_language_that_is_asked_for(many, source, target):
 @torch.no_grad()
 def test_greedy_search_and_its_scores_are_those_of_a_plain_loop(many):
     folder = many.run("many") / "best"
-    model, (tokenizer, _) = load_model(folder), read_vocabulary(folder)
+    model, (tokenizer, _) = load_model(ModelFolder(folder)), ModelFolder(folder).vocabulary
     ids, eos = tokenizer.language_ids, tokenizer.eos_id
     is_tagged = model.config.tokens.language_tokens == "source_tag"
     for line in ENGLISH[:4]:

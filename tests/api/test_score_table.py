@@ -10,7 +10,7 @@ import nmt as library
 from nmt import Translator
 from nmt.text.languages import share_in_other_languages
 from tests.helpers import MICRO, demo_lines, write_demo
-from tests.multilingual.common import FILES, rows, write_three
+from tests.three_languages import FILES, rows, write_three
 
 SHORT = f"{MICRO} train.max_steps=2 search.max_len_a=0 search.max_len_b=4"
 

@@ -13,7 +13,7 @@ from nmt.training import trainer
 from nmt.training.checkpoints import Progress, Validation
 from tests.helpers import MICRO, Cli
 from tests.interop.stand_ins import make_marian
-from tests.multilingual.common import language_of, rows, write_rows, write_three
+from tests.three_languages import language_of, rows, write_rows, write_three
 
 TRAIN = f"train {MICRO} search.max_len_b=2"
 
