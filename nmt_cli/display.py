@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nmt.config.settings import Config
@@ -20,13 +19,15 @@ if TYPE_CHECKING:
 _NAME = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|`(?P<name>[a-z_.]+)(=(?P<value>[^`]*))?`""")
 
 
-@dataclass(frozen=True)
-class OptionNames:
-    """This table turns the settings and arguments in the library's messages into options."""
+class PlainDisplay(Reporter):
+    """This display suits a log file or a pipe: it writes whole lines, and progress at intervals."""
 
-    flags: dict[str, str]
+    def __init__(self, flags: dict[str, str], quiet: bool) -> None:
+        """`flags` maps the settings and arguments in the library's messages to options."""
+        super().__init__(quiet)
+        self.flags = flags
 
-    def rewrite(self, message: str, keys_only: bool = False) -> str:
+    def with_options(self, message: str, keys_only: bool = False) -> str:
         """Replace names with options. Notes set `keys_only`, as they may show users' text as is."""
 
         def as_option(match: re.Match[str]) -> str:
@@ -39,20 +40,12 @@ class OptionNames:
 
         return _NAME.sub(as_option, message)
 
-
-class PlainDisplay(Reporter):
-    """This display suits a log file or a pipe: it writes whole lines, and progress at intervals."""
-
-    def __init__(self, option_names: OptionNames, quiet: bool) -> None:
-        super().__init__(quiet)
-        self.option_names = option_names
-
     def note(self, message: str) -> None:
-        super().note(self.option_names.rewrite(message, keys_only=True))
+        super().note(self.with_options(message, keys_only=True))
 
     def warn(self, message: str) -> None:
         tell = Reporter().note if self.quiet else self.note
-        tell(f"Warning: {self.option_names.rewrite(message)}")
+        tell(f"Warning: {self.with_options(message)}")
 
     def write(self, data: bytes) -> None:
         """Write a result to stdout as bytes, so that the output is UTF-8 with LF in any locale."""
@@ -120,8 +113,8 @@ class TerminalDisplay(PlainDisplay):
                 (self._bar.start if visible else self._bar.stop)()
 
 
-def make_display(option_names: OptionNames) -> PlainDisplay:
+def make_display(flags: dict[str, str]) -> PlainDisplay:
     """Return the display that suits stderr. Under torchrun, only rank 0 gives notes."""
     is_other_rank = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK") != "0"
     kind = TerminalDisplay if sys.stderr.isatty() and not is_other_rank else PlainDisplay
-    return kind(option_names, quiet=is_other_rank)
+    return kind(flags, quiet=is_other_rank)

@@ -249,21 +249,20 @@ READINGS = {
 _REMOVING_SUBWORDS = ("--remove-bpe", "--post-process", "--eval-bleu-remove-bpe")
 
 
-def with_our_options(
-    context: click.Context, command: click.Command, arguments: list[str]
-) -> list[str]:
+def with_our_options(command: click.Command, arguments: list[str]) -> list[str]:
     """Replace fairseq's options with nmt's, say so on stderr, and refuse any without a match."""
     if str(command.name) not in READINGS:
         return arguments
     ours, theirs, words = _sorted_out(command, arguments)
     if not theirs:
         return arguments
-    readings, translated, needless, refused = READINGS[str(command.name)], [], [], []
+    readings = READINGS[str(command.name)] | dict.fromkeys(_REMOVING_SUBWORDS, _NEEDLESS)
+    translated, needless, refused = [], [], []
     if floor := _floor_of_cosine(theirs):
-        readings = readings | {"--min-lr": _switch(f"optim.parts.cosine.floor={floor}")}
+        readings |= {"--min-lr": _switch(f"optim.parts.cosine.floor={floor}")}
     for flag, value in theirs.items():
         try:
-            found = readings[flag].words(value) if flag in readings else []
+            found = readings[flag].words(value)
         except ValueError as advice:
             refused.append(f"{flag} {value}".strip() + f": {advice}.")
             continue
@@ -285,10 +284,9 @@ def with_our_options(
         click.echo(f"Reading fairseq's options as: {shlex.join(translated)}", err=True)
     if needless:
         click.echo(f"nmt has no use for {', '.join(needless)}.", err=True)
-    for instead in dict.fromkeys(readings[f].instead for f in needless if f in readings):
-        if instead:
-            flags = [f for f in needless if f in readings and readings[f].instead == instead]
-            click.echo(f"  {', '.join(flags)}: {instead}.", err=True)
+    for instead in filter(None, dict.fromkeys(readings[flag].instead for flag in needless)):
+        flags = [flag for flag in needless if readings[flag].instead == instead]
+        click.echo(f"  {', '.join(flags)}: {instead}.", err=True)
     if lone := _for_one_stack(theirs):
         click.echo(f"These apply to both the encoder and the decoder: {', '.join(lone)}.", err=True)
     return [*translated, *ours]

@@ -73,7 +73,7 @@ class _Workflow(click.Group):
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name, command, arguments = super().resolve_command(ctx, args)
         if command and not ctx.resilient_parsing:
-            arguments = with_our_options(ctx, command, arguments)
+            arguments = with_our_options(command, arguments)
             _refuse_repeats(command, arguments)
         return name, command, arguments
 

@@ -1,10 +1,10 @@
 """Define the options that commands share, and options that are shorthand for a setting."""
 
-import functools
 import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -15,12 +15,14 @@ from nmt.config.overrides import combine, is_override, parse_overrides, parse_sw
 from nmt.config.settings import Config
 from nmt.config.validation import settings_of
 from nmt_cli import completion
-from nmt_cli.display import OptionNames, PlainDisplay, make_display
+from nmt_cli.display import PlainDisplay, make_display
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 T = TypeVar("T")
 
 PATH = click.Path(path_type=Path)
+FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
 _GIVEN = "nmt.settings"  # A click context collects the shorthand options' values under this key.
 
 
@@ -59,41 +61,36 @@ def or_stdin(path: Path | None) -> Any:
     return sys.stdin.buffer if path == Path("-") else path
 
 
+def repeatable(*names: str, help: str, **details: Any) -> Decorator:
+    return click.option(*names, multiple=True, help=f"{help} May be repeated.", **details)
+
+
 def corpora_option(help_text: str) -> Decorator:
     return click.option(
         "--corpus", metavar="NAME", multiple=True, shell_complete=completion.corpora, help=help_text
     )
 
 
+option_with_default = partial(click.option, show_default=True)
+# A command calls one of these if the option needs its own help there.
+make_run_option = partial(click.option, "--run", metavar="NAME", shell_complete=completion.runs)
+make_models_option = partial(click.option, "--model", type=PATH, multiple=True)
+make_source_option = partial(click.option, "-s", "--source-lang", type=prose, metavar="LANG")
+make_target_option = partial(click.option, "-t", "--target-lang", type=prose, metavar="LANG")
+
 corpus_option = shorthand(
     "--corpus", key="corpus.name", metavar="NAME", shell_complete=completion.corpora
 )
-run_option = click.option(
-    "--run",
-    metavar="NAME",
-    shell_complete=completion.runs,
-    help="The run; by default the last one trained.",
-)
+run_option = make_run_option(help="The run; by default the last one trained.")
 model_option = click.option("--model", type=PATH, help="A model folder to use in place of a run.")
-models_option = click.option(
-    "--model",
-    type=PATH,
-    multiple=True,
-    help="A model folder to use in place of a run. Repeat it for an ensemble.",
+models_option = make_models_option(
+    help="A model folder to use in place of a run. Repeat it for an ensemble."
 )
-source_lang_option = click.option(
-    "-s",
-    "--source-lang",
-    type=prose,
-    metavar="LANG",
-    help="The language to translate from, where a multilingual model or corpus leaves a choice.",
+source_lang_option = make_source_option(
+    help="The language to translate from, where a multilingual model or corpus leaves a choice."
 )
-target_lang_option = click.option(
-    "-t",
-    "--target-lang",
-    type=prose,
-    metavar="LANG",
-    help="The language to translate into, for a multilingual model.",
+target_lang_option = make_target_option(
+    help="The language to translate into, for a multilingual model."
 )
 device_option = click.option(
     "--device", metavar="NAME", help="Run on cpu, cuda or cuda:N; by default CUDA if present."
@@ -126,9 +123,9 @@ class Invocation:
         if not self.prints:
             return function(*arguments, **options, **self.common)
 
-        from nmt.api.plan import planned_settings  # A late import keeps --help quick.
+        from nmt.api.plan import plan_of  # A late import keeps --help quick.
 
-        settings = planned_settings(function, *arguments, **options, **self.common)
+        settings = plan_of(function, *arguments, **options, **self.common).settings()
         self.display.write(settings.as_yaml(with_origins=self.prints == "origins").encode())
         raise click.exceptions.Exit
 
@@ -149,7 +146,7 @@ def command(most_words: int | None = 0) -> Decorator:
             envvar="NMT_WORKDIR",
             show_envvar=True,
             default=".",
-            type=click.Path(file_okay=False, path_type=Path),
+            type=FOLDER,
             help="The folder that holds data/ and runs/; by default the current one.",
         )
         @click.option(
@@ -159,13 +156,12 @@ def command(most_words: int | None = 0) -> Decorator:
             type=click.Path(exists=True, file_okay=False, path_type=Path),
             help="A folder with your own presets in corpus/, model/ or recipe/.",
         )
-        @click.option(
+        @repeatable(
             "--user-dir",
             envvar="NMT_USER_DIR",
             show_envvar=True,
-            multiple=True,
             type=click.Path(exists=True, file_okay=False, path_type=Path),
-            help="A folder of Python files that register plug-ins. May be repeated.",
+            help="A folder of Python files that register plug-ins.",
         )
         @click.option("--print-config", is_flag=True, help="Print every setting as YAML, and stop.")
         @click.option(
@@ -174,7 +170,7 @@ def command(most_words: int | None = 0) -> Decorator:
         @click.argument(
             "arguments", nargs=-1, metavar="[KEY=VALUE]...", shell_complete=completion.arguments
         )
-        @functools.wraps(function)
+        @wraps(function)
         def run(
             print_config: bool, show_origin: bool, arguments: tuple[str, ...], **options: Any
         ) -> None:
@@ -198,14 +194,14 @@ def command(most_words: int | None = 0) -> Decorator:
                 prints: Any = "origins" if show_origin else "settings" if print_config else None
                 function(Invocation(words, display, common, grid, prints), **options)
             except NmtError as error:
-                raise click.ClickException(display.option_names.rewrite(str(error))) from None
+                raise click.ClickException(display.with_options(str(error))) from None
 
         return run
 
     return decorate
 
 
-def _option_names(context: click.Context) -> OptionNames:
+def _option_names(context: click.Context) -> dict[str, str]:
     """Map names to flags: arguments to those of any command, and settings to this command's.
 
     Advice may name another command's argument, but a setting's key works in any command.
@@ -218,4 +214,4 @@ def _option_names(context: click.Context) -> OptionNames:
                 flags |= dict.fromkeys([str(option.name), flag[2:].replace("-", "_")], flag)
                 if isinstance(option, _Shorthand) and each is context.command:
                     flags[option.key] = flag
-    return OptionNames(flags)
+    return flags

@@ -52,9 +52,11 @@ class Common(TypedDict, total=False):
     reporter: Reporter | None
 
 
-class NoRunError(NmtError):
-    def __init__(self, call: "Call") -> None:
-        super().__init__("No run was trained here yet. Train one, or name one with `run`.")
+class NothingYetError(NmtError):
+    """A call needs a run or a corpus, names none, and the workspace has none to offer."""
+
+    def __init__(self, call: "Call", message: str) -> None:
+        super().__init__(message)
         self.call = call
 
 
@@ -212,9 +214,10 @@ class Call:
 
     def corpus_name(self) -> str:
         if "corpus.name" not in self.given:
-            raise NmtError(
+            raise NothingYetError(
+                self,
                 "No corpus was used here yet. Run `nmt prepare NAME`, or give `corpus`. "
-                f"Known names: {', '.join(sorted(self._known_corpora()))}."
+                f"Known names: {', '.join(sorted(self._known_corpora()))}.",
             )
         return str(self.given["corpus.name"])
 
@@ -230,7 +233,9 @@ class Call:
         """Open the run that is named, or else the one last trained."""
         if name is None:
             if not (name := self.workspace.last_used("run")):
-                raise NoRunError(self)
+                raise NothingYetError(
+                    self, "No run was trained here yet. Train one, or name one with `run`."
+                )
             self.reporter.note(f"Using the run {name}.")
         return Run.open(self.workspace, name)
 

@@ -34,9 +34,8 @@ def _of_validation(run: Run, model: ModelFolder) -> Iterator[CardScore]:
         for validation in (each for each in newest.progress().validations if each.step == step):
             for name, signatures in validation.signatures.items():
                 own = validation.sets[name]
-                label = f"{config.corpus.name}, validation" + (
-                    "" if name == "valid" else f" {name}"
-                )
+                which = "" if name == "valid" else f" {name}"
+                label = f"{config.corpus.name}, validation{which}"
                 for metric, signature in signatures.items():
                     score = own.get(metric, own["score"])
                     yield CardScore(label, search, _NAMES.get(metric, metric), score, signature)

@@ -25,7 +25,7 @@ from nmt.distillation.student import (
     make_student,
     scoring_of,
 )
-from nmt.distillation.teacher_translations import TeacherText, check_monolingual
+from nmt.distillation.teacher_translations import TeacherText, check_monolingual, with_search
 from nmt.errors import NmtError
 from nmt.inference.bulk import BulkJob
 from nmt.inference.options import Options, Precision
@@ -37,7 +37,6 @@ from nmt.runs.run import Run, run_around
 from nmt.runtime.allocator import keep_freed_memory
 from nmt.runtime.devices import count_gpus
 from nmt.storage.files import Location, Paths, as_paths, content_hash
-from nmt.text.directions import Direction
 from nmt.text.lines import read_lines
 from nmt.training.average import average_run
 from nmt.training.word_level_distillation import told_differently
@@ -87,16 +86,15 @@ def distill(
     word_level = checked("`word_level`", word_level, bool)
     if not as_paths(teacher):
         raise NmtError("Give a `teacher`: a model folder, or a name on the Hugging Face Hub.")
-    call, texts = _with_corpus(call), _monolingual_texts(mono, encoding)
+    call = _with_corpus(call)
 
     def with_teachers(folders: Sequence[Path]) -> Call:
-        return (
-            call.with_settings(_of_word_level(call, folders) | call.given) if word_level else call
-        )
+        return call.with_settings(_of_word_level(call, folders) | call.given if word_level else {})
 
     def carry_out() -> Distillation:
+        of_corpus, texts = call.for_corpus(call.corpus_name()), _monolingual_texts(mono, encoding)
         teachers = [ModelFolder(ensure_imported(call, os.fspath(t))) for t in as_paths(teacher)]
-        original = ensure_prepared(call.for_corpus(call.corpus_name()), mirror)
+        original = ensure_prepared(of_corpus, mirror)
         split, languages = _choose_direction(call, original, teachers[0], source_lang, target_lang)
         if word_level and teachers[0].languages.placement:
             raise NmtError(told_differently(teachers[0].path))
@@ -133,13 +131,12 @@ def _plan_student(
     # A mistake in the student's settings should show now, and not after the teacher's work.
     config, languages = _settings_without_its_corpus(call).config, teacher.options.languages
     Options.checked(config.search, section(call.given, "search"), languages)
-    search = {"beam": beam, "sampling": False, "mbr": None, "shortlist": False}
-    job = _job(teacher.models, languages, teacher.precision, **search)
+    job = with_search(teacher, beam=beam, sampling=False, mbr=None, shortlist=False)
     processes = config.train.devices or max(1, count_gpus())
     job = dataclasses.replace(job, format="for_student", devices=processes)
     of_direction = f"-{split.direction}" if split.corpus.is_multilingual else ""
     run = Run(call.workspace.run_folder(name or f"{split.corpus.name}{of_direction}-student"))
-    parts = _parts(call, job, split.corpus, split.direction, texts, run)
+    parts = _parts(call, job, split, texts, run)
     if run.has_weights and run.read_config().corpus.name != _name_of_corpus(call, parts):
         raise NmtError(
             f"The run {run.name} has learned from another teacher or other text, or with other "
@@ -163,21 +160,16 @@ def _monolingual_texts(mono: Paths, encoding: str | None) -> list[Input]:
 
 
 def _parts(
-    call: Call,
-    job: BulkJob,
-    corpus: Corpus,
-    direction: Direction,
-    texts: Sequence[Input],
-    run: Run,
+    call: Call, job: BulkJob, split: Split, texts: Sequence[Input], run: Run
 ) -> list[TeacherText]:
     """List the corpus, and then each text once, in an order that does not follow the user's."""
+    corpus = split.corpus
     stored = CorpusMemory(call.workspace, corpus.name).settings.get("subwords.tags", [])
     tags = list(dict.fromkeys(filter(None, [*stored, corpus.source_tag])))
 
     def part(text: Input | None, split_sentences: bool | None) -> TeacherText:
-        search = dataclasses.replace(job.options.search, split_sentences=split_sentences)
-        own = dataclasses.replace(job, options=dataclasses.replace(job.options, search=search))
-        return TeacherText(own, corpus, direction, tags, text)
+        own = with_search(job, split_sentences=split_sentences)
+        return TeacherText(own, corpus, split.direction, tags, text)
 
     def all_parts(split_sentences: bool | None) -> list[TeacherText]:
         by_folder = {each.folder: each for each in (part(text, split_sentences) for text in texts)}
@@ -219,12 +211,9 @@ def _choose_direction(
 
 
 def _job(
-    models: list[ModelFolder],
-    languages: ChosenLanguages,
-    precision: Precision | None,
-    **search: Any,
+    models: list[ModelFolder], languages: ChosenLanguages, precision: Precision | None
 ) -> BulkJob:
-    config = dataclasses.replace(models[0].config.search, nbest=1, **search)
+    config = dataclasses.replace(models[0].config.search, nbest=1)
     return BulkJob(models, Options(config, languages), precision=precision)
 
 

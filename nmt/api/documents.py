@@ -17,7 +17,7 @@ from nmt.documents.file_formats import KINDS, DocumentFormat, Kind, format_by_na
 from nmt.documents.pipeline import Checked
 from nmt.documents.review_table import worst_first, writer_for
 from nmt.documents.summary import report
-from nmt.documents.translation_job import CannotMergeError, Job, Languages, Untranslated
+from nmt.documents.translation_job import CannotMergeError, Job, Untranslated
 from nmt.documents.translator_adapter import TranslatorModel, check_usable
 from nmt.errors import NmtError
 from nmt.inference.glossary import Glossary
@@ -31,7 +31,7 @@ from nmt.runtime.backend_flags import with_tf32
 from nmt.runtime.fair_share import fair_share_of_cores
 from nmt.storage.files import Location, Paths, content_hash, file_hash
 from nmt.storage.written import DocumentOutput
-from nmt.text.directions import listed, sources_of
+from nmt.text.directions import Languages, listed, sources_of
 from nmt.text.languages import spellings_of
 
 

@@ -14,7 +14,7 @@ from nmt.interop.export import export
 from nmt.interop.fairseq.importer import import_fairseq
 from nmt.interop.fairseq.preprocessing import TextHandling
 from nmt.interop.huggingface.hub_files import fetch_from_hub
-from nmt.interop.huggingface.importer import Languages, import_transformers
+from nmt.interop.huggingface.importer import import_transformers
 from nmt.interop.weight_names import Imported
 from nmt.model.languages import ModelLanguages
 from nmt.model.weights import write_model
@@ -22,12 +22,10 @@ from nmt.progress import Reporter
 from nmt.runs.run import run_around
 from nmt.storage.files import Location, Paths, as_paths
 from nmt.storage.outputs import check_output_folder, is_unused, output_folder
-from nmt.text.directions import listed
+from nmt.text.directions import Languages, listed
 
 ExportFormat = Literal["ctranslate2", "transformers"]
 Quantization = Literal["float32", "float16", "int8"]
-
-_MOST_LISTED_LANGUAGES = 12
 
 
 @planned
@@ -110,12 +108,8 @@ def _say_how_to_choose(model: ModelLanguages, reporter: Reporter) -> None:
         is_settled = False
     if not is_settled:
         options = "-s and -t" if model.needs_source else "-t"
-        shown = (
-            listed(model.directions or model.codes[:_MOST_LISTED_LANGUAGES])
-            or "any that it has learned"
-        )
-        more = f" and {len(rest)} more" if (rest := model.codes[_MOST_LISTED_LANGUAGES:]) else ""
-        reporter.note(f"When you translate, choose the languages with {options}: {shown}{more}.")
+        shown = listed(model.directions) or listed(model.codes, 12) or "any that it has learned"
+        reporter.note(f"When you translate, choose the languages with {options}: {shown}.")
 
 
 @planned

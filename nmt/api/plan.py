@@ -6,8 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar, get_args
 
-from nmt.api.call import Call, NoRunError
+from nmt.api.call import Call, NothingYetError
 from nmt.config.resolve import Settings
+from nmt.model.folder import ModelFolder
+from nmt.storage.files import as_paths
 
 P = ParamSpec("P")
 T = TypeVar("T", covariant=True)
@@ -40,14 +42,15 @@ def planned(make_plan: Callable[P, Plan[T]]) -> Callable[P, T]:
 
 
 def plan_of(public: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Plan[T]:
-    """Return the plan that a call of a public function would carry out."""
-    plan: Plan[T] = inspect.unwrap(public)(*arguments, **keywords)
-    return plan
+    """Return the plan that a call of a public function would carry out.
 
-
-def planned_settings(public: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Settings:
-    """Return the settings of a call's plan, or those of a new run if the call has no run to use."""
+    A call that lacks a run or a corpus still has settings to show, and fails when it is made.
+    """
     try:
-        return plan_of(public, *arguments, **keywords).settings()
-    except NoRunError as error:
-        return error.call.new_settings()
+        plan: Plan[T] = inspect.unwrap(public)(*arguments, **keywords)
+    except NothingYetError as error:
+        settings: Callable[[], Settings] = error.call.new_settings
+        if models := as_paths(keywords.get("model")):
+            settings = functools.partial(error.call.settings_with, None, ModelFolder(models[0]))
+        return Plan(settings, lambda: public(*arguments, **keywords))
+    return plan

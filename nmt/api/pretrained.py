@@ -5,13 +5,11 @@ from pathlib import Path
 
 from nmt.api.call import Call
 from nmt.errors import NmtError
-from nmt.model.folder import is_of_transformers
+from nmt.model.folder import is_of_transformers, looks_like_hub_name
 from nmt.storage.files import Location, content_hash, taking_turns
 
 
 def is_hub_name(origin: Location) -> bool:
-    from nmt.interop.huggingface.hub_files import looks_like_hub_name  # This module loads torch.
-
     return looks_like_hub_name(os.fspath(origin)) and not Path(origin).parent.is_dir()
 
 

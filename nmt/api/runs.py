@@ -61,10 +61,8 @@ def sweep(
     named = "+".join(checked("`corpus`", corpus or [], list[str])) or call.given.get("corpus.name")
     if named and reverse:  # The name is the same whichever of the two directions was used last.
         named = call.forward_of(named) + REVERSED
-    prefix, shared = (
-        run or named or "sweep",
-        dataclasses.replace(call, reporter=_Once(call.reporter)),
-    )
+    prefix = run or named or "sweep"
+    shared = dataclasses.replace(call, reporter=_Once(call.reporter))
     requests = []
     for point in points:
         with _naming(point):
@@ -146,17 +144,8 @@ class _Once(Reporter):
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter.quiet)
-        self.reporter, self.said = reporter, set[str]()
-
-    def note(self, message: str) -> None:
-        if message not in self.said:
-            self.said.add(message)
-            self.reporter.note(message)
-
-    def warn(self, message: str) -> None:
-        if message not in self.said:
-            self.said.add(message)
-            self.reporter.warn(message)
+        self.note = functools.cache(reporter.note)  # type: ignore[method-assign]
+        self.warn = functools.cache(reporter.warn)  # type: ignore[method-assign]
 
 
 @planned

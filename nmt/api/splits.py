@@ -12,11 +12,9 @@ from nmt.progress import Reporter
 from nmt.runs.run import Run
 from nmt.runs.seen_sentences import count_trained_on
 from nmt.storage.files import file_hash
-from nmt.text.directions import Direction
+from nmt.text.directions import Direction, Languages
 from nmt.text.languages import spellings_of
 from nmt.text.lines import read_lines
-
-Languages = tuple[str | None, str | None]  # A caller names the source and the target like this.
 
 
 @dataclass(frozen=True)

@@ -55,14 +55,19 @@ def parse_overrides(arguments: Iterable[str], warn: Callable[[str], None] = warn
     return values
 
 
-def _parse_value(key: str, text: str) -> Any:
+def _parsed(key: str, text: str) -> Any:
+    """Return Hydra's reading of an override, or None if its grammar refuses the text."""
     from hydra.core.override_parser.overrides_parser import OverridesParser
     from hydra.errors import HydraException
 
     try:
-        override = OverridesParser.create().parse_override(f"{key}={text}")
+        return OverridesParser.create().parse_override(f"{key}={text}")
     except HydraException:
-        override = None
+        return None
+
+
+def _parse_value(key: str, text: str) -> Any:
+    override = _parsed(key, text)
     if override is None or override.is_sweep_override():
         raise NmtError(
             f"Cannot read the value in {key}={text}. Write numbers without commas, lists as [a,b], "
@@ -91,12 +96,7 @@ def parse_sweep(
 
 def _swept_values(key: str, text: str) -> list[str] | None:
     """Split a sweep into its values, or return None if `text` is a single value."""
-    from hydra.core.override_parser.overrides_parser import OverridesParser
-    from hydra.errors import HydraException
-
-    try:
-        override = OverridesParser.create().parse_override(f"{key}={text}")
-    except HydraException:
+    if (override := _parsed(key, text)) is None:
         # Hydra's grammar refuses some unquoted text, such as text beyond ASCII.
         is_text = _GROUP_KEYS.get(key, key) in _TEXT_KEYS
         return text.split(",") if is_text and "," in text else None

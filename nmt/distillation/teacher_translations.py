@@ -107,10 +107,8 @@ class TeacherText:
 
         It takes a reference to choose among candidates, and only `mono` is the user's own file.
         """
-        options = self.job.options
-        search = dataclasses.replace(options.search, nbest=1 if self.mono else options.search.beam)
-        options = dataclasses.replace(options, search=search)
-        return dataclasses.replace(self.job, options=options, warns_of_lines=bool(self.mono))
+        job = with_search(self.job, nbest=1 if self.mono else self.job.options.search.beam)
+        return dataclasses.replace(job, warns_of_lines=bool(self.mono))
 
     def _sides(self, stem: str) -> list[Path]:
         return [self.folder / f"{stem}.{code}" for code in self.direction]
@@ -156,6 +154,11 @@ class TeacherText:
         record = {"text": name, "teachers": teachers, "lines": counts, "checksums": checksums}
         write_record(folder / RECORD, record)
         reporter.note(f"Wrote {folder}: {counted(counts['kept'], 'pair')}, with {DROPPED}.")
+
+
+def with_search(job: BulkJob, **changes: Any) -> BulkJob:
+    search = dataclasses.replace(job.options.search, **changes)
+    return dataclasses.replace(job, options=dataclasses.replace(job.options, search=search))
 
 
 def check_monolingual(text: Input) -> None:

@@ -5,10 +5,9 @@ import re
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import TypeVar
 
-from babel import Locale, UnknownLocaleError
 from babel.plural import PluralRule, to_gettext
 
-from nmt.text.languages import language_of, short_code
+from nmt.text.languages import cldr_locale, language_of, short_code
 from nmt.text.words import LARGEST_IN_WORDS
 
 Form = TypeVar("Form", bound=Hashable)
@@ -42,9 +41,7 @@ _GETTEXT_RULES = {
 
 def cldr_rule(language: str | None, is_ordinal: bool = False) -> PluralRule | None:
     """Return CLDR's rule, which maps a number to zero, one, two, few, many or other, if known."""
-    try:
-        locale = Locale(language_of(language or "en"))
-    except (UnknownLocaleError, ValueError):
+    if not (locale := cldr_locale(language_of(language or "en"))):
         return None
     if is_ordinal:
         return locale.ordinal_form

@@ -12,7 +12,7 @@ from nmt.documents.placeholder_detection import counter_in
 from nmt.documents.plurals import example_of, gettext_forms, gettext_header, where_one_is_said
 from nmt.documents.po_merge import Catalogue, merged
 from nmt.documents.text_edits import Edits
-from nmt.documents.translation_job import Job, Languages, reading_the_output
+from nmt.documents.translation_job import Job, reading_the_output
 from nmt.formats.gettext import is_credits, language_of_msgids
 from nmt.formats.po_entries import (
     CHARSET,
@@ -22,6 +22,7 @@ from nmt.formats.po_entries import (
     read_entries,
     with_header_fields,
 )
+from nmt.text.directions import Languages
 from nmt.text.languages import closeness, short_code, spellings_of
 
 # In these kinds of format string, a lone % would be an error.

@@ -7,6 +7,7 @@ from nmt.documents.review_table import summary_of, worst_first
 from nmt.documents.translation_job import Job
 from nmt.inference.glossary import Glossary
 from nmt.progress import counted
+from nmt.text.directions import listed
 
 _MOST_PLACES = 10  # One message lists at most this many places.
 
@@ -56,6 +57,4 @@ def report(job: Job, glossary: Glossary | None, names_flagged: bool) -> None:
 
 
 def _listed(places: Sequence[str]) -> str:
-    places = list(dict.fromkeys(places))
-    more = f" and {len(places) - _MOST_PLACES:,} more" if places[_MOST_PLACES:] else ""
-    return ", ".join(places[:_MOST_PLACES]) + more
+    return listed(dict.fromkeys(places), _MOST_PLACES)

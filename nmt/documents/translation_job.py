@@ -12,10 +12,9 @@ from nmt.documents.pipeline import Checked, Model
 from nmt.errors import NmtError
 from nmt.formats.markup import declared_encoding
 from nmt.progress import Reporter
+from nmt.text.directions import Languages
 from nmt.text.languages import spellings_of
 from nmt.text.lines import decode_blocks
-
-Languages = tuple[str | None, str | None]
 
 # A paragraph runs up to the next blank line.
 PARAGRAPH = re.compile(r"\S.*(?:\n[^\S\n]*\S.*)*")

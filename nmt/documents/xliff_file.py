@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from nmt.documents.markup_tree import OTHER, TEXT, Node, parse_xml
-from nmt.documents.translation_job import Job, Languages
+from nmt.documents.translation_job import Job
 from nmt.errors import NmtError
+from nmt.text.directions import Languages
 
 _NOT_BEGUN = ("new", "needs-translation", "initial")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from nmt import limits
 from nmt.config.settings import CorpusConfig
-from nmt.errors import NmtError, import_extra
+from nmt.errors import NmtError, first_line, import_extra
 from nmt.formats.columns import CHOOSE, choose_columns, describe_guess
 from nmt.formats.keyed import AS_KEYED_FILES, refuse_keys_as_text
 from nmt.formats.reader import BLOCK_PAIRS, Entry, TextFile
@@ -37,9 +37,8 @@ def read_parquet(file: TextFile, config: CorpusConfig, reporter: Reporter) -> It
             rows = (row for batch in batches for row in batch.to_pylist())
             yield from _entries(enumerate(rows, 1), file, config, reporter)
         except (OSError, ValueError, NotImplementedError) as error:
-            reason = str(error).partition("\n")[0]
             raise NmtError(
-                f"{file} is not a whole Parquet file ({reason}). Fetch it again."
+                f"{file} is not a whole Parquet file ({first_line(error)}). Fetch it again."
             ) from None
 
 

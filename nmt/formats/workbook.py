@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from nmt import limits
 from nmt.config.settings import CorpusConfig
-from nmt.errors import NmtError, import_extra, suggest
+from nmt.errors import NmtError, first_line, import_extra, suggest
 from nmt.formats.reader import Entry, TextFile
 from nmt.formats.table import SAMPLE_ROWS, find_header, table_entries
 from nmt.progress import Reporter
@@ -107,7 +107,7 @@ def _explaining_damage(file: TextFile) -> Iterator[None]:
     except NmtError:
         raise
     except Exception as error:  # openpyxl raises every kind of exception for a damaged file.
-        reason = str(error).partition("\n")[0] or type(error).__name__
         raise NmtError(
-            f"{file} is not a whole xlsx workbook ({reason}). Save it again, without a password."
+            f"{file} is not a whole xlsx workbook ({first_line(error)}). Save it again, without a "
+            "password."
         ) from None

@@ -11,8 +11,8 @@ import yaml
 
 from nmt import __version__
 from nmt.config.settings import SearchConfig
-from nmt.interop.huggingface.hub_files import looks_like_hub_name
 from nmt.interop.scripts import SCRIPT
+from nmt.model.folder import looks_like_hub_name
 from nmt.model.languages import ModelLanguages
 from nmt.scoring.score_table import escaped, markdown_table
 from nmt.text.directions import listed

@@ -1,6 +1,7 @@
 """Open a model folder, which holds all that translation needs. Nothing here imports torch."""
 
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +81,11 @@ class ModelFolder:
         subwords = [name for side in ("source", "target") for name in vocabulary[side]["files"]]
         learned = [SHORTLIST] if (self.path / SHORTLIST).exists() else []
         return {CONFIG, WEIGHTS, *(Path(name).name for name in subwords), *learned}
+
+
+def looks_like_hub_name(text: str) -> bool:
+    is_checkpoint = text.endswith((".pt", ".pth", ".ckpt", ".bin"))
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", text)) and not is_checkpoint
 
 
 def is_of_transformers(folder: Path) -> bool:

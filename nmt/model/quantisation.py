@@ -14,9 +14,8 @@ from nmt.model.folder import WEIGHTS, ModelFolder
 from nmt.model.layout import pack_sentences
 from nmt.model.packing import pack
 from nmt.model.transformer import Transformer, aligned_rows
-from nmt.model.weights import load_model
+from nmt.model.weights import has_plugins, load_model
 from nmt.progress import Reporter
-from nmt.registry import plugins_in
 from nmt.runtime.backend_flags import without_cudnn_attention
 from nmt.runtime.precision import DTYPES, has_bf16
 from nmt.storage.tensors import stored_dtypes
@@ -71,7 +70,7 @@ def _in_half_precision(
     Some models, such as T5, overflow in fp16. They get bf16, or float32 on a GPU without it.
     """
     # Plug-ins get float32, since autocast kept their delicate operations in it during training.
-    precision = "float32" if _has_plugins(folder) else "fp16"
+    precision = "float32" if has_plugins(folder, folder.config) else "fp16"
     model = load_for_search(folder, device, precision, reporter)
     if precision == "fp16" and largest_activation(model) >= _LARGEST_IN_FP16:
         del model
@@ -79,14 +78,6 @@ def _in_half_precision(
         model = load_for_search(folder, device, precision, reporter)
     reporter.note(f"The model computes in {precision}.")
     return model
-
-
-def _has_plugins(folder: ModelFolder) -> bool:
-    architecture = folder.config.architecture
-    try:
-        return bool(plugins_in(architecture))
-    except NmtError:  # The plug-in is missing, which `load_model` goes on to explain.
-        return True
 
 
 def _has_bf16(device: torch.device) -> bool:

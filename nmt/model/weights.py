@@ -78,6 +78,13 @@ def in_float32(weight: Tensor) -> Tensor:
     return weight.float() if weight.is_floating_point() else weight
 
 
+def has_plugins(folder: ModelFolder, config: ModelConfig) -> bool:
+    try:
+        return bool(plugins_in(config.architecture))
+    except NmtError as error:
+        raise NmtError(f"{folder} needs a plug-in. {error}") from None
+
+
 def load_model(
     folder: ModelFolder,
     place: Callable[[Tensor], Tensor] | None = None,
@@ -89,10 +96,7 @@ def load_model(
     A run gives its own `config`, since it may have other dropout rates than the folder.
     """
     config = config or folder.config
-    try:
-        has_plugins = bool(plugins_in(config.architecture))
-    except NmtError as error:
-        raise NmtError(f"{folder} needs a plug-in. {error}") from None
+    uses_plugins = has_plugins(folder, config)
     weights, tokens = read_weights(folder, place), config.tokens
     # Even on the meta device, a wrong size here could take all memory for the table of positions.
     shapes = {tuple(t.shape) for name, t in weights.items() if name.startswith("embeddings.")}
@@ -101,7 +105,7 @@ def load_model(
         raise _misfit(folder.path, "the embeddings have another size")
     # The meta device skips initialising weights that would be overwritten. A model with plug-ins
     # cannot use it, since a plug-in would lose the constants that it computes.
-    with torch.random.fork_rng([]), torch.device("cpu" if has_plugins else "meta"):
+    with torch.random.fork_rng([]), torch.device("cpu" if uses_plugins else "meta"):
         model = kind(config)
     expected = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
     found = {name: tuple(tensor.shape) for name, tensor in weights.items()}
@@ -111,7 +115,7 @@ def load_model(
             raise _misfit(folder.path, f"{name} is {is_now} but should be {should_be}")
     if not place:
         weights = {name: in_float32(weight) for name, weight in weights.items()}
-    model.load_state_dict(weights, assign=not has_plugins)  # Assigning would untie shared weights.
+    model.load_state_dict(weights, assign=not uses_plugins)  # Assigning would untie shared weights.
     return model.eval()
 
 

@@ -42,10 +42,6 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nmt"
 
 
-def _temporary_name(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
-
-
 def _sync(path: Path) -> None:
     # Windows opens no folders, and syncs only what is open for writing.
     if os.name == "posix" or path.is_file():
@@ -66,7 +62,8 @@ def _delete(path: Path) -> None:
 @contextlib.contextmanager
 def staged(path: Path, beside: Path | None = None) -> Iterator[Path]:
     """Yield a temporary path beside `path` or `beside`, and then delete it. Errors name `path`."""
-    temporary = _temporary_name(beside or path)
+    place = beside or path
+    temporary = place.with_name(f".{place.name}.{uuid.uuid4().hex[:8]}.tmp")
     temporary.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield temporary

@@ -15,22 +15,26 @@ from nmt.storage.records import DamagedFileError, Record
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Any], notes: Mapping[str, Any]) -> None:
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    notes = json.loads(json.dumps(notes))
+    notes |= {"checksum": _checksum(sorted(tensors.items()), notes)}
+    # The notes go under one metadata key, because safetensors orders several keys at random, and
+    # equal runs should give equal bytes.
+    save_safetensors(path, tensors, {"nmt": json.dumps(notes, sort_keys=True)})
+
+
+def save_safetensors(path: Path, tensors: Mapping[str, Any], metadata: dict[str, str]) -> None:
     from safetensors.torch import save_file  # It is imported late, so reading notes needs no torch.
 
-    on_host, storages = {}, set()
+    apart, storages = {}, set()
     for name, tensor in tensors.items():
-        tensor = tensor.detach().cpu().contiguous()
         storage = tensor.untyped_storage()
         # safetensors refuses tensors that share memory, such as views and tied weights.
         is_shared = storage.data_ptr() in storages or storage.nbytes() != tensor.nbytes
-        on_host[name] = tensor.clone() if is_shared else tensor
-        storages.add(on_host[name].untyped_storage().data_ptr())
-    notes = json.loads(json.dumps(notes))
-    notes |= {"checksum": _checksum(sorted(on_host.items()), notes)}
+        apart[name] = (tensor.clone() if is_shared else tensor).contiguous()
+        storages.add(apart[name].untyped_storage().data_ptr())
     try:
-        # The notes go under one metadata key, because safetensors orders several keys at random,
-        # and equal runs should give equal bytes.
-        save_file(on_host, path, {"nmt": json.dumps(notes, sort_keys=True)})
+        save_file(apart, path, metadata)
     except SafetensorError as error:
         found = re.search(r"os error (\d+)|code: (\d+)", str(error))
         code = int(found[1] or found[2]) if found else errno.EIO

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+Languages = tuple[str | None, str | None]  # Either the source or the target may be left open.
+
 
 class Direction(NamedTuple):
     source: str
@@ -44,5 +46,8 @@ def with_reverses(directions: Iterable[Direction]) -> list[Direction]:
     return list(dict.fromkeys([*forwards, *(each.reversed for each in forwards)]))
 
 
-def listed(items: Iterable[object]) -> str:
-    return ", ".join(map(str, items))
+def listed(items: Iterable[object], most: int | None = None) -> str:
+    """Join the items with commas. Those after the first `most` are only counted."""
+    names = list(map(str, items))
+    more = f" and {len(names) - most:,} more" if most and names[most:] else ""
+    return ", ".join(names[:most]) + more

@@ -6,6 +6,11 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from babel import Locale, UnknownLocaleError
+from babel.core import get_global
+from babel.languages import get_official_languages
+from babel.localedata import locale_identifiers
+
 from nmt.errors import NmtError, import_extra
 from nmt.text.scripts import UNSPACED, share_in_script
 
@@ -37,8 +42,6 @@ def _subtags(code: str) -> list[str]:
         return [_OWN_CODES[first], *rest]
     # Replace a three-letter code by its usual form, such as deu and ger by de.
     if len(first) == 3 and first not in PLACEHOLDERS and first != UNKNOWN_LANGUAGE:
-        from babel.core import get_global
-
         first, *implied = str(get_global("language_aliases").get(first, first)).lower().split("_")
         # A code may stand for a variety: swc is sw-CD, and hbs is sr-Latn unless it says otherwise.
         rest += [tag for tag in implied if _is_region(tag) not in map(_is_region, rest)]
@@ -170,29 +173,27 @@ def is_right_to_left(code: str) -> bool:
 
 def _likely_script(code: str) -> str | None:
     """Return the script as `script_of` does, but let a region count: zh-TW is written in Hant."""
-    from babel.core import get_global
-
     language, *rest = _subtags(code)
     likely = get_global("likely_subtags").get(f"{language}_{''.join(rest[-1:]).upper()}")
     return stated_script(code) or (str(likely).split("_")[1] if likely else usual_script(code))
 
 
+def cldr_locale(language: str) -> Locale | None:
+    try:
+        return Locale(language)
+    except (UnknownLocaleError, ValueError):
+        return None
+
+
 @functools.cache
 def names_in(language: str) -> dict[str, str]:
     """Return {lower-case name: code} for what speakers of `language` call each language."""
-    from babel import Locale, UnknownLocaleError
-
-    try:
-        names = Locale(language_of(language)).languages
-    except (UnknownLocaleError, ValueError):
-        return {}
-    return {name.casefold(): code for code, name in names.items()}
+    locale = cldr_locale(language_of(language))
+    return {name.casefold(): code for code, name in locale.languages.items()} if locale else {}
 
 
 def english_name(code: str) -> str:
     """Return the language's English name, or the code itself if CLDR has no name for it."""
-    from babel import Locale
-
     names = Locale("en").languages
     return names.get(_subtags(code)[0]) or names.get(language_of(code), code)
 
@@ -218,9 +219,6 @@ def are_distinct_languages(first: str, second: str) -> bool:
 
 @functools.cache
 def _official_languages() -> set[str]:
-    from babel.core import get_global
-    from babel.languages import get_official_languages
-
     territories = get_global("territory_languages")
     return {language_of(c) for t in territories for c in get_official_languages(t, de_facto=True)}
 
@@ -230,8 +228,6 @@ def stated_script(code: str) -> str | None:
 
 
 def usual_script(code: str) -> str | None:
-    from babel.core import get_global
-
     likely = get_global("likely_subtags").get(language_of(code))
     return str(likely).split("_")[1] if likely else None
 
@@ -251,20 +247,14 @@ def unspaced_script(code: str | None) -> str | None:
 @functools.cache
 def _other_scripts(language: str) -> list[str]:
     """Return a language's common scripts besides its usual one, such as Latn for Serbian."""
-    from babel.localedata import locale_identifiers
-
     own = (name for name in locale_identifiers() if name.startswith(f"{language}_"))
     return sorted({s for s in map(stated_script, own) if s and s != usual_script(language)})
 
 
 def writes_ordinals_with_dot(language: str) -> bool:
     """Return whether an ordinal ends in a dot, as in German, judging by the language's dates."""
-    from babel import Locale, UnknownLocaleError
-
-    try:
-        return "d." in Locale(language).date_formats["long"].pattern
-    except (UnknownLocaleError, ValueError):
-        return False
+    locale = cldr_locale(language)
+    return locale is not None and "d." in locale.date_formats["long"].pattern
 
 
 def language_in_name(name: str) -> str | None:

@@ -1,20 +1,22 @@
 """Define the command `distill`."""
 
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
 
 import nmt
 from nmt.config import defaults
-from nmt_cli import completion
 from nmt_cli.options import (
+    FILE,
     Invocation,
     command,
     corpus_option,
     encoding_option,
+    make_run_option,
     mirror_option,
+    option_with_default,
+    repeatable,
     shorthand,
     source_lang_option,
     target_lang_option,
@@ -32,26 +34,15 @@ _AGAIN = "Run the same command again to continue."
     help="A model folder, or a name on the Hugging Face Hub. Repeat it for an ensemble.",
 )
 @corpus_option
-@click.option(
-    "--mono",
-    type=click.Path(dir_okay=False, path_type=Path),
-    multiple=True,
-    help="More text in the source language, one sentence a line. May be repeated.",
-)
-@click.option(
-    "--run",
-    metavar="NAME",
-    shell_complete=completion.runs,
-    help="The student's run, to start or continue; by default CORPUS-student.",
-)
+@repeatable("--mono", type=FILE, help="More text in the source language, one sentence a line.")
+@make_run_option(help="The student's run, to start or continue; by default CORPUS-student.")
 @source_lang_option
 @target_lang_option
 @encoding_option
-@click.option(
+@option_with_default(
     "--teacher-beam",
     type=click.IntRange(1),
     default=defaults.TEACHER_BEAM,
-    show_default=True,
     help="The teacher's beam, and so the candidates for each line.",
 )
 @click.option(

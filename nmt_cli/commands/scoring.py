@@ -6,36 +6,30 @@ from typing import Any
 import click
 
 import nmt
-from nmt_cli import completion
 from nmt_cli.options import (
-    PATH,
+    FILE,
     Invocation,
     command,
     corpora_option,
     device_option,
     encoding_option,
+    make_models_option,
+    make_run_option,
     or_stdin,
     prose,
     shorthand,
     source_lang_option,
 )
 
-FILE = click.Path(allow_dash=True, path_type=Path)
+_PATH_OR_STDIN = click.Path(allow_dash=True, path_type=Path)
 
 
 @click.command()
-@click.option(
-    "--run",
-    metavar="NAME",
-    multiple=True,
-    shell_complete=completion.runs,
-    help="The run; by default the last one trained. Repeat it for a table.",
+@make_run_option(
+    multiple=True, help="The run; by default the last one trained. Repeat it for a table."
 )
-@click.option(
-    "--model",
-    type=PATH,
-    multiple=True,
-    help="A model folder to put into the table. With --log-prob, several are an ensemble.",
+@make_models_option(
+    help="A model folder to put into the table. With --log-prob, several are an ensemble."
 )
 @corpora_option("A corpus whose splits to use; by default those of the runs. May be repeated.")
 @click.option(
@@ -48,18 +42,18 @@ FILE = click.Path(allow_dash=True, path_type=Path)
 @click.option(
     "--hyp",
     "hypotheses",
-    type=FILE,
+    type=_PATH_OR_STDIN,
     multiple=True,
     help="A file of translations, or - for stdin. Repeat it to compare systems with the first.",
 )
 @click.option(
     "--ref",
     "references",
-    type=FILE,
+    type=_PATH_OR_STDIN,
     multiple=True,
     help="A file of references. Repeat it for several.",
 )
-@click.option("--source", "--src", type=FILE, help="The file that was translated.")
+@click.option("--source", "--src", type=_PATH_OR_STDIN, help="The file that was translated.")
 @shorthand(
     "--metric",
     key="score.metrics",
@@ -82,7 +76,7 @@ FILE = click.Path(allow_dash=True, path_type=Path)
 @click.option("--by-length", is_flag=True, help="Print a score for each range of source lengths.")
 @click.option(
     "--report",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     help="Also write an HTML page that compares the systems sentence by sentence.",
 )
 @click.option(

@@ -10,80 +10,60 @@ import click
 import nmt
 from nmt.config import defaults
 from nmt_cli.commands.translating import compile_option, precision_option
-from nmt_cli.options import PATH, Invocation, command, device_option, prose, run_option, shorthand
+from nmt_cli.options import (
+    Invocation,
+    command,
+    device_option,
+    make_models_option,
+    make_source_option,
+    make_target_option,
+    option_with_default,
+    repeatable,
+    run_option,
+    shorthand,
+)
 
 
 @click.command()
 @run_option
-@click.option(
-    "--model",
-    type=PATH,
-    multiple=True,
-    help="A model folder to use in place of a run. Repeat it to serve more language pairs.",
+@make_models_option(
+    help="A model folder to use in place of a run. Repeat it to serve more language pairs."
 )
-@click.option(
-    "-s",
-    "--source-lang",
-    type=prose,
-    metavar="LANG[,...]",
-    help="Serve only these source languages.",
-)
-@click.option(
-    "-t",
-    "--target-lang",
-    type=prose,
-    metavar="LANG[,...]",
-    help="Serve only these target languages.",
-)
-@click.option(
+@make_source_option(metavar="LANG[,...]", help="Serve only these source languages.")
+@make_target_option(metavar="LANG[,...]", help="Serve only these target languages.")
+@option_with_default(
     "--host",
     default=defaults.HOST,
-    show_default=True,
     help="The address to listen on. 0.0.0.0 lets other machines in.",
 )
-@click.option(
-    "--port",
-    type=int,
-    default=defaults.PORT,
-    show_default=True,
-    help="The port; 0 takes a free one.",
-)
-@click.option(
+@option_with_default("--port", default=defaults.PORT, help="The port; 0 takes a free one.")
+@repeatable(
     "--api-key",
     "api_keys",
     metavar="KEY",
-    multiple=True,
     envvar="NMT_API_KEY",
     show_envvar=True,
-    help="Translate only for clients that send this key. May be repeated.",
+    help="Translate only for clients that send this key.",
 )
-@click.option(
+@repeatable(
     "--allow-origin",
     "allow_origins",
     metavar="URL",
-    multiple=True,
-    help="Let web pages of this origin call the server, or with * those of any. May be repeated.",
+    help="Let web pages of this origin call the server, or with * those of any.",
 )
-@click.option(
-    "--max-chars",
-    type=int,
-    default=defaults.MAX_CHARS,
-    show_default=True,
-    help="The most characters in one text.",
+@option_with_default(
+    "--max-chars", default=defaults.MAX_CHARS, help="The most characters in one text."
 )
-@click.option(
+@option_with_default(
     "--max-file-mb",
     type=float,
     default=defaults.MAX_FILE_MB,
-    show_default=True,
     metavar="MB",
     help="The largest file to take. 0 turns files off.",
 )
-@click.option(
+@option_with_default(
     "--max-queue",
-    type=int,
     default=defaults.MAX_QUEUE,
-    show_default=True,
     help="The most requests that wait or are at work. More get status 429.",
 )
 @shorthand("--beam", key="search.beam")

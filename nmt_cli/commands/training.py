@@ -7,13 +7,14 @@ from typing import Any
 import click
 
 import nmt
-from nmt_cli import completion
 from nmt_cli.options import (
     PATH,
     Invocation,
     command,
     corpora_option,
+    make_run_option,
     mirror_option,
+    repeatable,
     reverse_option,
     run_option,
     shorthand,
@@ -26,20 +27,14 @@ COUNT = click.IntRange(min=1)
 @corpora_option(
     "The corpus; by default the last one used. Repeat it to join several for a multilingual model."
 )
-@click.option(
-    "--run",
-    metavar="NAME",
-    shell_complete=completion.runs,
-    help="The run to start or continue; by default CORPUS-MODEL.",
-)
+@make_run_option(help="The run to start or continue; by default CORPUS-MODEL.")
 @shorthand("--devices", key="train.devices")
 @shorthand("--init-from", key="train.init_from", metavar="MODEL")
 @shorthand("--lora", key="train.lora_rank", metavar="RANK")
-@click.option(
+@repeatable(
     "--related",
     metavar="NEW=LANG",
-    multiple=True,
-    help="Start a language that the model lacks from one that it has. May be repeated.",
+    help="Start a language that the model lacks from one that it has.",
 )
 @shorthand("--vocabulary-from", key="train.vocabulary_from", metavar="MODEL")
 @shorthand("--max-tokens", key="train.max_tokens")

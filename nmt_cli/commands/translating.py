@@ -7,6 +7,8 @@ import click
 
 import nmt
 from nmt_cli.options import (
+    FILE,
+    FOLDER,
     Invocation,
     command,
     corpus_option,
@@ -16,18 +18,18 @@ from nmt_cli.options import (
     models_option,
     or_stdin,
     prose,
+    repeatable,
     run_option,
     shorthand,
     source_lang_option,
     target_lang_option,
 )
 
-FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
-NAMED_FILE = click.Path(dir_okay=False, path_type=Path)
+_FILE_OR_DASH = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 
 glossary_option = click.option(
     "--glossary",
-    type=NAMED_FILE,
+    type=FILE,
     help="Terms to use: a table of source terms and their translations, such as TSV or xlsx.",
 )
 precision_option = click.option(
@@ -46,12 +48,16 @@ compile_option = click.option(
 @click.command()
 @run_option
 @models_option
-@click.option("-i", "--input", "source", type=FILE, help="Text to translate, or - for stdin.")
+@click.option(
+    "-i", "--input", "source", type=_FILE_OR_DASH, help="Text to translate, or - for stdin."
+)
 @click.option("--split", metavar="NAME", help="The corpus's split to translate; by default test.")
 @corpus_option
 @source_lang_option
 @target_lang_option
-@click.option("-o", "--output", type=FILE, default="-", help="A file to write in place of stdout.")
+@click.option(
+    "-o", "--output", type=_FILE_OR_DASH, default="-", help="A file to write in place of stdout."
+)
 @click.option(
     "--format",
     type=click.Choice(["text", "jsonl", "fairseq"]),
@@ -78,7 +84,7 @@ compile_option = click.option(
 @shorthand("--prefix", key="search.prefix", type=prose, metavar="TEXT")
 @click.option(
     "--prefix-file",
-    type=NAMED_FILE,
+    type=FILE,
     help="A file with the start of each translation, line for line.",
 )
 @shorthand("--no-repeat-ngram", "--no-repeat-ngram-size", key="search.no_repeat_ngram", metavar="N")
@@ -113,7 +119,7 @@ def generate(call: Invocation, source: Path | None, output: Path, **options: Any
 
 
 @click.command(options_metavar="[OPTIONS] FILE")
-@click.option("-o", "--output", type=NAMED_FILE, help="The file to write, in the same format.")
+@click.option("-o", "--output", type=FILE, help="The file to write, in the same format.")
 @run_option
 @models_option
 @source_lang_option
@@ -125,7 +131,7 @@ def generate(call: Invocation, source: Path | None, output: Path, **options: Any
 )
 @click.option(
     "--review",
-    type=NAMED_FILE,
+    type=FILE,
     help="Also list the sentences worst first, in this .xlsx, .csv, .tsv or .jsonl file.",
 )
 @click.option(
@@ -170,32 +176,19 @@ def translate(call: Invocation, output: Path | None, **options: Any) -> None:
 @click.option("--target", metavar="TEXT", help="A translation to use in place of the model's.")
 @source_lang_option
 @target_lang_option
-@click.option(
+@repeatable(
     "--kind",
     "kinds",
     type=click.Choice(["encoder", "decoder", "cross"]),
-    multiple=True,
-    help="Draw only this kind of attention. May be repeated.",
+    help="Draw only this kind of attention.",
 )
-@click.option(
-    "--layer",
-    "layers",
-    type=int,
-    multiple=True,
-    help="Draw only this layer, counting from 1. May be repeated.",
-)
-@click.option(
-    "--head",
-    "heads",
-    type=int,
-    multiple=True,
-    help="Draw only this head, counting from 1. May be repeated.",
-)
+@repeatable("--layer", "layers", type=int, help="Draw only this layer, counting from 1.")
+@repeatable("--head", "heads", type=int, help="Draw only this head, counting from 1.")
 @click.option("--focus", metavar="TOKEN", help="Also draw what this one token attends to.")
 @click.option(
     "-o",
     "--output",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=FOLDER,
     help="The folder to write to; by default attention/ in the run, or here.",
 )
 @device_option

@@ -119,3 +119,10 @@ def test_input_is_read_alike_in_every_form(trained):
     legacy = "\r\n".join(lines).encode("cp1252")
     assert "stdin, line 2" in trained.fails("generate --input -", legacy)
     assert trained("generate --input - --encoding cp1252", legacy).stdout == expected
+
+
+@pytest.mark.parametrize("command", ["generate", "score"])
+def test_a_models_settings_are_printed_in_a_workspace_without_a_corpus(trained, command):
+    given = f"{command} --model runs/mine/best --workdir empty"
+    assert "# stored with runs/mine/best" in trained(f"{given} --show-origin").stdout
+    assert "No corpus was used here yet" in trained.fails(given)

@@ -80,7 +80,7 @@ def calls(monkeypatch):
 
     for name in FUNCTIONS:
         monkeypatch.setattr(library, name, record)
-    monkeypatch.setattr("nmt.api.plan.planned_settings", lambda _, *a, **k: record(*a, **k))
+    monkeypatch.setattr("nmt.api.plan.plan_of", lambda _, *a, **k: record(*a, **k))
     return made
 
 

@@ -234,6 +234,13 @@ def test_a_student_that_began_on_whole_lines_goes_on_with_them(school):
     assert school(f"{DISTILL} --mono mono.en").stderr.count("already translated") == 2
 
 
+def test_a_missing_corpus_is_named_before_the_teacher_is_fetched(nmt, monkeypatch):
+    fetched = []
+    monkeypatch.setattr("nmt.api.import_export.fetch_from_hub", fetched.append)
+    assert "No corpus was used here yet" in nmt.fails("distill --teacher owner/model")
+    assert not fetched
+
+
 def test_word_level_takes_the_teachers_vocabulary_and_probabilities(school):
     assert "criterion: distillation" in school(f"{DISTILL} --word-level --print-config").stdout
     school(f"{DISTILL} --word-level --teacher runs/mine/last")

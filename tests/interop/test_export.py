@@ -5,6 +5,7 @@ import warnings
 
 import pytest
 import transformers
+from safetensors import SafetensorError
 
 from nmt import Translator
 from nmt.interop import ctranslate2
@@ -107,6 +108,15 @@ def test_smaller_weights(trained, quantization):
 def test_what_the_target_cannot_represent_is_named(trained, format, architecture, named):
     write_random(trained, **architecture)
     assert named in trained.fails(f"export --model random --format {format} --output out")
+
+
+def test_a_full_disk_is_explained_and_leaves_no_export(trained, monkeypatch):
+    def fail(*_):
+        raise SafetensorError("I/O error: No space left on device (os error 28)")
+
+    monkeypatch.setattr("safetensors.torch.save_file", fail)
+    assert "Free some space" in trained.fails("export --format transformers --output out")
+    assert not (trained.root / "out").exists()
 
 
 def test_a_wrong_export_fails_its_check_and_is_not_kept(trained, monkeypatch):

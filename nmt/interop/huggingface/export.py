@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -22,6 +21,7 @@ from nmt.model.config import ModelConfig
 from nmt.model.languages import ModelLanguages
 from nmt.model.transformer import Transformer
 from nmt.model.weights import write_description
+from nmt.storage.tensors import save_safetensors
 from nmt.tokenizers.base import Tokenizer, Vocabulary
 from nmt.tokenizers.imported import ImportedTokenizer
 
@@ -51,8 +51,7 @@ def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization
     else:
         weights = _weights(model, family)
         settings = _settings(shape, family, weights)
-    save_file(_apart(weights), folder / "model.safetensors", {"format": "pt"})
-    (folder / "model.safetensors").chmod(folder.stat().st_mode & 0o666)
+    save_safetensors(folder / "model.safetensors", weights, {"format": "pt"})
     _write_settings(folder, config, vocabulary, settings)
     (folder / OWN_FOLDER).mkdir()
     write_description(folder / OWN_FOLDER, config, vocabulary)
@@ -67,15 +66,6 @@ def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization
         write_published_tokenizer(folder, source, config)
     languages, banned = ModelLanguages(config, vocabulary), vocabulary.target.banned_ids
     write_script(folder, "for_transformers", languages, banned=banned, marian_tokenizer=is_marian)
-
-
-def _apart(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Copy only the tensors that appear under a second name, which safetensors would refuse."""
-    seen, apart = set[int](), {}
-    for name, tensor in weights.items():
-        apart[name] = (tensor.clone() if tensor.data_ptr() in seen else tensor).contiguous()
-        seen.add(tensor.data_ptr())
-    return apart
 
 
 def _is_published(tokenizer: Tokenizer) -> bool:

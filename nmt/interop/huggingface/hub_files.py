@@ -1,14 +1,13 @@
 """Fetch and read the settings, weights and licence of a model in transformers' layout."""
 
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
 from torch import Tensor
 
-from nmt.errors import NmtError, import_extra
+from nmt.errors import NmtError, first_line, import_extra
 from nmt.interop.pickled_checkpoint import read_checkpoint
 from nmt.interop.weight_names import OUTPUT, SOURCE, TARGET, cannot_represent
 from nmt.storage.records import DamagedFileError, Record
@@ -28,12 +27,6 @@ _SMALL_FILES = ["*.json", "*.spm", "*.model", "*.codes", "README.md"]
 _SHARED, _HEAD = "shared.weight", "lm_head.weight"
 
 
-def looks_like_hub_name(text: str) -> bool:
-    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", text)) and not text.endswith(
-        (".pt", ".pth", ".ckpt", ".bin")
-    )
-
-
 def fetch_from_hub(name: str) -> Path:
     """Download a model, settings first, so that an unsupported one costs no large download."""
     hub = import_extra("huggingface_hub", "Importing a model by name")
@@ -48,10 +41,9 @@ def fetch_from_hub(name: str) -> Path:
     except NmtError:
         raise
     except Exception as error:  # The error's type depends on the installed release's HTTP client.
-        reason = str(error).partition("\n")[0]
         raise NmtError(
-            f"{name} is no file or folder, and the Hugging Face Hub did not give it: {reason} "
-            "Check the name, or download the model and give its folder."
+            f"{name} is no file or folder, and the Hugging Face Hub did not give it: "
+            f"{first_line(error)} Check the name, or download the model and give its folder."
         ) from None
     return folder
 

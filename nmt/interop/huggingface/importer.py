@@ -32,13 +32,13 @@ from nmt.model.languages import ModelLanguages
 from nmt.model.weights import in_float32
 from nmt.progress import Reporter, counted
 from nmt.storage.records import Record, read_record
+from nmt.text.directions import Languages
 from nmt.text.languages import is_known_language
 from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.vocabulary import load_vocabulary
 
 OWN_FOLDER = "nmt"  # This folder of an export holds what nmt needs and transformers does not know.
 
-Languages = tuple[str | None, str | None]
 
 _WITH_MARIAN_TOKENIZER = ("marian", "pegasus")
 _MADLAD_PROMPT = "<2{target}>"
