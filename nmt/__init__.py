@@ -4,47 +4,13 @@ The names in `__all__` and those of `nmt.parts` are the public interface. All el
 """
 
 import importlib
+import itertools
 from typing import TYPE_CHECKING
 
-from nmt.errors import Interrupted, NmtError
+from nmt.errors import Interrupted as Interrupted
+from nmt.errors import NmtError as NmtError
 
 __version__ = "0.10.0"
-__all__ = [
-    "Corpus",
-    "Distillation",
-    "Interrupted",
-    "NmtError",
-    "Reporter",
-    "Run",
-    "RunTable",
-    "Score",
-    "ScoreTable",
-    "Server",
-    "Translation",
-    "Translator",
-    "__version__",
-    "attention",
-    "average",
-    "binarize",
-    "bpe",
-    "compare",
-    "distill",
-    "evaluate",
-    "export_model",
-    "generate",
-    "import_model",
-    "list_runs",
-    "log_probs",
-    "prepare",
-    "register",
-    "resolve_config",
-    "score",
-    "score_table",
-    "serve",
-    "sweep",
-    "train",
-    "translate",
-]
 
 # Importing torch takes seconds, and much of nmt never needs it. So each name is imported from
 # its module when it is first used.
@@ -72,30 +38,40 @@ _MODULES = {
     "nmt.runs.run": ["Run"],
     "nmt.runs.run_table": ["RunTable"],
 }
+__all__ = sorted(["Interrupted", "NmtError", "__version__", *itertools.chain(*_MODULES.values())])
 
-if TYPE_CHECKING:
-    from nmt.api.data import binarize, bpe, prepare
-    from nmt.api.distilling import distill
-    from nmt.api.documents import translate
-    from nmt.api.evaluating import evaluate
-    from nmt.api.import_export import export_model, import_model
-    from nmt.api.runs import list_runs, sweep
-    from nmt.api.score_table import score_table
-    from nmt.api.scoring import compare, log_probs, score
-    from nmt.api.serving import serve
-    from nmt.api.training import average, resolve_config, train
-    from nmt.api.translating import attention, generate
-    from nmt.corpus.prepared import Corpus
-    from nmt.distillation.comparison import Distillation
-    from nmt.inference.segments import Translation
-    from nmt.inference.translator import Translator
-    from nmt.progress import Reporter
-    from nmt.registry import register
-    from nmt.runs.run import Run
-    from nmt.runs.run_table import RunTable
-    from nmt.scoring.metrics import Score
-    from nmt.scoring.score_table import ScoreTable
-    from nmt.serving.server import Server
+if TYPE_CHECKING:  # Type checkers take "import x as x" for a public name.
+    from nmt.api.data import binarize as binarize
+    from nmt.api.data import bpe as bpe
+    from nmt.api.data import prepare as prepare
+    from nmt.api.distilling import distill as distill
+    from nmt.api.documents import translate as translate
+    from nmt.api.evaluating import evaluate as evaluate
+    from nmt.api.import_export import export_model as export_model
+    from nmt.api.import_export import import_model as import_model
+    from nmt.api.runs import list_runs as list_runs
+    from nmt.api.runs import sweep as sweep
+    from nmt.api.score_table import score_table as score_table
+    from nmt.api.scoring import compare as compare
+    from nmt.api.scoring import log_probs as log_probs
+    from nmt.api.scoring import score as score
+    from nmt.api.serving import serve as serve
+    from nmt.api.training import average as average
+    from nmt.api.training import resolve_config as resolve_config
+    from nmt.api.training import train as train
+    from nmt.api.translating import attention as attention
+    from nmt.api.translating import generate as generate
+    from nmt.corpus.prepared import Corpus as Corpus
+    from nmt.distillation.comparison import Distillation as Distillation
+    from nmt.inference.segments import Translation as Translation
+    from nmt.inference.translator import Translator as Translator
+    from nmt.progress import Reporter as Reporter
+    from nmt.registry import register as register
+    from nmt.runs.run import Run as Run
+    from nmt.runs.run_table import RunTable as RunTable
+    from nmt.scoring.metrics import Score as Score
+    from nmt.scoring.score_table import ScoreTable as ScoreTable
+    from nmt.serving.server import Server as Server
 else:
 
     def __getattr__(name: str) -> object:
