@@ -1,0 +1,1 @@
+"""Pair documents, align their sentences, and judge pairs with a model."""
