@@ -11,7 +11,7 @@ from nmt.lexicon.rows import Floats, Ints, Rows
 from nmt.lexicon.stems import Stems, Vocabulary, stems_of
 
 RUN = 16  # This many neighbours share a fold, since they also share names and topics.
-WORD_WEIGHT = 0.5  # Both directions see the same translations, so each counts half.
+_ONE_SIDED = 2.0
 _SPARE_WORDS = 16_381
 _MANY_PAIRS = 50_000  # A larger sample has two folds. A smaller one needs more of itself in each.
 _FITTED_PAIRS = 10_000
@@ -62,10 +62,13 @@ class Judge:
 
     def word_evidence(self, sources: Text, targets: Text) -> Floats:
         (of_sources, of_targets), (in_sources, in_targets) = self.lexicon, self.frequencies
-        return WORD_WEIGHT * (
-            of_sources.evidence(sources.words, sources.folds, targets.words, in_targets)
-            + of_targets.evidence(targets.words, targets.folds, sources.words, in_sources)
-        )
+        forth = of_sources.evidence(sources.words, sources.folds, targets.words, in_targets)
+        back = of_targets.evidence(targets.words, targets.folds, sources.words, in_sources)
+        # If one side has only unknown words, the other's translations are missed through no fault
+        # of the pair. So one side's evidence against a pair counts only as far as the other agrees.
+        better, worse = np.maximum(forth, back), np.minimum(forth, back)
+        worse = np.maximum(worse, np.minimum(2 * better, -better) - _ONE_SIDED)
+        return (better + worse) / 2  # Both directions see the same translations.
 
     def length_evidence(self, sources: Text, targets: Text) -> Floats:
         lengths = sources.log_lengths, targets.log_lengths

@@ -22,7 +22,9 @@ from nmt.progress import Reporter, Silent, counted
 DOUBTFUL = 0.8  # A link with a lower score is worth a look.
 _ROUNDS = 4
 _LIKELY_RELATED = 1.0  # These are the log odds that the caller gave a document's translation.
-_ENOUGH = 6.0  # Documents are related if they have this much evidence.
+_ENOUGH = 6.0  # Related documents have at least this much evidence.
+# Each pair must add this much, since texts of one genre share some words and habits by chance.
+_FOR_EACH_PAIR = 0.7
 _FEW_SENTENCES = 5
 _STOCK_PHRASES = 30  # Unrelated texts of one genre may share this many, and long ones some more.
 _OTHER_SHIFT = 0.05  # A second guess at the ratio of lengths is tried if it differs by this much.
@@ -95,7 +97,8 @@ def problem_with(path: BestPath, first: Node, last: Node) -> str | None:
     paired = path.links.paired
     found = int(paired.sizes[paired.probabilities >= 0.5].min(1).sum())
     # A few sentences cannot give much evidence, so they get the benefit of the doubt.
-    if path.evidence < min(_ENOUGH, (shorter - _FEW_SENTENCES) / 2):
+    least = min(_ENOUGH, (shorter - _FEW_SENTENCES) / 2)
+    if path.evidence < least + _FOR_EACH_PAIR * max(0, len(paired.shapes) - 2 * _FEW_SENTENCES):
         return "their lengths, numbers and words agree no better than those of unrelated texts"
     if found < min(shorter / 5, _STOCK_PHRASES + shorter / 30):
         return f"a translation was found for only {found:,} of {counted(shorter, 'sentence')}"

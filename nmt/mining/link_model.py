@@ -47,8 +47,8 @@ _LONGEST_SKIP = 3
 _FOLD_RUN = 4  # This many neighbouring sentences share a fold of the lexicon.
 _MANY_SENTENCES = 3000  # A shorter text has more folds, so that each learns from more of it.
 _CELLS_AT_ONCE = 2048
-_WORD_WEIGHT = 0.4  # The words' evidence is counted in both directions, and is not independent.
-_CEDED = 0.5  # A good encoder takes over this share of the weight of the words and the shapes.
+_WORD_WEIGHT = 0.35  # The words' evidence is counted in both directions, and is not independent.
+_SKIP_COST = 2.5  # An encoder hardly sees a short part of a run, so to leave one out costs more.
 
 
 class Links(NamedTuple):
@@ -154,7 +154,7 @@ class LinkModel:
             (other.words.values, other.words.offsets, other.rarities),
             (table.words.values, table.words.offsets, table.probabilities, table.unexplained),
             self._heads,
-            _WORD_WEIGHT * self._own_weight,
+            _WORD_WEIGHT,
         )
 
     def learn(self, links: Links) -> None:
@@ -175,8 +175,7 @@ class LinkModel:
         self._learn_words(sure)
         if self.similarity:
             self.similarity.learn(sure.nodes[sure.shapes == ONE_TO_ONE])
-        self._own_weight = 1 - _CEDED * (self.similarity.trust**2 if self.similarity else 0.0)
-        self._log_shares[ONE_TO_ONE:] *= self._own_weight
+            self._log_shares[:ONE_TO_ONE] -= _SKIP_COST * self.similarity.trust
 
     def _learn_boundaries(self, links: Links) -> None:
         paired, (source, target) = links.paired, self.sides

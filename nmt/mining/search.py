@@ -18,7 +18,7 @@ from nmt.mining.link_model import COMMON_SHAPES, ONE_TO_ONE, SHAPES, LinkModel, 
 
 Node = tuple[int, int]
 
-_GAP = (-6.0, -0.3)  # A gap has this score once, and then this one for each of its sentences.
+_GAP = (-7.0, -0.3)  # A gap has this score once, and then this one for each of its sentences.
 _NO_GAP = (IMPOSSIBLE, 0.0)
 _PASSAGE = 40  # A probe has this many sentences.
 _PROBES = 5  # A stretch gets this many probes, and is then divided at the anchors that they find.

@@ -19,10 +19,12 @@ Encoder = Callable[[Sequence[str], int], Floats]
 
 _PRIOR_PAIRS = 5  # The starting values count as this many pairs.
 _USUAL_GAIN = 0.75  # A translation's cosine is about this share of the way from chance to 1.
-_USUAL_SEPARATION = 6.5  # A good encoder puts translations this many deviations above chance.
-# A link as similar as the usual translation has this evidence. One at chance has `_SLOPE` less.
-_EVIDENCE, _SLOPE = 8.5, 20.0
-_CORRECTION = 1.4  # What a run's own vector adds to the estimate is telling, so it counts more.
+_USUAL_SEPARATION = 5.5  # A good encoder puts translations this many deviations above chance.
+# A link as similar as the usual translation has this evidence. Two sentences of 100 letters have
+# `_SLOPE` less if they are only as similar as chance.
+_EVIDENCE, _SLOPE = 6.0, 13.0
+_SHORT = 40  # A shorter run counts as this many letters long.
+_CORRECTION = 2.0  # What a run's own vector adds to the estimate is telling, so it counts more.
 
 
 class Similarity:
@@ -59,7 +61,7 @@ class Similarity:
         ours = {size: self._summed(0, rows, size) for size in set(shapes[:, 0])}
         theirs = {size: self._summed(1, columns, size) for size in set(shapes[:, 1])}
         cosines = np.stack([(ours[a] @ theirs[b].T)[down, across] for a, b in shapes], 1)
-        return self._evidence(cosines, shapes)
+        return self._evidence(cosines, sources[:, None], targets[:, None], shapes)
 
     def correction(self, sources: Ints, targets: Ints, shapes: Ints) -> Floats:
         """Give the change to each link's evidence once its two runs are encoded as whole texts."""
@@ -72,8 +74,10 @@ class Similarity:
                 sentences = self.sides[side].sentences
                 texts = [join(sentences[nodes[n] - sizes[n] : nodes[n]]) for n in several]
                 whole[-1][several] = self.encoder(texts, side)
-        before, after = (np.vecdot(*each) for each in (summed, whole))
-        return _CORRECTION * (self._evidence(after, shapes) - self._evidence(before, shapes))
+        before, after = (
+            self._evidence(np.vecdot(*each), sources, targets, shapes) for each in (summed, whole)
+        )
+        return _CORRECTION * (after - before)
 
     def _summed(self, side: int, nodes: Ints, sizes: Ints | int) -> Floats:
         """Estimate the vectors of the runs that end at `nodes`. A longer sentence weighs more."""
@@ -84,8 +88,14 @@ class Similarity:
             total += vectors[sentences] * (np.sqrt(lengths[sentences]) * (back <= sizes))[:, None]
         return total / np.linalg.norm(total, axis=1, keepdims=True).clip(min=1e-9)
 
-    def _evidence(self, cosines: Floats, shapes: Ints) -> Floats:
-        shortfalls = (1 - (cosines - self.chance) / self._gain) * np.sqrt(shapes.mean(1))
+    def _evidence(self, cosines: Floats, sources: Ints, targets: Ints, shapes: Ints) -> Floats:
+        """A shortfall counts the more in a longer link, whose vectors are steadier."""
+        (source, target), (down, across) = self.sides, shapes.T
+        letters = np.exp(
+            (source.log_lengths[sources, down] + target.log_lengths[targets, across]) / 2
+        )
+        weights = shapes.mean(1) * np.sqrt(letters.clip(min=_SHORT) / 100)
+        shortfalls = (1 - (cosines - self.chance) / self._gain) * weights
         return self.trust * (_EVIDENCE - _SLOPE * shortfalls)
 
 
