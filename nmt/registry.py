@@ -41,6 +41,7 @@ Kind = Literal[
     "schedule",
     "metric",
     "filter",
+    "transform",
 ]
 
 ENTRY_POINTS = "nmt.plugins"
@@ -67,6 +68,7 @@ KINDS: dict[str, _Contract] = {
     "schedule": _Contract("optim", "nmt.training.schedules", ("step", "last_step", "config")),
     "metric": _Contract("score", "nmt.scoring.metrics", ("hypotheses", "references", "config")),
     "filter": _Contract("cleaning", None, ("source", "target")),
+    "transform": _Contract("train", "nmt.data.transforms", ("source", "target", "random")),
 }
 
 

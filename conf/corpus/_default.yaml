@@ -25,7 +25,11 @@ for_size:
     presets: {model: transformer_tiny, recipe: low_resource}
     subwords: {vocab_size: 4000}
     for_recipe:
-      fast: {train: {max_epochs: 8}}
+      # From here on, a model has enough text to learn capitals and typos beside the plain text.
+      fast:
+        train:
+          max_epochs: 8
+          transforms: &robust [upper_case, title_case, typos, drop_final_stop]
       low_resource: {model: {dropout: 0.15}, train: {max_epochs: 28}}
     for_model:
       transformer_tiny:
@@ -35,18 +39,18 @@ for_size:
     presets: {model: transformer_tiny}
     subwords: {vocab_size: 8000}
     for_model: {transformer_tiny: {model: {dropout: 0.1}}}
-    for_recipe: {fast: {train: {max_epochs: 6}}}
+    for_recipe: {fast: {train: {max_epochs: 6, transforms: *robust}}}
   80000:  # The fast recipe sets the dropout here.
     presets: {model: transformer_tiny}
     subwords: {vocab_size: 8000}
-    for_recipe: {fast: {train: {max_epochs: 4}}}
+    for_recipe: {fast: {train: {max_epochs: 4, transforms: *robust}}}
   200000:
     presets: {model: transformer_small}
     subwords: {vocab_size: 16000}
     for_model: {transformer_small: {model: {dropout: 0.1}}}
-    for_recipe: {fast: {train: {max_epochs: 10}}}
+    for_recipe: {fast: {train: {max_epochs: 10, transforms: *robust}}}
   1000000:
     presets: {model: transformer_base}
     subwords: {vocab_size: 32000}
     for_model: {transformer_base: {model: {dropout: 0.1}}}
-    for_recipe: {fast: {train: {max_epochs: 5}}}
+    for_recipe: {fast: {train: {max_epochs: 5, transforms: *robust}}}

@@ -2,6 +2,8 @@
 defaults:
   - fast
   - _self_
+train:
+  transforms: []  # A student has no capacity to spare, and its shortlist knows only plain text.
 for_size:
   10000:
     train:

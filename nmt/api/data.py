@@ -12,9 +12,10 @@ from nmt.api.plan import Plan, planned
 from nmt.config.settings import DATA_SECTIONS
 from nmt.corpus import prepare as preparing
 from nmt.corpus.multilingual_inputs import join_pairs
-from nmt.corpus.prepared import Corpus, CorpusMemory, names_files
+from nmt.corpus.prepared import MONO, Corpus, CorpusMemory, names_files
 from nmt.data.binarize import ensure_tokens
 from nmt.data.bpe import ensure_vocabulary, vocabulary_folder
+from nmt.data.capital_pieces import share_in_capitals
 from nmt.errors import NmtError
 from nmt.formats.detect import join_aligned
 from nmt.formats.fairseq import find_languages
@@ -38,6 +39,7 @@ def prepare(
     both_ways: bool | None = None,
     join: Paths | None = None,
     train: Paths | None = None,
+    mono: Paths = (),
     valid: Paths | Mapping[str, Location] = (),
     test: Paths | Mapping[str, Location] = (),
     source_column: str | int | Sequence[str | int] | None = None,
@@ -54,6 +56,7 @@ def prepare(
     `train`, `valid` and `test` are files, folders or prefixes, and the last two may map names to
     them. A validation or test set that is not given is held out from the training pairs. With
     several languages on a side, with `both_ways`, or with corpora to `join`, it is multilingual.
+    `mono` names files of text in `target_lang` alone, which a run learns to denoise.
     """
     call = Call.of(**common).with_keywords(
         "corpus",
@@ -70,6 +73,8 @@ def prepare(
         wsj=wsj,
     )
     call.uses(*DATA_SECTIONS)
+    if files := list(map(str, as_paths(mono))):
+        call = _with_monolingual_text(call, files, has_sets=bool(valid or test or reverse))
     if call.given.get("corpus.wsj"):
         call = call.with_settings({"corpus.treebank": True})
     if names_files(call.given) and "corpus.name" not in call.given:
@@ -200,9 +205,25 @@ def _up_to_subwords(call: Call, mirror: Location | None) -> tuple[Corpus, Vocabu
     corpus = ensure_prepared(call, mirror)
     settings = call.new_settings()  # The vocabulary's size follows from the prepared corpus's.
     call.warn_of_idle(settings)
-    vocabulary = ensure_vocabulary([corpus], settings.config.subwords, call.reporter)
+    capitals = share_in_capitals(corpus, settings.config)
+    vocabulary = ensure_vocabulary([corpus], settings.config.subwords, call.reporter, capitals)
     call.remember_corpus()
     return corpus, vocabulary
+
+
+def _with_monolingual_text(call: Call, files: list[str], has_sets: bool) -> Call:
+    """Describe a corpus that has each line of `files` as both its source and its target."""
+    language = call.given.get("corpus.target_lang")
+    others = {"corpus.source_lang", "corpus.both_ways", "corpus.treebank"} & call.given.keys()
+    if not language or "," in language or others or has_sets or names_files(call.given):
+        raise NmtError(
+            "`mono` takes one language as `target_lang`, and no `source_lang`, `reverse` or other "
+            "files. The corpus that it is mixed into has the validation and test sets."
+        )
+    call = call.with_keywords("corpus", source_lang=MONO, train_source=files, train_target=files)
+    return call.with_keywords("holdout", valid=0, test=0).with_keywords(
+        "cleaning", drop_copies=False
+    )
 
 
 def _with_held_out_sets(

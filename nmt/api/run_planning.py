@@ -23,6 +23,7 @@ from nmt.config.resolve import Settings
 from nmt.config.settings import Config, TrainConfig
 from nmt.config.validation import Flat, checked
 from nmt.corpus.prepared import REVERSED, CorpusMemory
+from nmt.data.stages import corpus_weights
 from nmt.errors import NmtError
 from nmt.progress import Silent
 from nmt.runs.run import PlannedRun, Run
@@ -93,6 +94,8 @@ class RunRequest:
             )
             presets = PresetsAsRead.read(config, folders, count_pairs(call, config))
             record = {"typed": self.typed, "given": call.given}
+        else:
+            _prepare_additions(call, run, config, mirror)
         if presets:
             record["presets"] = dataclasses.asdict(presets)
         call.warn_of_idle(settings)
@@ -112,10 +115,10 @@ class RunRequest:
             if call.given.get("corpus.join"):  # From now on, its name alone brings it up to date.
                 described = {k: v for k, v in call.given.items() if k.startswith("corpus.")}
                 CorpusMemory(call.workspace, call.corpus_name()).store(described, [])
-        train = call.new_settings().config.train  # A preset may name a mix or a model too.
-        for name in train.mix.keys() - {call.corpus_name()}:
+        config = call.new_settings().config  # A preset may name a mix or a model too.
+        for name in list(corpus_weights(config))[1:]:
             ensure_prepared(call.for_corpus(name).with_corpus(), mirror)
-        for model in filter(None, [train.init_from, train.vocabulary_from]):
+        for model in filter(None, [config.train.init_from, config.train.vocabulary_from]):
             ensure_imported(call, model)
         return replace(self, call=call, reverse=False)
 
@@ -149,8 +152,16 @@ class RunRequest:
 
 
 def count_pairs(call: Call, config: Config) -> int:
-    size = call.size_of({str(config.corpus.name): 1.0} | config.train.mix)
+    size = call.size_of(corpus_weights(config))
     return size.pairs if size else 0
+
+
+def _prepare_additions(call: Call, run: Run, config: Config, mirror: Location | None) -> None:
+    """Bring the corpora up to date that a run which continues has not had so far."""
+    had = [*corpus_weights(run.read_config()), *(c["name"] for c in run.read_record()["corpora"])]
+    for name in corpus_weights(config):
+        if name not in (*had, config.corpus.name):
+            ensure_prepared(call.for_corpus(name).with_corpus(), mirror)
 
 
 def _with_model_folders(call: Call, values: Flat, must_exist: bool) -> Call:
@@ -162,8 +173,8 @@ def _with_model_folders(call: Call, values: Flat, must_exist: bool) -> Call:
 def _settings_for_all_text(call: Call, *parts_of: str) -> Settings:
     """Decide the settings for the size of the whole mix, which a preset may be the one to name."""
     settings = call.new_settings(*parts_of)
-    mix = settings.config.train.mix
-    return call.new_settings(*parts_of, mix=mix) if mix else settings
+    train, mix = settings.config.train, corpus_weights(settings.config)
+    return call.new_settings(*parts_of, mix=mix) if train.mix or train.stages else settings
 
 
 def _with_name_of_reverse(call: Call, run: Run) -> Call:
@@ -189,7 +200,8 @@ def _default_run(call: Call, reverse: bool) -> Run:
     alone = own.new_settings().config
     run = named(alone.presets.model)
     # The run may have begun when its mix was smaller.
-    if not alone.train.mix or (run.has_weights and run.read_config().train.mix == alone.train.mix):
+    mix = corpus_weights(alone)
+    if mix == {corpus: 1.0} or (run.has_weights and corpus_weights(run.read_config()) == mix):
         return run
     return named(_settings_for_all_text(own).config.presets.model)
 

@@ -129,8 +129,11 @@ def _say_what_was_picked(call: Call, run: Run, config: Config) -> None:
             keys = (rate, "train.tokens_per_update", *keys[2:], "train.patience")
         elif config.train.vocabulary_from:
             keys = keys[1:]
+        keys += ("train.transforms",) if config.train.transforms else ()
+        mixed_by = "train.stages" if config.train.stages else config.train.mix and "train.mix"
+        with_mix = f" in an epoch, with {mixed_by}" if mixed_by else ""
+        values["train.transforms"] = f"[{','.join(config.train.transforms)}]"
         shown = " ".join(f"{key}={values[key]}" for key in keys if values[key] is not None)
-        with_mix = " in an epoch, with train.mix" if config.train.mix else ""
         model = f"model={config.presets.model} " if config.presets.model else ""
         call.reporter.note(
             f"Settings for {count_pairs(call, config):,} training pairs{with_mix}: "

@@ -14,6 +14,10 @@ def _has_own(config: Config, split: str) -> bool:
     return bool(corpus.places[split] or named or getattr(corpus, f"{split}_source"))
 
 
+def _is_mixed(config: Config) -> bool:
+    return bool(config.train.mix or config.train.stages)
+
+
 def _scores_by(config: Config, *metrics: str) -> bool:
     return bool(set(metrics) & set(config.score.metrics))
 
@@ -69,12 +73,12 @@ _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
     (("optim.relative_lr",), lambda c: c.optim.name != "adam", "optim.name is not adam"),
     (
         ("subwords.language_temperature",),
-        lambda c: not c.corpus.is_multilingual and not c.train.mix,
+        lambda c: not c.corpus.is_multilingual and not _is_mixed(c),
         "the corpus has one direction",
     ),
     (
         ("train.direction_temperature", "train.language_tokens"),
-        lambda c: not c.corpus.is_multilingual and not (c.train.init_from and c.train.mix),
+        lambda c: not c.corpus.is_multilingual and not (c.train.init_from and _is_mixed(c)),
         "the corpus has one direction",
     ),
     (("train.language_tokens",), lambda c: c.train.init_from, "a fine-tuned model keeps its own"),

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
-from annotated_types import Gt, Le
+from annotated_types import Ge, Gt, Le
 
 from nmt import limits
 from nmt.config.validation import Effect, as_flat, setting, settings_of
@@ -388,6 +388,17 @@ class OptimConfig:
     )
 
 
+Mix = dict[str, Annotated[float, Ge(0), Le(limits.MIX_WEIGHT)]]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A stage is a part of a run with a mix of its own."""
+
+    share: Annotated[float, Gt(0), Le(1)]  # The stage gets this share of the updates.
+    mix: Mix = field(default_factory=dict)  # These weights replace those of `train.mix`.
+
+
 @dataclass(frozen=True)
 class TrainConfig:
     max_steps: int | None = setting(
@@ -416,7 +427,9 @@ class TrainConfig:
     )
     max_length: int = setting(256, "Leave out pairs with more tokens on a side.", fixed=True, ge=2)
     criterion: str = setting("cross_entropy", "The loss to minimise.", part="criterion")
-    parts: PartSettings = setting({}, "A criterion's own settings, as `train.parts.NAME.KEY`.")
+    parts: PartSettings = setting(
+        {}, "A criterion's or a transform's own settings, as `train.parts.NAME.KEY`."
+    )
     teachers: list[str] = setting(
         [],
         "Model folders whose predictions the `distillation` criterion learns from.",
@@ -428,10 +441,27 @@ class TrainConfig:
     freeze: list[str] = setting(
         [], "Patterns of parameters to leave untrained, such as `encoder.*`.", fixed=True
     )
-    mix: dict[str, Annotated[float, Gt(0), Le(limits.MIX_WEIGHT)]] = setting(
-        {},
-        "More corpora to train on, each with the times that an epoch sees its pairs.",
+    mix: Mix = setting(
+        {}, "More corpora to train on, each with the times that an epoch sees its pairs."
+    )
+    stages: list[Stage] = setting(
+        [],
+        "The parts of the run, each with its `share` of the updates, and a `mix` of the weights "
+        "that differ from `train.mix`.",
+    )
+    transforms: list[str] = setting(
+        [],
+        "Changes to make to the pairs as they are drawn, in order.",
         fixed=True,
+        part="transform",
+    )
+    data_workers: int | None = setting(
+        None,
+        "Processes that prepare updates ahead for each device; by default none on a CPU, and up "
+        "to 8 for a GPU.",
+        affects="operation",
+        ge=0,
+        le=limits.PROCESSES,
     )
     direction_temperature: float = setting(
         2.0,
@@ -447,7 +477,7 @@ class TrainConfig:
         fixed=True,
     )
     subword_sampling: float | None = setting(
-        None, "Segment anew each epoch: BPE's chance to skip a merge, or unigram's alpha.",
+        None, "Segment anew each update: BPE's chance to skip a merge, or unigram's alpha.",
         fixed=True, gt=0, lt=1,
     )  # fmt: skip
     both_ways_epochs: int = setting(
@@ -579,6 +609,8 @@ class TrainConfig:
     def __post_init__(self) -> None:
         if self.max_steps is None and self.max_epochs is None:
             raise NmtError("Training needs an end. Set train.max_steps or train.max_epochs.")
+        if self.stages and abs((total := sum(each.share for each in self.stages)) - 1) > 0.011:
+            raise NmtError(f"The shares of train.stages add up to {total:g}. Make that 1.")
         if self.init_from and self.vocabulary_from:
             raise NmtError(
                 "A fine-tuned model brings its own subwords. Give `train.init_from` or "

@@ -22,6 +22,7 @@ MANIFEST = "corpus.json"
 REPORT = "report.json"
 READABLE_REPORT = "report.txt"
 REVERSED = "-reversed"  # This suffix ends the name of a corpus's reverse direction.
+MONO = "mono"  # A corpus of one language has this code for its source side, which is a copy.
 ALL = "all"  # In a table of scores, this name stands for every test set.
 DROPPED = "dropped.jsonl"
 REPORTS = [REPORT, READABLE_REPORT, DROPPED]
@@ -98,6 +99,10 @@ class Corpus:
     @property
     def is_multilingual(self) -> bool:
         return len(self.directions) > 1
+
+    @property
+    def is_monolingual(self) -> bool:
+        return not self.is_multilingual and self.source_lang in (MONO, self.target_lang)
 
     @property
     def held_out_splits(self) -> list[str]:

@@ -1,1 +1,1 @@
-"""This package holds token files, batching, and the `bpe` and `binarize` stages."""
+"""This package holds token files, the flow of data, and the `bpe` and `binarize` stages."""

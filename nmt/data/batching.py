@@ -1,44 +1,20 @@
-"""Decide which pairs each update holds, and only then how devices and memory divide it.
+"""Cut pairs into updates, and an update into the micro-batches of each device.
 
-Everything here works on arrays of lengths and indices, and depends on nothing else but a seed.
+Everything here works on arrays of lengths and indices.
 """
 
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from nmt.data.token_files import Ints
+from nmt.storage.files import content_hash
 
 
-@dataclass(frozen=True)
-class EpochPlan:
-    """Update i holds the pairs `order[bounds[i]:bounds[i + 1]]`."""
-
-    order: Ints
-    bounds: Ints
-
-    def __len__(self) -> int:
-        return len(self.bounds) - 1
-
-    def __getitem__(self, update: int) -> Ints:
-        return self.order[self.bounds[update] : self.bounds[update + 1]].astype(np.int64)
-
-
-@dataclass(frozen=True)
-class Pool:
-    """A pool holds one corpus's usable pairs in one direction, and how often an epoch sees each."""
-
-    pairs: Ints
-    weight: float = 1.0
-    # If this is set, the pairs that a fractional weight adds rotate; otherwise they are random.
-    takes_turns: bool = False
-
-    @property
-    def draws(self) -> int:
-        return max(1, round(self.weight * len(self.pairs)))
+def derive_seed(*parts: object) -> int:
+    return int(content_hash(parts), 16) >> 33
 
 
 def temperature_factors(sizes: Sequence[float], temperature: float) -> list[float]:
@@ -50,49 +26,7 @@ def temperature_factors(sizes: Sequence[float], temperature: float) -> list[floa
     return [scale * new / old for new, old in zip(evened, sizes, strict=True)]
 
 
-def count_updates(pools: Sequence[Pool], target_lengths: Ints, tokens_per_update: int) -> int:
-    """Return the updates per epoch. All epochs have as many, so a step number locates the data."""
-    tokens = sum(pool.draws * float(target_lengths[pool.pairs].mean()) for pool in pools)
-    pairs = sum(pool.draws for pool in pools)
-    return min(pairs, max(1, round(tokens / tokens_per_update)))
-
-
-def plan_epoch(
-    pools: Sequence[Pool], target_lengths: Ints, updates: int, seed: int, epoch: int
-) -> EpochPlan:
-    """Shuffle the pairs and cut them into `updates` parts with equal numbers of target tokens.
-
-    An update is a random sample, with all lengths in it. That costs little, because only
-    attention ever sees padding, and `cut_micro_batches` keeps that small.
-    """
-    # NumPy promises that RandomState's draws never change, so an upgrade cannot alter a run.
-    random = np.random.RandomState(np.random.MT19937([seed, epoch]))
-    parts = []
-    for pool in pools:
-        passes, rest = divmod(pool.draws, len(pool.pairs))
-        parts += [pool.pairs] * passes
-        if rest and pool.takes_turns:
-            parts.append(_in_turn(pool.pairs, seed + epoch * rest, rest))
-        elif rest:
-            parts.append(random.permutation(pool.pairs)[:rest])
-    order = np.concatenate(parts)
-    del parts  # Free the memory before the next large arrays are made.
-    random.shuffle(order)
-    return EpochPlan(order, _equal_shares(target_lengths[order], updates))
-
-
-def _in_turn(pairs: Ints, first_turn: int, count: int) -> Ints:
-    """Return `count` steps of a walk that visits every pair once before it repeats any.
-
-    The stride is the golden section of the size, so any stretch spreads over the whole corpus.
-    """
-    size = len(pairs)
-    stride = next(n for n in itertools.count(round(0.618 * size)) if math.gcd(n, size) == 1)
-    start = first_turn * stride % size
-    return pairs[(start + stride * np.arange(count)) % size]
-
-
-def _equal_shares(weights: Ints, shares: int) -> Ints:
+def equal_shares(weights: Ints, shares: int) -> Ints:
     """Return bounds that cut `weights` into runs of nearly equal sum, none empty if possible."""
     if len(weights) <= shares:
         return np.minimum(np.arange(shares + 1), len(weights))
@@ -125,7 +59,7 @@ def cut_micro_batches(
     widths = np.maximum(source, target)
     order = np.lexsort((source, target, widths))
     if is_padded:
-        bounds = _equal_shares((source + target)[order], ranks)
+        bounds = equal_shares((source + target)[order], ranks)
         mine = order[bounds[rank] : bounds[rank + 1]]
         return [pairs[mine[rows]] for rows in cut_sorted(widths[mine], max_tokens)]
     # Unpadded attention costs by the sentence, so each rank gets as many of every length. The pairs
@@ -143,7 +77,7 @@ def _cut_evenly(source: Ints, target: Ints, max_tokens: int, fewest: int) -> lis
     parts = max(fewest, math.ceil(max(source.sum(), target.sum()) / max_tokens))
     parts = min(parts, len(source))
     while True:
-        bounds = _equal_shares(np.maximum(source, target), parts)
+        bounds = equal_shares(np.maximum(source, target), parts)
         sides = (np.add.reduceat(side.astype(np.int64), bounds[:-1]) for side in (source, target))
         if ((np.maximum(*sides) <= max_tokens) | (np.diff(bounds) == 1)).all():
             return [slice(start, end) for start, end in itertools.pairwise(bounds)]

@@ -9,6 +9,7 @@ from pathlib import Path
 from nmt.config.settings import SubwordConfig
 from nmt.corpus.prepared import Corpus
 from nmt.data.batching import temperature_factors
+from nmt.data.capital_pieces import with_capitals
 from nmt.progress import Reporter
 from nmt.storage.files import content_hash, new_folder, taking_turns
 from nmt.storage.records import read_disposable, read_record, write_record
@@ -44,11 +45,12 @@ def store_vocabulary(corpus: Corpus, vocabulary: Vocabulary) -> None:
 
 
 def ensure_vocabulary(
-    corpora: Sequence[Corpus], config: SubwordConfig, reporter: Reporter
+    corpora: Sequence[Corpus], config: SubwordConfig, reporter: Reporter, capitals: float = 0.0
 ) -> Vocabulary:
     """Load or learn one vocabulary for the training text of `corpora`. The first one stores it.
 
     Both sides share the vocabulary, except that a treebank's trees get symbols of their own.
+    The share `capitals` of the lines that it learns from is written in capitals.
     """
     home = corpora[0]
     tags = dict.fromkeys([*config.tags, *(each.source_tag for each in corpora if each.source_tag)])
@@ -57,6 +59,8 @@ def ensure_vocabulary(
     settings = dataclasses.asdict(config)
     if not languages:
         del settings["language_temperature"]
+    if capitals:
+        settings["capitals"] = capitals
     # `prepare` has kept the held-out text out of the first corpus, but not out of the others.
     held_out = home.held_out_splits if corpora[1:] else []
     texts = [each.fingerprint("train") for each in corpora]
@@ -73,6 +77,8 @@ def ensure_vocabulary(
         if held_out:
             banned = SentenceSet.in_files(home.text_files(*held_out), config.tags)
             lines = list(banned.without(lines, config.tags))
+        if capitals:
+            lines = with_capitals(lines, capitals, config.tags)
         reporter.note(f"Learning {config.algorithm} subwords from {len(lines):,} lines.")
         tokenizer = learn_subwords(lines, config, list(languages))
         vocabulary = Vocabulary(

@@ -1,4 +1,4 @@
-"""Store sentences as one flat array of ids with an index, and join the pairs of several corpora."""
+"""Store sentences as one flat array of ids with an index."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -10,13 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nmt.storage.records import DamagedFileError
-from nmt.tokenizers.base import Tokenizer
-from nmt.tokenizers.language_tokens import LeadingIds
 
 Ints = NDArray[np.integer[Any]]
 
 _OFFSET = np.dtype("<i8")
-_NUMBER, _LENGTH = np.dtype("<u4"), np.dtype("<i4")
+_NUMBER, LENGTH = np.dtype("<u4"), np.dtype("<i4")
 REBUILD = "Delete its folder, and nmt will write it again."
 
 
@@ -37,6 +35,15 @@ class Sentences:
         ids = np.fromiter(itertools.chain.from_iterable(sentences), np.int32)
         offsets = np.concatenate([[0], ends]) + np.arange(len(sentences) + 1)
         return cls(np.insert(ids, ends, eos_id), offsets)
+
+    @classmethod
+    def of(cls, ids: Ints, lengths: Ints) -> Self:
+        return cls(ids, np.append(0, lengths.cumsum()))
+
+    @classmethod
+    def joining(cls, parts: Sequence["Sentences"]) -> Self:
+        ids = np.concatenate([part.ids for part in parts], dtype=np.int32, casting="unsafe")
+        return cls.of(ids, np.concatenate([part.lengths() for part in parts]))
 
     @classmethod
     def open(cls, prefix: Path, dtype: str, count: int) -> Self:
@@ -75,6 +82,21 @@ class Sentences:
         ids = self.ids[np.repeat(starts, lengths) + positions_within(lengths)]
         return np.asarray(ids, np.int64), lengths
 
+    def lengths_at(self, indices: Ints) -> Ints:
+        return self.offsets[indices + 1] - self.offsets[indices]
+
+    def take(self, indices: Ints) -> Self:
+        ids, lengths = self.gather(indices)
+        return self.of(ids.astype(np.int32), lengths)
+
+    def replaced(self, indices: Ints, others: "Sentences") -> Self:
+        """Return these sentences, with the `others` in the place of those at `indices`."""
+        if not len(indices):
+            return self
+        chosen = np.arange(len(self))
+        chosen[indices] = len(self) + np.arange(len(others))
+        return self.joining([self, others]).take(chosen)
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -82,14 +104,14 @@ class Selection:
 
     sentences: Sentences
     numbers: Ints  # For each pair, this holds the number of its sentence.
-    # The lengths are stored too, so that planning an epoch need not visit every sentence's offsets.
+    # The lengths are stored too, so that counting tokens need not visit every sentence's offsets.
     lengths_file: Path
 
     @classmethod
     def open(cls, prefix: Path, sentences: Sentences, pairs: int) -> Self:
         numbers_file, lengths_file = _selection_files(prefix)
         _check_size(numbers_file, pairs * _NUMBER.itemsize)
-        _check_size(lengths_file, pairs * _LENGTH.itemsize)
+        _check_size(lengths_file, pairs * LENGTH.itemsize)
         return cls(sentences, np.memmap(numbers_file, _NUMBER, "r"), lengths_file)
 
     def __len__(self) -> int:
@@ -99,7 +121,7 @@ class Selection:
         return self.sentences[int(self.numbers[index])]
 
     def lengths(self) -> Ints:
-        return np.fromfile(self.lengths_file, _LENGTH)
+        return np.fromfile(self.lengths_file, LENGTH)
 
     def gather(self, indices: Ints) -> tuple[Ints, Ints]:
         return self.sentences.gather(self.numbers[indices].astype(np.int64))
@@ -135,7 +157,7 @@ def write_selection(prefix: Path, sentences: Sentences, blocks: Iterable[Ints]) 
     with numbers_file.open("wb") as numbers, lengths_file.open("wb") as lengths:
         for block in blocks:
             numbers.write(block.astype(_NUMBER).tobytes())
-            lengths.write(all_lengths[block].astype(_LENGTH).tobytes())
+            lengths.write(all_lengths[block].astype(LENGTH).tobytes())
 
 
 def _selection_files(prefix: Path) -> tuple[Path, Path]:
@@ -150,92 +172,3 @@ def _check_size(path: Path, expected: int) -> None:
     found = path.stat().st_size if path.exists() else 0
     if found != expected:
         raise DamagedFileError(path, f"{found:,} bytes in place of {expected:,}", REBUILD)
-
-
-class Side:
-    """A side holds either the sources of all pairs or their targets.
-
-    The pairs are numbered corpus by corpus, and within a corpus direction by direction. Direction i
-    has the numbers from `bounds[i]` up to `bounds[i + 1]`, and `leading[i]` starts its sentences.
-    """
-
-    def __init__(
-        self, parts: Sequence[Part], bounds: Ints, leading: Sequence[tuple[int, ...]]
-    ) -> None:
-        self.parts, self.bounds, self.leading = parts, bounds, leading
-        self.starts = np.cumsum([0, *map(len, parts)])
-        lengths = [part.lengths() for part in parts]
-        self.lengths: Ints = np.concatenate(lengths) if lengths[1:] else lengths[0]
-        for (start, end), ids in zip(itertools.pairwise(bounds), leading, strict=True):
-            self.lengths[start:end] += len(ids)
-        all_leading = np.fromiter(itertools.chain(*leading), np.int64)
-        self._leading = Sentences(all_leading, np.cumsum([0, *map(len, leading)]))
-
-    def gather(self, indices: Ints) -> tuple[Ints, Ints]:
-        """Return concatenated ids and lengths, grouped by corpus in the same way on both sides."""
-        owners = np.searchsorted(self.starts, indices, side="right") - 1
-        groups = [indices[owners == number] for number in range(len(self.parts))]
-        own = zip(self.parts, groups, self.starts, strict=False)
-        gathered = [part.gather(group - start) for part, group, start in own]
-        ids, lengths = map(np.concatenate, zip(*gathered, strict=True))
-        if not len(self._leading.ids):
-            return ids, lengths
-        directions = np.searchsorted(self.bounds, np.concatenate(groups), side="right") - 1
-        leading, counts = self._leading.gather(directions)
-        places = np.repeat(lengths.cumsum() - lengths, counts)
-        return np.insert(ids, places, leading), lengths + counts
-
-    def resegmented(
-        self, tokenizer: Tokenizer, strength: float, seed: int, max_length: int
-    ) -> "Side":
-        """Return the same text, split into subwords at random. The result is held in memory."""
-        parts, room = [], max_length - max(map(len, self.leading))
-        for number, part in enumerate(self.parts):
-            plain = [part[index] for index in range(len(part))]
-            sampled = tokenizer.resegment(plain, strength, seed + number)
-            fitting = [
-                new if len(new) < room else old for old, new in zip(plain, sampled, strict=True)
-            ]
-            parts.append(Sentences.from_lists(fitting, tokenizer.eos_id))
-        return Side(parts, self.bounds, self.leading)
-
-
-class Pairs:
-    def __init__(self, source: Side, target: Side) -> None:
-        self.source, self.target = source, target
-
-    @classmethod
-    def joining(
-        cls,
-        corpora: Sequence[tuple[Part, Part]],
-        sizes: Sequence[int] = (),
-        leading: Sequence[LeadingIds] = (),
-    ) -> "Pairs":
-        """Join corpora. `sizes` and `leading` give each direction's pair count and leading ids.
-
-        By default, each corpus is one direction and has no language tokens.
-        """
-        sources, targets = zip(*corpora, strict=True)
-        bounds = np.cumsum([0, *(sizes or map(len, sources))])
-        of_sources, of_targets = zip(*leading or [LeadingIds()] * (len(bounds) - 1), strict=True)
-        return cls(Side(sources, bounds, of_sources), Side(targets, bounds, of_targets))
-
-    def __len__(self) -> int:
-        return len(self.source.lengths)
-
-    def with_reverses(self) -> "Pairs":
-        """Return the pairs in both directions: pair `len(self) + n` is pair n, reversed."""
-
-        def joined(first: Side, second: Side) -> Side:
-            bounds = np.concatenate([first.bounds, second.bounds[1:] + len(self)])
-            return Side([*first.parts, *second.parts], bounds, [*first.leading, *second.leading])
-
-        return Pairs(joined(self.source, self.target), joined(self.target, self.source))
-
-    def no_longer_than(self, max_length: int, left_out: Ints | None = None) -> list[Ints]:
-        """Return each direction's pair numbers, except those that are too long or `left_out`."""
-        fits = (self.source.lengths <= max_length) & (self.target.lengths <= max_length)
-        if left_out is not None:
-            fits[left_out] = False
-        spans = itertools.pairwise(self.source.bounds.tolist())
-        return [np.arange(start, end, dtype=np.uint32)[fits[start:end]] for start, end in spans]

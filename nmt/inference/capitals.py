@@ -9,7 +9,6 @@ import dataclasses
 import functools
 import itertools
 import math
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from nmt.inference.alignment import SentencePair, soft_alignments
 from nmt.inference.segments import Translation
 from nmt.model.languages import ChosenLanguages
 from nmt.model.transformer import Transformer
+from nmt.text.case import has_dotless_i, in_capitals
 from nmt.text.languages import language_of
 from nmt.text.placeholders import IN_ANY_TEXT
 from nmt.text.words import Span, word_spans
@@ -34,12 +34,12 @@ _WORD = regex.compile(
 _IN_CAPITALS = regex.compile(r"\p{Lu}[\p{Lu}\p{M}ß'’]*")
 _STOP = regex.compile(r"\p{Sentence_Terminal}\p{P}*(?:\s|$)")
 _INNER_CAPITAL = regex.compile(r"\p{Ll}\p{Lu}")
-_WITH_DOTLESS_I = ("tr", "az", "crh", "gag")
 _FEWEST_WORDS = 3  # Fewer words in capitals may well be acronyms.
 _FEWEST_LETTERS = 6  # Within a sentence, runs with fewer letters may be acronyms: AIDS, START.
 _MOSTLY = 4  # A sentence in capitals has at least this many recased words for each other word.
-# A vocabulary knows capitals if over this share of its pieces is in capitals. T5 has 0.04.
-_TRAINED_ON_CAPITALS = 0.2
+# A vocabulary knows capitals if over this share of its pieces is in capitals. T5 has 0.04. One that
+# was learned for the `upper_case` transform has up to a quarter, and still does better recased.
+_TRAINED_ON_CAPITALS = 1 / 3
 
 
 class Recased(NamedTuple):
@@ -106,7 +106,7 @@ class _Casing:
 
     def _usual(self, word: str, language: str | None) -> str:
         """Return the word's likeliest spelling. Lower case wins unless another is far likelier."""
-        lower = word.replace("I", "ı") if _has_dotless_i(language) else word
+        lower = word.replace("I", "ı") if has_dotless_i(language) else word
         lower = lower.replace("İ", "i").lower()
         is_german = language_of(language or "") == "de"
         forms = [lower, lower.replace("ss", "ß")] if is_german else [lower]
@@ -202,19 +202,3 @@ class Capitals:
             source=normal(self.source, pair.source, languages.source),
             target=normal(self.target, pair.target, languages.target),
         )
-
-
-def in_capitals(text: str, language: str | None) -> str:
-    """Write `text` in capitals. Greek drops its accents, and Georgian stays as it is."""
-    text = text.replace("i", "İ") if _has_dotless_i(language) else text
-    text = regex.sub(r"\P{Georgian}+", lambda run: run[0].upper(), text)
-
-    def without_accents(greek: regex.Match[str]) -> str:
-        letters = unicodedata.normalize("NFD", greek[0]).replace("\N{COMBINING ACUTE ACCENT}", "")
-        return unicodedata.normalize("NFC", letters)
-
-    return regex.sub(r"(?:\p{Greek}\p{M}*){2,}", without_accents, text)
-
-
-def _has_dotless_i(language: str | None) -> bool:
-    return language_of(language or "") in _WITH_DOTLESS_I

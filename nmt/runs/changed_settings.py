@@ -44,6 +44,14 @@ def accepted_changes(run: Run, config: Config) -> dict[str, str]:
     return changes
 
 
+def record_changes(run: Run, step: int, changes: dict[str, str]) -> None:
+    """Record the changes that affect the run's learning or its end, from `step` on."""
+    kept = [change for key, change in changes.items() if effect_of(key) in ("learning", "duration")]
+    earlier, entry = run.read_record()["changes"], {"step": step, "settings": kept}
+    if kept and [entry] != earlier[-1:]:  # A start that was killed may have noted them already.
+        run.update_record(changes=[*earlier, entry])
+
+
 def refuse_changes_to_finished(run: Run, changes: dict[str, str], reporter: Reporter) -> None:
     """Refuse changes to what a finished run learned, and warn of others, such as its limits."""
     # A run does not carry its devices over, so they differ even if the user gave none.

@@ -1,13 +1,15 @@
 """Keep held-out text out of a run.
 
-Every pair of every corpus and direction passes `decontaminate` before a new run's first update.
+Every pair of every corpus and direction passes `decontaminate` before a run trains on it.
 The text is read in blocks and its hashes stay on disk, so memory does not grow with it.
 """
 
 import contextlib
 import functools
+import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -16,10 +18,11 @@ import numpy as np
 from nmt.config.settings import Config
 from nmt.corpus.prepared import Corpus
 from nmt.corpus.report import describe_kept_overlap
-from nmt.data.token_files import Ints, Sentences
+from nmt.data.array_files import ArrayFile, SentenceFiles
+from nmt.data.token_files import Ints
 from nmt.progress import Reporter, counted
 from nmt.runs.run import Run
-from nmt.runs.seen_sentences import inherited_sentences, store_sentences
+from nmt.runs.seen_sentences import inherited_sentences, sentences_of, store_sentences
 from nmt.runtime.processes import map_on_all_cores
 from nmt.text.lines import read_file_blocks
 from nmt.text.overlap import Fingerprints, Hashes, SentenceSet, among_sorted
@@ -29,11 +32,11 @@ _BLOCK = 1 << 16  # This many pairs are in memory at once.
 
 def decontaminate(
     run: Run, corpora: Sequence[Corpus], config: Config, tags: Sequence[str], reporter: Reporter
-) -> Ints:
+) -> list[Ints]:
     """Find the pairs that have a sentence of the first corpus's validation or test sets.
 
-    This returns their numbers, which count through all corpora, and stores in the run
-    the hashes of all other pairs, and those of the run that this one is fine-tuned from.
+    This returns their numbers in each corpus, and stores in the run the hashes of all other pairs,
+    and those of the run that this one is fine-tuned from.
     """
     main = corpora[0]
     main.refuse_edits()
@@ -41,32 +44,55 @@ def decontaminate(
         SentenceSet.overlapping(main.text_files(*own), tags)
         for own in (main.held_out_splits, _enforced(main, config))
     )
-    left_out: list[Ints] = []
+    check = _Check(run, main.name, held_out, tags, reporter)
+    own = (check.kept(corpus, enforced if corpus is main else held_out) for corpus in corpora)
+    store_sentences(run, itertools.chain(*own, inherited_sentences(config.train.init_from)))
+    return check.left_out
 
-    def trained_on() -> Iterator[Hashes]:
-        start = 0
-        for corpus in corpora:
-            leaks, overlap = [], 0
-            banned = enforced if corpus is main else held_out
-            for first, (hashes, pairs) in _training_pairs(corpus, tags, run.folder):
-                leaking = np.unique(pairs[among_sorted(hashes, banned.hashes)])
-                leaks.append(start + first + leaking)
-                is_kept = np.isin(pairs, leaking, invert=True)
-                overlap += len(np.unique(pairs[is_kept & among_sorted(hashes, held_out.hashes)]))
-                yield hashes[is_kept]
-            left_out.append(np.concatenate(leaks))
-            if count := len(left_out[-1]):
-                reporter.note(
-                    f"Leaving out {counted(count, 'pair')} of {corpus.name}: a side is in a "
-                    f"validation or test set of {main.name}."
-                )
-            if overlap:
-                reporter.warn(describe_kept_overlap(overlap))
-            start += corpus.splits["train"]
-        yield from inherited_sentences(config.train.init_from)
 
-    store_sentences(run, trained_on())
-    return np.concatenate(left_out)
+def decontaminate_additions(
+    run: Run,
+    main: Corpus,
+    added: Sequence[Corpus],
+    validated: Sequence[Path],
+    tags: Sequence[str],
+    reporter: Reporter,
+) -> list[Ints]:
+    """Do the same for corpora that join a run later. It validates on the files `validated`."""
+    main.refuse_edits(*main.held_out_splits)
+    held_out = SentenceSet.overlapping([*main.text_files(*main.held_out_splits), *validated], tags)
+    check = _Check(run, main.name, held_out, tags, reporter)
+    own = (check.kept(corpus, held_out) for corpus in added)
+    store_sentences(run, itertools.chain(sentences_of(run), *own))
+    return check.left_out
+
+
+@dataclass
+class _Check:
+    run: Run
+    main: str
+    held_out: SentenceSet
+    tags: Sequence[str]
+    reporter: Reporter
+    left_out: list[Ints] = field(default_factory=list)  # Each corpus that was read has an entry.
+
+    def kept(self, corpus: Corpus, banned: SentenceSet) -> Iterator[Hashes]:
+        """Yield the hashes of the pairs without a `banned` sentence, and note the other pairs."""
+        leaks, overlap = [], 0
+        for first, (hashes, pairs) in _training_pairs(corpus, self.tags, self.run.folder):
+            leaking = np.unique(pairs[among_sorted(hashes, banned.hashes)])
+            leaks.append(first + leaking)
+            is_kept = np.isin(pairs, leaking, invert=True)
+            overlap += len(np.unique(pairs[is_kept & among_sorted(hashes, self.held_out.hashes)]))
+            yield hashes[is_kept]
+        self.left_out.append(np.concatenate(leaks))
+        if count := len(self.left_out[-1]):
+            self.reporter.note(
+                f"Leaving out {counted(count, 'pair')} of {corpus.name}: a side is in a "
+                f"validation or test set of {self.main}."
+            )
+        if overlap:
+            self.reporter.warn(describe_kept_overlap(overlap))
 
 
 def _enforced(corpus: Corpus, config: Config) -> list[str]:
@@ -93,8 +119,8 @@ def _enforced(corpus: Corpus, config: Config) -> list[str]:
 
 def _hashed_lines(
     path: Path, tags: Sequence[str], hashes: IO[bytes], starts: IO[bytes]
-) -> Sentences:
-    """Write the fingerprints of a file's lines to two temporary files, and map those to memory."""
+) -> SentenceFiles:
+    """Write the fingerprints of a file's lines to two temporary files, and open those to read."""
     total = 0
     starts.write(np.int64(total).tobytes())
     fingerprints = functools.partial(Fingerprints.of, tags=tags)
@@ -104,7 +130,7 @@ def _hashed_lines(
         total += len(found.hashes)
     hashes.flush()
     starts.flush()
-    return Sentences(np.memmap(hashes, np.int64, "r"), np.memmap(starts, np.int64, "r"))
+    return SentenceFiles(ArrayFile(hashes, np.int64), ArrayFile(starts, np.int64))
 
 
 def _training_pairs(
@@ -121,8 +147,9 @@ def _training_pairs(
             bitext = corpus.bitext("train", direction)
             for start in range(0, bitext.pairs, _BLOCK):
                 sources, targets = bitext.line_numbers(start, start + _BLOCK).T
-                sides = files[bitext.source].gather(sources), files[bitext.target].gather(targets)
-                hashes, counts = map(np.concatenate, zip(*sides, strict=True))
+                sides = files[bitext.source].take(sources), files[bitext.target].take(targets)
+                hashes = np.concatenate([side.ids for side in sides])
+                counts = np.concatenate([side.lengths() for side in sides])
                 pairs = np.tile(np.arange(len(sources)), 2).repeat(counts)
                 yield first + start, Fingerprints(hashes.view(np.uint64), pairs)
             first += bitext.pairs

@@ -14,27 +14,31 @@ from nmt.text.directions import languages_of
 _SECTIONS = ("seed", "presets.recipe", "optim.", "train.")
 
 
+def described(corpus: Corpus, description: str = "") -> dict[str, Any]:
+    return {
+        "name": corpus.name,
+        "pairs": corpus.splits["train"],
+        "directions": list(map(str, corpus.directions)),
+        "languages": languages_of(corpus.directions),
+        "description": description,
+    }
+
+
 def with_run(before: Provenance, corpora: Sequence[Corpus], config: Config) -> Provenance:
-    described = [
-        {
-            "name": corpus.name,
-            "pairs": corpus.splits["train"],
-            "directions": list(map(str, corpus.directions)),
-            "languages": languages_of(corpus.directions),
-            "description": config.corpus.description if corpus is corpora[0] else "",
-        }
-        for corpus in corpora
-    ]
-    entry = {"corpora": described, "settings": _settings(config)}
+    own = [described(corpora[0], config.corpus.description), *map(described, corpora[1:])]
+    entry = {"corpora": own, "settings": _settings(config)}
     return dataclasses.replace(before, training=[*before.training, entry])
 
 
-def with_current_settings(model: ModelConfig, config: Config) -> ModelConfig:
-    """Update the settings in the model's newest entry, if any, since a run may change its own."""
+def with_current_settings(
+    model: ModelConfig, config: Config, added: Sequence[dict[str, Any]] = ()
+) -> ModelConfig:
+    """Update the model's newest entry, if any, since a run may get other settings and corpora."""
     if not model.provenance.training:
         return model
     *earlier, own = model.provenance.training
-    training = [*earlier, own | {"settings": _settings(config)}]
+    corpora = [*own["corpora"], *(each for each in added if each not in own["corpora"])]
+    training = [*earlier, own | {"corpora": corpora, "settings": _settings(config)}]
     provenance = dataclasses.replace(model.provenance, training=training)
     return dataclasses.replace(model, provenance=provenance)
 

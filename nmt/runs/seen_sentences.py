@@ -8,32 +8,54 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from nmt.data.binarize import TokenFolder
+from nmt.data.array_files import SentenceFiles
+from nmt.data.binarize import DESCRIPTION, TokenFolder
 from nmt.data.bpe import open_vocabulary
 from nmt.data.token_files import Ints
 from nmt.errors import NmtError
 from nmt.runs.run import Run, run_around
-from nmt.storage.files import file_hash, new_file, write_file
-from nmt.storage.records import DamagedFileError
+from nmt.storage.files import content_hash, file_hash, new_file, write_file
+from nmt.storage.records import DamagedFileError, read_record
 from nmt.text.overlap import Fingerprints, Hashes, SentenceSet, among_sorted
 
-LEFT_OUT = "left-out.bin"
 SENTENCES = "sentences.bin"
 _NUMBER, _HASH = np.dtype("<u4"), np.dtype("<u8")
 _BLOCK = 1 << 16  # This many hashes are in memory at once.
 
 
-def store_left_out(run: Run, numbers: Ints) -> str | None:
+def store_left_out(run: Run, corpus: int, numbers: Ints) -> str | None:
     """Return the checksum for the run's record, or None if there is nothing to store."""
     if not len(numbers):
         return None
-    write_file(run.folder / LEFT_OUT, numbers.astype(_NUMBER).tobytes())
-    return file_hash(run.folder / LEFT_OUT)
+    write_file(path := _left_out_file(run, corpus), numbers.astype(_NUMBER).tobytes())
+    return file_hash(path)
 
 
-def read_left_out(run: Run) -> Ints:
-    """Return what `decontaminate` found when the run began."""
-    path, checksum = run.folder / LEFT_OUT, run.read_record()["left_out"]
+def read_left_out(run: Run) -> list[Ints]:
+    """Return the numbers of the pairs that the run leaves out of each of its corpora."""
+    record = run.read_record()
+    if entries := record["corpora"]:
+        return [_read_numbers(_left_out_file(run, n), e["left_out"]) for n, e in enumerate(entries)]
+    # nmt 0.10 kept one file of the held-out pairs, and numbered them through all corpora.
+    numbers = _read_numbers(run.folder / "left-out.bin", record["left_out"])
+    descriptions = (read_record(run.folder.parents[1] / p / DESCRIPTION) for p in record["tokens"])
+    sizes = (each["splits"]["train"]["pairs"] for each in descriptions)
+    spans = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [numbers[(start <= numbers) & (numbers < end)] - start for start, end in spans]
+
+
+def hash_of_numbers(held_out: Sequence[Ints], sizes: Sequence[int]) -> str | None:
+    """Hash the held-out pairs of corpora with these sizes, so that runs can be compared."""
+    starts = itertools.accumulate(sizes, initial=0)
+    numbers = np.concatenate([own + start for own, start in zip(held_out, starts, strict=False)])
+    return content_hash(numbers.astype(_NUMBER).tobytes()) if len(numbers) else None
+
+
+def _left_out_file(run: Run, corpus: int) -> Path:
+    return run.folder / f"left-out-{corpus}.bin"
+
+
+def _read_numbers(path: Path, checksum: str | None) -> Ints:
     if not checksum:
         return np.zeros(0, _NUMBER)
     if not path.exists() or file_hash(path) != checksum:
@@ -48,7 +70,7 @@ def count_trained_on(
     hashes, lines = Fingerprints.of([*sources, *targets], tags).matching()
     wanted = SentenceSet([hashes]).hashes
     try:
-        found = [np.unique(block[among_sorted(block, wanted)]) for block in _sentences(run)]
+        found = [np.unique(block[among_sorted(block, wanted)]) for block in sentences_of(run)]
     except (NmtError, OSError):
         return None
     return len(np.unique(lines[among_sorted(hashes, SentenceSet(found).hashes)] % len(sources)))
@@ -58,7 +80,7 @@ def inherited_sentences(model: str | None) -> Iterator[Hashes]:
     """Yield the hashes of the run that made `model`, since fine-tuning inherits what it saw."""
     if model and (parent := run_around(Path(model))):
         with contextlib.suppress(NmtError, OSError):
-            yield from _sentences(parent)
+            yield from sentences_of(parent)
 
 
 def store_sentences(run: Run, blocks: Iterable[Hashes]) -> None:
@@ -71,7 +93,7 @@ def store_sentences(run: Run, blocks: Iterable[Hashes]) -> None:
         stream.write(digest.digest())
 
 
-def _sentences(run: Run) -> Iterator[Hashes]:
+def sentences_of(run: Run) -> Iterator[Hashes]:
     """Yield the hashes of the run's training text. If they are lost, its token files give them."""
     path = run.folder / SENTENCES
     if not _is_sound(path):
@@ -97,16 +119,14 @@ def _is_sound(path: Path) -> bool:
 
 def _from_token_files(run: Run) -> Iterator[Hashes]:
     folders = [run.folder.parents[1] / each for each in run.read_record()["tokens"]]
-    vocabulary, left_out, start = open_vocabulary(folders[0].parent), set(read_left_out(run)), 0
-    for folder in folders:
+    vocabulary = open_vocabulary(folders[0].parent)
+    for folder, left_out in zip(folders, read_left_out(run), strict=True):
         sides = TokenFolder.open(folder, vocabulary).verified(vocabulary).sentences("train")
         for side, tokenizer in zip(sides, vocabulary, strict=True):
-            lines = (
-                tokenizer.decode(side[n]) for n in range(len(side)) if start + n not in left_out
-            )
-            while block := list(itertools.islice(lines, _BLOCK)):
-                yield Fingerprints.of(block, vocabulary.source.tags).hashes
-        start += len(sides[0])
+            for numbers, block in SentenceFiles.of(side).blocks(len(side)):
+                rows = np.flatnonzero(np.isin(numbers, left_out, invert=True)).tolist()
+                lines = [tokenizer.decode(block[row]) for row in rows]
+                yield Fingerprints.of(lines, vocabulary.source.tags).hashes
     parent = run.read_config().train.init_from
     if parent and run.folder.resolve() not in Path(parent).resolve().parents:
         yield from inherited_sentences(parent)

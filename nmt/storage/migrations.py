@@ -92,7 +92,9 @@ def _upgrade_run(record: dict[str, Any], version: int) -> None:
     if version < 4:  # Such a run continues with all the pairs that it began with.
         record |= {"left_out": None, "models": []}
     # The version does not tell whether a run has these, since they came within a format.
-    lacking = {"directions": [], "new_rows": [0, 0], "both_ways_epochs": 0}
+    lacking: dict[str, Any] = {"directions": [], "new_rows": [0, 0], "both_ways_epochs": 0}
+    # A run without segments began before 0.11, and keeps its order of data when it continues.
+    lacking |= {"corpora": [], "segments": [], "growth": 1.0, "changes": []}
     for key, value in (lacking | {"typed": {}, "presets": None}).items():
         record.setdefault(key, value)
     for start in record.get("starts", []):

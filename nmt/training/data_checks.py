@@ -1,20 +1,24 @@
-"""Check a new run's pairs, and find out what its model must remember about them."""
+"""Check a run's new pairs, and find out what its model must remember about them."""
 
-import itertools
+from collections.abc import Sequence
 from statistics import fmean
 
 import numpy as np
 
 from nmt.config.settings import Config
 from nmt.corpus.prepared import Corpus
+from nmt.data.array_files import SentenceFiles
 from nmt.data.binarize import TokenFolder
+from nmt.data.flow import Flow
+from nmt.data.pipeline import SPAN_MASK
+from nmt.data.shards import Shard, length_limit
 from nmt.data.token_files import Ints
 from nmt.errors import NmtError, suggest
 from nmt.progress import Reporter, counted
+from nmt.registry import find
 from nmt.runs.run import is_meant
 from nmt.text.sentences import sentence_ends
 from nmt.tokenizers.base import Tokenizer
-from nmt.training.batches import RunCorpus, TrainingData, length_limit
 from nmt.training.validation import validation_sets
 
 # A corpus counts as paragraphs if this share of its lines has several sentences. In a corpus of
@@ -22,9 +26,26 @@ from nmt.training.validation import validation_sets
 _SHARE_OF_PARAGRAPHS = 1 / 3
 
 
-def corpus_weights(config: Config) -> dict[str, float]:
-    assert config.corpus.name
-    return {config.corpus.name: 1.0} | dict(sorted(config.train.mix.items()))
+def check_transforms(corpora: Sequence[Corpus], config: Config, reporter: Reporter) -> None:
+    main, names = corpora[0], config.train.transforms
+    if main.is_monolingual:
+        raise NmtError(
+            f"{main.name} has text of one language, which cannot teach translation by itself. Name "
+            f"a corpus of pairs as `corpus`, and add 'train.mix={{{main.name}:1}}'."
+        )
+    if main.treebank and (own := [n for n in names if find("transform", n).is_built_in]):
+        raise NmtError(f"{own[0]} is for text, and {main.name} has trees. Leave it out.")
+    if SPAN_MASK in names and not any(corpus.is_monolingual for corpus in corpora):
+        reporter.warn(
+            f"{SPAN_MASK} has no effect until the mix has a corpus that was prepared with `mono`."
+        )
+
+
+def warn_of_cut_tags(
+    corpora: Sequence[Corpus], tokenizer: Tokenizer, owner: str, reporter: Reporter
+) -> None:
+    for tag in {each.source_tag for each in corpora} - {None, *tokenizer.tags}:
+        reporter.warn(f"{owner} has no piece for {tag}, so it is cut up.")
 
 
 def warn_of_unknown_targets(
@@ -33,8 +54,11 @@ def warn_of_unknown_targets(
     if tokenizer.unk_id in tokenizer.banned_ids:  # Byte fallback can spell any text.
         return
     for corpus, folder in zip(corpora, folders, strict=True):
-        targets = folder.sentences("train")[1]
-        if count := sum(tokenizer.unk_id in targets[index] for index in range(len(targets))):
+        stored, count = folder.sentences("train")[1], 0
+        for _, block in SentenceFiles.of(stored).blocks(len(stored)):
+            places = np.flatnonzero(block.ids == tokenizer.unk_id)
+            count += len(np.unique(block.offsets.searchsorted(places, side="right")))
+        if count:
             reporter.warn(
                 f"{counted(count, 'training target')} of {corpus.name} hold <unk>, which the model "
                 "will learn to write. Keep train.add_characters on, and take any <unk> out of the "
@@ -42,57 +66,67 @@ def warn_of_unknown_targets(
             )
 
 
-def leading_tags(data: TrainingData, tokenizer: Tokenizer) -> list[str]:
-    """Return the tags that start a sample of the training sources, or none if any lacks a tag."""
-    if not tokenizer.tags:
+def sample_sources(flow: Flow, draws: Sequence[int]) -> list[tuple[str, str]]:
+    """Return some stored sources of translations, each with its language."""
+    pools = [(shard, direction) for shard in flow.shards for direction in shard.directions]
+    draws = [0 if shard.is_monolingual else n for n, (shard, _) in zip(draws, pools, strict=True)]
+    if not any(draws):
         return []
-    found = {
-        tokenizer.split_tag(tokenizer.decode(part[index]))[0].partition(" ")[0]
-        for part in data.stored.source.parts
-        for index in range(0, len(part), len(part) // 2000 + 1)
-    }
+    pairs, decode = flow.reader.read(flow.sample(draws)), flow.vocabulary.source.decode
+    own = enumerate(pairs.origins["pool"])
+    return [(decode(pairs.source[row]), pools[pool][1].source) for row, pool in own]
+
+
+def leading_tags(sources: Sequence[tuple[str, str]], tokenizer: Tokenizer) -> list[str]:
+    """Return the tags that start a sample of the training sources, or none if any lacks a tag."""
+    found = {tokenizer.split_tag(line)[0].partition(" ")[0] for line, _ in sources}
     return [] if "" in found else sorted(found)
 
 
-def has_paragraphs(data: TrainingData, config: Config) -> bool:
+def has_paragraphs(sources: Sequence[tuple[str, str]]) -> bool:
     """Say whether so many training sources have several sentences that the model expects them."""
-    languages = [each.source for each in data.directions] or [config.corpus.languages[0]]
-    tokenizer, shares = data.vocabulary.source, []
-    for pool, language in zip(data.pools, itertools.cycle(languages), strict=False):
-        ids, lengths = data.stored.source.gather(pool.pairs[:: len(pool.pairs) // 500 + 1])
-        lines = (
-            tokenizer.decode(each[:-1].tolist()) for each in np.split(ids, lengths.cumsum()[:-1])
-        )
-        shares.append(fmean(bool(sentence_ends(line, language)) for line in lines))
-    return fmean(shares, [pool.draws for pool in data.pools]) >= _SHARE_OF_PARAGRAPHS
+    return fmean([bool(sentence_ends(*each)) for each in sources] or [0]) >= _SHARE_OF_PARAGRAPHS
 
 
 def check_usable_pairs(
-    data: TrainingData, corpora: list[RunCorpus], left_out: Ints, reporter: Reporter
+    shards: Sequence[Shard],
+    held_out: Sequence[Ints],
+    earlier: Sequence[Shard],
+    config: Config,
+    reporter: Reporter,
 ) -> None:
-    """Require usable pairs in each direction. A `train.mix` corpus may be held out altogether."""
-    over = f"over {length_limit(data.config)} tokens (train.max_length, model.max_positions)"
-    held_out = np.diff(left_out.searchsorted(data.stored.source.bounds)).tolist()
-    counts = zip(data.usable_pairs, held_out, strict=True)
-    for name, corpus in zip(corpus_weights(data.config), corpora, strict=True):
-        sizes, too_long = corpus.tokens.sizes("train"), 0
-        for number, (size, (usable, leaks)) in enumerate(zip(sizes, counts, strict=False)):
-            direction = corpus.directions[number] if corpus.directions else None
-            every = f"Every {f'{direction} ' if sizes[1:] else ''}training pair of {name}"
-            if not usable and leaks < size:
+    """Require usable pairs in each direction. A `train.mix` corpus may be held out altogether.
+
+    The run has had the `earlier` shards so far.
+    """
+    over = f"over {length_limit(config)} tokens (train.max_length, model.max_positions)"
+    served = {
+        direction
+        for shard in (*earlier, *shards)
+        for direction, pool in zip(shard.directions, shard.pools, strict=True)
+        if pool.pairs
+    }
+    for shard, numbers in zip(shards, held_out, strict=True):
+        sizes = shard.tokens.sizes("train")
+        leaks = np.diff(numbers.searchsorted(np.cumsum([0, *sizes])))
+        for size, leaked, pool, direction in zip(
+            sizes, leaks, shard.pools, shard.directions, strict=True
+        ):
+            every = f"Every {f'{direction} ' if sizes[1:] else ''}training pair of {shard.name}"
+            if not pool.pairs and leaked < size:
                 raise NmtError(f"{every} is {over}. Raise the limit.")
-            if not usable and (corpus is corpora[0] or direction not in (None, *data.directions)):
+            is_needed = shard.name == config.corpus.name or direction not in served
+            if not pool.pairs and is_needed and not shard.is_monolingual:
                 raise NmtError(
                     f"{every} has a sentence of a validation or test set. Prepare "
-                    f"{data.config.corpus.name} with other sets. If its sentences are meant to "
+                    f"{config.corpus.name} with other sets. If its sentences are meant to "
                     "recur, as labels do, prepare it with cleaning.drop_overlap=false."
                 )
-            too_long += size - usable - leaks
-        if too_long:
-            reporter.warn(f"Leaving out {counted(too_long, 'pair')} of {name}: {over}.")
+        if too_long := len(shard.left_out) - len(numbers):
+            reporter.warn(f"Leaving out {counted(too_long, 'pair')} of {shard.name}: {over}.")
 
 
-def check_validation(corpus: RunCorpus, config: Config, reporter: Reporter) -> None:
+def check_validation(corpus: Shard, config: Config, reporter: Reporter) -> None:
     train, limit = config.train, length_limit(config)
     if not (sets := validation_sets(corpus, config)):
         lack = f"{config.corpus.name} has no validation set"
@@ -115,12 +149,12 @@ def check_validation(corpus: RunCorpus, config: Config, reporter: Reporter) -> N
         raise NmtError(
             f"A parser has no {train.best_metric}. Set train.best_metric to score or loss."
         )
-    if empty := next((each.name for each in sets if not len(each.for_loss.numbers)), None):
+    if empty := next((each.name for each in sets if not len(each.for_loss.rows)), None):
         which = f" of {empty}" if sets[1:] else ""
         raise NmtError(
             f"Every validation pair{which} is over {limit} tokens. Raise train.max_length."
         )
-    if left_out := sum(len(each.sources) - len(each.for_loss.numbers) for each in sets):
+    if left_out := sum(len(each.sources) - len(each.for_loss.rows) for each in sets):
         reporter.warn(
             f"The validation loss leaves out {counted(left_out, 'pair')} over {limit} tokens. "
             "The score counts every line."

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nmt.corpus.prepared import Corpus
+from nmt.data.shards import Shard
 from nmt.errors import NmtError
 from nmt.finetuning.directions import RunDirections
 from nmt.model.config import ModelConfig
 from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter
-from nmt.text.directions import Direction, listed, sources_of, targets_of
-from nmt.text.languages import find_language
+from nmt.text.directions import Direction, languages_of, listed, sources_of, targets_of
+from nmt.text.languages import find_language, spellings_of
 from nmt.tokenizers.base import Vocabulary
-from nmt.training.batches import TrainingData
 
 
 def directions_of_new_model(corpora: Sequence[Corpus], vocabulary: Vocabulary) -> RunDirections:
@@ -62,13 +62,15 @@ def with_directions(
     )
 
 
-def describe_sampling(data: TrainingData) -> str:
+def describe_sampling(shards: Sequence[Shard], by_pool: Sequence[int], temperature: float) -> str:
+    """Say what share of an epoch each direction gets, given the draws from each pool."""
     draws, pairs = Counter[Direction](), Counter[Direction]()
-    for direction, pool in zip(data.directions, data.pools, strict=True):
-        draws[direction] += pool.draws
-        pairs[direction] += len(pool.pairs)
+    pools = (each for shard in shards for each in zip(shard.directions, shard.pools, strict=True))
+    for count, (direction, pool) in zip(by_pool, pools, strict=True):
+        if count:
+            draws[direction] += count
+            pairs[direction] += pool.pairs
     shares = [f"{d} {n / draws.total():.0%} ({n / pairs[d]:.2f} passes)" for d, n in draws.items()]
-    temperature = data.config.train.direction_temperature
     return f"An epoch at train.direction_temperature={temperature:g}: {listed(shares)}."
 
 
@@ -76,7 +78,17 @@ def check_mixed_corpora(
     corpora: Sequence[Corpus], directions: RunDirections, reporter: Reporter
 ) -> None:
     main = corpora[0]
+    pairs = [each for corpus in corpora if not corpus.is_monolingual for each in corpus.directions]
     for other in corpora[1:]:
+        if other.is_monolingual:
+            written = languages_of(pairs) if directions else targets_of(main.directions)
+            if not (other.source_tag or spellings_of(other.target_lang, written)):
+                raise NmtError(
+                    f"{other.name} has {other.target_lang} text, but the model writes "
+                    f"{listed(written)}, and could not tell when to write which. Prepare "
+                    f"{other.name} with a `source_tag`."
+                )
+            continue
         mismatch = main.mismatch(other.folder, other.source_lang, other.target_lang)
         if mismatch and not directions and other.directions[0] == main.directions[0].reversed:
             raise NmtError(

@@ -48,10 +48,9 @@ def initial_model(job: Job, vocabulary: Vocabulary, device: torch.device) -> Tra
 def directions_it_lacks(job: Job) -> list[Direction]:
     """List the run's directions that its pretrained model was not made for."""
     pretrained = ModelFolder(Path(job.config.train.init_from or "")).languages
-    trained = [each for own in job.directions for each in own]
     return [
         each
-        for each in dict.fromkeys(trained or [Direction(*job.config.corpus.languages)])
+        for each in job.trained_directions or [Direction(*job.config.corpus.languages)]
         if PLACEHOLDERS.isdisjoint(each) and not pretrained.translates(each)
     ]
 

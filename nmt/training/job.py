@@ -2,22 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from nmt.config.settings import Config
-from nmt.data.binarize import TokenFolder
-from nmt.data.bpe import open_vocabulary
-from nmt.data.token_files import Ints
+from nmt.data.flow import Flow
+from nmt.data.order import Segment
 from nmt.finetuning.directions import RunDirections
 from nmt.model.config import ModelConfig
-from nmt.model.languages import ModelLanguages
 from nmt.runs.run import Run
-from nmt.runs.seen_sentences import read_left_out
 from nmt.text.directions import Direction
-from nmt.tokenizers.base import Vocabulary
-from nmt.training.batches import RunCorpus
 from nmt.training.checkpoints import Checkpoint, Progress
-from nmt.training.data_checks import corpus_weights
+from nmt.training.run_data import open_shards
 from nmt.training.schedules import total_steps
 
 
@@ -27,31 +22,43 @@ class Job:
     config: Config
     model_config: ModelConfig
     checkpoint: Checkpoint | None
-    token_folders: list[Path]  # The main corpus's folder comes first.
+    record: dict[str, Any]  # This is run.json, which names the run's shards.
     directions: RunDirections
     updates_per_epoch: int
     new_rows: list[int]  # Fine-tuning added so many rows to the source and target embeddings.
-    left_out: Ints  # These pairs, numbered through all corpora, have a held-out sentence.
+    segments: list[Segment]  # A run of nmt 0.10 or earlier has none until it continues.
     both_ways_epochs: int  # It is settled when the run begins, so a higher limit does not move it.
 
     @classmethod
     def read(
         cls, run: Run, config: Config, model_config: ModelConfig, checkpoint: Checkpoint | None
     ) -> Self:
-        """Make the job from what the run's record has held since the run began."""
+        """Make the job from the run's record."""
         record = run.read_record()
         return cls(
             run,
             config,
             model_config,
             checkpoint,
-            [run.folder.parents[1] / path for path in record["tokens"]],
+            dict(record),
             [[Direction(*each) for each in own] for own in record["directions"]],
             record["updates_per_epoch"],
             record["new_rows"],
-            read_left_out(run),
+            [Segment(**each) for each in record["segments"]],
             config.train.both_ways_epochs or record["both_ways_epochs"],
         )
+
+    def open_flow(self) -> Flow:
+        shards = open_shards(self.run, self.record, self.model_config, self.config)
+        reversed_steps = self.both_ways_epochs * self.updates_per_epoch
+        return Flow(shards, self.segments, self.config, reversed_steps, bool(self.directions))
+
+    @property
+    def trained_directions(self) -> list[Direction]:
+        """List the directions of translation, if the model is told them."""
+        own = zip(self.record["corpora"], self.directions, strict=False)
+        found = [each for entry, told in own if not entry["monolingual"] for each in told]
+        return list(dict.fromkeys(found))
 
     @property
     def start(self) -> Path:
@@ -68,21 +75,11 @@ class Job:
         if progress.step >= self.last_step:
             key = "max_steps" if self.last_step == train.max_steps else "max_epochs"
             return f"it reached train.{key}={getattr(train, key)}"
-        if train.patience and progress.validations_since_best(train) >= train.patience:
+        # Only the last mix can use up the patience, so that every stage gets its turn.
+        began = self.segments[-1].step if self.segments else 1
+        in_last_mix = sum(each.step >= began for each in progress.validations)
+        patience = train.patience
+        if patience and min(in_last_mix, progress.validations_since_best(train)) >= patience:
             metric = progress.deciding_metric(train)
             return f"the {metric} did not improve for train.patience={train.patience}"
         return None
-
-
-def open_data(
-    folders: list[Path], directions: RunDirections, model_config: ModelConfig, config: Config
-) -> tuple[Vocabulary, list[RunCorpus]]:
-    """Open a run's token folders, and the vocabulary that they lie in."""
-    vocabulary = open_vocabulary(folders[0].parent)
-    languages, corpora = ModelLanguages(model_config, vocabulary), []
-    weights = corpus_weights(config).values()
-    for number, (path, weight) in enumerate(zip(folders, weights, strict=True)):
-        own = directions[number] if directions else []
-        leading = list(map(languages.leading_ids, own))
-        corpora.append(RunCorpus(TokenFolder.open(path, vocabulary), weight, own, leading))
-    return vocabulary, corpora

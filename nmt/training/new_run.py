@@ -8,29 +8,35 @@ from nmt.config.settings import Config
 from nmt.corpus.prepared import Corpus
 from nmt.data.binarize import ensure_tokens
 from nmt.data.bpe import ensure_vocabulary
+from nmt.data.capital_pieces import share_in_capitals
+from nmt.data.flow import Flow
+from nmt.data.shards import length_limit
+from nmt.data.stages import corpus_weights, make_segment, with_stages
 from nmt.errors import NmtError
 from nmt.finetuning.directions import directions_of_fine_tuning, refuse_multilingual_additions
 from nmt.finetuning.pretrained_model import clear_start, fitted_start, store_start
 from nmt.model.config import ModelConfig, Provenance, TokenConfig
 from nmt.model.folder import WEIGHTS, ModelFolder
+from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter, counted
 from nmt.runs.changed_settings import check_same_structure
 from nmt.runs.contamination import decontaminate
 from nmt.runs.provenance import with_run
 from nmt.runs.run import CONFIG, LOG, RECORD, Run
-from nmt.runs.seen_sentences import store_left_out
+from nmt.runs.seen_sentences import hash_of_numbers
 from nmt.storage.files import file_hash
 from nmt.storage.records import write_record
 from nmt.storage.tensors import read_tensors
 from nmt.storage.workspace import Workspace
 from nmt.tokenizers.base import Vocabulary
-from nmt.training.batches import TrainingData
 from nmt.training.data_checks import (
+    check_transforms,
     check_usable_pairs,
     check_validation,
-    corpus_weights,
     has_paragraphs,
     leading_tags,
+    sample_sources,
+    warn_of_cut_tags,
     warn_of_unknown_targets,
 )
 from nmt.training.directions import (
@@ -40,7 +46,15 @@ from nmt.training.directions import (
     why_not_reversible,
     with_directions,
 )
-from nmt.training.job import Job, open_data
+from nmt.training.job import Job
+from nmt.training.run_data import (
+    announce_segments,
+    describe_corpus,
+    make_shard,
+    open_corpus,
+    segment_entries,
+    store_shard,
+)
 from nmt.training.schedules import total_steps
 from nmt.training.word_level_distillation import check_teachers
 
@@ -53,8 +67,9 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
                 f"The run would overwrite your {run.folder / name}. Choose another `run`."
             )
     clear_start(run, config.train)
-    corpora = [Corpus.open(workspace, name) for name in corpus_weights(config)]
+    corpora = [open_corpus(workspace, name) for name in corpus_weights(config)]
     corpus = corpora[0]
+    check_transforms(corpora, config, reporter)
     stored = {key: getattr(corpus, key) for key in ("source_lang", "target_lang", "treebank")}
     config = dataclasses.replace(config, corpus=dataclasses.replace(config.corpus, **stored))
     if config.model.next_word and not corpus.treebank:
@@ -83,8 +98,7 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
         directions = directions_of_new_model(corpora, vocabulary)
         placement = config.train.language_tokens if directions else None
         tokens = dataclasses.replace(TokenConfig.of(vocabulary), language_tokens=placement)
-    for tag in {each.source_tag for each in corpora} - {None, *vocabulary.source.tags}:
-        reporter.warn(f"{config.train.vocabulary_model} has no piece for {tag}, so it is cut up.")
+    warn_of_cut_tags(corpora, vocabulary.source, str(config.train.vocabulary_model), reporter)
 
     check_mixed_corpora(corpora, directions, reporter)
     check_teachers(config, vocabulary, tokens)
@@ -94,7 +108,7 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
 
     folders = [ensure_tokens(each, vocabulary, reporter) for each in corpora]
     tags = [*config.tags, *vocabulary.source.tags, *filter(None, (c.source_tag for c in corpora))]
-    left_out = decontaminate(run, corpora, config, tags, reporter)
+    held_out = decontaminate(run, corpora, config, tags, reporter)
     warn_of_unknown_targets(corpora, folders, vocabulary.target, reporter)
     model_config = ModelConfig(
         config.model,
@@ -103,31 +117,50 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
         *config.corpus.languages,
         provenance=with_run(provenance, corpora, config),
     )
-    model_config = with_directions(model_config, directions, start.languages if start else None)
-    paths = [each.folder for each in folders]
-    vocabulary, opened = open_data(paths, directions, model_config, config)
-    data = TrainingData(opened, vocabulary, config, left_out=left_out)
-    check_usable_pairs(data, opened, left_out, reporter)
-    check_validation(opened[0], config, reporter)
-    if len(set(data.directions)) > 1:
-        reporter.note(describe_sampling(data))
+    pairs = [own for own, c in zip(directions, corpora, strict=False) if not c.is_monolingual]
+    model_config = with_directions(model_config, pairs, start.languages if start else None)
+    languages, entries = (
+        ModelLanguages(model_config, vocabulary),
+        list(map(describe_corpus, corpora)),
+    )
+    shards = [
+        make_shard(entry, folder, told, languages, config).counted(length_limit(config), numbers)
+        for entry, folder, told, numbers in zip(
+            entries, folders, directions or [[]] * len(corpora), held_out, strict=True
+        )
+    ]
+    check_usable_pairs(shards, held_out, [], config, reporter)
+    check_validation(shards[0], config, reporter)
+    data, weights = Flow(shards, [], config), corpus_weights(config)
+    draws = make_segment(1, weights, shards, config, growth=1.0).draws
+    if len({each for own in pairs for each in own}) > 1:
+        reporter.note(describe_sampling(shards, draws, config.train.direction_temperature))
+    sources = sample_sources(data, draws)
     model_config = dataclasses.replace(
         model_config,
-        source_tags=leading_tags(data, vocabulary.source),
-        reads_paragraphs=has_paragraphs(data, config),
+        source_tags=leading_tags(sources, vocabulary.source),
+        reads_paragraphs=has_paragraphs(sources),
     )
-    updates_per_epoch = data.count_updates()
+    growth = data.growth(draws) if data.pipeline.may_lengthen else 1.0
+    updates_per_epoch = make_segment(1, weights, shards, config, growth).updates
+    last_step = total_steps(config.train, updates_per_epoch)
+    segments = with_stages([], 0, last_step, shards, config, growth)
+    announce_segments(segments, 0, last_step, shards, config, reporter)
     models = filter(None, [config.train.init_from, *config.train.teachers])
     record = {
         "vocabulary": vocabulary.hash,
-        "tokens": [path.relative_to(workspace.root).as_posix() for path in paths],
+        "tokens": [each.folder.relative_to(workspace.root).as_posix() for each in folders],
         "directions": directions,
         "pairs": corpus.splits["train"],
         "updates_per_epoch": updates_per_epoch,
         "new_rows": start.new_rows if start else [0, 0],
         "both_ways_epochs": _both_ways_epochs(data, updates_per_epoch, obstacle, reporter),
         "has_start": bool(start and (start.is_changed or config.train.lora_rank)),
-        "left_out": store_left_out(run, left_out),
+        "left_out": hash_of_numbers(held_out, [each.splits["train"] for each in corpora]),
+        "corpora": [store_shard(run, n, entries[n], shard) for n, shard in enumerate(shards)],
+        "growth": growth,
+        **segment_entries(segments, config),
+        "changes": [],
         "models": [file_hash(Path(each, WEIGHTS)) for each in models],
         "starts": [],
     }
@@ -139,7 +172,7 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
 
 
 def _both_ways_epochs(
-    data: TrainingData, updates_per_epoch: int, obstacle: str | None, reporter: Reporter
+    data: Flow, updates_per_epoch: int, obstacle: str | None, reporter: Reporter
 ) -> int:
     train, key = data.config.train, "train.both_ways_share"
     # If the settings alone show that the share is idle, a user who gave it has been told.
@@ -159,6 +192,7 @@ def _vocabulary_of_new_model(
     corpora: list[Corpus], config: Config, reporter: Reporter
 ) -> Vocabulary:
     if not (folder := config.train.vocabulary_from):
-        return ensure_vocabulary(corpora, config.subwords, reporter)
+        capitals = share_in_capitals(corpora[0], config)
+        return ensure_vocabulary(corpora, config.subwords, reporter, capitals)
     reporter.note(f"Taking the subwords of {folder}.")
     return fitted_start(Path(folder), corpora, config.train, reporter).languages.vocabulary

@@ -1,22 +1,26 @@
-"""Resume a run from its newest sound checkpoint, with the data that it began with."""
+"""Resume a run from its newest sound checkpoint, with the text that it has had so far."""
 
 import dataclasses
 from pathlib import Path
 
 from nmt.config.settings import Config
-from nmt.corpus.prepared import Corpus, is_prepared
+from nmt.corpus.prepared import is_prepared
 from nmt.data.binarize import TokenFolder, ensure_tokens, token_folder
+from nmt.data.stages import corpus_weights
 from nmt.errors import NmtError
 from nmt.model.folder import ModelFolder
+from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter, Silent
-from nmt.runs.changed_settings import accepted_changes, refuse_changes_to_finished
+from nmt.runs.changed_settings import accepted_changes, record_changes, refuse_changes_to_finished
 from nmt.runs.provenance import with_current_settings
 from nmt.runs.run import Run
 from nmt.storage.workspace import Workspace
 from nmt.tokenizers.base import Vocabulary
 from nmt.training.checkpoints import newest_sound_checkpoint, prune, publish
-from nmt.training.data_checks import check_validation, corpus_weights
-from nmt.training.job import Job, open_data
+from nmt.training.data_checks import check_validation
+from nmt.training.job import Job
+from nmt.training.new_mix import follow_mix, record_old_order
+from nmt.training.run_data import open_corpus, token_folders
 from nmt.training.word_level_distillation import check_teachers
 
 
@@ -26,7 +30,6 @@ def resume_run(workspace: Workspace, run: Run, config: Config, reporter: Reporte
     checkpoint = newest_sound_checkpoint(run, reporter)
     model = ModelFolder(run.start if config.train.lora_rank else checkpoint.folder)
     model_config = dataclasses.replace(model.config, search=config.search)
-    model_config = with_current_settings(model_config, config)
     job = Job.read(run, config, model_config, checkpoint)
 
     if reason := job.why_finished(checkpoint.progress()):
@@ -44,22 +47,29 @@ def resume_run(workspace: Workspace, run: Run, config: Config, reporter: Reporte
 
     vocabulary = model.vocabulary
     check_teachers(config, vocabulary, model_config.tokens)
-    for name, path in zip(corpus_weights(config), job.token_folders, strict=True):
+    names = [each["name"] for each in job.record["corpora"]] or corpus_weights(run.read_config())
+    for name, path in zip(names, token_folders(run, job.record), strict=True):
         _find_tokens_again(workspace, name, path, vocabulary, reporter)
-    _, corpora = open_data(job.token_folders, job.directions, model_config, config)
-    check_validation(corpora[0], config, reporter)
+    if not job.segments:
+        record_old_order(job)
+        job = Job.read(run, config, model_config, checkpoint)
+    check_validation(job.open_flow().shards[0], config, reporter)
+    languages = ModelLanguages(model_config, vocabulary)
+    follow_mix(workspace, job, checkpoint.step, languages, reporter)
+    record_changes(run, checkpoint.step + 1, changes)
     reporter.note(f"Continuing {run.folder} from step {checkpoint.step:,}.")
     for change in changes.values():
         reporter.note(f"Changed {change}")
     run.write_config(config)
     publish(run, config.train)
-    return job
+    added = [each["added"] for each in run.read_record()["corpora"] if "added" in each]
+    return Job.read(run, config, with_current_settings(model_config, config, added), checkpoint)
 
 
 def _find_tokens_again(
     workspace: Workspace, name: str, path: Path, vocabulary: Vocabulary, reporter: Reporter
 ) -> None:
-    corpus = Corpus.open(workspace, name) if is_prepared(workspace.corpus_folder(name)) else None
+    corpus = open_corpus(workspace, name) if is_prepared(workspace.corpus_folder(name)) else None
     if corpus and not all(file.exists() for file in corpus.all_files()):
         corpus = None
     if corpus and token_folder(corpus, vocabulary) == path:

@@ -6,6 +6,7 @@ import signal
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
+import numpy as np
 import torch
 
 from nmt.errors import NmtError
@@ -16,15 +17,16 @@ from nmt.runs.log import Clock, Entry, TrainingLog
 from nmt.runtime.precision import DTYPES
 from nmt.runtime.signals import StopRequest
 from nmt.text.directions import listed
-from nmt.training.batches import GlobalBatch, TrainingData
+from nmt.training.batches import GlobalBatch
 from nmt.training.checkpoint_writer import CheckpointWriter
 from nmt.training.checkpoints import Progress
 from nmt.training.distributed.context import DistributedContext
 from nmt.training.execution.checks import check_plugins_can_decode
 from nmt.training.initial_model import directions_it_lacks, initial_model
-from nmt.training.job import Job, open_data
+from nmt.training.job import Job
 from nmt.training.length_penalty import pick_lenpen
 from nmt.training.mfu import peak_flops
+from nmt.training.prefetch import count_workers, updates
 from nmt.training.schedules import make_schedule, peak_rate, rate_setting
 from nmt.training.start_record import earlier_plan, record_start
 from nmt.training.update import Updater
@@ -48,8 +50,8 @@ class Trainer:
     ) -> None:
         self.job, self.distributed, self.reporter = job, distributed, reporter
         config = self.config = job.config
-        vocabulary, corpora = open_data(job.token_folders, job.directions, job.model_config, config)
-        self.data = TrainingData(corpora, vocabulary, config, job.both_ways_epochs, job.left_out)
+        self.data = job.open_flow()
+        vocabulary, corpora = self.data.vocabulary, self.data.shards
         self.validator = None
         if corpora[0].tokens.validation_sets:
             self.validator = Validator(corpora[0], vocabulary, config, distributed)
@@ -65,9 +67,11 @@ class Trainer:
             self.progress.lenpen = None  # Further training makes the picked length penalty stale.
             if self.progress.step:  # Step 0 saves only the model, which is already loaded.
                 self.updater.restore(job.checkpoint.folder)
-        with explaining_failure_of(plugins_in(config.train)):
+        usual = self._usual_batches()
+        self._usual_tokens = usual[0].target_tokens
+        with explaining_failure_of([p for p in plugins_in(config.train) if p.kind != "transform"]):
             earlier = distributed.from_main(lambda: earlier_plan(job, self.updater))
-            self.updater.warm_up(self.data.longest(), self._usual_batches(), job.last_step, earlier)
+            self.updater.warm_up(self.data.longest(), usual, job.last_step, earlier)
 
         self.schedule = make_schedule(config.optim, job.last_step)
         self.writer = CheckpointWriter(job, vocabulary)
@@ -80,10 +84,14 @@ class Trainer:
         self._skipped = int(self.updater.scaler.skipped)
         self._rate_factor, self._status = 0.0, "loss -"
         self._save_is_owed = False  # This is true while a scheduled checkpoint has been put off.
+        self._tokens_by_corpus = np.zeros(len(corpora))  # These count since the log's last entry.
+        steps = range(self.progress.step + 1, job.last_step + 1)
+        workers = count_workers(self.data, steps.start, distributed)
+        self._updates = updates(self.data, steps, workers, distributed, reporter)
 
     def train(self, request: StopRequest) -> Outcome:
         settings, progress = self.config.train, self.progress
-        start = self.job, self.updater, progress.step, self._next_batch().target_tokens, self.peak
+        start = self.job, self.updater, progress.step, self._usual_tokens, self.peak
         self.distributed.from_main(lambda: record_start(*start))
         if settings.init_from and self.validator and not self.job.checkpoint:
             self._validate_pretrained()
@@ -110,7 +118,8 @@ class Trainer:
                 finished = outcome and outcome.finished
                 scheduled = bool(save_is_due or self._save_is_owed or finished)
                 saving = scheduled or outcome or (report and self._is_among_best())
-                if saving or report or step % settings.log_every == 0 or step == 1:
+                ends_a_mix = self.data.segment_at(step + 1).step == step + 1
+                if saving or report or ends_a_mix or step % settings.log_every == 0 or step == 1:
                     self._log(report)
                 advance(1, f"epoch {step / self.job.updates_per_epoch:.2f}, {self._status}")
                 if finished and self.validator and settings.pick_lenpen:
@@ -147,23 +156,20 @@ class Trainer:
             )
 
     def close(self) -> None:
+        self._updates.close()
         self.writer.close()
         if self.log:
             with contextlib.suppress(OSError):  # A full disk has been reported already.
                 self.log.close()
 
-    def _next_batch(self) -> GlobalBatch:
-        return self.data.update(self.progress.step + 1, self.job.updates_per_epoch)
-
     def _usual_batches(self) -> list[GlobalBatch]:
         """Return typical updates. They set a GPU's batch shapes, so there resuming reuses them."""
-        if self.distributed.device.type == "cpu":
-            return [self._next_batch()]
-        per_epoch = self.job.updates_per_epoch
-        # Reversed pairs change the sides' sizes, so updates after those epochs are sampled too.
-        starts = sorted({0, self.job.both_ways_epochs * per_epoch})
-        steps = [start + step for start in starts for step in range(1, _USUAL_UPDATES + 1)]
-        return [self.data.update(step, per_epoch) for step in steps]
+        steps = [self.progress.step + 1]
+        if self.distributed.device.type != "cpu":
+            # Each mix has its own sizes, and so have the updates after those with reversed pairs.
+            starts = {self.data.reversed_steps + 1, *(each.step for each in self.data.segments)}
+            steps = [start + n for start in sorted(starts) for n in range(_USUAL_UPDATES)]
+        return [GlobalBatch.of(self.data.update(step)) for step in steps]
 
     def _save_is_due(self) -> bool:
         settings, step = self.config.train, self.progress.step
@@ -180,11 +186,12 @@ class Trainer:
     def _update(self) -> None:
         step = self.progress.step + 1
         with self.clock.timing("update"):
-            batch = self._next_batch()
+            batch = GlobalBatch.of(next(self._updates))
             self._rate_factor = self.schedule(step)
             self.updater.update(batch, step, self._rate_factor)
         self.progress.step = step
         self.progress.target_tokens += batch.target_tokens
+        np.add.at(self._tokens_by_corpus, batch.origins["corpus"], batch.lengths[1])
         flops = training_flops(self.job.model_config, *batch.lengths)
         # LoRA's frozen matrices need no gradient, which saves one of their three matrix products.
         self.progress.flops += flops * 2 / 3 if self.config.train.lora_rank else flops
@@ -247,6 +254,10 @@ class Trainer:
             "wall_seconds": progress.wall_seconds,
             "skipped_updates": self._skipped,
         }
+        if len(self.data.shards) > 1 and (tokens := self._tokens_by_corpus.sum()):
+            own = zip(self.data.shards, self._tokens_by_corpus / tokens, strict=True)
+            entry |= {f"share/{shard.name}": float(share) for shard, share in own}
+        self._tokens_by_corpus[:] = 0
         loss = "-" if statistics["loss"] is None else f"{statistics['loss']:.3f}"
         self._status = f"loss {loss}, {speed:,.0f} tokens/s"
         if self.peak:

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from nmt.config.settings import VALID_PREFIX, Config
-from nmt.data.token_files import Pairs
+from nmt.data.pairs import Pairs
+from nmt.data.shards import Shard, length_limit, with_language_tokens
 from nmt.formats.segments import Segments
 from nmt.inference.options import Options
 from nmt.inference.segments import HIT_LIMIT, Translation, cut_into_chunks
@@ -24,10 +26,8 @@ from nmt.scoring.comparison import score_quietly
 from nmt.scoring.metrics import Score
 from nmt.scoring.report import aligned
 from nmt.search.decoder import Decoder
-from nmt.text.directions import Direction
 from nmt.tokenizers.base import Vocabulary
-from nmt.tokenizers.language_tokens import LeadingIds
-from nmt.training.batches import GlobalBatch, RunCorpus, length_limit
+from nmt.training.batches import GlobalBatch
 from nmt.training.checkpoints import Validation
 from nmt.training.distributed.context import DistributedContext
 from nmt.training.fused_loss import negative_log_likelihood
@@ -46,20 +46,22 @@ class ValidationSet:
     languages: ChosenLanguages
 
 
-def validation_sets(corpus: RunCorpus, config: Config) -> list[ValidationSet]:
-    tokens, sets = corpus.tokens, []
-    directions = corpus.directions or [Direction(*config.corpus.languages)]
-    leading = corpus.leading or [LeadingIds()]
+def validation_sets(corpus: Shard, config: Config) -> list[ValidationSet]:
+    tokens, directions, leading, sets = corpus.tokens, corpus.directions, corpus.leading, []
     for split in tokens.validation_sets:
-        pairs = Pairs.joining([tokens.sentences(split)], tokens.sizes(split), leading)
-        for number, fitting in enumerate(pairs.no_longer_than(length_limit(config))):
-            if not tokens.sizes(split)[number]:
+        sides, sizes = corpus.open(split), tokens.sizes(split)
+        for number, size in enumerate(sizes):
+            if not size:
                 continue
+            rows = sum(sizes[:number]) + np.arange(size)
+            pairs = Pairs.of(*(side.take(rows) for side in sides))
+            pairs = with_language_tokens(pairs, [leading[number]])
+            fitting = np.flatnonzero(np.maximum(*pairs.lengths) <= length_limit(config))
             parts = [split.removeprefix(VALID_PREFIX)]
             if len(directions) > 1:
                 own = [str(directions[number])]
                 parts = own if tokens.validation_sets == ["valid"] else parts + own
-            batch = GlobalBatch(pairs, fitting.astype("int64"))
+            batch = GlobalBatch(pairs, fitting)
             languages = ChosenLanguages(*directions[number], leading[number])
             text = tokens.validation_text(split, number)
             sets.append(ValidationSet("/".join(parts), batch, *text, languages))
@@ -176,7 +178,7 @@ def _evaluating(model: Transformer) -> Iterator[None]:
 class Validator:
     def __init__(
         self,
-        corpus: RunCorpus,
+        corpus: Shard,
         vocabulary: Vocabulary,
         config: Config,
         distributed: DistributedContext,

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from nmt.config.settings import Config
+from nmt.data.shards import length_limit
 from nmt.errors import NmtError
 from nmt.model.config import TokenConfig
 from nmt.model.folder import ModelFolder
 from nmt.model.weights import load_model
 from nmt.search.decoder_state import mean_probability
 from nmt.tokenizers.base import Vocabulary
-from nmt.training.batches import Batch, Route, length_limit
+from nmt.training.batches import Batch, Route
 
 
 def check_teachers(config: Config, vocabulary: Vocabulary, tokens: TokenConfig) -> None:

@@ -32,6 +32,12 @@ def _aligned_file_options(function: Callable[..., Any]) -> Callable[..., Any]:
 @shorthand("--join", key="corpus.join", metavar="CORPUS")
 @shorthand("--train", "--trainpref", key="corpus.train", metavar="PATH")
 @click.option(
+    "--mono",
+    metavar="FILE",
+    multiple=True,
+    help="Text in the target language alone, which a run learns to denoise. May be repeated.",
+)
+@click.option(
     "--valid",
     "--validpref",
     metavar="[NAME=]PATH",
@@ -77,7 +83,9 @@ def prepare(call: Invocation, **options: Any) -> None:
             "option before it, as in --train A --train B, or --train-source A --train-target B."
         )
     corpus = call(nmt.prepare, *call.words, **options)
-    if "train" in corpus.splits:
+    if corpus.is_monolingual:
+        call.next_command("train", "--corpus", "PAIRS", f"train.mix={{{corpus.name}:1}}")
+    elif "train" in corpus.splits:
         call.next_command("bpe")
     else:
         call.next_command("generate", "--model", "MODEL")

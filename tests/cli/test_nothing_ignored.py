@@ -153,6 +153,8 @@ OTHER_VALUES = {
     "train.both_ways_epochs": "1",
     "train.both_ways_share": "0.5 train.max_steps=12",
     "train.mix": "{toy:2}",
+    "train.stages": "[{share:0.5},{share:0.5,mix:{toy:2}}]",
+    "train.transforms": "[word_dropout]",
     "train.precision": "fp16",
     **{f"train.{name}": "1" for name in ("log_every", "validate_every", "save_every")},
     "train.save_minutes": "0.0000001",
@@ -169,7 +171,7 @@ ELSEWHERE = (
     "train.best_set train.direction_temperature train.language_tokens "
     "train.lora_rank train.vocabulary_from train.add_characters train.add_subwords "
     "train.related_languages train.trim_vocabulary train.keep_characters "
-    "train.pick_lenpen model.next_word train.teachers"
+    "train.pick_lenpen model.next_word train.teachers train.data_workers"
 )
 
 

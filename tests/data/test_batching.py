@@ -3,20 +3,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nmt.data.batching import Pool, count_updates, cut_micro_batches, plan_epoch
-from nmt.data.token_files import Pairs, Sentences
-from tests.helpers import EOS
+from nmt.data.batching import cut_micro_batches, equal_shares
 
 LENGTHS = st.lists(st.tuples(st.integers(1, 60), st.integers(1, 60)), min_size=1, max_size=200)
 
 
 @given(LENGTHS, st.integers(1, 900), st.integers(1, 300), st.integers(1, 5))
-def test_an_epoch_has_each_pair_once_and_batches_keep_the_budget(lengths, size, budget, ranks):
+def test_the_updates_have_each_pair_once_and_batches_keep_the_budget(lengths, size, budget, ranks):
     source, target = np.array(lengths).T
-    pools = [Pool(np.arange(len(lengths)))]
-    plan = plan_epoch(pools, target, count_updates(pools, target, size), seed=1, epoch=0)
+    bounds = equal_shares(target, min(len(target), 1 + target.sum() // size))
     seen = []
-    for update in (plan[index] for index in range(len(plan))):
+    for update in np.split(np.arange(len(target)), bounds[1:-1]):
         assert len(update)
         batches = [
             batch
@@ -39,8 +36,7 @@ def news_like(count):
 
 def test_large_updates_are_even_mixed_and_shared_fairly():
     source, target = news_like(50_000)
-    pools = [Pool(np.arange(50_000))]
-    plan = plan_epoch(pools, target, count_updates(pools, target, 25_000), seed=1, epoch=0)
+    plan = np.split(np.arange(50_000), equal_shares(target, round(target.sum() / 25_000))[1:-1])
     assert all(abs(target[plan[i]].sum() - 25_000) < 500 for i in range(len(plan)))
     batches = cut_micro_batches(plan[0], source, target, 4096)
     assert target[batches[-1]].mean() > 3 * target[batches[0]].mean()
@@ -48,37 +44,6 @@ def test_large_updates_are_even_mixed_and_shared_fairly():
     for rank in range(8):
         share = np.concatenate(cut_micro_batches(plan[0], source, target, 4096, rank, 8))
         assert abs(target[share].sum() - 25_000 / 8) < 350
-
-
-def test_the_plan_follows_seed_and_epoch():
-    _, target = news_like(500)
-    pools = [Pool(np.arange(500))]
-    first, again, *others = (
-        plan_epoch(pools, target, 10, *key)[0].tolist() for key in [(1, 0), (1, 0), (1, 1), (2, 0)]
-    )
-    assert first == again and first not in others
-
-
-def test_weights_repeat_or_thin_a_corpus():
-    target = np.full(300, 10)
-    pools = [Pool(np.arange(100), 2.5), Pool(np.arange(100, 300), 0.25)]
-    assert count_updates(pools, target, 100) == 30
-    first, second = (np.bincount(plan_epoch(pools, target, 30, 1, e).order) for e in (0, 1))
-    assert set(first[:100]) == {2, 3} and first[:100].sum() == 250
-    assert first[100:].max() == 1 and first[100:].sum() == 50
-    assert first.tolist() != second.tolist()
-
-
-def test_pairs_of_several_corpora_stay_aligned():
-    def corpus(*numbers):
-        return tuple(Sentences.from_lists([[n] * size for n in numbers], EOS) for size in (1, 2))
-
-    pairs = Pairs.joining([corpus(10, 11), corpus(12, 13, 14)])
-    (source, _), (target, _) = (s.gather(np.array([4, 0, 2])) for s in (pairs.source, pairs.target))
-    assert sorted(source[::2]) == [10, 12, 14]
-    assert source[::2].tolist() == target[::3].tolist()
-    assert [part.tolist() for part in pairs.no_longer_than(3)] == [[0, 1], [2, 3, 4]]
-    assert [len(part) for part in pairs.no_longer_than(2)] == [0, 0]
 
 
 @pytest.mark.parametrize("budget", [1, 700, 9000, 100_000])

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nmt.data.flow import Flow
 from nmt.runs import contamination
 from nmt.text.overlap import Fingerprints, SentenceSet, pair_hashes, sentence_hashes
-from nmt.training.batches import TrainingData
 from tests.corpus.common import dropped, pairs_of, prepare, write_pairs
 from tests.helpers import MICRO, ROOT, Cli, edit_record, write_lines
 
@@ -30,17 +30,18 @@ NOTHING_HELD_OUT = "holdout.valid=0 holdout.test=0"
 @pytest.fixture
 def trained_pairs(monkeypatch):
     """Collect the text of every pair that reaches an update."""
-    found, update = set(), TrainingData.update
+    found, update = set(), Flow.update
 
     def recording(self, *arguments):
         batch = update(self, *arguments)
-        for number in batch.numbers:
-            sides = zip((batch.pairs.source, batch.pairs.target), self.vocabulary, strict=True)
-            texts = (t.decode(side.gather(number[None])[0][:-1].tolist()) for side, t in sides)
+        for row in range(len(batch)):
+            texts = (
+                t.decode(side[row]) for side, t in zip(batch.sides, self.vocabulary, strict=True)
+            )
             found.add(tuple(re.sub(r"^(>>\w+<<)?\s*", "", text) for text in texts))
         return batch
 
-    monkeypatch.setattr(TrainingData, "update", recording)
+    monkeypatch.setattr(Flow, "update", recording)
     return found
 
 
@@ -195,8 +196,8 @@ def test_a_continued_run_leaves_out_the_same_pairs(x, trained_pairs):
     trained_pairs.clear()
     x("train --run a train.max_epochs=2")
     assert trained_pairs == set(TRAIN + OTHERS)
-    (x.run("a") / "left-out.bin").unlink()
-    assert "left-out.bin is damaged" in x.fails("train --run a train.max_epochs=3")
+    (x.run("a") / "left-out-1.bin").unlink()
+    assert "left-out-1.bin is damaged" in x.fails("train --run a train.max_epochs=3")
 
 
 def test_a_multilingual_mix_loses_them_in_every_direction(x, trained_pairs):

@@ -8,8 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from nmt import Translator
 from nmt.config.settings import TrainConfig
-from nmt.data.batching import Pool, plan_epoch
-from nmt.training import trainer
+from nmt.data.flow import Flow
 from nmt.training.checkpoints import Progress, Validation
 from tests.helpers import MICRO, Cli
 from tests.interop.stand_ins import make_marian
@@ -21,29 +20,22 @@ TRAIN = f"train {MICRO} search.max_len_b=2"
 @pytest.fixture
 def seen(monkeypatch):
     """The pairs of each update as the model gets them: language tokens, source, target."""
-    pairs, update = [], trainer.TrainingData.update
+    pairs, update = [], Flow.update
 
-    def spy(data, step, updates_per_epoch):
-        batch, tokenizer = update(data, step, updates_per_epoch), data.vocabulary.source
+    def spy(data, step):
+        batch, tokenizer = update(data, step), data.vocabulary.source
         if step > len(pairs):
-            sides = (
-                side.gather(batch.numbers) for side in (data.stored.source, data.stored.target)
-            )
-            sources, targets = (np.split(ids, lengths.cumsum()[:-1]) for ids, lengths in sides)
-            pairs.append(
-                [describe(tokenizer, *each) for each in zip(sources, targets, strict=True)]
-            )
+            rows = range(len(batch))
+            pairs.append([describe(tokenizer, batch.source[n], batch.target[n]) for n in rows])
         return batch
 
     def describe(tokenizer, *sides):
         codes = {index: code for code, index in tokenizer.language_ids.items()}
         tokens = tuple(codes.get(ids[0]) for ids in sides)
-        texts = (
-            tokenizer.decode([i for i in ids[:-1].tolist() if i not in codes]) for ids in sides
-        )
+        texts = (tokenizer.decode([i for i in ids if i not in codes]) for ids in sides)
         return tokens, *texts
 
-    monkeypatch.setattr(trainer.TrainingData, "update", spy)
+    monkeypatch.setattr(Flow, "update", spy)
     return pairs
 
 
@@ -84,17 +76,6 @@ def test_directions_are_drawn_by_their_share_to_the_power_of_one_over_t(
     )
     targets = Counter(language_of(target) for update in seen for *_, target in update)
     assert targets == {"fr": french, "de": 170 - french}
-
-
-@pytest.mark.parametrize("size", [1, 2, 12, 97, 1000])
-def test_a_direction_that_is_thinned_out_shows_every_pair_before_it_repeats_one(size):
-    pool, lengths = Pool(np.arange(size), 0.3, takes_turns=True), np.ones(size, int)
-    epochs = [plan_epoch([pool], lengths, 1, 5, epoch)[0] for epoch in range(12)]
-    for count in range(1, len(epochs)):
-        visits = np.bincount(np.concatenate(epochs[:count]), minlength=size)
-        assert visits.max() - visits.min() <= 1
-    if size == 1000:  # An epoch does not take its pairs from one part of the file.
-        assert np.histogram(epochs[0], 10, (0, size))[0] == pytest.approx(30, abs=5)
 
 
 @pytest.mark.slow

@@ -13,6 +13,10 @@ from tests.interop.published import make_published
 slow = pytest.mark.slow
 EXTRAS = "train.ema_decay=0.9 train.subword_sampling=0.1 train.precision=fp16 optim.clip_norm=1"
 MULTILINGUAL = "--corpus toy --corpus few subwords.vocab_size=400 train.direction_temperature=3"
+STAGED = (
+    "--corpus toy train.mix={web:2} train.stages=[{share:0.3},{share:0.7,mix:{web:0.5}}] "
+    "train.transforms=[upper_case,typos,join_sentences]"
+)
 LORA = "--init-from hub --lora 2 train.tokens_per_update=900 train.add_subwords=9 train.patience=99"
 
 
@@ -45,7 +49,10 @@ def kill_at_a_random_moment(cli, command, chance, during_a_save):
 @pytest.mark.parametrize(
     ("settings", "kills"),
     [
-        ("recipe=fast", 1),
+        (STAGED, 1),
+        pytest.param(f"{STAGED} train.data_workers=2", 4, marks=slow),
+        pytest.param(f"{STAGED} --devices 2", 4, marks=slow),
+        pytest.param(f"{STAGED} --devices 2 train.data_workers=1", 2, marks=slow),
         pytest.param(MULTILINGUAL, 1, marks=slow),
         pytest.param(LORA, 4, marks=slow),
         pytest.param(f"{LORA} --devices 2", 4, marks=slow),
@@ -65,6 +72,9 @@ def test_a_killed_run_ends_byte_identical_to_an_unbroken_one(toy, settings, kill
     if MULTILINGUAL in settings:
         write_demo(toy.root / "few", skip=200, train=25)
         toy("prepare few -s de -t en --train few/train holdout.valid=3 holdout.test=0")
+    if STAGED in settings:
+        write_demo(toy.root / "web", skip=200, train=20)
+        toy("prepare web -s en -t de --train web/train")
     if is_fine_tuning := "--init-from" in settings:
         make_published(toy.root / "hub", "flan")
     steps, shape = 24 + 16 * kills, "" if is_fine_tuning else MICRO

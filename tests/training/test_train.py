@@ -3,12 +3,11 @@
 import json
 import math
 
-import numpy as np
 import pytest
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from nmt.training.batches import TrainingData
+from nmt.data.flow import Flow
 from tests.helpers import MICRO, demo_lines, write_demo, write_lines
 
 
@@ -163,22 +162,15 @@ def test_a_compiled_model_follows_the_eager_curve(toy):
 def test_the_first_epochs_can_go_both_ways(nmt, monkeypatch, how):
     write_demo(nmt.root, train=60, valid=2)
     nmt("prepare mine -s en -t de --train train --valid valid holdout.test=0")
-    seen, update = [], TrainingData.update
+    seen, update = [], Flow.update
 
-    def watched(data, step, updates_per_epoch):
-        batch = update(data, step, updates_per_epoch)
-        sides = [side.gather(batch.numbers) for side in (batch.pairs.source, batch.pairs.target)]
-        texts = [
-            [
-                data.vocabulary.source.decode(ids[:-1].tolist())
-                for ids in np.split(flat, n.cumsum()[:-1])
-            ]
-            for flat, n in sides
-        ]
-        seen.extend(((step - 1) // updates_per_epoch, *pair) for pair in zip(*texts, strict=True))
+    def watched(data, step):
+        batch, decode = update(data, step), data.vocabulary.source.decode
+        epoch = (step - 1) // data.segments[0].updates
+        seen.extend((epoch, *(decode(side[n]) for side in batch.sides)) for n in range(len(batch)))
         return batch
 
-    monkeypatch.setattr(TrainingData, "update", watched)
+    monkeypatch.setattr(Flow, "update", watched)
     nmt(f"train {MICRO} train.max_epochs=2 train.both_ways_{how} search.max_len_b=2")
     nmt("train train.max_epochs=6")
     files = [(nmt.root / f"data/mine/train.{code}").read_text("utf-8") for code in ("en", "de")]

@@ -9,7 +9,8 @@ from torch.nn import functional as F
 
 from nmt.config.settings import Config
 from nmt.config.validation import build
-from nmt.data.token_files import Pairs, Sentences
+from nmt.data.pairs import Pairs
+from nmt.data.token_files import Sentences
 from nmt.progress import Silent
 from nmt.training import update
 from nmt.training.batches import GlobalBatch
@@ -60,7 +61,7 @@ def sentence_pairs(count, seed=0):
 
 def an_update(count=20, seed=0):
     sides = [[s[:-1] for s in side] for side in sentence_pairs(count, seed)]
-    pairs = Pairs.joining([tuple(Sentences.from_lists(side, EOS) for side in sides)])
+    pairs = Pairs.of(*(Sentences.from_lists(side, EOS) for side in sides))
     return GlobalBatch(pairs, np.arange(count))
 
 

@@ -70,6 +70,14 @@ class DistributedContext:
             dist.all_gather_object(values, value, self.hosts)
         return values
 
+    def from_rank(self, rank: int, value: T) -> T:
+        """Return in every process the value that the process `rank` gives."""
+        self.check_nccl()
+        values = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(values, src=rank, group=self.hosts)
+        return values[0]
+
     def everywhere(self, work: Callable[[], T]) -> T:
         """Do the work in each process, and raise an error in all if it fails in any."""
         try:

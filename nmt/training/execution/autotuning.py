@@ -13,10 +13,11 @@ from typing import Any
 
 import torch
 
+from nmt.data.shards import length_limit
 from nmt.errors import NmtError, first_line
 from nmt.registry import plugins_in
 from nmt.runtime.out_of_memory import is_out_of_memory
-from nmt.training.batches import GlobalBatch, length_limit
+from nmt.training.batches import GlobalBatch
 from nmt.training.criteria import FUSED
 from nmt.training.execution.checks import MismatchError
 from nmt.training.execution.cpu_modules import needs_compiling
@@ -106,8 +107,9 @@ class Tuner:
     def _take_cpu_kernels(self) -> None:
         train, model = self.config.train, self.factory.model
         # Plug-ins, the compiler and the GPU's options all need the model's own modules.
-        parts = [plugins_in(each) for each in (self.config.model, train, self.config.optim)]
-        if any(parts) or train.compile or train.fp8 or train.half_residuals:
+        sections = self.config.model, train, self.config.optim
+        parts = [part for each in sections for part in plugins_in(each) if part.kind != "transform"]
+        if parts or train.compile or train.fp8 or train.half_residuals:
             return
         if needs_compiling():
             self.reporter.note(

@@ -31,7 +31,7 @@ def rounded_up(batch: GlobalBatch, is_padded: bool = True) -> tuple[Batch, Tenso
     For half precision on a CPU, PyTorch generates and keeps a kernel for each shape of a matrix
     product. If every micro-batch had a new shape, that would cost much time and memory.
     """
-    sides = [side.gather(batch.numbers) for side in (batch.pairs.source, batch.pairs.target)]
+    sides = batch.gather()
     narrower, wider = sorted(int(lengths.max()) for _, lengths in sides)
     # A filler sentence has at least one token, and should not make the padded rows any wider.
     added = math.ceil((_TOKEN_STEP - 1) / max(1, narrower - 1))

@@ -114,8 +114,8 @@ class GraphRunner(Runner):
     def run_pass(self, part: GlobalBatch, scale: Tensor, step: int, is_last: bool = False) -> Sums:
         if not self.shape.holds(part, self.longest):
             return super().run_pass(part, scale, step, is_last)
-        sides = zip((part.pairs.source, part.pairs.target), self.shape[1:], strict=True)
-        filled = [self._filled(*side.gather(part.numbers), tokens) for side, tokens in sides]
+        sides = zip(part.gather(), self.shape[1:], strict=True)
+        filled = [self._filled(*side, tokens) for side, tokens in sides]
         values = np.concatenate([*filled[0], *filled[1], [part.target_tokens]], dtype=np.int32)
         self._inputs.copy_(to_device(values, self.distributed.device))
         self._scale.copy_(scale)

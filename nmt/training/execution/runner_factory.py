@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from nmt.config.settings import Config
+from nmt.data.shards import length_limit
 from nmt.errors import NmtError
 from nmt.kernels.cuda import require_triton
 from nmt.model.attention_backends import FusedAttention, VariableLengthAttention
@@ -21,7 +22,7 @@ from nmt.progress import Reporter
 from nmt.registry import plugins_in
 from nmt.runtime.out_of_memory import explaining_out_of_memory, with_shrinking
 from nmt.runtime.precision import DTYPES
-from nmt.training.batches import Batch, GlobalBatch, Route, length_limit
+from nmt.training.batches import Batch, GlobalBatch, Route
 from nmt.training.criteria import FUSED, ModelWithLoss, Sums
 from nmt.training.distributed.context import DistributedContext
 from nmt.training.distributed.gradients import FlatGradients, Gradients
@@ -184,7 +185,7 @@ class RunnerFactory:
             run_layer = recomputed(run_layer) if train.checkpoint_activations else run_layer
             runner = dataclasses.replace(eager, route=eager.route._replace(run_layer=run_layer))
         if plan.cpu_kernels:
-            few = dataclasses.replace(usual[0], numbers=usual[0].numbers[:_PAIRS_IN_A_CHECK])
+            few = dataclasses.replace(usual[0], rows=usual[0].rows[:_PAIRS_IN_A_CHECK])
             for part in eager.micro_batches(few)[:1]:
                 self._check(plan, runner, eager, part)
         elif plan != Plan(plan.attention) or train.fp8 or train.half_residuals:

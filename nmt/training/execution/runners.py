@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from nmt.training.batches import Batch, GlobalBatch, Route, derive_seed
+from nmt.data.batching import derive_seed
+from nmt.training.batches import Batch, GlobalBatch, Route
 from nmt.training.criteria import Sums
 from nmt.training.distributed.context import DistributedContext
 from nmt.training.distributed.gradients import Gradients

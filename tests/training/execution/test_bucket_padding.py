@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from nmt.config.settings import TrainConfig
-from nmt.data.token_files import Pairs, Sentences
+from nmt.data.pairs import Pairs
+from nmt.data.token_files import Sentences
 from nmt.training.batches import GlobalBatch
 from nmt.training.criteria import FUSED, ModelWithLoss
 from nmt.training.execution import runners
@@ -18,7 +19,7 @@ from tests.training.updates import CPU, an_update, an_updater
 @given(st.lists(st.tuples(st.integers(0, 90), st.integers(0, 90)), min_size=1, max_size=12))
 def test_filler_rounds_both_sides_up_and_widens_no_row(lengths):
     sides = [[[7] * length for length in side] for side in zip(*lengths, strict=True)]
-    pairs = Pairs.joining([tuple(Sentences.from_lists(side, EOS) for side in sides)])
+    pairs = Pairs.of(*(Sentences.from_lists(side, EOS) for side in sides))
     part = GlobalBatch(pairs, np.arange(len(lengths)))
     plain, (filled, is_real) = part.on(CPU.device), rounded_up(part)
 

@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from nmt.data.token_files import Pairs, Sentences
+from nmt.data.pairs import Pairs
+from nmt.data.token_files import Sentences
 from nmt.model.attention_backends import VariableLengthAttention
 from nmt.progress import Reporter
 from nmt.registry import register
@@ -104,7 +105,7 @@ def news_update(seed):
     target = target[: np.searchsorted(target.cumsum(), 25_000) + seed % 2]
     source = np.ceil(target * random.uniform(0.7, 1.25, len(target))).astype(int)
     sides = (Sentences(np.zeros(0), np.append(0, side.cumsum())) for side in (source, target))
-    return GlobalBatch(Pairs.joining([tuple(sides)]), np.arange(len(target)))
+    return GlobalBatch(Pairs.of(*sides), np.arange(len(target)))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,100 @@
+"""Turn `train.mix` and `train.stages` into the segments of a run."""
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from nmt.config.settings import Config
+from nmt.data.batching import temperature_factors
+from nmt.data.order import Segment
+from nmt.data.shards import Shard
+from nmt.errors import NmtError
+from nmt.text.directions import Direction, listed
+
+
+def stage_weights(config: Config) -> list[dict[str, float]]:
+    """Return the mix of each stage. A run without `train.stages` has one."""
+    usual = {str(config.corpus.name): 1.0} | config.train.mix
+    return [usual | stage.mix for stage in config.train.stages] or [usual]
+
+
+def corpus_weights(config: Config) -> dict[str, float]:
+    """Return the most weight that each corpus has in any stage. An epoch is a pass over this mix.
+
+    The main corpus comes first.
+    """
+    stages = stage_weights(config)
+    names = dict.fromkeys([str(config.corpus.name), *sorted(set(itertools.chain(*stages)))])
+    return {name: max(stage.get(name, 0.0) for stage in stages) for name in names}
+
+
+def stage_steps(config: Config, last_step: int) -> list[range]:
+    """Return the steps of each stage. In a very short run, a stage may have none."""
+    ends = list(itertools.accumulate([stage.share for stage in config.train.stages] or [1.0]))
+    bounds = [1, *(1 + round(last_step * end / ends[-1]) for end in ends)]
+    return list(itertools.starmap(range, itertools.pairwise(bounds)))
+
+
+def make_segment(
+    step: int, weights: Mapping[str, float], shards: Sequence[Shard], config: Config, growth: float
+) -> Segment:
+    """Size a round of a mix, whose targets the transforms make `growth` times as long."""
+    weights = {shard.name: weights[shard.name] for shard in shards if weights.get(shard.name)}
+    draws = _draws(weights, shards, config.train.direction_temperature)
+    if not any(draws):
+        names = listed(weights)
+        cause = f"no pair of {names} can be used" if names else "every corpus has the weight 0"
+        raise NmtError(
+            f"There is nothing to train on from step {step:,}: {cause}. Check train.mix and "
+            "train.stages."
+        )
+    updates = round(growth * sum(target_tokens(draws, shards)) / config.train.tokens_per_update)
+    return Segment(step, weights, draws, min(sum(draws), max(1, updates)))
+
+
+def with_stages(
+    segments: Sequence[Segment],
+    done: int,
+    last_step: int,
+    shards: Sequence[Shard],
+    config: Config,
+    growth: float,
+) -> list[Segment]:
+    """Keep the `segments` that began in the first `done` steps, and plan all the later ones."""
+    planned = [each for each in segments if each.step <= done]
+    for weights, steps in zip(stage_weights(config), stage_steps(config, last_step), strict=True):
+        if (first := max(steps.start, done + 1)) < steps.stop:
+            segment = make_segment(first, weights, shards, config, growth)
+            if not planned or planned[-1].weights != segment.weights:
+                planned.append(segment)
+    return planned
+
+
+def target_tokens(draws: Sequence[int], shards: Sequence[Shard]) -> list[float]:
+    """Return the stored target tokens that these draws from the pools take from each shard."""
+    counts = itertools.chain(draws, itertools.repeat(0))
+    return [
+        sum(next(counts) * (pool.target_tokens / max(1, pool.pairs)) for pool in shard.pools)
+        for shard in shards
+    ]
+
+
+def _draws(weights: Mapping[str, float], shards: Sequence[Shard], temperature: float) -> list[int]:
+    """Return the pairs that a round takes from each pool, with the directions evened out."""
+
+    def count(weight: float, pairs: int) -> int:
+        return max(1, round(weight * pairs)) if weight and pairs else 0
+
+    # Text of one language is no direction of translation, so it keeps the weight that it was given.
+    pools = [
+        (weights.get(shard.name, 0.0), pool.pairs, None if shard.is_monolingual else direction)
+        for shard in shards
+        for pool, direction in zip(shard.pools, shard.directions, strict=True)
+    ]
+    sizes = Counter[Direction | None]()
+    for weight, pairs, direction in pools:
+        if direction and weight and pairs:
+            sizes[direction] += count(weight, pairs)
+    evening = temperature_factors(list(sizes.values()), temperature) if sizes else []
+    factors = dict(zip(sizes, evening, strict=True))
+    return [count(weight * factors.get(each, 1.0), pairs) for weight, pairs, each in pools]
