@@ -10,7 +10,7 @@ NMT := $(PYTHON) -m nmt_cli
 PYTEST := $(PYTHON) -m pytest
 
 .PHONY: help install quickstart multi30k test test-slow test-oldest test-fairseq benchmark gpu-check lint
-.PHONY: docs site europarl reproduce-table2 reproduce-table3 reproduce-table4
+.PHONY: docs site europarl kftt trials reproduce-table2 reproduce-table3 reproduce-table4
 
 help:  ## List the targets.
 	@grep -E '^[a-z0-9-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 20
@@ -45,6 +45,13 @@ multi30k: $(INSTALLED)  ## Train and score English-German on Multi30k.
 	$(NMT) average --run multi30k
 	$(NMT) generate --run multi30k --beam 4 > /dev/null
 	$(NMT) score --run multi30k
+
+# Options: MIRROR=FOLDER, RUN=NAME, SETTINGS='KEY=VALUE ...'.
+kftt: $(INSTALLED)  ## Train and score English-Japanese on KFTT, with the defaults for its size.
+	$(NMT) prepare kftt-en-ja $(if $(MIRROR),--mirror '$(MIRROR)')
+	$(NMT) train --corpus kftt-en-ja --run '$(or $(RUN),kftt)' $(SETTINGS)
+	$(NMT) average --run '$(or $(RUN),kftt)'
+	$(NMT) score --run '$(or $(RUN),kftt)' --split test
 
 # Options: SCALE=smoke|multi30k, CELL='base-en-de ...', SETTINGS='KEY=VALUE ...', WSJ=, PARSED=.
 REPRODUCE = $(PYTHON) -m reproduce $(@:reproduce-%=%) $(if $(SCALE),--scale $(SCALE)) \
@@ -84,6 +91,12 @@ gpu-check: $(INSTALLED)  ## The CUDA tests and a table of speeds, in under eight
 europarl: $(INSTALLED)  ## Train base on Europarl and score newstest2014: MINUTES=5 DATA=FOLDER.
 	$(PYTHON) -m benchmarks.europarl '$(or $(DATA),$(error Name the text with DATA=FOLDER))' \
 		--minutes $(or $(MINUTES),5) $(if $(RUN),--run '$(RUN)') $(SETTINGS)
+
+# Options: ONLY=kftt|europarl, TRIAL_SECONDS=, MINUTES=, RESULTS=FILE, SETTINGS='KEY=VALUE ...'.
+trials: $(INSTALLED)  ## Equal-cost trials of the defaults for large corpora: DATA=FOLDER.
+	$(PYTHON) -m benchmarks.trials '$(or $(DATA),$(error Name the text with DATA=FOLDER))' \
+		$(ONLY:%=--only %) $(if $(TRIAL_SECONDS),--seconds $(TRIAL_SECONDS)) \
+		$(if $(MINUTES),--minutes $(MINUTES)) $(if $(RESULTS),--results '$(RESULTS)') $(SETTINGS)
 
 lint: $(INSTALLED)  ## ruff, mypy and import-linter.
 	$(PYTHON) -m ruff check .

@@ -77,3 +77,7 @@ subwords:
   language_temperature: 5
   seed: 1
   parts_of_speech: false
+  joint: true
+  model: null
+  source_model: null
+  target_model: null

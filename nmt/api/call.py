@@ -11,7 +11,7 @@ from nmt.config.effects import without_effect
 from nmt.config.overrides import combine
 from nmt.config.presets import PresetLibrary
 from nmt.config.resolve import CorpusSize, Layer, Settings, for_new_run, for_stored_run, merge
-from nmt.config.settings import Config
+from nmt.config.settings import SUBWORD_FILES, Config
 from nmt.config.validation import Flat, section, settings_of
 from nmt.corpus.prepared import (
     REVERSED,
@@ -88,6 +88,8 @@ class Call:
             load_user_dir(folder)
             inputs += folder.glob("*.py")
         given = combine(overrides or {})
+        # These paths are remembered, and later calls may come from another folder.
+        given |= {key: str(Path(given[key]).absolute()) for key in SUBWORD_FILES if given.get(key)}
         return cls(workspace, given, as_paths(config_dirs), reporter or Reporter(), inputs)
 
     @classmethod

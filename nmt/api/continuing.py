@@ -7,7 +7,7 @@ from pathlib import Path
 from nmt.api.call import Call
 from nmt.config.edits import PresetsAsRead
 from nmt.config.resolve import LIMITS, Layer, Settings, for_stored_run, merge
-from nmt.config.settings import effect_of, is_fixed
+from nmt.config.settings import SUBWORD_FILES, effect_of, is_fixed
 from nmt.config.validation import Flat, as_flat
 from nmt.runs.run import RECORD, Run
 from nmt.storage.records import read_disposable
@@ -23,7 +23,7 @@ def as_typed(call: Call) -> Flat:
     """
     typed = {k: v for k, v in call.given.items() if k.startswith(("corpus.", "holdout."))}
     typed.pop("corpus.name", None)
-    for key in MODEL_KEYS:
+    for key in (*MODEL_KEYS, *SUBWORD_FILES):
         if model := call.given.get(key):
             typed[key] = os.path.relpath(model, call.workspace.root)
     return typed

@@ -5,11 +5,11 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 from nmt.api.call import Call, Common
 from nmt.api.plan import Plan, planned
-from nmt.config.settings import DATA_SECTIONS
+from nmt.config.settings import DATA_SECTIONS, Algorithm
 from nmt.corpus import prepare as preparing
 from nmt.corpus.multilingual_inputs import join_pairs
 from nmt.corpus.prepared import MONO, Corpus, CorpusMemory, names_files
@@ -24,6 +24,10 @@ from nmt.text.directions import with_commas
 from nmt.tokenizers.base import Vocabulary
 
 _SPLITS = ("train", "valid", "test")
+_OTHER_SIDE = {
+    "subwords.source_model": "subwords.target_model",
+    "subwords.target_model": "subwords.source_model",
+}
 _PATH_KEYS = (
     *("corpus.wsj", "corpus.fairseq", "corpus.valids", "corpus.tests"),
     *(f"corpus.{split}{side}" for split in _SPLITS for side in ("", "_source", "_target")),
@@ -109,11 +113,11 @@ def bpe(
     corpus: str | None = None,
     *,
     vocab_size: int | None = None,
-    algorithm: Literal["bpe", "unigram"] | None = None,
+    algorithm: Algorithm | None = None,
     mirror: Location | None = None,
     **common: Unpack[Common],
 ) -> Plan[Path]:
-    """Learn one subword vocabulary for all languages, and return its folder."""
+    """Learn the subword vocabulary, or take a given one, and return its folder."""
     call = Call.of(**common).with_keywords("subwords", vocab_size=vocab_size, algorithm=algorithm)
     call = _for_subwords(call, corpus)
     return Plan(call.new_settings, lambda: vocabulary_folder(*_up_to_subwords(call, mirror)))
@@ -149,6 +153,7 @@ def with_reverse(call: Call) -> Call:
         raise NmtError(f"Reversing {forward.name} would put its source tag into the translations.")
     # The reverse inherits what was given for the cleaning and the subwords.
     inherited = {k: v for k, v in remembered.items() if not k.startswith(("corpus.", "presets."))}
+    inherited = {_OTHER_SIDE.get(key, key): value for key, value in inherited.items()}
     given = {key: value for key, value in call.given.items() if not key.startswith("corpus.")}
     return dataclasses.replace(call, given=given | inherited | forward.described_backwards())
 

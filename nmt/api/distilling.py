@@ -200,6 +200,8 @@ def _choose_direction(
 ) -> tuple[Split, ChosenLanguages]:
     if corpus.treebank:
         raise NmtError(f"{corpus.name} is a treebank, and distill is for translation models.")
+    if not all(side.takes_raw_text for side in teacher.vocabulary):
+        raise NmtError(f"{teacher} reads text that is already cut. Give a teacher of raw text.")
     split, languages = choose_split(corpus, "train", teacher, (source, target), call.reporter)
     for held_out in corpus.held_out_splits:
         corpus.check(held_out, call.reporter)

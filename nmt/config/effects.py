@@ -36,6 +36,30 @@ _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
     (("cleaning.lengths",), lambda c: not c.cleaning.max_ratio, "cleaning.max_ratio is null"),
     (("subwords.",), lambda c: c.train.vocabulary_model, "the subwords are another model's"),
     (
+        (
+            *("subwords.vocab_size", "subwords.algorithm", "subwords.character_coverage"),
+            *("subwords.sample_lines", "subwords.seed", "subwords.language_temperature"),
+        ),
+        lambda c: all(c.subwords.models),
+        "the subwords are those of a given model",
+    ),
+    (
+        ("subwords.character_coverage", "subwords.sample_lines", "subwords.seed"),
+        lambda c: c.subwords.keeps_cuts,
+        "subwords.algorithm is none",
+    ),
+    (
+        ("subwords.model",),
+        lambda c: c.subwords.source_model and c.subwords.target_model,
+        "each side has a model of its own",
+    ),
+    (("subwords.target_model",), lambda c: c.corpus.treebank, "the targets are trees"),
+    (
+        ("train.subword_sampling",),
+        lambda c: c.subwords.algorithm in ("char", "none") and not any(c.subwords.models),
+        "this vocabulary can cut a text in one way only",
+    ),
+    (
         ("train.add_", "train.keep_characters", "train.related_languages", "train.trim_vocabulary"),
         lambda c: not c.train.vocabulary_model,
         "the run learns a vocabulary of its own",

@@ -36,6 +36,14 @@ _FREE_IN_FINE_TUNING = (
     *("model.dropout", "model.attention_dropout", "model.activation_dropout"),
     "search.",
 )
+# A sentence has about four times as many characters as subwords.
+_FOR_CHARACTERS: Flat = {
+    "train.max_length": 1000,
+    "search.max_input_tokens": 1000,
+    "search.max_len_a": 4.0,
+}
+# Cut text keeps all its pieces, and its stops do not show where sentences end.
+_FOR_CUT_TEXT: Flat = {"subwords.vocab_size": 100_000, "search.split_sentences": False}
 _SHAPE = ("d_model", "d_ff", "encoder_layers", "decoder_layers")
 
 
@@ -138,7 +146,27 @@ def for_new_run(
         if not (key in winners and winners[key].is_users_preset)
     ]
     layers += [Layer("kept with the corpus", remembered or {}), Layer(GIVEN, given)]
-    return merge(layers, passed_over)
+    settings = merge(layers, passed_over)
+    if not (suiting := _suiting_the_vocabulary(settings.config)):
+        return settings
+    winners = _decide(layers)[1]
+    users = {*chosen, *(key for key, layer in winners.items() if layer.is_users_preset)}
+    picked = Layer(_PICKED, suiting).only(suiting.keys() - users)
+    return merge([*layers[:-2], picked, *layers[-2:]], passed_over)
+
+
+def _suiting_the_vocabulary(config: Config) -> Flat:
+    """Return the values that follow from a vocabulary other than joint, learned subwords."""
+    subwords = config.subwords
+    # The references of cut text are cut too, while the model's output is joined.
+    values: Flat = {"score.remove_bpe": True} if subwords.keeps_cuts else {}
+    if config.train.vocabulary_model:
+        return values
+    if not subwords.is_joint and config.model.tie_embeddings == "all":
+        values["model.tie_embeddings"] = "target"
+    if subwords.algorithm == "char" and not all(subwords.models):
+        values |= _FOR_CHARACTERS
+    return values | _FOR_CUT_TEXT if subwords.keeps_cuts else values
 
 
 def read_presets(

@@ -18,11 +18,16 @@ from nmt.text.lines import check_encoding
 # These sections decide what the token files hold.
 DATA_SECTIONS = ("corpus.", "cleaning.", "holdout.", "subwords.")
 
+# These settings name the user's SentencePiece models.
+SUBWORD_FILES = ("subwords.model", "subwords.source_model", "subwords.target_model")
+
 VALID_PREFIX = "valid-"  # The validation set NAME is the split valid-NAME.
 
 # A multilingual model is told its languages by tokens. `source_tag` starts the source with the
 # target language's token. `both_sides` starts each side with its own language's token.
 LanguageTokens = Literal["source_tag", "both_sides"]
+
+Algorithm = Literal["bpe", "unigram", "char", "none"]
 
 # A section holds the settings of its parts like this: {"rdrop": {"alpha": 5.0}}.
 PartSettings = dict[str, dict[str, Any]]
@@ -35,10 +40,12 @@ _NAME = re.compile(r"\w[\w-]*")  # A language's or a split's name becomes part o
 class Download:
     """A download is a file that is fetched from the internet."""
 
-    checksum: str  # This is SHA-256, or MD5 where nothing better was published.
+    checksum: str  # This is SHA-256, or else MD5 or Git's blob id, where only that was published.
     urls: list[str]  # These folders hold the file, and are tried in order.
     bytes: int = 0  # This is the file's exact size, or 0 if that is unknown.
     in_place_of: str | None = None  # The file is that archive, packed in another way.
+    # A mirror may hold these places of the archive unpacked, under their own or the shorter names.
+    unpacked: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,7 @@ class CorpusConfig:
     wsj: str | None = setting(None, "A Penn Treebank folder, to split by the standard sections.")
     fairseq: str | None = setting(None, "A fairseq data-bin, whose token files become text.")
     moses: bool = setting(False, "Undo the Moses tokenisation of a data-bin's text.")
+    iwslt14: bool = setting(False, "`train` is IWSLT14's folder, to prepare as fairseq does.")
     downloads: dict[str, Download] = setting({}, "Files to fetch, each with `checksum` and `urls`.")
     text_gb: float = setting(0.0, "Size of the downloads' text, for the disk check.", ge=0)
     description: str = setting("", "What the corpus is and whom to credit.")
@@ -113,7 +121,7 @@ class CorpusConfig:
             check_encoding(self.encoding)
 
     def _refuse_what_needs_one_pair(self) -> None:
-        keys = ["source_tag", "treebank", "wsj", "fairseq"]
+        keys = ["source_tag", "treebank", "wsj", "fairseq", "iwslt14"]
         keys += [f"{s}_{side}" for s in ("train", "valid", "test") for side in ("source", "target")]
         if key := next((key for key in keys if getattr(self, key)), None):
             raise NmtError(
@@ -248,8 +256,12 @@ class HoldoutConfig:
 
 @dataclass(frozen=True)
 class SubwordConfig:
-    vocab_size: int = setting(8000, "Pieces in the joint vocabulary.", ge=1, le=limits.PIECES)
-    algorithm: Literal["bpe", "unigram"] = setting("bpe", "How the subwords are learned.")
+    vocab_size: int = setting(8000, "Pieces in each vocabulary.", ge=1, le=limits.PIECES)
+    algorithm: Algorithm = setting(
+        "bpe",
+        "How the subwords are learned. `char` takes single characters, and `none` the pieces or "
+        "words that the text has between its spaces.",
+    )
     tags: list[str] = setting([], "Strings to keep as one piece, such as `<2de>`.")
     character_coverage: float = setting(
         0.9999, "Share of the text whose characters get pieces. The rest is spelt in bytes.",
@@ -264,6 +276,25 @@ class SubwordConfig:
     )
     seed: int = setting(1, "The seed that chooses the lines to learn from.", ge=0)
     parts_of_speech: bool = setting(False, "A parser predicts each word's tag, in place of XX.")
+    joint: bool = setting(True, "Learn one vocabulary for both sides, and not one for each.")
+    model: str | None = setting(None, "Your SentencePiece model for both sides.", private=True)
+    source_model: str | None = setting(None, "The same for the source alone.", private=True)
+    target_model: str | None = setting(None, "The same for the target alone.", private=True)
+
+    @property
+    def models(self) -> tuple[str | None, str | None]:
+        """Return the source's and the target's given model. None means that it is learned."""
+        return self.source_model or self.model, self.target_model or self.model
+
+    @property
+    def is_joint(self) -> bool:
+        source, target = self.models
+        return source == target and (self.joint or source is not None)
+
+    @property
+    def keeps_cuts(self) -> bool:
+        """Return whether a side's text is taken as cut into pieces already."""
+        return self.algorithm == "none" and not all(self.models)
 
 
 @dataclass(frozen=True)
@@ -716,6 +747,7 @@ class ScoreConfig:
         setting("auto", "sacreBLEU's tokeniser. `auto` picks it from the target's script.")
     )
     lowercase: bool = setting(False, "Ignore case in `bleu` and `chrf`.")
+    remove_bpe: bool = setting(False, "First join any pieces that are marked with @@ or ▁.")
     language: str | None = setting(
         None,
         "The translations' language; by default the run's, or the one in the reference's name.",

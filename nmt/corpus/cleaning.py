@@ -67,6 +67,7 @@ class LanguagePair:
         self.folder, self.languages, self.reporter = folder, languages, reporter
         self.corpus, self.cleaning, self.tags = config.corpus, config.cleaning, config.tags
         self.tag = f"{config.corpus.source_tag} " if config.corpus.source_tag else ""
+        self.is_raw = not config.corpus.iwslt14 and not config.subwords.keeps_cuts
         self.given: list[str] = []  # The inputs gave these splits, besides training.
         self.held_out = SentenceSet()  # The training pairs are checked against these sentences.
         # Each training pair has an index in `SPLITS`, or `DROPPED_PAIR`. Later steps change these.
@@ -167,7 +168,9 @@ class LanguagePair:
             elif 1 < len(readers) <= _INPUTS_LISTED:
                 self.reporter.note(f"{file}: {counted(pairs, f'{split} pair')}.")
             if not self.corpus.treebank:  # A treebank is tokenised, and its trees are no language.
-                self.findings["warnings"] += diagnose(sample, str(file), self.languages)
+                self.findings["warnings"] += diagnose(
+                    sample, str(file), self.languages, self.is_raw
+                )
             done["inputs"] += 1
             done["pairs"] += pairs
             self._journal.commit()

@@ -49,10 +49,11 @@ class Sample:
             self.pairs += other.pairs
 
 
-def diagnose(sample: Sample, place: str, languages: tuple[str, str]) -> list[str]:
+def diagnose(sample: Sample, place: str, languages: tuple[str, str], is_raw: bool) -> list[str]:
+    """List what looks wrong. Unless the text `is_raw`, it is meant to be tokenised or cut."""
     sides = [[pair[side] for pair in sample.pairs] for side in (0, 1)]
     findings = [_lost_alignment(sample.windows), _wrong_languages(sides, languages)]
-    findings += map(_not_raw, sides, languages)
+    findings += map(_not_raw, sides, languages) if is_raw else []
     return [f"{place}: {finding}" for finding in findings if finding]
 
 
@@ -101,7 +102,10 @@ def _wrong_languages(sides: list[list[str]], languages: tuple[str, str]) -> str 
 def _not_raw(lines: list[str], language: str) -> str | None:
     remedy = "nmt expects raw text, and a model would learn to write like this."
     if looks_split(lines):
-        return f"the {language} side looks split into subwords (▁ or @@). {remedy}"
+        return (
+            f"the {language} side looks split into subwords (▁ or @@). Give raw text, or keep "
+            "these pieces with subwords.algorithm=none."
+        )
     if len(lines) > 4 and looks_tokenised(lines):
         return f"the {language} side looks tokenised: most lines end in ' .'. {remedy}"
     if sum(bool(_MOJIBAKE.search(line)) for line in lines) > max(2, len(lines) / 20):

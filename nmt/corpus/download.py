@@ -18,6 +18,7 @@ TIMEOUT_SECONDS = 30
 RETRY_WAIT = tenacity.wait_exponential(exp_base=3, max=30)  # It waits 1, 3, 9 and 27 seconds.
 _MOST_TRIES = 5  # A download fails once this many tries have ended at the same byte.
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
+_HASH_BY_DIGITS = {32: "md5", 40: "sha1"}
 
 Downloads = dict[str, Download]  # The keys are file names.
 
@@ -61,7 +62,7 @@ def fetch_all(downloads: Downloads, mirror: str | None, reporter: Reporter) -> d
 def bytes_to_fetch(downloads: Downloads, mirror: str | None) -> int:
     total = 0
     for wanted, forms in _forms(downloads).items():
-        if not _is_folder(mirror) and not any(_is_at_hand(*form, mirror) for form in forms.items()):
+        if not is_folder(mirror) and not any(_is_at_hand(*form, mirror) for form in forms.items()):
             partial = _partial(_cached(wanted, forms[wanted]))
             total += max(
                 0, forms[wanted].bytes - (partial.stat().st_size if partial.exists() else 0)
@@ -82,11 +83,11 @@ def _url(folder: str, name: str) -> str:
     return f"{folder.rstrip('/')}/{name}"
 
 
-def _is_folder(mirror: str | None) -> bool:
+def is_folder(mirror: str | None) -> bool:
     return bool(mirror) and not str(mirror).startswith(("http://", "https://"))
 
 
-def _mirrored(name: str, mirror: str | None) -> Path:
+def mirrored(name: str, mirror: str | None) -> Path:
     return Path(str(mirror).removeprefix("file://")) / name
 
 
@@ -100,14 +101,16 @@ def _partial(path: Path) -> Path:
 
 
 def _is_at_hand(name: str, download: Download, mirror: str | None) -> bool:
-    in_mirror = _is_folder(mirror) and _mirrored(name, mirror).is_file()
+    in_mirror = is_folder(mirror) and mirrored(name, mirror).is_file()
     return in_mirror or _cached(name, download).exists()
 
 
 def _matches(path: Path, checksum: str) -> bool:
     if not path.is_file():
         return False
-    digest = hashlib.new("md5" if len(checksum) == 32 else "sha256", usedforsecurity=False)
+    digest = hashlib.new(_HASH_BY_DIGITS.get(len(checksum), "sha256"), usedforsecurity=False)
+    if digest.name == "sha1":  # Git hashes this header before a file's bytes.
+        digest.update(b"blob %d\0" % path.stat().st_size)
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, lambda: digest).hexdigest() == checksum.lower()
 
@@ -116,8 +119,8 @@ def _fetch(name: str, download: Download, mirror: str | None, reporter: Reporter
     cached, checksum = _cached(name, download), download.checksum
     if _matches(cached, checksum):
         return cached
-    if _is_folder(mirror):
-        if _matches(path := _mirrored(name, mirror), checksum):
+    if is_folder(mirror):
+        if _matches(path := mirrored(name, mirror), checksum):
             return path
         refuse_lfs_pointer(path)
         problem = f"does not have the checksum {checksum}" if path.exists() else "does not exist"

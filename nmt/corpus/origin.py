@@ -1,5 +1,6 @@
 """Hash the files and settings that a corpus is made from, so that any change to them shows."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from nmt.storage.migrations import deciding_settings
 class Origin(NamedTuple):
     fingerprint: str  # This changes when the corpus must be made again.
     own_files: dict[str, dict[str, str]]  # Each split lists the user's files, with their hashes.
+    unpacked: Mapping[str, str] = {}  # These files of a mirror stand in for places within archives.
 
 
 def origin_of(config: Config) -> Origin:

@@ -1,12 +1,14 @@
 """Find the files of one pair of languages, in the places that a corpus's description names."""
 
 import dataclasses
+import functools
 import glob
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from nmt.config.settings import CorpusConfig
+from nmt.corpus.iwslt14 import Tokenised, iwslt14_inputs
 from nmt.errors import NmtError
 from nmt.formats.aligned import AlignedFiles
 from nmt.formats.detect import data_among, is_paperwork, readers_for, settings_used_by
@@ -36,6 +38,8 @@ def inputs_of_one_pair(config: CorpusConfig, downloaded: Mapping[str, Path]) -> 
                 "`corpus.fairseq` takes every split from the data-bin. Give no other files."
             )
         return data_bin_inputs(Path(config.fairseq), config.languages, config.moses)
+    if config.iwslt14:
+        return _inputs_of_iwslt14(config, downloaded)
     wsj = _wsj_files(Path(config.wsj)) if config.wsj else {}
     inputs: Inputs = {}
     for split, places in config.places.items():
@@ -49,6 +53,21 @@ def inputs_of_one_pair(config: CorpusConfig, downloaded: Mapping[str, Path]) -> 
         if readers:
             inputs[split] = readers
     return inputs
+
+
+def _inputs_of_iwslt14(config: CorpusConfig, downloaded: Mapping[str, Path]) -> Inputs:
+    """Make the benchmark's splits. The user's own sets add to them, or replace those so named."""
+    if len(config.train) != 1 or config.train_source:
+        raise NmtError(
+            "With `corpus.iwslt14`, `train` is the one folder de-en of IWSLT14's archive. To train "
+            "on more text, prepare it as another corpus and give train.mix."
+        )
+    find = functools.partial(_side, config=config, downloaded=downloaded)
+    own = inputs_of_one_pair(dataclasses.replace(config, iwslt14=False, train=[]), downloaded)
+    return iwslt14_inputs(config.train[0], find, config.languages) | {
+        split: [Tokenised(reader, config.languages) for reader in readers]
+        for split, readers in own.items()
+    }
 
 
 def files_of(inputs: Inputs, *splits: str) -> list[TextFile]:
@@ -129,7 +148,9 @@ def _without_held_out(files: list[TextFile]) -> list[TextFile]:
 
 def doubts_about(config: CorpusConfig, inputs: Inputs) -> Iterator[str]:
     """Yield warnings about what a user may not expect, above all of a folder or an archive."""
-    if config.treebank:
+    if config.iwslt14 and "train" not in inputs:
+        yield f"{config.train[0]} has no train.tags.de-en files, so only the test set is prepared."
+    if config.treebank or config.iwslt14:
         return
     suffixes = {r.files[0].suffix for own in inputs.values() for r in own if len(r.files) == 1}
     for key, is_used in settings_used_by(suffixes).items():

@@ -19,6 +19,7 @@ from nmt.corpus.places import doubts_about, files_of
 from nmt.corpus.prepared import INCOMING, MANIFEST, REPORTS, Corpus, finish_moving_in, is_prepared
 from nmt.corpus.report import Reports, describe, write_reports
 from nmt.corpus.split_names import check_split_names
+from nmt.corpus.unpacked import Moves, find_unpacked, with_unpacked
 from nmt.corpus.writing import foreseen_files, write_manifest, write_splits
 from nmt.errors import NmtError
 from nmt.progress import Reporter
@@ -34,7 +35,10 @@ PARTIAL = ".partial"  # This folder holds the cleaned text, from which an interr
 def prepare(workspace: Workspace, config: Config, mirror: str | None, reporter: Reporter) -> Corpus:
     """Prepare the corpus, unless it was already made from the same text and settings."""
     name, config = _checked_name(config.corpus), _with_members_found(workspace, config)
-    folder, origin = workspace.corpus_folder(name), origin_of(config)
+    folder, archives = workspace.corpus_folder(name), list(config.corpus.downloads)
+    unpacked = _unpacked_files(folder, config, mirror)
+    config = with_unpacked(config, unpacked)
+    origin = origin_of(config)._replace(unpacked=unpacked)
     places = itertools.chain(*config.corpus.places.values())
     if folder.resolve() in (Path(place).resolve() for place in places if Path(place).is_dir()):
         raise NmtError(
@@ -48,6 +52,11 @@ def prepare(workspace: Workspace, config: Config, mirror: str | None, reporter: 
                 return earlier
             reporter.note(f"The files or settings of {name} changed: preparing it again.")
 
+        if unpacked:
+            reporter.warn(
+                f"The mirror's files stand in for {', '.join(archives)}. They have no published "
+                "checksums, so they are taken as they are."
+            )
         _check_space(folder, config.corpus, origin, mirror)
         downloaded = fetch_all(config.corpus.downloads, mirror, reporter)
         try:
@@ -108,11 +117,18 @@ def ensure_prepared(
         corpus.refuse_edits()
         if not config.corpus.names_files:
             return corpus
+        unpacked = _unpacked_files(corpus.folder, config, mirror)
         try:
-            origin_of(_with_members_found(workspace, config))
+            origin_of(with_unpacked(_with_members_found(workspace, config), unpacked))
         except NmtError as missing:
             return _as_prepared(corpus, config, missing, reporter)
     return prepare(workspace, config, mirror, reporter)
+
+
+def _unpacked_files(folder: Path, config: Config, mirror: str | None) -> Moves:
+    has_earlier = config.corpus.downloads and (folder / MANIFEST).exists()
+    earlier = read_record(folder / MANIFEST).get("unpacked", {}) if has_earlier else {}
+    return find_unpacked(config.corpus, mirror, earlier)
 
 
 def folder_of_member(workspace: Workspace, member: str) -> Path:

@@ -169,6 +169,7 @@ def write_manifest(
         "reports": REPORTS,
         "checksums": {name: file_hash(folder / name) for name in files},
         "inputs": origin.own_files,
+        **({"unpacked": origin.unpacked} if origin.unpacked else {}),
         "cleaning": deciding_settings(as_flat(config)),
         "fingerprint": origin.fingerprint,
     }

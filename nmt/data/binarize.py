@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from nmt.corpus.prepared import Corpus
-from nmt.data.bpe import store_vocabulary, vocabulary_folder
+from nmt.data.bpe import MAX_UNKNOWN_RATE, store_vocabulary, vocabulary_folder
 from nmt.data.token_files import (
     REBUILD,
     Part,
@@ -21,6 +21,7 @@ from nmt.data.token_files import (
 )
 from nmt.errors import NmtError
 from nmt.progress import Reporter
+from nmt.runtime.processes import usable_cores
 from nmt.storage.files import file_hash, new_folder, remove_leftovers, taking_turns
 from nmt.storage.records import DamagedFileError, read_record, write_record
 from nmt.text.lines import read_file_blocks, read_lines
@@ -28,7 +29,7 @@ from nmt.tokenizers.base import Tokenizer, Vocabulary
 
 DESCRIPTION = "tokens.json"
 SIDES = ("source", "target")
-MAX_UNKNOWN_RATE = 0.2
+BYTES_FOR_PROCESSES = 16 << 20  # A smaller file is done in about the time that starting them takes.
 
 
 @dataclass(frozen=True)
@@ -221,8 +222,9 @@ def _encode(
     path: Path, total: int | None, tokenizer: Tokenizer, reporter: Reporter
 ) -> Iterator[Sentences]:
     lines = tokens = unknown = 0
+    processes = usable_cores() if path.stat().st_size >= BYTES_FOR_PROCESSES else 1
     with reporter.task(f"Binarizing {path.name}", "lines", total) as advance:
-        for ids, ends in tokenizer.encode_blocks(read_file_blocks(path)):
+        for ids, ends in tokenizer.encode_blocks(read_file_blocks(path), processes):
             lines, tokens = lines + len(ends), tokens + len(ids)
             unknown += int(np.count_nonzero(ids == tokenizer.unk_id))
             advance(len(ends))
@@ -230,7 +232,9 @@ def _encode(
     rate = unknown / max(1, tokens - lines)
     reporter.note(f"{path.name}: {lines:,} lines, {tokens:,} tokens, {rate:.2%} unknown.")
     if rate > MAX_UNKNOWN_RATE:
+        remedy = "Check that the text is in the vocabulary's language, and not split already."
+        if not tokenizer.takes_raw_text:
+            remedy = "Cut all splits in the same way, and check `subwords.vocab_size`."
         raise NmtError(
-            f"{rate:.0%} of the tokens of {path} are unknown to the vocabulary. "
-            "Check that the text is in the vocabulary's language, and not split already."
+            f"{rate:.0%} of the tokens of {path} are unknown to the vocabulary. {remedy}"
         )

@@ -143,7 +143,8 @@ class Capitals:
     def recased(self, text: str, languages: ChosenLanguages) -> Recased | None:
         """Return the text in normal case, or None if it should stay as it is, as for a parser."""
         is_parser = self.vocabulary.target.brackets is not None
-        return None if is_parser else self.source.recased(text, languages.source)
+        stays = is_parser or not self.vocabulary.source.takes_raw_text
+        return None if stays else self.source.recased(text, languages.source)
 
     def prefix_for(self, prefix: str, languages: ChosenLanguages) -> str:
         """Return the prefix in normal case, for a source that was put into normal case."""

@@ -25,6 +25,7 @@ from nmt.text.languages import UNKNOWN_LANGUAGE, language_of, unspaced_script
 from nmt.text.lines import Text
 from nmt.text.scripts import count_words, main_unspaced_script
 from nmt.text.sentences import looks_split, looks_tokenised
+from nmt.tokenizers.presplit import joined_into_words
 
 Scores = dict[str, Score]  # The keys are the metrics' names.
 
@@ -153,8 +154,10 @@ def check_texts(
     for system in systems:
         if not system:
             raise NmtError(f"{system.name} is empty. Give a file of translations, one a line.")
+    for text in [*systems, *references] if config.remove_bpe else []:
+        text[:] = map(joined_into_words, text)
     if is_by_line:
-        _check_lines([*systems, *references], reporter)
+        _check_lines([*systems, *references], config.tokenize == "none", reporter)
     script = "Ethi" if _has_wordspaces(references[0]) else main_unspaced_script(references[0])
     if script and not unspaced_script(config.language):
         language = f"{language_of(config.language or UNKNOWN_LANGUAGE)}_{script}"
@@ -184,9 +187,9 @@ def align(texts: Sequence[Text]) -> None:
         del text[end:]
 
 
-def _check_lines(texts: Sequence[Text], reporter: Reporter) -> None:
+def _check_lines(texts: Sequence[Text], is_tokenised: bool, reporter: Reporter) -> None:
     for text in texts:
-        _warn_if_not_raw(text, reporter)
+        _warn_if_not_raw(text, is_tokenised, reporter)
     irregular = [t for t in texts if not all(unicodedata.is_normalized("NFC", line) for line in t)]
     if irregular and (len(irregular) < len(texts) or _spell_a_word_differently(texts)):
         reporter.warn(
@@ -205,7 +208,7 @@ def _spell_a_word_differently(texts: Sequence[Text]) -> bool:
     return any(composed(first - other) & composed(other - first) for other in others)
 
 
-def _warn_if_not_raw(text: Text, reporter: Reporter) -> None:
+def _warn_if_not_raw(text: Text, is_tokenised: bool, reporter: Reporter) -> None:
     if looks_split(text):
         reporter.warn(
             f"{text.name} still looks split into subwords (▁ or @@). "
@@ -215,7 +218,7 @@ def _warn_if_not_raw(text: Text, reporter: Reporter) -> None:
         reporter.warn(
             f"{text.name} looks like parse trees. For those, use `score.metrics=brackets`."
         )
-    elif looks_tokenised(text):
+    elif looks_tokenised(text) and not is_tokenised:
         reporter.warn(
             f"{text.name} looks tokenised: most lines end in a space and a full stop. "
             "Scores are comparable only on detokenised text."

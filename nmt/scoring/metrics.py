@@ -4,6 +4,7 @@ import functools
 import importlib.metadata
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -146,6 +147,17 @@ def lowercased_bleu(hypotheses: Text, references: Sequence[Text], config: ScoreC
 
     method = f"case:lc|tok:moses-{language}|punct:moses"
     return _tokenised_bleu("lc-tok-bleu", method, tokenise, [hypotheses, *references])
+
+
+@register("metric", "char-bleu")
+def character_bleu(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> Score:
+    """Compute BLEU on lower-cased NFKC characters, which no word splitter's output can change."""
+    output, *wanted = (
+        [unicodedata.normalize("NFKC", line) for line in text] for text in (hypotheses, *references)
+    )
+    bleu = BLEU(lowercase=True, force=True, tokenize="char")
+    result = bleu.corpus_score(output, wanted)
+    return Score("char-bleu", result.score, f"norm:NFKC|{bleu.get_signature()}")
 
 
 def _moses_tools(config: ScoreConfig) -> tuple[str, Any, Any]:

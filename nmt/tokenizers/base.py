@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from nmt.runtime.processes import map_in_processes, usable_cores
 from nmt.storage.files import content_hash
 from nmt.text.pieces import OwnForm
 from nmt.text.scripts import is_unspaced
@@ -19,6 +20,7 @@ SPECIAL_PIECES = ("<pad>", "<unk>", "<s>", "</s>")  # A learned vocabulary start
 _NEVER_JOINED = "\U0010fffc"  # No piece holds this character together with another.
 
 Encoded = tuple[np.ndarray, np.ndarray]  # These are concatenated ids, and each line's end offset.
+BlockEncoder = Callable[[Sequence[str]], Encoded]
 
 
 def language_token(code: str) -> str:
@@ -28,7 +30,7 @@ def language_token(code: str) -> str:
 
 class Tokenizer(ABC):
     kind: ClassVar[str]  # Stored files name the tokenizer's class by this string.
-    can_resegment: ClassVar[bool] = False
+    takes_raw_text: ClassVar[bool] = True  # If false, lines must come cut into pieces already.
     needs_tag: ClassVar[bool] = False  # If true, and the tokenizer has tags, each line needs one.
     is_sentencepiece = False  # Only a SentencePiece tokenizer can be trimmed or get new subwords.
     size: int
@@ -50,11 +52,20 @@ class Tokenizer(ABC):
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         """Return the ids of each line, without an end-of-sentence id."""
 
-    def encode_blocks(self, blocks: Iterable[Sequence[str]]) -> Iterator[Encoded]:
+    def encode_blocks(
+        self, blocks: Iterable[Sequence[str]], processes: int = 1
+    ) -> Iterator[Encoded]:
         """Encode a corpus block by block, with an end-of-sentence id after each line."""
-        for lines in blocks:
-            sentences = [[*ids, self.eos_id] for ids in self.encode(lines)]
-            yield np.concatenate(sentences), np.cumsum(list(map(len, sentences)))
+        encode = self._block_encoder(threads=max(1, usable_cores() // processes))
+        return map_in_processes(encode, blocks, processes) if processes > 1 else map(encode, blocks)
+
+    def _block_encoder(self, threads: int) -> BlockEncoder:
+        """Return the function that encodes one block. Each process gets a copy of it."""
+        return lambda lines: self._end_to_end(self.encode(lines))
+
+    def _end_to_end(self, sentences: Iterable[list[int]]) -> Encoded:
+        closed = [[*ids, self.eos_id] for ids in sentences]
+        return np.concatenate(closed), np.cumsum(list(map(len, closed)))
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
@@ -130,6 +141,10 @@ class Tokenizer(ABC):
     @abstractmethod
     def labels(self, ids: Sequence[int]) -> list[str]:
         """Return a label for each id, for people to read."""
+
+    @property
+    def can_resegment(self) -> bool:
+        return False
 
     def resegment(self, sentences: list[list[int]], strength: float, seed: int) -> list[list[int]]:
         """Return other ids for the same text, drawn at random where there is a choice."""

@@ -1,6 +1,6 @@
 """Read, build and change the list of pieces in a SentencePiece model."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 Algorithm = Literal["bpe", "unigram"]
@@ -44,6 +44,21 @@ class SentencePieceModel:
         return "bpe" if spec.model_type == spec.BPE else "unigram"
 
     @property
+    def model_type(self) -> str:
+        """Return bpe, unigram, char or word."""
+        spec = self._proto.trainer_spec
+        return spec.ModelType.Name(spec.model_type).lower()
+
+    @property
+    def encodes_words_alone(self) -> bool:
+        """Return whether a line's ids are those of its words, each encoded by itself."""
+        trainer, normaliser = self._proto.trainer_spec, self._proto.normalizer_spec
+        changes_text = self.charsmap or normaliser.remove_extra_whitespaces
+        marks_starts = normaliser.add_dummy_prefix and not trainer.treat_whitespace_as_suffix
+        spans_words = any("▁" in each.piece[1:] for each in self._proto.pieces)
+        return marks_starts and not changes_text and not spans_words
+
+    @property
     def charsmap(self) -> bytes:
         """Return the model's normalisation rules in their compiled form."""
         return self._proto.normalizer_spec.precompiled_charsmap
@@ -51,6 +66,49 @@ class SentencePieceModel:
     def scores(self) -> dict[str, float]:
         """Return the score of every piece, in the order of their ids."""
         return {each.piece: each.score for each in self._proto.pieces}
+
+    def learned_scores(self) -> dict[str, float]:
+        """Return the scores of the pieces that are no special pieces, tags or bytes."""
+        return {each.piece: each.score for each in self._proto.pieces if each.type == each.NORMAL}
+
+    def lay_out(
+        self, specials: Sequence[str], language_tokens: Sequence[str], tags: Sequence[str]
+    ) -> None:
+        """Put these pieces and the 256 bytes first, as they are in a model that nmt learned.
+
+        `specials` are those for padding, unknown text, the start and the end. The model cuts text
+        as before, but spells in bytes what it did not know.
+        """
+        first: dict[str, Kind] = dict.fromkeys([*specials, *language_tokens], "CONTROL")
+        first[specials[1]] = "UNKNOWN"
+        first |= dict.fromkeys(tags, "USER_DEFINED")
+        first |= dict.fromkeys((f"<0x{byte:02X}>" for byte in range(256)), "BYTE")
+        # No text encodes to a control symbol, so the model's own have no further use.
+        rest = [
+            each
+            for each in self._proto.pieces
+            if each.type not in (each.CONTROL, each.UNKNOWN) and each.piece not in first
+        ]
+        del self._proto.pieces[:]
+        for text, kind in first.items():
+            self._proto.pieces.add(piece=text, score=0.0, type=kind)
+        self._proto.pieces.extend(rest)
+        spec = self._proto.trainer_spec
+        spec.byte_fallback = True
+        for index, name in enumerate(("pad", "unk", "bos", "eos")):
+            setattr(spec, f"{name}_id", index)
+            spec.ClearField(f"{name}_piece")
+        # A shared model must not reveal the paths of the trainer's files, nor the sentences that
+        # older releases of SentencePiece kept for a test of their own.
+        self._proto.DiscardUnknownFields()
+        for field, _ in self._proto.ListFields():
+            if field.name == "self_test_data":
+                self._proto.ClearField(field.name)
+        spec.ClearField("input")
+        spec.ClearField("model_prefix")
+        for rules in (self._proto.normalizer_spec, self._proto.denormalizer_spec):
+            if rules.normalization_rule_tsv:
+                rules.ClearField("normalization_rule_tsv")
 
     def add(self, pieces: Iterable[NewPiece], language_kind: Kind | None) -> None:
         """Append `pieces`, except subwords whose parts the model lacks.

@@ -1,11 +1,15 @@
-"""This tokenizer runs SentencePiece losslessly: any text comes back exactly as it went in."""
+"""This tokenizer runs SentencePiece, and spells in bytes whatever has no piece.
+
+With a model that nmt learned, any text comes back exactly as it went in. A model that the user gave
+keeps its normalisation.
+"""
 
 import io
 import itertools
 import math
 import re
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from random import Random
@@ -18,20 +22,20 @@ from nmt.config.settings import SubwordConfig
 from nmt.errors import NmtError
 from nmt.runtime.processes import usable_cores
 from nmt.storage.records import DamagedFileError
-from nmt.tokenizers.base import SPECIAL_PIECES, Encoded, Tokenizer, language_token
+from nmt.text.pieces import Splitter
+from nmt.tokenizers.base import SPECIAL_PIECES, BlockEncoder, Encoded, Tokenizer, language_token
 from nmt.tokenizers.sentencepiece_model import NewPiece, SentencePieceModel
 
 SPACE_MARK = "▁"
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 _UNIGRAM_CANDIDATES = 32
 _LINES_FOR_THREADS = 16  # Fewer lines are encoded in less time than it takes to start threads.
-_REMEMBERED_WORDS = 1_000_000  # A cache of this many words takes about 200 MB.
+_REMEMBERED_WORDS = 400_000  # A cache of this many words takes about 80 MB in each process.
 _PRIVATE_USE = range(0xF0000, 0x110000)
 
 
 class SentencePieceTokenizer(Tokenizer):
     kind = "sentencepiece"
-    can_resegment = True
     is_sentencepiece = True
 
     def __init__(self, model: bytes) -> None:
@@ -54,30 +58,63 @@ class SentencePieceTokenizer(Tokenizer):
     def files(self) -> dict[str, bytes]:
         return {"sentencepiece.model": self._model}
 
-    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+    def encode(self, lines: Sequence[str], threads: int | None = None) -> list[list[int]]:
         if len(lines) < _LINES_FOR_THREADS:
             encoded = list(map(self._processor.encode, lines))
         else:
-            encoded = self._processor.encode(list(lines), num_threads=usable_cores())
+            encoded = self._processor.encode(list(lines), num_threads=threads or usable_cores())
         for index, line in enumerate(lines):
             if SPACE_MARK in line:
                 encoded[index] = self._encode_with_literal_mark(line)
         return encoded
 
-    def encode_blocks(self, blocks: Iterable[Sequence[str]]) -> Iterator[Encoded]:
-        """Encode each distinct word once and then look it up, since no piece spans two words."""
+    def _block_encoder(self, threads: int) -> BlockEncoder:
+        """Encode each distinct word once and then look it up, unless a given model forbids that."""
+        if not self._parsed.encodes_words_alone:
+            return lambda lines: self._end_to_end(self.encode(lines, threads))
         known: dict[str, bytes] = {}
-        for lines in blocks:
+
+        def encode(lines: Sequence[str]) -> Encoded:
             if not known or len(known) > _REMEMBERED_WORDS:
+                known.clear()
                 fixed = {"\n": self.eos_id, "": self._processor.piece_to_id(SPACE_MARK)}
-                known = {word: array("i", [index]).tobytes() for word, index in fixed.items()}
+                known.update({word: array("i", [index]).tobytes() for word, index in fixed.items()})
             words = " ".join([f"{line} \n" if line else "\n" for line in lines]).split(" ")
             new = list(set(words).difference(known))
-            known.update(
-                zip(new, (array("i", ids).tobytes() for ids in self.encode(new)), strict=True)
-            )
+            encoded = (array("i", ids).tobytes() for ids in self.encode(new, threads))
+            known.update(zip(new, encoded, strict=True))
             ids = np.frombuffer(b"".join(map(known.__getitem__, words)), np.intc)
-            yield ids, np.flatnonzero(ids == self.eos_id) + 1
+            return ids, np.flatnonzero(ids == self.eos_id) + 1
+
+        return encode
+
+    def __reduce__(self) -> tuple[type[Self], tuple[bytes]]:
+        return type(self), (self._model,)
+
+    @cached_property
+    def _parsed(self) -> SentencePieceModel:
+        return SentencePieceModel(self._model)
+
+    @cached_property
+    def _splitter(self) -> Splitter:
+        return Splitter("sentencepiece", self._model)
+
+    def normalised(self, character: str) -> str:
+        return self._splitter.as_sentencepiece_reads(character)
+
+    def rewrites(self, character: str) -> bool:
+        # Any space becomes a plain one, which loses nothing of what the text says.
+        return not character.isspace() and super().rewrites(character)
+
+    def keeping(self, characters: Sequence[str]) -> Self:
+        model = SentencePieceModel(self._model)
+        model.stop_normalising(characters)
+        return type(self)(model.serialised())
+
+    def share_in_bytes(self, lines: Sequence[str]) -> float:
+        """Return the share of the lines' tokens that are bytes of characters without a piece."""
+        ids = list(itertools.chain.from_iterable(self.encode(lines)))
+        return sum(map(self._processor.is_byte, ids)) / max(1, len(ids))
 
     def labels(self, ids: Sequence[int]) -> list[str]:
         labels: list[str] = []
@@ -99,14 +136,17 @@ class SentencePieceTokenizer(Tokenizer):
     def _pieces(self) -> list[str]:
         return self._processor.id_to_piece(list(range(self.size)))
 
+    @property
+    def can_resegment(self) -> bool:
+        return self._parsed.model_type != "char"
+
     def resegment(self, sentences: list[list[int]], strength: float, seed: int) -> list[list[int]]:
         """Sample another segmentation of each sentence, with Python's random generator.
 
         SentencePiece's own sampling keeps to its seed only within one process. With it, ranks would
         disagree on an epoch's lengths, and a resumed run would differ from an unbroken one.
         """
-        is_unigram = SentencePieceModel(self._model).algorithm == "unigram"
-        draw = self._draw_unigram if is_unigram else self._draw_bpe
+        draw = self._draw_unigram if self._parsed.model_type == "unigram" else self._draw_bpe
         random = Random(seed)
         return [draw(ids, strength, random) for ids in sentences]
 
@@ -147,9 +187,7 @@ class SentencePieceTokenizer(Tokenizer):
 
     @cached_property
     def _scores(self) -> dict[str, float]:
-        """Return the scores of the learned pieces, which follow the specials, tags and bytes."""
-        learned = range(self._processor.piece_to_id("<0xFF>") + 1, self.size)
-        return dict(zip(self.pieces(learned), map(self._processor.get_score, learned), strict=True))
+        return self._parsed.learned_scores()
 
     def _draw_bpe(self, ids: list[int], rate: float, random: Random) -> list[int]:
         pieces: list[str] = []
@@ -198,18 +236,41 @@ def read_foreign_model(path: Path) -> tuple[bytes, set[str]]:
     return path.read_bytes(), set(tokenizer.pieces(range(tokenizer.size)))
 
 
-def learn_subwords(
-    lines: Iterable[str], config: SubwordConfig, languages: Sequence[str] = ()
+def adopt_subwords(
+    path: Path, tags: Sequence[str], languages: Sequence[str] = ()
 ) -> SentencePieceTokenizer:
-    """Learn subwords, and give each of `languages` a token. A small text may give fewer pieces."""
+    """Take the user's model, and give it nmt's special ids, the tags and the languages' tokens."""
+    try:
+        model = SentencePieceModel(read_foreign_model(path)[0])
+    except DamagedFileError:
+        raise NmtError(
+            f"{path} is no SentencePiece model. Give the .model file that spm_train wrote. For "
+            "text that another tool has cut, set subwords.algorithm=none."
+        ) from None
+    if model.model_type == "word":
+        raise NmtError(
+            f"{path} is a model of whole words. In its place, set subwords.algorithm=none."
+        )
+    model.lay_out(SPECIAL_PIECES, list(map(language_token, languages)), tags)
+    return SentencePieceTokenizer(model.serialised())
+
+
+def check_tags(tags: Iterable[str], languages: Sequence[str]) -> None:
     language_tokens = list(map(language_token, languages))
-    for tag in config.tags:
+    for tag in tags:
         reserved = tag in (*SPECIAL_PIECES, *language_tokens) or _BYTE_PIECE.fullmatch(tag)
         if reserved or tag.split() != [tag] or SPACE_MARK in tag:
             raise NmtError(
                 f"{tag!r} cannot be a tag. Use one like <2de>: no spaces, and none of "
                 f"{' '.join([*SPECIAL_PIECES, *language_tokens])}."
             )
+
+
+def learn_subwords(
+    lines: Iterable[str], config: SubwordConfig, languages: Sequence[str] = ()
+) -> SentencePieceTokenizer:
+    """Learn subwords, and give each of `languages` a token. A small text may give fewer pieces."""
+    language_tokens = list(map(language_token, languages))
     # A bilingual vocabulary is learned without this option, which would change its hash.
     of_languages: dict[str, Any] = {"control_symbols": language_tokens} if languages else {}
     model = io.BytesIO()

@@ -8,12 +8,13 @@ from nmt.storage.files import refuse_lfs_pointer
 from nmt.storage.records import DamagedFileError
 from nmt.tokenizers.base import Tokenizer, Vocabulary
 from nmt.tokenizers.imported import ImportedTokenizer
+from nmt.tokenizers.presplit import PresplitTokenizer
 from nmt.tokenizers.subwords import SentencePieceTokenizer
 from nmt.tokenizers.trees import TreeTokenizer
 
 _KINDS: dict[str, type[Tokenizer]] = {
     tokenizer.kind: tokenizer
-    for tokenizer in (SentencePieceTokenizer, TreeTokenizer, ImportedTokenizer)
+    for tokenizer in (SentencePieceTokenizer, TreeTokenizer, ImportedTokenizer, PresplitTokenizer)
 }
 
 

@@ -53,6 +53,8 @@ def warn_of_unknown_targets(
 ) -> None:
     if tokenizer.unk_id in tokenizer.banned_ids:  # Byte fallback can spell any text.
         return
+    if not tokenizer.takes_raw_text:  # `bpe` has said which pieces it left out.
+        return
     for corpus, folder in zip(corpora, folders, strict=True):
         stored, count = folder.sentences("train")[1], 0
         for _, block in SentenceFiles.of(stored).blocks(len(stored)):

@@ -95,6 +95,11 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
     else:
         refuse_multilingual_additions(corpora)
         vocabulary = _vocabulary_of_new_model(corpora, config, reporter)
+        tying = config.model.tie_embeddings
+        if tying in ("all", "inputs") and not vocabulary.has_same_pieces:
+            raise NmtError(
+                f"model.tie_embeddings={tying} needs a joint vocabulary. Use target or none."
+            )
         directions = directions_of_new_model(corpora, vocabulary)
         placement = config.train.language_tokens if directions else None
         tokens = dataclasses.replace(TokenConfig.of(vocabulary), language_tokens=placement)

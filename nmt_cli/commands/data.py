@@ -99,7 +99,7 @@ def prepare(call: Invocation, **options: Any) -> None:
 @mirror_option
 @command()
 def bpe(call: Invocation, mirror: str | None) -> None:
-    """Learn one subword vocabulary for all languages.
+    """Learn the subword vocabulary, or take yours with subwords.model=FILE.
 
     What you set here holds for the corpus until you change it.
     """

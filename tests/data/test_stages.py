@@ -99,6 +99,8 @@ def test_an_absurd_unknown_rate_stops_binarize(toy, monkeypatch):
     (folder,) = (toy.root / "data/toy").glob("*/vocabulary.json")
     vocabulary = open_vocabulary(folder.parent)
     unknown = [vocabulary.source.unk_id]
-    monkeypatch.setattr(vocabulary.source, "encode", lambda lines: [unknown for _ in lines])
+    monkeypatch.setattr(
+        vocabulary.source, "encode", lambda lines, threads: [unknown for _ in lines]
+    )
     with pytest.raises(NmtError, match="100% of the tokens"):
         ensure_tokens(Corpus.open(Workspace(toy.root), "toy"), vocabulary, Reporter())

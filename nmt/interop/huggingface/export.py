@@ -57,7 +57,8 @@ def write(folder: Path, model: Transformer, vocabulary: Vocabulary, quantization
     write_description(folder / OWN_FOLDER, config, vocabulary)
 
     splitter, is_published = splitter_of(source), _is_published(source)
-    is_marian = splitter.style == "sentencepiece" and not (splitter.moses or is_published)
+    has_models = all(side.is_sentencepiece for side in vocabulary)
+    is_marian = has_models and not (splitter.moses or is_published)
     # A published family's tokenizer fits only a model that marks languages as that family does.
     marks_languages = config.tokens.prompt or config.tokens.language_tokens == "both_sides"
     if is_marian:

@@ -15,6 +15,7 @@ from nmt.text.languages import english_name, language_of, writes_ordinals_with_d
 from nmt.text.pieces import Splitter
 from nmt.tokenizers.base import Tokenizer
 from nmt.tokenizers.imported import ImportedTokenizer
+from nmt.tokenizers.presplit import PresplitTokenizer
 from nmt.tokenizers.subwords import SentencePieceTokenizer
 
 SCRIPT = "translate.py"
@@ -26,7 +27,7 @@ _STAND_INS = {"nmt.text.languages": "nmt.interop.scripts.languages"}
 
 
 def splitter_of(tokenizer: Tokenizer) -> Splitter:
-    if isinstance(tokenizer, ImportedTokenizer):
+    if isinstance(tokenizer, ImportedTokenizer | PresplitTokenizer):
         return tokenizer.splitter
     if not isinstance(tokenizer, SentencePieceTokenizer):
         raise NmtError("A parser cannot be exported: only nmt turns its output back into trees.")
