@@ -10,7 +10,7 @@ NMT := $(PYTHON) -m nmt_cli
 PYTEST := $(PYTHON) -m pytest
 
 .PHONY: help install quickstart multi30k test test-slow test-oldest test-fairseq benchmark gpu-check lint
-.PHONY: docs site europarl kftt trials reproduce-table2 reproduce-table3 reproduce-table4
+.PHONY: test-trackers docs site europarl kftt trials reproduce-table2 reproduce-table3 reproduce-table4
 
 help:  ## List the targets.
 	@grep -E '^[a-z0-9-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 20
@@ -67,7 +67,7 @@ reproduce-table4: $(INSTALLED)  ## The paper's constituency parsing results.
 	$(REPRODUCE)
 
 test: $(INSTALLED)  ## The tests, with a small case of each kind.
-	$(PYTEST) -n 2 --dist worksteal -m 'not slow and not cuda and not fairseq'
+	$(PYTEST) -n 2 --dist worksteal -m 'not slow and not cuda and not fairseq and not trackers'
 
 test-slow: $(INSTALLED)  ## The full matrices.
 	$(PYTEST) -n 2 -m slow
@@ -77,6 +77,10 @@ test-oldest: $(INSTALLED)  ## A workflow on the lower bounds, with the oldest to
 
 test-fairseq: $(INSTALLED)  ## Check the importer against fairseq, installed into .peers.
 	$(PYTEST) -m fairseq tests/interop
+
+test-trackers: $(INSTALLED)  ## Check the callbacks against wandb and MLflow, which it installs.
+	$(PYTHON) -m pip install --quiet --editable '.[wandb,mlflow]'
+	$(PYTEST) -m trackers tests/training/test_trackers.py
 
 benchmark: $(INSTALLED)  ## Speed against the peers. Options: ONLY='base tiny', ROUNDS=3.
 	$(PYTHON) -m benchmarks $(ONLY) $(if $(ROUNDS),--rounds $(ROUNDS))

@@ -1,6 +1,7 @@
 """Plug-ins build on these names. They are public, and docs/reference/parts.md describes them."""
 
 from nmt.config.settings import Architecture, OptimConfig, ScoreConfig
+from nmt.inference.plugin_processors import Pieces
 from nmt.model.attention import CrossAttention, SelfAttention
 from nmt.model.attention_backends import KeysValues
 from nmt.model.kv_cache import KVCache
@@ -27,6 +28,7 @@ __all__ = [
     "KeysValues",
     "Layout",
     "OptimConfig",
+    "Pieces",
     "Residual",
     "ScoreConfig",
     "SelfAttention",

@@ -42,6 +42,8 @@ Kind = Literal[
     "metric",
     "filter",
     "transform",
+    "processor",
+    "callback",
 ]
 
 ENTRY_POINTS = "nmt.plugins"
@@ -69,6 +71,8 @@ KINDS: dict[str, _Contract] = {
     "metric": _Contract("score", "nmt.scoring.metrics", ("hypotheses", "references", "config")),
     "filter": _Contract("cleaning", None, ("source", "target")),
     "transform": _Contract("train", "nmt.data.transforms", ("source", "target", "random")),
+    "processor": _Contract("search", None, ("scores", "outputs", "sources", "vocabulary")),
+    "callback": _Contract("train", "nmt.training.trackers", ("record",)),
 }
 
 

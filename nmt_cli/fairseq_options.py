@@ -83,6 +83,11 @@ def _run(folder: str) -> list[str]:
     return [f"--run={folder.rstrip('/').rpartition('/')[2]}"]
 
 
+def _wandb(project: str) -> list[str]:
+    quoted = "'" + project.replace("'", "\\'") + "'"  # Hydra's grammar refuses much bare text.
+    return ["train.callbacks=[wandb]", f"train.parts.wandb.project={quoted}"]
+
+
 def _models(paths: str) -> list[str]:
     if ".pt" in paths:
         raise ValueError("convert the checkpoint with nmt import, and give its folder as --model")
@@ -99,6 +104,7 @@ _SEARCH_KEYS = {
     "lenpen": "search.lenpen",
     "max_len_a": "search.max_len_a",
     "max_len_b": "search.max_len_b",
+    "min_len": "search.min_len",
     "no_repeat_ngram_size": "search.no_repeat_ngram",
 }
 _BIG = "model=transformer_big"
@@ -177,6 +183,7 @@ _OF_TRAIN = {
     "--distributed-world-size": _option("--devices"),
     "--save-dir": Reading(_run),
     "--finetune-from-model": _option("--init-from"),
+    "--wandb-project": Reading(_wandb),
     "--log-interval": _setting("train.log_every"),
     "--save-interval-updates": _limit("train.save_every"),
     "--validate-interval-updates": _limit("train.validate_every"),
@@ -213,6 +220,7 @@ _OF_GENERATE = {
     "--max-sentences": _option("--batch-size"),
     "--max-len-a": _setting("search.max_len_a"),
     "--max-len-b": _setting("search.max_len_b"),
+    "--diversity-rate": _advice("give --diverse-beam-groups, or write a logits processor"),
     "--unnormalized": _switch("--lenpen=0"),
     "--fp16": _switch("--precision=fp16"),
     "--bf16": _switch("--precision=bf16"),

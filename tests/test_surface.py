@@ -50,7 +50,7 @@ ATTRIBUTES = {
     "nmt.parts.CrossAttention": "project_source",
 }
 MEMBERS = {
-    "Translator": ["load", "translate", "alternatives", "log_probs"],
+    "Translator": ["load", "translate", "alternatives", "log_probs", "hidden_states"],
     "Reporter": ["note", "warn", "task"],
 }
 

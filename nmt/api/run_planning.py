@@ -29,7 +29,7 @@ from nmt.progress import Silent
 from nmt.runs.run import PlannedRun, Run
 from nmt.storage.files import Location
 
-SECTIONS_WITH_PARTS = ("model", "optim", "train")
+SECTIONS_WITH_PARTS = ("model", "optim", "train", "search")
 
 
 @dataclass(frozen=True)

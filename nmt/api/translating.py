@@ -38,7 +38,10 @@ AttentionKind = Literal["encoder", "decoder", "cross"]
 
 _SEARCH_FOR_ONE_SENTENCE = [
     f"search.{key}"
-    for key in ("beam", "len", "stop", "max_len", "no_repeat", "sampling", "temp", "top_", "seed")
+    for key in (
+        *("beam", "len", "stop", "max_len", "no_repeat", "sampling", "temp", "top_", "seed"),
+        *("min_len", "diverse_", "banned_words", "processors", "parts."),
+    )
 ]
 
 

@@ -11,6 +11,7 @@ from nmt.api.splits import Split
 from nmt.errors import NmtError
 from nmt.model.folder import CONFIG, WEIGHTS, ModelFolder
 from nmt.progress import Reporter
+from nmt.registry import find
 from nmt.runs.run import Run
 from nmt.storage.files import content_hash, file_hash, write_file
 from nmt.storage.records import read_disposable, write_record
@@ -50,6 +51,7 @@ class CachedTranslation:
         """The workspace keeps any other translation under a hash of all that decides it."""
         files = model.path / WEIGHTS, model.path / CONFIG, *filter(None, [model.shortlist])
         deciding = [*map(file_hash, files), split.hashes[0], split.direction, search, __version__]
+        deciding += [find("processor", name).source_code() for name in search.get("processors", [])]
         return cls(call.workspace.translations / content_hash(*deciding), model, split, search)
 
     @property

@@ -124,6 +124,11 @@ _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
         "optim.schedule is inverse_sqrt",
     ),
     (("search.stop",), lambda c: c.search.draws_samples, "samples are drawn to their end"),
+    (
+        ("search.diverse_beam_strength",),
+        lambda c: c.search.diverse_beam_groups == 1,
+        "search.diverse_beam_groups is 1",
+    ),
     (("search.mbr_beta",), lambda c: not c.search.mbr, "search.mbr is not set"),
     (("score.tokenize",), lambda c: not _scores_by(c, "bleu"), "bleu is not among the metrics"),
     (

@@ -458,8 +458,14 @@ class TrainConfig:
     )
     max_length: int = setting(256, "Leave out pairs with more tokens on a side.", fixed=True, ge=2)
     criterion: str = setting("cross_entropy", "The loss to minimise.", part="criterion")
+    callbacks: list[str] = setting(
+        [],
+        "What gets each record of the log, and may stop the run: wandb, mlflow or a plug-in.",
+        affects="operation",
+        part="callback",
+    )
     parts: PartSettings = setting(
-        {}, "A criterion's or a transform's own settings, as `train.parts.NAME.KEY`."
+        {}, "The own settings of a criterion, transform or callback, as `train.parts.NAME.KEY`."
     )
     teachers: list[str] = setting(
         [],
@@ -658,6 +664,11 @@ class TrainConfig:
         """Return the model whose subwords the run takes, if it learns none."""
         return self.init_from or self.vocabulary_from
 
+    @property
+    def keys_of_callbacks(self) -> tuple[str, ...]:
+        """Return how the keys of the callbacks' own settings begin."""
+        return tuple(f"train.parts.{name}." for name in self.callbacks)
+
 
 OF_SAMPLING = ("temperature", "top_k", "top_p", "epsilon", "seed")  # These keys steer sampling.
 
@@ -680,6 +691,9 @@ class SearchConfig:
     )
     max_len_a: float = setting(1.0, "The a of the limit on output, a * input + b tokens.", ge=0)
     max_len_b: int = setting(50, "The b of the limit on output, a * input + b tokens.", ge=1)
+    min_len: int = setting(
+        1, "The fewest tokens of a sentence's translation.", ge=1, le=limits.POSITIONS
+    )
     max_input_tokens: int = setting(250, "Translate longer lines in parts.", ge=6)
     batch_size: int | None = setting(
         None, "Sentences searched together; by default as suits the device and the model.", ge=1
@@ -691,6 +705,15 @@ class SearchConfig:
     )
     nbest: int = setting(
         1, "Translations, or samples, to give for each line.", ge=1, le=limits.HYPOTHESES
+    )
+    diverse_beam_groups: int = setting(
+        1,
+        "Divide the beam into this many groups, which avoid each other's tokens.",
+        ge=1,
+        le=limits.HYPOTHESES,
+    )
+    diverse_beam_strength: float = setting(
+        0.5, "What a group pays for a token that an earlier group has, in nats.", ge=0, le=1000
     )
     sampling: bool = setting(False, "Draw translations at random, in place of beam search.")
     temperature: float = setting(
@@ -717,6 +740,11 @@ class SearchConfig:
     no_repeat_ngram: int | None = setting(
         None, "Let no run of this many tokens come twice in a translation.", ge=1
     )
+    banned_words: list[str] = setting([], "Whole words or phrases that no translation may have.")
+    processors: list[str] = setting(
+        [], "Plug-ins that change the scores of each step, in this order.", part="processor"
+    )
+    parts: PartSettings = setting({}, "A processor's own settings, as `search.parts.NAME.KEY`.")
     glossary_beam: int = setting(
         10, "The least beam for a line with a glossary term.", ge=1, le=limits.HYPOTHESES
     )
@@ -731,6 +759,16 @@ class SearchConfig:
     shortlist: bool = setting(
         False, "Compute the logits of only those pieces that the source makes likely."
     )
+
+    def __post_init__(self) -> None:
+        for number, word in enumerate(self.banned_words, 1):
+            if not any(c.isprintable() and c != " " for c in word):
+                raise NmtError(f"Entry {number} of `search.banned_words` is blank. Leave it out.")
+            if len(word) > limits.TERM_CHARACTERS:
+                raise NmtError(
+                    f"Entry {number} of `search.banned_words` has over "
+                    f"{limits.TERM_CHARACTERS:,} characters. Shorten it."
+                )
 
     @property
     def draws_samples(self) -> bool:
@@ -795,7 +833,10 @@ def _declared(key: str, name: str, default: Any) -> Any:
     return found.metadata[name] if found else default
 
 
-def effect_of(key: str) -> Effect:
+def effect_of(key: str, *configs: Config) -> Effect:
+    """Tell what a setting affects. The `configs` tell which of the parts are callbacks."""
+    if any(key.startswith(config.train.keys_of_callbacks) for config in configs):
+        return "operation"
     return _declared(key, "affects", "learning")
 
 

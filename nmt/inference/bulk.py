@@ -9,15 +9,18 @@ from typing import Any
 
 import torch
 
+from nmt.config.settings import SearchConfig
 from nmt.errors import NmtError
+from nmt.inference.chunk_translator import summarise_warnings
 from nmt.inference.options import Options, Precision
 from nmt.inference.output import FORMATS
 from nmt.inference.segments import Chunk, Input
-from nmt.inference.translator import Translator, summarise_warnings
+from nmt.inference.translator import Translator
 from nmt.model.folder import CONFIG, WEIGHTS, ModelFolder
 from nmt.model.quantisation import stored_precision
 from nmt.model.shortlist import Shortlists
 from nmt.progress import Advance, Reporter, Silent, counted
+from nmt.registry import chosen_in
 from nmt.runtime.allocator import keep_freed_memory, without_garbage_collection
 from nmt.runtime.backend_flags import with_tf32
 from nmt.runtime.devices import pick_device
@@ -28,6 +31,11 @@ from nmt.storage.records import Journal
 from nmt.text.lines import encode_lines
 
 _BY_LINE = ("lines", "repeats", "prefixes", "references")  # These are fields of a `Chunk`.
+# At their defaults these settings stay out of a fingerprint, so that an upgrade redoes no job.
+_OPTIONAL = (
+    *("min_len", "diverse_beam_groups", "diverse_beam_strength"),
+    *("banned_words", "processors", "parts"),
+)
 
 
 @dataclass(frozen=True)
@@ -187,11 +195,15 @@ def fingerprint_of(job: BulkJob, texts: list[Path], encoding: str | None) -> str
         files += filter(
             None, [job.shortlist] if job.shortlist else (m.shortlist for m in job.models)
         )
+    for key in _OPTIONAL:
+        if search[key] == getattr(SearchConfig(), key):
+            del search[key]
     terms = options.glossary.targets if options.glossary else None
     precision = job.precision or stored_precision(job.models, pick_device(job.device))
     how = [search, terms, options.alignments, encoding, precision, job.format]
     languages = [options.languages[:3]] if any(options.languages.leading) else []
-    return content_hash(list(map(file_hash, files)), how, *languages)
+    plugins = [part.source_code() for part in chosen_in(options.search)]
+    return content_hash(list(map(file_hash, files)), how, *languages, *plugins)
 
 
 def join_chunks(chunks: Iterable[Chunk], most_lines: int) -> Iterator[Chunk]:

@@ -18,9 +18,9 @@ from nmt.storage.files import Location
 from nmt.text.lines import checked_lines
 from nmt.text.scripts import IDEOGRAPHIC, RUN_ON
 
-_LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}\p{{Join_Control}}]--{IDEOGRAPHIC}--{RUN_ON}]"
+LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}\p{{Join_Control}}]--{IDEOGRAPHIC}--{RUN_ON}]"
 # This matches a word's edge: in a script without spaces, any place not before a combining mark.
-_EDGE = rf"(?:(?<!{_LETTER})|(?!{_LETTER}))(?!\p{{M}})"
+_EDGE = rf"(?:(?<!{LETTER})|(?!{LETTER}))(?!\p{{M}})"
 # Arabic and Hebrew attach conjunctions, prepositions and the article to the front of a word.
 _STARTS = regex.compile(
     rf"{_EDGE}|(?<=\b(?:[وف]?(?:[بك]?ال|لل|[بكل])|[وف]|[והבכלמש]{{1,3}}))(?=\p{{L}}{{3}})",
@@ -35,7 +35,7 @@ _ENDS = regex.compile(
     rf"{_EDGE}|(?=(?:{_PARTICLES.replace(' ', '|')}){{1,5}}\b|\p{{Join_Control}})", regex.VERSION1
 )
 # These characters count as the same, since keyboards differ in which of them they type.
-_SAME_LETTER = str.maketrans("’ʼکی", "''كي")
+SAME_LETTER = str.maketrans("’ʼکی", "''كي")
 
 
 class Glossary:
@@ -43,7 +43,7 @@ class Glossary:
         """Index the entries. Each is a source term, its target term, and where it was found."""
         self.targets: dict[str, str] = {}
         for source, target, place in entries:
-            source, target = _plain(source).translate(_SAME_LETTER), _plain(target)
+            source, target = _plain(source).translate(SAME_LETTER), _plain(target)
             if not (source and target):
                 raise NmtError(f"{place}: expected a source term and a target term.")
             if max(len(source), len(target)) > limits.TERM_CHARACTERS:
@@ -92,7 +92,7 @@ class Glossary:
 
     def matches(self, line: str) -> list[str]:
         """Return the source terms in `line`. Among overlapping ones, the first and longest wins."""
-        text, found, reached = _plain(line).translate(_SAME_LETTER), [], 0
+        text, found, reached = _plain(line).translate(SAME_LETTER), [], 0
         ends = {match.start() for match in _ENDS.finditer(text)}
         for start in (match.start() for match in _STARTS.finditer(text)):
             if start < reached:

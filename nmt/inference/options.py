@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypedDict
 
-from nmt.config.settings import OF_SAMPLING, SearchConfig
-from nmt.config.validation import changed
+from nmt.config.settings import OF_SAMPLING, PartSettings, SearchConfig
+from nmt.config.validation import changed, flatten, section
 from nmt.errors import NmtError
 from nmt.inference.glossary import Glossary
 from nmt.model.languages import ChosenLanguages
+from nmt.registry import with_part_settings
 
 Precision = Literal["float32", "int8", "bf16", "fp16"]
 
@@ -22,10 +23,13 @@ class SearchOptions(TypedDict, total=False):
     stop: Literal["bound", "first", "estimate"]
     max_len_a: float
     max_len_b: int
+    min_len: int
     max_input_tokens: int
     batch_size: int | None
     max_tokens: int | None
     nbest: int
+    diverse_beam_groups: int
+    diverse_beam_strength: float
     sampling: bool
     temperature: float
     top_k: int | None
@@ -36,6 +40,9 @@ class SearchOptions(TypedDict, total=False):
     mbr_beta: float
     prefix: str | None
     no_repeat_ngram: int | None
+    banned_words: list[str]
+    processors: list[str]
+    parts: PartSettings
     glossary_beam: int
     split_sentences: bool | None
     well_formed: bool
@@ -61,7 +68,7 @@ class Options:
         prefixes_as: str | None = None,
     ) -> Self:
         """Apply and check `changes`. `prefixes_as` names any argument that gave line prefixes."""
-        search = changed(defaults, changes, "search.")
+        search = _changed(defaults, changes)
         has_other_beam = changes.get("beam", search.mbr) != search.mbr
         if search.mbr and (has_other_beam or any(changes.get(k) is not None for k in OF_SAMPLING)):
             search = replace(search, sampling=True)  # A value given as its default counts too.
@@ -90,6 +97,37 @@ class Options:
                 f"`search.nbest={search.nbest}` needs `search.{name}={search.nbest}` or more, "
                 f"not {most}."
             )
+        if search.diverse_beam_groups > 1:
+            _check_groups(search, glossary)
         if prefixes_as and search.prefix:
             raise NmtError(f"Give `search.prefix` or `{prefixes_as}`, not both.")
         return cls(search, languages, glossary, alignments, bool(changes.get("shortlist")))
+
+
+def _changed(defaults: SearchConfig, changes: Mapping[str, Any]) -> SearchConfig:
+    """Apply `changes`, and give the chosen logits processors all their settings."""
+    flat = flatten(SearchConfig, changes)
+    plain = {key: value for key, value in flat.items() if not key.startswith("parts.")}
+    search, given = changed(defaults, plain, "search."), section(flat, "parts")
+    if not (search.processors or search.parts or given):
+        return search
+    parts = {name: dict(own) for name, own in search.parts.items()}
+    for key, value in given.items():
+        name, _, own_key = key.partition(".")
+        parts.setdefault(name, {})[own_key] = value
+    return with_part_settings(replace(search, parts=parts), given)
+
+
+def _check_groups(search: SearchConfig, glossary: Glossary | None) -> None:
+    groups = search.diverse_beam_groups
+    if search.draws_samples or glossary:
+        other = "sampling" if search.draws_samples else "`glossary`"
+        raise NmtError(
+            f"Diverse beam search cannot go with {other}. Give `search.diverse_beam_groups=1`."
+        )
+    name, width = ("mbr", search.mbr) if search.mbr else ("beam", search.beam)
+    if width % groups:
+        raise NmtError(
+            f"`search.diverse_beam_groups={groups}` divides the beam evenly, so it needs "
+            f"`search.{name}={width + -width % groups}` or another multiple, not {width}."
+        )

@@ -32,6 +32,13 @@ _FORMATS = {"ctranslate2": ctranslate2, "transformers": huggingface}
 # float32, and the second is worth a warning at a lower precision.
 _ROUNDING, _NOTABLE = 1e-3, 0.2
 _CHECK_SENTENCES, _CHECK_TOKENS = 6, 6
+# An export searches as if these settings had these values.
+_ONLY_OURS: dict[str, Any] = {
+    "min_len": 1,
+    "diverse_beam_groups": 1,
+    "banned_words": [],
+    "processors": [],
+}
 
 
 def export(
@@ -51,6 +58,8 @@ def export(
     if shape.key_width != shape.value_width:
         raise NmtError(f"{format} needs keys and values of one width, but d_k and d_v differ.")
     import_extra(format, "This export")
+    if lost := [key for key, off in _ONLY_OURS.items() if getattr(model.config.search, key) != off]:
+        reporter.warn(f"The export does not follow the model's search.{', search.'.join(lost)}.")
     listed = source.shortlist if format == "ctranslate2" else None
     shortlists = Shortlists.read(listed, vocabulary) if listed else None
     ours = Translator(Decoder.plain([model]), vocabulary, Silent(), shortlists)
@@ -92,7 +101,7 @@ def _compare(folder: Path, ours: Translator, writer: ModuleType) -> tuple[float,
     chosen = ours.languages.choose(source_lang, target_lang, Silent())
     options: dict[str, Any] = {"source_lang": chosen.source, "target_lang": chosen.target}
     options |= {"beam": 1, "split_sentences": False}
-    expected = ours.translate(sentences, max_len_a=0, max_len_b=limit, **options)
+    expected = ours.translate(sentences, max_len_a=0, max_len_b=limit, **options | _ONLY_OURS)
     with warnings.catch_warnings(action="ignore"):  # The script warns of the short limit.
         found = script["translate"](sentences, max_length=limit, **options)
     tag, forced = chosen.leading

@@ -52,11 +52,14 @@ def record_changes(run: Run, step: int, changes: dict[str, str]) -> None:
         run.update_record(changes=[*earlier, entry])
 
 
-def refuse_changes_to_finished(run: Run, changes: dict[str, str], reporter: Reporter) -> None:
+def refuse_changes_to_finished(
+    run: Run, config: Config, changes: dict[str, str], reporter: Reporter
+) -> None:
     """Refuse changes to what a finished run learned, and warn of others, such as its limits."""
     # A run does not carry its devices over, so they differ even if the user gave none.
     changes = {key: change for key, change in changes.items() if key != "train.devices"}
-    if refused := [change for key, change in changes.items() if effect_of(key) == "learning"]:
+    both = run.read_config(), config
+    if refused := [each for key, each in changes.items() if effect_of(key, *both) == "learning"]:
         listing = "\n  ".join(refused)
         raise NmtError(
             f"{run.folder} is finished, so these were not applied:\n  {listing}\n"

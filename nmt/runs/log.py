@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
@@ -24,18 +25,20 @@ class TrainingLog:
         _truncate(self.path, resumed_step)
         self.board = SummaryWriter(str(run.folder / "tensorboard"), purge_step=resumed_step + 1)
 
-    def write(self, step: int, entry: Entry, samples: str | None) -> None:
+    def write(self, step: int, entry: Entry, samples: str | None) -> dict[str, Any]:
+        """Log an entry, and return the record that `log.jsonl` now ends with."""
         # JSON has no NaN or infinity.
         entry = {k: v if v is not None and math.isfinite(v) else None for k, v in entry.items()}
-        line = json.dumps({"step": step, **entry, "format_version": FORMAT_VERSION})
+        record = {"step": step, **entry, "format_version": FORMAT_VERSION}
         with self.path.open("ab") as stream:
-            stream.write(f"{line}\n".encode())
+            stream.write(f"{json.dumps(record)}\n".encode())
         for key, value in entry.items():
             if value is not None:
                 tag = key.replace("_", "/", 1) if key.startswith("valid_") else f"train/{key}"
                 self.board.add_scalar(tag, value, step)
         if samples:
             self.board.add_text("valid/samples", f"```\n{samples}\n```", step)
+        return record
 
     def close(self) -> None:
         self.board.close()

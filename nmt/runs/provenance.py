@@ -50,6 +50,6 @@ def _settings(config: Config) -> dict[str, Any]:
         key: value
         for key, value in as_flat(config).items()
         if key.startswith(_SECTIONS) and not is_private(key)
-        if effect_of(key) in ("learning", "duration")
+        if effect_of(key, config) in ("learning", "duration")
         if value != defaults.get(key) and not any(without_effect(config, [key]))
     }

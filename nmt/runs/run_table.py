@@ -95,7 +95,7 @@ def summarise(run: Run) -> RunSummary:
         settings={
             _AS_TYPED.get(key, key): value
             for key, value in as_flat(config).items()
-            if effect_of(key) != "operation"
+            if effect_of(key, config) != "operation"
         }
         | {"data": _fingerprint_of_data(record)},
     )

@@ -61,6 +61,7 @@ class Restrictions(NamedTuple):
     forced_end_is_free: bool
     renormalise: bool
     ngram: int  # No n-gram of this length may repeat. 0 allows any repeat.
+    first_end: int  # No output ends before this step, unless it reaches its limit.
 
 
 class Stopping(NamedTuple):
@@ -133,7 +134,7 @@ def rules_for(beams: BeamArrays, live: Live, restrictions: Restrictions) -> Entr
     A row holds a forced token or -1, whether that token is free (has the log-probability 0),
     whether the end is forbidden, and any further forbidden tokens or -1.
     """
-    eos, first_step, forced_end_is_free, _, n = restrictions
+    eos, first_step, forced_end_is_free, _, n, first_end = restrictions
     count, most = len(live.step), 0
     repeats = np.empty((count, beams.paths.shape[2] if n else 0), np.int32)
     found = np.empty(count, np.int64)
@@ -157,8 +158,7 @@ def rules_for(beams: BeamArrays, live: Live, restrictions: Restrictions) -> Entr
             forced = beams.prefix[index, step]
         # A language token is free, since the model cannot know which language was wanted.
         is_free = step < first_step or (forced_end_is_free and forced == eos)
-        # No output may end before its first token, or an empty line would often win in a wide beam.
-        rules[row, 0], rules[row, 1], rules[row, 2] = forced, is_free, step == first_step
+        rules[row, 0], rules[row, 1], rules[row, 2] = forced, is_free, step < first_end
         for i in range(most):
             rules[row, 3 + i] = repeats[row, i] if i < found[row] else -1
     return rules

@@ -19,7 +19,8 @@ from nmt.search.bookkeeping import Endings, Live
 from nmt.search.constraints import ConstrainedStrategy
 from nmt.search.cpu_state import WIDEST_BEAM, CpuState
 from nmt.search.decoder_state import DecoderState
-from nmt.search.logits_processors import LogitsProcessors
+from nmt.search.diverse_beam_search import DiverseStrategy
+from nmt.search.logits_processors import LogitsProcessors, Processor
 from nmt.search.sampling import SamplingStrategy
 from nmt.search.shortlist import ShortlistedOutput
 from nmt.search.top_k import send_to_host
@@ -60,7 +61,10 @@ def longest_sentence(models: Sequence[Transformer]) -> int:
 def beam_width(config: SearchConfig, has_terms: bool) -> int:
     if config.draws_samples:
         return config.mbr or config.nbest
-    return max(config.beam, config.glossary_beam) if has_terms else config.beam
+    if has_terms:
+        return max(config.beam, config.glossary_beam)
+    # A beam that nmt chose, as for validation, need not be a multiple of the groups.
+    return config.beam + -config.beam % config.diverse_beam_groups
 
 
 class Engine:
@@ -81,6 +85,7 @@ class Engine:
         size: BatchSize,
         has_terms: bool = False,
         shortlist: ShortlistedOutput | None = None,
+        processors: Sequence[Processor] = (),
     ) -> None:
         self.state, self.config, self.size, self.has_terms = state, config, size, has_terms
         tokens, self.longest = state.models[0].config.tokens, longest_sentence(state.models)
@@ -88,7 +93,9 @@ class Engine:
         if shortlist:
             eos, banned_ids = shortlist.eos, shortlist.banned
         self.strategy = _strategy(config, has_terms, eos, tokens.target_vocab_size)
-        self.processors = LogitsProcessors(banned_ids, eos, config, tokens, state.device)
+        self.processors = LogitsProcessors(
+            banned_ids, eos, config, tokens, state.device, processors
+        )
         self.stopping = stopping_for(config)
         self.waiting = collections.deque[Sentence]()
         self.batch: Beams | None = None
@@ -142,10 +149,12 @@ class Engine:
 
     def _begin(self, beams: Beams, are_stragglers: bool) -> _Begun:
         state, strategy = self.state, self.strategy
-        is_tree = beams.sentences[0].request.tree
-        plain = strategy if type(strategy) is BeamStrategy and not is_tree else None
+        # A kernel can find the best tokens if its rules say all that the logits processors do.
+        needs_scores = beams.sentences[0].request.tree or self.processors.extra
+        plain = strategy if isinstance(strategy, BeamStrategy) and not needs_scores else None
         is_narrow = strategy.width <= WIDEST_BEAM
-        if isinstance(state, CpuState) and plain and is_narrow and len(state.models) == 1:
+        has_loop = type(plain) is BeamStrategy and is_narrow and len(state.models) == 1
+        if isinstance(state, CpuState) and plain and has_loop:
             output = self.shortlist.output if self.shortlist else None
             how = plain, self.processors, self.stopping, output
             endings = state.take_steps(beams, self._target_entries(), *how)
@@ -268,11 +277,16 @@ class Engine:
     def _limit(self, request: Request) -> int:
         imposed = len(request.prefix) + sum(map(len, request.terms))
         limit = int(self.config.max_len_a * len(request.source) + self.config.max_len_b) + imposed
-        return max(limit, request.tree.words) if request.tree else limit
+        words = request.tree.words if request.tree else 0
+        return max(limit, words, self.processors.restrictions.first_end)
 
 
 def _strategy(config: SearchConfig, has_terms: bool, eos: int, pieces: int) -> Strategy:
     width = beam_width(config, has_terms)
     if config.draws_samples:
         return SamplingStrategy(config, width, eos, pieces)
-    return ConstrainedStrategy(width, eos) if has_terms else BeamStrategy(width, eos)
+    if has_terms:
+        return ConstrainedStrategy(width, eos)
+    if config.diverse_beam_groups > 1:
+        return DiverseStrategy(config, width, eos)
+    return BeamStrategy(width, eos)

@@ -13,6 +13,7 @@ from nmt.runtime.threads import can_share_cores, on_shared_cores
 from nmt.search.beams import Hypothesis, Request
 from nmt.search.decoder import Decoder
 from nmt.search.engine import BatchSize, Engine, Finished, beam_width
+from nmt.search.logits_processors import Processor
 from nmt.search.shortlist import ShortlistedOutput
 
 # This many sentences, and this many beams, fill a device's step. More make it no faster.
@@ -62,6 +63,7 @@ def search(
     config: SearchConfig,
     advance: Callable[[int], None] | None = None,
     shortlist: ShortlistedOutput | None = None,
+    processors: Sequence[Processor] = (),
 ) -> list[list[Hypothesis]]:
     """Return each request's finished hypotheses, the best first, or its samples in their order."""
     found: dict[int, list[Hypothesis]] = {}
@@ -76,7 +78,7 @@ def search(
                 states = [stack.enter_context(decoder.state()) for _ in range(count)]
                 each = size._replace(sentences=sentences)
                 engines = [
-                    Engine(state, config, banned_ids, each, has_terms, shortlist)
+                    Engine(state, config, banned_ids, each, has_terms, shortlist, processors)
                     for state in states
                 ]
                 for index, engine in zip(left, itertools.cycle(engines)):

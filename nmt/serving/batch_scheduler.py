@@ -22,6 +22,7 @@ from nmt.runtime.threads import can_share_cores, use_cores
 from nmt.search.beams import Hypothesis, Request
 from nmt.search.decoder import Decoder
 from nmt.search.engine import Engine
+from nmt.search.logits_processors import Processor
 from nmt.search.scheduling import batch_size_for, engines_for
 from nmt.search.shortlist import ShortlistedOutput
 from nmt.serving.request_lock import out_of_turn
@@ -117,6 +118,7 @@ class Scheduler:
         config: SearchConfig,
         advance: Callable[[int], None] | None,
         shortlist: ShortlistedOutput | None,
+        processors: Sequence[Processor] = (),
     ) -> list[list[Hypothesis]]:
         """Search as `nmt.search.scheduling.search` does, for any number of threads at once."""
         if not requests:
@@ -128,7 +130,7 @@ class Scheduler:
             if (key := (decoder, repr(config), shortlist)) not in lane.batches:
                 stack = contextlib.ExitStack()
                 state = stack.enter_context(decoder.state())
-                engine = Engine(state, config, banned_ids, size, False, shortlist)
+                engine = Engine(state, config, banned_ids, size, False, shortlist, processors)
                 share = 1 if decoder.is_small else _SHARE_OF_ONE_CALL
                 lane.batches[key] = _Batch(engine, share, stack.close)
             lane.batches[key].calls.append(call)

@@ -33,7 +33,7 @@ def resume_run(workspace: Workspace, run: Run, config: Config, reporter: Reporte
     job = Job.read(run, config, model_config, checkpoint)
 
     if reason := job.why_finished(checkpoint.progress()):
-        refuse_changes_to_finished(run, changes, reporter)
+        refuse_changes_to_finished(run, config, changes, reporter)
         # A kill just after the last checkpoint may have left these undone.
         publish(run, run.read_config().train)
         prune(run, run.read_config().train)

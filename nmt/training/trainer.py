@@ -18,6 +18,7 @@ from nmt.runtime.precision import DTYPES
 from nmt.runtime.signals import StopRequest
 from nmt.text.directions import listed
 from nmt.training.batches import GlobalBatch
+from nmt.training.callbacks import Callbacks
 from nmt.training.checkpoint_writer import CheckpointWriter
 from nmt.training.checkpoints import Progress
 from nmt.training.distributed.context import DistributedContext
@@ -50,6 +51,7 @@ class Trainer:
     ) -> None:
         self.job, self.distributed, self.reporter = job, distributed, reporter
         config = self.config = job.config
+        self.callbacks = Callbacks(config.train, distributed, reporter)
         self.data = job.open_flow()
         vocabulary, corpora = self.data.vocabulary, self.data.shards
         self.validator = None
@@ -93,6 +95,7 @@ class Trainer:
         settings, progress = self.config.train, self.progress
         start = self.job, self.updater, progress.step, self._usual_tokens, self.peak
         self.distributed.from_main(lambda: record_start(*start))
+        self.callbacks.start(self.job.run)
         if settings.init_from and self.validator and not self.job.checkpoint:
             self._validate_pretrained()
         with self.reporter.task("Training", "steps", self.job.last_step, progress.step) as advance:
@@ -121,6 +124,8 @@ class Trainer:
                 ends_a_mix = self.data.segment_at(step + 1).step == step + 1
                 if saving or report or ends_a_mix or step % settings.log_every == 0 or step == 1:
                     self._log(report)
+                    if not outcome and (reason := self.callbacks.reason_to_stop()):
+                        saving = outcome = Outcome(reason, finished=False)
                 advance(1, f"epoch {step / self.job.updates_per_epoch:.2f}, {self._status}")
                 if finished and self.validator and settings.pick_lenpen:
                     model = self.updater.model_to_save
@@ -129,6 +134,7 @@ class Trainer:
                     self._save(scheduled, stopping=outcome is not None)
         if outcome.finished:
             self._compare_with_pretrained()
+        self.callbacks.close("finished" if outcome.finished else "stopped")
         return outcome
 
     def _validate_pretrained(self) -> None:
@@ -158,6 +164,7 @@ class Trainer:
     def close(self) -> None:
         self._updates.close()
         self.writer.close()
+        self.callbacks.close("failed")
         if self.log:
             with contextlib.suppress(OSError):  # A full disk has been reported already.
                 self.log.close()
@@ -268,7 +275,8 @@ class Trainer:
         if report:
             entry |= report.for_log() | {"best_step": self._best_step()}
         if self.log:
-            self.log.write(progress.step, entry, report.samples if report else None)
+            samples = report.samples if report else None
+            self.callbacks.send(self.log.write(progress.step, entry, samples))
 
         if (streak := int(scaler.longest_streak)) >= self.config.train.max_nonfinite:
             self._diverged(f"{streak} gradients in a row were not finite")

@@ -9,7 +9,7 @@ import click
 
 import nmt
 from nmt.config import defaults
-from nmt_cli.commands.translating import compile_option, precision_option
+from nmt_cli.commands.translating import ban_option, compile_option, precision_option
 from nmt_cli.options import (
     Invocation,
     command,
@@ -66,6 +66,7 @@ from nmt_cli.options import (
     default=defaults.MAX_QUEUE,
     help="The most requests that wait or are at work. More get status 429.",
 )
+@ban_option
 @shorthand("--beam", key="search.beam")
 @shorthand("--lenpen", key="search.lenpen")
 @shorthand("--shortlist", key="search.shortlist")

@@ -27,6 +27,7 @@ from nmt_cli.options import (
 
 _FILE_OR_DASH = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 
+ban_option = shorthand("--ban", key="search.banned_words", type=prose, metavar="WORDS")
 glossary_option = click.option(
     "--glossary",
     type=FILE,
@@ -72,7 +73,10 @@ compile_option = click.option(
 )
 @shorthand("--beam", key="search.beam")
 @shorthand("--lenpen", key="search.lenpen")
+@shorthand("--min-len", key="search.min_len", metavar="N")
 @shorthand("--nbest", key="search.nbest")
+@shorthand("--diverse-beam-groups", key="search.diverse_beam_groups", metavar="N")
+@shorthand("--diverse-beam-strength", key="search.diverse_beam_strength")
 @shorthand("--sampling", "--sample", key="search.sampling")
 @shorthand("--temperature", key="search.temperature")
 @shorthand("--top-k", "--sampling-topk", key="search.top_k")
@@ -88,6 +92,7 @@ compile_option = click.option(
     help="A file with the start of each translation, line for line.",
 )
 @shorthand("--no-repeat-ngram", "--no-repeat-ngram-size", key="search.no_repeat_ngram", metavar="N")
+@ban_option
 @shorthand("--split-sentences/--no-split-sentences", key="search.split_sentences")
 @shorthand("--shortlist", key="search.shortlist")
 @shorthand("--batch-size", key="search.batch_size")
@@ -141,6 +146,7 @@ def generate(call: Invocation, source: Path | None, output: Path, **options: Any
     "is still merged where it can be.",
 )
 @glossary_option
+@ban_option
 @shorthand("--beam", key="search.beam")
 @shorthand("--lenpen", key="search.lenpen")
 @shorthand("--mbr", key="search.mbr", metavar="N")

@@ -171,7 +171,7 @@ ELSEWHERE = (
     "train.best_set train.direction_temperature train.language_tokens "
     "train.lora_rank train.vocabulary_from train.add_characters train.add_subwords "
     "train.related_languages train.trim_vocabulary train.keep_characters "
-    "train.pick_lenpen model.next_word train.teachers train.data_workers"
+    "train.pick_lenpen model.next_word train.teachers train.data_workers train.callbacks"
 )
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nmt
-from nmt.inference import translator as translator_module
+from nmt.inference import chunk_translator as translator_module
 from nmt.inference.segments import LineCutter
 from nmt.model.folder import ModelFolder
 from nmt.search.beams import Hypothesis

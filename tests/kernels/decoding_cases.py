@@ -159,7 +159,9 @@ def test_the_step_equals_a_pass_over_whole_sentences(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "options"), [("t5", "beam"), ("paper", "repeats")])
+@pytest.mark.parametrize(
+    ("name", "options"), [("t5", "beam"), ("paper", "repeats"), ("paper", "diverse")]
+)
 def test_a_search_on_all_kernels_equals_the_plain_one(name, options):
     decoder = dataclasses.replace(on_triton(name), fused_top_k=fused_top_k)
     assert_searches_like_the_plain_decoder(decoder, options, 3, batch_size=2, max_len_a=1)

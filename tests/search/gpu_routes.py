@@ -20,6 +20,7 @@ OPTIONS = {
     "beam": {"beam": 3, "nbest": 2},
     "greedy": {"beam": 1},
     "repeats": {"beam": 2, "no_repeat_ngram": 2},
+    "diverse": {"beam": 4, "nbest": 4, "diverse_beam_groups": 2, "min_len": 3},
     "terms": {"beam": 2, "glossary_beam": 3},
 }
 

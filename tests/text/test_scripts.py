@@ -6,7 +6,7 @@ import pytest
 import regex
 
 import nmt as library
-from nmt.inference import translator as translator_module
+from nmt.inference import chunk_translator as translator_module
 from nmt.inference.glossary import Glossary
 from nmt.model.folder import ModelFolder
 from nmt.search.beams import Hypothesis

@@ -108,8 +108,8 @@ class Tuner:
         train, model = self.config.train, self.factory.model
         # Plug-ins, the compiler and the GPU's options all need the model's own modules.
         sections = self.config.model, train, self.config.optim
-        parts = [part for each in sections for part in plugins_in(each) if part.kind != "transform"]
-        if parts or train.compile or train.fp8 or train.half_residuals:
+        kinds = {part.kind for each in sections for part in plugins_in(each)}
+        if kinds - {"transform", "callback"} or train.compile or train.fp8 or train.half_residuals:
             return
         if needs_compiling():
             self.reporter.note(
