@@ -9,8 +9,9 @@ endif
 NMT := $(PYTHON) -m nmt_cli
 PYTEST := $(PYTHON) -m pytest
 
-.PHONY: help install quickstart multi30k test test-slow test-oldest test-fairseq benchmark gpu-check lint
-.PHONY: test-trackers docs site europarl kftt trials reproduce-table2 reproduce-table3 reproduce-table4
+.PHONY: help install quickstart multi30k test test-slow test-oldest test-fairseq test-comet test-trackers
+.PHONY: benchmark gpu-check lint docs site europarl kftt trials
+.PHONY: reproduce-table2 reproduce-table3 reproduce-table4
 
 help:  ## List the targets.
 	@grep -E '^[a-z0-9-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 20
@@ -67,7 +68,7 @@ reproduce-table4: $(INSTALLED)  ## The paper's constituency parsing results.
 	$(REPRODUCE)
 
 test: $(INSTALLED)  ## The tests, with a small case of each kind.
-	$(PYTEST) -n 2 --dist worksteal -m 'not slow and not cuda and not fairseq and not trackers'
+	$(PYTEST) -n 2 --dist worksteal -m 'not (slow or cuda or fairseq or comet or trackers)'
 
 test-slow: $(INSTALLED)  ## The full matrices.
 	$(PYTEST) -n 2 -m slow
@@ -81,6 +82,9 @@ test-fairseq: $(INSTALLED)  ## Check the importer against fairseq, installed int
 test-trackers: $(INSTALLED)  ## Check the callbacks against wandb and MLflow, which it installs.
 	$(PYTHON) -m pip install --quiet --editable '.[wandb,mlflow]'
 	$(PYTEST) -m trackers tests/training/test_trackers.py
+
+test-comet: $(INSTALLED)  ## Check COMET against unbabel-comet, installed into .peers.
+	$(PYTEST) -m comet tests/scoring
 
 benchmark: $(INSTALLED)  ## Speed against the peers. Options: ONLY='base tiny', ROUNDS=3.
 	$(PYTHON) -m benchmarks $(ONLY) $(if $(ROUNDS),--rounds $(ROUNDS))

@@ -16,6 +16,7 @@ _INSTALLS = {
         ["pip<24.1", _TORCH],
         ["fairseq==0.12.2", "numpy<2", "sentencepiece", "sacremoses", "subword-nmt", _TORCH],
     ],
+    "comet": [["unbabel-comet==2.2.7", "setuptools<80", _TORCH]],  # It needs pkg_resources.
     "marian": [["pymarian"]],
     "ctranslate2": [["ctranslate2", "sentencepiece"]],
 }

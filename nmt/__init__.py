@@ -31,7 +31,7 @@ _MODULES = {
     "nmt.inference.translator": ["Translator"],
     "nmt.progress": ["Reporter"],
     "nmt.registry": ["register"],
-    "nmt.scoring.metrics": ["Score"],
+    "nmt.scoring.metric": ["Score"],
     "nmt.scoring.score_table": ["ScoreTable"],
     "nmt.serving.server": ["Server"],
     "nmt.distillation.comparison": ["Distillation"],
@@ -69,7 +69,7 @@ if TYPE_CHECKING:  # Type checkers take "import x as x" for a public name.
     from nmt.registry import register as register
     from nmt.runs.run import Run as Run
     from nmt.runs.run_table import RunTable as RunTable
-    from nmt.scoring.metrics import Score as Score
+    from nmt.scoring.metric import Score as Score
     from nmt.scoring.score_table import ScoreTable as ScoreTable
     from nmt.serving.server import Server as Server
 else:

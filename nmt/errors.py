@@ -51,7 +51,7 @@ def import_extra(module: str, purpose: str) -> Any:
         raise NmtError(f"{purpose} needs {package}: pip install {package}") from None
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     """Summarise a compiler's or a kernel's error in one line, since it may run for pages."""
     if "InvalidCxxCompiler" in f"{type(error).__name__} {error}":
         return "there is no C++ compiler. Install g++ or clang++, or name one in CXX."

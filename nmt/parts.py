@@ -15,6 +15,7 @@ from nmt.model.layers import (
     make_norm,
 )
 from nmt.model.layout import Layout
+from nmt.scoring.metric import Metric, Texts
 from nmt.training.criteria import Forward, cross_entropy
 
 __all__ = [
@@ -27,11 +28,13 @@ __all__ = [
     "KVCache",
     "KeysValues",
     "Layout",
+    "Metric",
     "OptimConfig",
     "Pieces",
     "Residual",
     "ScoreConfig",
     "SelfAttention",
+    "Texts",
     "cross_entropy",
     "make_activation",
     "make_feed_forward",

@@ -27,6 +27,7 @@ from tests.helpers import MICRO, ROOT, demo_lines, forget_plugins, write_lines
 from tests.interop.common import learn_pieces, pieces_of
 from tests.interop.published import make_published
 from tests.interop.stand_ins import stand_in, write_token_files
+from tests.scoring.tiny_comet import make_comet
 from tests.three_languages import write_three
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -79,6 +80,13 @@ def stand_in_for_foreign_models(cli, monkeypatch):
         return folder
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+
+
+def stand_in_for_comet(cli, monkeypatch):
+    make_comet(cli.root / "judge", "unified_metric")  # This kind can do without a reference.
+    monkeypatch.setattr(
+        huggingface_hub, "hf_hub_download", lambda _, file: cli.root / "judge" / file
+    )
 
 
 def run_nmt(cli, words, stdin=None):
@@ -189,6 +197,8 @@ def test_the_examples_work(nmt, page, request, monkeypatch):
         write_treebank_stand_ins(nmt)
     if re.search("nmt import|--init-from", examples):
         stand_in_for_foreign_models(nmt, monkeypatch)
+    if "comet" in examples:
+        stand_in_for_comet(nmt, monkeypatch)
     namespace = {}
     for language, text in blocks(page):
         if language == "sh":

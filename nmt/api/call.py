@@ -171,10 +171,14 @@ class Call:
         # Looking up a model's parts imports torch, so only the sections that matter are checked.
         config, fields = settings.config, settings_of(Config)
         choices = [key for key in self.given if key not in fields or fields[key].metadata["part"]]
-        for name in dict.fromkeys([*parts_of, *(key.partition(".")[0] for key in choices)]):
-            complete = with_part_settings(
-                getattr(config, name), section(self.given, f"{name}.parts")
-            )
+        names = [*parts_of, *(key.partition(".")[0] for key in choices)]
+        if "train" in parts_of and config.train.more_metrics:
+            names.append("score")
+        for name in dict.fromkeys(names):
+            own = getattr(config, name)
+            if name == "score" and name not in parts_of:  # Validation's metrics have settings too.
+                own = replace(own, metrics=[*own.metrics, *config.train.more_metrics])
+            complete = with_part_settings(own, section(self.given, f"{name}.parts"))
             if name in parts_of:
                 config = replace(config, **{name: complete})
         return replace(settings, config=config)

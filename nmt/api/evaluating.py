@@ -13,9 +13,11 @@ from nmt.api.translation_cache import last_translated_split
 from nmt.corpus.prepared import ALL
 from nmt.errors import NmtError
 from nmt.progress import Silent
+from nmt.runs.run_table import is_pattern
 from nmt.scoring.comparison import Comparison
 from nmt.scoring.metrics import Likelihood
 from nmt.scoring.score_table import ScoreTable
+from nmt.scoring.scorer import class_of, takes_a_device
 from nmt.storage.files import Location
 
 # These arguments apply only to the translations of one text, and not to a table.
@@ -23,6 +25,7 @@ _OF_ONE_TEXT = (
     *("hypotheses", "references", "source", "encoding"),
     *("by_sentence", "by_length", "report"),
 )
+_OF_A_TABLE = ("markdown", "latex")
 
 
 @planned
@@ -37,7 +40,7 @@ def evaluate(
     source_lang: str | None = None,
     confidence: bool = False,
     log_prob: bool = False,
-    shown_as: Literal["by_sentence", "by_length", "markdown"] | None = None,
+    shown_as: Literal["by_sentence", "by_length", "markdown", "latex"] | None = None,
     report: Location | None = None,
     encoding: str | None = None,
     device: str | None = None,
@@ -45,8 +48,8 @@ def evaluate(
 ) -> Plan[ScoreTable | Comparison | Iterator[Likelihood]]:
     """Call `score_table`, `compare` or `log_probs`, whichever the arguments of `nmt score` fit.
 
-    `systems` holds the names of runs and the `Path`s of models. `shown_as` says how the caller
-    will show the result, which rules out the forms that cannot be shown so.
+    `systems` holds the names or patterns of runs, and the `Path`s of models. `shown_as` says how
+    the caller will show the result, which rules out the forms that cannot be shown so.
     """
     call = Call.of(**common)
     texts = {"hypotheses": hypotheses, "references": references, "source": source}
@@ -73,7 +76,9 @@ def evaluate(
         raise NmtError("`score.test` compares systems, so it needs several `hypotheses` or runs.")
     if log_prob or values["model"]:
         of_metrics = [key for key in overrides if key.startswith("score.")]
-        _refuse(given, ("report", "confidence", "by_length", "markdown", *of_metrics), "`log_prob`")
+        _refuse(
+            given, ("report", "confidence", "by_length", *_OF_A_TABLE, *of_metrics), "`log_prob`"
+        )
         files = [*filter(None, [source]), *hypotheses, *references]
         are_files = all(isinstance(each, str | os.PathLike) for each in files)
         if len(files) != (2 if source else 0) or not are_files:
@@ -83,12 +88,21 @@ def evaluate(
             )
         one |= {"model": values["model"], "corpus": _only("corpus", corpus)}
         return plan_of(log_probs, *files, **one, **of_models)
-    if name := next((name for name in given if name in ("device", "corpus", "corpus.name")), None):
+    if name := next((name for name in given if name in ("corpus", "corpus.name")), None):
         raise NmtError(f"`{name}` only goes with `log_prob`, or with a table.")
-    if source and not (shown_as == "by_length" or report):
-        call.reporter.warn("`source` is only checked for its length. See `by_length` and `report`.")
     rest = {"source_lang": source_lang, "confidence": confidence, "report": report}
-    return plan_of(compare, hypotheses, references, source=source, **one, **rest, **common)
+    plan = plan_of(
+        compare, hypotheses, references, source=source, device=device, **one, **rest, **common
+    )
+    metrics = plan.settings().config.score.metrics
+    if device and not any(map(takes_a_device, metrics)):
+        raise NmtError("`device` only goes with `log_prob`, a table, or a metric such as comet.")
+    is_read = shown_as == "by_length" or report or any(class_of(m).needs_source for m in metrics)
+    if source and not is_read:
+        call.reporter.warn("`source` is only checked for its length. See `by_length` and `report`.")
+    if references and not (report or any(class_of(m).needs_reference for m in metrics)):
+        call.reporter.warn("`references` is only checked for its length, since no metric reads it.")
+    return plan
 
 
 def _splits_of_a_table(call: Call, given: list[str], values: dict[str, Any]) -> Sequence[str]:
@@ -96,7 +110,8 @@ def _splits_of_a_table(call: Call, given: list[str], values: dict[str, Any]) -> 
     splits: Sequence[str] = values["split"]
     languages = values["source_lang"], call.given.get("score.language")
     has_several = any(len(set(values[name])) > 1 for name in ("run", "split", "corpus"))
-    if has_several or "markdown" in given or any("," in str(each) for each in languages):
+    has_several |= any(is_pattern(call.workspace, name) for name in values["run"])
+    if has_several or set(_OF_A_TABLE) & set(given) or any("," in str(each) for each in languages):
         return splits or [ALL]
     if "model" in given:
         is_by_metrics = {"run", "confidence", "score.metrics", "score.test"} & set(given)

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import fnmatch
 import functools
 import itertools
 import json
@@ -19,11 +18,11 @@ from nmt.api.run_planning import RunRequest
 from nmt.config.overrides import combine
 from nmt.config.validation import Flat, checked
 from nmt.corpus.prepared import REVERSED
-from nmt.errors import NmtError, suggest
+from nmt.errors import NmtError
 from nmt.progress import Reporter
 from nmt.runs.learning_curves import FORMATS, draw_curves
-from nmt.runs.run import CONFIG, Run
-from nmt.runs.run_table import RunTable
+from nmt.runs.run import Run
+from nmt.runs.run_table import RunTable, matching_runs, run_names
 from nmt.storage.files import Location, content_hash
 from nmt.storage.outputs import output_file
 
@@ -181,23 +180,9 @@ def list_runs(
 
 
 def _matching(call: Call, names: Sequence[str | Run]) -> list[Run]:
-    folder = call.workspace.runs
-    known = sorted((path.parent.name for path in folder.glob(f"*/{CONFIG}")), key=_in_number_order)
-    if not known and not names:
-        call.reporter.note(f"There are no runs in {folder}. Make one with `nmt train`.")
-    runs = [] if names else [Run(folder / name) for name in known]
-    for name in names:
-        if isinstance(name, Run):
-            runs.append(name)
-            continue
-        pattern = Path(name).name if Path(name).parent.name == folder.name else name
-        if not (found := [pattern] if pattern in known else fnmatch.filter(known, pattern)):
-            raise NmtError(f"There is no run {name} in {folder}. {suggest(pattern, known)}")
-        runs += [Run(folder / each) for each in found]
+    workspace, runs = call.workspace, list[Run]()
+    for name in names or run_names(workspace):
+        runs += [name] if isinstance(name, Run) else matching_runs(workspace, name)
+    if not runs:
+        call.reporter.note(f"There are no runs in {workspace.runs}. Make one with `nmt train`.")
     return list({run.folder: run for run in runs}.values())
-
-
-def _in_number_order(name: str) -> list[str | float]:
-    """Return a sort key by which seed_2 comes before seed_10."""
-    parts = re.split(r"([0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)", name)
-    return [float(part) if place % 2 else part for place, part in enumerate(parts)]

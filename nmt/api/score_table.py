@@ -5,6 +5,7 @@ import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple, Unpack
 
 from nmt.api.call import Call, Common
@@ -16,10 +17,14 @@ from nmt.config.validation import section
 from nmt.corpus.prepared import ALL, Corpus
 from nmt.errors import NmtError
 from nmt.model.folder import ModelFolder
+from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter
 from nmt.runs.run import Run, run_around
-from nmt.scoring.comparison import Comparison
-from nmt.scoring.score_table import Result, ScoreTable
+from nmt.runs.run_table import by_seed, is_pattern, matching_runs, name_of_group, summarise
+from nmt.scoring.comparison import Comparison, Scores
+from nmt.scoring.score_table import Result, ScoreTable, over_seeds
+from nmt.scoring.scorer import Measurement, Scorers
+from nmt.scoring.significance import p_between_groups
 from nmt.text.directions import (
     Direction,
     languages_of,
@@ -33,10 +38,25 @@ from nmt.text.languages import share_in_other_languages, spellings_of
 from nmt.text.lines import Text
 
 
-class _System(NamedTuple):
+class _Model(NamedTuple):
     name: str
-    model: ModelFolder
-    run: Run | None  # This is set if the system was named as a run.
+    folder: ModelFolder
+    run: Run | None  # This is set if the model was named as a run.
+
+    @classmethod
+    def of(cls, run: Run) -> "_Model":
+        return cls(run.name, ModelFolder(run.model()), run)
+
+
+class _System(NamedTuple):
+    """A system has a column of the table. It is one model, or a group that differs in its seeds."""
+
+    name: str
+    models: list[_Model]
+
+    @property
+    def languages(self) -> ModelLanguages:
+        return self.models[0].folder.languages
 
 
 class _Row(NamedTuple):
@@ -60,9 +80,10 @@ def score_table(
 ) -> Plan[ScoreTable]:
     """Score runs and models on the test sets of corpora, and translate what is missing for it.
 
-    A system is a run or its name, or the path of a model folder. In each row, the first that
-    has a score is the baseline. By default the corpora are those of the runs. `source_lang` and
-    `target_lang` narrow the directions, and may be lists.
+    A system is a run or its name, or the path of a model folder. A pattern such as "base-*" names
+    several runs, and those that differ only in their seed count as one system. In each row, the
+    first that has a score is the baseline. By default the corpora are those of the runs.
+    `source_lang` and `target_lang` narrow the directions, and may be lists.
     """
     call = Call.of(**common).with_keywords("score", metrics=metrics)
     sources, targets = (split_codes(with_commas(each)) for each in (source_lang, target_lang))
@@ -70,7 +91,13 @@ def score_table(
     if isinstance(systems, str | os.PathLike | Run):
         raise NmtError("This takes a list of systems. For one, pass [system].")
     chosen = _open_systems(call, systems)
-    settings = call.settings_of(chosen[0].run, "score")
+    groups = {each.name: [m.name for m in each.models] for each in chosen if each.models[1:]}
+    if groups and (confidence or "score.test" in call.given):
+        raise NmtError(
+            f"`{'confidence' if confidence else 'score.test'}` cannot go with groups of seeds, "
+            "which have a spread and a test of their own. Name the runs one by one for it."
+        )
+    settings = call.settings_of(chosen[0].models[0].run, "score")
     call.warn_of_idle(settings)
     corpora = _choose_corpora(call, chosen, _as_list(corpus))
     splits = _splits(_sets(corpora, _as_list(split), call.reporter), sources, targets)
@@ -79,8 +106,11 @@ def score_table(
 
     def carry_out() -> ScoreTable:
         config = settings.config.score
-        results = [each for row in rows for each in _results(call, row, config, confidence, device)]
-        return ScoreTable([system.name for system in chosen], results)
+        scorers = Scorers(config.parts, device, call.reporter, caches=True)
+        scorers.open(config.metrics)
+        scoring = _Scoring(call, config, scorers, confidence, has_groups=bool(groups))
+        results = [each for row in rows for each in scoring.results(row)]
+        return ScoreTable([system.name for system in chosen], results, groups)
 
     return Plan(lambda: settings, carry_out)
 
@@ -90,23 +120,55 @@ def _as_list(value: str | Sequence[str]) -> list[str]:
 
 
 def _open_systems(call: Call, given: Sequence[str | Run | os.PathLike[str]]) -> list[_System]:
+    patterns = {
+        place: matching_runs(call.workspace, str(each))
+        for place, each in enumerate(given)
+        if is_pattern(call.workspace, each)
+    }
+    grouped = _grouped(call, [run for runs in patterns.values() for run in runs])
     systems: list[_System] = []
-    for each in given or [call.open_run(None)]:
+    for place, each in enumerate(given or [call.open_run(None)]):
+        if place in patterns:
+            if not (own := [grouped[run.name] for run in patterns[place] if run.name in grouped]):
+                raise NmtError(f"No run that matches {each} has finished. Name a run to score it.")
+            for system in own:
+                if not any(system is other for other in systems):
+                    systems.append(system)
+            continue
         if isinstance(each, os.PathLike) or (isinstance(each, str) and len(Path(each).parts) > 1):
-            name, model, run = os.fspath(each), Path(each), None
+            model = _Model(os.fspath(each), ModelFolder(Path(each)), None)
         else:
-            run = each if isinstance(each, Run) else call.open_run(each)
-            name, model = run.name, run.model()
-        if any(name == other.name for other in systems):
-            raise NmtError(f"{name} is given twice. Give each system once.")
-        systems.append(_System(name, ModelFolder(model), run))
+            model = _Model.of(each if isinstance(each, Run) else call.open_run(each))
+        systems.append(_System(model.name, [model]))
+    names = [model.name for system in systems for model in system.models]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise NmtError(f"{twice} is given twice. Give each system once.")
+    return systems
+
+
+def _grouped(call: Call, matched: Sequence[Run]) -> dict[str, _System]:
+    """Return the system of each run, by the run's name. Some runs are left out, with a warning."""
+    runs = {run.name: run for run in matched}
+    summaries = list(map(summarise, runs.values()))
+    groups = by_seed([each for each in summaries if each.state == "finished"])
+    members = [[each.name for each in group] for group in groups]
+    names = [name_of_group(own) if own[1:] else own[0] for own in members]
+    systems: dict[str, _System] = {}
+    for name, own in zip(names, members, strict=True):
+        label = name if names.count(name) == 1 else "+".join(own)
+        systems |= dict.fromkeys(own, _System(label, [_Model.of(runs[each]) for each in own]))
+    for each in summaries:
+        if each.name not in systems:
+            is_copy = each.state == "finished"
+            why = "another run has its settings and seed" if is_copy else f"it is {each.state}"
+            call.reporter.warn(f"{each.name} is left out, since {why}.")
     return systems
 
 
 def _choose_corpora(call: Call, systems: Sequence[_System], names: list[str]) -> list[Corpus]:
     if "corpus.name" in call.given:
         names = _as_list([*names, call.corpus_name()])
-    if not names and (runs := [system.run for system in systems if system.run]):
+    if not names and (runs := [m.run for each in systems for m in each.models if m.run]):
         return list({corpus.name: corpus for corpus in map(call.corpus_of, runs)}.values())
     return [Corpus.open(call.workspace, name) for name in names] or [call.open_corpus()]
 
@@ -189,54 +251,110 @@ def _rows(splits: Sequence[Split], systems: Sequence[_System], is_named: bool) -
 
 
 def _takes(system: _System, direction: Direction, is_named: bool) -> bool:
-    languages = system.model.languages
+    languages = system.languages
     if languages.translates(direction):
         return True
     can_try = is_named and bool(languages.placement and languages.directions)
     return can_try and all(map(languages.can_be_asked_for, direction))
 
 
-def _results(
-    call: Call, row: _Row, config: ScoreConfig, confidence: bool, device: str | None
-) -> Iterator[Result]:
-    split, direction, reporter = row.split, row.split.direction, call.reporter
-    if not row.systems:
-        reporter.note(f"No system translates {direction}, so it is left out.")
-        return
-    outputs = [Text(s.name, _cached(call, s, split).read(call, device)) for s in row.systems]
-    source, reference = map(Text.read, split.files)
-    config = dataclasses.replace(config, language=direction.target)
-    scores = Comparison(outputs, [reference], source, config, reporter, confidence).scores
-    for system, output, own in zip(row.systems, outputs, scores, strict=True):
-        for score in () if confidence else own.values():
-            score.figures.pop("ci", None)
-            score.figures.pop("mean", None)
-        seen = split.count_trained_on(system.run or run_around(system.model.path), reporter)
-        wrong = _wrong_language(system, output, direction, reporter)
-        yield Result(system.name, row.label, *direction, own, wrong, seen)
+@dataclasses.dataclass(frozen=True)
+class _Scoring:
+    call: Call
+    config: ScoreConfig
+    scorers: Scorers  # All rows share these, so a metric's model is loaded once.
+    confidence: bool
+    has_groups: bool
+
+    def results(self, row: _Row) -> Iterator[Result]:
+        split, direction, reporter = row.split, row.split.direction, self.call.reporter
+        if not row.systems:
+            reporter.note(f"No system translates {direction}, so it is left out.")
+            return
+        outputs = {text.name: text for each in row.systems for text in self._outputs(each, split)}
+        source, reference = map(Text.read, split.files)
+        config = dataclasses.replace(self.config, language=direction.target)
+        texts = list(outputs.values()), [reference], source
+        comparison = Comparison(*texts, config, reporter, self.confidence, scorers=self.scorers)
+        measured = {
+            metric: dict(zip(outputs, own, strict=True))
+            for metric, own in comparison.measurements.items()
+        }
+        for number, system in enumerate(row.systems):
+            if self.has_groups:
+                scores = _over_seeds(measured, system, row.systems[0])
+            else:
+                scores = comparison.scores[number]
+                for score in () if self.confidence else scores.values():
+                    score.figures.pop("ci", None)
+                    score.figures.pop("mean", None)
+            runs = (model.run or run_around(model.folder.path) for model in system.models)
+            seen = max(split.count_trained_on(run, reporter) for run in runs)
+            own = [outputs[model.name] for model in system.models]
+            by_run = {
+                text.name: {
+                    metric: each[text.name].score.score for metric, each in measured.items()
+                }
+                for text in (own if own[1:] else [])
+            }
+            wrong = _wrong_language(system, own, direction, reporter)
+            is_zero_shot = not system.languages.translates(direction)
+            yield Result(
+                system.name, row.label, *direction, scores, wrong, seen, is_zero_shot, by_run
+            )
+
+    def _outputs(self, system: _System, split: Split) -> list[Text]:
+        """Return each model's translation. Warn if a group's were not all made in the same way."""
+        outputs, ways = [], dict[str, str]()
+        for model in system.models:
+            kept = _cached(self.call, model, split)
+            outputs.append(Text(model.name, kept.read(self.call, self.scorers.device)))
+            search = [f"search.{k}={v}" for k, v in sorted(kept.entry.get("search", {}).items())]
+            way = [f"its {model.folder.path.name} model", *search, *kept.entry.get("with", [])]
+            ways.setdefault(", ".join(way), model.name)
+        if len(ways) > 1:
+            self.call.reporter.warn(
+                f"The runs of {system.name} differ in more than their seed on {split.name}: "
+                f"{'; '.join(f'{name} used {way}' for way, name in ways.items())}. Run "
+                "`nmt average` and `nmt generate` alike for all of them."
+            )
+        return outputs
 
 
-def _cached(call: Call, system: _System, split: Split) -> CachedTranslation:
+def _over_seeds(
+    measured: dict[str, dict[str, Measurement]], system: _System, baseline: _System
+) -> Scores:
+    """Return a system's mean scores. `measured` is by metric, and then by the model's name."""
+    scores = {}
+    for metric, by_name in measured.items():
+        own, first = ([by_name[m.name] for m in each.models] for each in (system, baseline))
+        scores[metric] = over_seeds(own[0].score, [each.score.score for each in own])
+        if system is not baseline:
+            scores[metric].figures["p_value"] = p_between_groups(first, own)
+    return scores
+
+
+def _cached(call: Call, model: _Model, split: Split) -> CachedTranslation:
     """Use the run's own translation if its corpus has this very test set."""
     search = section(call.given, "search")
-    if system.run and not search:
+    if model.run and not search:
         # The corpus may lack the split or the direction, or be gone.
         with contextlib.suppress(NmtError, OSError):
-            corpus = call.corpus_of(system.run)
+            corpus = call.corpus_of(model.run)
             own = Split(corpus, split.name, corpus.choose_direction(split.name, *split.direction))
             if own.hashes == split.hashes:
-                return CachedTranslation.in_run(system.run, system.model, own)
-    return CachedTranslation.by_content(call, system.model, split, search)
+                return CachedTranslation.in_run(model.run, model.folder, own)
+    return CachedTranslation.by_content(call, model.folder, split, search)
 
 
 def _wrong_language(
-    system: _System, output: Text, direction: Direction, reporter: Reporter
+    system: _System, outputs: Sequence[Text], direction: Direction, reporter: Reporter
 ) -> float | None:
-    if not (languages := system.model.languages).is_multilingual:
+    if not system.languages.is_multilingual:
         return None
     try:
-        others = [*languages.codes, direction.source]
-        return share_in_other_languages(output, direction.target, others)
+        others = [*system.languages.codes, direction.source]
+        return fmean(share_in_other_languages(each, direction.target, others) for each in outputs)
     except NmtError as lack:
         reporter.note(f"The language of the {direction} output is not checked. {lack}")
         return None

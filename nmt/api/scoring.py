@@ -18,8 +18,10 @@ from nmt.model.folder import ModelFolder
 from nmt.progress import Reporter
 from nmt.runs.run import run_around
 from nmt.scoring.comparison import Comparison
-from nmt.scoring.metrics import Likelihood, Score
+from nmt.scoring.metric import Score
+from nmt.scoring.metrics import Likelihood
 from nmt.scoring.report import render_report
+from nmt.scoring.scorer import Scorers
 from nmt.storage.files import Location, Paths
 from nmt.storage.outputs import output_file
 from nmt.text.compression import without_compression
@@ -37,6 +39,7 @@ def score(
     hypotheses: Lines | None = None,
     references: Lines | Sequence[Lines] = (),
     *,
+    source: Lines | None = None,
     run: str | None = None,
     split: str | None = None,
     metrics: Sequence[str] | None = None,
@@ -44,17 +47,20 @@ def score(
     target_lang: str | None = None,
     confidence: bool = False,
     encoding: str | None = None,
+    device: str | None = None,
     **common: Unpack[Common],
 ) -> Plan[dict[str, Score]]:
     """Score translations by each metric. Without `hypotheses`, score a run's.
 
     A text is a list of sentences or the path of a file. `references` is one text, or a list of
     lists or of `Path`s for several. `target_lang` picks BLEU's tokeniser. With `source_lang`, it
-    also picks the direction of a multilingual run.
+    also picks the direction of a multilingual run. A metric such as COMET also reads `source`, and
+    runs on `device`.
     """
     call = Call.of(**common).with_keywords("score", metrics=metrics, language=target_lang)
     systems = [] if hypotheses is None else [hypotheses]
-    plan = _plan(call, systems, references, None, run, split, source_lang, confidence, encoding)
+    texts = systems, references, source
+    plan = _plan(call, *texts, run, split, source_lang, confidence, encoding, device)
 
     def carry_out() -> dict[str, Score]:
         if len((comparison := plan.carry_out()).systems) > 1:
@@ -78,6 +84,7 @@ def compare(
     confidence: bool = False,
     report: Location | None = None,
     encoding: str | None = None,
+    device: str | None = None,
     **common: Unpack[Common],
 ) -> Plan[Comparison]:
     """Score several systems as `score` does, and compare them with the first.
@@ -89,7 +96,7 @@ def compare(
     if isinstance(systems, str | os.PathLike):
         raise NmtError("This takes a list of systems. For one, pass [system].")
     texts = systems, references, source
-    return _plan(call, *texts, run, split, source_lang, confidence, encoding, report)
+    return _plan(call, *texts, run, split, source_lang, confidence, encoding, device, report)
 
 
 @planned
@@ -166,11 +173,12 @@ def _plan(
     source_lang: str | None,
     confidence: bool,
     encoding: str | None,
+    device: str | None,
     report: Location | None = None,
 ) -> Plan[Comparison]:
     call.uses("score.")
     references, reporter = _several(references), call.reporter
-    if systems and (run or split or source_lang or not references):
+    if systems and (run or split or source_lang or not (references or source)):
         raise NmtError(
             "`hypotheses` needs `references`, and takes no `run`, `split` or `source_lang`."
         )
@@ -191,7 +199,7 @@ def _plan(
         call = call.reading(kept.path)
         own_source, own_reference = map(Text.read, chosen.files)
         source, references = source or own_source, references or [own_reference]
-    elif isinstance(references[0], str | os.PathLike) and not config.language:
+    elif references and isinstance(references[0], str | os.PathLike) and not config.language:
         name = without_compression(Path(references[0]).name)
         config = dataclasses.replace(config, language=language_in_name(name))
     if report:
@@ -205,13 +213,17 @@ def _plan(
         ]
 
     def carry_out() -> Comparison:
-        outputs = [kept.read(call)] if kept else read(systems, "translation", "system")
+        scorers = Scorers(config.parts, device, reporter, caches=True)
+        scorers.open(config.metrics)
+        outputs = [kept.read(call, device)] if kept else read(systems, "translation", "system")
         trained_on = kept.split.count_trained_on(trained, reporter) if kept else 0
         wanted = read(references, "reference", "reference")
         if kept:
             reporter.note(f"Scoring {outputs[0].name} against {', '.join(t.name for t in wanted)}.")
         original = None if source is None else read([source], "source", "source")[0]
-        comparison = Comparison(outputs, wanted, original, config, reporter, confidence, trained_on)
+        comparison = Comparison(
+            outputs, wanted, original, config, reporter, confidence, trained_on, scorers
+        )
         if report:
             with output_file(Path(report), call.inputs) as stream:
                 stream.write(render_report(comparison).encode())

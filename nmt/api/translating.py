@@ -78,13 +78,14 @@ class _Generation:
         if not split:
             return Generated(self._translate(collect=self.output is None))
         # The model is hashed beforehand, since training may replace it in the meantime.
-        entry: dict[str, Any] = {"made_from": cached.made_from()} if cached else {}
+        search = section(call.given, "search")
+        entry: dict[str, Any] = {"made_from": cached.made_from(search)} if cached else {}
         collect = bool(cached) or self.output is None or job.format == "fairseq"
         best = self._translate(collect, split.corpus.bitext(split.name, split.direction).pairs)
         if not cached or best is None:
             return Generated(best, split.files[1])
         extras = {"a glossary": job.options.glossary, "prefixes": self.text.prefixes}
-        entry |= {"search": section(call.given, "search"), "precision": job.precision}
+        entry |= {"search": search, "precision": job.precision}
         entry["with"] = [name for name, extra in extras.items() if extra]
         if kept := cached.store(best, entry, call.reporter):
             call.reporter.note(f"Wrote {kept}.")

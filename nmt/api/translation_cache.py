@@ -9,6 +9,7 @@ from nmt import __version__
 from nmt.api.call import Call
 from nmt.api.splits import Split
 from nmt.errors import NmtError
+from nmt.inference.reranking import hashes_of_models
 from nmt.model.folder import CONFIG, WEIGHTS, ModelFolder
 from nmt.progress import Reporter
 from nmt.registry import find
@@ -67,15 +68,17 @@ class CachedTranslation:
     def entry(self) -> dict[str, Any]:
         return _read_index(self.folder).get(self.name, {})
 
-    def made_from(self) -> dict[str, str]:
-        return {"weights": file_hash(self.model.path / WEIGHTS), "text": self.split.hashes[0]}
+    def made_from(self, search: Mapping[str, Any]) -> dict[str, Any]:
+        own = {"weights": file_hash(self.model.path / WEIGHTS), "text": self.split.hashes[0]}
+        rerankers = hashes_of_models(search.get("rerank", []))
+        return own | ({"rerankers": rerankers} if rerankers else {})
 
     def is_current(self) -> bool:
         """Return whether the file is as nmt wrote it, for the present model and text."""
         is_there = self.entry and self.path.exists()
-        return bool(
-            is_there and not self._is_edited() and self.entry["made_from"] == self.made_from()
-        )
+        if not is_there or self._is_edited():
+            return False
+        return self.entry["made_from"] == self.made_from(self.entry.get("search", {}))
 
     def store(self, lines: list[str], entry: dict[str, Any], reporter: Reporter) -> Path | None:
         """Keep the translation and return its path, unless the workspace cannot be written."""

@@ -129,11 +129,18 @@ _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
         lambda c: c.search.diverse_beam_groups == 1,
         "search.diverse_beam_groups is 1",
     ),
-    (("search.mbr_beta",), lambda c: not c.search.mbr, "search.mbr is not set"),
+    (("search.mbr_",), lambda c: not c.search.mbr, "search.mbr is not set"),
+    (("search.mbr_beta",), lambda c: c.search.is_reranked, "search.mbr_metric is not chrf"),
+    (("search.own_weight",), lambda c: not c.search.rerank, "search.rerank is not set"),
+    (
+        ("search.metric_settings",),
+        lambda c: not c.search.is_reranked,
+        "neither search.rerank nor search.mbr_metric names a metric",
+    ),
     (("score.tokenize",), lambda c: not _scores_by(c, "bleu"), "bleu is not among the metrics"),
     (
         ("score.lowercase",),
-        lambda c: not _scores_by(c, "bleu", "chrf", "chrf++"),
+        lambda c: not _scores_by(c, "bleu", "spbleu", "chrf", "chrf++"),
         "only bleu and chrf can ignore case",
     ),
     (

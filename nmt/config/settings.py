@@ -612,10 +612,13 @@ class TrainConfig:
     )
     validate_every: int = setting(1500, "Updates between validations.", ge=1)
     valid_beam: int = setting(1, "Beam size for the validation score.", ge=1, le=limits.HYPOTHESES)
-    best_metric: Literal["score", "bleu", "chrf", "loss"] = setting(
+    valid_metrics: list[str] = setting(
+        [], "More metrics for each validation to log, such as comet.", affects="operation"
+    )
+    best_metric: str = setting(
         "score",
-        "What decides `best` and `patience`. The score is BLEU or a parser's F1, but chrF or the "
-        "loss where that is near zero or rests on few lines.",
+        "What decides `best` and `patience`: `loss`, any metric, or `score`. The score is BLEU or "
+        "a parser's F1, but chrF or the loss where that is near zero or rests on few lines.",
     )
     best_set: str | None = setting(
         None, "The validation set or the direction that decides; by default the mean of all."
@@ -658,6 +661,12 @@ class TrainConfig:
                 "train.ema_decay would copy the whole model, which `train.lora_rank` is there to "
                 "avoid. Leave one of the two out."
             )
+
+    @property
+    def more_metrics(self) -> list[str]:
+        """List the metrics that the user asked validation for."""
+        deciding = [] if self.best_metric in ("score", "loss") else [self.best_metric]
+        return list(dict.fromkeys([*self.valid_metrics, *deciding]))
 
     @property
     def vocabulary_model(self) -> str | None:
@@ -736,6 +745,15 @@ class SearchConfig:
     mbr_beta: float = setting(
         1.0, "The weight of recall in MBR's chrF. A larger one gives longer output.", gt=0, le=10
     )
+    mbr_metric: str = setting("chrf", "The metric by which MBR compares its candidates.")
+    rerank: list[str] = setting(
+        [], "Order the beam's translations by these model folders and reference-free metrics."
+    )
+    rerank_weights: list[float] = setting([], "A weight for each of `search.rerank`; by default 1.")
+    own_weight: float = setting(0.0, "The weight of the search's own score in reranking.", ge=0)
+    metric_settings: dict[str, dict[str, Any]] = setting(
+        {}, "The settings of MBR's or reranking's metrics, such as `{comet:{model:FOLDER}}`."
+    )
     prefix: str | None = setting(None, "Text that every translation starts with.")
     no_repeat_ngram: int | None = setting(
         None, "Let no run of this many tokens come twice in a translation.", ge=1
@@ -771,6 +789,11 @@ class SearchConfig:
                 )
 
     @property
+    def is_reranked(self) -> bool:
+        """Tell whether a metric or a model orders the candidates. MBR by chrF has its own route."""
+        return self.mbr_metric != "chrf" if self.mbr else bool(self.rerank) and self.beam > 1
+
+    @property
     def draws_samples(self) -> bool:
         if self.sampling or self.mbr is None:
             return self.sampling
@@ -784,7 +807,7 @@ class ScoreConfig:
     tokenize: Literal["auto", "13a", "intl", "zh", "ja-mecab", "ko-mecab", "char", "none"] = (
         setting("auto", "sacreBLEU's tokeniser. `auto` picks it from the target's script.")
     )
-    lowercase: bool = setting(False, "Ignore case in `bleu` and `chrf`.")
+    lowercase: bool = setting(False, "Ignore case in `bleu`, `spbleu` and `chrf`.")
     remove_bpe: bool = setting(False, "First join any pieces that are marked with @@ or ▁.")
     language: str | None = setting(
         None,

@@ -14,6 +14,7 @@ from nmt.errors import NmtError
 from nmt.inference.chunk_translator import summarise_warnings
 from nmt.inference.options import Options, Precision
 from nmt.inference.output import FORMATS
+from nmt.inference.reranking import hashes_of_models
 from nmt.inference.segments import Chunk, Input
 from nmt.inference.translator import Translator
 from nmt.model.folder import CONFIG, WEIGHTS, ModelFolder
@@ -202,6 +203,7 @@ def fingerprint_of(job: BulkJob, texts: list[Path], encoding: str | None) -> str
     precision = job.precision or stored_precision(job.models, pick_device(job.device))
     how = [search, terms, options.alignments, encoding, precision, job.format]
     languages = [options.languages[:3]] if any(options.languages.leading) else []
+    how += hashes_of_models(options.search.rerank)
     plugins = [part.source_code() for part in chosen_in(options.search)]
     return content_hash(list(map(file_hash, files)), how, *languages, *plugins)
 

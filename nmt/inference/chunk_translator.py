@@ -17,6 +17,7 @@ from nmt.inference.mbr import rank_by_consensus
 from nmt.inference.options import Options
 from nmt.inference.plugin_processors import Pieces, PluginProcessor
 from nmt.inference.quality_flags import CANNOT_READ
+from nmt.inference.reranking import Candidates, Reranker
 from nmt.inference.segments import (
     CANNOT_WRITE_TERM,
     HIT_LIMIT,
@@ -77,6 +78,7 @@ class ChunkTranslator:
     reporter: Reporter
     shortlists: Shortlists | None = None
     searcher: Callable[..., list[list[Hypothesis]]] | None = None  # A server passes its own search.
+    reranker: Reranker = dataclasses.field(default_factory=Reranker)
 
     @functools.cached_property
     def languages(self) -> ModelLanguages:
@@ -177,6 +179,8 @@ class ChunkTranslator:
         config = options.search
         if config.mbr and not config.draws_samples:
             config = dataclasses.replace(config, beam=config.mbr, nbest=config.mbr)
+        elif config.rerank and config.is_reranked:
+            config = dataclasses.replace(config, nbest=config.beam)
         if config.min_len > (most := longest_sentence(self.models) - len(leading.target)):
             raise NmtError(f"The model writes at most {most:,} tokens. Lower `search.min_len`.")
         shortlist, processors = self._shortlist(options), self._processors(config)
@@ -332,7 +336,10 @@ class ChunkTranslator:
     ) -> list[list[Translation]]:
         """Turn each task's hypotheses into the translations to report."""
         target = self.vocabulary.target
-        chosen = [self._choose(hypotheses, options.search) for hypotheses in found]
+        if options.search.is_reranked and tasks:
+            chosen = self._reranked(tasks, found, options)
+        else:
+            chosen = [self._choose(hypotheses, options.search) for hypotheses in found]
         alignments: Iterator[list[tuple[int, int]]] = iter([])
         if options.alignments:
             pairs = [(task, *each) for task, own in zip(tasks, chosen, strict=True) for each in own]
@@ -374,6 +381,17 @@ class ChunkTranslator:
         found = [self.capitals.restored(each, *details) for each in found]
         texts, are_samples = [each.text for each in found], options.search.sampling
         return [each for n, each in enumerate(found) if are_samples or each.text not in texts[:n]]
+
+    def _reranked(
+        self, tasks: list[_Task], found: list[list[Hypothesis]], options: Options
+    ) -> list[Candidates]:
+        """Return what `_choose` returns, in the order of MBR's metric or of `search.rerank`."""
+        config, sources = options.search, [task.segment.text for task in tasks]
+        count, draws = config.mbr or config.beam, config.draws_samples
+        as_list = dataclasses.replace(config, mbr=None, nbest=count, sampling=draws)
+        lists = [self._choose(hypotheses, as_list) for hypotheses in found]
+        device = str(self.models[0].device)
+        return self.reranker.best(sources, lists, config, options.languages, device)
 
     def _choose(
         self, hypotheses: list[Hypothesis], config: SearchConfig

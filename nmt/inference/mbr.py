@@ -1,12 +1,15 @@
 """Minimum Bayes risk (MBR) decoding picks the candidate that is most like the others."""
 
-from collections.abc import Sequence
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from nmt.data.token_files import Ints
 
 _CHRF_ORDERS = 6
+_PAIRS_AT_ONCE = 8192
 
 
 def _ngram_matches(sequences: Sequence[Ints], orders: int) -> np.ndarray:
@@ -49,3 +52,31 @@ def pairwise_chrf(texts: Sequence[str], beta: float) -> np.ndarray:
 
 def rank_by_consensus(texts: Sequence[str], beta: float) -> list[int]:
     return np.argsort(-pairwise_chrf(texts, beta).mean(1), kind="stable").tolist()
+
+
+def expected_utilities(
+    utility: Callable[..., Sequence[float]],
+    sources: Sequence[str],
+    candidates: Sequence[Sequence[str]],
+    takes_references: bool = True,
+) -> list[list[float]]:
+    """Return each candidate's mean utility, with all candidates of its source as the references.
+
+    `utility` scores lists of hypotheses, sources and references. It gets each distinct pair once.
+    """
+    counts = list(map(Counter, candidates))
+    # A utility that reads no reference is the same against all of them, so one stands for all.
+    against = counts if takes_references else [Counter([""])] * len(counts)
+    triples = (
+        (hypothesis, source, reference)
+        for source, own, others in zip(sources, counts, against, strict=True)
+        for hypothesis, reference in itertools.product(own, others)
+    )
+    blocks = iter(lambda: list(itertools.islice(triples, _PAIRS_AT_ONCE)), [])
+    scores = (score for block in blocks for score in utility(*zip(*block, strict=True)))
+    found = []
+    for texts, own, others in zip(candidates, counts, against, strict=True):
+        matrix = np.fromiter(scores, float, len(own) * len(others)).reshape(len(own), -1)
+        means = dict(zip(own, np.average(matrix, 1, [*others.values()]).tolist(), strict=True))
+        found.append([means[text] for text in texts])
+    return found

@@ -8,6 +8,7 @@ from nmt.config.settings import OF_SAMPLING, PartSettings, SearchConfig
 from nmt.config.validation import changed, flatten, section
 from nmt.errors import NmtError
 from nmt.inference.glossary import Glossary
+from nmt.inference.reranking import check_reranking
 from nmt.model.languages import ChosenLanguages
 from nmt.registry import with_part_settings
 
@@ -38,6 +39,11 @@ class SearchOptions(TypedDict, total=False):
     seed: int
     mbr: int | None
     mbr_beta: float
+    mbr_metric: str
+    rerank: list[str]
+    rerank_weights: list[float]
+    own_weight: float
+    metric_settings: dict[str, dict[str, Any]]
     prefix: str | None
     no_repeat_ngram: int | None
     banned_words: list[str]
@@ -69,13 +75,14 @@ class Options:
     ) -> Self:
         """Apply and check `changes`. `prefixes_as` names any argument that gave line prefixes."""
         search = _changed(defaults, changes)
+        check_reranking(search, languages)
         has_other_beam = changes.get("beam", search.mbr) != search.mbr
         if search.mbr and (has_other_beam or any(changes.get(k) is not None for k in OF_SAMPLING)):
             search = replace(search, sampling=True)  # A value given as its default counts too.
         if search.draws_samples:
             drawing = "samples for `search.mbr`" if search.mbr else "`search.sampling`"
             # As with fairseq, the beam may be given as 1, or as the number of samples.
-            if changes.get("beam", 1) not in (1, search.nbest):
+            if changes.get("beam", 1) not in (1, search.nbest) and not search.rerank:
                 raise NmtError(
                     "`search.beam` cannot go with `search.mbr`, which sets the beam itself."
                     if search.mbr
@@ -91,7 +98,8 @@ class Options:
                         f"`search.{key}` shapes random draws. Add `search.sampling` or "
                         "`search.mbr`."
                     )
-        name, most = ("mbr", search.mbr) if search.mbr or search.sampling else ("beam", search.beam)
+        by_mbr = search.mbr or (search.sampling and not search.rerank)
+        name, most = ("mbr", search.mbr) if by_mbr else ("beam", search.beam)
         if most and search.nbest > most:
             raise NmtError(
                 f"`search.nbest={search.nbest}` needs `search.{name}={search.nbest}` or more, "

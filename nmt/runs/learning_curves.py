@@ -25,7 +25,8 @@ def draw_curves(runs: Sequence[Run], stream: BinaryIO, format: str) -> None:
             valid = validation_figures(entry, config.train)
             # The NLL is plotted, since `loss` depends on the criterion.
             values = {"Training cross-entropy": entry.get("nll")}
-            values |= {f"Validation {FIGURES[n]}": valid[n] for n in reversed(valid) if n != "chrf"}
+            shown = [name for name in reversed(valid) if name != "chrf"]
+            values |= {f"Validation {FIGURES.get(name, name)}": valid[name] for name in shown}
             for title, value in values.items():
                 if value is not None:
                     points = panels.setdefault(title, {}).setdefault(run.name, [])

@@ -2,7 +2,10 @@
 
 import dataclasses
 import datetime
+import fnmatch
+import itertools
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,12 +14,13 @@ from typing import Any
 
 from nmt.config.settings import TrainConfig, effect_of
 from nmt.config.validation import as_flat
-from nmt.errors import NmtError
+from nmt.errors import NmtError, suggest
 from nmt.model.folder import WEIGHTS
-from nmt.runs.run import Run, State, is_meant
+from nmt.runs.run import CONFIG, Run, State, is_meant
 from nmt.scoring.report import Rows, aligned
 from nmt.storage.files import content_hash
 from nmt.storage.tensors import read_notes
+from nmt.storage.workspace import Workspace
 
 FIGURES = {"bleu": "BLEU", "chrf": "chrF", "brackets": "F1", "loss": "Loss"}
 
@@ -57,11 +61,62 @@ class SeedGroup:
     standard_deviation: Figures
 
 
+def run_names(workspace: Workspace) -> list[str]:
+    """List the workspace's runs, in an order in which seed_2 comes before seed_10."""
+
+    def in_number_order(name: str) -> list[str | float]:
+        parts = re.split(r"([0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)", name)
+        return [float(part) if place % 2 else part for place, part in enumerate(parts)]
+
+    names = (path.parent.name for path in workspace.runs.glob(f"*/{CONFIG}"))
+    return sorted(names, key=in_number_order)
+
+
+def is_pattern(workspace: Workspace, name: object) -> bool:
+    """Tell whether `name` has wildcards, and is not itself the name of a run or a folder."""
+    if not (isinstance(name, str) and set(name) & set("*?[")):
+        return False
+    return not ((workspace.runs / name).exists() or Path(name).exists())
+
+
+def matching_runs(workspace: Workspace, name: str) -> list[Run]:
+    """Return the run of this name, or else those that match it as a pattern."""
+    folder, known = workspace.runs, run_names(workspace)
+    pattern = Path(name).name if Path(name).parent.name == folder.name else name
+    if not (found := [pattern] if pattern in known else fnmatch.filter(known, pattern)):
+        raise NmtError(f"There is no run {name} in {folder}. {suggest(pattern, known)}")
+    return [Run(folder / each) for each in found]
+
+
+def by_seed(runs: Sequence[RunSummary]) -> list[list[RunSummary]]:
+    """Group the runs that differ only in their seed. A group has one run of each seed."""
+    alike: dict[str, dict[Any, RunSummary]] = {}
+    for run in runs:
+        # Two runs of one seed are one draw, and would make the spread look smaller.
+        group = alike.setdefault(json.dumps(run.settings | {"seed": None}, sort_keys=True), {})
+        group[run.settings.get("seed")] = run
+    return [list(group.values()) for group in alike.values()]
+
+
+def name_of_group(names: Sequence[str]) -> str:
+    """Write the runs' names as one, with * for the words and numbers in which they differ."""
+    parts = [re.findall(r"\d+|[^\W\d_]+|.", name, re.DOTALL) for name in names]
+
+    def shared_start(lists: list[list[str]]) -> list[str]:
+        same = itertools.takewhile(lambda each: len(set(each)) == 1, zip(*lists, strict=False))
+        return [each[0] for each in same]
+
+    start = shared_start(parts)
+    end = shared_start([each[len(start) :][::-1] for each in parts])[::-1]
+    return "".join([*start, "*", *end]) if start or end else "+".join(names)
+
+
 def validation_figures(entry: dict[str, Any], config: TrainConfig) -> Figures:
     """Return any validation figures of a log entry, on the sets that choose the best model."""
     figures = {}
-    for figure in FIGURES:
-        by_set = {key.partition("/")[2]: entry[key] for key in entry if f"_{figure}/" in key}
+    for figure in dict.fromkeys([*FIGURES, *config.more_metrics]):
+        start = f"valid_{figure}/"
+        by_set = {key.removeprefix(start): entry[key] for key in entry if key.startswith(start)}
         chosen = [value for name, value in by_set.items() if is_meant(name, config.best_set)]
         values = chosen or [entry.get(f"valid_{figure}")]
         if None not in values:
@@ -140,14 +195,8 @@ class RunTable:
 
     @property
     def groups(self) -> list[SeedGroup]:
-        alike: dict[str, list[RunSummary]] = {}
-        for run in self.runs:
-            if run.state == "finished" and run.best and "seed" in run.settings:
-                alike.setdefault(json.dumps(run.settings | {"seed": None}), []).append(run)
         groups = []
-        for members in alike.values():
-            # Two runs of one seed are one draw, and would make the spread look smaller.
-            runs = list({run.settings["seed"]: run for run in members}.values())
+        for runs in by_seed([run for run in self.runs if run.state == "finished" and run.best]):
             if len(runs) > 1:
                 shared = [name for name in runs[0].best if all(name in run.best for run in runs)]
                 values = {name: [run.best[name] for run in runs] for name in shared}
@@ -183,7 +232,8 @@ class RunTable:
 
     @property
     def _figures(self) -> list[str]:
-        return [name for name in FIGURES if any(name in run.best for run in self.runs)]
+        found = [name for run in self.runs for name in run.best]
+        return [name for name in dict.fromkeys([*FIGURES, *found]) if name in found]
 
     def _shown_keys(self) -> list[str]:
         """List the differing settings, but not those that follow from a run's corpus or model."""
@@ -204,7 +254,7 @@ class RunTable:
         ]
 
     def _table_of_runs(self, keys: list[str]) -> Rows:
-        names = [FIGURES[name] for name in self._figures]
+        names = [FIGURES.get(name, name) for name in self._figures]
         rows = [["Run", "State", "Step", "Tokens", "Time", "Best step", *names, *keys]]
         for run in self.runs:
             progress = [
@@ -219,7 +269,8 @@ class RunTable:
         return rows
 
     def _table_of_groups(self, keys: list[str]) -> Rows:
-        rows = [["Mean ± standard deviation", "Seeds", *(FIGURES[n] for n in self._figures)]]
+        names = [FIGURES.get(name, name) for name in self._figures]
+        rows = [["Mean ± standard deviation", "Seeds", *names]]
         for group in self.groups:
             cells = [
                 f"{_rounded(n, group.mean[n])} ± {_rounded(n, group.standard_deviation[n])}"
@@ -237,7 +288,8 @@ class RunTable:
 
 
 def _rounded(figure: str, value: float | None) -> str:
-    return _NOTHING if value is None else f"{value:.{3 if figure == 'loss' else 2}f}"
+    decimals = 3 if figure == "loss" else 2 if figure in FIGURES else 4  # COMET's scale ends at 1.
+    return _NOTHING if value is None else f"{value:.{decimals}f}"
 
 
 def _as_typed(value: object) -> str:

@@ -8,19 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from sacrebleu.metrics import BLEU
-from sacrebleu.significance import PairedTest
 
 from nmt.config.settings import ScoreConfig
 from nmt.errors import NmtError
 from nmt.progress import Reporter, Silent, counted
-from nmt.registry import find
-from nmt.scoring.metrics import (
-    SACREBLEU_METRICS,
-    Score,
-    check_lengths_for_ter,
-    compute,
-    sacrebleu_metric,
-)
+from nmt.scoring.metric import Score, Texts
+from nmt.scoring.metrics import check_lengths_for_ter
+from nmt.scoring.scorer import Measurement, Scorers
+from nmt.scoring.significance import with_paired_test
 from nmt.text.languages import UNKNOWN_LANGUAGE, language_of, unspaced_script
 from nmt.text.lines import Text
 from nmt.text.scripts import count_words, main_unspaced_script
@@ -46,6 +41,7 @@ class Comparison:
         reporter: Reporter,
         confidence: bool = False,
         trained_on: int = 0,
+        scorers: Scorers | None = None,
     ) -> None:
         """`trained_on` counts the sources that the first system saw in training."""
         self._trained_on = trained_on
@@ -57,14 +53,14 @@ class Comparison:
                 raise NmtError(f"{first.name} is given twice. Give each system once.")
             if first == second:
                 reporter.warn(f"{first.name} and {second.name} are the same, so p means nothing.")
+        self._scorers = scorers or Scorers(config.parts, reporter=reporter)
+        self.measurements = {name: self._measure(name) for name in config.metrics}
 
     @functools.cached_property
     def scores(self) -> list[Scores]:
-        """Return each system's scores. Only sacreBLEU's metrics get intervals and p-values."""
-        scores = [compute(system, self.references, self.config) for system in self.systems]
-        if self._with_statistics:
-            for name in self.config.metrics:
-                self._add_statistics(scores, name)
+        """Return each system's scores, with intervals and p-values if those are wanted."""
+        columns = {name: self._scores_by(name) for name in self.measurements}
+        scores = [{name: own[n] for name, own in columns.items()} for n in range(len(self.systems))]
         if self._trained_on:
             for score in scores[0].values():
                 score.figures["trained_on"] = self._trained_on
@@ -72,9 +68,13 @@ class Comparison:
 
     def by_sentence(self, metrics: Sequence[str] = ()) -> list[dict[str, list[float]]]:
         """Return the score of each sentence, for each system and metric."""
+        columns = {
+            name: self.measurements.get(name) or self._measure(name)
+            for name in metrics or self.measurements
+        }
         return [
-            {name: self._sentence_scores(system, name) for name in metrics or self.config.metrics}
-            for system in self.systems
+            {name: own[number].sentence_scores for name, own in columns.items()}
+            for number in range(len(self.systems))
         ]
 
     def by_length(self) -> dict[str, tuple[int, list[Scores]]]:
@@ -85,58 +85,46 @@ class Comparison:
         for index, words in enumerate(map(count_words, self.source)):
             groups[next(k for k, most in _LENGTH_GROUPS.items() if words <= most)].append(index)
         return {
-            label: (len(lines), [self._of_lines(each, lines, self.config) for each in self.systems])
-            for label, lines in groups.items()
-            if lines
+            label: (len(lines), self._of_lines(lines)) for label, lines in groups.items() if lines
         }
 
-    def _sentence_scores(self, system: Text, name: str) -> list[float]:
-        if name in SACREBLEU_METRICS:
-            metric = sacrebleu_metric(name, self.config, for_sentences=True)
-            rows = zip(system, *self.references, strict=True)
-            return [metric.sentence_score(text, references).score for text, *references in rows]
-        if find("metric", name).is_built_in:
-            raise NmtError(f"{name} has no scores by sentence. Use {', '.join(SACREBLEU_METRICS)}.")
-        config = dataclasses.replace(self.config, metrics=[name])
-        return [self._of_lines(system, [n], config)[name].score for n in range(len(system))]
+    def _measure(self, name: str) -> list[Measurement]:
+        texts = (Texts(each, self.references, self.source, self.config) for each in self.systems)
+        return list(map(self._scorers[name].measure, texts))
 
-    def _of_lines(self, system: Text, indices: list[int], config: ScoreConfig) -> Scores:
-        hypotheses, *references = (
-            Text(text.name, [text[index] for index in indices])
-            for text in (system, *self.references)
-        )
-        return compute(hypotheses, references, config)
-
-    def _add_statistics(self, scores: list[Scores], name: str) -> None:
-        """Give each system's score its bootstrap interval, and the chosen test's p-value."""
-        if name not in SACREBLEU_METRICS:
-            self._reporter.warn(
-                f"{name} has no intervals or p-values: only sacreBLEU's metrics do."
-            )
-            return
-        signature, results = self._paired_test(name, "bs")
-        figures = [{"mean": float(each.mean), "ci": float(each.ci)} for each in results]
-        if self.config.test == "randomisation" and len(self.systems) > 1:
-            signature, results = self._paired_test(name, "ar")
-        for extra, result in zip(figures[1:], results[1:], strict=True):
-            extra["p_value"] = float(result.p_value)
-        for own, extra in zip(scores, figures, strict=True):
-            own[name] = dataclasses.replace(own[name], signature=signature, figures=extra)
-
-    def _paired_test(self, name: str, kind: str) -> tuple[str, list]:
-        systems: list[tuple[str, Sequence[str]]] = [
-            (system.name, system) for system in self.systems
+    def _of_lines(self, indices: list[int]) -> list[Scores]:
+        return [
+            {name: own[number].of_lines(indices).score for name, own in self.measurements.items()}
+            for number in range(len(self.systems))
         ]
-        metrics = {name: sacrebleu_metric(name, self.config)}
-        signatures, results = PairedTest(systems, metrics, self.references, test_type=kind)()
-        ((label, signature),) = signatures.items()
-        return str(signature), results[label]
+
+    def _scores_by(self, name: str) -> list[Score]:
+        measured = self.measurements[name]
+        scores = [each.score for each in measured]
+        if not self._with_statistics:
+            return scores
+        if not all(each.can_be_resampled for each in measured):
+            self._reporter.warn(
+                f"{name} has no intervals or p-values, since it gives only the score of a whole "
+                "text. docs/reference/parts.md says how a metric gets them."
+            )
+            return scores
+        return with_paired_test(measured, self.config.test)
 
 
-def score_quietly(hypotheses: list[str], references: list[str], config: ScoreConfig) -> Score:
+def score_quietly(
+    hypotheses: list[str],
+    references: list[str],
+    config: ScoreConfig,
+    sources: list[str] | None = None,
+    scorers: Scorers | None = None,
+) -> Score:
     """Score nmt's own output by the first metric of `config`, without warnings about the text."""
     texts = [Text("output", hypotheses)], [Text("references", references)]
-    return Comparison(*texts, None, config, Silent()).scores[0][config.metrics[0]]
+    source = None if sources is None else Text("sources", sources)
+    return Comparison(*texts, source, config, Silent(), scorers=scorers).scores[0][
+        config.metrics[0]
+    ]
 
 
 def check_texts(
@@ -158,7 +146,8 @@ def check_texts(
         text[:] = map(joined_into_words, text)
     if is_by_line:
         _check_lines([*systems, *references], config.tokenize == "none", reporter)
-    script = "Ethi" if _has_wordspaces(references[0]) else main_unspaced_script(references[0])
+    sample = (references or systems)[0]
+    script = "Ethi" if _has_wordspaces(sample) else main_unspaced_script(sample)
     if script and not unspaced_script(config.language):
         language = f"{language_of(config.language or UNKNOWN_LANGUAGE)}_{script}"
         config = dataclasses.replace(config, language=language)
@@ -166,7 +155,7 @@ def check_texts(
         check_lengths_for_ter([*systems, *references], config)
     if "bleu" not in config.metrics:
         return config
-    return dataclasses.replace(config, tokenize=pick_tokeniser(config, references[0], reporter))
+    return dataclasses.replace(config, tokenize=pick_tokeniser(config, sample, reporter))
 
 
 def align(texts: Sequence[Text]) -> None:

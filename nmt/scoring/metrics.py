@@ -1,4 +1,4 @@
-"""This module defines the built-in metrics, and computes any metric by its name."""
+"""This module defines the built-in metrics."""
 
 import functools
 import importlib.metadata
@@ -6,42 +6,37 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import TYPE_CHECKING, Any, Literal
 
 import regex
 from sacrebleu.metrics import BLEU, CHRF, TER
-from sacrebleu.metrics.base import Metric
+from sacrebleu.tokenizers import tokenizer_spm
 
 from nmt import limits
 from nmt.config.settings import ScoreConfig
-from nmt.errors import NmtError
+from nmt.errors import NmtError, first_line
 from nmt.parsing.evalb import EvalbParameters, bracket_score
-from nmt.registry import bind, explaining_failure_of, find, register
+from nmt.registry import register
+from nmt.scoring.comet_files import CometFiles
+from nmt.scoring.metric import Metric, Score, Statistics, Texts
+from nmt.storage.files import content_hash, file_hash
 from nmt.text.languages import UNKNOWN_LANGUAGE, language_of, unspaced_script
 from nmt.text.lines import Text
 from nmt.text.scripts import RUN_ON
 
-SACREBLEU_METRICS = ("bleu", "chrf", "chrf++", "ter")
+if TYPE_CHECKING:
+    import torch
+
 # Tibetan marks its syllables. In the other scripts, a letter with its marks stands in for one.
 _SYLLABLE = regex.compile(rf"(?:(?=\p{{Tibetan}})[\p{{L}}\p{{M}}])+་?|(?={RUN_ON})\X")
 _WORDSPACE = regex.compile("(?<!፡)፡(?!፡)")  # Two of these marks are a full stop.
 _QUOTES = str.maketrans("„“”‟«»‚‘’", '""""""\'\'\'')
 # As in the original script, a match consumes both neighbours, so a-b-c is split only once.
+_CHARACTER_BLEU = BLEU(lowercase=True, force=True, tokenize="char")
 _COMPOUND = re.compile(r"(\S)-(\S)")
-
-
-@dataclass(frozen=True)
-class Score:
-    name: str
-    score: float
-    signature: str
-    figures: dict[str, float] = field(default_factory=dict)  # These are shown beside the score.
-
-    def __str__(self) -> str:
-        beside = ", ".join(f"{key} {round(value, 2):,}" for key, value in self.figures.items())
-        return f"{self.name} = {self.score:.2f}{f' ({beside})' if beside else ''}"
 
 
 @dataclass(frozen=True)
@@ -81,7 +76,7 @@ class _RespacedTER(TER):
 
 def check_lengths_for_ter(texts: Sequence[Text], config: ScoreConfig) -> None:
     """Refuse lines that are too long for TER, whose time grows much faster than a line's length."""
-    metric = sacrebleu_metric("ter", config)
+    metric = _ter_for(config)
     for text in texts:
         for number, line in enumerate(text, 1):
             words = metric._preprocess_segment(line[: 100 * limits.TER_WORDS]).split()
@@ -92,93 +87,218 @@ def check_lengths_for_ter(texts: Sequence[Text], config: ScoreConfig) -> None:
                 )
 
 
-def sacrebleu_metric(name: str, config: ScoreConfig, for_sentences: bool = False) -> Metric:
-    if name == "bleu":
+def _ter_for(config: ScoreConfig) -> TER:
+    script = unspaced_script(config.language)
+    if script in ("Hani", "Jpan"):
+        return TER(normalized=True, asian_support=True)
+    if script not in (None, "Kore"):
+        return _RespacedTER("syllables", _SYLLABLE, r" \g<0> ")
+    is_ethiopic = (config.language or "").endswith("_Ethi")
+    return _RespacedTER("wordspaces", _WORDSPACE, " ") if is_ethiopic else TER()
+
+
+class _OfSacrebleu(Metric):
+    """sacreBLEU computes this metric. Only its statistics depend on the settings."""
+
+    formula: Any  # This metric of sacreBLEU's turns statistics into a score.
+
+    def counter(self, config: ScoreConfig) -> Any:
+        """Return the metric of sacreBLEU's that takes the statistics."""
+        raise NotImplementedError
+
+    def statistics(self, texts: Texts) -> Statistics:
+        counter = self.counter(texts.config)
+        return counter._extract_corpus_statistics(texts.hypotheses, texts.references)
+
+    def from_totals(self, totals: Sequence[float]) -> float:
+        return self.formula._compute_score_from_stats(totals).score
+
+    def signature(self, texts: Texts) -> str:
+        counter = self.counter(texts.config)
+        counter.num_refs = len(texts.references)
+        return str(counter.get_signature())
+
+
+@register("metric", "bleu")
+class Bleu(_OfSacrebleu):
+    name, formula = "BLEU", BLEU(tokenize="none")
+    _FOR_SENTENCES: Any = BLEU(tokenize="none", effective_order=True)
+
+    def counter(self, config: ScoreConfig) -> Any:
         # `force` only silences a warning that `_warn_if_not_raw` gives in our own words.
-        return BLEU(
-            config.lowercase, force=True, tokenize=config.tokenize, effective_order=for_sentences
+        return BLEU(config.lowercase, force=True, tokenize=config.tokenize)
+
+    def of_sentence(self, row: Sequence[float]) -> float:
+        return self._FOR_SENTENCES._compute_score_from_stats(list(row)).score
+
+
+@register("metric", "chrf")
+class Chrf(_OfSacrebleu):
+    name, formula = "chrF2", CHRF()
+
+    def counter(self, config: ScoreConfig) -> Any:
+        return CHRF(word_order=self.formula.word_order, lowercase=config.lowercase)
+
+
+@register("metric", "chrf++")
+class ChrfWithWords(Chrf):
+    name, formula = "chrF2++", CHRF(word_order=2)
+
+
+@register("metric", "ter")
+class Ter(_OfSacrebleu):
+    name, formula, higher_is_better = "TER", TER(), False
+
+    def counter(self, config: ScoreConfig) -> Any:
+        return _ter_for(config)
+
+
+@register("metric", "spbleu")
+class SpBleu(Bleu):
+    """spBLEU is BLEU on the pieces of FLORES's SentencePiece model, which sacreBLEU downloads."""
+
+    name = "spBLEU"
+
+    def __init__(self, model: Literal["flores200", "flores101"] = "flores200") -> None:
+        try:
+            self._bleu = BLEU(force=True, tokenize=model)
+        except (Exception, SystemExit) as error:  # sacreBLEU exits if a certificate is refused.
+            url = tokenizer_spm.SPM_MODELS[model]["url"]
+            path = Path(tokenizer_spm.SACREBLEU_DIR, "models", url.rpartition("/")[2])
+            raise NmtError(
+                f"spBLEU's subword model could not be downloaded or read ({first_line(error)}). "
+                f"Fetch {url} yourself, and save it as {path}."
+            ) from None
+
+    def counter(self, config: ScoreConfig) -> Any:
+        self._bleu.lowercase = config.lowercase
+        return self._bleu
+
+
+class _TokenisedBleu(Bleu):
+    """This is BLEU on tokenised text, as older papers report it. It runs higher than sacreBLEU."""
+
+    name, formula = "", BLEU(tokenize="none", smooth_method="none", force=True)
+
+    def method(self, config: ScoreConfig) -> tuple[str, Callable[[str], str]]:
+        """Return the signature's account of the tokenisation, and the function that does it."""
+        raise NotImplementedError
+
+    def statistics(self, texts: Texts) -> Statistics:
+        _, tokenise = self.method(texts.config)
+        hypotheses, *references = (
+            list(map(tokenise, text)) for text in (texts.hypotheses, *texts.references)
         )
-    if name == "ter":
-        script = unspaced_script(config.language)
-        if script in ("Hani", "Jpan"):
-            return TER(normalized=True, asian_support=True)
-        if script not in (None, "Kore"):
-            return _RespacedTER("syllables", _SYLLABLE, r" \g<0> ")
-        is_ethiopic = (config.language or "").endswith("_Ethi")
-        return _RespacedTER("wordspaces", _WORDSPACE, " ") if is_ethiopic else TER()
-    return CHRF(word_order=2 if name == "chrf++" else 0, lowercase=config.lowercase)
+        return self.formula._extract_corpus_statistics(hypotheses, references)
 
+    def figures(self, totals: Sequence[float]) -> dict[str, float]:
+        return {"hyp_len": totals[0], "ref_len": totals[1]}
 
-def _by_sacrebleu(name: str) -> Callable[[Text, Sequence[Text], ScoreConfig], Score]:
-    def corpus_score(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> Score:
-        metric = sacrebleu_metric(name, config)
-        result = metric.corpus_score(hypotheses, references)
-        return Score(result.name, result.score, str(metric.get_signature()))
-
-    return corpus_score
-
-
-for _name in SACREBLEU_METRICS:
-    register("metric", _name)(_by_sacrebleu(_name))
+    def signature(self, texts: Texts) -> str:
+        method, version = self.method(texts.config)[0], importlib.metadata.version("sacremoses")
+        references = len(texts.references)
+        return f"not-sacreBLEU|nrefs:{references}|{method}|smooth:none|sacremoses:{version}"
 
 
 @register("metric", "paper-bleu")
-def paper_bleu(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> Score:
-    """Compute cased BLEU with Unicode punctuation and quotes made plain, German compounds split."""
-    language, normaliser, tokeniser = _moses_tools(config)
+class PaperBleu(_TokenisedBleu):
+    """This BLEU is cased, makes Unicode punctuation and quotes plain, splits German compounds."""
 
-    def tokenise(line: str) -> str:
-        plain = normaliser.replace_unicode_punct(line).translate(_QUOTES)
-        tokens = tokeniser.tokenize(plain, return_str=True)
-        return _COMPOUND.sub(r"\1 ##AT##-##AT## \2", tokens) if language == "de" else tokens
+    def method(self, config: ScoreConfig) -> tuple[str, Callable[[str], str]]:
+        language, normaliser, tokeniser = _moses_tools(config.language)
 
-    compounds = "split" if language == "de" else "whole"
-    method = f"case:mixed|tok:moses-{language}|punct:unicode+quotes|compounds:{compounds}"
-    return _tokenised_bleu("paper-bleu", method, tokenise, [hypotheses, *references])
+        def tokenise(line: str) -> str:
+            plain = normaliser.replace_unicode_punct(line).translate(_QUOTES)
+            tokens = tokeniser.tokenize(plain, return_str=True)
+            return _COMPOUND.sub(r"\1 ##AT##-##AT## \2", tokens) if language == "de" else tokens
+
+        compounds = "split" if language == "de" else "whole"
+        method = f"case:mixed|tok:moses-{language}|punct:unicode+quotes|compounds:{compounds}"
+        return method, tokenise
 
 
 @register("metric", "lc-tok-bleu")
-def lowercased_bleu(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> Score:
-    """Compute BLEU as Multi30k papers do: lower-cased, then normalised and tokenised by Moses."""
-    language, normaliser, tokeniser = _moses_tools(config)
+class LowercasedBleu(_TokenisedBleu):
+    """This is the BLEU of Multi30k papers: lower-cased, then normalised and tokenised by Moses."""
 
-    def tokenise(line: str) -> str:
-        return tokeniser.tokenize(normaliser.normalize(line.lower()), return_str=True)
+    def method(self, config: ScoreConfig) -> tuple[str, Callable[[str], str]]:
+        language, normaliser, tokeniser = _moses_tools(config.language)
 
-    method = f"case:lc|tok:moses-{language}|punct:moses"
-    return _tokenised_bleu("lc-tok-bleu", method, tokenise, [hypotheses, *references])
+        def tokenise(line: str) -> str:
+            return tokeniser.tokenize(normaliser.normalize(line.lower()), return_str=True)
+
+        return f"case:lc|tok:moses-{language}|punct:moses", tokenise
 
 
 @register("metric", "char-bleu")
-def character_bleu(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> Score:
-    """Compute BLEU on lower-cased NFKC characters, which no word splitter's output can change."""
-    output, *wanted = (
-        [unicodedata.normalize("NFKC", line) for line in text] for text in (hypotheses, *references)
-    )
-    bleu = BLEU(lowercase=True, force=True, tokenize="char")
-    result = bleu.corpus_score(output, wanted)
-    return Score("char-bleu", result.score, f"norm:NFKC|{bleu.get_signature()}")
+class CharacterBleu(Bleu):
+    """This is BLEU on lower-cased NFKC characters, which no word splitter's output can change."""
+
+    name = "char-bleu"
+
+    def counter(self, config: ScoreConfig) -> Any:
+        return _CHARACTER_BLEU
+
+    def statistics(self, texts: Texts) -> Statistics:
+        hypotheses, *references = (
+            [unicodedata.normalize("NFKC", line) for line in text]
+            for text in (texts.hypotheses, *texts.references)
+        )
+        return _CHARACTER_BLEU._extract_corpus_statistics(hypotheses, references)
+
+    def signature(self, texts: Texts) -> str:
+        return f"norm:NFKC|{super().signature(texts)}"
 
 
-def _moses_tools(config: ScoreConfig) -> tuple[str, Any, Any]:
+@functools.cache
+def _moses_tools(code: str | None) -> tuple[str, Any, Any]:
     from sacremoses import MosesPunctNormalizer, MosesTokenizer  # This import is slow.
 
-    if (language := language_of(config.language or UNKNOWN_LANGUAGE)) == UNKNOWN_LANGUAGE:
+    if (language := language_of(code or UNKNOWN_LANGUAGE)) == UNKNOWN_LANGUAGE:
         raise NmtError("Moses tokenisation needs the language, as in `score.language=de`.")
     return language, MosesPunctNormalizer(language), MosesTokenizer(language)
 
 
-def _tokenised_bleu(
-    name: str, method: str, tokenise: Callable[[str], str], texts: Sequence[Text]
-) -> Score:
-    """Compute BLEU on tokenised text, as older papers report it. It runs higher than sacreBLEU."""
-    hypotheses, *references = (list(map(tokenise, text)) for text in texts)
-    bleu = BLEU(tokenize="none", smooth_method="none", force=True)
-    result = bleu.corpus_score(hypotheses, references)
-    version = importlib.metadata.version("sacremoses")
-    signature = f"not-sacreBLEU|nrefs:{len(references)}|{method}|smooth:none|sacremoses:{version}"
-    lengths: dict[str, float] = {"hyp_len": result.sys_len, "ref_len": result.ref_len}
-    return Score(name, result.score, signature, lengths)
+@register("metric", "comet")
+class Comet(Metric):
+    """`model` is a name on the Hugging Face Hub, or a folder. Several references are averaged."""
+
+    needs_source, decimals = True, 4
+
+    def __init__(self, model: str = "Unbabel/wmt22-comet-da") -> None:
+        files = self._files = CometFiles.find(model)
+        if not (self.needs_reference or files.works_without_reference):
+            raise NmtError(f"{model} needs a reference. Use it with the metric comet.")
+        self.needs_source = "src" in files.segments
+        self.needs_reference &= "ref" in files.segments
+        self.name = "COMET" if self.needs_reference else "COMET-QE"
+        self._weights = file_hash(files.weights)
+        self.fingerprint = content_hash(
+            self._weights, files.kind, files.segments, files.uses_softmax
+        )
+
+    def load(self, device: "torch.device") -> None:
+        from nmt.scoring.comet import Estimator  # The other metrics need no torch.
+
+        self._estimator = Estimator(self._files, device)
+
+    def sentence_scores(self, texts: Texts) -> Sequence[float]:
+        sources = [texts.sources] if self.needs_source and texts.sources else []
+        score = functools.partial(self._estimator.scores, texts.hypotheses, *sources)
+        if not texts.references:
+            return score()
+        return list(map(fmean, zip(*map(score, texts.references), strict=True)))
+
+    def signature(self, texts: Texts) -> str:
+        return f"nrefs:{len(texts.references)}|model:{self._files.name}|weights:{self._weights[:8]}"
+
+
+@register("metric", "comet-qe")
+class CometWithoutReference(Comet):
+    needs_reference = False
+
+    def __init__(self, model: str = "Unbabel/wmt22-cometkiwi-da") -> None:
+        super().__init__(model)
 
 
 @register("metric", "brackets")
@@ -190,18 +310,3 @@ def brackets(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) 
     f1, figures = bracket_score(hypotheses, references[0], rules)
     signature = f"evalb|params:{rules.name}|labelled:{'yes' if rules.labelled else 'no'}|length:all"
     return Score("F1", f1, signature, figures)
-
-
-def compute(hypotheses: Text, references: Sequence[Text], config: ScoreConfig) -> dict[str, Score]:
-    """Return each metric's score. Each of `references` holds one reference for every sentence."""
-    scores = {}
-    for name in config.metrics:
-        part = find("metric", name)
-        with explaining_failure_of([] if part.is_built_in else [part]):
-            result = bind("metric", name, config.parts)(hypotheses, references, config)
-            if not isinstance(result, Score):
-                own = [f"{key}:{value}" for key, value in config.parts.get(name, {}).items()]
-                signature = "|".join(["plug-in", f"nrefs:{len(references)}", *own])
-                result = Score(name, float(result), signature)
-        scores[name] = result
-    return scores

@@ -13,7 +13,8 @@ from rapidfuzz.distance import Indel
 from nmt import limits
 from nmt.errors import NmtError
 from nmt.scoring.comparison import Comparison, Scores
-from nmt.scoring.metrics import Likelihood, Score
+from nmt.scoring.metric import Score
+from nmt.scoring.metrics import Likelihood
 from nmt.text.scripts import IDEOGRAPHIC, RUN_ON
 
 Rows = list[list[str]]
@@ -38,9 +39,9 @@ def is_significant(score: Score, baseline: Score) -> bool:
 
 def score_cell(score: Score, baseline: Score, *, is_brief: bool = False) -> str:
     """Write a score with its interval, any details unless `is_brief`, and a * if significant."""
-    parts = [f"{score.score:.2f}"]
-    if "ci" in score.figures:
-        parts.append(f"± {score.figures['ci']:.2f}")
+    parts = [score.rounded(score.score)]
+    if (spread := score.figures.get("ci", score.figures.get("standard_deviation"))) is not None:
+        parts.append(f"± {score.rounded(spread)}")
     if not is_brief and (seen := score.figures.get("trained_on")):
         parts.append(f"(trained on {seen:,} of the lines)")
     if not is_brief and (p := score.figures.get("p_value")) is not None:
@@ -100,7 +101,11 @@ def sentence_lines(comparison: Comparison, as_json: bool) -> list[str]:
     records = _sentence_records(comparison)
     if as_json:
         return list(map(json.dumps, records))
-    rows = ((f"{v:.2f}" if isinstance(v, float) else str(v) for v in r.values()) for r in records)
+    places = {name: own[0].scorer.metric.decimals for name, own in comparison.measurements.items()}
+    rows = (
+        (f"{v:.{places[key]}f}" if isinstance(v, float) else str(v) for key, v in record.items())
+        for record in records
+    )
     return list(map("\t".join, [records[0], *rows]))
 
 
@@ -138,6 +143,8 @@ def likelihood_lines(
 
 def render_report(comparison: Comparison) -> str:
     """Return the report's HTML. `escape` guards every text, and the page's script writes none."""
+    if not comparison.references:
+        raise NmtError("A `report` ranks the sentences by chrF, so it needs `references`.")
     for text in (*comparison.systems, *comparison.references):
         for number, line in enumerate(text, 1):
             if len(line) > limits.REPORT_CHARACTERS:

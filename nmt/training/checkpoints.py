@@ -47,6 +47,7 @@ class Validation:
     signatures: dict[str, dict[str, str]] = field(default_factory=dict)  # Each set has its own.
     lines: dict[str, int] = field(default_factory=dict)  # Each set maps to its size, if counted.
     is_candidate: bool = True  # A pretrained model that lacks a direction cannot be `best`.
+    lower_is_better: list[str] = field(default_factory=list)  # These metrics count errors.
 
     def mean(self, figure: str, chosen: str | None = None) -> float | None:
         """Average a figure over the `chosen` sets, or over all. Return None if none has it."""
@@ -96,13 +97,13 @@ class Progress:
     def ranking(self, config: TrainConfig) -> list[Validation]:
         """Sort the candidates, best first. The loss breaks ties, and then the earlier step does."""
         metric = self.deciding_metric(config)
-        figure = "score" if metric == "bleu" else metric
+        figure = "score" if metric in ("bleu", "brackets") else metric
 
         def rank(validation: Validation) -> tuple[float, float]:
             score, loss = (validation.mean(name, config.best_set) for name in (figure, "loss"))
             if score is None or loss is None:
                 return math.inf, validation.loss
-            return 0 if figure == "loss" else -score, loss
+            return score if figure in ("loss", *validation.lower_is_better) else -score, loss
 
         return sorted(self.candidates, key=rank)
 

@@ -151,6 +151,8 @@ def check_validation(corpus: Shard, config: Config, reporter: Reporter) -> None:
         raise NmtError(
             f"A parser has no {train.best_metric}. Set train.best_metric to score or loss."
         )
+    if not config.corpus.treebank and "brackets" in train.more_metrics:
+        raise NmtError("Only a parser is validated by brackets. Choose another metric.")
     if empty := next((each.name for each in sets if not len(each.for_loss.rows)), None):
         which = f" of {empty}" if sets[1:] else ""
         raise NmtError(

@@ -8,6 +8,7 @@ from nmt.errors import NmtError
 from nmt.model.transformer import Transformer
 from nmt.progress import Reporter, counted
 from nmt.runs.run import is_meant
+from nmt.scoring.scorer import class_of
 from nmt.training.checkpoints import FEWEST_LINES_FOR_BLEU, NEGLIGIBLE_SCORE
 from nmt.training.validation import Trial, Validator
 
@@ -55,7 +56,7 @@ def pick_lenpen(validator: Validator, model: Transformer, reporter: Reporter) ->
         dataclasses.replace(own, sources=own.sources[::every], references=own.references[::every])
         for own in sets
     ]
-    metric = "chrf" if train.best_metric == "chrf" else validator.metrics[0]
+    metric = train.best_metric if train.best_metric in validator.metrics else validator.metrics[0]
     attempt = functools.partial(validator.try_lenpen, model, sets, metric)
     try:
         best, trials = climb(attempt, search.lenpen)
@@ -64,11 +65,12 @@ def pick_lenpen(validator: Validator, model: Transformer, reporter: Reporter) ->
             f"Picking the length penalty failed: {error}\n"
             "To finish the run without that, continue it with train.pick_lenpen=false."
         ) from None
-    if trials[best].score < NEGLIGIBLE_SCORE:
+    if metric in ("bleu", "chrf", "brackets") and trials[best].score < NEGLIGIBLE_SCORE:
         reporter.note(f"{stays}, since the validation {metric} is near zero with any.")
         return None
     tried = ", ".join(
-        f"{score:.2f} at {lenpen:g}" + (f" ({counted(cut, 'line')} cut off)" if cut else "")
+        f"{score:.{class_of(metric).decimals}f} at {lenpen:g}"
+        + (f" ({counted(cut, 'line')} cut off)" if cut else "")
         for lenpen, (score, cut) in sorted(trials.items())
     )
     reporter.note(f"Picked search.lenpen={best:g}. The validation {metric} is {tried}.")

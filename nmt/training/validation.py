@@ -15,6 +15,7 @@ from nmt.data.pairs import Pairs
 from nmt.data.shards import Shard, length_limit, with_language_tokens
 from nmt.formats.segments import Segments
 from nmt.inference.options import Options
+from nmt.inference.reranking import Reranker
 from nmt.inference.segments import HIT_LIMIT, Translation, cut_into_chunks
 from nmt.inference.translator import Translator
 from nmt.model.languages import ChosenLanguages
@@ -23,8 +24,9 @@ from nmt.progress import Silent
 from nmt.runtime.out_of_memory import with_shrinking
 from nmt.runtime.precision import mixed_precision
 from nmt.scoring.comparison import score_quietly
-from nmt.scoring.metrics import Score
+from nmt.scoring.metric import Score
 from nmt.scoring.report import aligned
+from nmt.scoring.scorer import Scorers, class_of
 from nmt.search.decoder import Decoder
 from nmt.tokenizers.base import Vocabulary
 from nmt.training.batches import GlobalBatch
@@ -100,7 +102,8 @@ class ValidationReport:
             for name, own in self.sets.items()
         }
         lines = {name: own.lines for name, own in self.sets.items()}
-        return Validation(self.step, loss, score, figures, signatures, lines)
+        lower = [m for m in next(iter(signatures.values())) if not class_of(m).higher_is_better]
+        return Validation(self.step, loss, score, figures, signatures, lines, lower_is_better=lower)
 
     @property
     def samples(self) -> str:
@@ -115,7 +118,8 @@ class ValidationReport:
             return [str(first)]
         means = self.for_log()
         scores = [
-            f"{s.name} = {means[f'valid_{metric}']:.2f}" for metric, s in first.scores.items()
+            f"{s.name} = {s.rounded(means[f'valid_{metric}'])}"
+            for metric, s in first.scores.items()
         ]
         summary = f"{_describe(means['valid_loss'], scores)}, as means over {len(self.sets)} sets"
         return [summary, *(f"  {name}: {own}" for name, own in self.sets.items())]
@@ -162,7 +166,7 @@ def before_and_after(before: Validation, after: Validation) -> str:
 class Trial(NamedTuple):
     """A trial holds the result of one length penalty on the validation text."""
 
-    score: float  # This is the mean over the sets.
+    score: float  # This is the mean over the sets. It is negated if a lower one is better.
     cut_off: int  # The output of this many lines reached the length limit.
 
 
@@ -185,7 +189,14 @@ class Validator:
     ) -> None:
         self.vocabulary, self.config, self.distributed = vocabulary, config, distributed
         self.sets = validation_sets(corpus, config)
-        self.metrics = ["brackets"] if config.corpus.treebank else ["bleu", "chrf"]
+        usual = ["brackets"] if config.corpus.treebank else ["bleu", "chrf"]
+        self.metrics = list(dict.fromkeys([*usual, *config.train.more_metrics]))
+        # Only rank 0 scores, so all ranks see the same figures. It loads any metric's model now,
+        # so that a fault shows at once, and the micro-batches are fitted to what memory is left.
+        self.scorers = Scorers(config.score.parts, str(distributed.device))
+        self.reranker = Reranker()
+        if config.train.more_metrics:
+            distributed.from_main(lambda: self.scorers.load(self.metrics), is_slow=True)
 
     def validate(self, model: Transformer, step: int, max_tokens: int) -> ValidationReport:
         with _evaluating(model):
@@ -201,12 +212,15 @@ class Validator:
             outputs = self._translate(model, sets, lenpen=lenpen)
         scores = (self._score(*pair, metric).score for pair in zip(sets, outputs, strict=True))
         cut_off = sum(HIT_LIMIT in each.warnings for own in outputs for each in own)
-        return Trial(fmean(scores), cut_off)
+        return Trial(fmean(scores) * (1 if class_of(metric).higher_is_better else -1), cut_off)
 
     def _score(self, own: ValidationSet, translations: list[Translation], metric: str) -> Score:
         language = self.config.score.language or own.languages.target
         settings = dataclasses.replace(self.config.score, metrics=[metric], language=language)
-        return score_quietly([each.text for each in translations], own.references, settings)
+        texts = [each.text for each in translations]
+        return self.distributed.from_main(
+            lambda: score_quietly(texts, own.references, settings, own.sources, self.scorers)
+        )
 
     def _measure(
         self, own: ValidationSet, loss: float, translations: list[Translation]
@@ -241,7 +255,8 @@ class Validator:
     ) -> list[list[Translation]]:
         """Translate each set, with these `changes` to the run's search settings."""
         search = dataclasses.replace(self.config.search, nbest=1, shortlist=False, **changes)
-        translator = Translator(Decoder.fastest([model], Silent()), self.vocabulary, Silent())
+        decoder = Decoder.fastest([model], Silent())
+        translator = Translator(decoder, self.vocabulary, Silent(), reranker=self.reranker)
         rank, size, outputs = self.distributed.rank, self.distributed.size, []
         for own in sets:
             options, lines, found = Options(search, languages=own.languages), len(own.sources), []

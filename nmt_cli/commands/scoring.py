@@ -26,7 +26,9 @@ _PATH_OR_STDIN = click.Path(allow_dash=True, path_type=Path)
 
 @click.command()
 @make_run_option(
-    multiple=True, help="The run; by default the last one trained. Repeat it for a table."
+    multiple=True,
+    help="The run; by default the last one trained. Repeat it for a table, or give a pattern "
+    "such as 'base-*', whose runs are grouped by seed.",
 )
 @make_models_option(
     help="A model folder to put into the table. With --log-prob, several are an ensemble."
@@ -58,7 +60,8 @@ _PATH_OR_STDIN = click.Path(allow_dash=True, path_type=Path)
     "--metric",
     key="score.metrics",
     metavar="NAME",
-    help="bleu, chrf, chrf++, ter, paper-bleu, lc-tok-bleu, brackets or a plug-in metric.",
+    help="bleu, chrf, chrf++, ter, spbleu, comet, comet-qe, paper-bleu, lc-tok-bleu, brackets or a "
+    "plug-in metric.",
 )
 @source_lang_option
 @shorthand(
@@ -86,6 +89,7 @@ _PATH_OR_STDIN = click.Path(allow_dash=True, path_type=Path)
 @encoding_option
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
 @click.option("--markdown", is_flag=True, help="Print the table as Markdown.")
+@click.option("--latex", is_flag=True, help="Print the table for LaTeX's booktabs package.")
 @command()
 def score(call: Invocation, as_json: bool, **options: Any) -> None:
     """Score translations with sacreBLEU and chrF, or by another metric.
@@ -102,8 +106,9 @@ def score(call: Invocation, as_json: bool, **options: Any) -> None:
     from nmt.scoring import report  # A late import keeps --help quick.
     from nmt.scoring.comparison import Comparison
 
-    shown_as = [name for name in ("by_sentence", "by_length", "markdown") if options.pop(name)]
-    if len(shown_as) > 1 or (as_json and "markdown" in shown_as):
+    forms = "by_sentence", "by_length", "markdown", "latex"
+    shown_as = [name for name in forms if options.pop(name)]
+    if len(shown_as) > 1 or (as_json and {"markdown", "latex"} & set(shown_as)):
         raise nmt.NmtError(
             f"`{shown_as[1] if shown_as[1:] else 'json'}` cannot go with `{shown_as[0]}`."
         )
@@ -119,7 +124,8 @@ def score(call: Invocation, as_json: bool, **options: Any) -> None:
     result = call(nmt.evaluate, systems, shown_as=next(iter(shown_as), None), **options)
 
     if isinstance(result, nmt.ScoreTable):
-        text = result.as_json() if as_json else result.as_markdown() if shown_as else str(result)
+        marked_up = result.as_latex if "latex" in shown_as else result.as_markdown
+        text = result.as_json() if as_json else marked_up() if shown_as else str(result)
         call.display.write_lines([text])
     elif isinstance(result, Comparison):
         show = report.sentence_lines if "by_sentence" in shown_as else report.score_lines

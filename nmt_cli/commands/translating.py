@@ -84,6 +84,8 @@ compile_option = click.option(
 @shorthand("--epsilon", key="search.epsilon")
 @shorthand("--seed", key="search.seed")
 @shorthand("--mbr", key="search.mbr", metavar="N")
+@shorthand("--mbr-metric", key="search.mbr_metric", metavar="NAME")
+@shorthand("--rerank", key="search.rerank", metavar="METRIC|FOLDER")
 @glossary_option
 @shorthand("--prefix", key="search.prefix", type=prose, metavar="TEXT")
 @click.option(

@@ -1,13 +1,14 @@
 import json
 import re
 import shutil
-from statistics import fmean
+from statistics import fmean, stdev
 
 import pytest
 import sacrebleu
 
 import nmt as library
 from nmt import Translator
+from nmt.runs.run_table import name_of_group
 from nmt.text.languages import share_in_other_languages
 from tests.helpers import MICRO, demo_lines, write_demo
 from tests.three_languages import FILES, rows, write_three
@@ -165,3 +166,72 @@ def test_a_training_target_counts_as_seen_in_an_unseen_direction(three):
     three("prepare leak -s de -t fr --train raw/valid --test raw/train")
     (cell,) = cells(three("score --run a --corpus leak -s de -t fr --json")).values()
     assert cell["trained_on"] == 60
+
+
+def test_a_pattern_groups_the_runs_that_differ_only_in_their_seed(toy):
+    for width, seed in [(32, 1), (32, 2), (32, 10), (8, 1), (8, 2)]:
+        toy(f"train --run ff_{width}-s{seed} {SHORT} model.d_ff={width} seed={seed}")
+    shutil.copytree(toy.run("ff_8-s2"), toy.run("ff_8-s02"))
+    (toy.run("ff_9") / "config.yaml").parent.mkdir()
+    shutil.copy(toy.run("ff_8-s1") / "config.yaml", toy.run("ff_9"))
+    command = "score --run 'ff_32*' --run 'ff_*' --split valid --split test --metric chrf"
+    result = toy(f"{command} --json")
+    table, found = json.loads(result.stdout), cells(result)
+    assert table["systems"] == ["ff_32-s*", "ff_8-s*"] and len(table["groups"]["ff_8-s*"]) == 2
+    assert "ff_9 is left out, since it is waiting" in result.stderr
+    assert "another run has its settings and seed" in result.stderr
+
+    def plain(run, split):
+        output = (toy.run(run) / f"translations/{split}.de").read_text("utf-8").splitlines()
+        references = (toy.root / f"data/toy/{split}.de").read_text("utf-8").splitlines()
+        return sacrebleu.corpus_chrf(output, [references]).score
+
+    runs = ["ff_32-s1", "ff_32-s2", "ff_32-s10"]
+    assert table["groups"]["ff_32-s*"] == runs
+    test, valid = ([plain(run, split) for run in runs] for split in ("test", "valid"))
+    cell = found["ff_32-s*", "test", "en-de"]["scores"]["chrf"]
+    assert (cell["score"], cell["standard_deviation"]) == pytest.approx((fmean(test), stdev(test)))
+    assert stdev(test) > 0 and "p_value" not in cell
+    assert 0 < found["ff_8-s*", "test", "en-de"]["scores"]["chrf"]["p_value"] <= 1
+    means = [(a + b) / 2 for a, b in zip(test, valid, strict=True)]
+    latex = toy(f"{command} --latex").stdout
+    assert rf"Mean &  & {fmean(means):.2f} $\pm$ {stdev(means):.2f} & " in latex
+    assert r"chrF2 &  & ff\_32-s{*} & ff\_8-s{*} \\" in latex and "Welch" in latex
+
+    toy("generate --run ff_32-s2 --beam 1")
+    assert "ff_32-s2 used its best model, search.beam=1" in toy(command).stderr
+    named = json.loads(toy("score --run ff_32-s1 --run ff_32-s2 --json").stdout)
+    assert (named["systems"], named["groups"]) == (runs[:2], {})
+    assert "There is no run gg*" in toy.fails("score --run 'gg*'")
+    assert "has finished" in toy.fails("score --run 'ff_9*'")
+    assert "given twice" in toy.fails("score --run 'ff_32*' --run ff_32-s1")
+    assert "cannot go with groups" in toy.fails("score --run 'ff_32*' --confidence")
+    assert "--json cannot go with --latex" in toy.fails("score --latex --json")
+
+
+@pytest.mark.parametrize(
+    ("names", "name"),
+    [
+        (["a-seed_1", "a-seed_10"], "a-seed_*"),
+        (["a-seed_1-lr_2", "a-seed_2-lr_2"], "a-seed_*-lr_2"),
+        (["base", "base2"], "base*"),
+        (["one", "other"], "one+other"),
+    ],
+)
+def test_a_groups_name_has_what_its_runs_names_share(names, name):
+    assert name_of_group(names) == name
+
+
+def test_zero_shot_directions_are_marked_and_left_out_of_the_mean(three):
+    three(f"train --run a {SHORT}")
+    three(f"prepare every -s en,de,fr -t de,fr {FILES}")
+    command = "score --run a --corpus every -s en,de,fr -t de,fr --metric chrf"
+    result = three(f"{command} --json")
+    found = {key[2]: cell for key, cell in cells(result).items()}
+    assert [name for name in found if found[name]["zero_shot"]] == ["de-fr", "fr-de"]
+    for key, names in (("means", ["en-de", "en-fr"]), ("zero_shot_means", ["de-fr", "fr-de"])):
+        mean = fmean(found[name]["scores"]["chrf"]["score"] for name in names)
+        assert json.loads(result.stdout)[key] == {"a": {"chrf": pytest.approx(mean)}}
+    text = three(command).stdout
+    assert re.findall(r"(?m)^test +(\S+) .*‡$", text) == ["de-fr", "fr-de"]
+    assert "Zero-shot mean" in text

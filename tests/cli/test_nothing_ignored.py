@@ -165,7 +165,7 @@ OTHER_VALUES = {
 ELSEWHERE = (
     "model.encoder_layer model.decoder_layer model.parts optim.parts train.parts train.init_from "
     "train.devices train.compile train.unpadded_attention train.timeout_seconds "
-    "train.max_nonfinite train.best_metric train.keep_last train.keep_best "
+    "train.max_nonfinite train.best_metric train.valid_metrics train.keep_last train.keep_best "
     "train.min_save_minutes train.checkpoint_activations train.cuda_graph "
     "train.fp8 train.half_residuals "
     "train.best_set train.direction_temperature train.language_tokens "

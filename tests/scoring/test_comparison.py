@@ -70,7 +70,7 @@ def test_scores_by_sentence_and_by_length(files):
     row = files(f"{BOTH} --by-length --source src").stdout.splitlines()[1].split()
     assert row[:4] == ["1-10", str(len(short)), "a", f"{expected:.2f}"]
     assert "needs --source" in files.fails(f"{BOTH} --by-length")
-    assert "no scores by sentence" in files.fails(f"{BOTH} --by-sentence --metric paper-bleu")
+    assert "no scores by sentence" in files.fails(f"{BOTH} --by-sentence --metric brackets")
 
 
 def test_perplexity_is_the_one_of_validation(trained):
@@ -100,4 +100,4 @@ def test_no_difference_is_never_marked_as_significant(files):
     write_lines(files.root / "b", A)
     result = files(f"{BOTH} --metric bleu --metric paper-bleu -t de")
     assert ") *" not in result.stdout and "are the same" in result.stderr
-    assert "paper-bleu has no intervals" in result.stderr
+    assert result.stdout.count("(p = ") == 2

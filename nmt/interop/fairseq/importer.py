@@ -12,7 +12,6 @@ from nmt.config.validation import build
 from nmt.errors import NmtError
 from nmt.formats.fairseq import dictionary_file, find_languages
 from nmt.interop.fairseq.preprocessing import TextHandling, make_tokenizer, with_moses_settled
-from nmt.interop.pickled_checkpoint import as_plain, read_checkpoint
 from nmt.interop.weight_names import (
     ACTIVATIONS,
     OUTPUT,
@@ -25,6 +24,7 @@ from nmt.interop.weight_names import (
 )
 from nmt.model.config import ModelConfig, Provenance, TokenConfig
 from nmt.progress import Reporter
+from nmt.storage.pickled_checkpoint import as_plain, read_checkpoint
 from nmt.tokenizers.base import Vocabulary
 
 Settings = dict[str, Any]

@@ -8,8 +8,8 @@ import yaml
 from torch import Tensor
 
 from nmt.errors import NmtError, first_line, import_extra
-from nmt.interop.pickled_checkpoint import read_checkpoint
 from nmt.interop.weight_names import OUTPUT, SOURCE, TARGET, cannot_represent
+from nmt.storage.pickled_checkpoint import read_checkpoint
 from nmt.storage.records import DamagedFileError, Record
 from nmt.storage.tensors import read_tensors
 

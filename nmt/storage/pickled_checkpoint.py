@@ -1,7 +1,7 @@
 """Read a PyTorch pickle without letting it run code.
 
 PyTorch's restricted unpickler does the reading. Beyond tensors and containers, a checkpoint may
-name the classes that fairseq is known to store, and gets an inert stand-in for each.
+name the classes that fairseq and Lightning are known to store, and gets an inert stand-in for each.
 """
 
 import pickle
@@ -18,6 +18,7 @@ from nmt.storage.files import refuse_lfs_pointer
 _INERT = re.compile(
     r"argparse\.Namespace|fairseq\.(logging\.)?meters\.\w+|fairseq\.dataclass\.[\w.]+"
     r"|omegaconf\.\w+\.\w+|numpy\.(dtype|ndarray|_?core\.multiarray\.(scalar|_reconstruct))"
+    r"|pytorch_lightning\.callbacks\.\w+\.\w+"
     r"|typing\.Any|collections\.defaultdict|(builtins\.)?(dict|list|tuple|int|float|str|bool)"
 )
 _MOST_STAND_INS = 60
