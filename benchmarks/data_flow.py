@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from nmt.config.settings import Config, SubwordConfig
+from nmt.config.sections.subwords import SubwordConfig
+from nmt.config.settings import Config
 from nmt.config.validation import build
 from nmt.data.binarize import SIDES, TokenFolder
 from nmt.data.bpe import DESCRIPTION

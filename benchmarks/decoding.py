@@ -25,7 +25,8 @@ from benchmarks.training import (
     train_fairseq_model,
     vocabulary_folder,
 )
-from nmt.config.settings import Architecture, SearchConfig
+from nmt.config.sections.model import Architecture
+from nmt.config.sections.search import SearchConfig
 from nmt.model.config import ModelConfig, TokenConfig
 from nmt.model.transformer import Transformer
 from nmt.model.weights import write_model

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.common import Finished, Row, nmt, run
 from benchmarks.peers import programs
 from benchmarks.prepare_scale import write_text
-from nmt.config.settings import SubwordConfig
+from nmt.config.sections.subwords import SubwordConfig
 from nmt.corpus.prepared import Corpus
 from nmt.data.bpe import sample_lines
 from nmt.runtime.processes import usable_cores

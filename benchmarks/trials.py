@@ -13,6 +13,7 @@ import shutil
 import signal
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ import torch
 import nmt
 from benchmarks import common, europarl
 from nmt.config.overrides import parse_overrides
-from nmt.config.settings import OptimConfig
+from nmt.config.sections.optim import OptimConfig
 from nmt.progress import Silent
 from nmt.storage.files import content_hash
 from nmt.text.lines import read_lines
@@ -61,18 +62,17 @@ _BASE = (
     f"{_shape(6, 6, 512, 2048)} subwords.vocab_size=32000 train.tokens_per_update=8000 "
     "optim.lr=0.001 optim.warmup_steps=1000"
 )
-# One core makes only some hundred updates, so a CPU's trials tell what suits a short run.
+# One core makes only some hundred updates, so Adam gets a short warm-up too. So short a run favours
+# small updates and small models. Those come last, so that the other changes are not tried on them.
 _ON_A_CPU = [
-    _SMALL,
-    "train.tokens_per_update=2000",
+    f"{_SMALL} optim.warmup_steps=100",
     _MUON,
-    _shape(4, 4, 128, 256),
-    _shape(4, 2, 256, 512),
     "subwords.vocab_size=8000",
-    "model.dropout=0",
+    _shape(6, 3, 256, 1024),
     "optim.muon_lr=0.0075",
     "optim.lr=0.01",
-    "train.tokens_per_update=1000",
+    "train.tokens_per_update=2000",
+    _shape(6, 3, 512, 2048),
 ]
 # A list starts with a first guess, and goes on with the changes that are likely to gain most.
 CANDIDATES = {
@@ -103,7 +103,7 @@ CANDIDATES = {
         "subwords.vocab_size=8000",
     ],
 }
-SECONDS = {"cpu": 240, "cuda": 25}
+SECONDS = {"cpu": 400, "cuda": 25}
 
 
 @dataclasses.dataclass
@@ -117,13 +117,14 @@ class Timer:
     schedule: str = "linear"
     began: float | None = None
     is_over: bool = False
+    clock: Callable[[], float] = time.monotonic
 
     def reset(self, seconds: float, schedule: str) -> None:
         self.seconds, self.schedule, self.began, self.is_over = seconds, schedule, None, False
 
     def after_update(self, step: int) -> None:
-        self.began = self.began or time.monotonic()
-        if not self.is_over and time.monotonic() - self.began >= self.seconds:
+        self.began = self.began or self.clock()
+        if not self.is_over and self.clock() - self.began >= self.seconds:
             self.is_over = True
             signal.raise_signal(signal.SIGTERM)
 
@@ -131,7 +132,7 @@ class Timer:
         """Return the step at which the time will end, at the speed so far."""
         if self.began is None or step <= 2:
             return _NEVER
-        each = (time.monotonic() - self.began) / (step - 2)
+        each = (self.clock() - self.began) / (step - 2)
         return max(step, 1 + round(self.seconds / each))
 
 
@@ -183,9 +184,10 @@ def train(corpus: nmt.Corpus, run: nmt.Run, settings: dict[str, Any], seconds: f
         "train.validate_every": _NEVER,
         "train.save_every": None,
         "train.devices": 1,
-        # This leaves room for the start-up, and is too short for a GPU to compile any route.
-        "train.max_hours": (2 * seconds + 65) / 3600,
     }
+    if torch.cuda.is_available():
+        # This leaves room for the start-up, and is too short to compile any route.
+        until_stopped["train.max_hours"] = (2 * seconds + 65) / 3600
     try:
         nmt.train(
             corpus.name,
@@ -283,7 +285,7 @@ def main() -> None:
     )
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="for every trial")
     parser.add_argument("--only", action="append", choices=list(CORPORA))
-    parser.add_argument("--seconds", type=float, help="of a trial: 240 on a CPU, 25 on a GPU")
+    parser.add_argument("--seconds", type=float, help="of a trial: 400 on a CPU, 25 on a GPU")
     parser.add_argument("--minutes", type=float, help="start no trial that would end after these")
     parser.add_argument("--results", type=Path, help="the table; by default tables/trials.md")
     parser.add_argument("--threads", type=int, default=1, help="of a trial on a CPU")
@@ -302,6 +304,7 @@ def main() -> None:
     kind = "cuda" if torch.cuda.is_available() else "cpu"
     if kind == "cpu":
         torch.set_num_threads(options.threads)
+        TIMER.clock = time.process_time  # Other work on the machine then costs a trial nothing.
     device = torch.cuda.get_device_name() if kind == "cuda" else f"CPU, threads: {options.threads}"
     workdir = Path(os.environ.get("NMT_WORKDIR", "."))
     nmt.register("schedule", "by_the_clock")(by_the_clock)

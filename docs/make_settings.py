@@ -1,4 +1,4 @@
-"""Write docs/reference/settings.md from nmt/config/settings.py: `make docs`."""
+"""Write docs/reference/settings.md from nmt/config/sections/: `make docs`."""
 
 import dataclasses
 import itertools
@@ -13,7 +13,7 @@ from nmt.config.validation import as_flat, settings_of
 PAGE = Path(__file__).parent / "reference/settings.md"
 INTRODUCTION = """# Settings
 
-This page is generated from `nmt/config/settings.py` by `make docs`. The defaults are the paper's
+This page is generated from `nmt/config/sections/` by `make docs`. The defaults are the paper's
 base model. Presets change them, and `--print-config` shows the result. A fixed setting cannot
 change during a run.
 """

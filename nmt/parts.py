@@ -1,6 +1,8 @@
 """Plug-ins build on these names. They are public, and docs/reference/parts.md describes them."""
 
-from nmt.config.settings import Architecture, OptimConfig, ScoreConfig
+from nmt.config.sections.model import Architecture
+from nmt.config.sections.optim import OptimConfig
+from nmt.config.sections.score import ScoreConfig
 from nmt.inference.plugin_processors import Pieces
 from nmt.model.attention import CrossAttention, SelfAttention
 from nmt.model.attention_backends import KeysValues

@@ -18,7 +18,8 @@ from click.testing import CliRunner
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from nmt import registry
-from nmt.config.settings import Architecture, SearchConfig
+from nmt.config.sections.model import Architecture
+from nmt.config.sections.search import SearchConfig
 from nmt.model.config import ModelConfig, TokenConfig
 from nmt.model.layout import Layout
 from nmt.model.transformer import Transformer

@@ -17,7 +17,8 @@ import nmt
 import nmt.parts
 from nmt import registry
 from nmt.config.presets import PresetLibrary
-from nmt.config.settings import Config, SearchConfig
+from nmt.config.sections.search import SearchConfig
+from nmt.config.settings import Config
 from nmt.config.validation import as_flat, settings_of
 from nmt.documents.pipeline import Checked
 from nmt.inference.options import SearchOptions

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import trials
 from nmt.config.overrides import parse_overrides
-from nmt.config.settings import OptimConfig
+from nmt.config.sections.optim import OptimConfig
 from tests.corpus.test_cited_benchmarks import write_kftt
 from tests.helpers import MICRO, finish
 from tests.test_benchmarks import output_of, write_europarl
@@ -15,7 +15,7 @@ from tests.test_benchmarks import output_of, write_europarl
 
 def test_the_rate_follows_the_clock_whatever_the_speed(monkeypatch):
     config, now = OptimConfig(warmup_steps=10, decay_from=0.5), 1.0
-    monkeypatch.setattr(trials.time, "monotonic", lambda: now)
+    monkeypatch.setattr(trials.TIMER, "clock", lambda: now)
     for seconds_a_step in (0.1, 0.5):
         trials.TIMER.reset(100, "linear")
         trials.TIMER.after_update(1)

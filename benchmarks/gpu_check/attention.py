@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from benchmarks.gpu_check.bench import Bench, is_refusal
 from benchmarks.gpu_check.inputs import lengths_of_news
-from nmt.config.settings import Architecture, TrainConfig
+from nmt.config.sections.model import Architecture
+from nmt.config.sections.train import TrainConfig
 from nmt.errors import first_line
 from nmt.model.attention_backends import FusedAttention, KeysValues, VariableLengthAttention
 from nmt.model.layout import Layout

@@ -8,7 +8,8 @@ import torch
 
 import nmt
 from benchmarks.gpu_check.bench import Bench
-from nmt.config.settings import Architecture, SearchConfig
+from nmt.config.sections.model import Architecture
+from nmt.config.sections.search import SearchConfig
 from nmt.data.bpe import open_vocabulary
 from nmt.model.config import ModelConfig, TokenConfig
 from nmt.model.transformer import Transformer

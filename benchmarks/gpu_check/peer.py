@@ -17,7 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.gpu_check import decoding, training
 from benchmarks.gpu_check.bench import Bench, SkippedError
 from benchmarks.gpu_check.inputs import MODEL, lines_of
-from nmt.config.settings import Architecture
+from nmt.config.sections.model import Architecture
 from nmt.model.config import TokenConfig
 from nmt.model.folder import ModelFolder
 from nmt.runtime.backend_flags import with_tf32, without_cudnn_attention

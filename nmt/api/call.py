@@ -11,7 +11,8 @@ from nmt.config.effects import without_effect
 from nmt.config.overrides import combine
 from nmt.config.presets import PresetLibrary
 from nmt.config.resolve import CorpusSize, Layer, Settings, for_new_run, for_stored_run, merge
-from nmt.config.settings import SUBWORD_FILES, Config
+from nmt.config.sections.subwords import SUBWORD_FILES
+from nmt.config.settings import Config
 from nmt.config.validation import Flat, section, settings_of
 from nmt.corpus.prepared import (
     REVERSED,

@@ -7,7 +7,8 @@ from pathlib import Path
 from nmt.api.call import Call
 from nmt.config.edits import PresetsAsRead
 from nmt.config.resolve import LIMITS, Layer, Settings, for_stored_run, merge
-from nmt.config.settings import SUBWORD_FILES, effect_of, is_fixed
+from nmt.config.sections.subwords import SUBWORD_FILES
+from nmt.config.settings import effect_of, is_fixed
 from nmt.config.validation import Flat, as_flat
 from nmt.runs.run import RECORD, Run
 from nmt.storage.records import read_disposable

@@ -9,7 +9,8 @@ from typing import Any, Unpack
 
 from nmt.api.call import Call, Common
 from nmt.api.plan import Plan, planned
-from nmt.config.settings import DATA_SECTIONS, Algorithm
+from nmt.config.sections.subwords import Algorithm
+from nmt.config.settings import DATA_SECTIONS
 from nmt.corpus import prepare as preparing
 from nmt.corpus.multilingual_inputs import join_pairs
 from nmt.corpus.prepared import MONO, Corpus, CorpusMemory, names_files

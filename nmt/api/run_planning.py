@@ -20,7 +20,8 @@ from nmt.api.fairseq_update import size_of_update
 from nmt.api.pretrained import ensure_imported, model_folder_for
 from nmt.config.edits import PresetsAsRead
 from nmt.config.resolve import Settings
-from nmt.config.settings import Config, TrainConfig
+from nmt.config.sections.train import TrainConfig
+from nmt.config.settings import Config
 from nmt.config.validation import Flat, checked
 from nmt.corpus.prepared import REVERSED, CorpusMemory
 from nmt.data.stages import corpus_weights

@@ -12,7 +12,7 @@ from nmt.api.call import Call, Common
 from nmt.api.plan import Plan, planned
 from nmt.api.splits import Split
 from nmt.api.translation_cache import CachedTranslation
-from nmt.config.settings import ScoreConfig
+from nmt.config.sections.score import ScoreConfig
 from nmt.config.validation import section
 from nmt.corpus.prepared import ALL, Corpus
 from nmt.errors import NmtError

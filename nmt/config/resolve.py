@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 import yaml
 
 from nmt.config.presets import PresetFile, PresetLibrary
-from nmt.config.settings import Architecture, Config
+from nmt.config.sections.model import Architecture
+from nmt.config.settings import Config
 from nmt.config.validation import Flat, as_flat, build
 
 _DEFAULT, _PICKED, STORED, GIVEN = "default", "picked by nmt", "stored with the run", "given"

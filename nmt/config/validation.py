@@ -20,6 +20,9 @@ Flat = dict[str, Any]
 # these concerns the run's operation: its devices, time limits, logging and saving.
 Effect = Literal["learning", "duration", "speed", "operation"]
 
+# A section holds the settings of its parts like this: {"rdrop": {"alpha": 5.0}}.
+PartSettings = dict[str, dict[str, Any]]
+
 # The keys under SECTION.parts are declared by the parts, and checked by `nmt.registry`.
 _PART = re.compile(r"(?P<field>(\w+\.)?parts)(\.(?P<name>[^.]+)(\.(?P<key>[^.]+))?)?")
 

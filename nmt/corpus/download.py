@@ -9,7 +9,7 @@ import httpx
 import tenacity
 
 from nmt import limits
-from nmt.config.settings import Download
+from nmt.config.sections.corpus import Download
 from nmt.errors import NmtError
 from nmt.progress import Reporter
 from nmt.storage.files import cache_folder, refuse_lfs_pointer, taking_turns

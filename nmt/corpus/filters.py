@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nmt.config.settings import CleaningConfig
+from nmt.config.sections.corpus import CleaningConfig
 from nmt.corpus.diagnosis import Sample
 from nmt.formats.reader import Block, Unparsed, parsed
 from nmt.registry import bind

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from nmt.config.settings import Config, HoldoutConfig
+from nmt.config.sections.corpus import HoldoutConfig
+from nmt.config.settings import Config
 from nmt.corpus.cleaning import DROPPED_PAIR, SPLITS, LanguagePair
 from nmt.corpus.filters import hash_source
 from nmt.corpus.prepared import Corpus

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from nmt.config.settings import CorpusConfig
+from nmt.config.sections.corpus import CorpusConfig
 from nmt.corpus.multilingual_inputs import inputs_by_pair
 from nmt.corpus.places import Inputs, inputs_of_one_pair
 from nmt.corpus.prepared import Corpus

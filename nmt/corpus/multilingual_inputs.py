@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nmt.config.settings import CorpusConfig
+from nmt.config.sections.corpus import CorpusConfig
 from nmt.corpus.places import Inputs, readers_at
 from nmt.errors import NmtError
 from nmt.formats.detect import is_one_side, join_aligned

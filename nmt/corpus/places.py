@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from nmt.config.settings import CorpusConfig
+from nmt.config.sections.corpus import CorpusConfig
 from nmt.corpus.iwslt14 import Tokenised, iwslt14_inputs
 from nmt.errors import NmtError
 from nmt.formats.aligned import AlignedFiles

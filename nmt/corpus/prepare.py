@@ -8,7 +8,8 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from nmt.config.settings import Config, CorpusConfig
+from nmt.config.sections.corpus import CorpusConfig
+from nmt.config.settings import Config
 from nmt.config.validation import as_flat
 from nmt.corpus.cleaning import clean
 from nmt.corpus.download import bytes_to_fetch, fetch_all

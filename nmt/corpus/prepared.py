@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nmt.config.settings import DATA_SECTIONS, VALID_PREFIX
+from nmt.config.sections.corpus import VALID_PREFIX
+from nmt.config.settings import DATA_SECTIONS
 from nmt.config.validation import Flat
 from nmt.corpus.bitext import Bitext, bitexts_of
 from nmt.errors import NmtError, suggest

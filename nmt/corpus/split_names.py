@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nmt.config.settings import VALID_PREFIX, CorpusConfig
+from nmt.config.sections.corpus import VALID_PREFIX, CorpusConfig
 from nmt.corpus.prepared import ALL, MANIFEST, REMEMBERED, REPORTS, Corpus
 from nmt.errors import NmtError
 from nmt.storage.records import Journal

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from nmt.config.settings import Config, CorpusConfig
+from nmt.config.sections.corpus import CorpusConfig
+from nmt.config.settings import Config
 from nmt.corpus.download import is_folder, mirrored
 from nmt.corpus.inputs import find_inputs
 from nmt.errors import NmtError

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from nmt.config.settings import SubwordConfig
+from nmt.config.sections.subwords import SubwordConfig
 from nmt.corpus.prepared import Corpus
 from nmt.data.batching import temperature_factors
 from nmt.data.capital_pieces import with_capitals

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nmt.config.settings import ScoreConfig
+from nmt.config.sections.score import ScoreConfig
 from nmt.corpus.prepared import Corpus
 from nmt.formats.segments import Segments
 from nmt.inference.bulk import BulkJob

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from nmt.config.settings import ScoreConfig, SearchConfig
+from nmt.config.sections.score import ScoreConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.corpus.prepared import Corpus
 from nmt.distillation.shortlist_learning import learn_shortlist
 from nmt.formats.segments import Segments

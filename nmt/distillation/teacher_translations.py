@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nmt.config.settings import VALID_PREFIX
+from nmt.config.sections.corpus import VALID_PREFIX
 from nmt.corpus.prepared import DROPPED, Corpus
 from nmt.errors import NmtError
 from nmt.formats.segments import looks_like_table, read_one_text

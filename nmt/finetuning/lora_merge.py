@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.model.folder import ADAPTER, ModelFolder
 from nmt.model.lora import merge
 from nmt.model.weights import in_float32, read_weights, write_model

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from nmt.config.settings import TrainConfig
+from nmt.config.sections.train import TrainConfig
 from nmt.corpus.prepared import Corpus
 from nmt.errors import NmtError
 from nmt.finetuning.directions import languages_with_tokens

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nmt.config.settings import CorpusConfig
+from nmt.config.sections.corpus import CorpusConfig
 from nmt.errors import NmtError
 from nmt.formats.reader import Entry, MissingLanguageError, runs_backwards
 from nmt.text.languages import PLACEHOLDERS, closeness, language_of, names_in

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from nmt.config.settings import CorpusConfig
+from nmt.config.sections.corpus import CorpusConfig
 from nmt.errors import NmtError
 from nmt.formats.aligned import AlignedFiles
 from nmt.formats.gettext import read_catalogue

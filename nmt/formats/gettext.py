@@ -4,7 +4,7 @@ import gettext
 import re
 from collections.abc import Iterator, Mapping
 
-from nmt.config.settings import CorpusConfig
+from nmt.config.sections.corpus import CorpusConfig
 from nmt.errors import NmtError
 from nmt.formats import po_entries
 from nmt.formats.markup import with_declared_encoding

@@ -9,7 +9,7 @@ from typing import Any
 from lxml import etree
 
 from nmt import limits
-from nmt.config.settings import CorpusConfig
+from nmt.config.sections.corpus import CorpusConfig
 from nmt.errors import NmtError
 from nmt.formats.reader import Entry, MissingLanguageError, TextFile, runs_backwards, translated
 from nmt.progress import Reporter

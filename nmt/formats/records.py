@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nmt import limits
-from nmt.config.settings import CorpusConfig
+from nmt.config.sections.corpus import CorpusConfig
 from nmt.errors import NmtError, first_line, import_extra
 from nmt.formats.columns import CHOOSE, choose_columns, describe_guess
 from nmt.formats.keyed import AS_KEYED_FILES, refuse_keys_as_text

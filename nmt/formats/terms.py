@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from nmt.config.settings import CorpusConfig
+from nmt.config.sections.corpus import CorpusConfig
 from nmt.errors import NmtError
 from nmt.formats.detect import BY_SUFFIX
 from nmt.formats.reader import TextFile

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from nmt import limits
-from nmt.config.settings import CorpusConfig
+from nmt.config.sections.corpus import CorpusConfig
 from nmt.errors import NmtError, first_line, import_extra, suggest
 from nmt.formats.reader import Entry, TextFile
 from nmt.formats.table import SAMPLE_ROWS, find_header, table_entries

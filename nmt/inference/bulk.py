@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.errors import NmtError
 from nmt.inference.chunk_translator import summarise_warnings
 from nmt.inference.options import Options, Precision

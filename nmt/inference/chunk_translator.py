@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.errors import NmtError
 from nmt.inference.alignment import word_links
 from nmt.inference.banned_words import BannedWords

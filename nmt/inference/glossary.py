@@ -9,7 +9,7 @@ from typing import Self
 import regex
 
 from nmt import limits
-from nmt.config.settings import CorpusConfig
+from nmt.config.sections.corpus import CorpusConfig
 from nmt.errors import NmtError
 from nmt.formats.terms import read_terms
 from nmt.model.languages import ChosenLanguages

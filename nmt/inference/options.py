@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypedDict
 
-from nmt.config.settings import OF_SAMPLING, PartSettings, SearchConfig
-from nmt.config.validation import changed, flatten, section
+from nmt.config.sections.search import OF_SAMPLING, SearchConfig
+from nmt.config.validation import PartSettings, changed, flatten, section
 from nmt.errors import NmtError
 from nmt.inference.glossary import Glossary
 from nmt.inference.reranking import check_reranking

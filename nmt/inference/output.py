@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from nmt.config.settings import ScoreConfig
+from nmt.config.sections.score import ScoreConfig
 from nmt.inference.options import Options
 from nmt.inference.quality_flags import flags_of
 from nmt.inference.segments import Chunk, Translation

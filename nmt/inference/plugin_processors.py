@@ -7,7 +7,7 @@ from typing import Self
 
 from torch import Tensor
 
-from nmt.config.settings import PartSettings
+from nmt.config.validation import PartSettings
 from nmt.errors import NmtError
 from nmt.registry import Part, bind, explaining_failure_of
 from nmt.search.logits_processors import Rows

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nmt.config.settings import ScoreConfig, SearchConfig
+from nmt.config.sections.score import ScoreConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.errors import NmtError, suggest
 from nmt.inference.mbr import expected_utilities
 from nmt.model.folder import WEIGHTS, ModelFolder

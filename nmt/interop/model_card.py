@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from nmt import __version__
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.interop.scripts import SCRIPT
 from nmt.model.folder import looks_like_hub_name
 from nmt.model.languages import ModelLanguages

@@ -11,7 +11,7 @@ import numpy as np
 
 from nmt.errors import NmtError
 from nmt.inference.translator import Translator
-from nmt.interop.huggingface.files import looks_like_hub_name, read_json
+from nmt.interop.huggingface.hub_files import looks_like_hub_name, read_json
 from nmt.lexicon.misalignment import PairScorer
 from nmt.lexicon.rows import Floats
 from nmt.mining.sentence_encoder import SentenceEncoder, download

@@ -15,11 +15,11 @@ from torch.nn import functional as F
 
 from nmt.data.batching import cut_sorted
 from nmt.errors import NmtError, first_line, import_extra
-from nmt.interop.checkpoint import read_checkpoint
-from nmt.interop.huggingface.files import read_json
+from nmt.interop.huggingface.hub_files import read_json
 from nmt.lexicon.rows import Floats
 from nmt.progress import Reporter
 from nmt.runtime.precision import cpu_has_bf16, has_bf16
+from nmt.storage.pickled_checkpoint import read_checkpoint
 from nmt.storage.records import DamagedFileError
 from nmt.storage.tensors import read_tensors
 

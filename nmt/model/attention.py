@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from nmt.config.settings import Architecture
+from nmt.config.sections.model import Architecture
 from nmt.model.attention_backends import KeysValues
 from nmt.model.kv_cache import KVCache
 from nmt.model.layout import Layout

@@ -5,7 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from nmt.config.settings import Architecture, Config, LanguageTokens, SearchConfig
+from nmt.config.sections.model import Architecture
+from nmt.config.sections.search import SearchConfig
+from nmt.config.sections.train import LanguageTokens
+from nmt.config.settings import Config
 from nmt.config.validation import Flat, flatten
 from nmt.data.token_files import Ints
 from nmt.errors import NmtError

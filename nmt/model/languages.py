@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from nmt.config.settings import LanguageTokens
+from nmt.config.sections.train import LanguageTokens
 from nmt.config.validation import checked
 from nmt.errors import NmtError
 from nmt.model.config import ModelConfig

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nmt.config.settings import Architecture
+from nmt.config.sections.model import Architecture
 from nmt.errors import NmtError
 from nmt.model.attention import CrossAttention, SelfAttention, initialise_linear_layers
 from nmt.model.attention_backends import KeysValues

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nmt import limits
-from nmt.config.settings import Architecture
+from nmt.config.sections.model import Architecture
 from nmt.errors import NmtError
 from nmt.registry import register
 

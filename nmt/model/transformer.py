@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nmt.config.settings import Architecture
+from nmt.config.sections.model import Architecture
 from nmt.model.attention_backends import KeysValues
 from nmt.model.config import ModelConfig
 from nmt.model.kv_cache import KVCache

@@ -6,7 +6,8 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from nmt.config.settings import Architecture, Config, effect_of, is_fixed
+from nmt.config.sections.model import Architecture
+from nmt.config.settings import Config, effect_of, is_fixed
 from nmt.config.validation import as_flat
 from nmt.errors import NmtError
 from nmt.progress import Reporter

@@ -11,7 +11,8 @@ from typing import Any, Literal, NamedTuple, Self
 import yaml
 
 from nmt.config.resolve import as_yaml
-from nmt.config.settings import VALID_PREFIX, Config
+from nmt.config.sections.corpus import VALID_PREFIX
+from nmt.config.settings import Config
 from nmt.config.validation import build
 from nmt.errors import NmtError, suggest
 from nmt.model.folder import WEIGHTS

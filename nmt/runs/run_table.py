@@ -12,7 +12,8 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from nmt.config.settings import TrainConfig, effect_of
+from nmt.config.sections.train import TrainConfig
+from nmt.config.settings import effect_of
 from nmt.config.validation import as_flat
 from nmt.errors import NmtError, suggest
 from nmt.model.folder import WEIGHTS

@@ -9,7 +9,7 @@ from typing import Any
 
 from sacrebleu.metrics import BLEU
 
-from nmt.config.settings import ScoreConfig
+from nmt.config.sections.score import ScoreConfig
 from nmt.errors import NmtError
 from nmt.progress import Reporter, Silent, counted
 from nmt.scoring.metric import Score, Texts

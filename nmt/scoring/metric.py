@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
-from nmt.config.settings import ScoreConfig
+from nmt.config.sections.score import ScoreConfig
 from nmt.text.lines import Text
 
 if TYPE_CHECKING:

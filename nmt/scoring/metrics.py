@@ -16,7 +16,7 @@ from sacrebleu.metrics import BLEU, CHRF, TER
 from sacrebleu.tokenizers import tokenizer_spm
 
 from nmt import limits
-from nmt.config.settings import ScoreConfig
+from nmt.config.sections.score import ScoreConfig
 from nmt.errors import NmtError, first_line
 from nmt.parsing.evalb import EvalbParameters, bracket_score
 from nmt.registry import register

@@ -11,7 +11,7 @@ from typing import Any
 from sacrebleu.utils import sum_of_lists
 
 from nmt import __version__
-from nmt.config.settings import PartSettings
+from nmt.config.validation import PartSettings
 from nmt.errors import NmtError
 from nmt.progress import Reporter, Silent, counted
 from nmt.registry import bind, explaining_failure_of, find

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.data.token_files import Ints
 from nmt.kernels.jit import EntryPoint
 from nmt.search.beams import Beams

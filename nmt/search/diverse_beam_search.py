@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.data.token_files import Ints
 from nmt.search.beam_search import BeamStrategy
 from nmt.search.beams import Beams

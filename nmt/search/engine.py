@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.data.token_files import Ints
 from nmt.model.transformer import Transformer
 from nmt.search.beam_search import BeamStrategy, stopping_for

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nmt import limits
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.data.token_files import Ints
 from nmt.kernels.jit import EntryPoint
 from nmt.model.config import TokenConfig

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.runtime.out_of_memory import explaining_out_of_memory, with_shrinking
 from nmt.runtime.threads import can_share_cores, on_shared_cores
 from nmt.search.beams import Hypothesis, Request

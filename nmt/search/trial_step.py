@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.search.beams import Beams, Request, Sentence
 from nmt.search.decoder_state import DecoderState
 from nmt.search.logits_processors import LogitsProcessors

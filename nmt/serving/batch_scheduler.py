@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.runtime.backend_flags import with_tf32, without_cudnn_attention
 from nmt.runtime.threads import can_share_cores, use_cores
 from nmt.search.beams import Hypothesis, Request

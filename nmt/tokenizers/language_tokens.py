@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from nmt.config.settings import LanguageTokens
+from nmt.config.sections.train import LanguageTokens
 from nmt.tokenizers.base import Vocabulary
 
 

@@ -18,7 +18,7 @@ from typing import Any, Self
 import numpy as np
 import sentencepiece
 
-from nmt.config.settings import SubwordConfig
+from nmt.config.sections.subwords import SubwordConfig
 from nmt.errors import NmtError
 from nmt.runtime.processes import usable_cores
 from nmt.storage.records import DamagedFileError

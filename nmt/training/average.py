@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.errors import NmtError
 from nmt.finetuning.lora_merge import has_adapter, write_merged
 from nmt.model.folder import WEIGHTS, ModelFolder

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nmt.config.settings import TrainConfig
+from nmt.config.sections.train import TrainConfig
 from nmt.errors import NmtError, first_line
 from nmt.progress import Reporter
 from nmt.registry import Part, bind, explaining_failure_of, find

@@ -14,7 +14,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nmt.config.settings import SearchConfig, TrainConfig
+from nmt.config.sections.search import SearchConfig
+from nmt.config.sections.train import TrainConfig
 from nmt.config.validation import build
 from nmt.errors import NmtError
 from nmt.finetuning.lora_merge import has_adapter, origin_of, write_merged

@@ -16,7 +16,7 @@ from annotated_types import Ge, Gt, Le, Lt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nmt.config.settings import TrainConfig
+from nmt.config.sections.train import TrainConfig
 from nmt.errors import NmtError
 from nmt.model.transformer import EditEmbeddings, Transformer
 from nmt.registry import bind, register, with_part_settings

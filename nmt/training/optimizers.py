@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from nmt.config.settings import OptimConfig
+from nmt.config.sections.optim import OptimConfig
 from nmt.errors import NmtError
 from nmt.model.lora import LoraLinear
 from nmt.model.transformer import Transformer

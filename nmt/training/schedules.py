@@ -9,7 +9,8 @@ from typing import Annotated
 
 from annotated_types import Ge, Le
 
-from nmt.config.settings import OptimConfig, TrainConfig
+from nmt.config.sections.optim import OptimConfig
+from nmt.config.sections.train import TrainConfig
 from nmt.errors import NmtError
 from nmt.registry import bind, explaining_failure_of, find, register
 

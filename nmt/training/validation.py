@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from nmt.config.settings import VALID_PREFIX, Config
+from nmt.config.sections.corpus import VALID_PREFIX
+from nmt.config.settings import Config
 from nmt.data.pairs import Pairs
 from nmt.data.shards import Shard, length_limit, with_language_tokens
 from nmt.formats.segments import Segments

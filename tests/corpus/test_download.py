@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from nmt import NmtError
-from nmt.config.settings import Download
+from nmt.config.sections.corpus import Download
 from nmt.corpus.download import fetch_all
 from nmt.progress import Reporter
 from tests.corpus.server import serving

@@ -5,7 +5,7 @@ import pytest
 import sentencepiece
 
 from nmt import NmtError
-from nmt.config.settings import SubwordConfig
+from nmt.config.sections.subwords import SubwordConfig
 from nmt.corpus.prepared import Corpus
 from nmt.data.binarize import TokenFolder, ensure_tokens
 from nmt.data.bpe import open_vocabulary, sample_lines

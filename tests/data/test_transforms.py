@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import nmt
-from nmt.config.settings import Config, SubwordConfig
+from nmt.config.sections.subwords import SubwordConfig
+from nmt.config.settings import Config
 from nmt.config.validation import build
 from nmt.data.capital_pieces import with_capitals
 from nmt.data.pairs import Pairs

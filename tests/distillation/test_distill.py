@@ -10,7 +10,7 @@ import sacrebleu
 import torch
 
 import nmt as library
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.distillation import student
 from nmt.inference import bulk
 from nmt.inference.options import Options

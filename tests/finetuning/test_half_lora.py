@@ -12,7 +12,10 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from nmt.config.settings import Architecture, OptimConfig, SearchConfig, TrainConfig
+from nmt.config.sections.model import Architecture
+from nmt.config.sections.optim import OptimConfig
+from nmt.config.sections.search import SearchConfig
+from nmt.config.sections.train import TrainConfig
 from nmt.model import folder
 from nmt.model.config import ModelConfig, TokenConfig
 from nmt.model.folder import ModelFolder

@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from nmt.config.settings import TrainConfig
+from nmt.config.sections.train import TrainConfig
 from nmt.model.lora import ALPHA, AdaptedTransformer, merge
 from nmt.training.batches import Batch
 from nmt.training.criteria import ModelWithLoss

@@ -14,7 +14,7 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.kernels.cuda.cache_attention import attend
 from nmt.kernels.cuda.residual_norm import add_and_norm
 from nmt.model.config import TokenConfig

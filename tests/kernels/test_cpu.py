@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from nmt import registry
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.kernels.cpu import running, team
 from nmt.kernels.cpu.packed_linear import PackedMatrices, padded
 from nmt.kernels.cpu.softmax import add_log_probs

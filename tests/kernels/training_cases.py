@@ -14,7 +14,7 @@ from torch.distributions import Categorical, kl_divergence
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from nmt.config.settings import TrainConfig
+from nmt.config.sections.train import TrainConfig
 from nmt.kernels.cuda import loss as loss_kernel
 from nmt.kernels.cuda.attention import short_attention
 from nmt.model.attention_backends import VariableLengthAttention

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from nmt import NmtError, Translator
-from nmt.config.settings import SubwordConfig
+from nmt.config.sections.subwords import SubwordConfig
 from nmt.tokenizers.subwords import learn_subwords
 from tests.helpers import demo_lines
 

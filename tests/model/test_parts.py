@@ -10,7 +10,7 @@ from transformers.models.llama import modeling_llama as llama
 from transformers.models.t5.modeling_t5 import T5DenseGatedActDense
 
 from nmt import registry
-from nmt.config.settings import Architecture
+from nmt.config.sections.model import Architecture
 from nmt.progress import Reporter
 from nmt.search.decoder import Decoder
 from tests.helpers import pack, random_model, random_sentences

@@ -9,7 +9,8 @@ import pytest
 
 import nmt as library
 from nmt.config.overrides import parse_sweep
-from nmt.config.settings import Config, TrainConfig
+from nmt.config.sections.train import TrainConfig
+from nmt.config.settings import Config
 from nmt.runs import sweep
 from nmt.storage.tensors import read_notes
 from tests.helpers import MICRO, finish, wait_until, write_demo, write_lines

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import nmt as library
-from nmt.config.settings import ScoreConfig
+from nmt.config.sections.score import ScoreConfig
 from nmt.parts import Metric, Texts
 from nmt.scoring import significance
 from nmt.scoring.scorer import Scorers

@@ -4,7 +4,7 @@ import dataclasses
 
 import torch
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.model.quantisation import AlignedOutput
 from nmt.search import scheduling
 from nmt.search.decoder import Decoder

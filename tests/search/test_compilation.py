@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.search import scheduling
 from nmt.search.compilation import compile_step
 from nmt.search.decoder import Decoder

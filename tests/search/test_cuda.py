@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from nmt import Translator, register
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.progress import Reporter
 from nmt.runtime.cuda_graphs import Recorder
 from nmt.search import autotuning, engine, scheduling

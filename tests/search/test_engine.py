@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.progress import Reporter
 from nmt.runtime.threads import on_shared_cores
 from nmt.search import decoder_state, scheduling

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import nmt.search
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.inference import bulk
 from nmt.inference.options import Options
 from nmt.inference.segments import Input

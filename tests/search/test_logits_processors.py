@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.progress import Reporter
 from nmt.search import scheduling
 from nmt.search.beams import Request

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sacrebleu import sentence_chrf
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.inference.glossary import Glossary
 from nmt.inference.mbr import pairwise_chrf
 from nmt.search.beams import Request

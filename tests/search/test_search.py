@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.search.beams import Request
 from nmt.search.top_k import top_k
 from tests.helpers import EOS, random_model, random_sentences

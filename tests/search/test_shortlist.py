@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.data.token_files import Sentences
 from nmt.model.shortlist import Shortlist
 from nmt.progress import Reporter

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.parsing.linearise import build_tree
 from nmt.search.beams import Request, TreeRequest
 from nmt.tokenizers.trees import TreeTokenizer

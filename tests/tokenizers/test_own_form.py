@@ -3,7 +3,7 @@
 import pytest
 
 from nmt import Translator
-from nmt.config.settings import SubwordConfig
+from nmt.config.sections.subwords import SubwordConfig
 from nmt.tokenizers.subwords import learn_subwords
 from tests.helpers import demo_lines
 

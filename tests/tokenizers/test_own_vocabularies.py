@@ -12,7 +12,7 @@ import sentencepiece
 import yaml
 
 from nmt import Translator, serve
-from nmt.config.settings import SubwordConfig
+from nmt.config.sections.subwords import SubwordConfig
 from nmt.data import binarize
 from nmt.data.token_files import Sentences
 from nmt.model.folder import ModelFolder

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from nmt.config.settings import SubwordConfig
+from nmt.config.sections.subwords import SubwordConfig
 from nmt.data.token_files import Sentences
 from nmt.tokenizers.subwords import learn_subwords
 from tests.helpers import ROOT, demo_lines

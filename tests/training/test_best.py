@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import nmt as library
-from nmt.config.settings import TrainConfig
+from nmt.config.sections.train import TrainConfig
 from nmt.model.folder import WEIGHTS, ModelFolder
 from nmt.storage.tensors import read_notes
 from nmt.training.checkpoints import Progress, Validation

@@ -8,7 +8,10 @@ import threading
 import pytest
 
 import nmt as library
-from nmt.config.settings import Config, CorpusConfig, SearchConfig, TrainConfig
+from nmt.config.sections.corpus import CorpusConfig
+from nmt.config.sections.search import SearchConfig
+from nmt.config.sections.train import TrainConfig
+from nmt.config.settings import Config
 from nmt.training import callbacks
 from nmt.training.trackers import shared_settings
 from tests.helpers import MICRO, write_lines

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import nmt
-from nmt.config.settings import TrainConfig
+from nmt.config.sections.train import TrainConfig
 from nmt.training import fused_loss
 from nmt.training.batches import Batch
 from nmt.training.criteria import ModelWithLoss, cross_entropy, rdrop, simcut

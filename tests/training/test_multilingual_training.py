@@ -7,7 +7,7 @@ import sacrebleu
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from nmt import Translator
-from nmt.config.settings import TrainConfig
+from nmt.config.sections.train import TrainConfig
 from nmt.data.flow import Flow
 from nmt.training.checkpoints import Progress, Validation
 from tests.helpers import MICRO, Cli

@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from nmt.config.settings import OptimConfig, TrainConfig
+from nmt.config.sections.optim import OptimConfig
+from nmt.config.sections.train import TrainConfig
 from nmt.runtime.precision import FIRST_SCALE, GROWTH_INTERVAL, LossScaler
 from nmt.training.optimizers import make_optimizers
 from nmt.training.schedules import cosine, inverse_sqrt, linear, peak_rate, total_steps

@@ -7,7 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from nmt.config.settings import Architecture, SearchConfig
+from nmt.config.sections.model import Architecture
+from nmt.config.sections.search import SearchConfig
 from nmt.config.validation import build
 from nmt.errors import NmtError
 from nmt.formats.fairseq import dictionary_file, find_languages

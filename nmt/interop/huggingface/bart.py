@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nmt.config.settings import Architecture
+from nmt.config.sections.model import Architecture
 from nmt.config.validation import build
 from nmt.interop.weight_names import (
     ACTIVATIONS,

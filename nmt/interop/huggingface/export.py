@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nmt.config.settings import Architecture
+from nmt.config.sections.model import Architecture
 from nmt.errors import NmtError
 from nmt.interop.huggingface import bart, t5
 from nmt.interop.huggingface.added_tokens import for_transformers

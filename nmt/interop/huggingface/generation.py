@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from nmt.config.settings import SearchConfig
+from nmt.config.sections.search import SearchConfig
 from nmt.config.validation import build, checked
 from nmt.model.config import ModelConfig
 from nmt.progress import Reporter

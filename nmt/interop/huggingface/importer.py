@@ -7,7 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from nmt.config.settings import Architecture, SearchConfig
+from nmt.config.sections.model import Architecture
+from nmt.config.sections.search import SearchConfig
 from nmt.config.validation import build, checked
 from nmt.interop.huggingface import bart, generation, t5
 from nmt.interop.huggingface.hub_files import read_json, read_licence, read_settings, read_weights

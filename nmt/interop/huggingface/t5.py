@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import Tensor
 
-from nmt.config.settings import Architecture
+from nmt.config.sections.model import Architecture
 from nmt.config.validation import build
 from nmt.interop.weight_names import DROPOUTS, OUTPUT, cannot_represent, their_names, tying_of
 from nmt.progress import Reporter

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from nmt.config.settings import TrainConfig
+from nmt.config.sections.train import TrainConfig
 from nmt.data.pairs import Pairs
 from nmt.data.token_files import Sentences
 from nmt.training.batches import GlobalBatch

@@ -14,7 +14,10 @@ from torch.nn import functional as F
 from torch.nn.attention.varlen import varlen_attn
 from torch.testing import assert_close
 
-from nmt.config.settings import Architecture, Config, SearchConfig, TrainConfig
+from nmt.config.sections.model import Architecture
+from nmt.config.sections.search import SearchConfig
+from nmt.config.sections.train import TrainConfig
+from nmt.config.settings import Config
 from nmt.config.validation import build
 from nmt.errors import NmtError
 from nmt.model.attention_backends import (
