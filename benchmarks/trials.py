@@ -65,7 +65,7 @@ _BASE = (
 # One core makes only some hundred updates, so Adam gets a short warm-up too. So short a run favours
 # small updates and small models. Those come last, so that the other changes are not tried on them.
 _ON_A_CPU = [
-    f"{_SMALL} optim.warmup_steps=100",
+    _SMALL.replace("warmup_steps=1000", "warmup_steps=100"),
     _MUON,
     "subwords.vocab_size=8000",
     _shape(6, 3, 256, 1024),
