@@ -11,12 +11,13 @@ import numpy as np
 
 from nmt.errors import NmtError
 from nmt.inference.translator import Translator
-from nmt.interop.huggingface.hub_files import looks_like_hub_name, read_json
+from nmt.interop.huggingface.hub_files import read_json
 from nmt.lexicon.misalignment import PairScorer
 from nmt.lexicon.rows import Floats
 from nmt.mining.sentence_encoder import SentenceEncoder, download
 from nmt.mining.similarity import Encoder
 from nmt.mining.translation_model import TranslationModel
+from nmt.model.folder import looks_like_hub_name
 from nmt.progress import Reporter, Silent
 from nmt.runtime.devices import pick_device
 from nmt.storage.files import Location
