@@ -1,18 +1,18 @@
 """Measure the flow of training data on a generated corpus of 100 million pairs.
 
 The corpus repeats the pairs of two aligned text files, and takes about 14 GB of disk. A new process
-counts its pairs and makes updates, as a run does. A worker then makes them with BPE-dropout and
-capitals. The checks that read all of a corpus's text once, before a new run, are not included.
+verifies its checksums, counts its pairs and makes updates, as a run does. A worker then makes them
+with BPE-dropout and capitals. A new run's search for held-out sentences is not included.
 """
 
 import argparse
+import functools
 import itertools
-import pickle
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,14 +20,16 @@ from nmt.config.sections.subwords import SubwordConfig
 from nmt.config.settings import Config
 from nmt.config.validation import build
 from nmt.data.binarize import SIDES, TokenFolder
-from nmt.data.bpe import DESCRIPTION
+from nmt.data.bpe import DESCRIPTION, open_vocabulary
 from nmt.data.capital_pieces import with_capitals
 from nmt.data.flow import Flow
+from nmt.data.pairs import Pairs
 from nmt.data.shards import Shard, length_limit
 from nmt.data.stages import make_segment
 from nmt.data.token_files import Sentences, write_sentences
 from nmt.data.transforms import UpperCase
 from nmt.runtime.processes import map_in_processes
+from nmt.storage.files import file_hash
 from nmt.storage.records import write_record
 from nmt.text.directions import Direction
 from nmt.text.lines import read_lines
@@ -37,6 +39,12 @@ from nmt.tokenizers.subwords import learn_subwords
 from nmt.tokenizers.vocabulary import write_vocabulary
 
 HEAVY = {"train.subword_sampling": 0.1, "train.transforms": ["upper_case"]}
+
+
+class Timing(NamedTuple):
+    tokens: int
+    seconds: float
+    cpu_seconds: float  # These are this process's own, which other programs hardly change.
 
 
 def write_corpus(work: tuple[Path, list[Path], int, int]) -> TokenFolder:
@@ -53,11 +61,13 @@ def write_corpus(work: tuple[Path, list[Path], int, int]) -> TokenFolder:
         blocks = [*[block] * copies, block.take(np.arange(rest))]
         write_sentences(folder / f"train.{side}", blocks, "<u2")
         entry[side] = {"dtype": "<u2"}
-    return TokenFolder(folder, {"train": entry})
+    checksums = {path.name: file_hash(path) for path in folder.iterdir()}
+    return TokenFolder(folder, {"train": entry}, checksums)
 
 
 def open_flow(tokens: TokenFolder, settings: dict[str, Any]) -> Flow:
     config = build(Config, settings)
+    tokens.verified(open_vocabulary(tokens.folder.parent))
     shard = Shard("generated", tokens, [Direction("en", "xx")], [LeadingIds()])
     shards = [shard.counted(length_limit(config), held_out=np.zeros(0, int))]
     flow, weights = Flow(shards, [], config), {"generated": 1.0}
@@ -66,29 +76,29 @@ def open_flow(tokens: TokenFolder, settings: dict[str, Any]) -> Flow:
     return flow
 
 
+def timed(made: Iterable[Pairs]) -> Timing:
+    wall, own = time.perf_counter(), time.process_time()
+    tokens = sum(len(pairs.target.ids) for pairs in made)
+    return Timing(tokens, time.perf_counter() - wall, time.process_time() - own)
+
+
 def measure(work: tuple[TokenFolder, dict[str, Any], int, int]) -> list[str]:
     tokens, settings, updates, workers = work
-    start = time.perf_counter()
-    flow = open_flow(tokens, settings)
-    flow.update(1)
-    lines = [f"First update: {time.perf_counter() - start:.1f} s"]
-
-    def timed(made: Iterator[Any]) -> tuple[float, float]:
-        """Return the target tokens a second, and this process's CPU seconds for each token."""
-        for _ in range(2 * workers):  # Workers take a while to start.
-            next(made)
-        wall, own = time.perf_counter(), time.process_time()
-        count = sum(len(pairs.target.ids) for pairs in made)
-        return count / (time.perf_counter() - wall), (time.process_time() - own) / count
-
+    flow = functools.cache(lambda: open_flow(tokens, settings))
+    first = timed(flow().update(step) for step in [1])
     # Each of eight workers makes every eighth update, and so draws a window for every four.
-    steps = range(2, 2 + 8 * (updates + 2 * workers), 8)
-    lines.append(f"In this process: {timed(map(flow.update, steps))[0]:,.0f} target tokens/s")
-    later = range(steps.stop, 2 * steps.stop, 8)
-    rate, cost = timed(map_in_processes(flow.update, later, workers))
-    size = len(pickle.dumps(flow.update(1)))
-    lines.append(f"From {workers} worker(s): {rate:,.0f} target tokens/s")
-    lines.append(f"Receiving an update of {size / 1e6:.2f} MB: {cost * 25_000e3:.2f} ms of CPU")
+    steps = range(2, 2 + 8 * updates, 8)
+    own = timed(map(flow().update, steps))
+    later = range(steps.stop, steps.stop + 8 * (updates + 2 * workers), 8)
+    made = map_in_processes(flow().update, later, workers)
+    timed(itertools.islice(made, 2 * workers))  # Workers take a while to start.
+    fed = timed(made)
+    lines = [
+        f"First update: {first.seconds:.1f} s, with {first.cpu_seconds:.1f} s of CPU",
+        f"Making updates: {own.tokens / own.cpu_seconds:,.0f} target tokens a second of CPU",
+        f"From {workers} worker(s): {fed.tokens / fed.seconds:,.0f} target tokens a second",
+        f"Receiving them: {fed.tokens / fed.cpu_seconds:,.0f} target tokens a second of CPU",
+    ]
     status = Path("/proc/self/status").read_text()  # `getrusage` would count the parent's memory.
     peak = int(status.partition("VmHWM:")[2].split()[0])
     return [*lines, f"Peak memory of the whole process: {peak * 1024 / 1e6:.0f} MB"]

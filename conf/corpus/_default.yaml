@@ -25,11 +25,12 @@ for_size:
     presets: {model: transformer_tiny, recipe: low_resource}
     subwords: {vocab_size: 4000}
     for_recipe:
-      # From here on, a model has enough text to learn capitals and typos beside the plain text.
+      # From here on, a model has enough text to learn these forms beside the plain text. It needs
+      # no `upper_case`, since text in capitals is translated in normal case.
       fast:
         train:
           max_epochs: 8
-          transforms: &robust [upper_case, title_case, typos, drop_final_stop]
+          transforms: &robust [title_case, typos, drop_final_stop]
       low_resource: {model: {dropout: 0.15}, train: {max_epochs: 28}}
     for_model:
       transformer_tiny:

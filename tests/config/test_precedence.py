@@ -256,3 +256,20 @@ def test_what_a_user_wrote_in_a_recipe_beats_a_built_in_corpus(tmp_path):
     keys = ("train.max_epochs", "train.max_steps", "train.tokens_per_update")
     assert resolved(given, 3000, [tmp_path], keys) == [2, None, 600]
     assert not for_new_run(given, [tmp_path]).passed_over
+
+
+@pytest.mark.parametrize(
+    ("given", "pairs", "has_them"),
+    [
+        ({}, 9999, False),
+        *(({}, pairs, True) for pairs in (10_000, 50_000, 80_000, 200_000, 1_000_000)),
+        ({"presets.recipe": "quality"}, 30_000, True),
+        *(({"presets.recipe": name}, 30_000, False) for name in ("paper", "student", "finetune")),
+        ({"corpus.treebank": True}, 30_000, False),
+        ({"corpus.name": "multi30k-en-de"}, 29_000, False),
+    ],
+    ids=str,
+)
+def test_the_users_own_text_gets_transforms_once_it_is_large_enough(given, pairs, has_them):
+    expected = ["title_case", "typos", "drop_final_stop"] if has_them else []
+    assert resolved(given, pairs, keys=["train.transforms"]) == [expected]

@@ -119,8 +119,8 @@ def test_kftt_from_a_server_keeps_its_training_set(nmt, real):
     assert len(lines_of(nmt, "train.ja")) == 204
     assert lines_of(nmt, "valid.en") == demo_lines("valid.en")[:10]
     config = yaml.safe_load(nmt("train --print-config").stdout)
-    assert config["subwords.vocab_size"] == 1000  # The table by size has this for so few pairs.
-    assert config["score.metrics"][0] == ("char-bleu" if real == "kftt-en-ja" else "bleu")
+    assert config["subwords"]["vocab_size"] == 1000  # So few pairs get this from the table by size.
+    assert config["score"]["metrics"][0] == ("char-bleu" if real == "kftt-en-ja" else "bleu")
 
 
 def test_unpacked_files_serve_until_a_mirror_has_the_archive(nmt):

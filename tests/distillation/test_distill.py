@@ -100,7 +100,8 @@ def test_the_student_learns_the_teachers_nearest_candidates_and_no_held_out_line
     others = [(each["line"], each["reason"]) for each in dropped if not stammers(each["target"])]
     assert others == [(21, "empty")]
     by_prepare = [json.loads(line) for line in distilled(school, "dropped.jsonl")]
-    assert [each["line"] for each in by_prepare if each["reason"] == "overlap"] == [21, 22]
+    overlaps = [each["source"] for each in by_prepare if each["reason"] == "overlap"]
+    assert overlaps == [demo_lines("valid.en")[0], demo_lines("test.en")[1].lower().rstrip(".")]
 
     # The table agrees with the other commands, which work on the run as on any other.
     header, of_teacher, of_student = (line.split() for line in result.stdout.splitlines())
@@ -222,11 +223,14 @@ def test_an_edit_of_the_teachers_text_is_refused(school):
 
 
 def test_monolingual_lines_are_translated_sentence_by_sentence(school):
-    sentences = demo_lines("train.en")[60:62]
-    write_lines(school.root / "two.en", [" ".join(sentences)])
-    school(f"{DISTILL} --mono two.en")
     teacher = library.Translator.load(school.run("mine") / "best")
-    assert distilled(school, "train.de")[-1] == " ".join(teacher.translate(sentences, beam=3))
+    sentences = demo_lines("train.en")[60:90]
+    texts = sentences, teacher.translate(sentences, beam=3)
+    joined = zip(*(map(" ".join, itertools.pairwise(each)) for each in texts), strict=True)
+    source, expected = next(pair for pair in joined if not stammers(pair[1]))
+    write_lines(school.root / "two.en", [source])
+    school(f"{DISTILL} --mono two.en")
+    assert distilled(school, "train.de")[-1] == expected
 
 
 def test_a_student_that_began_on_whole_lines_goes_on_with_them(school):

@@ -235,12 +235,11 @@ def test_the_users_choices_beat_what_follows_from_the_vocabulary(nmt):
     prepare(nmt)
 
     def config(settings):
-        return yaml.safe_load(nmt(f"train --print-config {settings}").stdout)
+        shown = yaml.safe_load(nmt(f"train --print-config {settings}").stdout)
+        return shown["model"]["tie_embeddings"], shown["train"]["max_length"]
 
-    picked = config("subwords.algorithm=char subwords.joint=false")
-    assert (picked["model.tie_embeddings"], picked["train.max_length"]) == ("target", 1000)
-    chosen = config("subwords.algorithm=char train.max_length=300")
-    assert (chosen["model.tie_embeddings"], chosen["train.max_length"]) == ("all", 300)
+    assert config("subwords.algorithm=char subwords.joint=false") == ("target", 1000)
+    assert config("subwords.algorithm=char train.max_length=300") == ("all", 300)
 
 
 @pytest.mark.slow
