@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -54,11 +55,14 @@ class TokenFolder:
         """Check the files. That reads every byte, so only one process does it, as a run starts."""
         if not self.checksums:
             self._check_well_formed(vocabulary)
-        for name, checksum in self.checksums.items():
-            path = self.folder / name
-            if not path.exists() or file_hash(path) != checksum:
-                raise DamagedFileError(path, "it does not match its checksum", REBUILD)
+        with ThreadPoolExecutor() as threads:  # A large corpus would keep one core for too long.
+            list(threads.map(self._verify, self.checksums))
         return self
+
+    def _verify(self, name: str) -> None:
+        path = self.folder / name
+        if not path.exists() or file_hash(path) != self.checksums[name]:
+            raise DamagedFileError(path, "it does not match its checksum", REBUILD)
 
     def _check_well_formed(self, vocabulary: Vocabulary) -> None:
         for split in self.splits:
