@@ -20,7 +20,7 @@ from nmt.runs.run import run_around
 from nmt.scoring.comparison import Comparison
 from nmt.scoring.metric import Score
 from nmt.scoring.metrics import Likelihood
-from nmt.scoring.report import render_report
+from nmt.scoring.report_page import render_report
 from nmt.scoring.scorer import Scorers
 from nmt.storage.files import Location, Paths
 from nmt.storage.outputs import output_file

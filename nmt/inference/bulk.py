@@ -36,6 +36,7 @@ _BY_LINE = ("lines", "repeats", "prefixes", "references")  # These are fields of
 _OPTIONAL = (
     *("min_len", "diverse_beam_groups", "diverse_beam_strength"),
     *("banned_words", "processors", "parts"),
+    *("mbr_metric", "rerank", "rerank_weights", "own_weight", "metric_settings"),
 )
 
 
@@ -199,6 +200,8 @@ def fingerprint_of(job: BulkJob, texts: list[Path], encoding: str | None) -> str
     for key in _OPTIONAL:
         if search[key] == getattr(SearchConfig(), key):
             del search[key]
+    # The default counts as the earlier default does, for the same reason.
+    search["split_sentences"] = {None: False, False: "never", True: True}[search["split_sentences"]]
     terms = options.glossary.targets if options.glossary else None
     precision = job.precision or stored_precision(job.models, pick_device(job.device))
     how = [search, terms, options.alignments, encoding, precision, job.format]

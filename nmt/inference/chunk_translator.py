@@ -3,21 +3,19 @@
 import dataclasses
 import functools
 import itertools
-import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from nmt.config.sections.search import SearchConfig
 from nmt.errors import NmtError
 from nmt.inference.alignment import word_links
-from nmt.inference.banned_words import BannedWords
+from nmt.inference.candidates import Candidate, best_of, candidates_of
 from nmt.inference.capitals import Capitals, Recased
 from nmt.inference.forced_decoding import token_log_probs
-from nmt.inference.mbr import rank_by_consensus
 from nmt.inference.options import Options
-from nmt.inference.plugin_processors import Pieces, PluginProcessor
+from nmt.inference.plugin_processors import Processors
 from nmt.inference.quality_flags import CANNOT_READ
-from nmt.inference.reranking import Candidates, Reranker
+from nmt.inference.reranking import Reranker
 from nmt.inference.segments import (
     CANNOT_WRITE_TERM,
     HIT_LIMIT,
@@ -32,12 +30,10 @@ from nmt.model.languages import ModelLanguages
 from nmt.model.shortlist import HOW_TO_LEARN, Shortlists
 from nmt.model.transformer import Transformer
 from nmt.progress import Advance, Reporter, name_lines
-from nmt.registry import Part, chosen_in
 from nmt.runtime.backend_flags import without_cudnn_attention
 from nmt.search.beams import Hypothesis, Request, TreeRequest
 from nmt.search.decoder import Decoder
 from nmt.search.engine import longest_sentence
-from nmt.search.logits_processors import Processor
 from nmt.search.scheduling import search
 from nmt.search.shortlist import ShortlistedOutput
 from nmt.storage.files import hash_text
@@ -46,7 +42,6 @@ from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.language_tokens import LeadingIds
 
 _LINES_WITHOUT_TERMS = 20  # A glossary that matches none of this many lines earns a warning.
-_REMEMBERED_PROCESSORS = 8
 
 
 class _Task(NamedTuple):
@@ -128,7 +123,7 @@ class ChunkTranslator:
             by_line[task.line].append((translations, task.segment))
 
         results = []
-        by_score = not (config.sampling or config.mbr)
+        by_score = not (config.reports_samples or config.mbr)
         for line, own, about_input in zip(chunk.lines, by_line, warnings, strict=True):
             if own:
                 joined = join_segments(own, config.nbest, by_score)
@@ -179,11 +174,11 @@ class ChunkTranslator:
         config = options.search
         if config.mbr and not config.draws_samples:
             config = dataclasses.replace(config, beam=config.mbr, nbest=config.mbr)
-        elif config.rerank and config.is_reranked:
+        elif config.is_reranked and not config.mbr:
             config = dataclasses.replace(config, nbest=config.beam)
         if config.min_len > (most := longest_sentence(self.models) - len(leading.target)):
             raise NmtError(f"The model writes at most {most:,} tokens. Lower `search.min_len`.")
-        shortlist, processors = self._shortlist(options), self._processors(config)
+        shortlist, processors = self._shortlist(options), self._processors.chosen_by(config)
         searcher = self.searcher or search
         found = searcher(self.decoder, requests, banned, config, advance, shortlist, processors)
         if processors and not all(found):
@@ -229,28 +224,9 @@ class ChunkTranslator:
         """Keep the shortlisted output of each target language that has been asked for."""
         return {}
 
-    def _processors(self, config: SearchConfig) -> list[Processor]:
-        """Return the plug-ins, and last the ban on words, so that no plug-in can lift it."""
-        processors: list[Processor] = [
-            self._plugin(part, json.dumps(config.parts.get(part.name, {})))
-            for part in (chosen_in(config) if config.processors else ())
-        ]
-        if config.banned_words:
-            processors.append(self._banned_words(tuple(config.banned_words)))
-        return processors
-
     @functools.cached_property
-    def _plugin(self) -> Callable[[Part, str], PluginProcessor]:
-        """Make each plug-in once for its settings in JSON, since it may load a model of its own."""
-        pieces = Pieces.of(self.vocabulary)
-        return functools.lru_cache(_REMEMBERED_PROCESSORS)(
-            lambda part, own: PluginProcessor(part, {part.name: json.loads(own)}, pieces)
-        )
-
-    @functools.cached_property
-    def _banned_words(self) -> Callable[[tuple[str, ...]], BannedWords]:
-        make = functools.partial(BannedWords, tokenizer=self.vocabulary.target)
-        return functools.lru_cache(_REMEMBERED_PROCESSORS)(make)
+    def _processors(self) -> Processors:
+        return Processors(self.vocabulary)
 
     @functools.cached_property
     def capitals(self) -> Capitals:
@@ -307,7 +283,7 @@ class ChunkTranslator:
                 "write. Shorten them."
             )
         if words := options.search.banned_words:
-            banned = self._banned_words(tuple(words))
+            banned = self._processors.banning(tuple(words))
             if word := next(filter(None, map(banned.word_in, [prefix, *terms])), None):
                 raise NmtError(
                     f"Line {line_number}: its prefix or a glossary term has {word!r}, which is "
@@ -335,11 +311,7 @@ class ChunkTranslator:
         self, tasks: list[_Task], found: list[list[Hypothesis]], options: Options
     ) -> list[list[Translation]]:
         """Turn each task's hypotheses into the translations to report."""
-        target = self.vocabulary.target
-        if options.search.is_reranked and tasks:
-            chosen = self._reranked(tasks, found, options)
-        else:
-            chosen = [self._choose(hypotheses, options.search) for hypotheses in found]
+        target, chosen = self.vocabulary.target, self._choose(tasks, found, options)
         alignments: Iterator[list[tuple[int, int]]] = iter([])
         if options.alignments:
             pairs = [(task, *each) for task, own in zip(tasks, chosen, strict=True) for each in own]
@@ -379,46 +351,19 @@ class ChunkTranslator:
             return found
         details = task.recased, options.languages, task.prefix, task.terms
         found = [self.capitals.restored(each, *details) for each in found]
-        texts, are_samples = [each.text for each in found], options.search.sampling
+        texts, are_samples = [each.text for each in found], options.search.reports_samples
         return [each for n, each in enumerate(found) if are_samples or each.text not in texts[:n]]
 
-    def _reranked(
-        self, tasks: list[_Task], found: list[list[Hypothesis]], options: Options
-    ) -> list[Candidates]:
-        """Return what `_choose` returns, in the order of MBR's metric or of `search.rerank`."""
-        config, sources = options.search, [task.segment.text for task in tasks]
-        count, draws = config.mbr or config.beam, config.draws_samples
-        as_list = dataclasses.replace(config, mbr=None, nbest=count, sampling=draws)
-        lists = [self._choose(hypotheses, as_list) for hypotheses in found]
-        device = str(self.models[0].device)
-        return self.reranker.best(sources, lists, config, options.languages, device)
-
     def _choose(
-        self, hypotheses: list[Hypothesis], config: SearchConfig
-    ) -> list[tuple[str, Hypothesis]]:
-        """Return the hypotheses to report, each with its text."""
-        if not hypotheses:
-            raise NmtError(
-                "The model gives no translation a finite score: its weights are damaged, "
-                "or the precision is too low. Try `precision=float32`."
-            )
-
-        def text_of(hypothesis: Hypothesis) -> str:
-            # Search emits no line break as such, but byte pieces can still spell U+2028.
-            return " ".join(self.vocabulary.target.decode(hypothesis.ids).strip().splitlines())
-
-        if config.mbr:
-            hypotheses = hypotheses[: config.mbr]
-        elif config.nbest == 1:  # A weak model may write a space and stop.
-            written = ((text, each) for each in hypotheses if (text := text_of(each)))
-            return [next(written, ("", hypotheses[0]))]
-        texts = list(map(text_of, hypotheses))
-        if config.sampling and not config.mbr:
-            return list(zip(texts, hypotheses, strict=True))
-        distinct: dict[str, Hypothesis] = {}  # Two segmentations of a text are one translation.
-        for index in rank_by_consensus(texts, config.mbr_beta) if config.mbr else range(len(texts)):
-            distinct.setdefault(texts[index], hypotheses[index])
-        return sorted(distinct.items(), key=lambda each: not each[0])[: config.nbest]
+        self, tasks: list[_Task], found: list[list[Hypothesis]], options: Options
+    ) -> list[list[Candidate]]:
+        """Return each task's hypotheses to report, with their texts."""
+        config = options.search
+        lists = [candidates_of(each, self.vocabulary.target, config) for each in found]
+        if config.is_reranked and tasks:
+            sources, device = [task.segment.text for task in tasks], str(self.models[0].device)
+            lists = self.reranker.ordered(sources, lists, config, options.languages, device)
+        return [best_of(each, config) for each in lists]
 
 
 def summarise_warnings(

@@ -1,5 +1,7 @@
-"""Run the logits processors that `search.processors` names."""
+"""Make and run the logits processors that the search settings ask for."""
 
+import functools
+import json
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,11 +9,15 @@ from typing import Self
 
 from torch import Tensor
 
+from nmt.config.sections.search import SearchConfig
 from nmt.config.validation import PartSettings
 from nmt.errors import NmtError
-from nmt.registry import Part, bind, explaining_failure_of
-from nmt.search.logits_processors import Rows
+from nmt.inference.banned_words import BannedWords
+from nmt.registry import Part, bind, chosen_in, explaining_failure_of
+from nmt.search.logits_processors import Processor, Rows
 from nmt.tokenizers.base import Vocabulary
+
+_REMEMBERED = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,3 +57,25 @@ class PluginProcessor:
                 f"edit the scores in place, or return a tensor of the shape {list(scores.shape)}."
             )
         scores.copy_(result)
+
+
+class Processors:
+    """This makes each processor once for its settings, since a plug-in may load a model."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        remembering = functools.lru_cache(_REMEMBERED)
+        pieces = functools.cache(lambda: Pieces.of(vocabulary))
+        self.banning = remembering(lambda words: BannedWords(words, vocabulary.target))
+        self._plugin = remembering(
+            lambda part, own: PluginProcessor(part, {part.name: json.loads(own)}, pieces())
+        )
+
+    def chosen_by(self, config: SearchConfig) -> list[Processor]:
+        """Return the plug-ins, and last the ban on words, so that no plug-in can lift it."""
+        processors: list[Processor] = [
+            self._plugin(part, json.dumps(config.parts.get(part.name, {})))
+            for part in (chosen_in(config) if config.processors else ())
+        ]
+        if config.banned_words:
+            processors.append(self.banning(tuple(config.banned_words)))
+        return processors

@@ -25,11 +25,9 @@ from nmt.text.directions import Direction
 from nmt.text.lines import Text
 
 if TYPE_CHECKING:
+    from nmt.inference.candidates import Candidate
     from nmt.inference.translator import Translator
     from nmt.scoring.scorer import Scorer
-    from nmt.search.beams import Hypothesis
-
-Candidates = list[tuple[str, "Hypothesis"]]
 
 _TOO_LONG = -1000.0  # A pair that a model cannot take gets this log-probability for each token.
 
@@ -94,15 +92,15 @@ class Reranker:
     def __init__(self) -> None:
         self._lock, self._loaded = threading.Lock(), dict[str, Any]()
 
-    def best(
+    def ordered(
         self,
         sources: Sequence[str],
-        candidates: Sequence[Candidates],
+        candidates: Sequence[Sequence["Candidate"]],
         search: SearchConfig,
         languages: ChosenLanguages,
         device: str,
-    ) -> list[Candidates]:
-        """Return the `nbest` distinct candidates of each source, the best first."""
+    ) -> list[list["Candidate"]]:
+        """Order each source's candidates, the best first. `search.rerank` also sets the scores."""
         texts = [[text for text, _ in own] for own in candidates]
         with self._lock:
             if search.mbr:
@@ -111,21 +109,21 @@ class Reranker:
                 scores = expected_utilities(utility, sources, texts, scorer.metric.needs_reference)
             else:
                 scores = self._weighted(sources, candidates, search, languages, device)
-        chosen = []
+        lists = []
         for own, values in zip(candidates, scores, strict=True):
-            distinct: dict[str, Hypothesis] = {}
-            # An empty translation comes last, whatever its score.
-            for index in sorted(range(len(own)), key=lambda n: (not own[n][0], -values[n])):
-                text, found = own[index]
-                score = found.score if search.mbr else values[index]
-                distinct.setdefault(text, found._replace(score=score))
-            chosen.append(list(distinct.items())[: search.nbest])
-        return chosen
+            ranked = sorted(zip(own, values, strict=True), key=lambda each: -each[1])
+            lists.append(
+                [
+                    (text, found if search.mbr else found._replace(score=value))
+                    for (text, found), value in ranked
+                ]
+            )
+        return lists
 
     def _weighted(
         self,
         sources: Sequence[str],
-        candidates: Sequence[Candidates],
+        candidates: Sequence[Sequence["Candidate"]],
         search: SearchConfig,
         languages: ChosenLanguages,
         device: str,

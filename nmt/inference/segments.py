@@ -203,20 +203,29 @@ class Translation:
 def join_segments(
     parts: Sequence[tuple[list[Translation], Segment]], keep: int, by_score: bool
 ) -> list[Translation]:
-    """Join the segments' alternatives into lines: the best combinations, or else rank by rank."""
-    lines, words_before = parts[0][0], 0
-    for (_, previous), (alternatives, _) in itertools.pairwise(parts):
+    """Join the segments' alternatives into lines: the best combinations, or else rank by rank.
+
+    A combination that leaves a segment out comes after the whole ones, whatever its score.
+    """
+    if len(parts) == 1:
+        return parts[0][0]
+    first, *others = ([(int(not each.text), each) for each in own] for own, _ in parts)
+    lines, words_before = first, 0
+    for (_, previous), alternatives in zip(parts, others, strict=False):
         words_before += previous.own_words
         pairs = (
             itertools.product(lines, alternatives)
             if by_score
             else zip(lines, alternatives, strict=False)
         )
-        lines = [_joined(first, second, words_before) for first, second in pairs]
+        lines = [
+            (gaps + is_gap, _joined(start, end, words_before))
+            for (gaps, start), (is_gap, end) in pairs
+        ]
         if by_score:
-            lines.sort(key=lambda line: -line.score)
+            lines.sort(key=lambda line: (line[0], -line[1].score))
         lines = lines[:keep]
-    return lines
+    return [line for _, line in lines]
 
 
 def _joined(first: Translation, second: Translation, source_words: int) -> Translation:

@@ -56,6 +56,10 @@ class Comparison:
         self._scorers = scorers or Scorers(config.parts, reporter=reporter)
         self.measurements = {name: self._measure(name) for name in config.metrics}
 
+    @property
+    def names(self) -> list[str]:
+        return [system.name for system in self.systems]
+
     @functools.cached_property
     def scores(self) -> list[Scores]:
         """Return each system's scores, with intervals and p-values if those are wanted."""
@@ -142,7 +146,7 @@ def check_texts(
     for system in systems:
         if not system:
             raise NmtError(f"{system.name} is empty. Give a file of translations, one a line.")
-    for text in [*systems, *references] if config.remove_bpe else []:
+    for text in [*systems, *references, *sources] if config.remove_bpe else []:
         text[:] = map(joined_into_words, text)
     if is_by_line:
         _check_lines([*systems, *references], config.tokenize == "none", reporter)

@@ -35,7 +35,6 @@ _SYLLABLE = regex.compile(rf"(?:(?=\p{{Tibetan}})[\p{{L}}\p{{M}}])+་?|(?={RUN_
 _WORDSPACE = regex.compile("(?<!፡)፡(?!፡)")  # Two of these marks are a full stop.
 _QUOTES = str.maketrans("„“”‟«»‚‘’", '""""""\'\'\'')
 # As in the original script, a match consumes both neighbours, so a-b-c is split only once.
-_CHARACTER_BLEU = BLEU(lowercase=True, force=True, tokenize="char")
 _COMPOUND = re.compile(r"(\S)-(\S)")
 
 
@@ -72,6 +71,11 @@ class _RespacedTER(TER):
 
     def _preprocess_segment(self, sent: str) -> str:
         return super()._preprocess_segment(self._respace(sent))
+
+
+class _NormalisingBLEU(BLEU):
+    def _preprocess_segment(self, sent: str) -> str:
+        return super()._preprocess_segment(unicodedata.normalize("NFKC", sent))
 
 
 def check_lengths_for_ter(texts: Sequence[Text], config: ScoreConfig) -> None:
@@ -237,14 +241,7 @@ class CharacterBleu(Bleu):
     name = "char-bleu"
 
     def counter(self, config: ScoreConfig) -> Any:
-        return _CHARACTER_BLEU
-
-    def statistics(self, texts: Texts) -> Statistics:
-        hypotheses, *references = (
-            [unicodedata.normalize("NFKC", line) for line in text]
-            for text in (texts.hypotheses, *texts.references)
-        )
-        return _CHARACTER_BLEU._extract_corpus_statistics(hypotheses, references)
+        return _NormalisingBLEU(lowercase=True, force=True, tokenize="char")
 
     def signature(self, texts: Texts) -> str:
         return f"norm:NFKC|{super().signature(texts)}"

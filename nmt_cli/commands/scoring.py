@@ -60,8 +60,8 @@ _PATH_OR_STDIN = click.Path(allow_dash=True, path_type=Path)
     "--metric",
     key="score.metrics",
     metavar="NAME",
-    help="bleu, chrf, chrf++, ter, spbleu, comet, comet-qe, paper-bleu, lc-tok-bleu, brackets or a "
-    "plug-in metric.",
+    help="bleu, chrf, chrf++, ter, spbleu, comet, comet-qe, paper-bleu, lc-tok-bleu, char-bleu, "
+    "brackets or a plug-in metric.",
 )
 @source_lang_option
 @shorthand(

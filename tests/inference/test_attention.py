@@ -1,8 +1,5 @@
 import json
-import os
 import re
-import shutil
-import subprocess
 import sys
 
 import matplotlib.image
@@ -12,8 +9,10 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from nmt import Translator
-from nmt.inference.attention import record_attention
+from nmt.inference.attention import AttentionMap, SentenceAttention, record_attention
+from nmt.inference.attention_plots import _write_page
 from nmt.inference.options import Options
+from tests.browser import PHONE, opened, overflows_sideways
 
 SENTENCE = "The dog sees the lamp because it is old."
 AWKWARD = "</script><b id=x>$\\frac$ {{data}} 犬 &amp;"
@@ -63,18 +62,47 @@ def test_users_text_is_only_data_in_the_page(trained):
 
 
 @pytest.mark.slow
-def test_a_browser_shows_it_as_text(trained, tmp_path):
-    if not (browser := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    flags = (
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --dump-dom"
+def test_a_browser_shows_it_as_text(trained):
+    with opened(awkward_page(trained)) as page:
+        assert page.locator("#source").text_content() == AWKWARD and not page.locator("b").count()
+        assert page.locator("canvas").count() == 1 and page.locator("td").count() > 100
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("layers", "heads"), [(6, 8), (12, 12)])  # T5 small and base have these.
+def test_the_chosen_map_is_in_view_and_the_thumbnails_are_numbered(tmp_path, layers, heads):
+    tokens = [f"▁word{n}" for n in range(38)]  # A sentence of 25 words has about so many.
+    weights = torch.eye(38).expand(layers, heads, 38, 38).numpy()
+    numbers = [list(range(1, count + 1)) for count in (layers, heads)]
+    cross = AttentionMap(
+        "cross", queries=tokens, keys=tokens, weights=weights, layers=numbers[0], heads=numbers[1]
     )
-    command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}"]
-    command += ["--no-sandbox"] * (os.geteuid() == 0)
-    shown = subprocess.check_output([*command, awkward_page(trained).as_uri()], text=True)
-    assert "&lt;/script&gt;&lt;b id=x&gt;" in shown and "<b " not in shown
-    assert shown.count("<canvas") == 1 and shown.count("<td ") > 100
+    _write_page(
+        SentenceAttention(source=SENTENCE * 3, target=SENTENCE * 3, maps=[cross]),
+        {},
+        tmp_path / "a.html",
+    )
+
+    with opened(tmp_path / "a.html") as page:
+        from playwright.sync_api import expect
+
+        expect(page.locator("#map")).to_be_in_viewport(ratio=1)
+        last = page.get_by_role("button", name=f"Layer {layers}, head {heads}")
+        last.click()
+        expect(page.locator("caption")).to_contain_text(f"Layer {layers}, head {heads}")
+        expect(page.locator("#map")).to_be_in_viewport(ratio=1)
+        box = last.bounding_box()
+        row, column = (
+            page.locator("#heads").get_by_text(label, exact=True).bounding_box()
+            for label in (f"Layer {layers}", str(heads))
+        )
+        assert box["y"] <= row["y"] + row["height"] / 2 <= box["y"] + box["height"]
+        assert box["x"] <= column["x"] + column["width"] / 2 <= box["x"] + box["width"]
+
+        page.set_viewport_size(PHONE)
+        page.get_by_role("button", name="Layer 1, head 2").click()
+        expect(page.locator("caption")).to_be_in_viewport()
+        assert not overflows_sideways(page)
 
 
 def test_without_matplotlib_the_page_is_written_and_the_remedy_named(trained, monkeypatch):

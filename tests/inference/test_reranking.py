@@ -1,6 +1,9 @@
+import dataclasses
+import itertools
 import json
 import shutil
 from statistics import fmean
+from types import SimpleNamespace
 
 import pytest
 import sacrebleu
@@ -8,6 +11,8 @@ import sacrebleu
 import nmt as library
 from nmt import Translator
 from nmt.inference.mbr import expected_utilities, pairwise_chrf
+from nmt.inference.reranking import Reranker
+from nmt.inference.segments import Segment, Translation, join_segments
 from nmt.parts import Metric
 from tests.helpers import MICRO, demo_lines
 
@@ -90,6 +95,30 @@ def test_a_metric_reranks_the_n_best_list(trained_original, loads, sampling):
     by_mbr = {"mbr": 6, "mbr_metric": "length", "metric_settings": settings, "sampling": sampling}
     assert translator.translate(SENTENCES, **by_mbr) == best
     assert loads == ["cpu"]
+
+
+@pytest.mark.parametrize("sampling", [False, True])
+def test_a_line_of_two_sentences_gets_the_best_reranked_combinations(translator, loads, sampling):
+    options = {"beam": 4, "nbest": 4, "rerank": ["length"], "sampling": sampling}
+    seen = {}
+
+    def listening(sources, *arguments):
+        seen.update(zip(sources, found := Reranker().ordered(sources, *arguments), strict=True))
+        return found
+
+    spied = dataclasses.replace(translator, reranker=SimpleNamespace(ordered=listening))
+    (found,) = spied.alternatives([" ".join(SENTENCES[:2])], **options)
+    gaps = [[abs(len(text) - len(source)) for text, _ in seen[source]] for source in SENTENCES[:2]]
+    assert [-each.score for each in found] == sorted(map(sum, itertools.product(*gaps)))[:4]
+    assert found[0].text == " ".join(seen[source][0][0] for source in SENTENCES[:2])
+
+
+def test_a_combination_that_leaves_a_sentence_out_comes_last():
+    def part(*scored):
+        return [Translation(text, score, [], []) for text, score in scored], Segment("x", [4])
+
+    parts = [part(("A.", -2), ("", -1)), part(("B.", -1), ("C.", -5))]
+    assert [each.text for each in join_segments(parts, 3, True)] == ["A. B.", "A. C.", "B."]
 
 
 def test_models_of_both_directions_rerank_by_their_weights(trained, translator):

@@ -101,3 +101,19 @@ def test_no_difference_is_never_marked_as_significant(files):
     result = files(f"{BOTH} --metric bleu --metric paper-bleu -t de")
     assert ") *" not in result.stdout and "are the same" in result.stderr
     assert result.stdout.count("(p = ") == 2
+
+
+def test_char_bleu_is_sacrebleu_on_normalised_characters(nmt):
+    write_lines(nmt.root / "hyp", ["ＮＨＫ は ﾗｼﾞｵ を 放送 した", "京都は古い"])
+    write_lines(nmt.root / "ref", ["nhkはラジオを放送する", "京都は古い都だ"])
+    found = json.loads(nmt("score --hyp hyp --ref ref --metric char-bleu --json").stdout)
+    plain = ["nhkはラジオを放送した", "京都は古い"], [["nhkはラジオを放送する", "京都は古い都だ"]]
+    expected = sacrebleu.corpus_bleu(*plain, tokenize="char").score
+    assert found["char-bleu"]["score"] == pytest.approx(expected)
+    assert found["char-bleu"]["signature"].startswith("norm:NFKC|nrefs:1|case:lc|eff:no|tok:char")
+
+
+def test_remove_bpe_also_joins_the_source(nmt):
+    write_lines(nmt.root / "text", ["a@@ b@@ c " * 5])
+    options = "--hyp text --ref text --source text score.remove_bpe=true --by-length --json"
+    assert json.loads(nmt(f"score {options}").stdout)["source_words"] == "1-10"

@@ -122,6 +122,11 @@ class SearchConfig:
         return self.mbr_metric != "chrf" if self.mbr else bool(self.rerank) and self.beam > 1
 
     @property
+    def reports_samples(self) -> bool:
+        """Tell whether the translations are samples as they were drawn, and so have no ranks."""
+        return self.sampling and not (self.mbr or self.is_reranked)
+
+    @property
     def draws_samples(self) -> bool:
         if self.sampling or self.mbr is None:
             return self.sampling
