@@ -85,7 +85,15 @@ def _run(folder: str) -> list[str]:
 
 def _wandb(project: str) -> list[str]:
     quoted = "'" + project.replace("'", "\\'") + "'"  # Hydra's grammar refuses much bare text.
-    return ["train.callbacks=[wandb]", f"train.parts.wandb.project={quoted}"]
+    return [_WANDB, f"train.parts.wandb.project={quoted}"]
+
+
+def _also_with_wandb(word: str) -> str:
+    """Add wandb to the callbacks if `word` sets them, so that neither choice replaces the other."""
+    if _key(word) != "train.callbacks":
+        return word
+    names = word.partition("=")[2].strip("[] ").replace(",", " ").split()
+    return f"train.callbacks=[{','.join(dict.fromkeys([*names, 'wandb']))}]"
 
 
 def _models(paths: str) -> list[str]:
@@ -98,6 +106,7 @@ def _each(flags: str, reading: Reading) -> dict[str, Reading]:
     return dict.fromkeys(flags.split(), reading)
 
 
+_WANDB = "train.callbacks=[wandb]"
 _NEEDLESS, _NEEDLESS_SWITCH = Reading(lambda _: []), _switch()
 _SEARCH_KEYS = {
     "beam": "train.valid_beam",
@@ -285,6 +294,9 @@ def with_our_options(command: click.Command, arguments: list[str]) -> list[str]:
         heading = "These fairseq options work differently here:"
         raise click.UsageError("\n  ".join([heading, *refused]))
     if command.name == "train":
+        if "--wandb-project" in theirs and "train.callbacks" in map(_key, ours):
+            translated.remove(_WANDB)
+            ours = list(map(_also_with_wandb, ours))
         translated = _settled(translated, theirs, ours)
         if tokens := _tokens_per_device(theirs.get("--update-freq"), ours):
             ours = [f"--tokens-per-device={tokens}", *ours]

@@ -74,14 +74,8 @@ def test_the_chosen_map_is_in_view_and_the_thumbnails_are_numbered(tmp_path, lay
     tokens = [f"▁word{n}" for n in range(38)]  # A sentence of 25 words has about so many.
     weights = torch.eye(38).expand(layers, heads, 38, 38).numpy()
     numbers = [list(range(1, count + 1)) for count in (layers, heads)]
-    cross = AttentionMap(
-        "cross", queries=tokens, keys=tokens, weights=weights, layers=numbers[0], heads=numbers[1]
-    )
-    _write_page(
-        SentenceAttention(source=SENTENCE * 3, target=SENTENCE * 3, maps=[cross]),
-        {},
-        tmp_path / "a.html",
-    )
+    cross = AttentionMap("cross", tokens, tokens, weights, *numbers)
+    _write_page(SentenceAttention(SENTENCE * 3, SENTENCE * 3, [cross]), {}, tmp_path / "a.html")
 
     with opened(tmp_path / "a.html") as page:
         from playwright.sync_api import expect

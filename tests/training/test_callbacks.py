@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import threading
 
@@ -107,6 +108,13 @@ def test_a_tracker_gets_no_paths_text_or_passwords():
     assert "secret" not in str(shared) and "1234" not in str(shared)
     expected = {"corpus.name": "news", "optim.name": "adam", "train.parts.focal.gamma": 2.0}
     assert expected.items() <= shared.items()
+
+
+@pytest.mark.parametrize("given", ["[mlflow]", "[mlflow, wandb]"])
+def test_fairseqs_wandb_project_adds_to_the_callbacks(toy, given):
+    shown = toy(f"train --wandb-project x 'train.callbacks={given}' --print-config")
+    assert re.search(r"callbacks: \[\W*mlflow\W+wandb\W*\]", shown.stdout), shown.stdout
+    assert "twice" not in shown.stderr
 
 
 def test_a_tracker_without_its_library_is_refused_before_training(toy, monkeypatch):

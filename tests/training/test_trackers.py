@@ -85,6 +85,12 @@ def test_wandb_gets_one_run_with_each_step_once(toy):
     assert [path for each in files for path in (each.parent / "files").iterdir()] == []
 
 
+def test_a_project_that_wandb_refuses_does_not_harm_the_run(toy):
+    told = toy(f"{TRAIN} train.max_steps=2 --wandb-project a/b").stderr
+    assert told.count("The callback wandb failed") == 1 and "a/b" in told
+    assert toy.record("a")["finished"]
+
+
 def test_mlflow_gets_one_run_with_each_step_once(toy):
     from mlflow import MlflowClient
 
