@@ -1,10 +1,11 @@
-"""A glossary maps source terms to the target terms that their translations must contain."""
+"""A glossary maps source terms to their senses, one of which a translation must contain."""
 
 import os
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import regex
 
@@ -17,6 +18,11 @@ from nmt.progress import Reporter, counted
 from nmt.storage.files import Location
 from nmt.text.lines import checked_lines
 from nmt.text.scripts import IDEOGRAPHIC, RUN_ON
+from nmt.text.words import Span
+from nmt.tokenizers.base import Vocabulary
+
+# A user gives a file, or maps each source term to its target term or to a list of its senses.
+Terms = Mapping[str, str | Sequence[str]] | Location
 
 LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}\p{{Join_Control}}]--{IDEOGRAPHIC}--{RUN_ON}]"
 # This matches a word's edge: in a script without spaces, any place not before a combining mark.
@@ -38,10 +44,65 @@ _ENDS = regex.compile(
 SAME_LETTER = str.maketrans("’ʼکی", "''كي")
 
 
+class Occurrence(NamedTuple):
+    term: str
+    span: Span
+    senses: tuple[str, ...]
+
+    def sense_in(self, translation: str) -> str:
+        """Return a sense that the translation has, or else the first one."""
+        found = (x for x in self.senses if places_of([x], translation, in_compounds=True))
+        return next(found, self.senses[0])
+
+
+class TermsOfLine(NamedTuple):
+    """These are the source terms in `text`, which begins with any tags up to `start`."""
+
+    text: str = ""
+    start: int = 0
+    occurrences: Sequence[Occurrence] = ()
+
+    @property
+    def senses(self) -> list[str]:
+        return list(dict.fromkeys(sense for each in self.occurrences for sense in each.senses))
+
+    def recased(self, text: str) -> "TermsOfLine":
+        """Return the same terms in the line as the model gets it, unless their places differ."""
+        return self._replace(text=plain) if len(plain := _plain(text)) == len(self.text) else self
+
+    def in_doubt(self, translation: str) -> list[Occurrence]:
+        """Return the occurrences of terms that the source has more often than the translation."""
+        counts = Counter(each.term for each in self.occurrences)
+        return [
+            x for x in self.occurrences if len(places_of(x.senses, translation)) < counts[x.term]
+        ]
+
+    def are_all_in(self, translation: str) -> bool:
+        return all(places_of(x.senses, translation, in_compounds=True) for x in self.occurrences)
+
+
+def places_of(senses: Sequence[str], translation: str, in_compounds: bool = False) -> list[Span]:
+    """Return where the senses start a word, or with `in_compounds` where they stand at all.
+
+    A sense in lower case may start the text with a capital, and a noun loses its capital within a
+    compound.
+    """
+    starts = {match.start() for match in _STARTS.finditer(translation)}
+    found: dict[int, Span] = {}
+    for sense in senses:
+        if sense.islower() and translation.startswith(sense[0].title() + sense[1:]):
+            found[0] = Span(0, len(sense))
+        for form in {sense, sense[0].lower() + sense[1:]}:
+            for match in regex.finditer(regex.escape(form), translation):
+                if form == sense if match.start() in starts else in_compounds:
+                    found[match.start()] = Span(*match.span())
+    return sorted(found.values())
+
+
 class Glossary:
     def __init__(self, entries: Iterable[tuple[str, str, str]]) -> None:
-        """Index the entries. Each is a source term, its target term, and where it was found."""
-        self.targets: dict[str, str] = {}
+        """Index the entries. Each is a source term, one of its senses, and where it was found."""
+        self.targets: dict[str, list[str]] = {}
         for source, target, place in entries:
             source, target = _plain(source).translate(SAME_LETTER), _plain(target)
             if not (source and target):
@@ -50,26 +111,29 @@ class Glossary:
                 raise NmtError(
                     f"{place}: a term has over {limits.TERM_CHARACTERS:,} characters. Shorten it."
                 )
-            if self.targets.setdefault(source, target) != target:
-                raise NmtError(
-                    f"{place}: {source!r} already has the translation {self.targets[source]!r}. "
-                    "Keep one."
-                )
+            if target not in (senses := self.targets.setdefault(source, [])):
+                senses.append(target)
+            if len(senses) > limits.SENSES:
+                raise NmtError(f"{place}: {source!r} has over {limits.SENSES} senses. Keep fewer.")
         self._by_capitals = {term.upper(): term for term in reversed(self.targets)}
         self.lengths = sorted(set(map(len, self.targets)), reverse=True)
 
     @classmethod
     def of(
         cls,
-        terms: Mapping[str, str] | Location,
+        terms: Terms,
         languages: ChosenLanguages,
         reporter: Reporter,
         encoding: str | None = None,
     ) -> Self:
         """Build a glossary from a mapping, or from a table whose header may name the languages."""
         if isinstance(terms, Mapping):
-            pairs = zip(checked_lines(terms), checked_lines(terms.values()), strict=True)
-            return cls((source, target, "The glossary") for source, target in pairs)
+            senses = (own if isinstance(own, list | tuple) else [own] for own in terms.values())
+            return cls(
+                (source, target, "The glossary")
+                for source, own in zip(checked_lines(terms), senses, strict=True)
+                for target in checked_lines(own) or [""]
+            )
         if not isinstance(terms, str | os.PathLike):
             raise NmtError("The glossary must map source terms to target terms, or name a file.")
         try:
@@ -90,22 +154,34 @@ class Glossary:
             reporter.note(f"{terms}: leaving out {counted(gaps, 'row')} without both terms.")
         return cls(complete)
 
-    def matches(self, line: str) -> list[str]:
-        """Return the source terms in `line`. Among overlapping ones, the first and longest wins."""
-        text, found, reached = _plain(line).translate(SAME_LETTER), [], 0
+    def find(self, line: str, vocabulary: Vocabulary | None = None) -> TermsOfLine:
+        """Find the source terms in `line`. Among overlapping ones, the first and longest wins.
+
+        With a model's `vocabulary`, the line's tags are passed over, and the senses come in the
+        form in which the model writes them.
+        """
+        plain = _plain(line)
+        text, found = plain.translate(SAME_LETTER), []
+        reached = first = len(vocabulary.source.split_tag(plain)[0]) if vocabulary else 0
         ends = {match.start() for match in _ENDS.finditer(text)}
         for start in (match.start() for match in _STARTS.finditer(text)):
             if start < reached:
                 continue
             for end in (start + length for length in self.lengths if start + length in ends):
                 if term := self._term(text[start:end]):
-                    found.append(term)
+                    senses = self.targets[term]
+                    if vocabulary:
+                        senses = list(map(vocabulary.target.in_own_form, senses))
+                    found.append(Occurrence(term, Span(start, end), tuple(filter(None, senses))))
                     reached = end
                     break
-        return list(dict.fromkeys(found))
+        return TermsOfLine(plain, first, [each for each in found if each.senses])
+
+    def matches(self, line: str) -> list[str]:
+        return list(dict.fromkeys(each.term for each in self.find(line).occurrences))
 
     def terms_for(self, line: str) -> list[str]:
-        return list(dict.fromkeys(self.targets[term] for term in self.matches(line)))
+        return self.find(line).senses
 
     def describe_use(self, used: set[str]) -> str:
         unused = [term for term in self.targets if term not in used]
