@@ -121,30 +121,35 @@ class Scheduler:
         processors: Sequence[Processor] = (),
     ) -> list[list[Hypothesis]]:
         """Search as `nmt.search.scheduling.search` does, for any number of threads at once."""
-        if not requests:
-            return []
         abandoned = _still_wanted()
-        size = batch_size_for(decoder, config, has_terms=False)
 
         def join(lane: _Lane, call: _Call) -> None:
-            if (key := (decoder, repr(config), shortlist)) not in lane.batches:
+            has_terms = bool(call.requests[0].terms)
+            if (key := (decoder, repr(config), shortlist, has_terms)) not in lane.batches:
+                size = batch_size_for(decoder, config, has_terms)
                 stack = contextlib.ExitStack()
                 state = stack.enter_context(decoder.state())
-                engine = Engine(state, config, banned_ids, size, False, shortlist, processors)
+                engine = Engine(state, config, banned_ids, size, has_terms, shortlist, processors)
                 share = 1 if decoder.is_small else _SHARE_OF_ONE_CALL
                 lane.batches[key] = _Batch(engine, share, stack.close)
             lane.batches[key].calls.append(call)
 
-        # A long request is dealt out to several lanes.
-        parts = min(len(self.lanes), engines_for(decoder, len(requests), size.sentences))
-        calls = [_Call(requests[first::parts], abandoned) for first in range(parts)]
+        # Sentences with terms need an engine of their own. Many are dealt out to several lanes.
+        groups: list[list[int]] = []
+        for has_terms in (False, True):
+            if own := [n for n, each in enumerate(requests) if bool(each.terms) == has_terms]:
+                batch = batch_size_for(decoder, config, has_terms).sentences
+                parts = min(len(self.lanes), engines_for(decoder, len(own), batch))
+                groups += [own[first::parts] for first in range(parts)]
+        calls = [_Call([requests[index] for index in group], abandoned) for group in groups]
         with contextlib.ExitStack() as stack:
             for call in calls:
                 lane = stack.enter_context(self._lane_for(decoder, len(call.requests)))
                 lane.submit(functools.partial(join, lane, call), call.result)
             with out_of_turn():
-                found = [call.result.result() for call in calls]
-        return [found[index % parts][index // parts] for index in range(len(requests))]
+                results = [each for call in calls for each in call.result.result()]
+        found = dict(zip(itertools.chain(*groups), results, strict=True))
+        return [found[index] for index in range(len(requests))]
 
     def run(self, work: Callable[[], Result]) -> Result:
         """Run `work` on the first lane, since in its own thread it would compete for cores."""

@@ -34,7 +34,8 @@ from nmt.serving.metrics import Metrics
 from nmt.serving.middleware import Guard, error
 from nmt.serving.request_lock import in_turn
 from nmt.serving.requests import Fields, invalid, read_fields, string, switch, texts, whole_number
-from nmt.serving.service import Service, Translated
+from nmt.serving.root_path import UnderRootPath
+from nmt.serving.service import Service, Translated, for_a_client
 
 Result = TypeVar("Result")
 
@@ -51,6 +52,8 @@ ROUTES = {
     ("GET", "/metrics"): "show_metrics",
     ("GET", "/"): "page",
 }
+# A root path must not start as one of these does, or a request could be read in two ways.
+PATHS_TO_GET = ["/page", *(path for method, path in ROUTES if method == "GET")]
 
 _PAGE = Path(__file__).with_name("page")
 _FORM_BYTES = 10_000  # A form may add this many bytes around an uploaded file.
@@ -67,6 +70,7 @@ class Policy:
     characters: int  # One text may have this many characters.
     file_bytes: int
     queue: int  # At most this many requests may wait or run at once.
+    root_path: str  # A proxy shows the server under this path, such as /mt.
 
 
 def make_app(service: Service, policy: Policy, reporter: Reporter) -> FastAPI:
@@ -83,7 +87,7 @@ def make_app(service: Service, policy: Policy, reporter: Reporter) -> FastAPI:
 
     @app.exception_handler(NmtError)
     async def bad_input(_: Request, problem: NmtError) -> Response:
-        return error(400, str(problem).replace("`", ""))
+        return error(400, for_a_client(str(problem)))
 
     app.add_middleware(Guard, origins=policy.origins, metrics=routes.metrics, reporter=reporter)
     if policy.origins:
@@ -93,6 +97,8 @@ def make_app(service: Service, policy: Policy, reporter: Reporter) -> FastAPI:
             allow_methods=["GET", "POST"],
             allow_headers=["Authorization", "Content-Type"],
         )
+    if policy.root_path:
+        app.add_middleware(UnderRootPath, root_path=policy.root_path)
     return app
 
 
@@ -164,15 +170,9 @@ class _Routes:
         )
         # Some clients name the file after its address.
         url = request.url_for("download_file", key=f"{key}{suffix}")
-        flagged = [
-            {key: getattr(row, key) for key in ("place", "source", "translation", "flags")}
-            for row in worst_first(result.checked)
-            if row.flags
-        ]
-        remarks = _remarks(result) | {"flagged": flagged, "warnings": result.warnings}
-        return JSONResponse(
-            {"translatedFileUrl": str(url)} | {key: each for key, each in remarks.items() if each}
-        )
+        answer = {"translatedFileUrl": str(url), "sentences": len(result.checked)}
+        remarks = _remarks(result) | {"warnings": result.warnings}
+        return JSONResponse(answer | {key: each for key, each in remarks.items() if each})
 
     async def download_file(self, key: str) -> Response:
         if not (file := self.downloads.get(key.partition(".")[0])):
@@ -197,6 +197,7 @@ class _Routes:
         return JSONResponse(
             {
                 "charLimit": self.policy.characters,
+                "fileSizeLimit": self.policy.file_bytes,
                 "frontendTimeout": _TYPING_PAUSE,
                 "apiKeys": has_keys,
                 "keyRequired": has_keys,
@@ -223,7 +224,7 @@ class _Routes:
             return fields
         if not fields.get("api_key"):
             raise HTTPException(400, "This server needs an API key, as api_key")
-        given = string(fields, "api_key").encode()
+        given = string(fields, "api_key").strip().encode()
         if not any(hmac.compare_digest(given, key.encode()) for key in self.policy.api_keys):
             raise HTTPException(403, "Invalid API key")
         return fields
@@ -268,6 +269,11 @@ def _remarks(result: Translated[Any]) -> dict[str, Any]:
     return {
         "detectedLanguage": _detection(result.detected) if result.detected else None,
         "flags": in_order(flag for row in result.checked for flag in row.flags),
+        "flagged": [
+            {key: getattr(row, key) for key in ("place", "source", "translation", "flags")}
+            for row in worst_first(result.checked)
+            if row.flags
+        ],
         "untranslated": [each._asdict() for each in result.untranslated],
     }
 

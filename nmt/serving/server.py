@@ -39,12 +39,17 @@ class Server:
     """`nmt.serve` returns this server. It answers at `url` until `close` or the end of `with`."""
 
     def __init__(
-        self, app: "FastAPI", listener: socket.socket, queue: int, on_close: Callable[[], None]
+        self,
+        app: "FastAPI",
+        listener: socket.socket,
+        queue: int,
+        root_path: str,
+        on_close: Callable[[], None],
     ) -> None:
         import uvicorn
 
         host, port = listener.getsockname()[:2]
-        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{port}{root_path}"
         config = uvicorn.Config(
             app,
             log_config=None,

@@ -17,6 +17,7 @@ from nmt.documents.translation_job import Job, Untranslated
 from nmt.documents.translator_adapter import TranslatorModel
 from nmt.errors import NmtError
 from nmt.inference.alignment import SentencePair, along_the_diagonal
+from nmt.inference.glossary import Glossary
 from nmt.inference.options import Options
 from nmt.inference.segments import Translation
 from nmt.inference.translator import Translator
@@ -31,6 +32,8 @@ Content = TypeVar("Content", str, bytes)
 
 _PAIRS_ALIGNED_AT_ONCE = 32  # This number is small, since aligning holds up a lane's search.
 _LINE_BREAK = r"\r\n|[\n\r\v\f\x85\u2028\u2029]"
+_REMEDIES = {"encoding": "Save the file as UTF-8.", "format": "Give the file its usual suffix."}
+_ADVICE = re.compile(rf"(?<=[.] )[A-Z][^.]*`({'|'.join(_REMEDIES)})\b[^`]*`[^.]*[.]$")
 
 
 @dataclass
@@ -66,9 +69,10 @@ class Service:
         self,
         models: Sequence[tuple[Translator, Mapping[Direction, Direction]]],
         search: Mapping[str, Any],
+        glossaries: Mapping[Direction, Glossary],
     ) -> None:
         """Index the models by language pair. If two have the same pair, the first serves it."""
-        self.scheduler, self.search = Scheduler(), search
+        self.scheduler, self.search, self.glossaries = Scheduler(), search, glossaries
         self._models: dict[Direction, tuple[Translator, Direction]] = {}
         for translator, directions in models:
             shared = dataclasses.replace(translator, searcher=self.scheduler.search)
@@ -168,7 +172,7 @@ class Service:
     def _options_for(self, pair: Direction) -> Options:
         translator, own = self._models[pair]
         languages = translator.languages.choose(*own, Silent())
-        return Options.checked(translator.search, self.search, languages)
+        return Options.checked(translator.search, self.search, languages, self.glossaries.get(pair))
 
 
 class _Reader:
@@ -197,7 +201,12 @@ class _Warnings(Reporter):
         self.warnings: list[str] = []
 
     def warn(self, message: str) -> None:
-        self.warnings.append(message.replace("`", ""))
+        self.warnings.append(for_a_client(message))
+
+
+def for_a_client(message: str) -> str:
+    """Reword a message's advice about an argument, which a client has no way to give."""
+    return _ADVICE.sub(lambda found: _REMEDIES[found[1]], message).replace("`", "")
 
 
 def _translate_lines(

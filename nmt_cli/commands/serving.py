@@ -9,7 +9,12 @@ import click
 
 import nmt
 from nmt.config import defaults
-from nmt_cli.commands.translating import ban_option, compile_option, precision_option
+from nmt_cli.commands.translating import (
+    ban_option,
+    compile_option,
+    glossary_option,
+    precision_option,
+)
 from nmt_cli.options import (
     Invocation,
     command,
@@ -37,6 +42,12 @@ from nmt_cli.options import (
     help="The address to listen on. 0.0.0.0 lets other machines in.",
 )
 @option_with_default("--port", default=defaults.PORT, help="The port; 0 takes a free one.")
+@click.option(
+    "--root-path",
+    default="",
+    metavar="PATH",
+    help="The path under which a proxy shows the server, such as /mt.",
+)
 @repeatable(
     "--api-key",
     "api_keys",
@@ -66,6 +77,7 @@ from nmt_cli.options import (
     default=defaults.MAX_QUEUE,
     help="The most requests that wait or are at work. More get status 429.",
 )
+@glossary_option
 @ban_option
 @shorthand("--beam", key="search.beam")
 @shorthand("--lenpen", key="search.lenpen")

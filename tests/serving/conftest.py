@@ -1,10 +1,25 @@
 import contextlib
+import shutil
 
 import httpx
 import pytest
+from playwright.sync_api import sync_playwright
 
 import nmt
 from tests.documents.models import Notes
+
+QUIET = (
+    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET.split())
 
 
 @pytest.fixture
