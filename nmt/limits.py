@@ -10,6 +10,7 @@ WORKBOOK_TEXT_BYTES = 1_000_000_000
 INLINE_DEPTH = 100
 TREE_DEPTH = 10_000
 TERM_CHARACTERS = 1000
+SENSES = 20  # A glossary may give one term this many translations.
 RETRY_AFTER_SECONDS = 600
 
 # These limits apply to models and training.

@@ -99,8 +99,8 @@ def soft_alignments(
         attention = torch.cat(layers, dim=1).numpy()  # [pairs, all heads, queries, keys]
         for index, weights in zip((fitting[row] for row in batch), attention, strict=True):
             pair = pairs[index]
-            keys = _words_of_tokens(source, source_ids[index], pair.source, pair.source_words)
-            queries = _words_of_tokens(target, target_ids[index], pair.target, pair.target_words)
+            keys = words_of_tokens(source, source_ids[index], pair.source, pair.source_words)
+            queries = words_of_tokens(target, target_ids[index], pair.target, pair.target_words)
             of_text = weights[:, len(leading.target) :, len(leading.source) :]
             by_source_word = of_text[:, : len(queries) + 1, : len(keys)] @ keys
             writing, reading = queries.T @ by_source_word[:, :-1], queries.T @ by_source_word[:, 1:]
@@ -138,7 +138,7 @@ def _balanced(weights: np.ndarray) -> np.ndarray:
     return weights
 
 
-def _words_of_tokens(
+def words_of_tokens(
     tokenizer: Tokenizer, ids: Sequence[int], text: str, words: Sequence[Span]
 ) -> np.ndarray:
     """Return [tokens, words], with 1 where a token spells a part of a word of `text`."""

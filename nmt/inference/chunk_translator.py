@@ -13,6 +13,7 @@ from nmt.inference.alignment import word_links
 from nmt.inference.banned_words import BannedWords
 from nmt.inference.capitals import Capitals, Recased
 from nmt.inference.forced_decoding import token_log_probs
+from nmt.inference.glossary import TermsOfLine
 from nmt.inference.mbr import rank_by_consensus
 from nmt.inference.options import Options
 from nmt.inference.plugin_processors import Pieces, PluginProcessor
@@ -28,6 +29,7 @@ from nmt.inference.segments import (
     Translation,
     join_segments,
 )
+from nmt.inference.term_placement import TermPlacer
 from nmt.model.languages import ModelLanguages
 from nmt.model.shortlist import HOW_TO_LEARN, Shortlists
 from nmt.model.transformer import Transformer
@@ -54,7 +56,7 @@ class _Task(NamedTuple):
 
     line: int  # This is the index of the segment's line in the chunk.
     segment: Segment
-    terms: list[str]
+    terms: TermsOfLine
     request: Request
     recased: Recased | None  # The model gets this in place of a text in capitals.
     prefix: str
@@ -121,6 +123,8 @@ class ChunkTranslator:
             tasks += [self._task(chunk, index, n, each, options) for n, each in enumerate(segments)]
 
         found = self.search_all([task.request for task in tasks], options, advance)
+        if options.glossary:
+            found = TermPlacer(self, options).place([(t.request, t.terms) for t in tasks], found)
         if advance:  # The search counted no blank line, and counted a divided line several times.
             advance(len(lines) - len(tasks))
         by_line: list[list[tuple[list[Translation], Segment]]] = [[] for _ in lines]
@@ -271,31 +275,31 @@ class ChunkTranslator:
         target, prefix = self.vocabulary.target, ""
         if number == 0:
             prefix = chunk.prefixes[line] if chunk.prefixes else options.search.prefix or ""
-        terms = options.glossary.terms_for(segment.text) if options.glossary else []
+        glossary = options.glossary
+        terms = glossary.find(segment.text, self.vocabulary) if glossary else TermsOfLine()
         start = prefix = prefix.strip()
         if recased := None if chunk.is_test_set else self._recased(segment, options):
             (ids,) = self.vocabulary.source.encode([recased.text])
             segment = segment._replace(text=recased.text, ids=ids)
+            terms = terms.recased(recased.text)
             start = self.capitals.prefix_for(prefix, options.languages)
         prefix_ids: Sequence[int] = ()
-        term_ids: Sequence[tuple[int, ...]] = ()
         seed = 0
-        if start or terms:
-            terms = [target.in_own_form(each.strip()) for each in terms]
-            prefix_ids, term_ids = self._imposed(start, terms, options, chunk.first_line + line)
+        if start or terms.occurrences:
+            prefix_ids = self._imposed(start, terms.senses, options, chunk.first_line + line)
         if options.search.draws_samples:
             seed = hash_text(f"{options.search.seed} {chunk.repeats[line]} {number} {segment.text}")
         tree = self._tree_request(chunk, segment, options)
         copies = segment.ids if options.search.shortlist else []
         if copies and target.hash != self.vocabulary.source.hash:
             (copies,) = target.encode([segment.text])
-        request = Request(segment.ids, prefix_ids, term_ids, seed, tree, copies)
+        request = Request(segment.ids, prefix_ids, (), seed, tree, copies)
         return _Task(line, segment, terms, request, recased, prefix)
 
     def _imposed(
         self, prefix: str, terms: list[str], options: Options, line_number: int
-    ) -> tuple[list[int], list[tuple[int, ...]]]:
-        """Encode what the output must start with, and what it must contain."""
+    ) -> list[int]:
+        """Encode what the output must start with, and check that the terms can follow."""
         target = self.vocabulary.target
         prefix = target.in_own_form(prefix.strip())
         prefix_ids = target.encode([prefix])[0] if prefix else []
@@ -313,7 +317,7 @@ class ChunkTranslator:
                     f"Line {line_number}: its prefix or a glossary term has {word!r}, which is "
                     "among `search.banned_words`. Leave one of the two out."
                 )
-        return prefix_ids, term_ids
+        return prefix_ids
 
     def _recased(self, segment: Segment, options: Options) -> Recased | None:
         recased = self.capitals.recased(segment.text, options.languages)
@@ -358,7 +362,7 @@ class ChunkTranslator:
                 warnings.append(WROTE_UNK)
             elif self.vocabulary.source.unk_id in task.request.source and target.brackets is None:
                 warnings.append(CANNOT_READ)
-            if task.terms and any(term not in text for term in task.terms):
+            if not task.terms.are_all_in(text):
                 warnings.append(CANNOT_WRITE_TERM)
             tokens = target.pieces([*hypothesis.ids, target.eos_id])
             scores, alignment = hypothesis.token_scores, next(alignments, None)
@@ -377,7 +381,7 @@ class ChunkTranslator:
         """Restore the capitals, and drop alternatives that then repeat, unless they are samples."""
         if not task.recased:
             return found
-        details = task.recased, options.languages, task.prefix, task.terms
+        details = task.recased, options.languages, task.prefix, task.terms.senses
         found = [self.capitals.restored(each, *details) for each in found]
         texts, are_samples = [each.text for each in found], options.search.sampling
         return [each for n, each in enumerate(found) if are_samples or each.text not in texts[:n]]

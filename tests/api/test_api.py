@@ -182,8 +182,8 @@ def test_an_error_names_settings_and_arguments_and_no_option(trained, monkeypatc
 
 
 def test_the_command_line_leaves_quoted_text_alone(trained):
-    write_lines(trained.root / "terms", ["`run`\ta", "`run`\tb"])
-    assert "'`run`' already has" in trained.invoke("generate --glossary terms").stderr
+    write_lines(trained.root / "terms", ["`run`\ta"])
+    assert "It lacks '`run`'" in trained.invoke("generate --glossary terms").stderr
 
 
 def library_nodes():

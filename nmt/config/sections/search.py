@@ -92,7 +92,10 @@ class SearchConfig:
     )
     parts: PartSettings = setting({}, "A processor's own settings, as `search.parts.NAME.KEY`.")
     glossary_beam: int = setting(
-        10, "The least beam for a line with a glossary term.", ge=1, le=limits.HYPOTHESES
+        10,
+        "The least beam for a line whose first translation lacks a glossary term.",
+        ge=1,
+        le=limits.HYPOTHESES,
     )
     split_sentences: bool | None = setting(
         None,
