@@ -17,11 +17,14 @@ from nmt.model.layers import (
     make_norm,
 )
 from nmt.model.layout import Layout
+from nmt.model.output import Output, add_term
 from nmt.scoring.metric import Metric, Texts
+from nmt.training.batches import Batch
 from nmt.training.criteria import Forward, cross_entropy
 
 __all__ = [
     "Architecture",
+    "Batch",
     "CrossAttention",
     "DecoderLayer",
     "EncoderLayer",
@@ -32,11 +35,13 @@ __all__ = [
     "Layout",
     "Metric",
     "OptimConfig",
+    "Output",
     "Pieces",
     "Residual",
     "ScoreConfig",
     "SelfAttention",
     "Texts",
+    "add_term",
     "cross_entropy",
     "make_activation",
     "make_feed_forward",

@@ -37,6 +37,7 @@ Kind = Literal[
     "encoder_layer",
     "decoder_layer",
     "criterion",
+    "loss_term",
     "optimizer",
     "schedule",
     "metric",
@@ -56,6 +57,8 @@ class _Contract(NamedTuple):
     # If this is true, the arguments go to the constructor. Otherwise a class gets only its settings
     # there, and its instance is called with the arguments.
     is_factory: bool = False
+    # The constructor of a class that is called later gets those of these arguments that it names.
+    offered: tuple[str, ...] = ()
 
 
 KINDS: dict[str, _Contract] = {
@@ -66,6 +69,7 @@ KINDS: dict[str, _Contract] = {
     "encoder_layer": _Contract("model", "nmt.model.layers", ("config",), True),
     "decoder_layer": _Contract("model", "nmt.model.layers", ("config",), True),
     "criterion": _Contract("train", "nmt.training.criteria", ("logits", "target", "forward")),
+    "loss_term": _Contract("train", None, ("output", "batch"), offered=("config",)),
     "optimizer": _Contract("optim", "nmt.training.optimizers", ("model", "config"), True),
     "schedule": _Contract("optim", "nmt.training.schedules", ("step", "last_step", "config")),
     "metric": _Contract("score", "nmt.scoring.metrics", ("hypotheses", "references", "config")),
@@ -101,6 +105,12 @@ class Part:
     def is_called_later(self) -> bool:
         return inspect.isclass(self.target) and not KINDS[self.kind].is_factory
 
+    @property
+    def wanted(self) -> list[str]:
+        """List the offered arguments that the part's constructor takes."""
+        offered = KINDS[self.kind].offered if self.is_called_later else ()
+        return [name for name in offered if name in inspect.signature(self.target).parameters]
+
     def source_code(self) -> str:
         """Return the text of the part's file. In a notebook, return the part's own code."""
         for holder in (sys.modules.get(self.module), self.target):
@@ -127,7 +137,7 @@ class Part:
         return [
             each
             for each in signature.parameters.values()
-            if each.name not in taken
+            if each.name not in (*taken, *self.wanted)
             and each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
             and (each.default is each.empty or isinstance(each.default, storable))
         ]
@@ -193,12 +203,14 @@ def find(kind: str, name: str) -> Part:
     return _PARTS[kind][name]
 
 
-def bind(kind: Kind, name: str, settings: Mapping[str, Mapping[str, Any]]) -> Callable[..., Any]:
+def bind(
+    kind: Kind, name: str, settings: Mapping[str, Mapping[str, Any]], **offered: object
+) -> Callable[..., Any]:
     """Return the part with its `settings` filled in. It then takes the arguments of its kind."""
     part = find(kind, name)
     own = part.settings(settings)
     if part.is_called_later:
-        return part.target(**own)
+        return part.target(**own, **{key: offered[key] for key in part.wanted})
     return functools.partial(part.target, **own) if own else part.target
 
 

@@ -12,12 +12,41 @@ import pytest
 from tests.helpers import MICRO, ROOT, demo_lines, write_lines
 
 SCRIPT = """
+import torch
+
 import nmt
+
+records, drawn = [], []
+
+
+@nmt.register("transform", "shout")
+def shout(source, target, random):
+    drawn.append(source)
+    return (source.upper(), target.upper()) if random.random() < 0.05 else (source, target)
+
+
+@nmt.register("loss_term", "small_states")
+def small_states(output, batch):
+    return 1e-3 * output.encoder_states.square().mean(1).sum()
+
+
+@nmt.register("callback", "mine")
+def mine(record):
+    records.append(record)
+
 
 nmt.prepare("mine", source_lang="en", target_lang="de", train="pairs.tsv", workdir="w")
 overrides = {"model": "transformer_tiny", "train.max_steps": 2}
+overrides |= {"train.transforms": ["shout"], "train.loss_terms": ["small_states"]}
+overrides |= {"train.callbacks": ["mine"]}
 run = nmt.train("mine", run="a", overrides=overrides, workdir="w")
-output = nmt.Translator.load(run.best).translate(["A dog runs."], beam=4)
+assert drawn and records[-1]["small_states"] == run.history[-1]["small_states"] > 0
+translator = nmt.Translator.load(run.best)
+assert isinstance(translator.model, torch.nn.Module)
+(states,) = translator.hidden_states(["A dog runs."], ["Ein Hund rennt."])
+assert states.encoder.shape == (4, len(states.source_tokens), 128)
+assert states.decoder.shape == (4, len(states.target_tokens), 128)
+output = translator.translate(["A dog runs."], beam=4)
 assert 0 <= nmt.score(output, ["Ein Hund rennt."])["bleu"].score <= 100
 print(nmt.__file__, run.history[-1]["step"])
 """

@@ -41,7 +41,9 @@ ATTRIBUTES = {
     "nmt.RunTable": "runs groups as_json",
     "nmt.Server": "wait close",
     "nmt.Interrupted": "run signal",
-    "nmt.parts.Layout": "positions mask pad unpad",
+    "nmt.parts.Layout": "positions sentences lengths mask mean pad unpad",
+    "nmt.parts.Output": "encoder_states decoder_states terms",
+    "nmt.parts.Batch": "source source_layout target target_layout through",
     "nmt.parts.Forward": "logits teacher_log_probs step label_smoothing batch model",
     "nmt.parts.FeedForward": "inner output",
     "nmt.parts.EncoderLayer": "self_attention around_self_attention feed_forward "

@@ -1,15 +1,12 @@
 """Record what each layer of a model makes of given sentence pairs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from nmt.inference.forced_decoding import Ids, Packed, batches_of_pairs
-from nmt.model.attention_backends import KeysValues
-from nmt.model.layout import Layout, project_each
 from nmt.model.transformer import Transformer
 from nmt.tokenizers.base import Vocabulary
 
@@ -70,11 +67,8 @@ def _states_by_layer(model: Transformer, source: Packed, target: Packed) -> tupl
 
         return run_layer
 
-    def project_sources(layers: Iterable[Any], encoded: Tensor, layout: Layout) -> list[KeysValues]:
-        encoder[-1] = encoded
-        return project_each(layers, encoded, layout)
-
-    of_source = replace(source[1], run_layer=recording(encoder), project_sources=project_sources)
+    of_source = replace(source[1], run_layer=recording(encoder))
     of_target = replace(target[1], run_layer=recording(decoder))
-    result = model(source[0], of_source, target[0], of_target)
-    return torch.stack(encoder), torch.stack([*decoder[:-1], result])
+    output = model(source[0], of_source, target[0], of_target)
+    encoder[-1], decoder[-1] = output.encoder_states, output.decoder_states
+    return torch.stack(encoder), torch.stack(decoder)

@@ -76,6 +76,22 @@ class Layout:
     def with_backend(self, backend: FusedAttention) -> Self:
         return replace(self, backend=backend)
 
+    @property
+    def sentences(self) -> Tensor:
+        """Return the number of each token's sentence, from 0, as [tokens]."""
+        return (self.positions == 0).cumsum(0) - 1
+
+    @property
+    def lengths(self) -> Tensor:
+        """Return the number of tokens in each sentence, as [sentences]."""
+        assert self.offsets is not None, "A step of search has no whole sentences."
+        return self.offsets.diff().long()
+
+    def mean(self, flat: Tensor) -> Tensor:
+        """Average [tokens, d] over each sentence, and return [sentences, d]."""
+        sums = flat.new_zeros(len(self.mask), flat.size(1)).index_add(0, self.sentences, flat)
+        return sums / self.lengths[:, None]
+
     def pad(self, flat: Tensor) -> Tensor:
         """Arrange [tokens, d] as [rows, width, d], with zeros as padding."""
         rows, _, _, width = self.mask.shape

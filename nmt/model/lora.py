@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nmt.model.attention_backends import KeysValues
 from nmt.model.config import ModelConfig
 from nmt.model.layout import Layout
 from nmt.model.transformer import EditEmbeddings, Transformer
@@ -68,15 +67,15 @@ class AdaptedTransformer(Transformer):
         """Return every tensor that training changes, by its name."""
         return {name: self.get_parameter(name).detach() for name in self._adapter_names}
 
-    def encode(
+    def run_encoder(
         self, source: Tensor, layout: Layout, edit_embeddings: EditEmbeddings | None = None
-    ) -> list[KeysValues]:
+    ) -> tuple[Tensor, Layout]:
         table, rows = self.output_weight, self.trained_output_rows
         if table.dtype != rows.dtype:
             # The write goes through `data`, or autograd would refuse a second forward pass before
             # the first one's backward pass.
             table.data[-len(rows) :] = rows.detach()
-        return super().encode(source, layout, edit_embeddings)
+        return super().run_encoder(source, layout, edit_embeddings)
 
     def embed(self, ids: Tensor, table: str) -> Tensor:
         embedded = super().embed(ids, table).float()  # The residual stream takes this type.
@@ -86,8 +85,8 @@ class AdaptedTransformer(Transformer):
         places = ids - (len(self.embeddings[table]) - len(rows))
         return F.embedding(places.clamp(min=0), rows).where(places[:, None] >= 0, embedded)
 
-    def logits(self, states: Tensor) -> Tensor:
-        logits = super().logits(states)
+    def logits_of_states(self, states: Tensor) -> Tensor:
+        logits = super().logits_of_states(states)
         if self.table_names.output not in self.new_rows or not torch.is_grad_enabled():
             return logits
         rows = self.trained_output_rows

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from nmt.kernels.cpu.packed_linear import PackedMatrices
 from nmt.kernels.cpu.running import linear
 from nmt.model.transformer import Transformer
-from nmt.registry import plugins_in
 from nmt.runtime.allocator import release_freed_memory
 
 # Where Python calls each product, a matrix with fewer weights gains less than the call costs.
@@ -93,7 +92,7 @@ def room_for(model: Transformer, is_int8: bool) -> PackedMatrices:
 @torch.no_grad()
 def pack(model: Transformer, precision: str) -> None:
     """Pack the matrices in place. A model with plug-ins keeps the plain ones for them to read."""
-    has_plugins = bool(plugins_in(model.config.architecture))
+    has_plugins = model.has_plugins
     smallest = SMALLEST_FOR_PLUGINS[precision] if has_plugins else 0
     matrices = room_for(model, precision == "int8")
     packed: dict[int, PackedLinear] = {}  # A plug-in may use one layer in several places.

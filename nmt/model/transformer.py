@@ -16,8 +16,9 @@ from nmt.model.kv_cache import KVCache
 from nmt.model.layers import Dropout, make_norm
 from nmt.model.layout import Layout
 from nmt.model.next_word import NextWord
+from nmt.model.output import Output, collected_terms
 from nmt.model.positions import PositionTable
-from nmt.registry import bind
+from nmt.registry import bind, plugins_in
 
 # This hook changes either side's token embeddings [tokens, d_model] before positions are added.
 EditEmbeddings = Callable[[Tensor], Tensor]
@@ -79,6 +80,16 @@ def aligned_rows(tensor: Tensor, value: float = 0.0) -> Tensor:
     return torch.cat([tensor, tensor.new_full((missing, *tensor.shape[1:]), value)])
 
 
+def initialise_modules(root: nn.Module, leave_out: nn.Module | None = None) -> None:
+    """Call each module's own `initialise`, the inner ones first."""
+
+    def visit(module: Any) -> None:
+        if module is not leave_out and hasattr(module, "initialise"):
+            module.initialise()
+
+    root.apply(visit)
+
+
 class OutputLayer(nn.Module):
     """The output layer has no weights of its own, since they are usually an embedding's."""
 
@@ -108,6 +119,7 @@ class Transformer(nn.Module):
         self.next_word = NextWord(config) if shape.next_word else None
         self.output_layer: nn.Module = OutputLayer()
         self.output_bias = nn.Parameter(torch.zeros(sizes[2])) if shape.output_bias else None
+        self.has_plugins = bool(plugins_in(shape))
 
     def forward(
         self,
@@ -116,16 +128,29 @@ class Transformer(nn.Module):
         target: Tensor,
         target_layout: Layout,
         edit_embeddings: EditEmbeddings | None = None,
-    ) -> Tensor:
-        """Return the states [target tokens, d] that predict each token from those before it."""
-        encoded = self.encode(source, source_layout, edit_embeddings)
-        shifted_right = target.roll(1)
-        return self.decode(shifted_right, target_layout, encoded, None, edit_embeddings)
+    ) -> Output:
+        """Run both stacks over whole sentences, with the true target as the decoder's input."""
 
-    def encode(
+        def states() -> tuple[Tensor, Tensor]:
+            encoded, layout = self.run_encoder(source, source_layout, edit_embeddings)
+            projected = self.project_source(source, encoded, layout)
+            shifted_right = target.roll(1)
+            decoded = self.decode(shifted_right, target_layout, projected, None, edit_embeddings)
+            return encoded, decoded
+
+        if not self.has_plugins:  # No built-in part adds a term, and collecting cannot be compiled.
+            return Output(*states(), {})
+        with collected_terms() as terms:
+            return Output(*states(), terms)
+
+    def encode(self, source: Tensor, layout: Layout) -> list[KeysValues]:
+        """Turn ids [tokens] into all that `decode` needs of the source."""
+        return self.project_source(source, *self.run_encoder(source, layout))
+
+    def run_encoder(
         self, source: Tensor, layout: Layout, edit_embeddings: EditEmbeddings | None = None
-    ) -> list[KeysValues]:
-        """Encode ids [tokens] as keys and values for each decoder layer, then any `next_word`."""
+    ) -> tuple[Tensor, Layout]:
+        """Map ids [tokens] to the encoder's states [tokens, d], and return its layout too."""
         x = self.embed(source, self.table_names.source)
         if edit_embeddings:
             x = edit_embeddings(x)
@@ -133,10 +158,13 @@ class Transformer(nn.Module):
         layout = self.encoder.with_score_bias(layout, causal=False)
         for layer in self.encoder.layers:
             x = layout.run_layer(layer, x, layout)
-        x = self.encoder.final_norm(x)
-        projected = layout.project_sources(self.decoder.layers, x, layout)
+        return self.encoder.final_norm(x), layout
+
+    def project_source(self, source: Tensor, encoded: Tensor, layout: Layout) -> list[KeysValues]:
+        """Return the keys and values for each decoder layer, and then for any `next_word`."""
+        projected = layout.project_sources(self.decoder.layers, encoded, layout)
         if self.next_word:
-            projected.append(self.next_word.project_source(source, x, layout))
+            projected.append(self.next_word.project_source(source, encoded, layout))
         return projected
 
     def decode(
@@ -178,18 +206,17 @@ class Transformer(nn.Module):
             x = edit_embeddings(x)
         return self.decoder.add_positions(x, layout)
 
-    def logits(self, states: Tensor) -> Tensor:
-        """Map states [tokens, d] to logits [tokens, target vocabulary]."""
+    def logits(self, decoded: Output | Tensor) -> Tensor:
+        """Map a pass's output, or its decoder's states, to logits [tokens, target vocabulary]."""
+        states = decoded.decoder_states if isinstance(decoded, Output) else decoded
+        return self.logits_of_states(states)
+
+    def logits_of_states(self, states: Tensor) -> Tensor:
         return self.output_layer(states, self.output_weight, self.output_bias)
 
     def initialise(self) -> "Transformer":
-        """Call each module's own `initialise`, the inner ones first. Then draw the embeddings."""
-
-        def visit(module: Any) -> None:
-            if module is not self and hasattr(module, "initialise"):
-                module.initialise()
-
-        self.apply(visit)
+        """Let the modules draw their first weights, and then draw the embeddings."""
+        initialise_modules(self, leave_out=self)
         tables = list(self.embeddings.values())
         for stack in (self.encoder, self.decoder):
             if isinstance(stack.positions, PositionTable):

@@ -17,6 +17,17 @@ from nmt.storage.migrations import FORMAT_VERSION
 
 Entry = dict[str, float | None]
 
+_OWN_KEYS = (
+    *("step", "epoch", "loss", "nll", "lr", "gradient_norm", "loss_scale", "skipped_updates"),
+    *("target_tokens", "tokens_per_second", "flops", "seconds", "format_version"),
+    *("wall_seconds", "share_of_peak", "best_step"),
+)
+
+
+def is_own_key(name: str) -> bool:
+    """Tell whether the log has a figure of this name, which no plug-in's may replace."""
+    return name in _OWN_KEYS or name.startswith(("valid_", "share/"))
+
 
 class TrainingLog:
     def __init__(self, run: Run, resumed_step: int) -> None:

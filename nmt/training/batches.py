@@ -13,6 +13,8 @@ from nmt.data.pairs import Origins, Pairs
 from nmt.data.token_files import Ints
 from nmt.model.attention_backends import FusedAttention, KeysValues
 from nmt.model.layout import Layout, RunLayer, call_layer, pack, project_each
+from nmt.model.output import Output
+from nmt.model.transformer import EditEmbeddings, Transformer
 from nmt.training.distributed.context import DistributedContext
 
 
@@ -26,12 +28,17 @@ class Route(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """A batch holds a micro-batch's tensors, in the order of the model's arguments."""
+    """A batch holds a micro-batch's tensors. Criteria and loss terms get all its fields."""
 
     source: Tensor  # [source tokens]
     source_layout: Layout
     target: Tensor  # [target tokens]
     target_layout: Layout
+
+    def through(self, model: Transformer, edit_embeddings: EditEmbeddings | None = None) -> Output:
+        """Make a pass of the model. Only this method says which of the fields the model gets."""
+        sides = self.source, self.source_layout, self.target, self.target_layout
+        return model(*sides, edit_embeddings)
 
     def along(self, route: Route) -> Self:
         how: dict[str, Any] = route._asdict()

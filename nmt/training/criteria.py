@@ -9,7 +9,7 @@ import copy
 import functools
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 import torch
 from annotated_types import Ge, Gt, Le, Lt
@@ -18,25 +18,29 @@ from torch.nn import functional as F
 
 from nmt.config.sections.train import TrainConfig
 from nmt.errors import NmtError
+from nmt.model.output import Output
 from nmt.model.transformer import EditEmbeddings, Transformer
 from nmt.registry import bind, register, with_part_settings
+from nmt.runs.log import is_own_key
 from nmt.runtime.precision import mixed_precision
 from nmt.training.batches import Batch
 from nmt.training.fused_loss import OutputWeights, fused_loss
 from nmt.training.loss_gradients import Weights
+from nmt.training.loss_terms import Sums, with_terms
 from nmt.training.word_level_distillation import Teachers
 
-Sums = dict[str, Tensor]
 Weight = Annotated[float, Ge(0)]
 
 FUSED = ("cross_entropy", "rdrop", "simcut")
 
-# These are the log's own columns, which a criterion's sums may not replace.
-_RESERVED = (
-    *("step", "epoch", "loss", "nll", "lr", "gradient_norm", "loss_scale", "skipped_updates"),
-    *("target_tokens", "tokens_per_second", "flops", "seconds", "format_version"),
-    *("wall_seconds", "share_of_peak"),
-)
+
+class Pass(NamedTuple):
+    """This is what a forward pass gives to a runner."""
+
+    loss: Tensor  # This is the scale times the summed loss, with the terms that layers added.
+    sums: Sums  # These are logged.
+    # Only `train.loss_terms` need the output. A compiled pass would make gradients of zeros for it.
+    output: Output | None
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,14 @@ class Forward:
 
     def logits(self, edit_embeddings: EditEmbeddings | None = None) -> Tensor:
         """Return the logits [tokens, vocabulary], with new dropout masks at each call."""
+        return self.output_and_logits(edit_embeddings)[1]
+
+    def output_and_logits(
+        self, edit_embeddings: EditEmbeddings | None = None
+    ) -> tuple[Output, Tensor]:
         with self.autocast():
-            return self.model.logits(self.model(*self.batch, edit_embeddings)).float()
+            output = self.batch.through(self.model, edit_embeddings)
+            return output, self.model.logits(output).float()
 
     def teacher_log_probs(self, temperature: float = 1.0) -> Tensor:
         """Return what the ensemble of `train.teachers` predicts, as [tokens, vocabulary]."""
@@ -134,7 +144,7 @@ class ModelWithLoss(nn.Module):
         if isinstance(criterion, nn.Module) and list(criterion.to(model.device).parameters()):
             raise NmtError(
                 f"The criterion {config.criterion} has parameters, which would be neither trained "
-                "nor saved. Put them into a layer."
+                "nor saved. Put them into a loss_term or a layer."
             )
 
     def twin(self) -> Self:
@@ -149,29 +159,36 @@ class ModelWithLoss(nn.Module):
         step: int,
         is_real: Tensor | None = None,
         with_triton: bool = False,
-    ) -> tuple[Tensor, Sums]:
-        """Return `scale` times the summed loss, to differentiate, and the sums to log.
+    ) -> Pass:
+        """Run the model and its criterion. Of several passes, only the first one gives terms.
 
         With a fused criterion, `is_real` [target tokens] can leave filler out, and `with_triton`
         computes the loss by a Triton kernel.
         """
         if self.config.criterion in FUSED:
-            return self._fused(batch, scale, is_real, with_triton)
+            loss, sums, output = self._fused(batch, scale, is_real, with_triton)
+        else:
+            assert is_real is None
+            loss, sums, output = self._from_logits(batch, scale, step)
+        assert is_real is None or not output.terms  # A layer cannot tell filler from text.
+        loss, sums = with_terms(loss, sums, output.terms, scale)
+        return Pass(loss, sums, output if self.config.loss_terms else None)
+
+    def _from_logits(self, batch: Batch, scale: Tensor, step: int) -> tuple[Tensor, Sums, Output]:
         smoothing = self.config.label_smoothing
         forward = Forward(self.model, batch, step, smoothing, self.dtype, self.teachers)
-        assert is_real is None
-        logits = forward.logits()
+        output, logits = forward.output_and_logits()
         nll = F.cross_entropy(logits.detach(), batch.target, reduction="sum")
         loss, own = self._checked(self.criterion(logits, batch.target, forward))
-        sums = {"loss": loss, "nll": nll, **own}
-        return loss * scale, {
+        sums = {
             name: torch.as_tensor(value, device=loss.device).detach().float()
-            for name, value in sums.items()
+            for name, value in {"loss": loss, "nll": nll, **own}.items()
         }
+        return loss * scale, sums, output
 
     def _fused(
         self, batch: Batch, scale: Tensor, is_real: Tensor | None, with_triton: bool
-    ) -> tuple[Tensor, Sums]:
+    ) -> tuple[Tensor, Sums, Output]:
         model, name = self.model, self.config.criterion
         edits: list[EditEmbeddings | None]
         weights, edits = Weights(), [None]
@@ -184,7 +201,8 @@ class ModelWithLoss(nn.Module):
             cut = functools.partial(_cut, rate=own["rate"] if model.training else 0.0)
             weights, edits = Weights(kl=own["alpha"]), [None, cut]
         with mixed_precision(model.device, self.dtype):
-            passes = [model(*batch, edit) for edit in edits]
+            outputs = [batch.through(model, edit) for edit in edits]
+        passes = [output.decoder_states for output in outputs]
         scaled, (loss, nll, kl, reverse_kl) = fused_loss(
             torch.stack(passes) if len(passes) > 1 else passes[0][None],
             OutputWeights(model.output_weight, model.output_bias, model.trained_output_rows),
@@ -200,7 +218,7 @@ class ModelWithLoss(nn.Module):
         sums = {"loss": loss, "nll": nll}
         if len(passes) > 1:
             sums["kl"] = (kl + reverse_kl) / 2 if name == "rdrop" else kl
-        return scaled, sums
+        return scaled, sums, outputs[0]
 
     def _checked(self, result: object) -> tuple[Tensor, Sums]:
         name = self.config.criterion
@@ -208,7 +226,7 @@ class ModelWithLoss(nn.Module):
             case (Tensor() as loss, dict(sums)) if all(
                 torch.as_tensor(value).ndim == 0 for value in (loss, *sums.values())
             ):
-                if taken := [key for key in sums if key in _RESERVED or key.startswith("valid_")]:
+                if taken := list(filter(is_own_key, sums)):
                     raise NmtError(f"The log has its own {taken[0]}. Rename that sum of {name}.")
                 return loss, sums
         raise NmtError(

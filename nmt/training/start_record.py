@@ -61,7 +61,8 @@ def record_start(job: Job, updater: Updater, step: int, tokens: int, peak_flops:
             "Most CPUs are many times slower in fp16 than in float32. Give "
             "train.precision=fastest, unless you know that this one is not."
         )
-    trained, total = sum(p.numel() for p in updater.parameters), updater.model.count_parameters()
+    trained = sum(p.numel() for p in updater.parameters)
+    total = updater.with_terms.count_parameters()
     of_total = f" of {total:,}" if trained < total else ""
     reporter.note(
         f"Training {trained:,}{of_total} parameters with {job.config.optim.name} on "

@@ -20,10 +20,9 @@ from nmt.runtime.precision import DTYPES, LossScaler, common_precision, cpu_has_
 from nmt.storage.tensors import read_tensors
 from nmt.training.batches import GlobalBatch
 from nmt.training.checkpoints import TRAINER_STATE
-from nmt.training.criteria import Sums
 from nmt.training.distributed.context import DistributedContext
 from nmt.training.execution.autotuning import Tuner
-from nmt.training.execution.checks import buffers_kept
+from nmt.training.execution.checks import buffers_kept, terms_that_are_means
 from nmt.training.execution.plan import Plan
 from nmt.training.execution.runner_factory import (
     RunnerFactory,
@@ -32,6 +31,7 @@ from nmt.training.execution.runner_factory import (
     takes_filler,
 )
 from nmt.training.execution.runners import add_to
+from nmt.training.loss_terms import PREFIX, LossTerms, Sums
 from nmt.training.optimizers import make_optimizers
 
 
@@ -48,21 +48,26 @@ class Updater:
         self.config, self.distributed, self.reporter = config, distributed, reporter
         self.device = distributed.device
         self.model = model.to(self.device).train()
-        freeze(model, config.train.freeze)
-        self.parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
+        shape = model.config.architecture
+        self.terms = LossTerms.of(config.train, shape, config.seed).to(self.device)
+        self.with_terms = trained = self.terms.beside(model)
+        freeze(trained, config.train.freeze)
+        self.parameters: list[Tensor] = [p for p in trained.parameters() if p.requires_grad]
         if distributed.size > 1:  # A plug-in may have drawn its first weights without the seed.
-            for tensor in (*model.parameters(), *model.buffers()):
+            for tensor in (*trained.parameters(), *trained.buffers()):
                 torch.distributed.broadcast(tensor.detach(), src=0)
         self.ema_model = copy.deepcopy(model) if config.train.ema_decay else None
         # On a CPU, bf16 gains little unless batches can be padded to bucket sizes.
         is_bf16_fast = takes_filler(config) and cpu_has_bf16()
         own = pick_precision(config.train.precision, self.device, is_bf16_fast)
         self.precision = common_precision(distributed.gather(own))
-        self._factory = RunnerFactory(model, config, self.precision, distributed, reporter)
+        self._factory = RunnerFactory(
+            model, self.terms, config, self.precision, distributed, reporter
+        )
         self.plan = Plan()
         self.race: dict[str, float | str] = {}
         self.runner = self._factory.unchecked(self.plan)  # `warm_up` picks the one to train with.
-        self.optimizers = make_optimizers(model, config.optim, DTYPES[self.precision])
+        self.optimizers = make_optimizers(trained, config.optim, DTYPES[self.precision])
         self.scaler = LossScaler(self.precision == "fp16", self.device)
         # These hold the criterion's sums and the updates' totals since the last `take_statistics`.
         self._sums: Sums = {}
@@ -122,7 +127,8 @@ class Updater:
             # Decay less at first, or a short run would be mostly its random start.
             weight = 1 - min(decay, (1 + step) / (10 + step))
             averages: list[Tensor] = [p for p in self.ema_model.parameters() if p.requires_grad]
-            torch._foreach_lerp_(averages, self.parameters, weight)
+            if averages:  # The terms' parameters come last. No model holds them or their average.
+                torch._foreach_lerp_(averages, self.parameters[: len(averages)], weight)
             for own, current in zip(self.ema_model.buffers(), self.model.buffers(), strict=True):
                 own.copy_(current)
 
@@ -135,7 +141,13 @@ class Updater:
     ) -> None:
         """Pick the runner for `updates` batches like `usual`, or repeat an `earlier` plan."""
         tuner = Tuner(self._factory, longest, usual)
-        with buffers_kept(self.model):
+        with buffers_kept(self.with_terms):
+            dtype = DTYPES[self.precision]
+            for name in terms_that_are_means(self.runner, self.model, dtype, usual[0]):
+                self.reporter.warn(
+                    f"The term {name} does not grow with the batch, so its weight depends on the "
+                    "number of micro-batches. If it is a mean, give the sum: nmt does the dividing."
+                )
             self.runner = tuner.choose(updates, earlier)
         self.plan, self.race = tuner.plan, tuner.race
 
@@ -164,6 +176,7 @@ class Updater:
         state = self.scaler.state()
         for optimizer in self.optimizers:
             state |= optimizer.state()
+        state |= self.terms.state_dict(prefix=f"{PREFIX}.")
         if self.ema_model:
             state |= {f"weights.{name}": t for name, t in self.model.state_dict().items()}
         return state
@@ -175,6 +188,7 @@ class Updater:
         else:
             self.model_to_save.load_state_dict(read_tensors(folder / WEIGHTS))
         stored = read_tensors(folder / TRAINER_STATE)
+        self.terms.restore(section(stored, PREFIX))
         if self.ema_model:
             self.model.load_state_dict(section(stored, "weights"))
         for optimizer in self.optimizers:

@@ -244,7 +244,10 @@ class Validator:
         def own_sum(max_tokens: int) -> torch.Tensor:
             parts = pairs.micro_batches(self.distributed, max_tokens)
             batches = (part.on(model.device) for part in parts)
-            sums = (negative_log_likelihood(model(*each), *output, each.target) for each in batches)
+            sums = (
+                negative_log_likelihood(each.through(model).decoder_states, *output, each.target)
+                for each in batches
+            )
             return sum(sums, start=torch.zeros((), device=model.device))
 
         # Batches shrink if need be, since what fitted in half precision may not fit in float32.

@@ -60,5 +60,5 @@ class Teachers:
         if not self.models:
             raise NmtError("The criterion asks for a teacher. Name one in train.teachers.")
         plain = batch.along(Route())
-        logits = (model.logits(model(*plain)).float() for model in self.models)
+        logits = (model.logits(plain.through(model)).float() for model in self.models)
         return mean_probability([(each / temperature).log_softmax(1) for each in logits])

@@ -20,7 +20,7 @@ BATCH = Batch(*pack(random_sentences([40, 9, 25])), *pack(random_sentences([30, 
 def ours(model, criterion, **settings):
     config = TrainConfig(criterion=criterion, parts={criterion: settings})
     torch.manual_seed(5)
-    loss, sums = ModelWithLoss(model, config, torch.float32)(BATCH, torch.tensor(0.5), 1)
+    loss, sums, _ = ModelWithLoss(model, config, torch.float32)(BATCH, torch.tensor(0.5), 1)
     return 2 * loss, sums
 
 
@@ -45,7 +45,7 @@ def test_distillation_from_an_ensemble():
         model, TrainConfig(criterion="distillation", parts=parts), torch.float32
     )
     with_loss.teachers.models = teachers
-    loss, _ = with_loss(BATCH, torch.tensor(1.0), 1)
+    loss = with_loss(BATCH, torch.tensor(1.0), 1).loss
     logits = model.logits(model(*BATCH))
     mean = sum((each.logits(each(*BATCH)) / 2).softmax(1) for each in teachers).detach() / 2
     expected = 0.3 * smoothed(logits) + 0.7 * 4 * kl(mean.log(), logits / 2)

@@ -52,6 +52,12 @@ class TrainConfig:
     )
     max_length: int = setting(256, "Leave out pairs with more tokens on a side.", fixed=True, ge=2)
     criterion: str = setting("cross_entropy", "The loss to minimise.", part="criterion")
+    loss_terms: list[str] = setting(
+        [],
+        "Plug-ins that add terms to the loss, from the encoder's and the decoder's states.",
+        fixed=True,
+        part="loss_term",
+    )
     callbacks: list[str] = setting(
         [],
         "What gets each record of the log, and may stop the run: wandb, mlflow or a plug-in.",
@@ -59,7 +65,9 @@ class TrainConfig:
         part="callback",
     )
     parts: PartSettings = setting(
-        {}, "The own settings of a criterion, transform or callback, as `train.parts.NAME.KEY`."
+        {},
+        "The own settings of a criterion, loss term, transform or callback, as "
+        "`train.parts.NAME.KEY`.",
     )
     teachers: list[str] = setting(
         [],
@@ -245,6 +253,8 @@ class TrainConfig:
             raise NmtError("Training needs an end. Set train.max_steps or train.max_epochs.")
         if self.stages and abs((total := sum(each.share for each in self.stages)) - 1) > 0.011:
             raise NmtError(f"The shares of train.stages add up to {total:g}. Make that 1.")
+        if twice := [name for name in self.loss_terms if self.loss_terms.count(name) > 1]:
+            raise NmtError(f"train.loss_terms has {twice[0]} more than once. Name it once.")
         if self.init_from and self.vocabulary_from:
             raise NmtError(
                 "A fine-tuned model brings its own subwords. Give `train.init_from` or "

@@ -12,6 +12,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from nmt.training.loss_terms import PREFIX
+
 # A bucket is summed while the next one's gradients are computed. Small buckets waste the network.
 _MOST_BUCKETS = 8
 _FEWEST_ELEMENTS = 1 << 22
@@ -106,9 +108,14 @@ class FlatGradients(Gradients):
 
 
 def _in_order_of_completion(model: nn.Module) -> list[nn.Parameter]:
-    """Sort parameters as their gradients come: decoder, then source projections and encoder."""
+    """Sort parameters as their gradients come: decoder, then source projections and encoder.
+
+    Those of the loss terms go last, since a CUDA graph does not see their gradients come.
+    """
 
     def stage(name: str) -> int:
+        if name.startswith(f"{PREFIX}."):
+            return 2
         is_of_source = ".cross_attention.key_value." in name
         return 0 if name.startswith("decoder.") and not is_of_source else 1
 

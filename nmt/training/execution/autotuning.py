@@ -109,7 +109,8 @@ class Tuner:
         # Plug-ins, the compiler and the GPU's options all need the model's own modules.
         sections = self.config.model, train, self.config.optim
         kinds = {part.kind for each in sections for part in plugins_in(each)}
-        if kinds - {"transform", "callback"} or train.compile or train.fp8 or train.half_residuals:
+        kinds -= {"transform", "callback", "loss_term"}  # These never meet the model's modules.
+        if kinds or train.compile or train.fp8 or train.half_residuals:
             return
         if needs_compiling():
             self.reporter.note(

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from nmt.model.attention_backends import FusedAttention, KeysValues, VariableLen
 from nmt.model.layout import Layout
 from nmt.model.transformer import Transformer
 from nmt.registry import plugins_in
+from nmt.runtime.precision import mixed_precision
 from nmt.search.decoder import Decoder
 from nmt.training.batches import GlobalBatch
 from nmt.training.execution.runners import Runner
@@ -21,6 +23,7 @@ from nmt.training.fused_loss import OutputWeights, fused_loss
 from nmt.training.loss_gradients import Weights
 
 _DRAWS = 8  # This many passes even out much of dropout's noise.
+_REPEATS = 16  # A sum over this many copies of a batch is far larger than a mean over them.
 _SAMPLED_ELEMENTS = 1 << 22  # Gradients are sampled, since a full copy might not fit into memory.
 
 
@@ -143,7 +146,8 @@ def outcome_of(runner: Runner, part: GlobalBatch, seeds: Sequence[int] = (0,)) -
     losses = []
     for seed in seeds:
         runner.seed(seed)
-        losses.append(runner.run_pass(part, scale, 0)["loss"])
+        with buffers_kept(runner.terms):  # A term may keep a queue of earlier states.
+            losses.append(runner.run_pass(part, scale, 0)["loss"])
     gradients = runner.gradients.tensors()
     every = 2 * (sum(each.numel() for each in gradients) // _SAMPLED_ELEMENTS // 2) + 1
     return Outcome(torch.stack(losses).sum(), torch.cat([g.flatten()[::every] for g in gradients]))
@@ -196,6 +200,27 @@ def check_plugins_can_decode(model: Transformer) -> None:
             "decoder's self-attention must be causal and get the KV cache, and nothing may be "
             "random in eval mode."
         )
+
+
+def terms_that_are_means(
+    runner: Runner, model: Transformer, dtype: torch.dtype, usual: GlobalBatch
+) -> list[str]:
+    """Try the terms on the shortest pairs, and name those that do not grow with the batch."""
+    if not (runner.terms.by_name or model.has_plugins):
+        return []
+    shortest = usual.rows[np.argsort(np.maximum(*usual.lengths), kind="stable")[:3]]
+
+    def terms_of(repeats: int) -> dict[str, float]:
+        batch = dataclasses.replace(usual, rows=np.tile(shortest, repeats)).on(model.device)
+        runner.seed(0)
+        with mixed_precision(model.device, dtype):
+            output = batch.through(model)
+        terms = output.terms | runner.terms(output, batch)
+        return {name: abs(float(value)) for name, value in terms.items()}
+
+    with torch.no_grad(), without_dropout(model, runner.terms):
+        once, repeated = terms_of(1), terms_of(_REPEATS)
+    return [name for name in repeated if 0 < repeated[name] < once.get(name, 0) * _REPEATS / 4]
 
 
 @contextlib.contextmanager

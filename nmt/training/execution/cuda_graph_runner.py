@@ -6,6 +6,9 @@ nearly all of them: filler sentences, which the loss leaves out, bring a batch u
 
 With several processes, the graph is cut wherever a bucket of gradients is complete. The sum of each
 bucket starts between two parts, and runs beside the next.
+
+With `train.loss_terms`, the graph is also cut after the forward pass. Python launches the terms
+there, on the real rows alone, and leaves their gradients where the backward pass reads them.
 """
 
 import math
@@ -18,11 +21,12 @@ from torch import Tensor
 
 from nmt.data.token_files import Ints, positions_within
 from nmt.model.layout import Layout, to_device
+from nmt.model.output import Output
 from nmt.runtime.cuda_graphs import Recorder, Work
 from nmt.training.batches import Batch, GlobalBatch
-from nmt.training.criteria import Sums
 from nmt.training.execution.bucket_padding import with_filler
 from nmt.training.execution.runners import LossOf, Runner
+from nmt.training.loss_terms import Sums, with_terms
 
 _TOKEN_STEP = 16  # Matrix products in fp8 need a multiple of this many tokens.
 
@@ -85,6 +89,9 @@ class GraphRunner(Runner):
         self._inputs = torch.zeros(sum(self._sizes) + 1, dtype=torch.int32, device=device)
         self._scale = torch.zeros((), device=device)
         self._sums: Sums = {}
+        # The terms read both stacks' states from the first list, and fill the second.
+        self._states: list[Tensor] = []
+        self._d_states: list[Tensor] = []
         # This lists each part of the graph, with the number of buckets that are complete after it.
         self._graphs: list[tuple[Work, int]] = []
 
@@ -103,7 +110,7 @@ class GraphRunner(Runner):
                 self.gradients.watched(when_ready),
                 torch.autograd.set_multithreading_enabled(False),
             ):
-                self._pass()
+                self._pass(for_terms=lambda: when_ready(0))
 
         parts = Recorder(self.distributed.device).in_parts(work)
         self._graphs = list(zip(parts, [*complete, 0], strict=True))
@@ -119,29 +126,62 @@ class GraphRunner(Runner):
         values = np.concatenate([*filled[0], *filled[1], [part.target_tokens]], dtype=np.int32)
         self._inputs.copy_(to_device(values, self.distributed.device))
         self._scale.copy_(scale)
-        for replay, buckets in self._graphs or [(self._pass, 0)]:
+        sums: Sums = {}
+
+        def run_terms() -> None:
+            sums.update(self._run_terms(part))
+
+        if not self._graphs:
+            self._pass(run_terms)
+        for number, (replay, buckets) in enumerate(self._graphs):
             replay()
+            if number == 0 and self._states:
+                run_terms()
             if is_last:
                 self.gradients.send(buckets)
-        return {name: value.clone() for name, value in self._sums.items()}
+        return {name: value.clone() for name, value in (self._sums | sums).items()}
 
     def smaller(self, max_tokens: int) -> Runner:
         """Free the graph, which is too large for the new limit, and return an eager runner."""
-        self._graphs, self._sums = [], {}
-        return Runner(self.loss_of, self.route, self.gradients, self.distributed, max_tokens)
+        self._graphs, self._sums, self._states, self._d_states = [], {}, [], []
+        same = self.loss_of, self.route, self.gradients, self.distributed
+        return Runner(*same, max_tokens, terms=self.terms)
 
     def _filled(self, ids: Ints, lengths: Ints, tokens: int) -> list[Ints]:
         """Return one side's ids, positions and offsets, with filler up to the graph's shape."""
         ids, lengths = with_filler(ids, lengths, self.shape.sentences, tokens)
         return [ids, positions_within(lengths), np.append(0, lengths.cumsum())]
 
-    def _pass(self) -> None:
+    def _pass(self, for_terms: Work) -> None:
+        """Run forward and backward. If there are terms, call `for_terms` in between."""
         *parts, real_tokens = self._inputs.split([*self._sizes, 1])
         source, target = _unpadded(*parts[:3]), _unpadded(*parts[3:])
         batch = Batch(*source, *target).along(self.route)
         is_real = torch.arange(len(batch.target), device=batch.target.device) < real_tokens
-        loss, self._sums = self.in_graph(batch, self._scale, 0, is_real)
-        loss.backward()
+        loss, self._sums, output = self.in_graph(batch, self._scale, 0, is_real)
+        if not output:
+            loss.backward()
+            return
+        states = [output.encoder_states.float(), output.decoder_states.float()]
+        self._states = [each.detach() for each in states]
+        # A pass runs before any is captured, so these lie outside the graph's memory.
+        self._d_states = self._d_states or [torch.zeros_like(each) for each in self._states]
+        for_terms()
+        roots = zip([loss, *states], [torch.ones_like(loss), *self._d_states], strict=True)
+        # `train.freeze` may leave a stack, or the whole model, without a gradient.
+        if trained := [pair for pair in roots if pair[0].requires_grad]:
+            torch.autograd.backward(*zip(*trained, strict=True))
+
+    def _run_terms(self, part: GlobalBatch) -> Sums:
+        """Run the terms forward and backward, and return the pass's sums with theirs."""
+        encoded, decoded = leaves = [each.detach().requires_grad_() for each in self._states]
+        for leaf, gradient in zip(leaves, self._d_states, strict=True):
+            leaf.grad = gradient.zero_()
+        terms = self.terms(Output(encoded, decoded, {}), part.on(self.distributed.device))
+        loss, sums = with_terms(torch.zeros_like(self._scale), self._sums, terms, self._scale)
+        if loss.requires_grad:
+            loss.backward()
+        return sums
 
 
 def _unpadded(ids: Tensor, positions: Tensor, offsets: Tensor) -> tuple[Tensor, Layout]:

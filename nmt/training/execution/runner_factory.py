@@ -23,7 +23,7 @@ from nmt.registry import plugins_in
 from nmt.runtime.out_of_memory import explaining_out_of_memory, with_shrinking
 from nmt.runtime.precision import DTYPES
 from nmt.training.batches import Batch, GlobalBatch, Route
-from nmt.training.criteria import FUSED, ModelWithLoss, Sums
+from nmt.training.criteria import FUSED, ModelWithLoss, Pass
 from nmt.training.distributed.context import DistributedContext
 from nmt.training.distributed.gradients import FlatGradients, Gradients
 from nmt.training.execution import checks
@@ -41,6 +41,7 @@ from nmt.training.execution.plan import (
     recomputed,
 )
 from nmt.training.execution.runners import LossOf, Runner
+from nmt.training.loss_terms import LossTerms
 
 Result = TypeVar("Result")
 
@@ -55,7 +56,7 @@ _PAIRS_IN_A_CHECK = 8  # A CPU checks only a few pairs, since a micro-batch woul
 
 
 def takes_filler(config: Config) -> bool:
-    """Tell whether batches may get filler sentences. A plug-in might count or mix their tokens."""
+    """Tell whether batches may get filler sentences. A plug-in layer might count their tokens."""
     return config.train.criterion in FUSED and not plugins_in(config.model)
 
 
@@ -79,12 +80,14 @@ class RunnerFactory:
     def __init__(
         self,
         model: Transformer,
+        terms: LossTerms,
         config: Config,
         precision: str,
         distributed: DistributedContext,
         reporter: Reporter,
     ) -> None:
-        self.model, self.config = model, config
+        self.model, self.terms, self.config = model, terms, config
+        self._with_terms = terms.beside(model)
         self.distributed, self.reporter = distributed, reporter
         self.dtype, self.device, train = DTYPES[precision], distributed.device, config.train
         for key in ("fp8", "half_residuals"):
@@ -92,7 +95,9 @@ class RunnerFactory:
                 raise NmtError(f"train.{key} needs `train.precision=bf16`, and not {precision}.")
         self.exact = ModelWithLoss(model, train, self.dtype)
         self.trained = in_fp8(self.exact) if train.fp8 else self.exact
-        self._shared = FlatGradients(model, is_shared=True) if distributed.hosts else None
+        self._shared = (
+            FlatGradients(self._with_terms, is_shared=True) if distributed.hosts else None
+        )
         on_a_cpu = _CPU_MICRO_BATCH_TOKENS * (2 if config.model.d_model <= _NARROW else 1)
         self._first_size = train.max_tokens or on_a_cpu
         self._sizes: dict[bool, int] = {}  # This maps `is_padded` to the tokens that fit.
@@ -115,15 +120,17 @@ class RunnerFactory:
             project_at_once if plan.one_source_product else project_each,
             self.dtype if train.half_residuals else None,
         )
-        Gradients(self.model).clear()  # This frees those of an earlier runner.
-        gradients: Gradients = self._shared or Gradients(self.model)
+        Gradients(self._with_terms).clear()  # This frees those of an earlier runner.
+        gradients: Gradients = self._shared or Gradients(self._with_terms)
         if plan.cuda_graph and not self._shared:
-            gradients = FlatGradients(self.model, is_shared=False)
+            gradients = FlatGradients(self._with_terms, is_shared=False)
         trained = self._on_cpu_kernels if plan.cpu_kernels else self.trained
         loss_of = functools.partial(trained, with_triton=plan.triton_loss)
         is_half_on_cpu = self.device.type == "cpu" and self.dtype != torch.float32
         pads = is_half_on_cpu and takes_filler(self.config) and not trained.has_own_products
-        return Runner(loss_of, route, gradients, self.distributed, self._first_size, pads)
+        return Runner(
+            loss_of, route, gradients, self.distributed, self._first_size, pads, self.terms
+        )
 
     def make(self, plan: Plan, longest: int, usual: Sequence[GlobalBatch]) -> Runner:
         """Make and check a runner for updates like `usual`, with up to `longest` tokens a side."""
@@ -176,7 +183,7 @@ class RunnerFactory:
         by_length = attention.is_padded or isinstance(attention, CpuAttention)
         for width in [longest] if by_length else [min(8, longest), longest]:
             worst = Batch.blank(max(1, int(tokens // width)), width, self.device)
-            runner.loss_of(worst.along(runner.route), zero, 0, None)[0].backward()
+            runner.forward(worst, zero, 0)[0].backward()
 
     def _eager_runner(self, plan: Plan, eager: Runner, usual: Sequence[GlobalBatch]) -> Runner:
         runner, train = eager, self.config.train
@@ -216,9 +223,7 @@ class RunnerFactory:
         # One graph would give all gradients at its end, too late to sum them beside other work.
         route = eager.route._replace(run_layer=compiled_layers(dynamic=False))
 
-        def by_layer(
-            batch: Batch, scale: Tensor, step: int, is_real: Tensor | None
-        ) -> tuple[Tensor, Sums]:
+        def by_layer(batch: Batch, scale: Tensor, step: int, is_real: Tensor | None) -> Pass:
             return eager.loss_of(batch.along(route), scale, step, is_real)
 
         return by_layer
@@ -233,6 +238,7 @@ class RunnerFactory:
             checks.check_under_dropout(runner, plain, part, self.dtype, noise)
             return
         trained = self._on_cpu_kernels if plan.cpu_kernels else self.trained
-        with checks.without_dropout(self.exact, trained):  # Dropout's masks vary by kernel.
+        # Dropout's masks vary by kernel.
+        with checks.without_dropout(self.exact, trained, self.terms):
             found, expected = (checks.outcome_of(each, part) for each in (runner, plain))
         checks.require_same(found, expected, self.dtype, noise)

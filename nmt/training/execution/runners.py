@@ -5,20 +5,21 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from nmt.data.batching import derive_seed
 from nmt.training.batches import Batch, GlobalBatch, Route
-from nmt.training.criteria import Sums
+from nmt.training.criteria import Pass
 from nmt.training.distributed.context import DistributedContext
 from nmt.training.distributed.gradients import Gradients
 from nmt.training.execution.bucket_padding import rounded_up
+from nmt.training.loss_terms import LossTerms, Sums, with_terms
 
-# A loss function maps (batch, scale, step, mask of real targets) to (scaled loss, sums to log).
-LossOf = Callable[[Batch, Tensor, int, Tensor | None], tuple[Tensor, Sums]]
+# A loss function takes a batch, the scale, the step and any mask of real targets.
+LossOf = Callable[[Batch, Tensor, int, Tensor | None], Pass]
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Runner:
     distributed: DistributedContext
     max_tokens: int
     pads_to_buckets: bool = False  # Half precision on a CPU is slow on each new shape.
+    terms: LossTerms = field(default_factory=LossTerms)
 
     def __call__(self, batch: GlobalBatch, scale: Tensor, step: int, seed: int) -> Sums:
         """Leave `scale` times the gradient of all processes' summed loss in each `.grad`."""
@@ -48,14 +50,26 @@ class Runner:
 
     def run_pass(self, part: GlobalBatch, scale: Tensor, step: int, is_last: bool = False) -> Sums:
         """Add a micro-batch's gradients. With `is_last`, sum them over ranks as they complete."""
-        if self.pads_to_buckets:
-            batch, is_real = rounded_up(part, self.route.attention.is_padded)
-        else:
-            batch, is_real = part.on(self.distributed.device), None
-        loss, sums = self.loss_of(batch.along(self.route), scale, step, is_real)
+        filled = rounded_up(part, self.route.attention.is_padded) if self.pads_to_buckets else None
+        loss, sums = self.forward(part.on(self.distributed.device), scale, step, filled)
         with self.gradients.watched(self.gradients.send) if is_last else contextlib.nullcontext():
             loss.backward()
         return sums
+
+    def forward(
+        self,
+        batch: Batch,
+        scale: Tensor,
+        step: int,
+        filled: tuple[Batch, Tensor | None] | None = None,
+    ) -> tuple[Tensor, Sums]:
+        """Return the scaled loss with all its terms, and the sums to log.
+
+        `filled` is the batch with filler and its mask of real targets, which only the model gets.
+        """
+        for_model, is_real = filled or (batch, None)
+        loss, sums, output = self.loss_of(for_model.along(self.route), scale, step, is_real)
+        return with_terms(loss, sums, self.terms(output, batch) if output else {}, scale)
 
     def smaller(self, max_tokens: int) -> "Runner":
         """Return the runner to go on with after memory has run out."""

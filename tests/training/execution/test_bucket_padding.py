@@ -43,7 +43,7 @@ def test_filler_changes_neither_the_loss_nor_the_gradient(criterion):
     model_with_loss = ModelWithLoss(model, TrainConfig(criterion=criterion), torch.float32)
 
     def results(batch, is_real):
-        loss, sums = model_with_loss(batch, torch.tensor(0.01), 1, is_real)
+        loss, sums, _ = model_with_loss(batch, torch.tensor(0.01), 1, is_real)
         return sums, torch.autograd.grad(loss, list(model.parameters()))
 
     plain = results(an_update().on(CPU.device), None)

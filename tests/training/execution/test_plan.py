@@ -47,6 +47,7 @@ from nmt.training.execution.plan import (
     project_at_once,
     recomputed,
 )
+from nmt.training.loss_terms import LossTerms
 from tests.helpers import MICRO, Operators, pack, random_model, random_sentences
 from tests.training.updates import an_update, an_updater, masked
 
@@ -70,7 +71,7 @@ def gradients(model, route):
     batch = Batch(*pack(random_sentences([4, 9, 2])), *pack(random_sentences([7, 3, 5], seed=1)))
     with_loss = ModelWithLoss(model, TrainConfig(), torch.float32)
     torch.manual_seed(0)
-    loss, _ = with_loss(batch.along(route), torch.ones(()), 1)
+    loss = with_loss(batch.along(route), torch.ones(()), 1).loss
     return torch.autograd.grad(loss, list(model.parameters()))
 
 
@@ -329,8 +330,8 @@ def test_a_gradient_of_the_wrong_size_is_found_under_dropout_with_bf16s_toleranc
 
     def scaled_by(factor):
         def loss_of(*arguments):
-            loss, sums = plain.loss_of(*arguments)
-            return factor * loss, sums
+            result = plain.loss_of(*arguments)
+            return result._replace(loss=factor * result.loss)
 
         return dataclasses.replace(plain, loss_of=loss_of)
 
@@ -404,7 +405,7 @@ def test_a_gpus_micro_batch_is_as_large_as_fits(monkeypatch, room, parts):
     monkeypatch.setattr(runner_factory.checks, "check_attention", lambda *_: None)
     config, on_meta = build(Config, {"train.max_length": 14}), DistributedContext(META)
     factory = runner_factory.RunnerFactory(
-        random_model().to(META), config, "float32", on_meta, Silent()
+        random_model().to(META), LossTerms(), config, "float32", on_meta, Silent()
     )
     runner = factory.make(Plan("flash"), 14, [update := an_update(250)])
     trial = min(sizes[-2:])
