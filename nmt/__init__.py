@@ -15,6 +15,7 @@ __version__ = "0.10.0"
 # Importing torch takes seconds, and much of nmt never needs it. So each name is imported from
 # its module when it is first used.
 _MODULES = {
+    "nmt.api.aligning": ["align"],
     "nmt.api.data": ["prepare", "bpe", "binarize"],
     "nmt.api.training": ["train", "resolve_config", "average"],
     "nmt.api.distilling": ["distill"],
@@ -29,6 +30,7 @@ _MODULES = {
     "nmt.corpus.prepared": ["Corpus"],
     "nmt.inference.segments": ["Translation"],
     "nmt.inference.translator": ["Translator"],
+    "nmt.mining.bitext": ["Bitext"],
     "nmt.progress": ["Reporter"],
     "nmt.registry": ["register"],
     "nmt.scoring.metric": ["Score"],
@@ -41,6 +43,7 @@ _MODULES = {
 __all__ = sorted(["Interrupted", "NmtError", "__version__", *itertools.chain(*_MODULES.values())])
 
 if TYPE_CHECKING:  # Type checkers take "import x as x" for a public name.
+    from nmt.api.aligning import align as align
     from nmt.api.data import binarize as binarize
     from nmt.api.data import bpe as bpe
     from nmt.api.data import prepare as prepare
@@ -65,6 +68,7 @@ if TYPE_CHECKING:  # Type checkers take "import x as x" for a public name.
     from nmt.distillation.comparison import Distillation as Distillation
     from nmt.inference.segments import Translation as Translation
     from nmt.inference.translator import Translator as Translator
+    from nmt.mining.bitext import Bitext as Bitext
     from nmt.progress import Reporter as Reporter
     from nmt.registry import register as register
     from nmt.runs.run import Run as Run

@@ -11,6 +11,7 @@ import click
 from nmt import __version__
 from nmt.errors import explain_os_error
 from nmt_cli.commands import (
+    aligning,
     data,
     distilling,
     import_export,
@@ -31,6 +32,7 @@ _WORKFLOW = [
     scoring.score,
 ]
 _OTHERS = [
+    aligning.align,
     training.runs,
     distilling.distill,
     translating.translate,

@@ -10,6 +10,7 @@ import regex
 from nmt.lexicon.lengths import UsualLengths
 from nmt.lexicon.rows import Floats, Ints
 from nmt.lexicon.stems import Stems, Vocabulary, plain_form
+from nmt.text.scripts import space_between
 
 LONGEST_RUN = 5  # A link has at most this many sentences on a side.
 _NEARBY = 20  # A word's frequency is also counted among this many sentences on each side of it.
@@ -83,6 +84,12 @@ class Side:
 
 def sentences_of(documents: Sequence[Document]) -> list[str]:
     return [sentence for document in documents for sentence in document.sentences]
+
+
+def join(sentences: Sequence[str]) -> str:
+    """Join sentences into one text, with spaces where their script has them."""
+    parts = list(filter(None, map(str.strip, sentences)))
+    return "".join([*parts[:1], *(space_between(a, b) + b for a, b in itertools.pairwise(parts))])
 
 
 def sums_of_runs(values: Floats | Ints) -> Floats:

@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nmt.lexicon.rows import Floats, Ints
-from nmt.mining.sides import Side
-from nmt.text.scripts import space_between
+from nmt.mining.sides import Side, join
 
 # An encoder gives a vector of length 1 for each text. The second argument is 0 for texts in the
 # source language, and 1 for those in the target language.
@@ -97,11 +96,3 @@ class Similarity:
         weights = shapes.mean(1) * np.sqrt(letters.clip(min=_SHORT) / 100)
         shortfalls = (1 - (cosines - self.chance) / self._gain) * weights
         return self.trust * (_EVIDENCE - _SLOPE * shortfalls)
-
-
-def join(sentences: Sequence[str]) -> str:
-    """Join sentences into one text, with spaces where their script has them."""
-    text = ""
-    for sentence in filter(None, map(str.strip, sentences)):
-        text += (text and space_between(text, sentence)) + sentence
-    return text
