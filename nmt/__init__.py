@@ -16,6 +16,7 @@ __version__ = "0.10.0"
 # its module when it is first used.
 _MODULES = {
     "nmt.api.data": ["prepare", "bpe", "binarize"],
+    "nmt.api.public_data": ["corpora"],
     "nmt.api.training": ["train", "resolve_config", "average"],
     "nmt.api.distilling": ["distill"],
     "nmt.api.runs": ["sweep", "list_runs"],
@@ -26,6 +27,7 @@ _MODULES = {
     "nmt.api.score_table": ["score_table"],
     "nmt.api.evaluating": ["evaluate"],
     "nmt.api.import_export": ["import_model", "export_model"],
+    "nmt.corpus.opus": ["OpusCorpus"],
     "nmt.corpus.prepared": ["Corpus"],
     "nmt.inference.segments": ["Translation"],
     "nmt.inference.translator": ["Translator"],
@@ -49,6 +51,7 @@ if TYPE_CHECKING:  # Type checkers take "import x as x" for a public name.
     from nmt.api.evaluating import evaluate as evaluate
     from nmt.api.import_export import export_model as export_model
     from nmt.api.import_export import import_model as import_model
+    from nmt.api.public_data import corpora as corpora
     from nmt.api.runs import list_runs as list_runs
     from nmt.api.runs import sweep as sweep
     from nmt.api.score_table import score_table as score_table
@@ -61,6 +64,7 @@ if TYPE_CHECKING:  # Type checkers take "import x as x" for a public name.
     from nmt.api.training import train as train
     from nmt.api.translating import attention as attention
     from nmt.api.translating import generate as generate
+    from nmt.corpus.opus import OpusCorpus as OpusCorpus
     from nmt.corpus.prepared import Corpus as Corpus
     from nmt.distillation.comparison import Distillation as Distillation
     from nmt.inference.segments import Translation as Translation

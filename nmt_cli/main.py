@@ -31,6 +31,7 @@ _WORKFLOW = [
     scoring.score,
 ]
 _OTHERS = [
+    data.corpora,
     training.runs,
     distilling.distill,
     translating.translate,

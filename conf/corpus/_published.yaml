@@ -6,6 +6,7 @@ cleaning:
   drop_duplicates: false
   drop_copies: false
   drop_overlap: false
+  drop_misaligned: false
   drop_wrong_language: false
   control_characters: keep
   normalise_punctuation: false

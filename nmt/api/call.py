@@ -40,6 +40,7 @@ _OF_A_JOIN = {
     **dict.fromkeys(["holdout.valid", "holdout.test"], 0),
     "cleaning.control_characters": "keep",
     "cleaning.compose_accents": False,
+    "cleaning.drop_misaligned": False,
 }
 
 
@@ -91,6 +92,8 @@ class Call:
         given = combine(overrides or {})
         # These paths are remembered, and later calls may come from another folder.
         given |= {key: str(Path(given[key]).absolute()) for key in SUBWORD_FILES if given.get(key)}
+        if model := given.get("cleaning.filter_with"):
+            given["cleaning.filter_with"] = model_place(model)
         return cls(workspace, given, as_paths(config_dirs), reporter or Reporter(), inputs)
 
     @classmethod
@@ -264,6 +267,11 @@ class Call:
 
     def _known_corpora(self) -> set[str]:
         return {*prepared_names(self.workspace), *PresetLibrary(self.config_dirs).names("corpus")}
+
+
+def model_place(model: Location) -> str:
+    """Make a model's folder absolute, and leave a name on the Hub as it is."""
+    return str(Path(model).absolute() if Path(model).exists() else model)
 
 
 def _layer_of(model: ModelFolder) -> Layer:

@@ -7,13 +7,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from nmt.api.call import Call, Common
+from nmt.api.call import Call, Common, model_place
+from nmt.api.corpus_mining import LazyMining, with_documents_apart
 from nmt.api.plan import Plan, planned
 from nmt.config.sections.subwords import Algorithm
 from nmt.config.settings import DATA_SECTIONS
 from nmt.corpus import prepare as preparing
 from nmt.corpus.multilingual_inputs import join_pairs
-from nmt.corpus.prepared import MONO, Corpus, CorpusMemory, names_files
+from nmt.corpus.prepared import MONO, NO_ALIGNMENT_CHECK, Corpus, CorpusMemory, names_files
+from nmt.corpus.public import FLORES, has_downloads
 from nmt.data.binarize import ensure_tokens
 from nmt.data.bpe import ensure_vocabulary, vocabulary_folder
 from nmt.data.capital_pieces import share_in_capitals
@@ -31,6 +33,7 @@ _OTHER_SIDE = {
 }
 _PATH_KEYS = (
     *("corpus.wsj", "corpus.fairseq", "corpus.valids", "corpus.tests"),
+    *("corpus.dictionary", "corpus.source_documents", "corpus.target_documents"),
     *(f"corpus.{split}{side}" for split in _SPLITS for side in ("", "_source", "_target")),
 )
 
@@ -44,9 +47,13 @@ def prepare(
     both_ways: bool | None = None,
     join: Paths | None = None,
     train: Paths | None = None,
+    align: bool | None = None,
+    opus: str | Sequence[str] | None = None,
+    dictionary: Paths | None = None,
     mono: Paths = (),
     valid: Paths | Mapping[str, Location] = (),
     test: Paths | Mapping[str, Location] = (),
+    filter_with: Location | None = None,
     source_column: str | int | Sequence[str | int] | None = None,
     target_column: str | int | Sequence[str | int] | None = None,
     encoding: str | None = None,
@@ -62,6 +69,10 @@ def prepare(
     them. A validation or test set that is not given is held out from the training pairs. With
     several languages on a side, with `both_ways`, or with corpora to `join`, it is multilingual.
     `mono` names files of text in `target_lang` alone, which a run learns to denoise.
+
+    Documents are aligned first, and `align` overrules the guess of what is a document. `opus` names
+    public corpora, and a validation or test set may be "flores200". A `dictionary` is only trained
+    on. The model `filter_with` helps to find misaligned pairs.
     """
     call = Call.of(**common).with_keywords(
         "corpus",
@@ -71,12 +82,15 @@ def prepare(
         both_ways=both_ways,
         join=join,
         train=train,
+        opus=[opus] if isinstance(opus, str) else opus,
+        dictionary=dictionary,
         source_column=with_commas(source_column),
         target_column=with_commas(target_column),
         encoding=encoding,
         treebank=treebank,
         wsj=wsj,
     )
+    call = call.with_keywords("cleaning", filter_with=filter_with and model_place(filter_with))
     call.uses(*DATA_SECTIONS)
     if files := list(map(str, as_paths(mono))):
         call = _with_monolingual_text(call, files, has_sets=bool(valid or test or reverse))
@@ -93,16 +107,23 @@ def prepare(
     call = call.with_settings(
         {k: _absolute(call.given[k]) for k in _PATH_KEYS if call.given.get(k)}
     )
+    call = with_documents_apart(call, False if files else align)
     settings = call.new_settings()
     call.warn_of_idle(settings)
-    if mirror and not settings.config.corpus.downloads and mirror != os.environ.get("NMT_MIRROR"):
+    if (
+        mirror
+        and not has_downloads(settings.config.corpus)
+        and mirror != os.environ.get("NMT_MIRROR")
+    ):
         call.reporter.warn("`mirror` has no effect, since the corpus has nothing to download.")
 
     def carry_out() -> Corpus:
         prepare_members(call, mirror)
         if reverse:
             return prepare_reverse(call, mirror).open_corpus()
-        corpus = preparing.prepare(call.workspace, settings.config, _mirror(mirror), call.reporter)
+        corpus = preparing.prepare(
+            call.workspace, settings.config, _mirror(mirror), LazyMining(), call.reporter
+        )
         call.remember_corpus()
         return corpus
 
@@ -143,7 +164,9 @@ def ensure_prepared(call: Call, mirror: Location | None) -> Corpus:
     """Bring the call's corpus up to date."""
     call.corpus_name()
     config = call.new_settings().config
-    return preparing.ensure_prepared(call.workspace, config, _mirror(mirror), call.reporter)
+    return preparing.ensure_prepared(
+        call.workspace, config, _mirror(mirror), LazyMining(), call.reporter
+    )
 
 
 def with_reverse(call: Call) -> Call:
@@ -170,7 +193,8 @@ def prepare_reverse(call: Call, mirror: Location | None) -> Call:
     ensure_prepared(backwards, mirror)
     backwards.remember_corpus()
     # The reverse now remembers what it inherited, so none of that counts as given in this call.
-    given = {k: v for k, v in call.given.items() if not k.startswith(("corpus.", "holdout."))}
+    own = ("corpus.", "holdout.", *NO_ALIGNMENT_CHECK)
+    given = {key: value for key, value in call.given.items() if not key.startswith(own)}
     return call.for_corpus(backwards.corpus_name()).with_settings(given)
 
 
@@ -220,7 +244,8 @@ def _up_to_subwords(call: Call, mirror: Location | None) -> tuple[Corpus, Vocabu
 def _with_monolingual_text(call: Call, files: list[str], has_sets: bool) -> Call:
     """Describe a corpus that has each line of `files` as both its source and its target."""
     language = call.given.get("corpus.target_lang")
-    others = {"corpus.source_lang", "corpus.both_ways", "corpus.treebank"} & call.given.keys()
+    keys = ("source_lang", "both_ways", "treebank", "dictionary")
+    others = any(f"corpus.{key}" in call.given for key in keys)
     if not language or "," in language or others or has_sets or names_files(call.given):
         raise NmtError(
             "`mono` takes one language as `target_lang`, and no `source_lang`, `reverse` or other "
@@ -228,7 +253,7 @@ def _with_monolingual_text(call: Call, files: list[str], has_sets: bool) -> Call
         )
     call = call.with_keywords("corpus", source_lang=MONO, train_source=files, train_target=files)
     return call.with_keywords("holdout", valid=0, test=0).with_keywords(
-        "cleaning", drop_copies=False
+        "cleaning", drop_copies=False, drop_misaligned=False
     )
 
 
@@ -270,4 +295,6 @@ def _name_sets(places: list[str], split: str) -> dict[str, str]:
 def _absolute(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _absolute(path) for name, path in value.items()}
+    if value == FLORES and not (Path(FLORES).exists() or any(Path().glob(f"{FLORES}.*"))):
+        return value  # It names the download, since the user has no such files.
     return list(map(_absolute, value)) if isinstance(value, list) else str(Path(value).absolute())

@@ -278,6 +278,7 @@ def _prepare(call: Call, parts: Sequence[TeacherText]) -> Corpus:
         "corpus.description": f"A model's translations, made from the corpus {original.name}.",
         "subwords.tags": list(parts[0].tags),
         "cleaning.compose_accents": original.cleaning.get("cleaning.compose_accents", False),
+        "cleaning.drop_misaligned": False,
         "holdout.valid": 0,
         "holdout.test": 0,
     }

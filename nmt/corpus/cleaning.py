@@ -1,9 +1,11 @@
 """Read and clean each pair of languages into a working folder, from which a job can resume."""
 
+import enum
 import functools
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +21,10 @@ from nmt.corpus.places import Inputs, files_of
 from nmt.corpus.prepared import DROPPED
 from nmt.corpus.report import Report, explain_emptiness, make_report
 from nmt.errors import NmtError
-from nmt.formats.reader import Block, Reader, parsed
+from nmt.formats.reader import BLOCK_PAIRS, Block, Reader, parsed
 from nmt.progress import Reporter, counted
 from nmt.runtime.processes import map_on_all_cores
+from nmt.storage.files import hash_text
 from nmt.storage.migrations import FORMAT_VERSION
 from nmt.storage.records import Journal
 from nmt.text.directions import Direction, listed
@@ -32,9 +35,20 @@ SPLITS = ("train", "valid", "test")  # A cleaned training pair ends up in one of
 DROPPED_PAIR = len(SPLITS)  # This marks a cleaned training pair that ends up in none.
 EXAMPLES_PER_REASON = 5
 _INPUTS_LISTED = 20
-_FACTS, _SENTENCES = "facts", "sentences"  # Unlike a split's files, these have no dot.
+# Unlike a split's files, these have no dot.
+_FACTS, _SENTENCES, _PLACES = "facts", "sentences", "places"
+# A pair's file is an index in the journal's list. Its document is a hash, or 0 if it has none.
+_PLACE = np.dtype([("file", "<u4"), ("line", "<u4"), ("document", "<u8"), ("role", "u1")])
 
 _Kept = tuple[list[str], list[str], Sample]  # This holds a block's sources, targets and sample.
+
+
+class Role(enum.IntEnum):
+    """Only a usual pair may be held out."""
+
+    USUAL = 0
+    DOUBTFUL = 1  # The aligner was not sure of it.
+    DICTIONARY = 2
 
 
 def clean(
@@ -72,13 +86,14 @@ class LanguagePair:
         self.held_out = SentenceSet()  # The training pairs are checked against these sentences.
         # Each training pair has an index in `SPLITS`, or `DROPPED_PAIR`. Later steps change these.
         self.assigned = np.zeros(0, np.uint8)
-        self._journal = Journal(folder, f"{fingerprint} {FORMAT_VERSION}")
-        self._journal.append({DROPPED: b"", _FACTS: b"", _SENTENCES: b""})
+        self._journal = Journal(folder, f"{fingerprint} {FORMAT_VERSION} {_PLACE}")
+        self._journal.append(dict.fromkeys([DROPPED, _FACTS, _SENTENCES, _PLACES], b""))
         dropped = {reason: {"count": 0, "examples": []} for reason in REASONS}
         # These say what was dropped from training, skipped elsewhere, changed, or found suspect.
         self.findings: dict[str, Any] = self._journal.state.setdefault(
             "findings", {"dropped": dropped, "skipped": {}, "changed": {}, "warnings": []}
         )
+        self._files: list[str] = self._journal.state.setdefault("files", [])
         self._earlier_pairs = HashSet()
         self._earlier_pairs.add(self.facts()["pair"])
 
@@ -113,6 +128,21 @@ class LanguagePair:
         """Memory-map the hashes of both sides of the training pairs. There must be some pairs."""
         return np.memmap(self.folder / _SENTENCES, np.uint64, "r").reshape(-1, 2)
 
+    def places(self) -> NDArray[np.void]:
+        """Memory-map the `_PLACE` of each training pair. There must be some pairs."""
+        return np.memmap(self.folder / _PLACES, _PLACE, "r")
+
+    def places_of(self, rows: NDArray[np.intp]) -> list[tuple[str, int]]:
+        """Return the file and the line that each of these training pairs came from."""
+        return [(self._files[file], line) for file, line, *_ in self.places()[rows].tolist()]
+
+    def texts(self, is_wanted: NDArray[np.bool_]) -> Iterator[tuple[str, str]]:
+        """Yield the marked training pairs, without the source's tag."""
+        if is_wanted.any():
+            sides = (read_lines(self.file("train", language)) for language in self.languages)
+            for source, target in itertools.compress(zip(*sides, strict=True), is_wanted.tobytes()):
+                yield source.removeprefix(self.tag), target
+
     def lines(self, split: str, language: str) -> Iterator[bytes]:
         """Yield one side of a split that was given, or of the training pairs assigned to it."""
         if split in self.given:
@@ -127,14 +157,16 @@ class LanguagePair:
         return file in self._progress(split)["with_rows"]
 
     def record_dropped(self, is_dropped: NDArray[np.bool_], reason: str) -> None:
-        """List training pairs as dropped after cleaning, when their places are no longer known."""
-        if not is_dropped.any():
-            return
-        sides = (read_lines(self.file("train", language)) for language in self.languages)
-        pairs = itertools.compress(zip(*sides, strict=True), is_dropped.tobytes())
-        about = {"split": "train", "reason": reason, "file": None, "line": None}
-        drops = [about | {"source": s.removeprefix(self.tag), "target": t} for s, t in pairs]
-        self._count(self._append_drops(drops))
+        """List training pairs that passed the cleaning as dropped."""
+        texts, rows = self.texts(is_dropped), np.flatnonzero(is_dropped)
+        for start in range(0, len(rows), BLOCK_PAIRS):
+            places = self.places_of(rows[start : start + BLOCK_PAIRS])
+            drops = [
+                {"split": "train", "reason": reason, "file": file, "line": line}
+                | {"source": source, "target": target}
+                for (file, line), (source, target) in zip(places, texts, strict=False)
+            ]
+            self._count(self._append_drops(drops))
 
     def report(self) -> Report:
         sizes = {split: int(np.sum(self.assigned == index)) for index, split in enumerate(SPLITS)}
@@ -167,6 +199,8 @@ class LanguagePair:
                 self.findings["warnings"].append(f"{file} gives no {split} pairs.")
             elif 1 < len(readers) <= _INPUTS_LISTED:
                 self.reporter.note(f"{file}: {counted(pairs, f'{split} pair')}.")
+            if self._is_dictionary(reader):  # The lengths of words and glosses need not agree.
+                sample.windows.clear()
             if not self.corpus.treebank:  # A treebank is tokenised, and its trees are no language.
                 self.findings["warnings"] += diagnose(
                     sample, str(file), self.languages, self.is_raw
@@ -192,10 +226,14 @@ class LanguagePair:
 
     def _cleaned(self, reader: Reader) -> Iterator[_Kept]:
         changed = self.findings["changed"]
-        work = functools.partial(filter_block, self.cleaning, self.languages, self.tags)
+        is_dictionary, cleaning = self._is_dictionary(reader), self.cleaning
+        if is_dictionary:  # A word may need a long gloss, or be the same in both languages.
+            cleaning = replace(cleaning, max_ratio=None, drop_copies=False)
+        work = functools.partial(filter_block, cleaning, self.languages, self.tags)
         for filtered in map_on_all_cores(work, reader.blocks(self.reporter)):
             drop_repeats(filtered, self.cleaning, self.held_out, self._earlier_pairs)
-            about_kept = {_FACTS: filtered.facts, _SENTENCES: filtered.sentences}
+            places = self._places_in(filtered.block, is_dictionary)
+            about_kept = {_FACTS: filtered.facts, _SENTENCES: filtered.sentences, _PLACES: places}
             self._journal.append(
                 {name: a[filtered.kept].tobytes() for name, a in about_kept.items()}
             )
@@ -204,12 +242,29 @@ class LanguagePair:
             sources, targets = filtered.kept_sides()
             yield sources, targets, filtered.sample
 
+    def _is_dictionary(self, reader: Reader) -> bool:
+        return self.corpus.is_dictionary(reader.files[0].path)
+
+    def _places_in(self, block: Block, is_dictionary: bool) -> NDArray[np.void]:
+        if self._files[-1:] != [block.file]:
+            self._files.append(block.file)
+        places = np.zeros(len(block.lines), _PLACE)
+        places["file"], places["line"] = len(self._files) - 1, block.lines
+        if is_dictionary:
+            places["role"] = Role.DICTIONARY
+        elif block.links:
+            places["document"] = [
+                hash_text(link.document) if link.document else 0 for link in block.links
+            ]
+            places["role"][[link.is_doubtful for link in block.links]] = Role.DOUBTFUL
+        return places
+
     def _count(self, drops: Iterable[dict[str, Any]]) -> None:
         for drop in drops:
             blank = {"count": 0, "examples": []}
             entry = self.findings["dropped"].setdefault(drop["reason"], blank)
             entry["count"] += 1
-            if drop["file"] and len(entry["examples"]) < EXAMPLES_PER_REASON:
+            if len(entry["examples"]) < EXAMPLES_PER_REASON:
                 entry["examples"].append(_as_example(drop))
 
     def _held_out(self, split: str, reader: Reader) -> Iterator[_Kept]:

@@ -1,9 +1,16 @@
 """Fetch a corpus's files from the cache, a mirror or their servers, and verify their checksums."""
 
+import contextlib
 import email.utils
+import gzip
 import hashlib
+import tarfile
 import time
+import zipfile
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import httpx
 import tenacity
@@ -12,11 +19,12 @@ from nmt import limits
 from nmt.config.sections.corpus import Download
 from nmt.errors import NmtError
 from nmt.progress import Reporter
-from nmt.storage.files import cache_folder, refuse_lfs_pointer, taking_turns
+from nmt.storage.files import cache_folder, content_hash, refuse_lfs_pointer, taking_turns
 
 TIMEOUT_SECONDS = 30
 RETRY_WAIT = tenacity.wait_exponential(exp_base=3, max=30)  # It waits 1, 3, 9 and 27 seconds.
 _MOST_TRIES = 5  # A download fails once this many tries have ended at the same byte.
+_MOST_QUESTIONS = 3
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 _HASH_BY_DIGITS = {32: "md5", 40: "sha1"}
 
@@ -35,6 +43,9 @@ class _PassingError(_FetchError):
 
 class _WrongBytesError(_PassingError):
     """The checksum is wrong. A retry costs a whole download, so there is only one."""
+
+
+_FAILURES = (_FetchError, httpx.HTTPError, httpx.InvalidURL)
 
 
 def fetch_all(downloads: Downloads, mirror: str | None, reporter: Reporter) -> dict[str, Path]:
@@ -57,6 +68,29 @@ def fetch_all(downloads: Downloads, mirror: str | None, reporter: Reporter) -> d
                 + "\n  ".join(listed)
             )
     return paths
+
+
+def fetch_json(url: str, query: dict[str, str], remedy: str, reporter: Reporter) -> Any:
+    """Ask a server a question. It is tried again for a while if the server is busy."""
+
+    def ask() -> Any:
+        with _explaining_transport(may_continue=False):
+            response = httpx.get(url, params=query, follow_redirects=True, timeout=TIMEOUT_SECONDS)
+        _check_status(response)
+        try:
+            return response.json()
+        except (ValueError, RecursionError):
+            raise _FetchError("the answer is not JSON") from None
+
+    try:
+        return _retrying(tenacity.stop_after_attempt(_MOST_QUESTIONS), reporter)(ask)
+    except _FAILURES as error:
+        raise NmtError(f"Could not ask {url}: {_reason(error).rstrip('.')}. {remedy}") from None
+
+
+def identity(name: str, download: Download) -> str:
+    """Return a hash that stands for the file: its checksum, or else that of its address."""
+    return download.checksum or content_hash(_url(download.urls[0], name))
 
 
 def bytes_to_fetch(downloads: Downloads, mirror: str | None) -> int:
@@ -93,7 +127,7 @@ def mirrored(name: str, mirror: str | None) -> Path:
 
 def _cached(name: str, download: Download) -> Path:
     # The folder is named by the checksum, since different archives share names such as dev.tgz.
-    return cache_folder() / download.checksum[:16] / Path(name).name
+    return cache_folder() / identity(name, download)[:16] / Path(name).name
 
 
 def _partial(path: Path) -> Path:
@@ -108,11 +142,30 @@ def _is_at_hand(name: str, download: Download, mirror: str | None) -> bool:
 def _matches(path: Path, checksum: str) -> bool:
     if not path.is_file():
         return False
+    if not checksum:
+        return _is_whole_archive(path)
     digest = hashlib.new(_HASH_BY_DIGITS.get(len(checksum), "sha256"), usedforsecurity=False)
     if digest.name == "sha1":  # Git hashes this header before a file's bytes.
         digest.update(b"blob %d\0" % path.stat().st_size)
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, lambda: digest).hexdigest() == checksum.lower()
+
+
+def _is_whole_archive(path: Path) -> bool:
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                return archive.testzip() is None
+        with gzip.open(path) as stream:
+            while stream.read(1 << 20):
+                pass
+        return tarfile.is_tarfile(path)
+    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, ValueError, RuntimeError):
+        return False
+
+
+def _reason(error: Exception) -> str:
+    return str(error).partition(" for url")[0]
 
 
 def _fetch(name: str, download: Download, mirror: str | None, reporter: Reporter) -> Path:
@@ -123,8 +176,8 @@ def _fetch(name: str, download: Download, mirror: str | None, reporter: Reporter
         if _matches(path := mirrored(name, mirror), checksum):
             return path
         refuse_lfs_pointer(path)
-        problem = f"does not have the checksum {checksum}" if path.exists() else "does not exist"
-        raise _FetchError(f"\n  {path} {problem}")
+        problem = f"does not have the checksum {checksum}" if checksum else "is not a whole archive"
+        raise _FetchError(f"\n  {path} {problem if path.exists() else 'does not exist'}")
     failures = []
     with taking_turns(cached.parent, reporter):
         if _matches(cached, checksum):  # The process that held the lock has fetched the file.
@@ -134,8 +187,8 @@ def _fetch(name: str, download: Download, mirror: str | None, reporter: Reporter
             try:
                 _download(url, cached, download, reporter)
                 return cached
-            except (_FetchError, httpx.HTTPError, httpx.InvalidURL) as error:
-                failures.append(f"\n  {url}: {str(error).partition(' for url')[0]}")
+            except _FAILURES as error:
+                failures.append(f"\n  {url}: {_reason(error)}")
     raise _FetchError("".join(failures))
 
 
@@ -148,45 +201,56 @@ def _download(url: str, path: Path, download: Download, reporter: Reporter) -> N
         reached.append(None if is_wrong else partial.stat().st_size)
         return reached.count(reached[-1]) >= (2 if is_wrong else _MOST_TRIES)
 
+    partial.touch()
+    _retrying(is_stuck, reporter)(_complete, url, partial, download, reporter)
+    partial.replace(path)
+
+
+def _retrying(stop: Any, reporter: Reporter) -> tenacity.Retrying:
     def wait(state: tenacity.RetryCallState) -> float:
         asked = getattr(state.outcome and state.outcome.exception(), "retry_after", 0.0)
         if asked:
             reporter.note(f"The server asks to wait {asked:,.0f} s.")
         return max(asked, RETRY_WAIT(state))
 
-    partial.touch()
     passing = tenacity.retry_if_exception_type(_PassingError)
-    retrying = tenacity.Retrying(retry=passing, stop=is_stuck, wait=wait, reraise=True)
-    retrying(_complete, url, partial, download, reporter)
-    partial.replace(path)
+    return tenacity.Retrying(retry=passing, stop=stop, wait=wait, reraise=True)
 
 
 def _complete(url: str, partial: Path, download: Download, reporter: Reporter) -> None:
     """Try once to fetch the bytes that `partial` lacks."""
     have = partial.stat().st_size
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
-    try:
-        with httpx.stream(
+    with (
+        _explaining_transport(may_continue=have > 0),
+        httpx.stream(
             "GET", url, headers=headers, follow_redirects=True, timeout=TIMEOUT_SECONDS
-        ) as response:
-            _append_body(response, partial, download.bytes, reporter)
+        ) as response,
+    ):
+        _append_body(response, partial, download.bytes, reporter)
+    if not _matches(partial, download.checksum):
+        partial.write_bytes(b"")
+        raise _WrongBytesError(
+            "the checksum is wrong" if download.checksum else "it is not a whole archive"
+        )
+
+
+@contextlib.contextmanager
+def _explaining_transport(may_continue: bool) -> Iterator[None]:
+    try:
+        yield
     except ImportError:
         raise NmtError("Your SOCKS proxy needs: pip install 'httpx[socks]'") from None
     except ValueError as error:
         raise NmtError(f"{error}. Check ALL_PROXY, HTTPS_PROXY and HTTP_PROXY.") from None
     except httpx.TransportError as error:
         # Without a network, fail at once, so that the user soon sees the list of files to fetch.
-        if not have and isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+        if not may_continue and isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
             raise
         raise _PassingError(str(error)) from None
-    if not _matches(partial, download.checksum):
-        partial.write_bytes(b"")
-        raise _WrongBytesError("the checksum is wrong")
 
 
-def _append_body(response: httpx.Response, partial: Path, size: int, reporter: Reporter) -> None:
-    if response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
-        return  # Nothing is left to fetch. The checksum says whether that is true.
+def _check_status(response: httpx.Response) -> None:
     if response.status_code in _WORTH_RETRYING:
         busy = _PassingError(f"the server answered {response.status_code}")
         busy.retry_after = _seconds_until(response.headers.get("Retry-After", "0"))
@@ -194,6 +258,12 @@ def _append_body(response: httpx.Response, partial: Path, size: int, reporter: R
             raise _FetchError(f"{busy}, and asks to come back in {busy.retry_after / 60:,.0f} min")
         raise busy
     response.raise_for_status()
+
+
+def _append_body(response: httpx.Response, partial: Path, size: int, reporter: Reporter) -> None:
+    if response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
+        return  # Nothing is left to fetch. The checksum says whether that is true.
+    _check_status(response)
     # A server that ignores Range starts over.
     have = partial.stat().st_size if response.status_code == httpx.codes.PARTIAL_CONTENT else 0
     length = response.headers.get("Content-Length")

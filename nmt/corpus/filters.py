@@ -36,6 +36,7 @@ REASONS = {
     "copy": "the target is a copy of the source",
     "wrong_language": "a side looks like another language",
     "overlap": "a side is also in a validation or test set",
+    "misaligned": "the sides do not translate each other",
     "held_out": "a side is in a set that nmt held out, or in another direction's",
     "duplicate": "the same pair came earlier",
 }

@@ -6,26 +6,33 @@ A sentence that is held out in one pair of languages is trained on in none.
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nmt.config.sections.corpus import HoldoutConfig
 from nmt.config.settings import Config
-from nmt.corpus.cleaning import DROPPED_PAIR, SPLITS, LanguagePair
+from nmt.corpus.cleaning import DROPPED_PAIR, SPLITS, LanguagePair, Role
 from nmt.corpus.filters import hash_source
 from nmt.corpus.prepared import Corpus
 from nmt.corpus.report import describe_kept_overlap
+from nmt.corpus.whole_documents import Mask, by_majority, can_spare, lowest_groups
 from nmt.errors import NmtError
 from nmt.storage.files import hash_text
 from nmt.text.lines import read_lines
-from nmt.text.overlap import Hashes, SentenceSet
+from nmt.text.overlap import Hashes, SentenceSet, among_sorted
 
 Rows = NDArray[np.intp]
 
 FEWEST_PAIRS = 40
 _SHARE, _MOST_PAIRS = 20, 2000  # A set takes one pair in 20, up to a usual test set's size.
 _MOST_TRANSLATIONS = 10  # A source with more would weigh too much in a small set.
+
+
+class _Documents(NamedTuple):
+    hashes: Hashes  # A pair without a document has 0.
+    is_sure: Mask  # These pairs are not marked as doubtful.
 
 
 def hold_out(
@@ -36,6 +43,7 @@ def hold_out(
 ) -> None:
     """Fill in each pair's `assigned`. `earlier` is the corpus as it was last prepared."""
     pairs = [pair for pair in pairs if len(pair.assigned)]  # A data-bin may have test sets only.
+    dropped_before = [pair.assigned == DROPPED_PAIR for pair in pairs]
     given = SentenceSet(pair.held_out.hashes for pair in pairs)
     if not config.cleaning.drop_overlap:
         _count_pairs_with(given, pairs)
@@ -47,13 +55,13 @@ def hold_out(
         drawn = _draw_sets(wanted, config, earlier)
         if config.cleaning.drop_overlap or config.corpus.is_multilingual:
             _drop_pairs_with(drawn, pairs)
-    for pair in pairs:
-        pair.record_dropped(pair.assigned == DROPPED_PAIR, "held_out")
+    for pair, was_dropped in zip(pairs, dropped_before, strict=True):
+        pair.record_dropped((pair.assigned == DROPPED_PAIR) & ~was_dropped, "held_out")
 
 
 def _count_pairs_with(sentences: SentenceSet, pairs: Sequence[LanguagePair]) -> None:
     for pair in pairs:
-        if count := int(sentences.touches(pair.sentences()).sum()):
+        if count := np.count_nonzero(sentences.touches(pair.sentences()) & (pair.assigned == 0)):
             remedy = "To drop such pairs, give cleaning.drop_overlap=true."
             pair.findings["warnings"].append(f"{describe_kept_overlap(count)} {remedy}")
 
@@ -75,7 +83,7 @@ def _wanted_sizes(
 ) -> dict[str, int]:
     """Return the size of each set to draw. Any given validation set means that none is drawn."""
     given = {"valid" if split in validation_sets else split for split in pair.given}
-    free = int(np.sum(pair.assigned == 0))
+    free = int(np.sum(_is_free(pair)))
     usual = min(_MOST_PAIRS, free // _SHARE) if free >= FEWEST_PAIRS else 0
     has_named_test = bool(given - set(SPLITS))
     sizes = {
@@ -97,12 +105,15 @@ def _draw_sets(
     """Assign training pairs to sets of the `wanted` sizes, and return those sets' sentences."""
     has_new_seed = earlier and earlier.cleaning.get("holdout.seed", 1) != config.holdout.seed
     sources_before = functools.cache(functools.partial(_sources_in, earlier))
+    drawn_before = functools.cache(
+        lambda: earlier.drawn_sentences(config.tags) if earlier else SentenceSet()
+    )
     # Where rows are multi-way, a pair of languages holds out the rows that the pairs before it held
     # out. Otherwise each pair would cost all the others some training text.
     taken = {split: SentenceSet() for split in SPLITS}
     taken["train"] = _trained_on_so_far(earlier, config.tags)
     for pair, sizes in wanted.items():
-        is_free, sentences = pair.assigned == 0, pair.sentences()
+        is_free, sentences = _is_free(pair), pair.sentences()
         sources = pair.facts()["source"][is_free]
         language = pair.languages.source if config.corpus.is_multilingual else None
         was_in, in_this_draw = {}, {}
@@ -111,9 +122,18 @@ def _draw_sets(
             known = np.append(sources_before(split, language), sources[is_taken])
             was_in[split] = np.isin(sources, known)
             in_this_draw[split] = np.isin(sources, sources[is_taken]) & (split != "train")
-        assigned = _assign(sources, sizes, config.holdout, in_this_draw if has_new_seed else was_in)
+        known_in, documents = in_this_draw if has_new_seed else was_in, _documents(pair, sizes)
+        if documents:
+            stays = among_sorted(sentences[is_free], drawn_before().hashes).all(1)
+            known_in = by_majority(known_in, documents.hashes, stays)
+        assigned = _assign(sources, sizes, config.holdout, known_in, documents)
+        if documents:
+            held = documents.hashes[(assigned != 0) & (documents.hashes != 0)]
+            pair.findings["held_out_documents"] = len(np.unique(held))
+            # A doubtful pair would spoil the set, and in training it would split its document.
+            assigned[(assigned != 0) & ~documents.is_sure & ~stays] = DROPPED_PAIR
         pair.assigned[is_free] = assigned
-        if moved := np.count_nonzero(assigned[was_in["train"]]):
+        if moved := np.count_nonzero(assigned[was_in["train"]] % DROPPED_PAIR):
             pair.findings["warnings"].append(
                 f"{moved:,} of the held-out pairs were training text until now, so they cannot "
                 "test a model that was trained before."
@@ -122,6 +142,26 @@ def _draw_sets(
             own = sentences[pair.assigned == SPLITS.index(split)]
             taken[split] = SentenceSet([taken[split].hashes, own])
     return SentenceSet([taken["valid"].hashes, taken["test"].hashes])
+
+
+def _is_free(pair: LanguagePair) -> Mask:
+    """Mark the pairs that a set may take: those still in training, apart from a dictionary's."""
+    return (pair.assigned == 0) & (pair.places()["role"] != Role.DICTIONARY)
+
+
+def _documents(pair: LanguagePair, sizes: dict[str, int]) -> _Documents | None:
+    """Return the documents of the free pairs, if there are any."""
+    places, is_free = pair.places(), _is_free(pair)
+    if not (sizes and places["document"].any()):
+        return None
+    hashes, is_sure = places["document"][is_free], places["role"][is_free] == Role.USUAL
+    if not can_spare(hashes, sizes):
+        pair.findings["warnings"].append(
+            "There are too few documents to hold out whole ones, so single sentences are held "
+            "out. Scores on them will be higher than on a new document."
+        )
+        hashes = np.zeros_like(hashes)
+    return _Documents(hashes, is_sure)
 
 
 def _sources_in(corpus: Corpus | None, split: str, language: str | None) -> Hashes:
@@ -149,16 +189,20 @@ def _assign(
     sources: Hashes,
     sizes: dict[str, int],
     config: HoldoutConfig,
-    was_in: dict[str, NDArray[np.bool_]],
+    was_in: dict[str, Mask],
+    documents: _Documents | None,
 ) -> NDArray[np.uint8]:
     """Return each pair's index in `SPLITS`, with no source in two splits.
 
     Sources are ranked by a seeded hash, and the two sets come from opposite ends of the ranking, so
     the order of the input does not matter. A pair that `was_in` a set stays there, and a set grows
     from new sources. It takes earlier training text only if the set is new or its size was given.
+    A pair with a document is ranked by that, so a set takes all of a document or nothing.
     """
     assigned = np.zeros(len(sources), np.uint8)
-    ranks = (sources ^ np.uint64(hash_text(str(config.seed)))) * np.uint64(0x9E3779B97F4A7C15)
+    units = np.where(documents.hashes, documents.hashes, sources) if documents else sources
+    counts = documents.is_sure if documents else np.ones(len(sources), bool)
+    ranks = (units ^ np.uint64(hash_text(str(config.seed)))) * np.uint64(0x9E3779B97F4A7C15)
     is_new = ~np.any(list(was_in.values()), axis=0)
     for split, size in sizes.items():
         keys, index = ranks if split == "valid" else ~ranks, SPLITS.index(split)
@@ -170,8 +214,12 @@ def _assign(
         if is_asked or not was_in[split].any():
             pools.append(was_in["train"])
         for pool in pools:
-            lacking = size - int(np.count_nonzero(assigned == index))
-            chosen = _lowest(keys, np.flatnonzero(pool & (assigned == 0)), lacking)
+            lacking = size - int(np.count_nonzero((assigned == index) & counts))
+            rows = np.flatnonzero(pool & (assigned == 0))
+            if documents and documents.hashes.any():
+                chosen = rows[lowest_groups(keys[rows], counts[rows], lacking, size, len(keys))]
+            else:
+                chosen = _lowest(keys, rows[counts[rows]], lacking)
             if len(chosen) < np.count_nonzero(assigned == 0):
                 assigned[chosen] = index
     return assigned

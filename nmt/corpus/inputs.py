@@ -1,19 +1,23 @@
 """Find a corpus's inputs: a reader of each file, for each pair of languages and each split."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from nmt.config.sections.corpus import CorpusConfig
-from nmt.corpus.multilingual_inputs import inputs_by_pair
-from nmt.corpus.places import Inputs, inputs_of_one_pair
+from nmt.corpus.multilingual_inputs import RowsOfPair, inputs_by_pair
+from nmt.corpus.places import Inputs, existing, files_of, inputs_of_one_pair
 from nmt.corpus.prepared import Corpus
+from nmt.corpus.public import PublicPairs
 from nmt.errors import NmtError
-from nmt.formats.reader import Block, TextFile
+from nmt.formats.reader import BilingualFile, Block, Reader, TextFile
+from nmt.formats.terms import read_dictionary
 from nmt.progress import Reporter
 from nmt.text.directions import Direction, with_reverses
 from nmt.text.languages import closeness
+
+_TABLE_SETTINGS = ("source_column", "target_column", "separator", "sheet")
 
 
 class CorpusInputs(NamedTuple):
@@ -37,7 +41,29 @@ def find_inputs(config: CorpusConfig, downloaded: Mapping[str, Path]) -> CorpusI
         by_pair = inputs_by_pair(config, downloaded)
     else:
         by_pair = {config.directions[0]: inputs_of_one_pair(config, downloaded)}
+    for name, download in config.downloads.items():
+        if download.pair:
+            pair = Direction(*download.pair)
+            reader = PublicPairs(downloaded[name], pair, name)
+            by_pair[pair].setdefault("train", []).append(reader)
+    _add_dictionaries(by_pair, config)
     return CorpusInputs(config.directions, by_pair, config.validation_sets)
+
+
+def _add_dictionaries(by_pair: dict[Direction, Inputs], config: CorpusConfig) -> None:
+    """Put them last, so that a pair that the text has too counts as part of the text."""
+    first_texts: dict[tuple[TextFile, str], str] = {}
+    for place in config.dictionary:
+        file = TextFile(existing(place), encoding=config.encoding)
+        for pair, inputs in by_pair.items():
+            if any(file.path == other.path for other in files_of(inputs)):
+                raise NmtError(f"{place} is given twice. A dictionary is trained on by itself.")
+            # The settings for tables describe the corpus's other files.
+            own = replace(config.of_pair(pair), **dict.fromkeys(_TABLE_SETTINGS))
+            reader: Reader = BilingualFile((file,), read_dictionary, own)
+            if config.is_multilingual:
+                reader = RowsOfPair(reader, place, pair, first_texts)
+            inputs.setdefault("train", []).append(reader)
 
 
 @dataclass(frozen=True)

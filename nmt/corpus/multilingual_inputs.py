@@ -23,10 +23,7 @@ _PAIR = "{pair}"  # In a place, it stands for each pair of languages, as en-de o
 
 
 def inputs_by_pair(config: CorpusConfig, downloaded: Mapping[str, Path]) -> dict[Direction, Inputs]:
-    pairs: list[Direction] = []
-    for direction in config.directions:
-        if direction.reversed not in pairs:
-            pairs.append(direction)
+    pairs = config.pairs
     by_pair: dict[Direction, Inputs] = {pair: {} for pair in pairs}
     first_texts: dict[tuple[TextFile, str], str] = {}
     lacking: dict[tuple[str, Direction], NmtError] = {}  # These say why a split lacks a pair.
@@ -37,8 +34,9 @@ def inputs_by_pair(config: CorpusConfig, downloaded: Mapping[str, Path]) -> dict
             for pair, readers in found.items():
                 own = by_pair[pair].setdefault(split, [])
                 own += [RowsOfPair(reader, place, pair, first_texts) for reader in readers]
+    has_other_text = config.opus or config.source_documents
     for pair, inputs in by_pair.items():
-        if "train" not in inputs and ("train", pair) in lacking:
+        if "train" not in inputs and ("train", pair) in lacking and not has_other_text:
             raise NmtError(f"There are no {pair} training pairs. {lacking['train', pair]}")
     return by_pair
 
@@ -131,6 +129,7 @@ class RowsOfPair:
             [block.sources[row] for row in rows],
             [block.targets[row] for row in rows],
             {new: block.skipped[row] for new, row in enumerate(rows) if row in block.skipped},
+            [block.links[row] for row in rows if block.links],
         )
 
     def _refuse_one_text_as_two_languages(self, block: Block) -> None:

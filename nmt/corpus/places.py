@@ -9,6 +9,7 @@ from pathlib import Path
 
 from nmt.config.sections.corpus import CorpusConfig
 from nmt.corpus.iwslt14 import Tokenised, iwslt14_inputs
+from nmt.corpus.public import FLORES, PublicPairs
 from nmt.errors import NmtError
 from nmt.formats.aligned import AlignedFiles
 from nmt.formats.detect import data_among, is_paperwork, readers_for, settings_used_by
@@ -45,7 +46,7 @@ def inputs_of_one_pair(config: CorpusConfig, downloaded: Mapping[str, Path]) -> 
     for split, places in config.places.items():
         readers = readers_at(places, split, config, downloaded)
         for pair in config.file_pairs(split):
-            source, target = (TextFile(_existing(path), encoding=config.encoding) for path in pair)
+            source, target = (TextFile(existing(path), encoding=config.encoding) for path in pair)
             readers.append(AlignedFiles((source, target), config.languages))
         # More training trees add to the standard sections. Other held-out trees replace them.
         if split in wsj and (split == "train" or not readers):
@@ -82,6 +83,9 @@ def readers_at(
         return [Treebank(_tree_files(place, config.encoding)) for place in places]
     found: list[Reader | TextFile] = []
     for place in places:
+        if place == FLORES and split != "train":
+            found.append(PublicPairs.of_flores(split, config, downloaded))
+            continue
         source, target = (_side(place, lang, config, downloaded) for lang in config.languages)
         if not Path(place).exists():
             source = source or _side_spelt_otherwise(place, config.languages[0], config)
@@ -109,7 +113,7 @@ def readers_at(
     return [reader for reader in readers if reader]
 
 
-def _existing(path: str) -> Path:
+def existing(path: str) -> Path:
     if not Path(path).is_file():
         problem = "is not a regular file" if Path(path).exists() else "does not exist"
         raise NmtError(f"{path} {problem}. Give a file on disk, which can be read more than once.")
@@ -127,7 +131,7 @@ def _contents(path: Path, encoding: str | None) -> list[TextFile] | None:
 
 def _files_in(path: Path, config: CorpusConfig) -> list[TextFile]:
     if (contents := _contents(path, config.encoding)) is None:
-        return [TextFile(_existing(str(path)), encoding=config.encoding)]
+        return [TextFile(existing(str(path)), encoding=config.encoding)]
     if not (data := data_among([file for file in contents if file.path.is_file()], config)):
         for file in contents:  # Beside data, Markdown files are skipped as its documentation.
             refuse_document(str(file), "", config.languages)
@@ -152,14 +156,15 @@ def doubts_about(config: CorpusConfig, inputs: Inputs) -> Iterator[str]:
         yield f"{config.train[0]} has no train.tags.de-en files, so only the test set is prepared."
     if config.treebank or config.iwslt14:
         return
-    suffixes = {r.files[0].suffix for own in inputs.values() for r in own if len(r.files) == 1}
+    tables = [r.files[0] for own in inputs.values() for r in own if len(r.files) == 1]
+    suffixes = {file.suffix for file in tables if not config.is_dictionary(file.path)}
     for key, is_used in settings_used_by(suffixes).items():
         if getattr(config, key) and not is_used:
             yield f"`corpus.{key}` has no effect on files of these formats."
     read_anywhere = set(files_of(inputs))
     for split, places in config.places.items():
         read = {file for reader in inputs.get(split, []) for file in reader.files}
-        for place in places:
+        for place in (each for each in places if each != FLORES):
             contents = _contents(Path(place), config.encoding) or []
             taken = [file.name for file in contents if file in read]
             left = [f.name for f in contents if f not in read_anywhere and not is_paperwork(f)]

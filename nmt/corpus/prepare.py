@@ -7,20 +7,33 @@ import itertools
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from nmt.config.sections.corpus import CorpusConfig
 from nmt.config.settings import Config
 from nmt.config.validation import as_flat
 from nmt.corpus.cleaning import clean
+from nmt.corpus.documents import Mining, add_documents
 from nmt.corpus.download import bytes_to_fetch, fetch_all
 from nmt.corpus.holdout import hold_out
 from nmt.corpus.inputs import CorpusInputs, find_inputs
+from nmt.corpus.misaligned import drop_misaligned
+from nmt.corpus.opus import OpusCorpus, choose_corpora
 from nmt.corpus.origin import Origin, origin_of
 from nmt.corpus.places import doubts_about, files_of
-from nmt.corpus.prepared import INCOMING, MANIFEST, REPORTS, Corpus, finish_moving_in, is_prepared
+from nmt.corpus.prepared import (
+    INCOMING,
+    MANIFEST,
+    REPORTS,
+    REVERSED,
+    Corpus,
+    finish_moving_in,
+    is_prepared,
+)
+from nmt.corpus.public import Credit, credits_of, with_public_data
 from nmt.corpus.report import Reports, describe, write_reports
 from nmt.corpus.split_names import check_split_names
-from nmt.corpus.unpacked import Moves, find_unpacked, with_unpacked
+from nmt.corpus.unpacked import find_unpacked, with_unpacked
 from nmt.corpus.writing import foreseen_files, write_manifest, write_splits
 from nmt.errors import NmtError
 from nmt.progress import Reporter
@@ -33,13 +46,13 @@ from nmt.text.languages import check_identifiable
 PARTIAL = ".partial"  # This folder holds the cleaned text, from which an interrupted job resumes.
 
 
-def prepare(workspace: Workspace, config: Config, mirror: str | None, reporter: Reporter) -> Corpus:
+def prepare(
+    workspace: Workspace, config: Config, mirror: str | None, mining: Mining, reporter: Reporter
+) -> Corpus:
     """Prepare the corpus, unless it was already made from the same text and settings."""
-    name, config = _checked_name(config.corpus), _with_members_found(workspace, config)
+    name = _checked_name(config.corpus)
     folder, archives = workspace.corpus_folder(name), list(config.corpus.downloads)
-    unpacked = _unpacked_files(folder, config, mirror)
-    config = with_unpacked(config, unpacked)
-    origin = origin_of(config)._replace(unpacked=unpacked)
+    config, origin = _located(workspace, config, mirror, mining, reporter)
     places = itertools.chain(*config.corpus.places.values())
     if folder.resolve() in (Path(place).resolve() for place in places if Path(place).is_dir()):
         raise NmtError(
@@ -53,7 +66,7 @@ def prepare(workspace: Workspace, config: Config, mirror: str | None, reporter: 
                 return earlier
             reporter.note(f"The files or settings of {name} changed: preparing it again.")
 
-        if unpacked:
+        if origin.unpacked:
             reporter.warn(
                 f"The mirror's files stand in for {', '.join(archives)}. They have no published "
                 "checksums, so they are taken as they are."
@@ -61,7 +74,7 @@ def prepare(workspace: Workspace, config: Config, mirror: str | None, reporter: 
         _check_space(folder, config.corpus, origin, mirror)
         downloaded = fetch_all(config.corpus.downloads, mirror, reporter)
         try:
-            reports = _build(folder, downloaded, config, origin, earlier, reporter)
+            reports = _build(folder, downloaded, config, origin, earlier, mining, reporter)
         except NmtError:  # The input is at fault, so there is nothing to continue.
             shutil.rmtree(folder / PARTIAL, ignore_errors=True)
             raise
@@ -81,23 +94,28 @@ def _build(
     config: Config,
     origin: Origin,
     earlier: Corpus | None,
+    mining: Mining,
     reporter: Reporter,
 ) -> Reports:
     """Make a new version of the corpus, ready to move into `folder`."""
     inputs = find_inputs(config.corpus, downloaded)
+    add_documents(inputs, config, mining)
     check_split_names(config.corpus, list(inputs.all_together()), inputs.directions, earlier)
     _refuse_to_overwrite(folder, foreseen_files(inputs), inputs, earlier)
     _warn_of_doubts(inputs, config, reporter)
 
     pairs = clean(folder / PARTIAL, inputs, config, origin.fingerprint, reporter)
+    drop_misaligned(pairs, config, earlier, mining)
     hold_out(pairs, inputs.validation_sets, config, earlier)
 
     reports = {str(pair.languages): pair.report() for pair in pairs}
+    credits = _inherited_credits(folder, config.corpus)
+    credits += credits_of(config.corpus, origin.opus, downloaded)
     with staged(folder / INCOMING) as new:
         new.mkdir()
         splits = write_splits(new, pairs, inputs)
         _refuse_to_overwrite(folder, sorted(path.name for path in new.iterdir()), inputs, earlier)
-        write_manifest(new, splits, inputs, config, origin, earlier)
+        write_manifest(new, splits, inputs, config, origin, earlier, credits)
         write_reports(new, reports, config.corpus.is_multilingual)
         shutil.rmtree(folder / PARTIAL, ignore_errors=True)
         for path in earlier.edited_files() if earlier else []:
@@ -108,7 +126,7 @@ def _build(
 
 
 def ensure_prepared(
-    workspace: Workspace, config: Config, mirror: str | None, reporter: Reporter
+    workspace: Workspace, config: Config, mirror: str | None, mining: Mining, reporter: Reporter
 ) -> Corpus:
     """Prepare the corpus for a later stage, or use it as it is if its original files are gone."""
     name = config.corpus.name
@@ -118,18 +136,39 @@ def ensure_prepared(
         corpus.refuse_edits()
         if not config.corpus.names_files:
             return corpus
-        unpacked = _unpacked_files(corpus.folder, config, mirror)
         try:
-            origin_of(with_unpacked(_with_members_found(workspace, config), unpacked))
+            _located(workspace, config, mirror, mining, reporter)
         except NmtError as missing:
             return _as_prepared(corpus, config, missing, reporter)
-    return prepare(workspace, config, mirror, reporter)
+    return prepare(workspace, config, mirror, mining, reporter)
 
 
-def _unpacked_files(folder: Path, config: Config, mirror: str | None) -> Moves:
-    has_earlier = config.corpus.downloads and (folder / MANIFEST).exists()
-    earlier = read_record(folder / MANIFEST).get("unpacked", {}) if has_earlier else {}
-    return find_unpacked(config.corpus, mirror, earlier)
+def _located(
+    workspace: Workspace, config: Config, mirror: str | None, mining: Mining, reporter: Reporter
+) -> tuple[Config, Origin]:
+    """Say where each input is. What an earlier call found out about downloads still holds."""
+    config = _with_members_found(workspace, config)
+    corpus, manifest = config.corpus, workspace.corpus_folder(str(config.corpus.name)) / MANIFEST
+    has_earlier = (corpus.downloads or corpus.opus) and manifest.exists()
+    earlier: dict[str, Any] = read_record(manifest) if has_earlier else {}
+    unpacked = find_unpacked(corpus, mirror, earlier.get("unpacked", {}))
+    config, opus = with_unpacked(config, unpacked), []
+    if corpus.opus:
+        chosen = [OpusCorpus(**each) for each in earlier.get("opus", [])]
+        asked = earlier.get("opus_request") == corpus.opus_request
+        opus = (
+            chosen if asked else choose_corpora(corpus.opus_names, corpus.pairs, chosen, reporter)
+        )
+    config = replace(config, corpus=with_public_data(config.corpus, opus))
+    return config, origin_of(config, mining)._replace(unpacked=unpacked, opus=opus)
+
+
+def _inherited_credits(folder: Path, config: CorpusConfig) -> list[Credit]:
+    """Collect the credits of the corpora that this one joins or reverses."""
+    parents = {Path(place).parent for place in config.train if folder.name.endswith(REVERSED)}
+    folders = [*map(Path, config.join), *(each for each in parents if (each / MANIFEST).exists())]
+    credits = (credit for each in folders for credit in Corpus.at(each).credits)
+    return list({(credit["name"], credit["version"]): credit for credit in credits}.values())
 
 
 def folder_of_member(workspace: Workspace, member: str) -> Path:
@@ -143,6 +182,8 @@ def _with_members_found(workspace: Workspace, config: Config) -> Config:
 
 
 def _checked_name(config: CorpusConfig) -> str:
+    if config.opus and not config.opus_names:
+        raise NmtError("`opus` names no corpus. `nmt corpora` lists what there is.")
     if config.treebank and not config.names_files:
         raise NmtError(f"To prepare {config.name}, name its trees: `wsj=FOLDER` or `train=PATH`.")
     if not (config.name and config.names_files and (config.join or config.directions)):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nmt.config.sections.corpus import VALID_PREFIX
+from nmt.config.sections.corpus import TRAINING_TEXT, VALID_PREFIX
 from nmt.config.settings import DATA_SECTIONS
 from nmt.config.validation import Flat
 from nmt.corpus.bitext import Bitext, bitexts_of
@@ -18,6 +18,7 @@ from nmt.storage.records import read_record, write_record
 from nmt.storage.workspace import Workspace
 from nmt.text.directions import Direction, languages_of, listed, split_codes
 from nmt.text.languages import find_language
+from nmt.text.overlap import SentenceSet
 
 MANIFEST = "corpus.json"
 REPORT = "report.json"
@@ -29,6 +30,8 @@ DROPPED = "dropped.jsonl"
 REPORTS = [REPORT, READABLE_REPORT, DROPPED]
 REMEMBERED = "settings.json"
 INCOMING = ".incoming"  # This folder holds a complete new version of the files until they move in.
+# These settings are for text that is already checked, or that has no translations to check.
+NO_ALIGNMENT_CHECK = {"cleaning.drop_misaligned": False, "cleaning.filter_with": None}
 
 
 def is_prepared(folder: Path) -> bool:
@@ -64,6 +67,7 @@ class Corpus:
     directions: list[Direction]
     validation_sets: list[str]  # Training validates on these splits.
     bitexts: dict[str, dict[Direction, Bitext]]  # Each split has bitexts. Some serve both ways.
+    credits: list[dict[str, str]]  # Each public corpus in it has its licence and citation here.
 
     @classmethod
     def open(cls, workspace: Workspace, name: str) -> "Corpus":
@@ -123,12 +127,10 @@ class Corpus:
 
     def edited_files(self, *splits: str) -> list[Path]:
         """List the files of `splits`, or of all splits, that changed after `prepare` wrote them."""
-        known = [
-            path
-            for path in self.all_files(*splits)
-            if path.name in self.checksums and path.exists()
-        ]
-        return [path for path in known if file_hash(path) != self.checksums[path.name]]
+        return [path for path in self.all_files(*splits) if path.exists() and self._is_edited(path)]
+
+    def _is_edited(self, path: Path) -> bool:
+        return path.name in self.checksums and file_hash(path) != self.checksums[path.name]
 
     def refuse_edits(self, *splits: str) -> None:
         if edited := self.edited_files(*splits):
@@ -217,6 +219,12 @@ class Corpus:
             )
         return bitext.source, bitext.target
 
+    def drawn_sentences(self, tags: Sequence[str]) -> SentenceSet:
+        """Read both sides of the sets that nmt held out, as far as their files are intact."""
+        drawn = [split for split in self.held_out_splits if split not in self.inputs]
+        paths = [p for p in self.text_files(*drawn) if p.exists() and not self._is_edited(p)]
+        return SentenceSet.in_files(paths, [*tags, *filter(None, [self.source_tag])])
+
     def files_in(self, split: str, language: str) -> list[Path]:
         """List the files that hold a split's text in one language."""
         found = [
@@ -287,6 +295,7 @@ class Corpus:
             "corpus.valids": {s.removeprefix(VALID_PREFIX): prefixes.pop(s) for s in named},
             "corpus.test": prefixes.pop("test", None),
             "corpus.tests": prefixes,
+            **NO_ALIGNMENT_CHECK,
             "holdout.valid": 0,
             "holdout.test": 0,
         }
@@ -347,6 +356,4 @@ class CorpusMemory:
 
 
 def names_files(given: Flat) -> bool:
-    return any(
-        f"corpus.{key}" in given for key in ("train", "train_source", "wsj", "fairseq", "join")
-    )
+    return any(f"corpus.{key}" in given for key in TRAINING_TEXT)

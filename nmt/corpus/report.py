@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from nmt.config.settings import Config
 from nmt.corpus.filters import CHANGES, explain
-from nmt.corpus.prepared import DROPPED, READABLE_REPORT, REPORT, Corpus
+from nmt.corpus.prepared import DROPPED, MANIFEST, READABLE_REPORT, REPORT, Corpus
 from nmt.progress import Reporter, counted
 from nmt.storage.files import write_file
 from nmt.storage.records import write_record
@@ -104,10 +104,14 @@ def _summary(report: Report, examples: bool = False) -> list[str]:
         for example in entry["examples"] if examples else []:
             lines.append(f"  {example['file']}, line {example['line']}")
             lines += [f"    {example[side]!r}" for side in ("source", "target")]
+    if doubt := report.get("alignment_doubt"):
+        lines.append(f"No pair was dropped as misaligned: {doubt}.")
     lines += _skipped_lines(report)
     lines += [f"{counted(n, 'line')} {CHANGES[name]}." for name, n in report["changed"].items()]
     if sizes := [f"{size:,} {split}" for split, size in report["held_out"].items()]:
         lines.append(f"Held out {' and '.join(sizes)} pairs, which training never sees.")
+    if documents := report.get("held_out_documents"):
+        lines.append(f"They come from {counted(documents, 'whole document')}.")
     return lines
 
 
@@ -137,6 +141,10 @@ def write_reports(folder: Path, reports: Reports, is_multilingual: bool) -> None
 def describe(corpus: Corpus, config: Config, reports: Reports, reporter: Reporter) -> None:
     if config.corpus.description:
         reporter.note(config.corpus.description)
+    for credit in corpus.credits:
+        terms = credit["licence"] or f"see {corpus.folder / MANIFEST}"
+        name = f"{credit['name']} {credit['version']}".strip()
+        reporter.note(f"The terms of {name}: {terms.rstrip('.')}.")
     warnings = []
     for pair, report in reports.items():
         label = f"{pair}: " if corpus.is_multilingual else ""

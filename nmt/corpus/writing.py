@@ -4,6 +4,7 @@ A corpus of one direction has aligned files. A multilingual one stores each lang
 sentences once, with an index for each pair of languages.
 """
 
+import dataclasses
 import itertools
 import json
 from collections import Counter
@@ -22,6 +23,7 @@ from nmt.corpus.cleaning import SPLITS, LanguagePair
 from nmt.corpus.inputs import CorpusInputs
 from nmt.corpus.origin import Origin
 from nmt.corpus.prepared import DROPPED, MANIFEST, REPORTS, Corpus
+from nmt.corpus.public import Credit
 from nmt.storage.files import file_hash
 from nmt.storage.migrations import deciding_settings
 from nmt.storage.records import write_record
@@ -148,6 +150,7 @@ def write_manifest(
     config: Config,
     origin: Origin,
     earlier: Corpus | None,
+    credits: list[Credit],
 ) -> None:
     directions = inputs.directions
     if len(directions) > 1:
@@ -156,6 +159,10 @@ def write_manifest(
     else:  # `Corpus.at` derives this layout from the languages and the splits.
         layout, files = {}, [name for (entry,) in splits.values() for name in entry["files"]]
     first_split = {name for entry in next(iter(splits.values())) for name in entry["files"]}
+    of_opus = {
+        "opus": list(map(dataclasses.asdict, origin.opus)),
+        "opus_request": config.corpus.opus_request,
+    }
     manifest = {
         "description": config.corpus.description,
         "source_lang": ",".join(sources_of(directions)),
@@ -169,6 +176,8 @@ def write_manifest(
         "reports": REPORTS,
         "checksums": {name: file_hash(folder / name) for name in files},
         "inputs": origin.own_files,
+        "credits": credits,
+        **(of_opus if origin.opus else {}),
         **({"unpacked": origin.unpacked} if origin.unpacked else {}),
         "cleaning": deciding_settings(as_flat(config)),
         "fingerprint": origin.fingerprint,

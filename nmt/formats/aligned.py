@@ -86,5 +86,5 @@ class AlignedFiles:
             raise NmtError(
                 f"{self.files[0]} has {counted(counts[0], 'line')} but {self.files[1]} has "
                 f"{counts[1]:,}. Line n of one must translate line n of the other: find where "
-                "they part. Only LF ends a line."
+                "they part, or let `nmt align` pair their sentences. Only LF ends a line."
             )

@@ -13,7 +13,7 @@ from nmt.formats.markup import read_tmx, read_xliff
 from nmt.formats.prefixes import LANG, in_any_spelling
 from nmt.formats.reader import BilingualFile, Entry, Format, Reader, TextFile
 from nmt.formats.records import read_parquet, read_records
-from nmt.formats.segments import document_by_name, refuse_document
+from nmt.formats.segments import AS_DOCUMENTS, document_by_name, refuse_document
 from nmt.formats.table import read_delimited
 from nmt.formats.wmt_xml import WMT_BEGINNING, read_wmt_pairs
 from nmt.formats.workbook import read_workbook
@@ -40,9 +40,8 @@ _BY_BEGINNING: dict[str, Format] = {
 }
 _UNREAD = {
     **dict.fromkeys([".xls", ".ods", ".numbers", ".arrow"], "Save it as xlsx, CSV or TSV."),
-    **dict.fromkeys(
-        [".doc", ".docx", ".pdf", ".odt", ".pptx", ".epub"], "Align its sentences in a table first."
-    ),
+    **dict.fromkeys([".doc", ".pdf", ".odt", ".pptx", ".epub"], "Save it as DOCX or plain text."),
+    ".docx": AS_DOCUMENTS,
     **dict.fromkeys([".tar", ".tgz", ".7z", ".rar", ".zst"], "Unpack it, and name its files."),
     ".sdltm": "Export it as TMX.",
     ".mo": "Give its PO file.",
@@ -205,7 +204,9 @@ def _has_keys(file: TextFile) -> bool:
 
 def _read_any(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
     if file.suffix in _UNREAD:
-        raise NmtError(f"{file}: nmt does not read {file.suffix} files. {_UNREAD[file.suffix]}")
+        raise NmtError(
+            f"{file}: nmt does not read pairs from {file.suffix} files. {_UNREAD[file.suffix]}"
+        )
     return (BY_SUFFIX.get(file.suffix) or _by_content(file, config))(file, config, reporter)
 
 

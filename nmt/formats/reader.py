@@ -80,12 +80,20 @@ class TextFile:
             yield from read_blocks(stream, str(self), self.encoding, self.strict)
 
 
+class Link(NamedTuple):
+    """A link says what is known of a pair that was found by aligning documents."""
+
+    document: str = ""
+    is_doubtful: bool = False
+
+
 class Block(NamedTuple):
     file: str
     lines: Sequence[int]
     sources: Sequence[str]
     targets: Sequence[str]
     skipped: Mapping[int, str] = {}  # This maps an index to why the file says that it is no pair.
+    links: Sequence[Link] = ()  # If any pair has a document, there is one for each pair.
 
 
 # A reader with slow work to do yields a function in place of a block, for a worker to call.
@@ -109,6 +117,7 @@ class Entry(NamedTuple):
     target: str
     skipped: str | None = None  # The reason for skipping is a key of `cleaning.REASONS`.
     part: str = ""  # In a workbook, this is the sheet's name.
+    link: Link = Link()
 
     def directed(self, backwards: bool | None) -> "Entry":
         """Return the entry swapped, skipped or unchanged, given the result of `runs_backwards`."""
@@ -137,11 +146,11 @@ class BilingualFile:
 
 def in_blocks(entries: Iterator[Entry], origin: str) -> Iterator[Block]:
     while taken := _take_block(entries, origin):
-        lines, sources, targets, reasons, _ = zip(*taken, strict=True)
+        lines, sources, targets, reasons, _, links = zip(*taken, strict=True)
         skipped = {index: reason for index, reason in enumerate(reasons) if reason}
-        yield Block(
-            origin, lines, list(map(one_line, sources)), list(map(one_line, targets)), skipped
-        )
+        sides = list(map(one_line, sources)), list(map(one_line, targets))
+        has_documents = any(link.document for link in links)
+        yield Block(origin, lines, *sides, skipped, links if has_documents else ())
 
 
 def _take_block(entries: Iterator[Entry], origin: str) -> list[Entry]:

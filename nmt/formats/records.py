@@ -11,6 +11,7 @@ from nmt.config.sections.corpus import CorpusConfig
 from nmt.errors import NmtError, first_line, import_extra
 from nmt.formats.columns import CHOOSE, choose_columns, describe_guess
 from nmt.formats.keyed import AS_KEYED_FILES, refuse_keys_as_text
+from nmt.formats.links import link_reader
 from nmt.formats.reader import BLOCK_PAIRS, Entry, TextFile
 from nmt.formats.table import SAMPLE_ROWS
 from nmt.progress import Reporter
@@ -60,12 +61,16 @@ def _entries(
         refuse_keys_as_text(str(file), pairs, f" {CHOOSE}")
         first = [rows[0][index] for index in columns]
         reporter.note(describe_guess(str(file), list(map(repr, keys)), first, config))
+    link_of = link_reader(names, columns)
     for line, fields in itertools.chain(sample, records):
         source, target = (_text(fields.get(key)) for key in keys)
         if source is None or target is None:
             raise NmtError(f"{file}, line {line}: {' and '.join(keys)} must be text. {_REMEDY}")
         absent = any(fields.get(key) is None for key in keys)
         entry = Entry(line, source, target, "untranslated" if absent else None)
+        if link_of:
+            cells = [fields.get(name) for name in names]
+            entry = entry._replace(link=link_of(["" if c is None else str(c) for c in cells]))
         if by_row:
             entry = by_row.directed(entry, [_text(fields.get(n)) or "" for n in names], config)
         yield entry

@@ -20,6 +20,10 @@ from nmt.text.lines import Text, name_of, read_file_blocks
 
 Role = Literal["source", "reference", "translation"]
 SAMPLE_LINES = 200  # A file's kind shows within this many lines.
+AS_DOCUMENTS = (
+    "To train on it, give it as `corpus.train_source` and its translation as "
+    "`corpus.train_target`. For a validation or test set, make a table with `nmt align`."
+)
 
 _SEGMENT_TAG = re.compile(r"<(/?)seg\b([^<>]*)>", re.IGNORECASE)
 _XML_MARKUP = re.compile(r"<!\[CDATA\[(.{0,10000}?)\]\]>|(&#?\w{1,10};)|</?[A-Za-z][^<>]*>")
@@ -89,6 +93,8 @@ def refuse_document(name: str, beginning: str, languages: Sequence[str]) -> None
     if not (kind := kind or _kind_of_fragment(beginning)):
         return
     remedy = "Align its sentences in a table first, or save them one a line, without the markup."
+    if kind in _TRANSLATED_WHOLE and kind not in _HOLDING_PAIRS:
+        remedy = AS_DOCUMENTS
     if kind in _HOLDING_PAIRS:
         remedy += " A file that holds both languages is given by itself, as `corpus.train`."
     raise NmtError(f"{name} is {kind}, and not line-by-line text. {remedy}")

@@ -158,7 +158,9 @@ class _Trial:
         self.as_evidence = None
         if model:
             lines = [sample.sources[index] for index in own]
-            real, shuffled = (model(lines, [sample.targets[n] for n in each]) for each in orders)
+            # In one call, an encoder sees each sentence once.
+            scores = model(2 * lines, [sample.targets[n] for each in orders for n in each])
+            real, shuffled = np.split(scores, 2)
             self.as_evidence = _calibration(real, shuffled)
             if self.as_evidence:
                 self.real += self.as_evidence(real)

@@ -13,6 +13,8 @@ _FORMAT_1_SETTINGS: dict[str, Any] = {
     "cleaning.drop_duplicates": False,
     "cleaning.drop_copies": False,
     "cleaning.drop_overlap": False,
+    "cleaning.drop_misaligned": False,
+    "cleaning.filter_with": None,
     "cleaning.drop_wrong_language": False,
     "cleaning.control_characters": "keep",
     "cleaning.compose_accents": False,
@@ -53,10 +55,12 @@ def upgrade(record: dict[str, Any], file_name: str, version: int) -> None:
             _upgrade_run(record, version)
         case "checkpoint.json":
             _upgrade_checkpoint(record)
-        case "config.yaml" if version < 4:
-            if version < 3:
-                record["cleaning"] = {"lengths": "words", **(record.get("cleaning") or {})}
-            _forget_old_defaults(record)
+        case "config.yaml":
+            as_then: dict[str, Any] = {"lengths": "words"} if version < 3 else {}
+            as_then["drop_misaligned"] = False
+            record["cleaning"] = as_then | (record.get("cleaning") or {})
+            if version < 4:
+                _forget_old_defaults(record)
         case "config.json" if version < 4:
             _forget_old_defaults(record.get("model"))
         case "tokens.json" if version < 3:
@@ -86,6 +90,9 @@ def _upgrade_corpus(record: dict[str, Any], version: int) -> None:
         record.setdefault("characters", 0)
     if version < 4:
         record.setdefault("validation_sets", ["valid"] if "valid" in record["splits"] else [])
+    if "credits" not in record:  # They came within format 4, with the check for misaligned pairs.
+        record["credits"] = []
+        record["kept_settings"]["cleaning.drop_misaligned"] = False
 
 
 def _upgrade_run(record: dict[str, Any], version: int) -> None:

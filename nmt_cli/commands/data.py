@@ -1,5 +1,7 @@
-"""Define the commands `prepare`, `bpe` and `binarize`."""
+"""Define the commands `prepare`, `bpe`, `binarize` and `corpora`."""
 
+import dataclasses
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,8 @@ from nmt_cli.options import (
     Invocation,
     command,
     corpus_option,
+    make_source_option,
+    make_target_option,
     mirror_option,
     prose,
     reverse_option,
@@ -32,6 +36,14 @@ def _aligned_file_options(function: Callable[..., Any]) -> Callable[..., Any]:
 @shorthand("--join", key="corpus.join", metavar="CORPUS")
 @shorthand("--train", "--trainpref", key="corpus.train", metavar="PATH")
 @click.option(
+    "--align/--no-align",
+    default=None,
+    help="Align the training files' sentences, or read them line for line; by default documents "
+    "are aligned.",
+)
+@shorthand("--opus", key="corpus.opus", metavar="NAME[,...]")
+@shorthand("--dictionary", key="corpus.dictionary", metavar="FILE")
+@click.option(
     "--mono",
     metavar="FILE",
     multiple=True,
@@ -42,18 +54,19 @@ def _aligned_file_options(function: Callable[..., Any]) -> Callable[..., Any]:
     "--validpref",
     metavar="[NAME=]PATH",
     multiple=True,
-    help="Validation pairs: a file, folder or prefix; by default some are held out. Repeat it for "
-    "several named sets. [corpus.valid, corpus.valids]",
+    help="Validation pairs: a file, folder or prefix, or flores200; by default some are held out. "
+    "Repeat it for several named sets. [corpus.valid, corpus.valids]",
 )
 @click.option(
     "--test",
     "--testpref",
     metavar="[NAME=]PATH",
     multiple=True,
-    help="Test pairs: a file, folder or prefix; by default some are held out. Repeat it for "
-    "several named sets. [corpus.test, corpus.tests]",
+    help="Test pairs: a file, folder or prefix, or flores200; by default some are held out. "
+    "Repeat it for several named sets. [corpus.test, corpus.tests]",
 )
 @_aligned_file_options
+@shorthand("--filter-with", key="cleaning.filter_with", metavar="MODEL")
 @shorthand("--source-column", key="corpus.source_column", type=prose, metavar="NAME|N")
 @shorthand("--target-column", key="corpus.target_column", type=prose, metavar="NAME|N")
 @shorthand("--separator", key="corpus.separator")
@@ -71,7 +84,8 @@ def prepare(call: Invocation, **options: Any) -> None:
     """Download or read a corpus, clean it, and store it in data/NAME with a report.
 
     Your files may be aligned text, TSV, CSV, xlsx, JSON, Parquet, TMX, XLIFF, PO, or WMT's or
-    IWSLT's markup, compressed or not. Only training pairs are cleaned.
+    IWSLT's markup, compressed or not. Documents and their translations are aligned first. Only
+    training pairs are cleaned.
 
     NAME is a name for them, or a built-in corpus: demo-en-de, multi30k (four languages),
     multi30k-en-cs, multi30k-en-fr, multi30k-en-de, wmt14-en-de, wmt14-en-fr (the last three also
@@ -115,3 +129,30 @@ def binarize(call: Invocation, mirror: str | None) -> None:
     """Turn the training and validation text into token files."""
     call(nmt.binarize, mirror=mirror)
     call.next_command("train")
+
+
+@click.command()
+@make_source_option(required=True, help="The language to translate from, such as en.")
+@make_target_option(required=True, help="The language to translate into, such as yo.")
+@click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
+@command()
+def corpora(call: Invocation, source_lang: str, target_lang: str, as_json: bool) -> None:
+    """List the public corpora that OPUS has for a pair of languages, with their sizes."""
+    found = call(nmt.corpora, source_lang, target_lang)
+    if as_json:
+        call.display.write_lines([json.dumps(list(map(dataclasses.asdict, found)), indent=2)])
+    elif found:
+        rows = [
+            ["Corpus", "Version", "Pairs", f"{source_lang} words", f"{target_lang} words", "kB"]
+        ]
+        for each in found:
+            sizes = each.pairs, each.source_words, each.target_words, each.kilobytes
+            rows.append([each.name, each.version, *("?" if n is None else f"{n:,}" for n in sizes)])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        layout = "  ".join(f"{{:{'<' if n < 2 else '>'}{w}}}" for n, w in enumerate(widths))
+        call.display.write_lines(layout.format(*row) for row in rows)
+    if not found:
+        call.display.note(f"OPUS has no corpus for {source_lang}-{target_lang}. Check the codes.")
+        return
+    languages = "-s", source_lang, "-t", target_lang
+    call.next_command("prepare", "NAME", *languages, "--opus", ",".join(c.name for c in found[:2]))

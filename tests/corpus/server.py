@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, name = self.server, self.path.rpartition("/")[2]
+        name = self.path if self.path in server.files else name  # A key may be a whole path.
         if name not in server.files or self.path.startswith("/gone/"):
             self.send_error(404)
             return

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 from nmt.config.validation import PartSettings, setting
@@ -10,6 +11,8 @@ from nmt.text.directions import Direction, languages_of, split_codes, with_rever
 from nmt.text.lines import check_encoding
 
 VALID_PREFIX = "valid-"  # The validation set NAME is the split valid-NAME.
+# Each of these settings can name a corpus's training text.
+TRAINING_TEXT = ("train", "train_source", "source_documents", "opus", "wsj", "fairseq", "join")
 
 _NAME = re.compile(r"\w[\w-]*")  # A language's or a split's name becomes part of a file's name.
 
@@ -18,12 +21,15 @@ _NAME = re.compile(r"\w[\w-]*")  # A language's or a split's name becomes part o
 class Download:
     """A download is a file that is fetched from the internet."""
 
-    checksum: str  # This is SHA-256, or else MD5 or Git's blob id, where only that was published.
+    # This is SHA-256, or else MD5 or Git's blob id, where only that was published. Without any,
+    # the file must be a zip or gzip archive, whose own checksums show whether it is whole.
+    checksum: str
     urls: list[str]  # These folders hold the file, and are tried in order.
     bytes: int = 0  # This is the file's exact size, or 0 if that is unknown.
     in_place_of: str | None = None  # The file is that archive, packed in another way.
     # A mirror may hold these places of the archive unpacked, under their own or the shorter names.
     unpacked: dict[str, str] = field(default_factory=dict)
+    pair: list[str] = field(default_factory=list)  # The file is OPUS's zip for these two languages.
 
 
 @dataclass(frozen=True)
@@ -38,12 +44,18 @@ class CorpusConfig:
     both_ways: bool = setting(False, "Add the reverse of each direction.")
     join: list[str] = setting([], "Prepared corpora to join, in place of files.")
     train: list[str] = setting([], "Training pairs: a file, a folder, or X for X.en and X.de.")
-    valid: str | None = setting(None, "The validation set: a file, a folder or a prefix.")
+    opus: list[str] = setting([], "Corpora of OPUS to fetch and train on, by name.")
+    dictionary: list[str] = setting([], "A table of words and their senses, for training only.")
+    valid: str | None = setting(None, "The validation set: a file, folder or prefix, or flores200.")
     valids: dict[str, str] = setting({}, "More validation sets, by name.")
-    test: str | None = setting(None, "The test set: a file, a folder or a prefix.")
+    test: str | None = setting(None, "The test set: a file, folder or prefix, or flores200.")
     tests: dict[str, str] = setting({}, "More test sets, by name.")
     train_source: list[str] = setting([], "Source sides of aligned training files.")
     train_target: list[str] = setting([], "Target sides of aligned training files.")
+    source_documents: list[str] = setting(
+        [], "Files or folders of documents, to align and train on."
+    )
+    target_documents: list[str] = setting([], "The translations of `corpus.source_documents`.")
     valid_source: list[str] = setting([], "Source sides of aligned validation files.")
     valid_target: list[str] = setting([], "Target sides of aligned validation files.")
     test_source: list[str] = setting([], "Source sides of aligned test files.")
@@ -89,6 +101,13 @@ class CorpusConfig:
         for name in self.tests:
             if name.lower() in taken or not _NAME.fullmatch(name):
                 raise NmtError(f"{name!r} cannot name a test set. Use a name like news-2024.")
+        added = [key for key in ("opus", "source_documents", "dictionary") if getattr(self, key)]
+        whole = [key for key in ("join", "treebank", "fairseq", "iwslt14") if getattr(self, key)]
+        if added and whole:
+            raise NmtError(
+                f"`corpus.{added[0]}` cannot go with `corpus.{whole[0]}`. Prepare it as part of "
+                "another corpus."
+            )
         if self.is_multilingual:
             self._refuse_what_needs_one_pair()
         if self.source_tag and self.source_tag.split() != [self.source_tag]:
@@ -130,6 +149,12 @@ class CorpusConfig:
         return with_reverses(forwards) if self.both_ways else forwards
 
     @property
+    def pairs(self) -> list[Direction]:
+        """List the directions without their reverses, since both are read from the same text."""
+        directions = self.directions
+        return [each for n, each in enumerate(directions) if each.reversed not in directions[:n]]
+
+    @property
     def is_multilingual(self) -> bool:
         return bool(self.join) or len(self.directions) > 1
 
@@ -164,7 +189,25 @@ class CorpusConfig:
 
     @property
     def names_files(self) -> bool:
-        return bool(self.train or self.train_source or self.wsj or self.fairseq or self.join)
+        return any(getattr(self, key) for key in TRAINING_TEXT)
+
+    @property
+    def opus_names(self) -> list[str]:
+        return [name.strip() for names in self.opus for name in names.split(",") if name.strip()]
+
+    @property
+    def opus_request(self) -> list[str]:
+        """Describe what is wanted of OPUS. While this stays the same, OPUS is not asked again."""
+        return [f"{name.casefold()} {pair}" for name in self.opus_names for pair in self.pairs]
+
+    @property
+    def document_pairs(self) -> list[tuple[str, str]]:
+        if len(self.source_documents) != len(self.target_documents):
+            raise NmtError("Give one `corpus.target_documents` for each `corpus.source_documents`.")
+        return list(zip(self.source_documents, self.target_documents, strict=True))
+
+    def is_dictionary(self, path: Path) -> bool:
+        return path in map(Path, self.dictionary)
 
     @property
     def places(self) -> dict[str, list[str]]:
@@ -207,6 +250,12 @@ class CleaningConfig:
         None, "Drop pairs whose target is their source; null does so for two distinct languages."
     )
     drop_overlap: bool = setting(True, "Drop pairs with a sentence of a validation or test set.")
+    drop_misaligned: bool = setting(
+        True, "Drop pairs whose sides do not belong together, by a lexicon learned from the corpus."
+    )
+    filter_with: str | None = setting(
+        None, "A sentence encoder or a translation model that helps to find misaligned pairs."
+    )
     drop_wrong_language: bool = setting(False, "Drop pairs that py3langid puts in other languages.")
     control_characters: Literal["remove", "drop", "keep"] = setting(
         "remove", "In training pairs: remove the characters, drop the pair, or leave both."
