@@ -33,6 +33,7 @@ _WORKFLOW = [
 ]
 _OTHERS = [
     aligning.align,
+    data.corpora,
     training.runs,
     distilling.distill,
     translating.translate,
