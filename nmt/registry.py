@@ -59,6 +59,7 @@ class _Contract(NamedTuple):
     is_factory: bool = False
     # The constructor of a class that is called later gets those of these arguments that it names.
     offered: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()  # A call has those of these arguments that the part names.
 
 
 KINDS: dict[str, _Contract] = {
@@ -74,7 +75,9 @@ KINDS: dict[str, _Contract] = {
     "schedule": _Contract("optim", "nmt.training.schedules", ("step", "last_step", "config")),
     "metric": _Contract("score", "nmt.scoring.metrics", ("hypotheses", "references", "config")),
     "filter": _Contract("cleaning", None, ("source", "target")),
-    "transform": _Contract("train", "nmt.data.transforms", ("source", "target", "random")),
+    "transform": _Contract(
+        "train", "nmt.data.transforms", ("source", "target", "random"), optional=("columns",)
+    ),
     "processor": _Contract("search", None, ("scores", "outputs", "sources", "vocabulary")),
     "callback": _Contract("train", "nmt.training.trackers", ("record",)),
 }
@@ -137,7 +140,7 @@ class Part:
         return [
             each
             for each in signature.parameters.values()
-            if each.name not in (*taken, *self.wanted)
+            if each.name not in (*taken, *self.wanted, *KINDS[self.kind].optional)
             and each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
             and (each.default is each.empty or isinstance(each.default, storable))
         ]

@@ -95,7 +95,10 @@ def run_nmt(cli, words, stdin=None):
     if words[0] in ("train", "distill") and "--print-config" not in words:
         if "--max-update" in words:
             del words[words.index("--max-update") :]
-        words += SHORT.split() + ([] if "--init-from" in words else MICRO.split())
+        # A page raises the limit of a run that it continues.
+        is_longer = "--corpus" not in words and any("max_epochs" in word for word in words)
+        words += SHORT.replace("steps=2", "steps=4" if is_longer else "steps=2").split()
+        words += [] if "--init-from" in words else MICRO.split()
     if words[0] in ("generate", "translate"):
         words += ["search.max_len_b=2"]
     if words[0] == "serve":  # The tests listen on loopback only, and stop at once.

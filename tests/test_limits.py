@@ -18,6 +18,7 @@ LABELS = {
     "INLINE_DEPTH": "Markup within a segment or a paragraph",
     "TREE_DEPTH": "A parse tree",
     "TERM_CHARACTERS": "A glossary's term",
+    "SENSES": "The senses of such a term",
     "RETRY_AFTER_SECONDS": "The wait that a server may ask for during a download",
     "PIECES": "`subwords.vocab_size`",
     "ADDED_PIECES": "`train.add_subwords`",

@@ -7,6 +7,7 @@ cleaning:
   drop_copies: false
   drop_overlap: false
   drop_misaligned: false
+  filter_with: null
   drop_wrong_language: false
   control_characters: keep
   normalise_punctuation: false

@@ -9,7 +9,7 @@ from nmt.corpus.documents import Documents
 from nmt.corpus.prepared import CorpusMemory
 from nmt.errors import NmtError
 from nmt.formats.detect import BY_SUFFIX, join_aligned
-from nmt.formats.links import DOUBTFUL
+from nmt.formats.extra_columns import DOUBTFUL
 from nmt.formats.prefixes import LANG, in_any_spelling
 from nmt.formats.reader import Entry, Link, suffix_of
 from nmt.lexicon.misalignment import PairScorer

@@ -33,6 +33,10 @@ class Split:
     def hashes(self) -> tuple[str, ...]:
         return tuple(map(file_hash, self.files))
 
+    def factors(self, model: ModelFolder) -> list[Path]:
+        """List the files of the columns that the model takes as source factors."""
+        return [self.corpus.column_file(self.name, name) for name in model.config.tokens.factors]
+
     def count_trained_on(self, run: Run | None, reporter: Reporter) -> int:
         """Count the pairs of which `run` saw a side in training, and warn of any."""
         if run is None:

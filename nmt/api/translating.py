@@ -18,6 +18,7 @@ from nmt.api.translation_cache import CachedTranslation
 from nmt.config.resolve import Settings
 from nmt.config.settings import Config
 from nmt.config.validation import checked, section
+from nmt.data.factors import in_order
 from nmt.errors import NmtError
 from nmt.inference.attention import SentenceAttention, record_attention
 from nmt.inference.attention_plots import write_all
@@ -138,6 +139,7 @@ def generate(
     alignments: bool = False,
     glossary: Mapping[str, str] | Location | None = None,
     prefix_file: Location | None = None,
+    factors: Mapping[str, Location] | None = None,
     encoding: str | None = None,
     precision: Precision | None = None,
     compile: bool = False,
@@ -150,7 +152,8 @@ def generate(
 
     From a file to a file, the same call continues a job that was interrupted. Several folders as
     `model` are an ensemble. A multilingual model needs `target_lang`, and may need `source_lang`.
-    The other keywords are the `search.*` settings.
+    `factors` names a file of labels for each source factor that the model has. The other keywords
+    are the `search.*` settings.
     """
     call = Call.for_search(**search).with_keywords("corpus", name=corpus)
     call.uses("search.", "corpus.name")
@@ -170,17 +173,22 @@ def generate(
 
     trained, models = call.open_models(run, model)
     first, prefixes = models[0], Path(prefix_file) if prefix_file else None
-    call, given = call.reading(source, glossary, prefixes), (source_lang, target_lang)
+    labels = {name: Path(path) for name, path in (factors or {}).items()}
+    call = call.reading(source, glossary, prefixes, *labels.values())
+    given = source_lang, target_lang
     chosen = cached = None
     if source is None:
         own_run, prepared = choose_corpus(call, trained)
         chosen, languages = choose_split(prepared, split, first, given, call.reporter)
         cached = CachedTranslation.in_run(own_run, first, chosen) if own_run else None
-        text = Input(chosen.files[0], encoding, prefixes, chosen.files[1])
+        if labels:
+            raise NmtError("`factors` goes with `source`. A split has its own, in its columns.")
+        text = Input(chosen.files[0], encoding, prefixes, chosen.files[1], chosen.factors(first))
         call = call.reading(*prepared.all_files(), *prepared.original_files())
     else:
         languages = first.languages.choose(*given, call.reporter)
-        text = Input(Path(source) if _is_path(source) else source, encoding, prefixes)
+        files = in_order(first.config.tokens.factors, labels)
+        text = Input(Path(source) if _is_path(source) else source, encoding, prefixes, None, files)
     terms = None if glossary is None else Glossary.of(glossary, languages, call.reporter, encoding)
     changes, prefixes_as = section(call.given, "search"), "prefix_file" if prefixes else None
     options = Options.checked(
@@ -217,7 +225,7 @@ def refresh(
     options = Options.checked(model.config.search, search, languages)
     job = BulkJob([model], options, device, precision=precision)
     call = replace(call, given={f"search.{key}": value for key, value in search.items()})
-    text = Input(split.files[0], references=split.files[1])
+    text = Input(split.files[0], references=split.files[1], factors=split.factors(model))
     return _Generation(call, job, text, None, split, cached).carry_out()
 
 

@@ -52,6 +52,7 @@ class CachedTranslation:
         """The workspace keeps any other translation under a hash of all that decides it."""
         files = model.path / WEIGHTS, model.path / CONFIG, *filter(None, [model.shortlist])
         deciding = [*map(file_hash, files), split.hashes[0], split.direction, search, __version__]
+        deciding += map(file_hash, split.factors(model))
         deciding += [find("processor", name).source_code() for name in search.get("processors", [])]
         return cls(call.workspace.translations / content_hash(*deciding), model, split, search)
 
@@ -70,8 +71,11 @@ class CachedTranslation:
 
     def made_from(self, search: Mapping[str, Any]) -> dict[str, Any]:
         own = {"weights": file_hash(self.model.path / WEIGHTS), "text": self.split.hashes[0]}
-        rerankers = hashes_of_models(search.get("rerank", []))
-        return own | ({"rerankers": rerankers} if rerankers else {})
+        more = {
+            "rerankers": hashes_of_models(search.get("rerank", [])),
+            "factors": list(map(file_hash, self.split.factors(self.model))),
+        }
+        return own | {key: hashes for key, hashes in more.items() if hashes}
 
     def is_current(self) -> bool:
         """Return whether the file is as nmt wrote it, for the present model and text."""

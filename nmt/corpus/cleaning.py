@@ -18,7 +18,7 @@ from nmt.corpus.filters import FACTS, REASONS, HashSet, compose, drop_repeats, f
 from nmt.corpus.inputs import CorpusInputs
 from nmt.corpus.multilingual_inputs import RowsOfPair
 from nmt.corpus.places import Inputs, files_of
-from nmt.corpus.prepared import DROPPED
+from nmt.corpus.prepared import DROPPED, column_suffix
 from nmt.corpus.report import Report, explain_emptiness, make_report
 from nmt.errors import NmtError
 from nmt.formats.reader import BLOCK_PAIRS, Block, Reader, parsed
@@ -82,6 +82,8 @@ class LanguagePair:
         self.corpus, self.cleaning, self.tags = config.corpus, config.cleaning, config.tags
         self.tag = f"{config.corpus.source_tag} " if config.corpus.source_tag else ""
         self.is_raw = not config.corpus.iwslt14 and not config.subwords.keeps_cuts
+        # These name the files of the extra columns, as the languages name those of the texts.
+        self.columns = list(map(column_suffix, range(len(config.corpus.extra_columns))))
         self.given: list[str] = []  # The inputs gave these splits, besides training.
         self.held_out = SentenceSet()  # The training pairs are checked against these sentences.
         # Each training pair has an index in `SPLITS`, or `DROPPED_PAIR`. Later steps change these.
@@ -239,6 +241,7 @@ class LanguagePair:
             )
             self._count(self._record_drops("train", filtered.block, filtered.dropped))
             changed |= {name: changed.get(name, 0) + n for name, n in filtered.changes.items()}
+            self._append_cells("train", filtered.block, filtered.dropped)
             sources, targets = filtered.kept_sides()
             yield sources, targets, filtered.sample
 
@@ -281,6 +284,7 @@ class LanguagePair:
             for drop in self._record_drops(split, block, block.skipped):
                 counts = self.findings["skipped"].setdefault(split, {})
                 counts[drop["reason"]] = counts.get(drop["reason"], 0) + 1
+            self._append_cells(split, block, block.skipped)
             yield sources, targets, Sample.of(block)
         if blank:
             self.findings["warnings"].append(
@@ -293,6 +297,16 @@ class LanguagePair:
             sources = [self.tag + line for line in sources]
         sides = zip(self.languages, (sources, targets), strict=True)
         self._journal.append({f"{split}.{lang}": encode_lines(lines) for lang, lines in sides})
+
+    def _append_cells(self, split: str, block: Block, left_out: Mapping[int, str]) -> None:
+        """Keep the extra columns of a block's pairs. An input that is no table has empty cells."""
+        for number, column in enumerate(self.columns):
+            cells = (
+                block.extra[row][number] if block.extra and block.extra[row] else ""
+                for row in range(len(block.lines))
+                if row not in left_out
+            )
+            self._journal.append({f"{split}.{column}": encode_lines(cells)})
 
     def _record_drops(
         self, split: str, block: Block, reasons: Mapping[int, str]

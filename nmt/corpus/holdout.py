@@ -61,7 +61,7 @@ def hold_out(
 
 def _count_pairs_with(sentences: SentenceSet, pairs: Sequence[LanguagePair]) -> None:
     for pair in pairs:
-        if count := np.count_nonzero(sentences.touches(pair.sentences()) & (pair.assigned == 0)):
+        if count := int(np.sum(sentences.touches(pair.sentences()) & (pair.assigned == 0))):
             remedy = "To drop such pairs, give cleaning.drop_overlap=true."
             pair.findings["warnings"].append(f"{describe_kept_overlap(count)} {remedy}")
 
@@ -124,7 +124,7 @@ def _draw_sets(
             in_this_draw[split] = np.isin(sources, sources[is_taken]) & (split != "train")
         known_in, documents = in_this_draw if has_new_seed else was_in, _documents(pair, sizes)
         if documents:
-            stays = among_sorted(sentences[is_free], drawn_before().hashes).all(1)
+            stays = np.all(among_sorted(sentences[is_free], drawn_before().hashes), axis=1)
             known_in = by_majority(known_in, documents.hashes, stays)
         assigned = _assign(sources, sizes, config.holdout, known_in, documents)
         if documents:

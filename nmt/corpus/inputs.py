@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nmt.config.sections.corpus import CorpusConfig
 from nmt.corpus.multilingual_inputs import RowsOfPair, inputs_by_pair
@@ -17,7 +17,10 @@ from nmt.progress import Reporter
 from nmt.text.directions import Direction, with_reverses
 from nmt.text.languages import closeness
 
-_TABLE_SETTINGS = ("source_column", "target_column", "separator", "sheet")
+_NO_TABLE_SETTINGS: dict[str, Any] = {
+    **dict.fromkeys(["source_column", "target_column", "separator", "sheet"]),
+    "extra_columns": [],
+}
 
 
 class CorpusInputs(NamedTuple):
@@ -59,7 +62,7 @@ def _add_dictionaries(by_pair: dict[Direction, Inputs], config: CorpusConfig) ->
             if any(file.path == other.path for other in files_of(inputs)):
                 raise NmtError(f"{place} is given twice. A dictionary is trained on by itself.")
             # The settings for tables describe the corpus's other files.
-            own = replace(config.of_pair(pair), **dict.fromkeys(_TABLE_SETTINGS))
+            own = replace(config.of_pair(pair), **_NO_TABLE_SETTINGS)
             reader: Reader = BilingualFile((file,), read_dictionary, own)
             if config.is_multilingual:
                 reader = RowsOfPair(reader, place, pair, first_texts)

@@ -34,6 +34,11 @@ INCOMING = ".incoming"  # This folder holds a complete new version of the files 
 NO_ALIGNMENT_CHECK = {"cleaning.drop_misaligned": False, "cleaning.filter_with": None}
 
 
+def column_suffix(number: int) -> str:
+    """Name an extra column's files by its number, since a header may hold any character."""
+    return f"column-{number + 1}"
+
+
 def is_prepared(folder: Path) -> bool:
     return (folder / MANIFEST).exists() or (folder / INCOMING).exists()
 
@@ -68,6 +73,7 @@ class Corpus:
     validation_sets: list[str]  # Training validates on these splits.
     bitexts: dict[str, dict[Direction, Bitext]]  # Each split has bitexts. Some serve both ways.
     credits: list[dict[str, str]]  # Each public corpus in it has its licence and citation here.
+    columns: list[str]  # Each split has a file for each of these extra columns.
 
     @classmethod
     def open(cls, workspace: Workspace, name: str) -> "Corpus":
@@ -241,16 +247,26 @@ class Corpus:
         return list(dict.fromkeys(path for each in bitexts for path in (each.source, each.target)))
 
     def all_files(self, *splits: str) -> list[Path]:
-        """List the text and index files of `splits`, or of all splits if none is given."""
+        """List the files of `splits`, or of all splits if none is given."""
         for split in splits:
             self.require(split)
         bitexts = (each for s in splits or self.splits for each in self.bitexts[s].values())
-        return list(dict.fromkeys(path for each in bitexts for path in each.paths))
+        cells = [self.column_file(s, name) for s in splits or self.splits for name in self.columns]
+        return [*dict.fromkeys(path for each in bitexts for path in each.paths), *cells]
+
+    def column_file(self, split: str, name: str) -> Path:
+        if name not in self.columns:
+            raise NmtError(
+                f"The corpus {self.name} has no column {name}. Prepare it with "
+                f"`corpus.extra_columns={name}`."
+            )
+        return self.folder / f"{split}.{column_suffix(self.columns.index(name))}"
 
     def fingerprint(self, *splits: str) -> str:
         """Return a hash that changes when the text of one of `splits` does."""
         present = [split for split in splits if split in self.splits]
         hashes = [file_hash(path) for split in present for path in self.all_files(split)]
+        hashes += self.columns
         # Hash directions and split names too, since equal text can serve different ones.
         if self.is_multilingual or set(present) - {"train", "valid"}:
             return content_hash(self.directions, present, *hashes)

@@ -61,8 +61,8 @@ def _uses_flores(config: CorpusConfig) -> bool:
 def _archive_of(corpus: OpusCorpus) -> str:
     """Name a download by its whole path, since all corpora of a pair share one file name."""
     address = urlsplit(corpus.url)
-    name = corpus.url.partition(address.netloc)[2].lstrip("/")
-    if address.scheme not in ("http", "https") or ".." in name or not name.endswith(".zip"):
+    name = address.path.lstrip("/")
+    if address.scheme not in ("http", "https") or ".." in name or not corpus.url.endswith(".zip"):
         raise NmtError(
             f"OPUS lists {corpus.name} at {corpus.url}, which is no zip file's address. Download "
             "the corpus yourself, and give it as `train`."

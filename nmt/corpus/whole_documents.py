@@ -19,7 +19,7 @@ def can_spare(documents: Hashes, sizes: Mapping[str, int]) -> bool:
     _, counts = np.unique(documents[documents != 0], return_counts=True)
     small = np.count_nonzero(counts <= _largest(len(documents), max(sizes.values())))
     # Where other pairs can fill the sets, the documents may all stay in training.
-    return small >= len(sizes) or np.count_nonzero(documents == 0) > 2 * sum(sizes.values())
+    return bool(small >= len(sizes) or np.count_nonzero(documents == 0) > 2 * sum(sizes.values()))
 
 
 def by_majority(was_in: Mapping[str, Mask], documents: Hashes, stays: Mask) -> dict[str, Mask]:

@@ -51,6 +51,8 @@ def write_splits(
     sets = dict.fromkeys([*inputs.all_together(), *SPLITS])
     del sets["train"]
     held_out = {split: _write_held_out_text(folder, split, pairs) for split in sets}
+    for pair, split in itertools.product(pairs, ["train", *sets]):
+        _write_columns(folder, split, pair)
     write = _write_by_language if len(inputs.directions) > 1 else _write_aligned
     splits = {"train": write(folder, pairs), **held_out}
     return {split: entries for split, entries in splits.items() if entries}
@@ -79,6 +81,12 @@ def _write_held_out_text(folder: Path, split: str, pairs: Sequence[LanguagePair]
         }
         for languages in dict.fromkeys(languages for languages, _ in sides)
     ]
+
+
+def _write_columns(folder: Path, split: str, pair: LanguagePair) -> None:
+    for column in pair.columns if any(pair.lines(split, pair.languages.source)) else ():
+        with (folder / f"{split}.{column}").open("wb") as stream:
+            stream.writelines(pair.lines(split, column))
 
 
 def _write_aligned(folder: Path, pairs: Sequence[LanguagePair]) -> Entries:
@@ -158,6 +166,7 @@ def write_manifest(
         files = sorted(path.name for path in folder.iterdir() if path.name != DROPPED)
     else:  # `Corpus.at` derives this layout from the languages and the splits.
         layout, files = {}, [name for (entry,) in splits.values() for name in entry["files"]]
+        files += sorted(path.name for path in folder.glob("*.column-*"))
     first_split = {name for entry in next(iter(splits.values())) for name in entry["files"]}
     of_opus = {
         "opus": list(map(dataclasses.asdict, origin.opus)),
@@ -177,6 +186,7 @@ def write_manifest(
         "checksums": {name: file_hash(folder / name) for name in files},
         "inputs": origin.own_files,
         "credits": credits,
+        "columns": config.corpus.extra_columns,
         **(of_opus if origin.opus else {}),
         **({"unpacked": origin.unpacked} if origin.unpacked else {}),
         "cleaning": deciding_settings(as_flat(config)),

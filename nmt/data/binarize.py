@@ -9,8 +9,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nmt.corpus.prepared import Corpus
+from nmt.corpus.prepared import Corpus, column_suffix
+from nmt.data.array_files import SentenceFiles
 from nmt.data.bpe import MAX_UNKNOWN_RATE, store_vocabulary, vocabulary_folder
+from nmt.data.columns import CELL_TYPE, write_column
 from nmt.data.token_files import (
     REBUILD,
     Part,
@@ -92,6 +94,14 @@ class TokenFolder:
             return Selection.open(self.folder / f"{split}.{side}", stored, pairs)
 
         return of_side("source"), of_side("target")
+
+    def columns(self, split: str) -> dict[str, SentenceFiles]:
+        """Open the split's extra columns, by name."""
+        entry, found = self.splits[split], {}
+        for number, name in enumerate(entry.get("columns", ())):
+            prefix = self.folder / f"{split}.{column_suffix(number)}"
+            found[name] = SentenceFiles.of(Sentences.open(prefix, CELL_TYPE, entry["pairs"]))
+        return found
 
     def validation_text(self, split: str, direction: int) -> tuple[list[str], list[str]]:
         names = [f"{split}.{side}.txt" for side in SIDES]
@@ -177,6 +187,10 @@ def _pair_by_position(
         if split != "train":
             # BLEU needs the raw text, and a later `nmt prepare` may replace the corpus's copy.
             shutil.copyfile(path, folder / f"{split}.{side}.txt")
+    for name in corpus.columns:
+        path = corpus.column_file(split, name)
+        write_column(folder / path.name, path)
+        entry["columns"] = corpus.columns
     return entry
 
 

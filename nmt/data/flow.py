@@ -5,7 +5,7 @@ any update at any time, and a checkpoint needs no state of an iterator.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ from nmt.config.settings import Config
 from nmt.data.batching import equal_shares
 from nmt.data.bpe import open_vocabulary
 from nmt.data.epoch_order import OldEpoch
+from nmt.data.factors import Labels
 from nmt.data.order import Segment, dealt, segment_at, walk, window_at
 from nmt.data.pairs import Origins, Pairs
 from nmt.data.pipeline import Pipeline
@@ -30,14 +31,14 @@ class Flow:
     config: Config
     reversed_steps: int = 0
     is_told_languages: bool = False
+    labels: Labels = field(default_factory=dict)  # These are the model's source factors.
     # These keep the pairs of the window that was used last, by step, or else an old run's epoch.
     _window: dict[int, Origins] = field(default_factory=dict, init=False)
     _epoch: OldEpoch | None = field(default=None, init=False)
 
     def __reduce__(self) -> tuple[type["Flow"], tuple[object, ...]]:
         """Let a worker open the files for itself."""
-        own = self.shards, self.segments, self.config, self.reversed_steps, self.is_told_languages
-        return Flow, own
+        return Flow, tuple(getattr(self, each.name) for each in fields(self) if each.init)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -49,7 +50,7 @@ class Flow:
 
     @cached_property
     def pipeline(self) -> Pipeline:
-        return Pipeline(self.shards, self.vocabulary, self.config, self.reversed_steps)
+        return Pipeline(self.shards, self.vocabulary, self.config, self.reversed_steps, self.labels)
 
     def segment_at(self, step: int) -> Segment:
         return self.segments[segment_at(self.segments, step)]

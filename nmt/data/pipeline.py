@@ -1,12 +1,14 @@
 """Take an update's stored pairs through every transform, in one fixed order.
 
 First comes reversal, and then the transforms of text in the order of `train.transforms`. Subword
-sampling and span masking follow, and the language tokens come last. Each step has a generator that
-is seeded by the run's seed, the update's number and the step's name. So nothing depends on the
-process that does the work.
+sampling, span masking and source factors follow, and the language tokens come last. Each step has a
+generator that is seeded by the run's seed, the update's number and the step's name. So nothing
+depends on the process that does the work.
 """
 
+import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -16,6 +18,8 @@ from numpy.random import Generator
 
 from nmt.config.settings import Config
 from nmt.data.batching import derive_seed
+from nmt.data.columns import weight_of
+from nmt.data.factors import Factors, Labels
 from nmt.data.pairs import Pairs
 from nmt.data.shards import Shard, length_limit, with_language_tokens
 from nmt.data.texts import Texts
@@ -30,10 +34,16 @@ SPAN_MASK = "span_mask"
 
 class Pipeline:
     def __init__(
-        self, shards: Sequence[Shard], vocabulary: Vocabulary, config: Config, reversed_steps: int
+        self,
+        shards: Sequence[Shard],
+        vocabulary: Vocabulary,
+        config: Config,
+        reversed_steps: int,
+        labels: Labels,
     ) -> None:
         """In the first `reversed_steps` updates, half of the pairs are reversed."""
         self.vocabulary, self.config, self.reversed_steps = vocabulary, config, reversed_steps
+        self._factors = Factors(labels, vocabulary.source)
         self._directions = [each for shard in shards for each in shard.directions]
         self._leading = [ids for shard in shards for ids in shard.leading]
         self._has_tag = np.array([bool(shard.tag) for shard in shards])
@@ -69,7 +79,10 @@ class Pipeline:
             pairs = self._resegmented(pairs, strength, random("subwords"))
         if self._is_monolingual.any():
             pairs = self._masked(pairs, random(SPAN_MASK))
-        return with_language_tokens(pairs, self._leading)
+        if column := self.config.train.weight_column:
+            weights = np.fromiter(map(weight_of, pairs.columns[column]), np.float32)
+            pairs = dataclasses.replace(pairs, weights=weights)
+        return with_language_tokens(pairs.with_factors(self._factors), self._leading)
 
     def _half_reversed(self, pairs: Pairs, random: Generator) -> Pairs:
         origins = pairs.origins.copy()
@@ -78,7 +91,7 @@ class Pipeline:
         rows = np.flatnonzero(origins["is_reversed"])
         source, target = pairs.sides
         sides = source.replaced(rows, target.take(rows)), target.replaced(rows, source.take(rows))
-        return Pairs(*sides, origins)
+        return Pairs(*sides, origins, pairs.columns)
 
     @cached_property
     def _bpe_dropouts(self) -> list[BpeDropout | None]:
@@ -120,10 +133,13 @@ def _on_texts(part: Part, config: Config) -> Callable[[Texts, Generator], Any]:
     if part.is_built_in:
         return transform
 
+    wants_columns = "columns" in inspect.signature(transform).parameters
+
     def on_each_pair(texts: Texts, random: Generator) -> None:
         with explaining_failure_of([part]):
             for row in range(len(texts)):
-                match result := transform(*texts[row], random):
+                more = {"columns": texts.cells(row)} if wants_columns else {}
+                match result := transform(*texts[row], random, **more):
                     case [str(source), str(target)]:
                         texts[row] = source, target
                     case _:

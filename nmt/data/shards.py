@@ -10,6 +10,7 @@ import numpy as np
 from nmt.config.settings import Config
 from nmt.data.array_files import SentenceFiles
 from nmt.data.binarize import TokenFolder
+from nmt.data.columns import read_cells
 from nmt.data.pairs import ORIGIN, Origins, Pairs
 from nmt.data.token_files import Ints, Sentences
 from nmt.text.directions import Direction
@@ -75,6 +76,7 @@ class ShardReader:
     def __init__(self, shards: Sequence[Shard]) -> None:
         self.shards = shards
         self.sides: list[Sequence[SentenceFiles | Sentences]] = [each.open() for each in shards]
+        self.columns = [each.tokens.columns("train") for each in shards]
         self.sizes = [pool.pairs for shard in shards for pool in shard.pools]
         self.leading = [ids for shard in shards for ids in shard.leading]
         self._corpus = np.repeat(np.arange(len(shards)), [len(each.pools) for each in shards])
@@ -111,7 +113,11 @@ class ShardReader:
             Sentences.joining([self.sides[c][side].take(numbers[rows]) for c, rows in groups])
             for side in (0, 1)
         )
-        return Pairs(source.take(places), target.take(places), origins)
+        columns = {name: np.full(len(origins), "", object) for own in self.columns for name in own}
+        for corpus, rows in groups:
+            for name, column in self.columns[corpus].items():
+                columns[name][rows] = read_cells(column, numbers[rows])
+        return Pairs(source.take(places), target.take(places), origins, columns)
 
 
 def _by_corpus(origins: Origins) -> list[tuple[int, Ints]]:

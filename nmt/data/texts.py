@@ -51,6 +51,9 @@ class Texts:
         if text != self[row]:
             self._changed[row] = text
 
+    def cells(self, row: int) -> dict[str, str]:
+        return {name: cells[row] for name, cells in self.pairs.columns.items()}
+
     def languages(self, row: int) -> Direction:
         origin = self.pairs.origins[row]
         direction = self._directions[origin["pool"]]

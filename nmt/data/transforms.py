@@ -87,7 +87,7 @@ class Typos(Transform):
             return source, target
         word = _one_of(words, random)
         place = _one_of(range(word.start() + 1, word.end()), random)
-        before, letter = source[place - 1 : place + 1]
+        before, letter = source[place - 1], source[place]
         other = _one_of("".join(each[0][1:] for each in words), random)
         typed = _one_of([letter + before, before, before + 2 * letter, before + other], random)
         return source[: place - 1] + typed + source[place + 1 :], target

@@ -108,6 +108,7 @@ def settings_used_by(suffixes: set[str]) -> dict[str, bool]:
         "separator": read_delimited in readers,
         "source_column": has_columns,
         "target_column": has_columns,
+        "extra_columns": has_columns,
     }
 
 

@@ -3,15 +3,15 @@
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nmt import limits
 from nmt.config.sections.corpus import CorpusConfig
 from nmt.errors import NmtError, first_line, import_extra
 from nmt.formats.columns import CHOOSE, choose_columns, describe_guess
+from nmt.formats.extra_columns import extras_reader
 from nmt.formats.keyed import AS_KEYED_FILES, refuse_keys_as_text
-from nmt.formats.links import link_reader
 from nmt.formats.reader import BLOCK_PAIRS, Entry, TextFile
 from nmt.formats.table import SAMPLE_ROWS
 from nmt.progress import Reporter
@@ -46,7 +46,7 @@ def read_parquet(file: TextFile, config: CorpusConfig, reporter: Reporter) -> It
 def _entries(
     values: Iterator[tuple[int, Any]], file: TextFile, config: CorpusConfig, reporter: Reporter
 ) -> Iterator[Entry]:
-    records = ((line, _fields(value, file, line)) for line, value in values)
+    records = ((line, _fields(value, file, line, config.extra_columns)) for line, value in values)
     if not (sample := list(itertools.islice(records, SAMPLE_ROWS))):
         return
     names = list(dict.fromkeys(name for _, fields in sample for name in fields))
@@ -61,16 +61,15 @@ def _entries(
         refuse_keys_as_text(str(file), pairs, f" {CHOOSE}")
         first = [rows[0][index] for index in columns]
         reporter.note(describe_guess(str(file), list(map(repr, keys)), first, config))
-    link_of = link_reader(names, columns)
+    with_extras = extras_reader(names, columns, config, str(file))
     for line, fields in itertools.chain(sample, records):
         source, target = (_text(fields.get(key)) for key in keys)
         if source is None or target is None:
             raise NmtError(f"{file}, line {line}: {' and '.join(keys)} must be text. {_REMEDY}")
         absent = any(fields.get(key) is None for key in keys)
         entry = Entry(line, source, target, "untranslated" if absent else None)
-        if link_of:
-            cells = [fields.get(name) for name in names]
-            entry = entry._replace(link=link_of(["" if c is None else str(c) for c in cells]))
+        if with_extras:
+            entry = with_extras(entry, [_as_cell(fields.get(name)) for name in names])
         if by_row:
             entry = by_row.directed(entry, [_text(fields.get(n)) or "" for n in names], config)
         yield entry
@@ -128,7 +127,7 @@ def _parse(text: str, file: TextFile, line: int) -> Any:
         raise NmtError(f"{file}, line {line}: the JSON is nested too deeply. {_REMEDY}") from None
 
 
-def _fields(value: Any, file: TextFile, line: int) -> dict[str, Any]:
+def _fields(value: Any, file: TextFile, line: int, extra: Sequence[str]) -> dict[str, Any]:
     if isinstance(value, list):
         return {str(number): item for number, item in enumerate(value, 1)}
     if not isinstance(value, dict):
@@ -137,7 +136,14 @@ def _fields(value: Any, file: TextFile, line: int) -> dict[str, Any]:
         return value
     if set(inner) == {"language", "translation"} and isinstance(inner["language"], list):
         return dict(zip(inner["language"], inner["translation"] or (), strict=False))
-    return inner
+    return inner | {name: value[name] for name in extra if name in value}
+
+
+def _as_cell(value: Any) -> str:
+    """Write any value as a table would hold it. A list, such as of labels, gets spaces."""
+    if isinstance(value, list):
+        return " ".join(map(str, value))
+    return "" if value is None else str(value)
 
 
 def _text(value: Any) -> str | None:

@@ -22,8 +22,8 @@ from nmt.formats.columns import (
     names_any_side,
     text_columns,
 )
+from nmt.formats.extra_columns import extras_reader
 from nmt.formats.keyed import refuse_keys_as_text
-from nmt.formats.links import link_reader
 from nmt.formats.reader import Entry, TextFile
 from nmt.progress import Reporter, counted
 from nmt.text.languages import PLACEHOLDERS, language_of
@@ -123,7 +123,7 @@ def table_entries(
         guess = describe_guess(place, names, (first[source], first[target]), config)
         reporter.note(guess.removesuffix(f" {CHOOSE}") if terms else guess)
 
-    link_of = link_reader(labels, (source, target))
+    with_extras = None if terms else extras_reader(labels, (source, target), config, place)
     ragged = ragged or all(config.columns)
     # Blank surplus cells are harmless, unless a stray separator may have pushed one there.
     most = max(width, usual_width(body)) if width > needed else math.inf
@@ -133,7 +133,7 @@ def table_entries(
         if ragged or (needed <= len(cells) <= most and not any(map(str.strip, cells[width:]))):
             cells += [""] * (needed - len(cells))
             entry = Entry(line, cells[source], cells[target])
-            entry = entry._replace(link=link_of(cells)) if link_of else entry
+            entry = with_extras(entry, cells) if with_extras else entry
             yield by_row.directed(entry, cells, config) if by_row else entry
         else:
             yield Entry(line, cells[0], " | ".join(cells[1:]), "malformed")

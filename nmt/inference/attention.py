@@ -61,6 +61,8 @@ def record_attention(
 ) -> SentenceAttention:
     """Record the attention for `source` and `target`, or else for the model's own translation."""
     model, (source_side, target_side) = translator.models[0], translator.vocabulary
+    if model.factors:
+        raise NmtError("Attention cannot be drawn for a model with source factors.")
     (source_ids,) = source_side.encode([source_side.in_own_form(source.strip())])
     leading = options.languages.leading
     limit = min(limits.ATTENTION_TOKENS, longest_sentence([model]) - max(map(len, leading)))

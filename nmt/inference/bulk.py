@@ -15,7 +15,7 @@ from nmt.inference.chunk_translator import summarise_warnings
 from nmt.inference.options import Options, Precision
 from nmt.inference.output import FORMATS
 from nmt.inference.reranking import hashes_of_models
-from nmt.inference.segments import Chunk, Input
+from nmt.inference.segments import BY_LINE, Chunk, Input
 from nmt.inference.translator import Translator
 from nmt.model.folder import CONFIG, WEIGHTS, ModelFolder
 from nmt.model.quantisation import stored_precision
@@ -31,7 +31,6 @@ from nmt.storage.files import content_hash, file_hash, move_into_place, taking_t
 from nmt.storage.records import Journal
 from nmt.text.lines import encode_lines
 
-_BY_LINE = ("lines", "repeats", "prefixes", "references")  # These are fields of a `Chunk`.
 # At their defaults these settings stay out of a fingerprint, so that an upgrade redoes no job.
 _OPTIONAL = (
     *("min_len", "diverse_beam_groups", "diverse_beam_strength"),
@@ -216,7 +215,7 @@ def join_chunks(chunks: Iterable[Chunk], most_lines: int) -> Iterator[Chunk]:
     so_far: Chunk | None = None
     for chunk in chunks:
         if so_far and len(so_far.lines) + len(chunk.lines) <= most_lines:
-            names = [name for name in _BY_LINE if getattr(chunk, name) is not None]
+            names = [name for name in BY_LINE if getattr(chunk, name) is not None]
             both: Any = {name: [*getattr(so_far, name), *getattr(chunk, name)] for name in names}
             so_far = dataclasses.replace(so_far, **both)
             continue

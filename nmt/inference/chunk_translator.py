@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from nmt.config.sections.search import SearchConfig
+from nmt.data.factors import Factors, with_factors
 from nmt.errors import NmtError
 from nmt.inference.alignment import word_links
 from nmt.inference.candidates import Candidate, best_of, candidates_of
@@ -31,7 +32,7 @@ from nmt.inference.term_placement import TermPlacer
 from nmt.model.languages import ModelLanguages
 from nmt.model.shortlist import HOW_TO_LEARN, Shortlists
 from nmt.model.transformer import Transformer
-from nmt.progress import Advance, Reporter, name_lines
+from nmt.progress import Advance, Reporter, counted, name_lines
 from nmt.runtime.backend_flags import without_cudnn_attention
 from nmt.search.beams import Hypothesis, Request, TreeRequest
 from nmt.search.decoder import Decoder
@@ -39,6 +40,7 @@ from nmt.search.engine import longest_sentence
 from nmt.search.scheduling import search
 from nmt.search.shortlist import ShortlistedOutput
 from nmt.storage.files import hash_text
+from nmt.text.directions import listed
 from nmt.text.sentences import sentence_ends
 from nmt.tokenizers.base import Vocabulary
 from nmt.tokenizers.language_tokens import LeadingIds
@@ -103,19 +105,21 @@ class ChunkTranslator:
         """Return up to `nbest` translations of each line. A blank line gets one blank one."""
         config, (source, target) = options.search, self.vocabulary
         languages = options.languages
+        self._check_factors(chunk)
         needed_tags = self.models[0].config.source_tags
         if source.needs_tag and not languages.leading.source:
             needed_tags = needed_tags or source.tags
         language = languages.source or "en"
         cutter = LineCutter(source, language, self.longest_input(options), needed_tags)
         lines = [source.in_own_form(target.as_source(line)) for line in chunk.lines]
-        tasks, warnings = [], []
+        tasks, warnings = list[_Task](), []
         for index, whole in enumerate(map(Segment, lines, source.encode(lines))):
             segments, about_input = cutter.cut(whole, self._splits(chunk, index, options))
             if (typed := self._typed_language(whole.ids)) and languages.target not in (None, typed):
                 about_input.append(f"its own tag asks for {typed}, which overrides `target_lang`")
             warnings.append(about_input)
-            tasks += [self._task(chunk, index, n, each, options) for n, each in enumerate(segments)]
+            own = [self._task(chunk, index, n, each, options) for n, each in enumerate(segments)]
+            tasks += self._with_factors(chunk, index, own) if self.factors.labels else own
 
         found = self.search_all([task.request for task in tasks], options, advance)
         if options.glossary:
@@ -128,9 +132,9 @@ class ChunkTranslator:
 
         results = []
         by_score = not (config.reports_samples or config.mbr)
-        for line, own, about_input in zip(chunk.lines, by_line, warnings, strict=True):
-            if own:
-                joined = join_segments(own, config.nbest, by_score)
+        for line, parts, about_input in zip(chunk.lines, by_line, warnings, strict=True):
+            if parts:
+                joined = join_segments(parts, config.nbest, by_score)
             else:
                 joined = [Translation("", 0.0, [], [], [] if options.alignments else None)]
             results.append(
@@ -153,6 +157,10 @@ class ChunkTranslator:
         sides = zip(self.vocabulary, (chunk.lines, chunk.references or []), strict=True)
         sources, targets = (t.encode([t.in_own_form(x.strip()) for x in text]) for t, text in sides)
         fits = [max(map(len, pair)) <= longest for pair in zip(sources, targets, strict=True)]
+        self._check_factors(chunk)
+        for number, cells in enumerate(chunk.factors or ()):
+            added = self.factors.of_one(sources[number], cells) if sources[number] else []
+            sources[number] = with_factors(sources[number], added)
         too_long = [number for number, fit in enumerate(fits, chunk.first_line) if not fit]
         return _Pairs(
             [self.with_leading(ids, leading) for ids in itertools.compress(sources, fits)],
@@ -194,6 +202,36 @@ class ChunkTranslator:
         if forced := len(leading.target):
             return [[each.without_first(forced) for each in own] for own in found]
         return found
+
+    @functools.cached_property
+    def factors(self) -> Factors:
+        return Factors(self.models[0].config.tokens.factors, self.vocabulary.source)
+
+    def _check_factors(self, chunk: Chunk) -> None:
+        names = list(self.factors.labels)
+        if names and chunk.factors is None:
+            raise NmtError(
+                f"The model needs its source factors, {listed(names)}. Give them to `nmt generate` "
+                "or to a Translator, as `factors`."
+            )
+        lines = zip(chunk.lines, chunk.factors or (), strict=False)
+        for number, (line, cells) in enumerate(lines, chunk.first_line):
+            words = len(self.vocabulary.source.split_tag(line.strip())[1].split())
+            for name, cell in itertools.zip_longest(names, cells, fillvalue=""):
+                if (labels := len(cell.split())) != words:
+                    raise NmtError(
+                        f"Line {number:,} has {counted(words, 'word')}, but its factor {name} has "
+                        f"{counted(labels, 'label')}. Give one for each word between spaces."
+                    )
+
+    def _with_factors(self, chunk: Chunk, line: int, tasks: list[_Task]) -> Iterator[_Task]:
+        """Share a line's labels among its segments."""
+        labels = [iter(cell.split()) for cell in chunk.factors[line]] if chunk.factors else []
+        for task in tasks:
+            words = len(self.vocabulary.source.split_tag(task.segment.text)[1].split())
+            cells = [" ".join(itertools.islice(own, words)) for own in labels]
+            added = self.factors.of_one(task.request.source, cells)
+            yield task._replace(request=dataclasses.replace(task.request, factors=added))
 
     def _splits(self, chunk: Chunk, line: int, options: Options) -> bool:
         """Decide whether a line is translated sentence by sentence.

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import regex
 
@@ -128,7 +128,7 @@ class Glossary:
     ) -> Self:
         """Build a glossary from a mapping, or from a table whose header may name the languages."""
         if isinstance(terms, Mapping):
-            senses = (own if isinstance(own, list | tuple) else [own] for own in terms.values())
+            senses: list[Any] = [v if isinstance(v, list | tuple) else [v] for v in terms.values()]
             return cls(
                 (source, target, "The glossary")
                 for source, own in zip(checked_lines(terms), senses, strict=True)

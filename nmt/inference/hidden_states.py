@@ -45,7 +45,7 @@ def hidden_states(
             found[index] = HiddenStates(
                 own_encoder.clone(),
                 own_decoder.clone(),
-                vocabulary.source.pieces(source_ids.tolist()),
+                vocabulary.source.pieces((source_ids % vocabulary.source.size).tolist()),
                 vocabulary.target.pieces(target_ids.tolist()),
                 target_ids.clone(),
             )

@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from nmt.tokenizers.base import Tokenizer
 HIT_LIMIT = "the output reached its length limit (search.max_len_b)"
 WROTE_UNK = "the model wrote <unk> for a character that it cannot spell"
 CANNOT_WRITE_TERM = "the model cannot write a glossary term as it is given"
+BY_LINE = ("lines", "repeats", "prefixes", "references", "factors")  # A `Chunk` has these fields.
 _COUNTERS = 1 << 22
 
 
@@ -37,11 +38,11 @@ class Chunk:
     prefixes: Sequence[str] | None = None
     references: Sequence[str] | None = None
     is_test_set: bool = False  # The model gets a test set's lines unchanged, as in other toolkits.
+    factors: Sequence[Sequence[str]] | None = None  # A line has a cell for each source factor.
 
     def without_first(self, count: int) -> "Chunk":
-        beside = (each[count:] if each else None for each in (self.prefixes, self.references))
-        rest = self.first_line + count, self.lines[count:], self.repeats[count:]
-        return Chunk(*rest, next(beside), next(beside), self.is_test_set)
+        rest: dict[str, Any] = {n: own[count:] for n in BY_LINE if (own := getattr(self, n))}
+        return dataclasses.replace(self, first_line=self.first_line + count, **rest)
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Input:
     encoding: str | None = None
     prefixes: Path | None = None
     references: Path | None = None  # Only a corpus's split, always in plain lines, has references.
+    factors: Sequence[Path] = ()  # These are in the order of the model's source factors.
 
     @property
     def name(self) -> str:
@@ -63,15 +65,16 @@ class Input:
 
     @property
     def files(self) -> list[Path]:
-        return [each for each in (self.source, self.prefixes) if isinstance(each, Path)]
+        given = self.source, self.prefixes, *self.factors
+        return [each for each in given if isinstance(each, Path)]
 
     @property
     def is_on_disk(self) -> bool:
-        """Return whether the source and prefixes are regular files, which can be read twice."""
+        """Return whether all that is read is in regular files, which can be read twice."""
         return isinstance(self.source, Path) and all(path.is_file() for path in self.files)
 
     def chunks(self, most_lines: int, reporter: Reporter) -> Iterator[Chunk]:
-        if self.prefixes and self.is_on_disk:
+        if (self.prefixes or self.factors) and self.is_on_disk:
             for _ in self._read(most_lines, Silent()):  # This finds a wrong count before any work.
                 pass
         return self._read(most_lines, reporter)
@@ -85,7 +88,9 @@ class Input:
             blocks = map(Segments, read_file_blocks(self.source))
         else:
             blocks = read_one_text(self.source, self.encoding, "source", reporter)
-        return cut_into_chunks(blocks, most_lines, *beside)
+        columns = [read_lines(path, self.encoding) for path in self.factors]
+        factors = itertools.zip_longest(*columns, fillvalue="") if columns else None
+        return cut_into_chunks(blocks, most_lines, *beside, factors=factors)
 
 
 def cut_into_chunks(
@@ -94,10 +99,11 @@ def cut_into_chunks(
     prefixes: Iterable[str] | None = None,
     references: Iterable[str] | None = None,
     *,
+    factors: Iterable[Sequence[str]] | None = None,
     is_sampling: bool = True,
 ) -> Iterator[Chunk]:
     """Cut each block into chunks as it arrives, so that a typed line is answered at once."""
-    beside = {"prefixes": prefixes, "references": references}
+    beside: dict[str, Any] = {"prefixes": prefixes, "references": references, "factors": factors}
     remaining = {name: iter(lines) for name, lines in beside.items() if lines is not None}
     # Lines may share a counter. That keeps memory fixed, and only gives one of them another sample.
     counters, first_line = np.zeros(_COUNTERS if is_sampling else 0, np.uint32), 1
@@ -123,7 +129,7 @@ def cut_into_chunks(
             )
             first_line += len(lines)
     for name, rest in remaining.items():
-        if any(map(str.strip, rest)):
+        if any("".join(each).strip() for each in rest):
             raise NmtError(f"There are more {name} than lines of input. Give one for each.")
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, Self, Unpack
 
 import torch
 
+from nmt.data.factors import in_order
 from nmt.errors import NmtError
 from nmt.formats.segments import Segments
 from nmt.inference.chunk_translator import ChunkTranslator, summarise_warnings
@@ -106,6 +108,8 @@ class Translator(ChunkTranslator):
                 f"{folders[0]} and another of the models differ in train.language_tokens, so they "
                 "cannot be an ensemble."
             )
+        if any(each.config.tokens.factors != models[0].config.tokens.factors for each in models):
+            raise NmtError("The members of an ensemble must have the same source factors.")
         listed = next(filter(None, (each.shortlist for each in folders)), None)
         shortlists = Shortlists.read(listed, vocabulary) if listed else None
         stored = [_Stored(each.path.absolute(), each.notes) for each in folders]
@@ -120,6 +124,7 @@ class Translator(ChunkTranslator):
         target_lang: str | None = None,
         glossary: Mapping[str, str] | Location | None = None,
         prefixes: Iterable[str] | None = None,
+        factors: Mapping[str, Iterable[str]] | None = None,
         alignments: bool = False,
         **search: Unpack[SearchOptions],
     ) -> list[str]:
@@ -137,6 +142,7 @@ class Translator(ChunkTranslator):
             target_lang=target_lang,
             glossary=glossary,
             prefixes=prefixes,
+            factors=factors,
             **search,
         )
         return [alternatives[0].text for alternatives in found]
@@ -149,6 +155,7 @@ class Translator(ChunkTranslator):
         target_lang: str | None = None,
         glossary: Mapping[str, str] | Location | None = None,
         prefixes: Iterable[str] | None = None,
+        factors: Mapping[str, Iterable[str]] | None = None,
         alignments: bool = False,
         **search: Unpack[SearchOptions],
     ) -> list[list[Translation]]:
@@ -156,8 +163,9 @@ class Translator(ChunkTranslator):
 
         A multilingual model needs `target_lang`, and may need `source_lang`. `glossary` maps source
         terms to target terms, or names a file of them. `prefixes` holds the start of each
-        sentence's translation. The other keywords are the `search.*` settings, and those left out
-        keep the model's defaults.
+        sentence's translation. `factors` has a line of labels for each sentence, under the name of
+        each of the model's source factors. The other keywords are the `search.*` settings, and
+        those left out keep the model's defaults.
         """
         languages = self.languages.choose(source_lang, target_lang, self.reporter)
         terms = None if glossary is None else Glossary.of(glossary, languages, self.reporter)
@@ -167,7 +175,8 @@ class Translator(ChunkTranslator):
         )
         lines, is_sampling = checked_lines(sentences), options.search.draws_samples
         lines = Segments(lines) if isinstance(sentences, Segments) else lines
-        chunks = list(cut_into_chunks([lines], sys.maxsize, starts, is_sampling=is_sampling))
+        beside: dict[str, Any] = {"factors": self._cells(factors), "is_sampling": is_sampling}
+        chunks = list(cut_into_chunks([lines], sys.maxsize, starts, **beside))
         if not chunks:
             return []
         with without_garbage_collection() if len(lines) >= _MANY_LINES else nullcontext():
@@ -183,12 +192,13 @@ class Translator(ChunkTranslator):
         *,
         source_lang: str | None = None,
         target_lang: str | None = None,
+        factors: Mapping[str, Iterable[str]] | None = None,
     ) -> list[list[float]]:
         """Return, for each pair, the natural log-probability of each target token and the end.
 
         A pair that is too long for the model gets an empty list.
         """
-        chunk = _chunk_of_pairs(sources, targets)
+        chunk = _chunk_of_pairs(sources, targets, self._cells(factors))
         languages = self.languages.choose(source_lang, target_lang, self.reporter)
         return self.score_chunk(chunk, languages.leading)
 
@@ -200,6 +210,7 @@ class Translator(ChunkTranslator):
         *,
         source_lang: str | None = None,
         target_lang: str | None = None,
+        factors: Mapping[str, Iterable[str]] | None = None,
         gradients: bool = False,
     ) -> list[HiddenStates]:
         """Run `model` on each pair, and return the states after each of its layers.
@@ -207,13 +218,17 @@ class Translator(ChunkTranslator):
         Each result has `encoder` and `decoder`, as [layers, tokens, d_model], and `source_tokens`,
         `target_tokens` and `target_ids`. With `gradients`, the states keep autograd's graph.
         """
-        chunk = _chunk_of_pairs(sources, targets)
+        chunk = _chunk_of_pairs(sources, targets, self._cells(factors))
         languages = self.languages.choose(source_lang, target_lang, self.reporter)
         pairs = self.encode_pairs(chunk, languages.leading)
         if pairs.too_long:
             raise NmtError(f"{pairs.too_long}, which the model cannot read. Shorten the pair.")
         with torch.set_grad_enabled(gradients):
             return hidden_states(self.model, self.vocabulary, pairs.sources, pairs.targets)
+
+    def _cells(self, factors: Mapping[str, Iterable[str]] | None) -> list[tuple[str, ...]] | None:
+        columns = map(checked_lines, in_order(self.factors.labels, factors or {}))
+        return list(itertools.zip_longest(*columns, fillvalue="")) if factors else None
 
     @functools.cached_property
     def model(self) -> Transformer:
@@ -241,8 +256,11 @@ class Translator(ChunkTranslator):
         return [(config.source_lang, config.target_lang)]
 
 
-def _chunk_of_pairs(sources: Iterable[str], targets: Iterable[str]) -> Chunk:
+def _chunk_of_pairs(
+    sources: Iterable[str], targets: Iterable[str], factors: list[tuple[str, ...]] | None
+) -> Chunk:
     sources, targets = checked_lines(sources), checked_lines(targets)
-    if len(sources) != len(targets):
-        raise NmtError(f"There are {len(sources)} sources but {len(targets)} targets.")
-    return Chunk(1, sources, [], references=targets)
+    for name, given in (("targets", targets), ("lines of factors", factors or sources)):
+        if len(sources) != len(given):
+            raise NmtError(f"There are {len(sources)} sources but {len(given)} {name}.")
+    return Chunk(1, sources, [], references=targets, factors=factors)

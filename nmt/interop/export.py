@@ -55,6 +55,8 @@ def export(
     if plugins := plugins_in(shape):
         names = ", ".join(f"model.{part.kind}={part.name}" for part in plugins)
         raise NmtError(f"{format} cannot run a plug-in's code, and this model has {names}.")
+    if shape.source_factors:
+        raise NmtError(f"The export to {format} cannot hold model.source_factors.")
     if shape.key_width != shape.value_width:
         raise NmtError(f"{format} needs keys and values of one width, but d_k and d_v differ.")
     import_extra(format, "This export")

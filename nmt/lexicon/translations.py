@@ -31,7 +31,7 @@ class Translations:
     @functools.cached_property
     def unexplained(self) -> Floats:
         """Give, for each row, the probability that a right pair has none of the translations."""
-        return 1 - np.bincount(self.words.owners(), self.probabilities, len(self.words))
+        return 1.0 - np.bincount(self.words.owners(), self.probabilities, len(self.words))
 
     def rows_for(self, sentences: Rows, folds: Ints) -> Rows:
         """Replace each word by its row in the part for its sentence's fold."""
@@ -48,7 +48,8 @@ class Translations:
         weights = self.probabilities[entries] / frequencies[self.words.values[entries]]
         pairs = own.owners()
         found = np.bincount(tokens, weights, len(pairs)) / other.sizes.clip(min=1)[pairs]
-        return np.bincount(pairs, np.log(self.unexplained[rows.values] + found), len(own))
+        logs = np.log(self.unexplained[rows.values] + found)
+        return np.bincount(pairs, logs, len(own)).astype(float, copy=False)
 
 
 class Lexicon(NamedTuple):

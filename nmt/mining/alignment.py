@@ -19,7 +19,6 @@ from nmt.mining.sides import Document
 from nmt.mining.similarity import Encoder
 from nmt.progress import Reporter, Silent, counted
 
-DOUBTFUL = 0.8  # A link with a lower score is worth a look.
 _ROUNDS = 4
 _LIKELY_RELATED = 1.0  # These are the log odds that the caller gave a document's translation.
 _ENOUGH = 6.0  # Related documents have at least this much evidence.
@@ -108,8 +107,8 @@ def problem_with(path: BestPath, first: Node, last: Node) -> str | None:
 def _search_in_rounds(
     model: LinkModel, corners: list[tuple[Node, Node]], reporter: Reporter
 ) -> list[BestPath]:
-    shifts = model.likely_shifts()
-    shifts = shifts[: 1 + (abs(shifts[0] - shifts[1]) > _OTHER_SHIFT)]
+    likeliest, other = model.likely_shifts()
+    shifts = [likeliest, other] if abs(likeliest - other) > _OTHER_SHIFT else [likeliest]
     total = (len(shifts) + _ROUNDS - 1) * len(model.sides[0].sentences)
     with reporter.task("Aligning", "sentences", total) as advance:
 

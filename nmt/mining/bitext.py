@@ -7,7 +7,8 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from nmt.errors import NmtError, explain_os_error
-from nmt.mining.alignment import DOUBTFUL, Alignment, align_sentences
+from nmt.formats.extra_columns import DOUBTFUL
+from nmt.mining.alignment import Alignment, align_sentences
 from nmt.mining.collection import SUFFIXES, files_of, other_files, pair_by_name
 from nmt.mining.extraction import Text, read_text
 from nmt.mining.pairing import pair_documents
@@ -98,7 +99,7 @@ def align_documents(
     texts: tuple[list[Text], list[Text]] = [], []
     left_out: dict[Path, str] = {}
     with reporter.task("Reading", "documents", sum(map(len, files))) as advance:
-        for side, file in ((side, file) for side in (0, 1) for file in files[side]):
+        for side, file in [(n, each) for n in (0, 1) for each in files[n]]:
             try:
                 text = read_text(file, languages, side, presplit, encoding, reporter)
                 if not text.document.sentences:
@@ -203,7 +204,7 @@ def _unpaired(
 ) -> dict[Path, str]:
     """Say of each document that gives no pair why that is."""
     problems = {text.path: f"{text.path} has no translation." for own in texts for text in own}
-    paired = set()
+    paired = set[Path]()
     for (s, t), alignment in alignments.items():
         paths = texts[0][s].path, texts[1][t].path
         if alignment.problem:

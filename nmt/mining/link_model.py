@@ -223,7 +223,7 @@ def _preference(classes: Ints, chosen: Ints, usual: Floats) -> Floats:
     shares = np.bincount(classes, minlength=len(usual)) / max(1, len(classes))
     expected = len(chosen) * shares
     seen = np.bincount(classes[chosen], minlength=len(usual))
-    usual = usual / max(usual @ shares, 1e-9)
+    usual = usual / max(float(usual @ shares), 1e-9)
     weights = _PRIOR_CASES / usual.clip(min=1)
     return np.log((seen + weights * usual) / (expected + weights))[classes]
 

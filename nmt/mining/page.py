@@ -4,7 +4,7 @@ from html import escape
 from pathlib import Path
 from string import Template
 
-from nmt.mining.alignment import DOUBTFUL
+from nmt.formats.extra_columns import DOUBTFUL
 from nmt.mining.bitext import AlignedDocument, Bitext, Pair
 from nmt.text.languages import is_right_to_left, short_code
 

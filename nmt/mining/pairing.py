@@ -53,39 +53,43 @@ def pair_documents(
     found: dict[tuple[int, int], BestPath] = {}
     with (reporter or Silent()).task("Pairing", "documents", min(map(len, free))) as advance:
         for round_number in range(_ROUNDS):
-            before = len(found)
+            before, likely = len(found), dict[tuple[int, int], BestPath]()
             for propose in (_by_words, _by_vectors, _by_lengths):
-                confirmed = _confirmed(model, list(propose(model, *free)), least)
-                found |= confirmed
+                own = _likely(model, list(propose(model, *free)), least)
+                confirmed = {
+                    pair: path
+                    for pair, path in own.items()
+                    if not problem_with(path, *corners_of(model, *pair))
+                }
+                found, likely = found | confirmed, likely | own
                 advance(len(confirmed))
                 free = [np.setdiff1d(free[n], [pair[n] for pair in confirmed]) for n in (0, 1)]
                 if not all(map(len, free)):
                     break
-            # An encoder has its say only from the second round on.
-            is_stuck = len(found) == before and (round_number or not encoder)
+            # Only the second round has an encoder's say, or any words of two unlike scripts.
+            is_stuck = len(found) == before and (round_number or not (encoder or likely))
             if is_stuck or not all(map(len, free)):
                 break
-            model.learn(Links.joined([path.links for path in found.values()]))
+            model.learn(Links.joined([path.links for path in (found or likely).values()]))
     return [DocumentPair(*pair, found[pair].evidence) for pair in sorted(found)]
 
 
-def _confirmed(
+def _likely(
     model: LinkModel, proposals: list[tuple[int, int]], least: float
 ) -> dict[tuple[int, int], BestPath]:
     """Align the proposed pairs, and keep the best of them that share no document."""
     related = []
     for pair in proposals:
-        corners = corners_of(model, *pair)
-        path = search(model, *corners)
-        if path.evidence > least and not problem_with(path, *corners):
+        path = search(model, *corners_of(model, *pair))
+        if path.evidence > least:
             related.append((pair, path))
-    confirmed, sources, targets = {}, set(), set()
+    best, sources, targets = {}, set(), set()
     for (source, target), path in sorted(related, key=lambda each: -each[1].evidence):
         if source not in sources and target not in targets:
-            confirmed[source, target] = path
+            best[source, target] = path
             sources.add(source)
             targets.add(target)
-    return confirmed
+    return best
 
 
 def _by_words(model: LinkModel, sources: Ints, targets: Ints) -> Iterator[tuple[int, int]]:
@@ -111,8 +115,8 @@ def _by_words(model: LinkModel, sources: Ints, targets: Ints) -> Iterator[tuple[
         pairs = owners[best].repeat(holders.sizes) * len(targets) + holders.values
         pairs, places = np.unique(pairs, return_inverse=True)
         rows, columns = np.divmod(pairs, len(targets))
-        scores = np.bincount(places, weights[best].repeat(holders.sizes), len(pairs))
-        scores = scores / np.sqrt(theirs.sizes[columns])
+        sums = np.bincount(places, weights[best].repeat(holders.sizes), len(pairs))
+        scores = sums / np.sqrt(theirs.sizes[columns])
         highest = np.zeros(len(batch))
         np.maximum.at(highest, rows, scores)
         best = best_of_each(rows, scores, _PROPOSALS)

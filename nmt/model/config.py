@@ -32,6 +32,8 @@ class TokenConfig:
     language_tokens: LanguageTokens | None = None
     # As in T5, this text precedes each source. {source} and {target} stand for the languages.
     prompt: str | None = None
+    # Each of `model.source_factors` has the labels that training saw.
+    factors: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, vocabulary: Vocabulary) -> Self:

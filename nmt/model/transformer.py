@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from nmt.config.sections.model import Architecture
 from nmt.model.attention_backends import KeysValues
 from nmt.model.config import ModelConfig
+from nmt.model.factors import FactorEmbeddings
 from nmt.model.kv_cache import KVCache
 from nmt.model.layers import Dropout, make_norm
 from nmt.model.layout import Layout
@@ -116,6 +117,7 @@ class Transformer(nn.Module):
         decoder_layer = bind("decoder_layer", shape.decoder_layer, shape.parts)
         self.encoder = Stack(shape, [encoder_layer(shape) for _ in range(shape.encoder_layers)])
         self.decoder = Stack(shape, [decoder_layer(shape) for _ in range(shape.decoder_layers)])
+        self.factors = FactorEmbeddings(config) if tokens.factors else None
         self.next_word = NextWord(config) if shape.next_word else None
         self.output_layer: nn.Module = OutputLayer()
         self.output_bias = nn.Parameter(torch.zeros(sizes[2])) if shape.output_bias else None
@@ -151,7 +153,11 @@ class Transformer(nn.Module):
         self, source: Tensor, layout: Layout, edit_embeddings: EditEmbeddings | None = None
     ) -> tuple[Tensor, Layout]:
         """Map ids [tokens] to the encoder's states [tokens, d], and return its layout too."""
-        x = self.embed(source, self.table_names.source)
+        if self.factors:
+            pieces = self.embed(self.factors.pieces(source), self.table_names.source)
+            x = self.factors(source, pieces)
+        else:
+            x = self.embed(source, self.table_names.source)
         if edit_embeddings:
             x = edit_embeddings(x)
         x, layout = self.encoder.add_positions(x, layout)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from nmt.data.factors import with_factors
 from nmt.data.token_files import Ints
 from nmt.kernels.jit import EntryPoint
 from nmt.search.bookkeeping import (
@@ -49,6 +50,11 @@ class Request:
     seed: int = 0
     tree: TreeRequest | None = None  # In one search, all requests have one, or none has.
     copies: Sequence[int] = ()  # A shortlist must allow these: the source in the target's ids.
+    factors: Sequence[int] = ()  # Source factors add these to the last ids of the source.
+
+    @property
+    def encoder_input(self) -> Sequence[int]:
+        return with_factors(self.source, self.factors) if self.factors else self.source
 
 
 class SmallVocabularies(NamedTuple):

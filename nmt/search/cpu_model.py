@@ -23,7 +23,6 @@ from nmt.model.layers import GatedFeedForward
 from nmt.model.packing import PackedEmbeddings, PackedLinear, has_hooks, room_for
 from nmt.model.positions import PositionTable
 from nmt.model.transformer import Stack, Transformer
-from nmt.registry import plugins_in
 
 _NONE = -1
 _LARGE_MODEL = 1 << 23  # With fewer multiplications per row, threads cannot share a step.
@@ -69,7 +68,7 @@ def _require_built_in_parts(model: Transformer) -> None:
             ("torch.nn.modules.", "nmt.model.")
         ) and not has_hooks(module)
 
-    is_plain = type(model) is Transformer and not plugins_in(model.config.architecture)
+    is_plain = type(model) is Transformer and not (model.has_plugins or model.factors)
     is_in_float32 = model.source_weight.is_cpu and model.source_weight.dtype == torch.float32
     if not (is_plain and is_in_float32 and all(map(is_built_in, model.modules()))):
         raise NoKernelError

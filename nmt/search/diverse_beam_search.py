@@ -6,6 +6,7 @@ twice as many candidates as beams, and the penalties stay in the scores.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -41,10 +42,8 @@ class DiverseStrategy(BeamStrategy):
         endings[index, parents[index, rank]] = totals[index, rank]
 
         going_on = np.argsort(ends, axis=1, kind="stable")[:, : self.width]
-        sums, parents, tokens = (
-            np.take_along_axis(each, going_on, 1)
-            for each in (np.where(ends, _NEVER, totals), parents, tokens)
-        )
+        sums = np.take_along_axis(np.where(ends, _NEVER, totals), going_on, 1)
+        parents, tokens = (np.take_along_axis(each, going_on, 1) for each in (parents, tokens))
         return Moves(sums, parents, tokens, endings)
 
     def _candidates(
@@ -59,7 +58,7 @@ class DiverseStrategy(BeamStrategy):
         row_of_beam[live.sentence, live.slot] = np.arange(len(live.step))
         index = np.arange(sentences)[:, None]
         uses = np.zeros((sentences, tokens.max() + 1), np.float32)
-        found = []
+        found: list[tuple[Any, ...]] = []
         for group in range(self.groups):
             slots = np.tile(np.arange(group, self.width, self.groups), (sentences, 1))
             slots[beams.step == 0, 0] = 0  # All groups grow from a sentence's one first beam.
@@ -71,7 +70,5 @@ class DiverseStrategy(BeamStrategy):
             totals, own = totals[index, best], own[index, best]
             np.add.at(uses, (index, own), totals > _NEVER)
             found.append((totals, slots[index, best // proposals], own))
-        totals, parents, own = (
-            np.stack(each, axis=2).reshape(sentences, -1) for each in zip(*found, strict=True)
-        )
-        return totals, parents, own
+        joined = [np.stack(each, 2).reshape(sentences, -1) for each in zip(*found, strict=True)]
+        return joined[0], joined[1], joined[2]

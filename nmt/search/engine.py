@@ -264,7 +264,7 @@ class Engine:
 
     def _admit(self, sentences: list[Sentence]) -> None:
         requests = [sentence.request for sentence in sentences]
-        encoded = self.state.encode([each.source for each in requests], self._source_entries())
+        encoded = self.state.encode([r.encoder_input for r in requests], self._source_entries())
         limits = np.array([min(self._limit(each), self.longest) for each in requests], np.int64)
         vocabularies = None
         if self.shortlist:

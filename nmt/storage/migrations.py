@@ -30,6 +30,7 @@ _FORMAT_1_SETTINGS: dict[str, Any] = {
     "corpus.source_column": None,
     "corpus.target_column": None,
 }
+_EMPTY_LISTS: dict[str, Any] = {"cleaning.filters": [], "corpus.extra_columns": []}
 # These settings are automatic by default. Formats 1 to 3 stored these defaults as if chosen.
 _OLD_DEFAULTS = [
     ("search", "split_sentences", False),
@@ -42,7 +43,7 @@ _OLD_DEFAULTS = [
 def deciding_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Pick the settings that decide a corpus's text, in the form that its fingerprint hashes."""
     picked = {name: settings[f"cleaning.{name}"] for name in ("max_words", "max_ratio")}
-    neutral: dict[str, Any] = _FORMAT_1_SETTINGS | {"cleaning.filters": []}
+    neutral: dict[str, Any] = _FORMAT_1_SETTINGS | _EMPTY_LISTS
     return picked | {key: settings[key] for key, value in neutral.items() if settings[key] != value}
 
 
@@ -90,6 +91,7 @@ def _upgrade_corpus(record: dict[str, Any], version: int) -> None:
         record.setdefault("characters", 0)
     if version < 4:
         record.setdefault("validation_sets", ["valid"] if "valid" in record["splits"] else [])
+    record.setdefault("columns", [])
     if "credits" not in record:  # They came within format 4, with the check for misaligned pairs.
         record["credits"] = []
         record["kept_settings"]["cleaning.drop_misaligned"] = False
@@ -102,7 +104,8 @@ def _upgrade_run(record: dict[str, Any], version: int) -> None:
     lacking: dict[str, Any] = {"directions": [], "new_rows": [0, 0], "both_ways_epochs": 0}
     # A run without segments began before 0.11, and keeps its order of data when it continues.
     lacking |= {"corpora": [], "segments": [], "growth": 1.0, "changes": []}
-    for key, value in (lacking | {"typed": {}, "presets": None}).items():
+    lacking |= {"typed": {}, "presets": None}
+    for key, value in lacking.items():
         record.setdefault(key, value)
     for start in record.get("starts", []):
         start.setdefault("plan", {})  # Before there were plans, each pass took the plain one.

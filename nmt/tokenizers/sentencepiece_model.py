@@ -95,8 +95,8 @@ class SentencePieceModel:
         self._proto.pieces.extend(rest)
         spec = self._proto.trainer_spec
         spec.byte_fallback = True
-        for index, name in enumerate(("pad", "unk", "bos", "eos")):
-            setattr(spec, f"{name}_id", index)
+        spec.pad_id, spec.unk_id, spec.bos_id, spec.eos_id = range(4)
+        for name in ("pad", "unk", "bos", "eos"):
             spec.ClearField(f"{name}_piece")
         # A shared model must not reveal the paths of the trainer's files, nor the sentences that
         # older releases of SentencePiece kept for a test of their own.

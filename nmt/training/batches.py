@@ -1,18 +1,19 @@
 """Turn the pairs of an update or a validation set into micro-batches of tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from nmt.data.batching import cut_micro_batches
 from nmt.data.pairs import Origins, Pairs
 from nmt.data.token_files import Ints
 from nmt.model.attention_backends import FusedAttention, KeysValues
-from nmt.model.layout import Layout, RunLayer, call_layer, pack, project_each
+from nmt.model.layout import Layout, RunLayer, call_layer, pack, project_each, to_device
 from nmt.model.output import Output
 from nmt.model.transformer import EditEmbeddings, Transformer
 from nmt.training.distributed.context import DistributedContext
@@ -34,6 +35,8 @@ class Batch(NamedTuple):
     source_layout: Layout
     target: Tensor  # [target tokens]
     target_layout: Layout
+    columns: Mapping[str, Sequence[str]] = {}  # Each extra column has a cell for each sentence.
+    weights: Tensor | None = None  # [target tokens] has the weight of each token's pair.
 
     def through(self, model: Transformer, edit_embeddings: EditEmbeddings | None = None) -> Output:
         """Make a pass of the model. Only this method says which of the fields the model gets."""
@@ -47,14 +50,6 @@ class Batch(NamedTuple):
             source_layout=replace(self.source_layout, **how),
             target_layout=replace(self.target_layout, **how),
         )
-
-    @classmethod
-    def blank(cls, rows: int, width: int, device: torch.device) -> Self:
-        """Return a dummy batch of zeros, for passes whose result does not count."""
-        ids = torch.zeros(rows * width, dtype=torch.long, device=device)
-        lengths = np.full(rows, width)
-        # Each side gets its own layout, or a compiler would assume that their shapes always match.
-        return cls(ids, Layout.of(lengths, device), ids, Layout.of(lengths, device))
 
 
 @dataclass(frozen=True)
@@ -105,6 +100,25 @@ class GlobalBatch:
         """Return the concatenated ids and the lengths of the sources, and then of the targets."""
         return [side.gather(self.rows) for side in self.pairs.sides]
 
+    def token_weights(self, tokens: int | None = None) -> NDArray[np.float32] | None:
+        """Return each target token's weight, if the pairs have any, with zeros up to `tokens`."""
+        if self.pairs.weights is None:
+            return None
+        weights = self.pairs.weights[self.rows].repeat(self.lengths[1])
+        return np.pad(weights, (0, tokens - len(weights))) if tokens else weights
+
     def on(self, device: torch.device) -> Batch:
         source, target = (pack(*side, device) for side in self.gather())
-        return Batch(*source, *target)
+        columns = {name: cells[self.rows].tolist() for name, cells in self.pairs.columns.items()}
+        weights = self.token_weights()
+        weighted = None if weights is None else to_device(weights, device)
+        return Batch(*source, *target, columns, weighted)
+
+    def blank(self, rows: int, width: int, device: torch.device) -> Batch:
+        """Return a batch of zeros with the first pair's cells, to try a pass of that size."""
+        ids = torch.zeros(rows * width, dtype=torch.long, device=device)
+        # Each side gets its own layout, or a compiler would assume that their shapes always match.
+        source, target = (Layout.of(np.full(rows, width), device) for _ in range(2))
+        columns = {name: [cells[0]] * rows for name, cells in self.pairs.columns.items()}
+        weights = None if self.pairs.weights is None else torch.ones(len(ids), device=device)
+        return Batch(ids, source, ids, target, columns, weights)

@@ -63,7 +63,10 @@ class Forward:
     ) -> tuple[Output, Tensor]:
         with self.autocast():
             output = self.batch.through(self.model, edit_embeddings)
-            return output, self.model.logits(output).float()
+            logits = self.model.logits(output).float()
+        if (weights := self.batch.weights) is not None:  # Only the gradient is multiplied.
+            logits = logits.detach() + weights[:, None] * (logits - logits.detach())
+        return output, logits
 
     def teacher_log_probs(self, temperature: float = 1.0) -> Tensor:
         """Return what the ensemble of `train.teachers` predicts, as [tokens, vocabulary]."""
@@ -214,6 +217,7 @@ class ModelWithLoss(nn.Module):
             weights,
             with_triton,
             self.has_own_products,
+            batch.weights,
         )
         sums = {"loss": loss, "nll": nll}
         if len(passes) > 1:

@@ -46,12 +46,14 @@ def fused_loss(
     weights: Weights = _ONE_PASS,
     with_triton: bool = False,
     has_own_products: bool = False,
+    token_weights: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return `scale` times the summed loss, to differentiate, and [loss, NLL, KL, reverse KL].
 
     `states` is [passes, tokens, d], and `weights` matters if there are two passes. `dtype` is that
     of the matrix products. The scale goes in here, and not onto the result, because float16
     gradients would already have underflowed by then. Tokens count only where `is_real` holds.
+    `token_weights` multiply each token's gradient, and leave the sums as they are.
     """
     weight, bias, trained_rows = output
     if is_real is None:
@@ -63,7 +65,7 @@ def fused_loss(
     run = _operator if torch.compiler.is_compiling() else _sums_and_gradients
     with torch.no_grad():
         sums, *gradients = run(
-            states, weight, bias, targets, counts, scale,
+            states, weight, bias, targets, counts, token_weights, scale,
             trained, smoothing, list(weights), dtype, with_triton, has_own_products,
         )  # fmt: skip
     return _WithGradients.apply(sums[0] * scale, states, trained_rows, bias, *gradients), sums
@@ -87,6 +89,7 @@ def _sums_and_gradients(
     bias: Tensor | None,
     targets: Tensor,
     counts: Tensor,
+    token_weights: Tensor | None,
     scale: Tensor,
     trained: int,
     smoothing: float,
@@ -100,8 +103,9 @@ def _sums_and_gradients(
     `counts` is 1 for a token, and 0 for filler. A gradient that nothing needs is empty.
     """
     size = len(weight)
+    of_tokens = targets, counts, token_weights
     in_chunks = functools.partial(
-        _in_chunks, states, weight, bias, targets, counts, trained, dtype, has_own_products
+        _in_chunks, states, weight, bias, *of_tokens, trained, dtype, has_own_products
     )
     if with_triton or len(states) == 2:
         of_chunk: Callable[..., tuple[Tensor, Tensor]] = of_two_passes
@@ -130,6 +134,9 @@ def _sums_and_gradients(
     sum_of_states = states[0].sum(0, dtype=scale.dtype)
     tokens = counts.sum()
     uniform = mean_weight, sum_of_states / size, tokens / size
+    if token_weights is not None:
+        own = (token_weights * counts)[:, None]
+        uniform = own * mean_weight, (own * states[0]).sum(0) / size, own.sum() / size
     for gradient, term in zip(gradients, uniform, strict=True):
         (gradient.mul_(scale) if early_scale is None else gradient).sub_(smoothing * scale * term)
 
@@ -146,6 +153,7 @@ def _in_chunks(
     bias: Tensor | None,
     targets: Tensor,
     counts: Tensor,
+    token_weights: Tensor | None,
     trained: int,
     dtype: torch.dtype,
     has_own_products: bool,
@@ -164,12 +172,14 @@ def _in_chunks(
     d_bias = counts.new_zeros(0 if bias is None else size)
     figures, d_states = [], []
     chunks = states.to(dtype).split(rows, 1), targets.split(rows), counts.split(rows)
-    for of_passes, gold, count in zip(*chunks, strict=True):
+    for number, (of_passes, gold, count) in enumerate(zip(*chunks, strict=True)):
         x = of_passes.flatten(0, 1)
         logits = own_product(x, matrix.T, offset) if own_product else F.linear(x, matrix, offset)
         own, d_logits = of_chunk(logits, gold, count)
         del logits
         figures.append(own)
+        if token_weights is not None:
+            d_logits.mul_(token_weights[number * rows :][:rows].repeat(passes)[:, None])
         if bias is not None:
             counted = d_logits.mul_(count.repeat(passes)[:, None])
             d_bias += counted.sum(0, dtype=d_bias.dtype)[:size]
@@ -215,6 +225,7 @@ def _shapes(
     bias: Tensor | None,
     _targets: Tensor,
     counts: Tensor,
+    _token_weights: Tensor | None,
     _scale: Tensor,
     trained: int,
     *_: object,

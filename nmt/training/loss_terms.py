@@ -50,7 +50,7 @@ class LossTerms(nn.Module):
             if isinstance(term, nn.Module) and any(map(nn.parameter.is_lazy, term.parameters())):
                 raise NmtError(
                     f"The loss_term {name} has a lazy module, but its parameters must exist before "
-                    "training. Let its constructor take `config`, which has d_model."
+                    "training. Let its constructor take the argument config, which has d_model."
                 )
         return cls(terms)
 

@@ -5,6 +5,7 @@ killed at any moment, or falls back to an earlier checkpoint, still ends the sam
 """
 
 import dataclasses
+from typing import Any
 
 from nmt.corpus.prepared import Corpus
 from nmt.data.binarize import ensure_tokens
@@ -18,6 +19,7 @@ from nmt.runs.contamination import decontaminate_additions
 from nmt.runs.provenance import described
 from nmt.storage.workspace import Workspace
 from nmt.text.directions import Direction, languages_of, listed
+from nmt.training.column_checks import check_weights, labels_of_factors
 from nmt.training.data_checks import check_usable_pairs, warn_of_cut_tags, warn_of_unknown_targets
 from nmt.training.directions import check_mixed_corpora, directions_of_new_model
 from nmt.training.job import Job
@@ -37,7 +39,8 @@ def record_old_order(job: Job) -> None:
     """Give a run of nmt 0.10 or earlier its shards, and a segment that keeps its order."""
     run, stored = job.run, job.run.read_config()
     weights = corpus_weights(stored)
-    entries = [{"name": name, "tag": None, "monolingual": None, "pools": []} for name in weights]
+    unknown: dict[str, Any] = {"tag": None, "monolingual": None, "pools": []}
+    entries = [unknown | {"name": name} for name in weights]
     shards = open_shards(run, run.read_record() | {"corpora": entries}, job.model_config, stored)
     shards = [shard.counted(length_limit(stored), shard.left_out) for shard in shards]
     segment = make_segment(1, weights, shards, stored, growth=1.0)
@@ -106,6 +109,8 @@ def _added_shards(
     (main, *added), vocabulary, config = corpora, languages.vocabulary, job.config
     for corpus in added:
         corpus.check("train", reporter)
+    check_weights(added, config, is_new_run=False)
+    labels_of_factors(corpora, config, vocabulary.source)
     warn_of_cut_tags(added, vocabulary.source, "The run's vocabulary", reporter)
     folders = [ensure_tokens(corpus, vocabulary, reporter) for corpus in added]
     warn_of_unknown_targets(added, folders, vocabulary.target, reporter)

@@ -29,6 +29,7 @@ from nmt.storage.records import write_record
 from nmt.storage.tensors import read_tensors
 from nmt.storage.workspace import Workspace
 from nmt.tokenizers.base import Vocabulary
+from nmt.training.column_checks import check_weights, labels_of_factors
 from nmt.training.data_checks import (
     check_transforms,
     check_usable_pairs,
@@ -103,6 +104,9 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
         directions = directions_of_new_model(corpora, vocabulary)
         placement = config.train.language_tokens if directions else None
         tokens = dataclasses.replace(TokenConfig.of(vocabulary), language_tokens=placement)
+    check_weights(corpora, config)
+    if (labels := labels_of_factors(corpora, config, vocabulary.source)) and not start:
+        tokens = dataclasses.replace(tokens, factors=labels)
     warn_of_cut_tags(corpora, vocabulary.source, str(config.train.vocabulary_model), reporter)
 
     check_mixed_corpora(corpora, directions, reporter)
@@ -136,7 +140,7 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
     ]
     check_usable_pairs(shards, held_out, [], config, reporter)
     check_validation(shards[0], config, reporter)
-    data, weights = Flow(shards, [], config), corpus_weights(config)
+    data, weights = Flow(shards, [], config, labels=tokens.factors), corpus_weights(config)
     draws = make_segment(1, weights, shards, config, growth=1.0).draws
     if len({each for own in pairs for each in own}) > 1:
         reporter.note(describe_sampling(shards, draws, config.train.direction_temperature))

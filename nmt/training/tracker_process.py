@@ -142,4 +142,4 @@ if __name__ == "__main__":
         main()
     except Exception as error:  # Training shows the last line, whatever the library raised.
         traceback.print_exc()
-        sys.exit(f"{type(error).__name__}: {first_line(error)}")
+        raise SystemExit(f"{type(error).__name__}: {first_line(error)}") from None

@@ -56,7 +56,8 @@ class Trainer:
         vocabulary, corpora = self.data.vocabulary, self.data.shards
         self.validator = None
         if corpora[0].tokens.validation_sets:
-            self.validator = Validator(corpora[0], vocabulary, config, distributed)
+            labels = job.model_config.tokens.factors
+            self.validator = Validator(corpora[0], vocabulary, labels, config, distributed)
 
         torch.default_generator.manual_seed(config.seed)
         with explaining_failure_of(plugins_in(config.model)):

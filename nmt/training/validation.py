@@ -12,6 +12,8 @@ import torch
 
 from nmt.config.sections.corpus import VALID_PREFIX
 from nmt.config.settings import Config
+from nmt.data.columns import read_cells
+from nmt.data.factors import Factors, Labels
 from nmt.data.pairs import Pairs
 from nmt.data.shards import Shard, length_limit, with_language_tokens
 from nmt.formats.segments import Segments
@@ -47,9 +49,12 @@ class ValidationSet:
     sources: list[str]
     references: list[str]
     languages: ChosenLanguages
+    factors: list[tuple[str, ...]] | None  # Each source has a cell for each of the model's factors.
 
 
-def validation_sets(corpus: Shard, config: Config) -> list[ValidationSet]:
+def validation_sets(
+    corpus: Shard, config: Config, factors: Factors | None = None
+) -> list[ValidationSet]:
     tokens, directions, leading, sets = corpus.tokens, corpus.directions, corpus.leading, []
     for split in tokens.validation_sets:
         sides, sizes = corpus.open(split), tokens.sizes(split)
@@ -58,6 +63,12 @@ def validation_sets(corpus: Shard, config: Config) -> list[ValidationSet]:
                 continue
             rows = sum(sizes[:number]) + np.arange(size)
             pairs = Pairs.of(*(side.take(rows) for side in sides))
+            cells = None
+            if factors and factors.labels:
+                stored = tokens.columns(split)
+                columns = {n: np.array(read_cells(stored[n], rows), object) for n in factors.labels}
+                pairs = dataclasses.replace(pairs, columns=columns).with_factors(factors)
+                cells = list(zip(*columns.values(), strict=True))
             pairs = with_language_tokens(pairs, [leading[number]])
             fitting = np.flatnonzero(np.maximum(*pairs.lengths) <= length_limit(config))
             parts = [split.removeprefix(VALID_PREFIX)]
@@ -67,7 +78,7 @@ def validation_sets(corpus: Shard, config: Config) -> list[ValidationSet]:
             batch = GlobalBatch(pairs, fitting)
             languages = ChosenLanguages(*directions[number], leading[number])
             text = tokens.validation_text(split, number)
-            sets.append(ValidationSet("/".join(parts), batch, *text, languages))
+            sets.append(ValidationSet("/".join(parts), batch, *text, languages, cells))
     return sets
 
 
@@ -185,11 +196,12 @@ class Validator:
         self,
         corpus: Shard,
         vocabulary: Vocabulary,
+        labels: Labels,
         config: Config,
         distributed: DistributedContext,
     ) -> None:
         self.vocabulary, self.config, self.distributed = vocabulary, config, distributed
-        self.sets = validation_sets(corpus, config)
+        self.sets = validation_sets(corpus, config, Factors(labels, vocabulary.source))
         usual = ["brackets"] if config.corpus.treebank else ["bleu", "chrf"]
         self.metrics = list(dict.fromkeys([*usual, *config.train.more_metrics]))
         # Only rank 0 scores, so all ranks see the same figures. It loads any metric's model now,
@@ -265,7 +277,8 @@ class Validator:
         for own in sets:
             options, lines, found = Options(search, languages=own.languages), len(own.sources), []
             share = [Segments(own.sources[rank::size])]
-            for chunk in cut_into_chunks(share, lines, is_sampling=search.draws_samples):
+            factors, is_sampling = own.factors and own.factors[rank::size], search.draws_samples
+            for chunk in cut_into_chunks(share, lines, factors=factors, is_sampling=is_sampling):
                 found += [best for best, *_ in translator.translate_chunk(chunk, options)]
             shares = self.distributed.gather(found)
             outputs.append([shares[line % size][line // size] for line in range(lines)])

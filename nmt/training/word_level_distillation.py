@@ -34,6 +34,8 @@ def check_teachers(config: Config, vocabulary: Vocabulary, tokens: TokenConfig) 
                 f"The teacher {folder} has another vocabulary than the run. Give "
                 f"train.vocabulary_from={folder} and train.add_characters=false."
             )
+        if teacher.config.tokens.factors != tokens.factors:
+            raise NmtError(f"The teacher {folder} must have the same source factors as the run.")
         placement = "prompt" if tokens.prompt else tokens.language_tokens
         if (teacher.placement, teacher.config.tokens.prompt) != (placement, tokens.prompt):
             raise NmtError(told_differently(folder))

@@ -69,6 +69,7 @@ def _aligned_file_options(function: Callable[..., Any]) -> Callable[..., Any]:
 @shorthand("--filter-with", key="cleaning.filter_with", metavar="MODEL")
 @shorthand("--source-column", key="corpus.source_column", type=prose, metavar="NAME|N")
 @shorthand("--target-column", key="corpus.target_column", type=prose, metavar="NAME|N")
+@shorthand("--extra-column", key="corpus.extra_columns", type=prose, metavar="NAME")
 @shorthand("--separator", key="corpus.separator")
 @shorthand("--source-tag", key="corpus.source_tag", type=prose, metavar="TAG")
 @shorthand("--sheet", key="corpus.sheet", type=prose, metavar="NAME")

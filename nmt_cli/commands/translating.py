@@ -27,6 +27,14 @@ from nmt_cli.options import (
 
 _FILE_OR_DASH = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 
+
+def _files_by_name(_context: click.Context, _option: Any, given: list[str]) -> dict[str, str]:
+    files = dict(each.partition("=")[::2] for each in given)
+    if len(files) < len(given) or not all(files.values()):
+        raise click.BadParameter("Give each factor once, as NAME=FILE.")
+    return files
+
+
 ban_option = shorthand("--ban", key="search.banned_words", type=prose, metavar="WORDS")
 glossary_option = click.option(
     "--glossary",
@@ -92,6 +100,13 @@ compile_option = click.option(
     "--prefix-file",
     type=FILE,
     help="A file with the start of each translation, line for line.",
+)
+@repeatable(
+    "--factor",
+    "factors",
+    metavar="NAME=FILE",
+    callback=_files_by_name,
+    help="The labels of one of the model's source factors, line for line.",
 )
 @shorthand("--no-repeat-ngram", "--no-repeat-ngram-size", key="search.no_repeat_ngram", metavar="N")
 @ban_option

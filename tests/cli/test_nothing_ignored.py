@@ -39,6 +39,8 @@ FUNCTIONS = [
     "distill",
     "translate",
     "serve",
+    "align",
+    "corpora",
 ]
 REQUIRED = {
     "import": ["c.pt", "--output new"],
@@ -46,6 +48,8 @@ REQUIRED = {
     "attention": ["Hi"],
     "translate": ["a.po", "--output b.po"],
     "distill": ["--teacher old"],
+    "align": ["a b", "--output c.tsv"],
+    "corpora": ["--source-lang en", "--target-lang yo"],
 }
 # These only choose how a result is shown, which the tests of each command cover.
 DISPLAYS = {"print_config", "show_origin", "as_json", "markdown", "by_sentence", "by_length"}
@@ -56,7 +60,7 @@ def two_values(option, folder):
         return option.type.choices[-2:]
     if "|" in (option.metavar or "") and option.metavar.islower():
         return option.metavar.split("|")[-2:]
-    if option.name == "related":
+    if option.name in ("related", "factors"):
         return "gsw=de", "wa=fr"
     if option.name == "encoding":
         return "cp1252", "cp1251"
@@ -152,7 +156,7 @@ OTHER_VALUES = {
     "train.freeze": "[encoder]",
     "train.both_ways_epochs": "1",
     "train.both_ways_share": "0.5 train.max_steps=12",
-    "train.mix": "{toy:2}",
+    "train.mix": "{toy:2} train.max_steps=30 train.max_epochs=2",
     "train.stages": "[{share:0.5},{share:0.5,mix:{toy:2}}]",
     "train.transforms": "[word_dropout]",
     "train.precision": "fp16",
@@ -171,7 +175,8 @@ ELSEWHERE = (
     "train.best_set train.direction_temperature train.language_tokens "
     "train.lora_rank train.vocabulary_from train.add_characters train.add_subwords "
     "train.related_languages train.trim_vocabulary train.keep_characters "
-    "train.pick_lenpen model.next_word train.teachers train.data_workers train.callbacks"
+    "train.pick_lenpen model.next_word train.teachers train.data_workers train.callbacks "
+    "train.loss_terms train.weight_column model.source_factors"
 )
 
 

@@ -22,6 +22,7 @@ def test_every_command_prints_every_setting_and_writes_nothing(nmt, command):
         "import": "model.pt -o out",
         "export": "--format transformers -o out",
         "distill": "--teacher model",
+        "corpora": "-s en -t yo",
     }
     config = printed(nmt, f"{command} {required.get(command, '')} seed=7")
     assert set(config) == {key for key in settings_of(Config) if not key.endswith(".parts")}

@@ -46,7 +46,7 @@ def test_a_small_corpus_loses_nothing_and_is_told_so(nmt):
     assert "misaligned" not in prepare(nmt, NOISY[:200], "cleaning.drop_misaligned=false")
 
 
-@pytest.mark.parametrize("text", ["{}", "w{}x", "", "!"])
+@pytest.mark.parametrize("text", ["{} !", "w{}x", "", "!"])
 def test_text_without_words_to_learn_is_left_as_it_is(nmt, text):
     pairs = [(text.format(n), text.format(n + 5000)) for n in range(1000)]
     off = " ".join(f"cleaning.drop_{name}=false" for name in ("empty", "duplicates", "copies"))

@@ -32,6 +32,7 @@ from nmt.training.criteria import ModelWithLoss
 from nmt.training.execution.plan import compiled_whole, recomputed
 from nmt.training.optimizers import make_optimizers, typical_sizes
 from tests.helpers import EOS, PAD, START, UNK, pack, random_model, random_sentences, write_lines
+from tests.training.updates import an_update
 
 LORA = (
     "train --init-from runs/mine/best --lora 2 train.validate_every=2 train.save_every=2 "
@@ -102,7 +103,7 @@ def test_a_criterion_may_make_two_passes_before_the_backward_one():
     model = adapted(random_model(), torch.bfloat16)
     batch = Batch(*pack(random_sentences([9, 5])), *pack(random_sentences([6, 8], seed=1)))
     with torch.autocast("cpu"):
-        first, second = (model.logits(model(*batch)) for _ in range(2))
+        first, second = (model.logits(batch.through(model)) for _ in range(2))
     (first * second).sum().backward()
     assert model.new_rows["shared"].grad.all()
 
@@ -259,7 +260,7 @@ def test_madlad_7b_fits_a_card_of_24_gigabytes(monkeypatch):
         for parameter in model.parameters():  # An earlier micro-batch would leave gradients.
             parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
         at_rest = memory.now
-        batch = Batch.blank(8, 128, meta).along(Route(run_layer=recomputed()))
+        batch = an_update().blank(8, 128, meta).along(Route(run_layer=recomputed()))
         with_loss(batch, torch.ones((), device=meta), 1)[0].backward()
     assert 17.5e9 < at_rest < 18e9
     # This leaves 2 GB for CUDA itself and for the gaps between tensors.

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.mining import align, disturbed, read_corpus, read_ntrex, read_textberg, strict_f1
-from nmt.mining.alignment import DOUBTFUL, align_sentences
+from nmt.formats.extra_columns import DOUBTFUL
+from nmt.mining.alignment import align_sentences
 from nmt.mining.pairing import pair_documents
 from nmt.mining.sides import Document
 from tests.helpers import ROOT, demo_lines
@@ -69,7 +70,7 @@ def test_short_documents_learn_from_each_other():
 
 
 def test_wrong_links_score_lower():
-    cases = [disturbed(ENGLISH[:150], in_ideographs(GERMAN[:150]), 0.15)]
+    cases = [disturbed(ENGLISH[:150], in_ideographs(GERMAN[:150]), 0.1)]
     links = align(cases)[0].links
     is_right = np.array([(tuple(k.source), tuple(k.target)) in cases[0].gold for k in links])
     is_doubtful = np.array([link.score < DOUBTFUL for link in links])

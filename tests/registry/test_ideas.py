@@ -69,7 +69,8 @@ def test_a_terms_head_is_trained_and_resumed_but_no_part_of_the_model(toy):
 @pytest.mark.parametrize(
     "settings", ["train.lora_rank=2", pytest.param("train.precision=fp16", marks=pytest.mark.slow)]
 )
-def test_a_term_goes_with_fine_tuning(trained, settings, recwarn):
+def test_a_term_goes_with_fine_tuning(trained, tmp_path, settings, recwarn):
+    (tmp_path / "ideas").rename(trained.root / "ideas")
     assert_resumes_exactly(trained, f"--init-from runs/mine/last {CONTRASTIVE} {settings}")
     forget_plugins()
     assert Translator.load(trained.run("whole") / "last").translate(["A dog runs."])[0]

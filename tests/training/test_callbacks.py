@@ -2,11 +2,11 @@
 
 import json
 import os
-import re
 import signal
 import threading
 
 import pytest
+import yaml
 
 import nmt as library
 from nmt.config.sections.corpus import CorpusConfig
@@ -113,7 +113,7 @@ def test_a_tracker_gets_no_paths_text_or_passwords():
 @pytest.mark.parametrize("given", ["[mlflow]", "[mlflow, wandb]"])
 def test_fairseqs_wandb_project_adds_to_the_callbacks(toy, given):
     shown = toy(f"train --wandb-project x 'train.callbacks={given}' --print-config")
-    assert re.search(r"callbacks: \[\W*mlflow\W+wandb\W*\]", shown.stdout), shown.stdout
+    assert yaml.safe_load(shown.stdout)["train"]["callbacks"] == ["mlflow", "wandb"]
     assert "twice" not in shown.stderr
 
 

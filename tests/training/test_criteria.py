@@ -46,8 +46,8 @@ def test_distillation_from_an_ensemble():
     )
     with_loss.teachers.models = teachers
     loss = with_loss(BATCH, torch.tensor(1.0), 1).loss
-    logits = model.logits(model(*BATCH))
-    mean = sum((each.logits(each(*BATCH)) / 2).softmax(1) for each in teachers).detach() / 2
+    logits = model.logits(BATCH.through(model))
+    mean = sum((each.logits(BATCH.through(each)) / 2).softmax(1) for each in teachers).detach() / 2
     expected = 0.3 * smoothed(logits) + 0.7 * 4 * kl(mean.log(), logits / 2)
     assert_same_loss_and_gradients(model, loss, expected)
 
@@ -56,7 +56,7 @@ def test_rdrop():
     model = random_model(dropout=0.3).train()
     loss, sums = ours(model, "rdrop")
     torch.manual_seed(5)
-    first, second = (model.logits(model(*BATCH)) for _ in range(2))
+    first, second = (model.logits(BATCH.through(model)) for _ in range(2))
     both_ways = (kl(first, second) + kl(second, first)) / 2
     assert both_ways > 1
     assert_same_loss_and_gradients(model, loss, smoothed(first) + smoothed(second) + 5 * both_ways)
@@ -67,7 +67,7 @@ def test_rdrop():
 def test_simcut(monkeypatch):
     model = random_model(dropout=0.0).train()
     loss, sums = ours(model, "simcut", rate=0.2)
-    clean, lookup, kept = model.logits(model(*BATCH)), F.embedding, []
+    clean, lookup, kept = model.logits(BATCH.through(model)), F.embedding, []
 
     def with_tokens_cut(ids, table):
         if table is not model.source_weight:  # The table of positions stays whole.
@@ -77,7 +77,7 @@ def test_simcut(monkeypatch):
 
     monkeypatch.setattr(F, "embedding", with_tokens_cut)
     torch.manual_seed(5)
-    cut = model.logits(model(*BATCH))
+    cut = model.logits(BATCH.through(model))
     assert len(kept) == 2 and not any(side.all() for side in kept)
     assert_same_loss_and_gradients(model, loss, smoothed(clean) + 3 * kl(clean, cut))
     assert_close(sums["kl"], kl(clean, cut).detach())

@@ -63,6 +63,9 @@ class CorpusConfig:
     encoding: str | None = setting(
         None, "The encoding of files that are not Unicode, such as cp1252."
     )
+    extra_columns: list[str] = setting(
+        [], "More columns of the tables to keep, by header: for weights, factors or plug-ins."
+    )
     separator: str | None = setting(None, "What separates a table's cells, such as ; or tab.")
     sheet: str | None = setting(None, "The sheet to read in a workbook.")
     source_column: str | None = setting(None, "The source's header, JSON key or column number.")
@@ -108,6 +111,8 @@ class CorpusConfig:
                 f"`corpus.{added[0]}` cannot go with `corpus.{whole[0]}`. Prepare it as part of "
                 "another corpus."
             )
+        if len(set(self.extra_columns)) < len(self.extra_columns):
+            raise NmtError("`corpus.extra_columns` has a name twice. Give each once.")
         if self.is_multilingual:
             self._refuse_what_needs_one_pair()
         if self.source_tag and self.source_tag.split() != [self.source_tag]:
@@ -118,7 +123,7 @@ class CorpusConfig:
             check_encoding(self.encoding)
 
     def _refuse_what_needs_one_pair(self) -> None:
-        keys = ["source_tag", "treebank", "wsj", "fairseq", "iwslt14"]
+        keys = ["source_tag", "treebank", "wsj", "fairseq", "iwslt14", "extra_columns"]
         keys += [f"{s}_{side}" for s in ("train", "valid", "test") for side in ("source", "target")]
         if key := next((key for key in keys if getattr(self, key)), None):
             raise NmtError(

@@ -68,6 +68,9 @@ class Architecture:
         1024, "Tokens that one sentence may have.", ge=8, le=limits.POSITIONS
     )
     next_word: bool = setting(False, "Show a parser's decoder the word that it has reached.")
+    source_factors: list[str] = setting(
+        [], "Extra columns that hold a label for each word of the source, such as its class."
+    )
     parts: PartSettings = setting({}, "A model part's own settings, as `model.parts.NAME.KEY`.")
 
     def __post_init__(self) -> None:

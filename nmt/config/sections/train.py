@@ -58,6 +58,9 @@ class TrainConfig:
         fixed=True,
         part="loss_term",
     )
+    weight_column: str | None = setting(
+        None, "An extra column of numbers, which multiply each pair's gradient.", fixed=True
+    )
     callbacks: list[str] = setting(
         [],
         "What gets each record of the log, and may stop the run: wandb, mlflow or a plug-in.",

@@ -42,4 +42,6 @@ def rounded_up(batch: GlobalBatch, is_padded: bool = True) -> tuple[Batch, Tenso
         tokens = math.ceil((len(ids) + added) / _TOKEN_STEP) * _TOKEN_STEP
         filled.append(pack(*with_filler(ids, lengths, len(lengths) + added, tokens), _CPU))
     source, target = filled
-    return Batch(*source, *target), torch.arange(len(target[0])) < batch.target_tokens
+    weights = batch.token_weights(len(target[0]))
+    padded = Batch(*source, *target, weights=None if weights is None else torch.from_numpy(weights))
+    return padded, torch.arange(len(target[0])) < batch.target_tokens

@@ -220,6 +220,10 @@ def terms_that_are_means(
 
     with torch.no_grad(), without_dropout(model, runner.terms):
         once, repeated = terms_of(1), terms_of(_REPEATS)
+    # A name that the log has already is refused here, or it would seem to be a fast route's fault.
+    first = dataclasses.replace(usual, rows=shortest).on(model.device)
+    with torch.no_grad():
+        runner.forward(first, torch.ones((), device=model.device), 0)
     return [name for name in repeated if 0 < repeated[name] < once.get(name, 0) * _REPEATS / 4]
 
 

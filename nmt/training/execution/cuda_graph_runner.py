@@ -88,6 +88,8 @@ class GraphRunner(Runner):
         device = self.distributed.device
         self._inputs = torch.zeros(sum(self._sizes) + 1, dtype=torch.int32, device=device)
         self._scale = torch.zeros((), device=device)
+        is_weighted = usual[0].pairs.weights is not None
+        self._weights = torch.zeros(shape.target_tokens, device=device) if is_weighted else None
         self._sums: Sums = {}
         # The terms read both stacks' states from the first list, and fill the second.
         self._states: list[Tensor] = []
@@ -126,6 +128,9 @@ class GraphRunner(Runner):
         values = np.concatenate([*filled[0], *filled[1], [part.target_tokens]], dtype=np.int32)
         self._inputs.copy_(to_device(values, self.distributed.device))
         self._scale.copy_(scale)
+        weights = part.token_weights(self.shape.target_tokens)
+        if weights is not None and self._weights is not None:
+            self._weights.copy_(to_device(weights, self.distributed.device))
         sums: Sums = {}
 
         def run_terms() -> None:
@@ -156,7 +161,7 @@ class GraphRunner(Runner):
         """Run forward and backward. If there are terms, call `for_terms` in between."""
         *parts, real_tokens = self._inputs.split([*self._sizes, 1])
         source, target = _unpadded(*parts[:3]), _unpadded(*parts[3:])
-        batch = Batch(*source, *target).along(self.route)
+        batch = Batch(*source, *target, weights=self._weights).along(self.route)
         is_real = torch.arange(len(batch.target), device=batch.target.device) < real_tokens
         loss, self._sums, output = self.in_graph(batch, self._scale, 0, is_real)
         if not output:
@@ -169,8 +174,8 @@ class GraphRunner(Runner):
         for_terms()
         roots = zip([loss, *states], [torch.ones_like(loss), *self._d_states], strict=True)
         # `train.freeze` may leave a stack, or the whole model, without a gradient.
-        if trained := [pair for pair in roots if pair[0].requires_grad]:
-            torch.autograd.backward(*zip(*trained, strict=True))
+        if trained := {root: gradient for root, gradient in roots if root.requires_grad}:
+            torch.autograd.backward(list(trained), list(trained.values()))
 
     def _run_terms(self, part: GlobalBatch) -> Sums:
         """Run the terms forward and backward, and return the pass's sums with theirs."""

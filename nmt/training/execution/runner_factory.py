@@ -140,7 +140,7 @@ class RunnerFactory:
         # This is a process's whole share of an update, with room for chance and for any padding.
         share = max(int(side.sum()) for side in usual[0].lengths) / self.distributed.size
         whole = max(longest, round(share * (2 if is_padded else 1.25)))
-        worst_pass = functools.partial(self._worst_pass, eager, longest, whole)
+        worst_pass = functools.partial(self._worst_pass, eager, usual[0], longest, whole)
         if is_padded not in self._sizes:
             size = everywhere(lambda: self._largest_that_fits(worst_pass, longest, whole))
             self._sizes[is_padded] = min(self.distributed.gather(size))
@@ -173,7 +173,9 @@ class RunnerFactory:
             self.reporter.warn(describe_shrinking(size))
         return size
 
-    def _worst_pass(self, runner: Runner, longest: int, whole: int, max_tokens: int) -> None:
+    def _worst_pass(
+        self, runner: Runner, like: GlobalBatch, longest: int, whole: int, max_tokens: int
+    ) -> None:
         runner.gradients.clear()
         runner.gradients.tensors()  # Allocate them, as an earlier micro-batch would have done.
         tokens = min(max_tokens, 2 * whole) * (1 if self.device.type == "cpu" else _GPU_HEADROOM)
@@ -182,7 +184,7 @@ class RunnerFactory:
         attention = runner.route.attention
         by_length = attention.is_padded or isinstance(attention, CpuAttention)
         for width in [longest] if by_length else [min(8, longest), longest]:
-            worst = Batch.blank(max(1, int(tokens // width)), width, self.device)
+            worst = like.blank(max(1, int(tokens // width)), width, self.device)
             runner.forward(worst, zero, 0)[0].backward()
 
     def _eager_runner(self, plan: Plan, eager: Runner, usual: Sequence[GlobalBatch]) -> Runner:
