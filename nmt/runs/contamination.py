@@ -31,9 +31,14 @@ _BLOCK = 1 << 16  # This many pairs are in memory at once.
 
 
 def decontaminate(
-    run: Run, corpora: Sequence[Corpus], config: Config, tags: Sequence[str], reporter: Reporter
+    run: Run,
+    corpora: Sequence[Corpus],
+    watched: Sequence[Path],
+    config: Config,
+    tags: Sequence[str],
+    reporter: Reporter,
 ) -> list[Ints]:
-    """Find the pairs that have a sentence of the first corpus's validation or test sets.
+    """Find the pairs that have a sentence of the first corpus's held-out sets, or of `watched`.
 
     This returns their numbers in each corpus, and stores in the run the hashes of all other pairs,
     and those of the run that this one is fine-tuned from.
@@ -41,7 +46,7 @@ def decontaminate(
     main = corpora[0]
     main.refuse_edits()
     held_out, enforced = (
-        SentenceSet.overlapping(main.text_files(*own), tags)
+        SentenceSet.overlapping([*main.text_files(*own), *watched], tags)
         for own in (main.held_out_splits, _enforced(main, config))
     )
     check = _Check(run, main.name, held_out, tags, reporter)
@@ -76,6 +81,10 @@ class _Check:
     reporter: Reporter
     left_out: list[Ints] = field(default_factory=list)  # Each corpus that was read has an entry.
 
+    @property
+    def or_watched(self) -> str:
+        return ", or is watched" if (self.run.folder / "watched").exists() else ""
+
     def kept(self, corpus: Corpus, banned: SentenceSet) -> Iterator[Hashes]:
         """Yield the hashes of the pairs without a `banned` sentence, and note the other pairs."""
         leaks, overlap = [], 0
@@ -89,7 +98,7 @@ class _Check:
         if count := len(self.left_out[-1]):
             self.reporter.note(
                 f"Leaving out {counted(count, 'pair')} of {corpus.name}: a side is in a "
-                f"validation or test set of {self.main}."
+                f"validation or test set of {self.main}{self.or_watched}."
             )
         if overlap:
             self.reporter.warn(describe_kept_overlap(overlap))

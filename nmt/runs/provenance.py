@@ -15,13 +15,15 @@ _SECTIONS = ("seed", "presets.recipe", "optim.", "train.")
 
 
 def described(corpus: Corpus, description: str = "") -> dict[str, Any]:
+    keys = "name", "version", "licence", "citation"
+    credits = [{key: each[key] for key in keys} for each in corpus.credits]
     return {
         "name": corpus.name,
         "pairs": corpus.splits["train"],
         "directions": list(map(str, corpus.directions)),
         "languages": languages_of(corpus.directions),
         "description": description,
-    }
+    } | ({"credits": credits} if credits else {})
 
 
 def with_run(before: Provenance, corpora: Sequence[Corpus], config: Config) -> Provenance:

@@ -35,9 +35,13 @@ LOG = "log.jsonl"
 # A run that was killed had no time to say why it ended.
 State = Literal["waiting", "training", "finished", "stopped", "killed", "failed", "damaged"]
 
+WATCHED = "watched:"  # This starts the name of a set of `train.watch`, which never chooses `best`.
+
 
 def is_meant(name: str, chosen: str | None) -> bool:
     """Return whether `train.best_set` includes a set. Both news and en-de include news/en-de."""
+    if name.startswith(WATCHED):
+        return False
     return chosen is None or chosen.removeprefix(VALID_PREFIX) in (name, *name.split("/"))
 
 

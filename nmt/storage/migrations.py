@@ -104,7 +104,7 @@ def _upgrade_run(record: dict[str, Any], version: int) -> None:
     lacking: dict[str, Any] = {"directions": [], "new_rows": [0, 0], "both_ways_epochs": 0}
     # A run without segments began before 0.11, and keeps its order of data when it continues.
     lacking |= {"corpora": [], "segments": [], "growth": 1.0, "changes": []}
-    lacking |= {"typed": {}, "presets": None}
+    lacking |= {"typed": {}, "presets": None, "watched": []}
     for key, value in lacking.items():
         record.setdefault(key, value)
     for start in record.get("starts", []):

@@ -1,6 +1,5 @@
 """Pick a finished model's length penalty on the validation text."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -52,10 +51,7 @@ def pick_lenpen(validator: Validator, model: Transformer, reporter: Reporter) ->
         return None
 
     every = -(-lines // MOST_LINES)
-    sets = [
-        dataclasses.replace(own, sources=own.sources[::every], references=own.references[::every])
-        for own in sets
-    ]
+    sets = [own.thinned(every) for own in sets]
     metric = train.best_metric if train.best_metric in validator.metrics else validator.metrics[0]
     attempt = functools.partial(validator.try_lenpen, model, sets, metric)
     try:

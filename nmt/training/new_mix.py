@@ -33,6 +33,7 @@ from nmt.training.run_data import (
     segment_entries,
     store_shard,
 )
+from nmt.training.watching import all_files
 
 
 def record_old_order(job: Job) -> None:
@@ -118,6 +119,7 @@ def _added_shards(
     tags += filter(None, [*(shard.tag for shard in earlier), *(c.source_tag for c in added)])
     # The run validates on the text that it began with, which the corpus may no longer have.
     validated = sorted(earlier[0].tokens.folder.glob("*.txt"))
+    validated += all_files(job.run, job.record["watched"])
     held_out = decontaminate_additions(job.run, main, added, validated, tags, reporter)
     shards = [
         make_shard(describe_corpus(corpus), folder, told[n] if told else [], languages, config)

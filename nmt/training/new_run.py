@@ -57,6 +57,7 @@ from nmt.training.run_data import (
     store_shard,
 )
 from nmt.training.schedules import total_steps
+from nmt.training.watching import all_files, store_watched
 from nmt.training.word_level_distillation import check_teachers
 
 
@@ -117,8 +118,6 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
 
     folders = [ensure_tokens(each, vocabulary, reporter) for each in corpora]
     tags = [*config.tags, *vocabulary.source.tags, *filter(None, (c.source_tag for c in corpora))]
-    held_out = decontaminate(run, corpora, config, tags, reporter)
-    warn_of_unknown_targets(corpora, folders, vocabulary.target, reporter)
     model_config = ModelConfig(
         config.model,
         tokens,
@@ -128,10 +127,12 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
     )
     pairs = [own for own, c in zip(directions, corpora, strict=False) if not c.is_monolingual]
     model_config = with_directions(model_config, pairs, start.languages if start else None)
-    languages, entries = (
-        ModelLanguages(model_config, vocabulary),
-        list(map(describe_corpus, corpora)),
-    )
+    languages = ModelLanguages(model_config, vocabulary)
+    at_first = start.languages if start else languages
+    watched = store_watched(workspace, run, corpus, config, at_first, reporter)
+    held_out = decontaminate(run, corpora, all_files(run, watched), config, tags, reporter)
+    warn_of_unknown_targets(corpora, folders, vocabulary.target, reporter)
+    entries = list(map(describe_corpus, corpora))
     shards = [
         make_shard(entry, folder, told, languages, config).counted(length_limit(config), numbers)
         for entry, folder, told, numbers in zip(
@@ -167,6 +168,7 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
         "has_start": bool(start and (start.is_changed or config.train.lora_rank)),
         "left_out": hash_of_numbers(held_out, [each.splits["train"] for each in corpora]),
         "corpora": [store_shard(run, n, entries[n], shard) for n, shard in enumerate(shards)],
+        "watched": watched,
         "growth": growth,
         **segment_entries(segments, config),
         "changes": [],

@@ -9,6 +9,7 @@ from typing import NoReturn
 import numpy as np
 import torch
 
+from nmt.data.factors import Factors
 from nmt.errors import NmtError
 from nmt.model.config import training_flops
 from nmt.progress import Reporter, counted
@@ -31,7 +32,8 @@ from nmt.training.prefetch import count_workers, updates
 from nmt.training.schedules import make_schedule, peak_rate, rate_setting
 from nmt.training.start_record import earlier_plan, record_start
 from nmt.training.update import Updater
-from nmt.training.validation import ValidationReport, Validator, before_and_after
+from nmt.training.validation import ValidationReport, Validator, before_and_after, validation_sets
+from nmt.training.watching import watched_sets
 
 _USUAL_UPDATES = 32
 
@@ -56,8 +58,10 @@ class Trainer:
         vocabulary, corpora = self.data.vocabulary, self.data.shards
         self.validator = None
         if corpora[0].tokens.validation_sets:
-            labels = job.model_config.tokens.factors
-            self.validator = Validator(corpora[0], vocabulary, labels, config, distributed)
+            factors = Factors(job.model_config.tokens.factors, vocabulary.source)
+            sets = validation_sets(corpora[0], config, factors)
+            sets += watched_sets(job.run, job.record["watched"], vocabulary, config)
+            self.validator = Validator(sets, vocabulary, config, distributed)
 
         torch.default_generator.manual_seed(config.seed)
         with explaining_failure_of(plugins_in(config.model)):

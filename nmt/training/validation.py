@@ -13,7 +13,7 @@ import torch
 from nmt.config.sections.corpus import VALID_PREFIX
 from nmt.config.settings import Config
 from nmt.data.columns import read_cells
-from nmt.data.factors import Factors, Labels
+from nmt.data.factors import Factors
 from nmt.data.pairs import Pairs
 from nmt.data.shards import Shard, length_limit, with_language_tokens
 from nmt.formats.segments import Segments
@@ -24,6 +24,7 @@ from nmt.inference.translator import Translator
 from nmt.model.languages import ChosenLanguages
 from nmt.model.transformer import Transformer
 from nmt.progress import Silent
+from nmt.runs.run import is_meant
 from nmt.runtime.out_of_memory import with_shrinking
 from nmt.runtime.precision import mixed_precision
 from nmt.scoring.comparison import score_quietly
@@ -50,6 +51,12 @@ class ValidationSet:
     references: list[str]
     languages: ChosenLanguages
     factors: list[tuple[str, ...]] | None  # Each source has a cell for each of the model's factors.
+
+    def thinned(self, every: int) -> "ValidationSet":
+        """Keep one in `every` of the lines to translate."""
+        sources, references = self.sources[::every], self.references[::every]
+        factors = self.factors and self.factors[::every]
+        return dataclasses.replace(self, sources=sources, references=references, factors=factors)
 
 
 def validation_sets(
@@ -102,13 +109,18 @@ class ValidationReport:
     sets: dict[str, _Measured]
 
     @property
+    def trained(self) -> list[str]:
+        """Name the sets that count in the means, which those that are only watched do not."""
+        return [name for name in self.sets if is_meant(name, None)]
+
+    @property
     def result(self) -> Validation:
         figures = {
             name: {"loss": own.loss, "score": own.score.score}
             | {metric: own.scores[metric].score for metric in list(own.scores)[1:]}
             for name, own in self.sets.items()
         }
-        loss, score = (fmean(own[key] for own in figures.values()) for key in ("loss", "score"))
+        loss, score = (fmean(figures[n][key] for n in self.trained) for key in ("loss", "score"))
         signatures = {
             name: {metric: each.signature for metric, each in own.scores.items()}
             for name, own in self.sets.items()
@@ -133,7 +145,10 @@ class ValidationReport:
             f"{s.name} = {s.rounded(means[f'valid_{metric}'])}"
             for metric, s in first.scores.items()
         ]
-        summary = f"{_describe(means['valid_loss'], scores)}, as means over {len(self.sets)} sets"
+        summary = _describe(means["valid_loss"], scores)
+        if len(self.trained) == 1:
+            return [summary, *(f"  {name}: {own}" for name, own in list(self.sets.items())[1:])]
+        summary += f", as means over {len(self.trained)} sets"
         return [summary, *(f"  {name}: {own}" for name, own in self.sets.items())]
 
     def for_log(self) -> dict[str, float]:
@@ -145,7 +160,7 @@ class ValidationReport:
             for name, own in self.sets.items()
         }
         keys = next(iter(by_set.values()))
-        entry = {f"valid_{key}": fmean(own[key] for own in by_set.values()) for key in keys}
+        entry = {f"valid_{key}": fmean(by_set[n][key] for n in self.trained) for key in keys}
         entry["valid_perplexity"] = _perplexity(entry["valid_loss"])
         if len(by_set) > 1:
             for name, own in by_set.items():
@@ -194,14 +209,13 @@ def _evaluating(model: Transformer) -> Iterator[None]:
 class Validator:
     def __init__(
         self,
-        corpus: Shard,
+        sets: list[ValidationSet],
         vocabulary: Vocabulary,
-        labels: Labels,
         config: Config,
         distributed: DistributedContext,
     ) -> None:
         self.vocabulary, self.config, self.distributed = vocabulary, config, distributed
-        self.sets = validation_sets(corpus, config, Factors(labels, vocabulary.source))
+        self.sets = sets
         usual = ["brackets"] if config.corpus.treebank else ["bleu", "chrf"]
         self.metrics = list(dict.fromkeys([*usual, *config.train.more_metrics]))
         # Only rank 0 scores, so all ranks see the same figures. It loads any metric's model now,

@@ -36,6 +36,7 @@ COUNT = click.IntRange(min=1)
     metavar="NEW=LANG",
     help="Start a language that the model lacks from one that it has.",
 )
+@shorthand("--watch", key="train.watch", metavar="CORPUS")
 @shorthand("--vocabulary-from", key="train.vocabulary_from", metavar="MODEL")
 @shorthand("--max-tokens", key="train.max_tokens")
 @click.option("--tokens-per-device", type=COUNT, hidden=True)  # fairseq's options become this one.

@@ -176,7 +176,7 @@ ELSEWHERE = (
     "train.lora_rank train.vocabulary_from train.add_characters train.add_subwords "
     "train.related_languages train.trim_vocabulary train.keep_characters "
     "train.pick_lenpen model.next_word train.teachers train.data_workers train.callbacks "
-    "train.loss_terms train.weight_column model.source_factors"
+    "train.watch train.loss_terms train.weight_column model.source_factors"
 )
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -37,7 +38,7 @@ def test_a_shifted_run_is_named_by_its_lines(nmt):
     notes = prepare(nmt, zip(sources, targets, strict=True))
     lines = misaligned_lines(nmt)
     assert set(range(302, 400)) <= set(lines) and len(lines) < 105
-    assert f"from line {lines[0]} to line {lines[-1]}, the targets are one line off" in notes
+    assert re.search(r"from line 30[12] to line 400, the targets are one line off", notes)
 
 
 def test_a_small_corpus_loses_nothing_and_is_told_so(nmt):
@@ -46,7 +47,7 @@ def test_a_small_corpus_loses_nothing_and_is_told_so(nmt):
     assert "misaligned" not in prepare(nmt, NOISY[:200], "cleaning.drop_misaligned=false")
 
 
-@pytest.mark.parametrize("text", ["{} !", "w{}x", "", "!"])
+@pytest.mark.parametrize("text", ["! {}", "w{}x", "", "!"])
 def test_text_without_words_to_learn_is_left_as_it_is(nmt, text):
     pairs = [(text.format(n), text.format(n + 5000)) for n in range(1000)]
     off = " ".join(f"cleaning.drop_{name}=false" for name in ("empty", "duplicates", "copies"))

@@ -10,6 +10,7 @@ import pytest
 import nmt as api
 from tests.corpus.common import DEMO, dropped, pairs_of, write_pairs
 from tests.corpus.server import serving
+from tests.helpers import MICRO
 
 TEXT = list(dict(DEMO).items())
 BOOKS, NEWS, DEV, DEVTEST = TEXT[:30], TEXT[30:35], TEXT[40:43], TEXT[50:54]
@@ -121,6 +122,14 @@ def test_chosen_corpora_are_fetched_through_faults_and_credited(nmt, opus):
     nmt("prepare x --reverse")
     nmt("prepare j --join x --join x-reversed")
     assert api.Corpus.at(nmt.root / "data/j").credits == credits
+
+
+def test_the_model_card_has_the_licence_and_the_citation(nmt, opus):
+    nmt("prepare x -s en -t de --opus Books")
+    nmt(f"train {MICRO} train.max_steps=1")
+    nmt("export --format transformers --output out")
+    card = (nmt.root / "out/README.md").read_text("utf-8").replace("\\", "")
+    assert "Books v1. Its licence: CC BY 4.0. Please cite this article: A. Writer, 2012." in card
 
 
 def test_a_corpus_keeps_its_versions_and_needs_no_server_again(nmt, opus):

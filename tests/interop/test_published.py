@@ -299,14 +299,28 @@ def test_the_model_card_names_the_base_the_data_the_settings_and_the_scores(nmt)
     nmt("export --run a --format ctranslate2 --output '<b>|out'")
     card = (nmt.root / "<b>|out/README.md").read_text("utf-8")
     head = next(yaml.safe_load_all(card))
-    assert head["license"] == "mit" and {"en", "gsw"} <= set(head["language"])
+    assert head["license"] == "mit" and head["language"] == ["en", "gsw"] and "fra" not in card
     assert "<b>" not in card and str(nmt.root) not in card
     plain = card.replace("\\", "")
     for fact in ("made from hub", "mine, with 40 pairs of en-gsw", "| train.add_subwords | 5 |"):
         assert fact in plain
-    assert "fine-tuned on en-gsw" in plain and "optim.lr" not in plain
+    assert "| eng_Latn-gsw | eng_Latn | __gsw__ |" in plain
+    assert "trained on en-gsw" in plain and "optim.lr" not in plain
     assert "mine, validation | beam 1 | chrF" in plain and "-s eng_Latn -t gsw" in plain
     assert f"| BLEU | {scored['bleu']['score']:.2f} | {scored['bleu']['signature']} |" in plain
+
+
+def test_the_card_gives_the_prompt_of_the_directions_that_were_trained(nmt):
+    imported(nmt, "t5")
+    write_demo(nmt.root, train=20, valid=2)
+    for split in ("train", "valid"):
+        (nmt.root / f"{split}.de").rename(nmt.root / f"{split}.cs")
+    nmt("prepare mine -s en -t cs --train train --valid valid")
+    nmt("train --init-from ours train.max_steps=1 search.max_len_b=2")
+    nmt("export --format transformers --output out")
+    card = (nmt.root / "out/README.md").read_text("utf-8").replace("\\", "")
+    assert next(yaml.safe_load_all(card))["language"] == ["en", "cs"] and "German" not in card
+    assert "| en-cs | translate English to Czech: |" in card and "-s en -t cs" in card
 
 
 def test_the_card_of_a_trimmed_model_claims_only_the_languages_of_its_text(nmt):

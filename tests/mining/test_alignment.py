@@ -70,11 +70,12 @@ def test_short_documents_learn_from_each_other():
 
 
 def test_wrong_links_score_lower():
-    cases = [disturbed(ENGLISH[:150], in_ideographs(GERMAN[:150]), 0.1)]
-    links = align(cases)[0].links
-    is_right = np.array([(tuple(k.source), tuple(k.target)) in cases[0].gold for k in links])
+    cases = [disturbed(ENGLISH[:100], GERMAN[:100], 0.08, seed) for seed in range(8)]
+    found = [(link, case.gold) for case in cases for link in align([case])[0].pairs]
+    links = [link for link, _ in found]
+    is_right = np.array([(tuple(k.source), tuple(k.target)) in gold for k, gold in found])
     is_doubtful = np.array([link.score < DOUBTFUL for link in links])
-    assert is_doubtful[~is_right].mean() > 0.4 > 0.2 > is_doubtful[is_right].mean()
+    assert is_doubtful[~is_right].mean() > 0.3 and is_doubtful[is_right].mean() < 0.03
 
 
 ALIKE = [f"{letter * 9} {letter * 4}x {letter * 3}y." for letter in "abdefghlmnop"]

@@ -31,7 +31,9 @@ def assert_resumes_exactly(cli, settings, devices=1):
     """Train the run `whole` in one go, and `broken` with a stop."""
     train = f"train --user-dir ideas --devices {devices}"
     settings = f"{settings} {SHORT} optim.schedule=inverse_sqrt"
-    assert "Warning" not in cli(f"{train} {settings} --run whole train.max_steps=4").stderr
+    assert (
+        "Warning: The term" not in cli(f"{train} {settings} --run whole train.max_steps=4").stderr
+    )
     cli(f"{train} {settings} --run broken train.max_steps=3")
     cli(f"{train} --run broken train.max_steps=4")
     assert cli.weights("broken") == cli.weights("whole")

@@ -225,6 +225,9 @@ class TrainConfig:
         "What decides `best` and `patience`: `loss`, any metric, or `score`. The score is BLEU or "
         "a parser's F1, but chrF or the loss where that is near zero or rests on few lines.",
     )
+    watch: list[str] = setting(
+        [], "Other corpora whose validation sets are scored too, to show forgetting.", fixed=True
+    )
     best_set: str | None = setting(
         None, "The validation set or the direction that decides; by default the mean of all."
     )
