@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from nmt.errors import Interrupted as Interrupted
 from nmt.errors import NmtError as NmtError
 
-__version__ = "0.10.0"
+__version__ = "0.11.0"
 
 # Importing torch takes seconds, and much of nmt never needs it. So each name is imported from
 # its module when it is first used.

@@ -9,9 +9,11 @@ import shutil
 import subprocess
 from unittest import mock
 
+import docx
 import huggingface_hub
 import pytest
 import torch
+from huggingface_hub.cli import hf
 
 import nmt as nmt_package
 from docs import make_commands, make_settings
@@ -21,12 +23,15 @@ from nmt.config.validation import settings_of
 from nmt.corpus import prepare
 from nmt.inference import teacher_choice
 from reproduce.stand_ins import wmt14_files, write_treebanks
+from tests.corpus import test_public_data as public
+from tests.corpus.server import serving
 from tests.documents import samples
 from tests.formats.forms import workbook
 from tests.helpers import MICRO, ROOT, demo_lines, forget_plugins, write_lines
 from tests.interop.common import learn_pieces, pieces_of
 from tests.interop.published import make_published
 from tests.interop.stand_ins import stand_in, write_token_files
+from tests.mining.test_models import make_bert
 from tests.scoring.tiny_comet import make_comet
 from tests.three_languages import write_three
 
@@ -53,7 +58,7 @@ def stand_in_for_downloads(cli, monkeypatch):
     fetch_all = prepare.fetch_all
 
     def fetch(downloads, mirror, reporter):
-        if mirror:
+        if mirror or not all(each.checksum for each in downloads.values()):
             return fetch_all(downloads, mirror, reporter)
         archives = wmt14_files()
         for name in downloads:
@@ -87,6 +92,46 @@ def stand_in_for_comet(cli, monkeypatch):
     monkeypatch.setattr(
         huggingface_hub, "hf_hub_download", lambda _, file: cli.root / "judge" / file
     )
+
+
+def write_documents(cli):
+    """Write Word files in English, and their German translation under two languages' codes."""
+    for code, name in {"en": "train.en", "de": "train.de", "yo": "train.de"}.items():
+        (cli.root / code).mkdir()
+        for first in range(300, 420, 20):
+            document = docx.Document()
+            for start in range(first, first + 20, 2):
+                document.add_paragraph(" ".join(demo_lines(name)[start : start + 2]))
+            document.save(cli.root / code / f"report {first}.docx")
+    write_lines(cli.root / "words.csv", ["English,Yoruba", "dog,Hund; Köter"])
+
+
+def stand_in_for_public_data(request, monkeypatch):
+    """Let a local server answer as OPUS and the host of FLORES do."""
+    stack = contextlib.ExitStack()
+    request.addfinalizer(stack.close)
+    server = stack.enter_context(serving({"flores200_dataset.tar.gz": public.flores()}))
+    for code in ("de", "yo"):
+        public.offer(server, public.entry(server, "Tatoeba", 30, source=code), pair=("en", code))
+        path = f"/OPUS-Tatoeba/v1/moses/{code}-en.txt.zip"
+        server.files[path] = public.zipped("Tatoeba", public.BOOKS, ("en", code))
+    monkeypatch.setenv("NMT_OPUS_API", f"{server.url}/opusapi/")
+    monkeypatch.setattr("nmt.corpus.public._FLORES_FOLDER", server.url)
+
+
+def write_tagged(cli, pairs):
+    labels = [" ".join("VERB" if w.endswith("s") else "X" for w in s.split()) for s, _ in pairs]
+    rows = ((*pair, "0.5", own) for pair, own in zip(pairs, labels, strict=True))
+    write_lines(cli.root / "tagged.tsv", map("\t".join, [("en", "de", "quality", "pos"), *rows]))
+    write_lines(cli.root / "news.en", [pairs[0][0]])
+    write_lines(cli.root / "news.pos", labels[:1])
+
+
+def upload(cli, arguments):
+    """Run the Hub's own client up to the calls that would reach the Hub."""
+    with contextlib.chdir(cli.root), mock.patch("huggingface_hub.cli.upload.get_hf_api") as api:
+        hf.app(arguments, standalone_mode=False)
+    assert (cli.root / api().upload_folder.call_args.kwargs["folder_path"] / "README.md").exists()
 
 
 def run_nmt(cli, words, stdin=None):
@@ -156,6 +201,8 @@ def run_line(cli, line, public_data):
             subprocess.run(["make", "-n", *arguments], cwd=ROOT, check=True, capture_output=True)
             for variable in (word.partition("=")[0] for word in arguments if "=" in word):
                 assert re.search(rf"\$\({variable}\b", (ROOT / "Makefile").read_text("utf-8"))
+        case ["hf", *arguments]:
+            upload(cli, arguments)
         case ["python", "-m", benchmark, *arguments]:
             check_arguments(benchmark, arguments)
         case _:
@@ -200,6 +247,14 @@ def test_the_examples_work(nmt, page, request, monkeypatch):
         write_treebank_stand_ins(nmt)
     if re.search("nmt import|--init-from", examples):
         stand_in_for_foreign_models(nmt, monkeypatch)
+    if " en/ " in examples:
+        write_documents(nmt)
+    if "--opus" in examples:
+        stand_in_for_public_data(request, monkeypatch)
+    if "LaBSE" in examples:
+        make_bert(nmt.root / "sentence-transformers/LaBSE")
+    if "tagged.tsv" in examples:
+        write_tagged(nmt, pairs)
     if "comet" in examples:
         stand_in_for_comet(nmt, monkeypatch)
     namespace = {}

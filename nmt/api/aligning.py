@@ -15,6 +15,7 @@ from nmt.mining.page import page_of
 from nmt.mining.table import SUFFIXES, table_bytes
 from nmt.storage.files import Location
 from nmt.storage.outputs import is_ordinary_file, output_file
+from nmt.storage.written import note_written, refuse_to_replace_work
 
 
 @planned
@@ -67,6 +68,7 @@ def align(
         def write(path: Path, data: bytes) -> None:
             with output_file(path, reading.inputs) as stream:
                 stream.write(data)
+            note_written(path, "align", reporter)
             reporter.note(f"Wrote {path}.")
 
         if table:
@@ -91,3 +93,4 @@ def _check_outputs(call: Call, table: Path | None, page: Path | None) -> None:
             call.check_output(path)
             if is_ordinary_file(path) and path.suffix.lower() not in suffixes:
                 raise NmtError(f"{path} must end in {' or '.join(suffixes)}. Check `{name}`.")
+            refuse_to_replace_work(path, "a file that was edited, or that nmt did not write")

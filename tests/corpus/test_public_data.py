@@ -40,7 +40,8 @@ def zipped(name, pairs, codes=("en", "de"), **paperwork):
 def flores():
     with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
         for split, pairs in {"dev": DEV, "devtest": DEVTEST}.items():
-            for code, side in {"eng_Latn": 0, "deu_Latn": 1, "zho_Hans": 1, "zho_Hant": 1}.items():
+            for code in ("eng_Latn", "deu_Latn", "yor_Latn", "zho_Hans", "zho_Hant"):
+                side = code != "eng_Latn"
                 text = "".join(f"{pair[side]}\n" for pair in pairs).encode()
                 member = tarfile.TarInfo(f"./flores200_dataset/{split}/{code}.{split}")
                 member.size = len(text)

@@ -21,6 +21,10 @@ def write_json(path, value):
 
 @pytest.fixture
 def bert(tmp_path):
+    return make_bert(tmp_path)
+
+
+def make_bert(folder):
     """Write a small encoder, and return a function that gives its states for one text."""
     transformers = pytest.importorskip("transformers")
     torch.manual_seed(0)
@@ -36,7 +40,7 @@ def bert(tmp_path):
     )
     model = transformers.BertModel(config).eval().requires_grad_(False)
     for part in (tokenizer, model):
-        part.save_pretrained(tmp_path)
+        part.save_pretrained(folder)
     return lambda text: model(
         **tokenizer(text, truncation=True, max_length=32, return_tensors="pt")
     )[0][0]
