@@ -103,7 +103,7 @@ CANDIDATES = {
         "subwords.vocab_size=8000",
     ],
 }
-SECONDS = {"cpu": 400, "cuda": 25}
+SECONDS = {"cpu": 300, "cuda": 25}
 
 
 @dataclasses.dataclass
@@ -285,7 +285,7 @@ def main() -> None:
     )
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="for every trial")
     parser.add_argument("--only", action="append", choices=list(CORPORA))
-    parser.add_argument("--seconds", type=float, help="of a trial: 400 on a CPU, 25 on a GPU")
+    parser.add_argument("--seconds", type=float, help="of a trial: 300 on a CPU, 25 on a GPU")
     parser.add_argument("--minutes", type=float, help="start no trial that would end after these")
     parser.add_argument("--results", type=Path, help="the table; by default tables/trials.md")
     parser.add_argument("--threads", type=int, default=1, help="of a trial on a CPU")
