@@ -5,14 +5,14 @@ from collections.abc import Callable
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
-from nmt.documents.docx import translate_docx
-from nmt.documents.html import translate_html
-from nmt.documents.markdown import translate_markdown
-from nmt.documents.plain_text import translate_plain
-from nmt.documents.po import translate_po
-from nmt.documents.subtitles import translate_subtitles
+from nmt.documents.formats.docx import translate_docx
+from nmt.documents.formats.html import translate_html
+from nmt.documents.formats.markdown import translate_markdown
+from nmt.documents.formats.plain_text import translate_plain
+from nmt.documents.formats.po import translate_po
+from nmt.documents.formats.subtitles import translate_subtitles
+from nmt.documents.formats.xliff import translate_xliff
 from nmt.documents.translation_job import Job
-from nmt.documents.xliff import translate_xliff
 from nmt.errors import NmtError
 from nmt.formats.segments import kind_of_document
 from nmt.text.lines import beginning_of

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from nmt.documents.file_formats import KINDS, SUFFIXES, format_by_name, format_of
-from nmt.documents.html import translate_fragments
+from nmt.documents.formats.html import translate_fragments
 from nmt.documents.inline_codes import Unit, written
 from nmt.documents.pipeline import Checked, Links, Model, translate_units
 from nmt.documents.translation_job import Job, Untranslated

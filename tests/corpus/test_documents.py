@@ -3,8 +3,8 @@ import json
 
 import docx
 import pytest
-
 from nmt.formats.links import DOUBTFUL
+
 from nmt.mining import alignment
 from tests.corpus.common import DEMO, dropped, pairs_of
 from tests.helpers import write_lines

@@ -7,10 +7,10 @@ translations, their fuzzy flags and three header fields.
 import functools
 import re
 
+from nmt.documents.formats.po_merge import Catalogue, merged
 from nmt.documents.inline_codes import Piece, Unit, written
 from nmt.documents.placeholder_detection import counter_in
 from nmt.documents.plurals import example_of, gettext_forms, gettext_header, where_one_is_said
-from nmt.documents.po_merge import Catalogue, merged
 from nmt.documents.text_edits import Edits
 from nmt.documents.translation_job import Job, reading_the_output
 from nmt.formats.gettext import is_credits, language_of_msgids

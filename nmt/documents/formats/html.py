@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import regex
 
 from nmt.documents import html_elements
-from nmt.documents.front_matter import FrontMatter
+from nmt.documents.formats.front_matter import FrontMatter
 from nmt.documents.hidden_text import StyleSheets
 from nmt.documents.inline_codes import Code, Piece, Role, Unit, has_letters, looks_like_prose
 from nmt.documents.markup_tree import OTHER, TEXT, Node, parse_html

@@ -4,11 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from nmt.documents import html_elements
-from nmt.documents.inline_codes import Code, Piece, Role, Unit, has_letters, written
-from nmt.documents.markup_tree import OTHER, TEXT, Node, with_attributes, xml_text
-from nmt.documents.text_edits import Edits
-from nmt.documents.translation_job import Job, reading_the_output
-from nmt.documents.xliff_file import (
+from nmt.documents.formats.xliff_file import (
     XliffFile,
     has_content,
     is_copy,
@@ -17,7 +13,11 @@ from nmt.documents.xliff_file import (
     source_to_translate,
     state_of,
 )
-from nmt.documents.xliff_merge import merged, places_before_merge
+from nmt.documents.formats.xliff_merge import merged, places_before_merge
+from nmt.documents.inline_codes import Code, Piece, Role, Unit, has_letters, written
+from nmt.documents.markup_tree import OTHER, TEXT, Node, with_attributes, xml_text
+from nmt.documents.text_edits import Edits
+from nmt.documents.translation_job import Job, reading_the_output
 from nmt.formats.markup import XML_ENCODING
 from nmt.text.languages import short_code, spellings_of
 

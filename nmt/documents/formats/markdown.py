@@ -10,8 +10,9 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 
 from nmt import limits
-from nmt.documents.front_matter import FrontMatter
-from nmt.documents.html import Page
+from nmt.documents.formats.front_matter import FrontMatter
+from nmt.documents.formats.html import Page
+from nmt.documents.formats.markdown_inline import Inline, make_parser
 from nmt.documents.inline_codes import (
     Code,
     Piece,
@@ -22,7 +23,6 @@ from nmt.documents.inline_codes import (
     with_verbatim_elements,
     written,
 )
-from nmt.documents.markdown_inline import Inline, make_parser
 from nmt.documents.markup_tree import parse_html
 from nmt.documents.stated_language import DocumentLanguages
 from nmt.documents.text_edits import Edits

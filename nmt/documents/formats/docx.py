@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from nmt.documents.docx_styles import Styles
+from nmt.documents.formats.docx_styles import Styles
 from nmt.documents.hidden_text import Aside
 from nmt.documents.inline_codes import Code, Piece, Role, Unit, has_letters, text_of, written
 from nmt.documents.markup_tree import OTHER, TEXT, Node, parse_xml, xml_text

@@ -7,10 +7,15 @@ of its partner in the existing output. Units that have left the file stay, after
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 
+from nmt.documents.formats.xliff_file import (
+    XliffFile,
+    is_finished,
+    is_translated,
+    source_to_translate,
+)
 from nmt.documents.markup_tree import OTHER, TEXT, Node, with_attributes, xml_text
 from nmt.documents.text_edits import Edits
 from nmt.documents.translation_job import CannotMergeError, Job
-from nmt.documents.xliff_file import XliffFile, is_finished, is_translated, source_to_translate
 
 _UNITS = ("trans-unit", "unit", "bin-unit")
 _GROUPS = ("file", "group")
