@@ -7,6 +7,7 @@ as they do on a code host.
 import re
 from pathlib import Path
 
+from docutils import nodes
 from sphinx.application import Sphinx
 
 import nmt
@@ -45,5 +46,17 @@ def add_navigation(_app: Sphinx, name: str, source: list[str]) -> None:
         source[0] = source[0].replace("\n## ", "\n".join(["", *toctrees, "", "## "]), 1)
 
 
+def add_old_anchors(app: Sphinx, tree: nodes.document) -> None:
+    """Let links reach the anchors that `nmt translate` gives the headings of a translated manual."""
+    slugs = app.env.metadata[app.env.docname].get("myst_slugs", {})
+    for title in tree.findall(nodes.title):
+        for tag in list(title.findall(nodes.raw)):
+            if anchor := re.fullmatch(r'<a id="(.+)">', tag.astext()):
+                slugs[anchor[1]] = (title.line, anchor[1], title.astext())
+                title.parent["ids"] += [anchor[1]] * (anchor[1] not in title.parent["ids"])
+            tag.parent.remove(tag)
+
+
 def setup(app: Sphinx) -> None:
+    app.connect("doctree-read", add_old_anchors, priority=100)
     app.connect("source-read", add_navigation)

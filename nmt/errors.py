@@ -3,6 +3,7 @@
 import difflib
 import errno
 import importlib
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -56,3 +57,8 @@ def first_line(error: BaseException) -> str:
     if "InvalidCxxCompiler" in f"{type(error).__name__} {error}":
         return "there is no C++ compiler. Install g++ or clang++, or name one in CXX."
     return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def without_advice_on(section: str, message: str) -> str:
+    """Cut a message before its advice about a section's settings, where those do not apply."""
+    return re.split(rf"(?<=[.]) (?=[^.]*`{section}\.)", message)[0]

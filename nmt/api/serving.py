@@ -24,9 +24,10 @@ from nmt.runtime.allocator import keep_freed_memory
 from nmt.runtime.backend_flags import with_tf32
 from nmt.serving.glossaries import MOST_PAIRS, NARROW, glossaries_for
 from nmt.serving.language_pairs import directions_of
+from nmt.serving.memories import memories_for
 from nmt.serving.server import Server, is_loopback, listening_socket
 from nmt.serving.service import Service
-from nmt.storage.files import Paths
+from nmt.storage.files import Paths, as_paths
 from nmt.text.directions import Direction, listed, split_codes, with_commas
 from nmt.text.languages import spellings_of
 
@@ -48,6 +49,7 @@ def serve(
     source_lang: str | Sequence[str] | None = None,
     target_lang: str | Sequence[str] | None = None,
     glossary: Terms | None = None,
+    memory: Paths = (),
     host: str = defaults.HOST,
     port: int = defaults.PORT,
     root_path: str = "",
@@ -65,8 +67,8 @@ def serve(
     """Start a server in the background, and return once it answers. `port=0` takes a free port.
 
     Several folders as `model` each serve their own languages. With several language pairs,
-    `glossary` must be a file that names its languages. `root_path` is the path under which a proxy
-    shows the server, such as /mt. The other keywords are the `search.*` settings.
+    `glossary` and each `memory` must be files that name their languages. `root_path` is the path
+    under which a proxy shows the server, such as /mt. The other keywords are `search.*` settings.
     """
     call = Call.for_search(**search)
     call.uses("search.")
@@ -102,14 +104,15 @@ def serve(
             listener = on_failure.enter_context(listening_socket(host, port))
             if not (is_loopback(listener) or policy.api_keys):
                 call.reporter.warn(f"Anyone who reaches {host} can use it. Consider `api_keys`.")
-            models = []
+            models, pairs = [], [pair for directions in served for pair in directions]
+            memories = memories_for(as_paths(memory), pairs, call.reporter) if memory else {}
             for folder, directions, options in zip(folders, served, checked_options, strict=True):
                 call.reporter.note(f"{folder} translates {listed(sorted(directions))}.")
                 ensure_shortlist(call, [folder], options)
                 with with_tf32():
                     translator = Translator.of([folder], call.reporter, device, precision, compile)
                 models.append((translator, directions))
-            service = Service(models, changes, glossaries)
+            service = Service(models, changes, glossaries, memories)
             on_failure.callback(service.scheduler.close)
             app = make_app(service, policy, call.reporter)
             server = Server(app, listener, policy.queue, policy.root_path, service.scheduler.close)

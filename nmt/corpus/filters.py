@@ -24,6 +24,7 @@ from nmt.text.scripts import count_words
 REASONS = {
     "untranslated": "the file has no translation for it",
     "fuzzy": "the file marks it as fuzzy or as a draft",
+    "uncorrected": "a review has it as the model wrote it",
     "obsolete": "the file marks it as obsolete",
     "credits": "it names the translators, and translates nothing",
     "other_languages": "the file has it in other languages",

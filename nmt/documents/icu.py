@@ -2,6 +2,7 @@
 
 Each way to read the message is translated as a whole sentence, with a branch for each plural
 category of the target language. What all the translations share is then moved out of the branches.
+Java's "{0,choice,0#no files|1<{0} files}" is handled alike, and keeps the branches that it has.
 """
 
 import dataclasses
@@ -12,21 +13,28 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nmt import limits
-from nmt.documents.inline_codes import Code, Piece, Role, joined
-from nmt.documents.plurals import cldr_rule, example_of, numbers_by_form, where_one_is_said
+from nmt.documents.inline_codes import Code, Piece, Role, Unit, joined
+from nmt.documents.plurals import (
+    CATEGORIES,
+    cldr_rule,
+    example_of,
+    numbers_by_form,
+    where_one_is_said,
+)
 from nmt.errors import NmtError
 from nmt.text.placeholders import IN_ANY_TEXT
+from nmt.text.words import LARGEST_IN_WORDS
 
 _SELECTOR = re.compile(
-    r"\{\s*(?P<name>[\w.]+)\s*,\s*(?P<kind>plural|selectordinal|select)\s*,"
+    r"\{\s*(?P<name>[\w.]+)\s*,\s*(?P<kind>plural|selectordinal|select|choice)\s*,"
     r"(?:\s*offset:\s*(?P<offset>\d{1,3}))?"
 )
 _KEY = re.compile(r"\s*(=?[\w-]+)\s*\{")
+_LIMIT = re.compile(r"\s*(-?(?:[\d.]+|∞)\s*[#<≤])")  # A branch of Java's choice starts with this.
 _END = re.compile(r"\s*\}")
 # An apostrophe before a brace or # starts quoted text, and two of them are one.
 _SYNTAX = re.compile(r"''|'[{}#][^']*'|[{}#]")
 _HAS_ITS_OWN_HASH = re.compile(r"\{\s*[\w.]+\s*,\s*(plural|selectordinal|number)\b")
-_CATEGORIES = ("zero", "one", "two", "few", "many", "other")
 _A_CODE = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 # Each string is one character, so a match in `_shape` gives indices into the list.
@@ -57,18 +65,18 @@ class _Choice:
 class IcuMessage:
     """This class expands a message into its readings. A text without ICU selectors has just one."""
 
-    def __init__(
-        self, pieces: Sequence[Piece], languages: tuple[str | None, str | None], place: str
-    ) -> None:
-        self.languages, self.place = languages, place
+    def __init__(self, unit: Unit, languages: tuple[str | None, str | None]) -> None:
+        self.languages, self.place, pieces = languages, unit.place, unit.pieces
+        self.may_copy_codes = unit.may_copy_codes
         self.readings: list[Reading] = []
-        items = _items(pieces) if _SELECTOR.search(_shape(pieces)) else []
+        items = _items(pieces) if has_selector(pieces) else []
         if not (selector := _first_selector(items)):
             self.readings = [Reading(list(pieces))]
             self.root: _Choice | Reading = self.readings[0]
             return
         self.has_start, self.has_end = selector.match.start() > 0, selector.end < len(items)
         self.doubles_apostrophes = "''" in _shape(items)
+        self.is_choice = selector.match["kind"] == "choice"
         self.root = self._expanded(items, depth=0)
 
     def assembled(self) -> list[Piece]:
@@ -92,7 +100,10 @@ class IcuMessage:
             return self.readings[-1]
         match, count = selector.match, None
         branches: dict[str, Items] = selector.branches
-        if match["kind"] != "select":
+        if match["kind"] == "choice":
+            own = Count(match["name"], False)
+            branches = {k: _with_count(b, own, _example_for(k)) for k, b in branches.items()}
+        elif match["kind"] != "select":
             count = Count(match["name"], int(match["offset"] or 0) > 0)
             branches = dict(self._for_target(selector, count))
         before, after = items[: match.start()], items[selector.end :]
@@ -111,7 +122,9 @@ class IcuMessage:
             target_rule = source_rule or cldr_rule("en", is_ordinal)
         assert target_rule
         numbers = numbers_by_form(target_rule, without=exact.values())
-        for category in (each for each in _CATEGORIES if each in numbers or each == "other"):
+        for category in (each for each in CATEGORIES if each in numbers or each == "other"):
+            if not (self.may_copy_codes or category in branches):
+                continue
             own = numbers.get(category, [])
             number = example_of(own, _shows(branches["other"], count))
             text = branches.get(source_rule(number) if source_rule else category, branches["other"])
@@ -134,7 +147,9 @@ class IcuMessage:
                     result.append(part)
                     continue
                 part = re.sub(r"[{}#]", "", part)
-                if self.doubles_apostrophes:
+                if self.is_choice:  # Java reads a branch twice, and takes quotes away each time.
+                    part = re.sub("'+", "’", re.sub("[|<≤]", "", part))
+                elif self.doubles_apostrophes:
                     part = part.replace("'", "''")
                 else:  # Before a brace, an apostrophe would start quoted text, as in l'{name}.
                     part = re.sub(r"'+$", "’", part)
@@ -153,10 +168,11 @@ class IcuMessage:
                     yield piece
             return
         yield node.header
-        for key, branch in node.branches.items():
-            yield f" {key} {{"
+        for number, (key, branch) in enumerate(node.branches.items()):
+            is_limit = _LIMIT.fullmatch(key)
+            yield f"{'|' if number else ''}{key}" if is_limit else f" {key} {{"
             yield from self._written(branch, words, node.count)
-            yield "}"
+            yield "" if is_limit else "}"
         yield "}"
 
     def _number(self, own: Count, innermost: Count | None) -> str:
@@ -180,6 +196,10 @@ class _Selector(NamedTuple):
     end: int
 
 
+def has_selector(pieces: Sequence[Piece]) -> bool:
+    return bool(_SELECTOR.search(_shape(pieces)))
+
+
 def _items(pieces: Sequence[Piece]) -> Items:
     return list(itertools.chain(*(each if isinstance(each, str) else [each] for each in pieces)))
 
@@ -193,6 +213,8 @@ def _first_selector(items: Items) -> _Selector | None:
     shape = _shape(items)
     if not (match := _SELECTOR.search(shape)):
         return None
+    if match["kind"] == "choice":
+        return _choice(items, match)
     branches, position = {}, match.end()
     while key := _KEY.match(shape, position):
         if (closing := _closing_brace(shape, key.end())) is None:
@@ -204,6 +226,24 @@ def _first_selector(items: Items) -> _Selector | None:
     if match["kind"] != "select" and "other" not in branches:
         return None
     return _Selector(match, branches, end.end())
+
+
+def _choice(items: Items, match: re.Match[str]) -> _Selector | None:
+    shape, branches, position = match.string, {}, match.end()
+    if (end := _closing_brace(shape, position)) is None:
+        return None
+    for branch in shape[position:end].split("|"):
+        if not (limit := _LIMIT.match(branch)):
+            return None
+        branches[limit[1]] = items[position + limit.end() : position + len(branch)]
+        position += len(branch) + 1
+    return _Selector(match, branches, end + 1) if all(map(_nests, branches.values())) else None
+
+
+def _example_for(limit: str) -> int:
+    """Return a number that takes the branch of a choice, such as 1 for "1#" and 13 for "1<"."""
+    least = int(found[0]) if (found := re.match(r"\d{1,9}", limit)) else 0
+    return least if limit[-1] != "<" and least < 2 else max(least, LARGEST_IN_WORDS) + 1
 
 
 def _closing_brace(shape: str, start: int) -> int | None:

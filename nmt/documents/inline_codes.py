@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import regex
 
 from nmt import limits
+from nmt.documents.syntax import UNDECLARED, Syntax
 from nmt.text.scripts import IDEOGRAPHIC, RUN_ON
 
 _PROSE = regex.compile(
@@ -53,10 +54,11 @@ class Unit:
 
     pieces: Sequence[Piece]
     place: str  # Messages name the unit by its place, such as "line 12".
-    is_format_string: bool = False  # If the file marks a format string, a % is never prose.
+    syntax: Syntax = UNDECLARED  # The file may declare the directives and escapes of its strings.
     accelerators: str = ""  # These characters may mark a keyboard shortcut, as & does in &File.
     count: int | None = None  # If the unit is a plural form, this number takes that form.
     is_literal: bool = False  # The reader sees the text as it is, so &amp; and %% are no escapes.
+    may_copy_codes: bool = True  # If not, an ICU plural gets no branch that its source lacks.
 
 
 def joined(pieces: Iterable[Piece]) -> list[Piece]:

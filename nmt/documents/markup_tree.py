@@ -5,7 +5,7 @@ lxml and html5lib forget that, and would write every tag back in a spelling of t
 
 import html
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
 from typing import NamedTuple
@@ -97,7 +97,7 @@ def xml_text(text: str) -> str:
     return html.escape(NOT_IN_XML.sub("", text), quote=False).replace("\r", "&#13;")
 
 
-def with_attributes(start_tag: str, values: dict[str, str]) -> str:
+def with_attributes(start_tag: str, values: Mapping[str, str]) -> str:
     """Set attributes in a start tag. Those that it has are changed in place, and others added."""
     for name, value in values.items():
         quoted = f'"{html.escape(value)}"'
@@ -135,6 +135,11 @@ def parse_xml(text: str, name: str) -> Node:
         else:
             tree.add(OTHER, *token.span())
     return next(each for each in tree.stack[0].children if each.name not in (TEXT, OTHER))
+
+
+def structure_of_xml(text: str, *names: str) -> int:
+    """Check that the XML is well formed, and count its elements with these local names."""
+    return sum(1 for _ in parse_elements([text], "The translation", *names))
 
 
 def parse_html(text: str, name: str, start: int = 0, end: int | None = None) -> Node:

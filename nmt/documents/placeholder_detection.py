@@ -11,15 +11,16 @@ import regex
 from nmt.documents import html_elements
 from nmt.documents.hidden_text import aside_of_tag
 from nmt.documents.inline_codes import Code, Piece, Role, Unit, joined, partners, text_of, written
-from nmt.text.placeholders import IN_A_FORMAT_STRING, IN_ANY_TEXT
+from nmt.documents.syntax import Syntax
 from nmt.text.scripts import is_unspaced
 
 # Three spaces or more set off a column, as a tab does.
 _LINE_END = regex.compile(r"([^\S\r\n\t]{0,2}+[\r\n\t]\s*+| {3}\s*+)")
 _TAG_NAME = regex.compile(r"[<\[](/?)([\w:.\-]+)")
-_UNNUMBERED = regex.compile(r"%(?!\d+\$|\().*|\{(?:[:!].*)?\}")
+_UNNUMBERED = regex.compile(r"%(?!\d+[$:]|[({]).*|\{(?:[:!].*)?\}|~.*")
 _NUMERIC = regex.compile(
-    r"%.*[diuf]|%L?n|.*[:,]\s*(?:d|number|[,.\d]+f)\}|.*\b(?:n|num|\w*(?:count|Count|number))\b.*"
+    r"%.*[diuf]|%L?n|~.*[dD]|.*[:,]\s*(?:d|number|[,.\d]+f)\}"
+    r"|.*\b(?:n|num|\w*(?:count|Count|number))\b.*"
 )
 # Django's translators see a link as %(link)s ... %(end_link)s.
 _END_OF = regex.compile(r"(?i)(?<=\W)(?:end|close)_?(?=\w)|_?(?:end|close)(?=[)}])")
@@ -29,6 +30,7 @@ _ACCELERATORS = {
     "&": regex.compile(r"(?<!\p{Lu}(?=&\p{Lu}))&\p{L}"),
     "_": regex.compile(r"(?<=(?<!\w)(?:\p{Lu}\p{Ll}*(?=_\p{Ll}))?)_\p{L}"),
 }
+_TOUCHING = regex.compile(r"(^\d+|\d+$|^>|<$)")
 _PAIRED_KINDS = {"start": Role.OPEN, "end": Role.CLOSE}
 _SYNTAX = ("comment", "tag", "brace", "expression", "statement", "printf", "numbered", "variable")
 _CONTEXT = 40  # This many characters on each side are enough to tell where a code ends.
@@ -38,8 +40,8 @@ class Message:
     """A message is a unit's pieces, with a code for each placeholder, address, tag or line end."""
 
     def __init__(self, unit: Unit, pieces: Sequence[Piece]) -> None:
-        self.pattern = IN_A_FORMAT_STRING if unit.is_format_string else IN_ANY_TEXT
-        self.escapes: dict[str, str] = {}  # This maps characters to the source's escapes for them.
+        self.syntax, self.pattern = unit.syntax, unit.syntax.pattern
+        self.escapes = dict(unit.syntax.escapes)  # This maps characters to the escapes for them.
         self.kinds: set[str] = set()  # The text has codes of these kinds.
         self.accelerator = ""
         pieces = self._without_accelerator(joined(pieces), unit.accelerators)
@@ -48,13 +50,14 @@ class Message:
         self._unescaped = set(self.pattern.sub("", text_of(pieces)))
         found = [self._scan(each) if isinstance(each, str) else [each] for each in pieces]
         self.touching: dict[Piece, list[Piece]] = {}  # This maps a merged code to its parts.
-        self.pieces = self._merged(_with_roles(joined(itertools.chain(*found)), unit.count))
+        self.pieces = self._merged(_with_roles(joined(itertools.chain(*found)), unit))
         self.wanted = self._placeholders(pieces)
+        self._directives = unit.syntax.directives_in(text_of(pieces))
 
-        self.has_syntax = not self.kinds.isdisjoint(_SYNTAX)
+        self.has_syntax = bool(unit.syntax.directives) or not self.kinds.isdisjoint(_SYNTAX)
         prose = self.prose = text_of(self.pieces)
         has_printf = "printf" in self.kinds and not unit.is_literal
-        if unit.is_format_string or (has_printf and "%" not in prose):
+        if has_printf and unit.syntax.guesses_printf and "%" not in prose:
             self.escapes["%"] = "%%"
         self.forbidden = {mark for mark in "{}<>" if mark not in prose}
 
@@ -74,22 +77,31 @@ class Message:
         """Tell whether the finished text lacks a placeholder, judging by its strings alone."""
         return bool(self.wanted - self._placeholders(restored))
 
+    def is_broken(self, restored: Sequence[Piece]) -> bool:
+        """Tell whether the finished text has other directives than its declared syntax allows."""
+        return self.syntax.directives_in(text_of(restored)) != self._directives
+
     def _placeholders(self, pieces: Sequence[Piece]) -> Counter[str]:
         found = (self.pattern.finditer(each) for each in pieces if isinstance(each, str))
         return Counter(m[0] for m in itertools.chain(*found) if m.lastgroup in _SYNTAX)
 
     def _merged(self, pieces: list[Piece]) -> list[Piece]:
-        """Merge placeholders that touch each other or a digit, since their stand-ins would fuse."""
+        """Merge placeholders that touch each other or a digit, since their stand-ins would fuse.
+
+        Angle brackets that touch one go with it too, as in <%s>, since many models lack them.
+        """
 
         def is_word(piece: Piece) -> bool:
-            return piece.role is Role.WORD if isinstance(piece, Code) else piece.isdecimal()
+            if isinstance(piece, Code):
+                return piece.role is Role.WORD
+            return piece.isdecimal() or piece in ("<", ">")
 
-        divided = (regex.split(r"(^\d+|\d+$)", p) if isinstance(p, str) else [p] for p in pieces)
+        divided = (_TOUCHING.split(p) if isinstance(p, str) else [p] for p in pieces)
         result: list[Piece] = []
         for are_words, run in itertools.groupby(filter(None, itertools.chain(*divided)), is_word):
             parts = list(run)
             codes = [each for each in parts if isinstance(each, Code)]
-            if are_words and parts[1:]:
+            if are_words and parts[1:] and codes:
                 is_text = all(code.is_text for code in codes)
                 keeps_order = any(code.keeps_order for code in codes)
                 whole = Code(Role.WORD, is_text and written(parts), "", is_text, None, keeps_order)
@@ -102,7 +114,9 @@ class Message:
         for match in self.pattern.finditer(text):
             yield from _with_line_ends(text[position : match.start()])
             native, kind, position = match[0], str(match.lastgroup), match.end()
-            if kind == "escape" and (plain := "%" if native == "%%" else html.unescape(native)):
+            if native in self.syntax.escapes.values():
+                yield native[0]
+            elif kind == "escape" and (plain := "%" if native == "%%" else html.unescape(native)):
                 is_ambiguous = plain in self._unescaped and plain in "&%"
                 is_known = len(plain) == 1 and not (self._is_literal or is_ambiguous)
                 if is_known:
@@ -210,14 +224,14 @@ def _role_alone(element: str) -> Role:
     return Role.MARK if element in html_elements.PHRASING else Role.WORD
 
 
-def _with_roles(pieces: list[Piece], count: int | None) -> list[Piece]:
+def _with_roles(pieces: list[Piece], unit: Unit) -> list[Piece]:
     """Settle what only the whole text shows: which codes are pairs, and which is the count."""
     changed: dict[Piece, Code] = {}
     variables = [
         each
         for each in pieces
         if isinstance(each, Code) and each.is_text and each.role is Role.WORD
-        if each.native[0] in "%{$"
+        if each.native[0] in "%{$~"
     ]
     starts: dict[str, Code] = {}
     for code in variables:
@@ -227,8 +241,9 @@ def _with_roles(pieces: list[Piece], count: int | None) -> list[Piece]:
             changed[start] = dataclasses.replace(start, role=Role.OPEN, name=name)
             changed[code] = dataclasses.replace(code, role=Role.CLOSE, name=name)
         starts[_START_OF.sub("", code.native)] = code
-    if count is not None and (counter := _counter([c for c in variables if c not in changed])):
-        changed[counter] = dataclasses.replace(counter, number=str(count))
+    counter = _counter([each for each in variables if each not in changed], unit.syntax)
+    if counter and unit.count is not None:
+        changed[counter] = dataclasses.replace(counter, number=str(unit.count))
     pieces = [changed.get(each, each) for each in pieces]
 
     pairs = partners(pieces)
@@ -238,19 +253,23 @@ def _with_roles(pieces: list[Piece], count: int | None) -> list[Piece]:
         if not (isinstance(piece, Code) and piece.is_text and piece.name.startswith("<")):
             result.append(piece)
         elif piece not in paired:
-            result.append(dataclasses.replace(piece, role=_role_alone(piece.name[1:])))
+            is_shortcode = piece.native.startswith("[")
+            role = Role.MARK if is_shortcode else _role_alone(piece.name[1:])
+            result.append(dataclasses.replace(piece, role=role))
         else:
             is_block = piece.name[1:] in html_elements.BLOCK
             result += [piece, Code(Role.BREAK, "", is_text=True)] if is_block else [piece]
     return result
 
 
-def _counter(variables: list[Code]) -> Code | None:
+def _counter(variables: list[Code], syntax: Syntax) -> Code | None:
+    if syntax.counter:
+        return next((code for code in variables if code.native == syntax.counter), None)
     numbers = [code for code in variables if code.number is not None]
     return next(iter(numbers), variables[0] if len(variables) == 1 else None)
 
 
-def counter_in(text: str) -> str | None:
+def counter_in(text: str, syntax: Syntax) -> str | None:
     """Return the placeholder that stands for the number in a plural message's text, if any."""
-    pieces = Message(Unit([text], "", count=1), [text]).pieces
+    pieces = Message(Unit([text], "", syntax, count=1), [text]).pieces
     return next((each.native for each in pieces if isinstance(each, Code) and each.number), None)

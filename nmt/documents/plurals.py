@@ -1,5 +1,6 @@
 """Find a language's plural forms, and the numbers that make a model write each."""
 
+import functools
 import gettext
 import re
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -12,6 +13,7 @@ from nmt.text.words import LARGEST_IN_WORDS
 
 Form = TypeVar("Form", bound=Hashable)
 
+CATEGORIES = ("zero", "one", "two", "few", "many", "other")
 _NUMBERS = range(200)  # These numbers are enough to tell all rules for whole numbers apart.
 # CLDR gives these languages one form. Babel has the same empty rule for any that CLDR omits.
 _WITH_ONE_FORM = (
@@ -47,6 +49,11 @@ def cldr_rule(language: str | None, is_ordinal: bool = False) -> PluralRule | No
         return locale.ordinal_form
     is_known = locale.plural_form.rules or locale.language in _WITH_ONE_FORM.split()
     return locale.plural_form if is_known else None
+
+
+@functools.lru_cache(256)
+def has_over_two_forms(language: str | None) -> bool:
+    return len(numbers_by_form(cldr_rule(language) or (lambda _: ""))) > 2
 
 
 def gettext_header(language: str) -> str | None:

@@ -2,44 +2,56 @@
 
 import csv
 import io
-import re
 import zipfile
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from nmt.documents.markup_tree import NOT_IN_XML
+from nmt.documents.memory import Memory, nearest
 from nmt.documents.pipeline import Checked
 from nmt.errors import NmtError, import_extra
+from nmt.formats.review import HEADER, STAMP, as_text_cell, stamp_of
 from nmt.inference.output import json_line
-from nmt.inference.quality_flags import SEVERITY, in_order
-from nmt.progress import counted
+from nmt.inference.quality_flags import SEVERITY
+from nmt.text.directions import Languages
 from nmt.text.lines import encode_lines
 
-_HEADER = ("place", "flags", "probability", "source", "translation")
-# A spreadsheet would take such text for a formula, a number, a date or a Boolean.
-_NOT_READ_AS_TEXT = re.compile(
-    r"(?i)\s*[=+\-@'\d]|(true|false)$|[a-z]{3,9}\.?[ /-]\d{1,4}(,? \d{4})?$"
-)
-_COLUMN_WIDTHS = (14, 22, 12, 70, 70)
+_NEAR = ("similarity", "memory_source", "memory_translation")
+_WIDTHS = {
+    "place": 22,
+    "flags": 22,
+    "source": 70,
+    "translation": 70,
+    **dict.fromkeys(_NEAR[1:], 50),
+}
+
+Record = dict[str, Any]  # The keys are the names of the columns.
+
+
+def records_of(
+    rows: Sequence[Checked], languages: Languages, memories: Sequence[Memory]
+) -> Iterator[Record]:
+    """Yield the rows of a review. With a memory, each has the nearest pair beside it."""
+    for row in rows:
+        cells = row.place, row.flags, round(row.probability, 3), row.source, row.translation
+        record = dict(zip(HEADER, cells, strict=True))
+        if memories:
+            is_match = row.origin == "memory"
+            near = (100, row.source, row.translation) if is_match else nearest(memories, row.source)
+            record |= {"origin": row.origin, **dict(zip(_NEAR, near or ("",) * 3, strict=True))}
+        yield record | {STAMP: stamp_of(row.translation, languages)}
+
+
+def rank_of(flags: Sequence[str], probability: float) -> tuple[int, float]:
+    return -sum(map(SEVERITY.__getitem__, flags)), probability
 
 
 def worst_first(checked: Sequence[Checked]) -> list[Checked]:
-    return sorted(
-        checked, key=lambda row: (-sum(map(SEVERITY.__getitem__, row.flags)), row.probability)
-    )
+    return sorted(checked, key=lambda row: rank_of(row.flags, row.probability))
 
 
-def summary_of(checked: Sequence[Checked]) -> str:
-    counts = Counter(flag for row in checked for flag in row.flags)
-    flagged = sum(bool(row.flags) for row in checked)
-    details = ", ".join(f"{counts[flag]:,} {flag}" for flag in in_order(counts))
-    translated = f"Translated {counted(len(checked), 'sentence')}"
-    return f"{translated}, and flagged {flagged:,}: {details}." if flagged else f"{translated}."
-
-
-def writer_for(path: Path) -> Callable[[Sequence[Checked]], bytes]:
+def writer_for(path: Path) -> Callable[[Sequence[Record]], bytes]:
     """Return the writer for the path's suffix. Call this before translating, since it may raise."""
     suffix = path.suffix.lower()
     if suffix == ".xlsx":
@@ -53,28 +65,28 @@ def _openpyxl() -> Any:
     return import_extra("openpyxl", "A review as a workbook")
 
 
-def _cells(row: Checked) -> tuple[str, str, float, str, str]:
-    return row.place, " ".join(row.flags), round(row.probability, 3), row.source, row.translation
+def _rows(records: Sequence[Record]) -> Iterator[list[Any]]:
+    """Yield the header, and then the cells of each record."""
+    names = list(max(records, key=len, default=[*HEADER, STAMP]))
+    yield names
+    for record in records:
+        cells = record | {"flags": " ".join(record["flags"])}
+        yield [cells.get(name, "") for name in names]
 
 
-def _as_table(rows: Sequence[Checked], separator: str) -> bytes:
-    """Write CSV or TSV. An apostrophe goes before any text that a spreadsheet would convert."""
+def _as_table(records: Sequence[Record], separator: str) -> bytes:
     table = io.StringIO()
     writer = csv.writer(table, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(_HEADER)
-    for *figures, source, translation in map(_cells, rows):
-        texts = (
-            f"'{text}" if _NOT_READ_AS_TEXT.match(text) else text for text in (source, translation)
-        )
-        writer.writerow([*figures, *texts])
+    for row in _rows(records):
+        writer.writerow(as_text_cell(cell) if isinstance(cell, str) else cell for cell in row)
     return table.getvalue().encode("utf-8-sig")  # Excel takes a file without a BOM for ANSI.
 
 
-def _as_workbook(rows: Sequence[Checked]) -> bytes:
+def _as_workbook(records: Sequence[Record]) -> bytes:
     openpyxl = _openpyxl()
     workbook = openpyxl.Workbook()
     sheet = workbook.active
-    for number, values in enumerate([_HEADER, *map(_cells, rows)], 1):
+    for number, values in enumerate(_rows(records), 1):
         for column, value in enumerate(values, 1):
             cell = sheet.cell(number, column)
             cell.alignment = openpyxl.styles.Alignment(wrap_text=True, vertical="top")
@@ -83,8 +95,8 @@ def _as_workbook(rows: Sequence[Checked]) -> bytes:
                 cell.data_type, cell.number_format = "s", "@"  # Otherwise "=1+1" is a formula.
             else:
                 cell.value = value
-    for letter, width in zip("ABCDE", _COLUMN_WIDTHS, strict=True):
-        sheet.column_dimensions[letter].width = width
+    for title in sheet[1]:
+        sheet.column_dimensions[title.column_letter].width = _WIDTHS.get(title.value, 12)
     sheet.freeze_panes = "A2"
     return _saved_in_memory(workbook)
 
@@ -106,14 +118,9 @@ def _saved_in_memory(workbook: Any) -> bytes:
     return output.getvalue()
 
 
-def _as_json_lines(rows: Sequence[Checked]) -> bytes:
-    records = (dict(zip(_HEADER, _cells(row), strict=True)) | {"flags": row.flags} for row in rows)
-    return encode_lines(map(json_line, records))
-
-
-_WRITERS: dict[str, Callable[[Sequence[Checked]], bytes]] = {
+_WRITERS: dict[str, Callable[[Sequence[Record]], bytes]] = {
     ".xlsx": _as_workbook,
-    ".csv": lambda rows: _as_table(rows, ","),
-    ".tsv": lambda rows: _as_table(rows, "\t"),
-    ".jsonl": _as_json_lines,
+    ".csv": lambda records: _as_table(records, ","),
+    ".tsv": lambda records: _as_table(records, "\t"),
+    ".jsonl": lambda records: encode_lines(map(json_line, records)),
 }

@@ -19,7 +19,7 @@ from nmt.text.words import Span, word_spans
 
 WHITE = (Role.SPACE, Role.BREAK, Role.LINE, Role.SOFT_LINE)
 
-_OBJECT = "\N{OBJECT REPLACEMENT CHARACTER}"
+OBJECT = "\N{OBJECT REPLACEMENT CHARACTER}"
 _LIKE_A_NAME = "Anna"  # The sentence splitter sees this name in place of a placeholder.
 _LONGEST_SENTENCE = 1000  # A sentence with more characters than this is cut.
 _LINE_ENDS = {Role.LINE: End.HARD, Role.SOFT_LINE: End.SOFT}
@@ -181,7 +181,7 @@ def cut_at(spans: Sequence[Span], offsets: Sequence[int]) -> list[Span]:
 
 def _words_and_gaps(pieces: Sequence[Piece]) -> tuple[list[Word], list[list[Piece]]]:
     """Split pieces into words and gaps. A gap holds spaces and all codes but placeholders."""
-    parts = [_in_plain_text(piece) for piece in pieces]
+    parts = [in_plain_text(piece) for piece in pieces]
     starts = list(itertools.accumulate(map(len, parts), initial=0))
     text = "".join(parts)
     spans = cut_at(word_spans(text), starts)  # A code within a word divides it.
@@ -205,16 +205,16 @@ def _words_and_gaps(pieces: Sequence[Piece]) -> tuple[list[Word], list[list[Piec
                 start = span.end
             gaps[-1] += filter(None, [text[start:end]])
         elif piece.role is Role.WORD:
-            add_word(_OBJECT, piece)
+            add_word(OBJECT, piece)
         else:
             gaps[-1].append(piece)
     return words, gaps
 
 
-def _in_plain_text(piece: Piece) -> str:
+def in_plain_text(piece: Piece) -> str:
     if isinstance(piece, str):
         return piece
-    return _OBJECT if piece.role is Role.WORD else " " if piece.role in WHITE else ""
+    return OBJECT if piece.role is Role.WORD else " " if piece.role in WHITE else ""
 
 
 def _grouped(pieces: list[Piece], gap: int, is_break: bool) -> list[Group]:

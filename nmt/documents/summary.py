@@ -1,19 +1,41 @@
-"""Write what `translate` tells the user about a file once it is translated."""
+"""Write what `translate` tells the user once a file, or all of them, are translated."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from nmt.documents.review_table import summary_of, worst_first
+from nmt.documents.pipeline import Checked
+from nmt.documents.review_table import worst_first
 from nmt.documents.translation_job import Job
 from nmt.inference.glossary import Glossary
-from nmt.progress import counted
+from nmt.inference.quality_flags import in_order
+from nmt.progress import Reporter, counted
 from nmt.text.directions import listed
 
 _MOST_PLACES = 10  # One message lists at most this many places.
 
 
-def report(job: Job, glossary: Glossary | None, names_flagged: bool) -> None:
-    """Tell the user what was kept, translated, flagged and left untranslated.
+def report_sentences(
+    rows: Sequence[Checked], glossaries: Iterable[Glossary], reporter: Reporter
+) -> None:
+    """Say where the translations came from, and how many of the new ones are flagged."""
+    matches = sum(row.origin == "memory" for row in rows)
+    new = [row for row in rows if row.is_new and row.origin == "model"]
+    if unchanged := len(rows) - matches - len(new):
+        reporter.note(f"Kept the translations of {counted(unchanged, 'unchanged sentence')}.")
+    if matches:
+        reporter.note(f"Took {counted(matches, 'translation')} from the memory.")
+    counts = collections.Counter(flag for row in new for flag in row.flags)
+    details = ", ".join(f"{counts[flag]:,} {flag}" for flag in in_order(counts))
+    flagged = f", and flagged {sum(bool(row.flags) for row in new):,}: {details}" if counts else ""
+    if rows:
+        reporter.note(f"Translated {counted(len(new), 'sentence')}{flagged}.")
+    for glossary in glossaries:
+        used = {term for row in rows for term in glossary.matches(row.source)}
+        reporter.note(glossary.describe_use(used))
+
+
+def report_file(job: Job, names_flagged: bool) -> None:
+    """Tell the user what was kept, and what was left untranslated.
 
     `names_flagged` adds the flagged sentences' places, for when no review or later run lists them.
     """
@@ -22,6 +44,11 @@ def report(job: Job, glossary: Glossary | None, names_flagged: bool) -> None:
     if job.kept:
         holder = f"{existing} or {job.name}" if job.existing and job.has_translations else existing
         reporter.note(f"Kept {counted(job.kept, 'translation')} that {holder} already had.")
+    if job.kept and job.is_keyed and not job.earlier_notes:
+        reporter.note(
+            f"nmt has no history of {existing}, so it cannot tell whether the source of any of "
+            "those has changed. To have one translated again, empty it."
+        )
     if job.obsolete:
         reporter.note(
             f"{job.name} no longer has {counted(job.obsolete, 'message')} of {existing}, which "
@@ -39,8 +66,6 @@ def report(job: Job, glossary: Glossary | None, names_flagged: bool) -> None:
         )
     if not (job.checked or job.kept or job.untranslated):
         reporter.warn(f"{job.name} has no text to translate.")
-    if job.checked:
-        reporter.note(summary_of(job.checked))
     if names_flagged and (flagged := [row.place for row in worst_first(job.checked) if row.flags]):
         reporter.note(f"The flagged ones are in {job.name}, {_listed(flagged)}.")
     if job.untranslated:
@@ -51,9 +76,6 @@ def report(job: Job, glossary: Glossary | None, names_flagged: bool) -> None:
             f"Left {counted(len(job.untranslated), 'passage')} of {job.name} untranslated:"
             + "".join(f"\n  {_listed(own)}: {reason}" for reason, own in places.items())
         )
-    if glossary:
-        used = {term for row in job.checked for term in glossary.matches(row.source)}
-        reporter.note(glossary.describe_use(used))
 
 
 def _listed(places: Sequence[str]) -> str:

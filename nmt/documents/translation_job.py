@@ -3,21 +3,23 @@
 import contextlib
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nmt import limits
+from nmt.documents.known import Known
 from nmt.documents.pipeline import Checked, Model
 from nmt.errors import NmtError
 from nmt.formats.markup import declared_encoding
 from nmt.progress import Reporter
+from nmt.storage.files import content_hash
 from nmt.text.directions import Languages
 from nmt.text.languages import spellings_of
 from nmt.text.lines import decode_blocks
 
 # A paragraph runs up to the next blank line.
-PARAGRAPH = re.compile(r"\S.*(?:\n[^\S\n]*\S.*)*")
+PARAGRAPH = re.compile(r"\S.*(?:\n[^\S\n]*\S.*)*+")
 _BOM = "\ufeff"
 
 
@@ -51,6 +53,13 @@ class Job:
     encoding: str | None = None
     most_bytes: int = limits.DOCUMENT_BYTES  # An archive may unpack to this size.
     existing: "Job | None" = None  # A catalogue is merged into this earlier output.
+    known: Known = field(default_factory=Known)
+    linked_to: Collection[str] = ()  # Other pages link to these anchors of the file.
+    # A catalogue notes its drafts here, so that the next run can tell them from people's work.
+    notes: dict[str, str] = field(default_factory=dict)
+    earlier_notes: Mapping[str, str] = field(default_factory=dict)
+    has_memory: bool = False
+    is_keyed: bool = False  # The existing output then has translations without their sources.
     checked: list[Checked] = field(default_factory=list)
     untranslated: list[Untranslated] = field(default_factory=list)
     has_translations: bool = False  # This is true if the input is a catalogue with translations.
@@ -59,6 +68,8 @@ class Job:
     outdated: int = 0  # This many of its entries were translated from a source that has changed.
     # At these places, the file and the existing output have different finished translations.
     conflicts: list[str] = field(default_factory=list)
+    # At these places, somebody's work in the existing output has no room in the new one.
+    displaced: list[str] = field(default_factory=list)
     _model: Model | None = None
     _line_end: str = "\n"
     _start: str = ""
@@ -115,6 +126,16 @@ class Job:
                 "`target_lang`, or start from its template."
             )
         return target
+
+    def note_draft(self, text: str) -> None:
+        self.notes[content_hash(text)] = ""
+
+    def may_redo(self, drafts: Sequence[str]) -> bool:
+        """Tell whether an entry has only nmt's own drafts, over which a memory's match wins."""
+        hashes = list(map(content_hash, drafts))
+        if is_own := bool(drafts) and all(each in self.earlier_notes for each in hashes):
+            self.notes |= dict.fromkeys(hashes, "")
+        return is_own and self.has_memory
 
     def leave(self, place: str, reason: str) -> None:
         """Record that the prose at `place` stays untranslated, so that the user is told."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from nmt.config.sections.corpus import CorpusConfig
 from nmt.errors import NmtError, suggest
 from nmt.formats.reader import Entry, Link
+from nmt.formats.review import from_text_cell, review_reader
 
 DOUBTFUL = 0.8  # `nmt align` marks a link as doubtful if its score is lower than this.
 
@@ -23,8 +24,15 @@ def extras_reader(
     # The scores of other tools may be on any scale.
     score = columns.get("score") if "source_sentences" in columns else None
 
+    judged = review_reader(labels, config, place)
+
     def completed(entry: Entry, cells: Sequence[str]) -> Entry:
         link = Link()
+        if judged:
+            entry = judged(entry, cells)
+        elif "source_sentences" in columns:  # `align` guards its cells as a review does.
+            source, target = map(from_text_cell, (entry.source, entry.target))
+            entry = entry._replace(source=source, target=target)
         with contextlib.suppress(IndexError, ValueError):  # A row that was added may lack them.
             if document is not None:
                 link = Link(cells[document].strip())
@@ -33,7 +41,7 @@ def extras_reader(
         extra = tuple(" ".join(cells[n].split()) if n < len(cells) else "" for n in wanted)
         return entry._replace(link=link, extra=extra)
 
-    return completed if wanted or document is not None else None
+    return completed if wanted or judged or document is not None else None
 
 
 def _index_of(name: str, columns: dict[str, int], place: str) -> int:

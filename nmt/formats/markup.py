@@ -15,6 +15,7 @@ from nmt.formats.reader import Entry, MissingLanguageError, TextFile, runs_backw
 from nmt.progress import Reporter
 from nmt.text.languages import closest
 from nmt.text.lines import decode_blocks
+from nmt.text.placeholders import IN_ANY_TEXT
 
 Element = Any
 
@@ -114,15 +115,33 @@ def plain_text(element: Element | None, file: TextFile, depth: int = 0) -> str:
             kinds = (child.get("ctype"), child.get("type"), child.get("subType"), child.text)
             if any(_BREAK.search(kind) for kind in kinds if kind):
                 text += "\n"
+            elif file.keeps_codes and name in _NATIVE_CODE:
+                text += _as_text(child)
             elif text.endswith(" "):
                 tail = tail.removeprefix(" ")
         elif name == "cp":  # This element encodes a character that XML cannot hold.
             code = child.get("hex", "")
             text += chr(int(code, 16)) if re.fullmatch("[0-9A-Fa-f]{1,5}", code) else ""
+        elif file.keeps_codes and name in ("g", "pc"):
+            tag = f"t{_id_of(child)}"
+            text += f"<{tag}>{plain_text(child, file, depth + 1)}</{tag}>"
         else:
             text += plain_text(child, file, depth + 1)
         text += tail
     return text
+
+
+def _id_of(code: Element) -> str:
+    keys = ("rid", "startRef", "i", "id", "x")
+    return re.sub(r"\W", "", next(filter(None, map(code.get, keys)), ""))
+
+
+def _as_text(code: Element) -> str:
+    """Return the placeholder or tag that a code stands for, or else a text that looks like one."""
+    name = local_name(code)
+    if name in ("bpt", "bx", "sc", "ept", "ex", "ec"):
+        return f"<{'/' if name[0] == 'e' else ''}t{_id_of(code)}>"
+    return code.text if IN_ANY_TEXT.fullmatch(code.text or "") else f"{{…{_id_of(code)}}}"
 
 
 def read_tmx(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:

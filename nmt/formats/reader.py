@@ -22,6 +22,8 @@ from nmt.text.lines import beginning_of, read_blocks
 
 BLOCK_PAIRS = 5000
 _BLOCK_CHARACTERS = 1 << 21  # This limit ends a block early, so long texts do not fill memory.
+# A placeholder is written as {…} or {…id} where its own text is not known.
+UNKNOWN_CODE = re.compile(r"\{…\w*\}")
 _LINE_BREAK = re.compile(r"[\r\n]")
 
 
@@ -42,6 +44,7 @@ class TextFile:
     member: str | None = None  # If `path` is an archive, this is the file's path inside it.
     encoding: str | None = None
     strict: bool = True  # False turns undecodable bytes into lone surrogates.
+    keeps_codes: bool = False  # True turns the inline codes of TMX and XLIFF into text.
 
     def __str__(self) -> str:
         return f"{self.path}/{self.member}" if self.member else str(self.path)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nmt import limits
 from nmt.config.sections.corpus import CorpusConfig
-from nmt.errors import NmtError
+from nmt.errors import NmtError, without_advice_on
 from nmt.formats.detect import BY_SUFFIX
 from nmt.formats.reader import Entry, MissingLanguageError, TextFile
 from nmt.formats.table import read_delimited
@@ -66,8 +66,7 @@ def _entries(file: TextFile, config: CorpusConfig, reporter: Reporter, kind: str
     try:
         return list(read(file, config, reporter))
     except NmtError as error:
-        # The readers end on advice about `corpus` settings, which do not apply to this file.
-        fault = re.split(r"(?<=[.]) (?=[^.]*`corpus\.)", str(error))[0]
+        fault = without_advice_on("corpus", str(error))
         header = " and ".join(config.languages)
         own = MissingLanguageError if isinstance(error, MissingLanguageError) else NmtError
         raise own(f"{fault} A {kind} is a table, with columns such as {header}.") from None

@@ -17,6 +17,7 @@ CANNOT_READ = "the model cannot read a character of the source, and may have lef
 
 # Each flag has a weight for ranking segments. docs/reference/document-formats.md explains them.
 SEVERITY = {
+    "structure": 7,
     "empty": 6,
     "placeholders": 5,
     "cut_off": 5,

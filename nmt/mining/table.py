@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from nmt.formats.review import as_text_cell
 from nmt.mining.bitext import Pair
 from nmt.text.lines import encode_lines
 
@@ -18,4 +19,6 @@ def table_bytes(pairs: Sequence[Pair], suffix: str) -> bytes:
 def _cell(value: object) -> str:
     """Quote a cell only if readers would otherwise take its own quotation marks for quoting."""
     text = " ".join(map(str, value) if isinstance(value, list) else str(value).split())
+    # A spreadsheet would take such a text for a formula. `prepare` takes the apostrophe off again.
+    text = as_text_cell(text) if isinstance(value, str) and text.startswith((*"=+-@'",)) else text
     return '"{}"'.format(text.replace('"', '""')) if text.startswith('"') else text

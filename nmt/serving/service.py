@@ -9,17 +9,20 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from nmt.documents.copier import Copier, sentences_in
+from nmt.documents.document import Document, translate_documents
 from nmt.documents.file_formats import KINDS, SUFFIXES, format_by_name, format_of
-from nmt.documents.formats.html import translate_fragments
+from nmt.documents.formats.html import read_fragment
 from nmt.documents.inline_codes import Unit, written
+from nmt.documents.known import Known
+from nmt.documents.memory import Memory
 from nmt.documents.pipeline import Checked, Links, Model, translate_units
 from nmt.documents.translation_job import Job, Untranslated
 from nmt.documents.translator_adapter import TranslatorModel
 from nmt.errors import NmtError
-from nmt.inference.alignment import SentencePair, along_the_diagonal
+from nmt.inference.alignment import SentencePair
 from nmt.inference.glossary import Glossary
 from nmt.inference.options import Options
-from nmt.inference.segments import Translation
 from nmt.inference.translator import Translator
 from nmt.progress import Reporter, Silent
 from nmt.serving.batch_scheduler import Scheduler
@@ -70,9 +73,11 @@ class Service:
         models: Sequence[tuple[Translator, Mapping[Direction, Direction]]],
         search: Mapping[str, Any],
         glossaries: Mapping[Direction, Glossary],
+        memories: Mapping[Direction, Sequence[Memory]],
     ) -> None:
         """Index the models by language pair. If two have the same pair, the first serves it."""
         self.scheduler, self.search, self.glossaries = Scheduler(), search, glossaries
+        self.memories = memories
         self._models: dict[Direction, tuple[Translator, Direction]] = {}
         for translator, directions in models:
             shared = dataclasses.replace(translator, searcher=self.scheduler.search)
@@ -106,7 +111,7 @@ class Service:
             if not language:
                 name = f"Text {index + 1}" if texts[1:] else "The text"
                 if is_html:
-                    guess = self._source_of(_read_fragment, target, name, text.encode())
+                    guess = self._source_of(read_fragment, target, name, text.encode())
                 else:
                     guess = self.pairs.source_of(text, target, name)
                 results[index].detected, language = guess, guess.language
@@ -114,10 +119,11 @@ class Service:
                 by_source.setdefault(language, []).append(index)
         for language, indices in by_source.items():
             own, pair = [texts[index] for index in indices], Direction(language, target)
+            model, known = self._model(pair, 0 if is_html else alternatives), self._known(pair)
             if is_html:
-                found = _translate_fragments(own, self._model(pair, 0))
+                found = _translate_fragments(own, model, known)
             else:
-                found = _translate_lines(own, self._model(pair, alternatives), with_alignment)
+                found = _translate_lines(own, model, known, with_alignment)
             for index, each in zip(indices, found, strict=True):
                 results[index] = dataclasses.replace(each, detected=results[index].detected)
         return results
@@ -128,9 +134,9 @@ class Service:
         """Translate a file from `source`, or else from its stated or its detected language."""
         if not format_by_name(name):
             raise NmtError(f"{name} is not in a supported format: {', '.join(SUFFIXES)}")
-        translate, detected = KINDS[format_of(name, data)].translate, None
+        read, detected = KINDS[format_of(name, data)].read, None
         if not source:
-            detected = self._source_of(translate, target, name, data, most_bytes)
+            detected = self._source_of(read, target, name, data, most_bytes)
             source = detected.language
         if source == target:
             warning = f"{name} is in {name_of(target)} already, so it was left as it is."
@@ -145,7 +151,9 @@ class Service:
             return model
 
         job = Job(name, data, choose_model, reporter, most_bytes=most_bytes)
-        content = translate(job)
+        job.known = self._known(Direction(source, target))
+        translate_documents([document := read(job)])
+        content = document.finished()
         if not job.checked:
             reporter.warn(f"{name} has no text that needs a translation.")
         return Translated(
@@ -153,14 +161,22 @@ class Service:
         )
 
     def _source_of(
-        self, read: Callable[[Job], Any], target: str, name: str, data: bytes, most_bytes: int = 0
+        self,
+        read: Callable[[Job], Document],
+        target: str,
+        name: str,
+        data: bytes,
+        most_bytes: int = 0,
     ) -> Guess:
         """Return the language that a document states, or else the one its prose seems to be in."""
-        reader = _Reader(target)
-        read(job := Job(name, data, reader.choose, Silent(), most_bytes=most_bytes))
-        if stated := reader.stated and self.pairs.stated_source(reader.stated, target, name):
+        copier = Copier((None, target))
+        rows = sentences_in(Job(name, data, copier.choose, Silent(), most_bytes=most_bytes), read)
+        if stated := copier.stated and self.pairs.stated_source(copier.stated, target, name):
             return Guess(stated, 1.0)
-        return self.pairs.source_of(" ".join(each.source for each in job.checked), target, name)
+        return self.pairs.source_of(" ".join(each.source for each in rows), target, name)
+
+    def _known(self, pair: Direction) -> Known:
+        return Known(self.memories.get(pair, ()))
 
     def _model(self, pair: Direction, alternatives: int) -> _SharedModel:
         self.pairs.check(pair)
@@ -173,24 +189,6 @@ class Service:
         translator, own = self._models[pair]
         languages = translator.languages.choose(*own, Silent())
         return Options.checked(translator.search, self.search, languages, self.glossaries.get(pair))
-
-
-class _Reader:
-    """This model returns its input, and takes note of the language that a file states."""
-
-    def __init__(self, target: str) -> None:
-        self.languages = None, target
-        self.stated: str | None = None
-
-    def translate(self, sentences: Sequence[str]) -> list[list[Translation]]:
-        return [[Translation(text, 0.0, [], [])] for text in sentences]
-
-    def align(self, pairs: Sequence[SentencePair]) -> list[np.ndarray]:
-        return list(map(along_the_diagonal, pairs))
-
-    def choose(self, source: str | None, _: str | None) -> Model:
-        self.stated = source
-        return self
 
 
 class _Warnings(Reporter):
@@ -210,7 +208,7 @@ def for_a_client(message: str) -> str:
 
 
 def _translate_lines(
-    texts: Sequence[str], model: Model, with_alignment: bool
+    texts: Sequence[str], model: Model, known: Known, with_alignment: bool
 ) -> list[Translated[str]]:
     """Translate plain texts, and keep every line break.
 
@@ -218,8 +216,8 @@ def _translate_lines(
     cannot just be cut into its lines, because a tag or an ICU plural may span several.
     """
     units = [Unit([re.sub(f"({_LINE_BREAK})", "\\1\t", text)], "q") for text in texts]
-    results = []
-    for source, each in zip(texts, translate_units(units, model, with_alignment), strict=True):
+    results, found = [], translate_units(units, model, with_alignment, [known] * len(units))
+    for source, each in zip(texts, found, strict=True):
         text, *others = dict.fromkeys(
             re.sub(f"({_LINE_BREAK})\t", r"\1", written(pieces))
             for pieces in (each.pieces, *each.alternatives)
@@ -229,14 +227,11 @@ def _translate_lines(
     return results
 
 
-def _read_fragment(job: Job) -> None:
-    translate_fragments([job])
-
-
-def _translate_fragments(texts: Sequence[str], model: Model) -> list[Translated[str]]:
+def _translate_fragments(texts: Sequence[str], model: Model, known: Known) -> list[Translated[str]]:
     """Translate HTML fragments, each in a job of its own, so that each has its own flags."""
-    jobs = [Job("q", text.encode(), lambda *_: model, Silent()) for text in texts]
-    found = zip(translate_fragments(jobs), jobs, strict=True)
+    jobs = [Job("q", text.encode(), lambda *_: model, Silent(), known=known) for text in texts]
+    translate_documents(documents := list(map(read_fragment, jobs)))
+    found = zip((each.finished_texts()[0] for each in documents), jobs, strict=True)
     return [Translated(text, job.checked, job.untranslated) for text, job in found]
 
 

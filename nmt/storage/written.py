@@ -49,7 +49,14 @@ class DocumentOutput:
 
     def write(self, data: bytes, made_with: str | None, reporter: Reporter) -> None:
         """Write the document, and record it unless `made_with` is None, as for somebody's work."""
-        has_changed = _hash_of(self.path) not in (None, self.found)
+        present = _hash_of(self.path)
+        if present and present == self.found and self.path.read_bytes() == data:
+            # The file keeps its time, so that nothing is built again from it.
+            if made_with is not None:
+                note_written(self.path, made_with, reporter)
+            reporter.note(f"{self.path} is up to date.")
+            return
+        has_changed = present not in (None, self.found)
         path = next(self._free_names()) if has_changed else self.path
         with output_file(path, self.inputs) as stream:
             stream.write(data)
@@ -61,6 +68,14 @@ class DocumentOutput:
                 f"version is in {path}."
             )
         reporter.note(f"Wrote {path}.")
+
+    def back_up(self) -> Path:
+        """Copy the earlier file to a free name such as page.md.~1~, as `cp --backup` does."""
+        names = (self.path.with_name(f"{self.path.name}.~{n}~") for n in itertools.count(1))
+        path = next(each for each in names if not each.exists())
+        with output_file(path, self.inputs) as stream:
+            stream.write(self.path.read_bytes())
+        return path
 
     def _free_names(self) -> Iterator[Path]:
         stems = (f"{self.path.stem}.new{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))

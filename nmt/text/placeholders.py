@@ -13,7 +13,7 @@ _SIZE = r"(?:hh|ll|I32|I64|[hlLqjzt])"
 _AFTER_NO_NUMBER = r"(?<!(?<![%\d]|%L)\d{1,20})"
 _LIKELY_PRINTF = rf"""{_AFTER_NO_NUMBER}%{_ARGUMENT}[-+\#0']*{_WIDTH}
     (?: {_SIZE}?[diufxXsceEgGp@] | (?!L\d)[A-Za-z](?!\p{{L}}) )"""
-_ANY_PRINTF = rf"""%{_ARGUMENT}[-+\#0'\ _^]*{_WIDTH}
+ANY_PRINTF = rf"""%{_ARGUMENT}[-+\#0'\ _^]*{_WIDTH}
     (?: {_SIZE}?[diouxXfFeEgGaAscpn] | <PRI\w+> | [A-Za-z@] )"""
 
 # These match a template engine's code, which prints something or controls what is printed.
@@ -27,6 +27,15 @@ TEMPLATE = regex.compile(
 )
 
 _LINK_TARGET = r"\((?:\{\{[^{}]{1,200}\}\}|[^\s()]){1,2000}+\)"
+# A name without http:// or www. is an address if it has one of these endings, or a path.
+_DOMAIN = (
+    r"(?<![\w.@/\-])(?:[a-z0-9][a-z0-9\-]*+\.)+(?:(?:com|org|net|edu|gov|io)\b|[a-z]{2,3}(?=/\w))"
+)
+_IN_A_URL = rf"(?:[^{_NOT_IN_A_URL}]|\([^\s()]{{0,200}}\))+(?<![.,;:!?'\]*])"
+# BBCode and WordPress's shortcodes differ from words in brackets by an attribute or an end tag.
+_SHORTCODE = r"""\[/[a-z][\w\-]*+\] | \[(?:b|i|u|s|url|color|size)(?:=[^\]\s]{1,500})?\]
+    | \[[a-z][\w\-]*+(?:(?:\ [\w\-]++)?=(?:"[^"\n]{0,500}"|'[^'\n]{0,500}'|[^\s\]"']++))++\ ?/?\]
+    | \[(?P<shortcode>[a-z][\w\-]*+)\](?=(?s:.{0,2000}?)\[/(?P=shortcode)\])"""
 _FILE_TYPES = (
     "cfg conf csv docx exe html? ini jpe?g js json log md pdf png py sh toml txt xml ya?ml zip"
 )
@@ -35,16 +44,19 @@ _FILE_TYPES = (
 _KINDS = rf"""
     (?P<escape> %% | &(?:[A-Za-z][A-Za-z0-9]{{1,30}}|\#\d{{1,7}}|\#[xX][0-9A-Fa-f]{{1,6}}); )
   | (?P<comment> <!--(?s:.{{0,2000}}?)--> | \{{\#.{{0,500}}?\#\}} | {_COMMENTS} )
+  | (?P<colour_end> \x1b\[0*m ) | (?P<colour_start> \x1b\[[\d;]*+m )
+  | (?P<symbol> \x1b\[[\d;?]*+[A-Za-z] )
   | (?P<code> <(?P<element>code|kbd|samp|var|tt)\b[^<>]*>.{{0,500}}?</(?P=element)>
+      | \[(?P<element>code|img)\b[^\]]*\](?s:.{{0,2000}}?)\[/(?P=element)\]
       | (?::[\w:]{{1,30}}:)?(?P<ticks>``?)[^`\n]{{1,500}}(?P=ticks)
       | (?<![\w\-])--[a-z][\w\-]*+ | (?<![^\s(\[])-[a-z](?![\w\-'’]) )
-  | (?P<address> (?<![A-Za-z])(?:[a-z]{{2,10}}://|mailto:|www\.)
-        (?:[^{_NOT_IN_A_URL}]|\([^\s()]{{0,200}}\))+(?<![.,;:!?'\]*])
+  | (?P<address> (?<![A-Za-z])(?:[a-z]{{2,10}}://|mailto:|www\.){_IN_A_URL}
+      | {_DOMAIN}(?![\w.\-]*+@)(?:(?=/\w){_IN_A_URL})?(?!\.\w)
       | (?<![\w.+\-])[A-Za-z0-9_.+\-]{{1,64}}@[A-Za-z0-9\-]++(?:\.[A-Za-z0-9\-]++)+
       | (?<![\w@&\#])(?:@[A-Za-z_]\w*+(?:@[\w\-]++(?:\.[\w\-]++)+)?|\#\p{{L}}\w++) )
   | (?P<tag> </?(?:[A-Za-z][\w:.\-]*+|\d++)
         (?:\s++[\w:.@\-]++(?:=(?:"[^"]{{0,2000}}"|'[^']{{0,2000}}'|[^\s<>"']++))?)*+\s*+/?>
-      | \[/?(?:b|i|u|s|url|color|size)(?:=[^\]\s]{{1,500}})?\] )
+      | {_SHORTCODE} )
   | (?P<link_start> \[(?=[^\[\]\n]{{1,500}}\]{_LINK_TARGET}) )
   | (?P<link_end> \]{_LINK_TARGET} )
   | (?P<strong_start> (?<![\w*])\*\*(?=[^\s*.,;:!?)]) )
@@ -59,8 +71,7 @@ _KINDS = rf"""
       | (?<!\w)\$[A-Za-z_][A-Za-z0-9_]*+\$?
       | \$[1-9](?![.,]?\d) | \[X\d+X\] | %\#@\w++@ | %<\w++>[\d.]*+[a-z]
       | (?<!\S):[a-z_]{{2,}}+(?![\w:]) )
-  | (?P<printf> PRINTF )
-  | (?P<numbered> {_AFTER_NO_NUMBER}%L?[1-9]\d?(?!\d) )
+  PRINTF
   | (?P<name> (?<![\w./\\\-])(?:
         (?:~|\.\.?)?(?:/[\w.\-]*\w){{2,}}+/? | [A-Z]:(?:\\[\w.\-]*\w)+
       | [A-Za-z0-9_][A-Za-z0-9_./\-]{{0,200}}\.(?:{_FILE_TYPES.replace(" ", "|")})\b
@@ -71,9 +82,18 @@ _KINDS = rf"""
 # Looking for that first spares ordinary words the long list of kinds.
 _POSSIBLE_START = r"""(?= [[^\p{L}\s]\p{Extended_Pictographic}]
     | (?<![A-Za-z]) [A-Za-z][A-Za-z0-9+\-]{0,200}+ [.:@_/]\S )"""
-_PATTERN, _FLAGS = f"{_POSSIBLE_START} (?:{_KINDS})", regex.VERBOSE | regex.VERSION1
-IN_ANY_TEXT = regex.compile(_PATTERN.replace("PRINTF", _LIKELY_PRINTF), _FLAGS)
-IN_A_FORMAT_STRING = regex.compile(_PATTERN.replace("PRINTF", _ANY_PRINTF), _FLAGS)
+_GUESSED_PRINTF = rf"""| (?P<printf> {_LIKELY_PRINTF} )
+    | (?P<numbered> {_AFTER_NO_NUMBER}%L?[1-9]\d?(?!\d) )"""
+
+
+def pattern_for(directives: str, guesses_printf: bool) -> regex.Pattern[str]:
+    """Compile the pattern for a text whose file declares `directives`, which count first."""
+    kinds = _KINDS.replace("PRINTF", _GUESSED_PRINTF if guesses_printf else "")
+    first = f"{directives} |" if directives else ""
+    return regex.compile(f"{first} {_POSSIBLE_START} (?:{kinds})", regex.VERBOSE | regex.VERSION1)
+
+
+IN_ANY_TEXT = pattern_for("", guesses_printf=True)
 
 
 def placeholders_in(text: str) -> list[str]:

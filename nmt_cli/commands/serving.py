@@ -13,6 +13,7 @@ from nmt_cli.commands.translating import (
     ban_option,
     compile_option,
     glossary_option,
+    memory_option,
     precision_option,
 )
 from nmt_cli.options import (
@@ -78,6 +79,7 @@ from nmt_cli.options import (
     help="The most requests that wait or are at work. More get status 429.",
 )
 @glossary_option
+@memory_option
 @ban_option
 @shorthand("--beam", key="search.beam")
 @shorthand("--lenpen", key="search.lenpen")

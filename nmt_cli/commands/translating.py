@@ -35,6 +35,12 @@ def _files_by_name(_context: click.Context, _option: Any, given: list[str]) -> d
     return files
 
 
+memory_option = repeatable(
+    "--memory",
+    type=click.Path(path_type=Path),
+    help="Pairs whose exact matches win over the model: TMX, a corrected review, or any other file "
+    "that `prepare` reads. A later one wins.",
+)
 ban_option = shorthand("--ban", key="search.banned_words", type=prose, metavar="WORDS")
 glossary_option = click.option(
     "--glossary",
@@ -140,29 +146,37 @@ def generate(call: Invocation, source: Path | None, output: Path, **options: Any
         call.next_command("score", "--hyp", output, "--ref", result.reference)
 
 
-@click.command(options_metavar="[OPTIONS] FILE")
-@click.option("-o", "--output", type=FILE, help="The file to write, in the same format.")
+@click.command(options_metavar="[OPTIONS] FILE|FOLDER...")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(),
+    help="The file to write, in the same format. Several files, or a folder, need a folder.",
+)
 @run_option
 @models_option
 @source_lang_option
 @target_lang_option
 @click.option(
     "--format",
-    type=click.Choice(["po", "xliff", "subtitles", "html", "markdown", "docx", "text"]),
+    type=click.Choice(
+        ["po", "xliff", "json", "yaml", "android", "subtitles", "html", "markdown", "docx", "text"]
+    ),
     help="The file's format, if its name does not tell.",
 )
 @click.option(
     "--review",
     type=FILE,
-    help="Also list the sentences worst first, in this .xlsx, .csv, .tsv or .jsonl file.",
+    help="Also list the new sentences worst first, in this .xlsx, .csv, .tsv or .jsonl file.",
 )
 @click.option(
     "--force",
     is_flag=True,
-    help="Replace an output or a review that was edited, or that nmt did not write. A catalogue "
-    "is still merged where it can be.",
+    help="Translate all afresh, and replace an output or a review even if it was edited. A "
+    "catalogue is still merged where it can be.",
 )
 @glossary_option
+@memory_option
 @ban_option
 @shorthand("--beam", key="search.beam")
 @shorthand("--lenpen", key="search.lenpen")
@@ -174,18 +188,19 @@ def generate(call: Invocation, source: Path | None, output: Path, **options: Any
 @precision_option
 @compile_option
 @device_option
-@command(most_words=1)
-def translate(call: Invocation, output: Path | None, **options: Any) -> None:
-    """Translate a whole file, and keep its markup and placeholders.
+@command(most_words=None)
+def translate(call: Invocation, output: str | None, **options: Any) -> None:
+    """Translate whole files and folders, and keep their markup and placeholders.
 
-    It takes gettext PO and POT, XLIFF 1.2 and 2, SRT and WebVTT, HTML, Markdown, DOCX and plain
-    paragraphs. A catalogue keeps its translations, and is merged into an output that exists.
+    It takes gettext PO and POT, XLIFF 1.2 and 2, JSON, YAML, Android's strings.xml, SRT and WebVTT,
+    HTML, Markdown, DOCX and plain paragraphs. The same command brings the output up to date: only
+    new sentences are translated, and people's corrections stay.
     """
     if not (call.words and output) and not call.prints:
         raise click.UsageError(
             "Give a file and a name for its translation: nmt translate a.po -o de.po"
         )
-    result = call(nmt.translate, "".join(call.words), output=output, tune_allocator=True, **options)
+    result = call(nmt.translate, call.words, output=output, tune_allocator=True, **options)
     if any(each.flags for each in result.sentences) and not (
         options["review"] or result.holds_work
     ):

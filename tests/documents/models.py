@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 
+from nmt.documents.document import translate_documents
 from nmt.documents.file_formats import KINDS, format_of
 from nmt.documents.inline_codes import Unit, written
 from nmt.documents.pipeline import translate_units
@@ -104,11 +105,16 @@ def flags(source, model):
     return [flag for row in result.checked for flag in row.flags]
 
 
+def translated(job):
+    translate_documents([read := KINDS[format_of(job.name, job.data)].read(job)])
+    return read.finished()
+
+
 def job_for(name, content, model):
     """Translate a file, and return the job and the source language that the file states."""
     data, stated = content.encode() if isinstance(content, str) else content, []
     job = Job(name, data, lambda source, _: stated.append(source) or model, Notes())
-    KINDS[format_of(name, data)].translate(job)
+    translated(job)
     return job, *stated
 
 
@@ -116,5 +122,5 @@ def document(name, content, model, reporter=None):
     """Translate a file, and return text or bytes, as `content` is."""
     data = content.encode() if isinstance(content, str) else content
     job = Job(name, data, lambda *_: model, reporter or Notes())
-    result = KINDS[format_of(name, data)].translate(job)
+    result = translated(job)
     return result.decode() if isinstance(content, str) else result

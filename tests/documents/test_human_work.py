@@ -8,6 +8,7 @@ import pytest
 
 import nmt
 from nmt.documents.translator_adapter import TranslatorModel
+from nmt.storage.files import cache_folder
 from tests.helpers import Cli, finish, snapshot
 
 TEMPLATE = 'msgid "The dog sleeps."\nmsgstr ""\n\nmsgid "The cat sees a ball."\nmsgstr ""\n'
@@ -75,12 +76,14 @@ def test_what_cannot_be_merged_is_replaced_only_by_force(files, content):
 
 
 @pytest.mark.parametrize("edited", ["b.md", "r.csv"])
-def test_an_edited_document_or_review_is_replaced_only_by_force(files, edited):
+def test_a_file_without_a_history_or_an_edited_review_is_replaced_only_by_force(files, edited):
     command = "translate a.md -o b.md --review r.csv"
     files(command)
     files(command)
     written = (path := files.root / edited).read_bytes()
     path.write_bytes(written + b"Corrected.\n")
+    for history in cache_folder().glob("documents/*.history"):
+        history.unlink()
     before, errors = snapshot(files.root), files.fails(command)
     assert f"{edited} was edited" in errors and "--force" in errors and "Translating" not in errors
     assert snapshot(files.root) == before

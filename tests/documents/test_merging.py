@@ -10,10 +10,9 @@ import pytest
 from lxml import etree
 
 from nmt import NmtError
-from nmt.documents.file_formats import KINDS, format_by_name
 from nmt.documents.plurals import gettext_forms, gettext_header
 from nmt.documents.translation_job import CannotMergeError, Job
-from tests.documents.models import Echo, Notes, Shout, document
+from tests.documents.models import Echo, Notes, Shout, document, translated
 from tests.documents.samples import all_samples
 
 needs_gettext = pytest.mark.skipif(not shutil.which("msgmerge"), reason="gettext is not installed")
@@ -26,7 +25,7 @@ def merge(name, source, existing, model=None):
         Job(path, text if isinstance(text, bytes) else text.encode(), lambda *_: model, Notes())
         for path, text in ((name, source), ("out", existing))
     )
-    return KINDS[format_by_name(name)].translate(job).decode(), job
+    return translated(job).decode(), job
 
 
 TEMPLATE = r"""#, fuzzy

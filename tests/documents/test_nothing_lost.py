@@ -102,23 +102,11 @@ def test_what_stays_in_a_word_document_is_named():
         <w:hyperlink w:anchor="a" w:tooltip="A &quot;tip&quot;"><w:r><w:t>pay</w:t></w:r>
         </w:hyperlink></w:p>"""
     source.add_paragraph("First")._p.addnext(docx.oxml.parse_xml(paragraph))
-    for name, kind, xml in [
-        ("chart1", "chart", "<chart><v>Sales</v></chart>"),
-        ("chart2", "chart", "<chart><v>12</v></chart>"),
-        ("data1", "diagramData", "<data><t>A step</t></data>"),
-    ]:
-        uri = docx.opc.packuri.PackURI(f"/word/{name}.xml")
-        kind = f"application/vnd.openxmlformats-officedocument.drawingml.{kind}+xml"
-        source.part.relate_to(docx.opc.part.Part(uri, kind, xml.encode()), "urn:drawing")
     source.save(stream := io.BytesIO())
 
     job, _ = job_for("a.docx", stream.getvalue(), model := Echo())
     assert model.seen == ["First", "We will pay", 'A "tip"']
-    assert sorted(job.untranslated) == [
-        ("paragraph 2", "a tracked change has deleted this text"),
-        ("word/chart1.xml", "the text in a chart is not translated"),
-        ("word/data1.xml", "the text in SmartArt is not translated"),
-    ]
+    assert job.untranslated == [("paragraph 2", "a tracked change has deleted this text")]
     result = zipfile.ZipFile(io.BytesIO(document("a.docx", stream.getvalue(), Shout())))
     assert b'w:tooltip="A &quot;TIP&quot;"' in result.read("word/document.xml")
 

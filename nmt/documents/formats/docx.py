@@ -1,4 +1,4 @@
-"""Translate Word's body, tables, text boxes, headers, footers, notes and comments."""
+"""Translate Word's body, tables, text boxes, headers, footers, notes, comments and drawings."""
 
 import functools
 import io
@@ -9,11 +9,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from nmt.documents.document import Document
+from nmt.documents.formats.docx_drawings import add_drawing
 from nmt.documents.formats.docx_styles import Styles
 from nmt.documents.hidden_text import Aside
 from nmt.documents.inline_codes import Code, Piece, Role, Unit, has_letters, text_of, written
-from nmt.documents.markup_tree import OTHER, TEXT, Node, parse_xml, xml_text
-from nmt.documents.text_edits import Edits, translate_together
+from nmt.documents.markup_tree import OTHER, TEXT, Node, parse_xml, structure_of_xml, xml_text
+from nmt.documents.text_edits import Edits
 from nmt.documents.translation_job import Job
 from nmt.errors import NmtError
 from nmt.formats.markup import XML_ENCODING
@@ -23,8 +25,7 @@ _TYPES = "[Content_Types].xml"
 _WITH_PROSE = re.compile(
     r".*(wordprocessingml|ms-word)\.(\S*\.main|header|footer|footnotes|endnotes|comments)\+xml"
 )
-# These parts have prose too, which is not translated.
-_LEFT = {"diagramData+xml": "SmartArt", ".chart+xml": "a chart", ".chartex+xml": "a chart"}
+_DRAWING = re.compile(r".*\.(diagramData|diagramDrawing|chart|chartex|chartshapes)\+xml")
 # People read these attributes: a picture's description, a link's tip and a watermark.
 _ATTRIBUTES = {"docPr": ("descr", "title"), "hyperlink": ("tooltip",), "textpath": ("string",)}
 _WHY_LEFT = dict.fromkeys(["del", "moveFrom"], "a tracked change has deleted this text")
@@ -57,7 +58,7 @@ class _Text(NamedTuple):
     aside: Aside
 
 
-def translate_docx(job: Job) -> bytes:
+def read_docx(job: Job) -> Document:
     if job.encoding:
         job.reporter.warn("`encoding` has no effect, since a Word document states its own.")
     members = _unpacked(job)
@@ -74,27 +75,27 @@ def translate_docx(job: Job) -> bytes:
     name = min(filter(by_name.__contains__, with_styles), key=len, default="")
     styles = Styles(root_of(name) if name else None)
     for name, kind in kinds.items():
-        what = next((what for end, what in _LEFT.items() if kind.endswith(end)), None)
         if _WITH_PROSE.fullmatch(kind):
             parts[name] = Edits(_decoded(by_name, name, job))
             _Part(parts[name], root_of(name), name, styles, job).add()
-        elif what and name in by_name and _has_labels(root_of(name)):
-            job.leave(name, f"the text in {what} is not translated")
-    if not parts:
+        elif _DRAWING.fullmatch(kind) and name in by_name:
+            parts[name] = Edits(_decoded(by_name, name, job))
+            add_drawing(parts[name], root_of(name), name.rpartition("/")[2][:-4], job)
+    if not any(map(_WITH_PROSE.fullmatch, kinds.values())):
         raise NmtError(f"{job.name} holds no Word document. Save it from Word as .docx.")
 
-    texts = translate_together(dict.fromkeys(parts.values(), job))
-    by_name |= zip(parts, map(str.encode, texts), strict=True)
-    output = io.BytesIO()
-    with zipfile.ZipFile(output, "w") as archive:
-        for info, data in members:
-            archive.writestr(info, by_name[info.filename] if info.filename in parts else data)
-    return output.getvalue()
+    def zipped(texts: list[str]) -> bytes:
+        new = dict(zip(parts, map(str.encode, texts), strict=True))
+        with zipfile.ZipFile(output := io.BytesIO(), "w") as archive:
+            for info, data in members:
+                archive.writestr(info, new.get(info.filename, data))
+        return output.getvalue()
+
+    return Document(job, list(parts.values()), _count_blocks, zipped)
 
 
-def _has_labels(drawing: Node) -> bool:
-    labels = (each for each in drawing.descendants() if each.local_name in ("t", "v", "pt"))
-    return any(has_letters(child.text) for each in labels for child in each.children)
+def _count_blocks(text: str) -> int:
+    return structure_of_xml(text, "p", "tbl", "tr", "tc", "hyperlink", "drawing", "fldChar", "pt")
 
 
 def _unpacked(job: Job) -> list[tuple[zipfile.ZipInfo, bytes]]:

@@ -1,7 +1,6 @@
 """Translate front matter: the YAML or TOML with which a static site's page begins."""
 
 import functools
-import json
 import re
 import tomllib
 from collections.abc import Iterator
@@ -9,7 +8,9 @@ from typing import NamedTuple
 
 import yaml
 
-from nmt.documents.inline_codes import Piece, Unit, has_letters, looks_like_prose, written
+from nmt.documents.formats.keyed_members import Member
+from nmt.documents.formats.yaml_strings import spelt_in_yaml, yaml_members
+from nmt.documents.inline_codes import Unit, has_letters, looks_like_prose, written
 from nmt.documents.text_edits import Edits
 from nmt.documents.translation_job import Job
 from nmt.text.languages import is_known_language, short_code
@@ -48,7 +49,9 @@ class FrontMatter:
                 root = yaml.compose(block[2], yaml.SafeLoader)
                 # "Note: ..." after a rule and an empty line is a sentence, though it is YAML too.
                 is_table = isinstance(root, yaml.MappingNode) and (has_a_key or block[2][0] != "\n")
-                self.values = list(_in_yaml(root, block)) if root and is_table else []
+                self.values = (
+                    list(_in_yaml(yaml_members(block[2]), block.start(2))) if is_table else []
+                )
         except (yaml.YAMLError, tomllib.TOMLDecodeError, RecursionError):
             is_table = self.is_damaged = has_a_key
         self.end = block.end() if is_table or not may_be_rules else 0
@@ -64,7 +67,7 @@ class FrontMatter:
             job.leave("line 1", "the front matter cannot be parsed")
         for value in self.values:
             place = edits.place(value.start)
-            write = functools.partial(_spelt, edits.text[value.start : value.end])
+            write = functools.partial(spelt_in_yaml, edits.text[value.start : value.end])
             if _is_language(value) and target:
                 edits.replace(value.start, value.end, write([short_code(target)]))
             elif value.key in _WITH_PROSE and has_letters(value.text):
@@ -77,36 +80,12 @@ def _is_language(value: _Value) -> bool:
     return value.key in _WITH_LANGUAGE and is_known_language(value.text)
 
 
-def _in_yaml(root: yaml.Node, block: re.Match[str]) -> Iterator[_Value]:
-    waiting = [(str(key.value).lower(), node) for key, node in reversed(root.value)]
-    seen = set()  # An alias leads to a node that has come before.
-    while waiting:
-        key, node = waiting.pop()
-        if node in seen:
-            continue
-        seen.add(node)
-        if isinstance(node, yaml.MappingNode):
-            waiting += [("", each) for _, each in reversed(node.value)]
-        elif isinstance(node, yaml.SequenceNode):
-            waiting += [("", each) for each in reversed(node.value)]
-        elif node.tag.endswith(":str"):
-            source = block[2][node.start_mark.index : node.end_mark.index].rstrip()
-            properties = re.match(r"(?:[&!]\S*\s+)*", source)  # The value's anchor and tag stay.
-            assert properties
-            start = block.start(2) + node.start_mark.index
-            yield _Value(key, node.value, start + properties.end(), start + len(source))
+def _in_yaml(members: list[Member], offset: int) -> Iterator[_Value]:
+    for member in (each for each in members if each.is_prose):
+        key, (start, end) = "" if member.key[1:] else member.key[0].lower(), member.value
+        yield _Value(key, written(member.pieces), offset + start, offset + end)
 
 
 def _in_toml(block: re.Match[str]) -> Iterator[_Value]:
     for found in _TOML_STRING.finditer(block.string, *block.span(2)):
         yield _Value(found[1].lower(), tomllib.loads(f"text = {found[2]}")["text"], *found.span(2))
-
-
-def _spelt(original: str, pieces: list[Piece]) -> str:
-    """Write a value plainly if that is safe, or else as a JSON string, which YAML and TOML read."""
-    text = written(pieces)
-    try:
-        is_plain = original[0] not in "\"'" and "\n" not in text and yaml.safe_load(text) == text
-    except (yaml.YAMLError, ValueError):
-        is_plain = False
-    return text if is_plain else json.dumps(text, ensure_ascii=False)

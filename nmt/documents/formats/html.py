@@ -4,11 +4,13 @@ import functools
 import html
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import regex
 
 from nmt.documents import html_elements
+from nmt.documents.document import Document
 from nmt.documents.formats.front_matter import FrontMatter
 from nmt.documents.hidden_text import StyleSheets
 from nmt.documents.inline_codes import Code, Piece, Role, Unit, has_letters, looks_like_prose
@@ -20,11 +22,11 @@ from nmt.documents.stated_language import (
     language_in,
     language_of_page,
 )
-from nmt.documents.text_edits import Edits, translate_together
+from nmt.documents.text_edits import Edits
 from nmt.documents.translation_job import Job
 from nmt.formats.markup import XML_ENCODING
 from nmt.text.languages import is_right_to_left, short_code
-from nmt.text.placeholders import TEMPLATE
+from nmt.text.placeholders import IN_ANY_TEXT, TEMPLATE
 
 _CHARSET = r"""(?i)<meta\b[^>]*charset\s*=\s*["']?([\w-]+)"""
 _WHITE_SPACE = re.compile(r"[ \t\n\r\f]+")
@@ -42,7 +44,7 @@ _META_WITH_PROSE = re.compile(
 )
 
 
-def translate_html(job: Job) -> bytes:
+def read_html(job: Job) -> Document:
     is_xhtml = job.data.lstrip().startswith(b"<?xml")
     text = job.text(XML_ENCODING if is_xhtml else _CHARSET)
     edits = Edits(re.sub(_CHARSET, _as_utf8, text))
@@ -54,16 +56,26 @@ def translate_html(job: Job) -> bytes:
     is_ascii = bool(root.child("html")) and edits.text.isascii() and not is_xhtml
     only_ascii = is_ascii and not re.search(_CHARSET, edits.text)
     Page(edits, root, languages, only_ascii).add(root)
-    return job.encoded(edits.translated(job))
+    return Document(job, [edits], structure_of_html)
 
 
-def translate_fragments(jobs: Sequence[Job]) -> list[str]:
-    """Translate each job's fragment, which is UTF-8. The jobs must share one model."""
-    fragments = {Edits(job.data.decode()): job for job in jobs}
-    for edits, job in fragments.items():
-        root = parse_html(edits.text, job.name)
-        Page(edits, root, DocumentLanguages(job, language_of_page(root))).add(root)
-    return translate_together(fragments)
+def read_fragment(job: Job) -> Document:
+    """Read a fragment of HTML, which is UTF-8."""
+    edits = Edits(job.data.decode())
+    root = parse_html(edits.text, job.name)
+    Page(edits, root, DocumentLanguages(job, language_of_page(root))).add(root)
+    return Document(job, [edits], structure_of_html)
+
+
+def structure_of_html(text: str) -> Counter[tuple[str, str]]:
+    """Count each kind of element within each kind of block. A translation may reorder them."""
+    found, waiting = Counter[tuple[str, str]](), [("", parse_html(text, "The translation"))]
+    while waiting:
+        block, node = waiting.pop()
+        found[block, node.name] += 1
+        block = node.name if node.name in html_elements.BLOCK else block
+        waiting += [(block, each) for each in node.children if each.name != TEXT]
+    return found
 
 
 def _as_utf8(meta: re.Match[str]) -> str:
@@ -108,7 +120,7 @@ class Page:
             is_plain = all(each.name == TEXT for each in node.children)
             if node.name in ("pre", "textarea") and is_plain and looks_like_prose(node.all_text()):
                 self._leave(node.start, f"the text in <{node.name}> is taken for code or data")
-        self.add(node, is_wanted and node.name not in html_elements.VERBATIM, language)
+        self.add(node, is_wanted and not _is_verbatim(node), language)
 
     def _leave(self, offset: int, reason: str) -> None:
         self.languages.job.leave(self.edits.place(offset), reason)
@@ -117,7 +129,7 @@ class Page:
         """Tell whether the sentence around an element gets a placeholder in its place."""
         stated = language_in(node.values)
         is_other = stated is not None and self.languages.is_other(stated)
-        return is_other or node.name in html_elements.VERBATIM or not _is_wanted(node, True)
+        return is_other or _is_verbatim(node) or not _is_wanted(node, True)
 
     def _flows(self, node: Node) -> bool:
         """Tell whether a node can be part of a sentence."""
@@ -265,6 +277,12 @@ class Page:
 
 def _white(text: str, start: int, end: int) -> Piece:
     return Code(Role.SPACE, (start, end)) if "\n" in text[start:end] else " "
+
+
+def _is_verbatim(node: Node) -> bool:
+    # Tags may divide an address or a hashtag that is a link's text, as in #<span>tag</span>.
+    code = IN_ANY_TEXT.fullmatch(node.all_text().strip()) if node.name == "a" else None
+    return node.name in html_elements.VERBATIM or bool(code and code["address"])
 
 
 def _is_wanted(node: Node, inherited: bool) -> bool:

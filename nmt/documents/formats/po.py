@@ -7,10 +7,12 @@ translations, their fuzzy flags and three header fields.
 import functools
 import re
 
+from nmt.documents.document import Document
 from nmt.documents.formats.po_merge import Catalogue, merged
 from nmt.documents.inline_codes import Piece, Unit, written
 from nmt.documents.placeholder_detection import counter_in
 from nmt.documents.plurals import example_of, gettext_forms, gettext_header, where_one_is_said
+from nmt.documents.syntax import declared_by
 from nmt.documents.text_edits import Edits
 from nmt.documents.translation_job import Job, reading_the_output
 from nmt.formats.gettext import is_credits, language_of_msgids
@@ -25,17 +27,13 @@ from nmt.formats.po_entries import (
 from nmt.text.directions import Languages
 from nmt.text.languages import closeness, short_code, spellings_of
 
-# In these kinds of format string, a lone % would be an error.
-_PRINTF = re.compile(
-    r"(c|objc|python|java-printf|javascript|php|perl|ruby|awk|lua|tcl|go|elisp|gcc-internal)-format"
-)
 _LOCALES = {"zh": "zh_CN", "zh-Hant": "zh_TW", "sr-Latn": "sr@latin"}  # gettext names no scripts.
 _SCRIPTS = {"latin": "-Latn", "cyrillic": "-Cyrl"}  # A variant names the script, as in sr@latin.
 _LONGEST_LABEL = 60  # A text with more characters is no label, so _ marks no shortcut in it.
 
 
-def translate_po(job: Job) -> bytes:
-    edits = Edits(job.text(CHARSET))
+def read_po(job: Job) -> Document:
+    edits = Edits(job.text(CHARSET), is_bilingual=True)
     entries = read_entries(edits.text, job.damaged)
     places = {entry.key: edits.place(entry.start) for entry in entries}
     job.has_translations = bool(_count_translated(entries))
@@ -43,12 +41,17 @@ def translate_po(job: Job) -> bytes:
         with reading_the_output():
             existing = Catalogue(job.existing.text(CHARSET), job.existing)
         target = job.catalogue_target(_languages_of(entries), _languages_of(existing.live))
-        edits = Edits(merged(edits.text, existing, job))
+        edits = Edits(merged(edits.text, existing, job), is_bilingual=True)
         entries = read_entries(edits.text, job.damaged)
     else:
         target = job.catalogue_target(_languages_of(entries))
     job.kept = _count_translated(entries)
     forms = _write_header(entries, target, edits, job)
+    for entry in entries:
+        if "fuzzy" in entry.flags and job.may_redo(entry.translations):
+            job.kept -= 1
+            for field in entry.targets:
+                field.text = ""
 
     has_underscores = sum(bool(re.search(r"(^| )_[A-Z]", e.text("msgid"))) for e in entries) > 1
     for entry in entries:
@@ -58,17 +61,22 @@ def translate_po(job: Job) -> bytes:
         unit = functools.partial(
             Unit,
             place=places[entry.key],
-            is_format_string=any(map(_PRINTF.fullmatch, entry.flags)),
+            syntax=declared_by(entry.flags),
             accelerators="&_" if has_underscores and len(source) <= _LONGEST_LABEL else "&",
         )
         before = len(edits.units)
         if "msgid_plural" in entry.fields:
-            _fill_plurals(entry, forms, unit, edits)
+            _fill_plurals(entry, forms, unit, edits, job)
         elif not (field := entry.fields["msgstr"]).text:
-            _fill("msgstr", field.start, field.end, unit([source]), edits)
-        if len(edits.units) > before and "fuzzy" not in entry.flags:
-            _mark_fuzzy(entry, edits)
-    return (job.existing or job).encoded(edits.translated(job))
+            _fill("msgstr", field.start, field.end, unit([source]), edits, job)
+        if own := edits.units[before:]:
+            comments = functools.partial(_comments, entry, own, edits)
+            edits.replace(entry.start - len(entry.comments), entry.start, comments)
+
+    def keys_of(text: str) -> list[object]:
+        return [each.key for each in read_entries(text, job.damaged) if not each.is_header]
+
+    return Document(job, [edits], keys_of, lambda texts: (job.existing or job).encoded(*texts))
 
 
 def _count_translated(entries: list[Entry]) -> int:
@@ -117,10 +125,11 @@ def _write_header(entries: list[Entry], target: str, edits: Edits, job: Job) -> 
 
 
 def _fill_plurals(
-    entry: Entry, forms: list[list[int]], unit: functools.partial[Unit], edits: Edits
+    entry: Entry, forms: list[list[int]], unit: functools.partial[Unit], edits: Edits, job: Job
 ) -> None:
     """Fill an entry's empty plural forms, of which the target language decides the number."""
-    old, counter = entry.targets, counter_in(entry.text("msgid_plural"))
+    syntax = declared_by(entry.flags)
+    old, counter = entry.targets, counter_in(entry.text("msgid_plural"), syntax)
     if len(old) >= len(forms) and all(each.text for each in old[: len(forms)]):
         return
     for index, numbers in enumerate(forms):
@@ -129,28 +138,32 @@ def _fill_plurals(
         count = example_of(numbers, counter is not None)
         text = entry.text("msgid" if count == 1 else "msgid_plural")
         one = where_one_is_said(text)
-        if numbers == [0, 1] and counter and one and not counter_in(text):
+        if numbers == [0, 1] and counter and one and not counter_in(text, syntax):
             text = text[: one.start] + counter + text[one.stop :]
         source = unit([text], count=count)
         if index < len(old):
-            _fill(f"msgstr[{index}]", old[index].start, old[index].end, source, edits)
+            _fill(f"msgstr[{index}]", old[index].start, old[index].end, source, edits, job)
         else:
-            _fill(f"\nmsgstr[{index}]", old[-1].end, old[-1].end, source, edits)
+            _fill(f"\nmsgstr[{index}]", old[-1].end, old[-1].end, source, edits, job)
     if not any(each.text for each in old[len(forms) :]) and old[len(forms) :]:
         edits.replace(old[len(forms) - 1].end, old[-1].end, "")
 
 
-def _mark_fuzzy(entry: Entry, edits: Edits) -> None:
-    offset = entry.start - len(entry.comments)
-    if flags := list(re.finditer(r"(?m)^[ \t]*#,", entry.comments)):  # gettext reads the last one.
-        edits.replace(offset + flags[-1].end(), offset + flags[-1].end(), " fuzzy,")
-    else:
-        previous = re.search(r"(?m)^#\|", entry.comments)
-        position = offset + previous.start() if previous else entry.start
-        edits.replace(position, position, "#, fuzzy\n")
+def _comments(entry: Entry, units: list[Unit], edits: Edits) -> str:
+    """Return the comments with the flag fuzzy, unless the entry is wholly from a memory."""
+    comments, is_begun = entry.comments, bool(entry.translations)
+    if edits.are_remembered(units):
+        alone_or_first = r"(?m)^[ \t]*#, *fuzzy *\n|(?<=^#,) *fuzzy,"
+        return comments if is_begun else re.sub(alone_or_first, "", comments)
+    if "fuzzy" in entry.flags:
+        return comments
+    if flags := list(re.finditer(r"(?m)^[ \t]*#,", comments)):  # gettext reads the last one.
+        return f"{comments[: flags[-1].end()]} fuzzy,{comments[flags[-1].end() :]}"
+    position = previous.start() if (previous := re.search(r"(?m)^#\|", comments)) else len(comments)
+    return f"{comments[:position]}#, fuzzy\n{comments[position:]}"
 
 
-def _fill(keyword: str, start: int, end: int, unit: Unit, edits: Edits) -> None:
+def _fill(keyword: str, start: int, end: int, unit: Unit, edits: Edits, job: Job) -> None:
     source = written(unit.pieces)
 
     def write(pieces: list[Piece]) -> str:
@@ -158,6 +171,8 @@ def _fill(keyword: str, start: int, end: int, unit: Unit, edits: Edits) -> None:
         # would refuse that, so such newlines are stripped.
         text = written(pieces)
         text = text if source.startswith("\n") else text.lstrip("\n")
-        return as_field(keyword, text if source.endswith("\n") else text.rstrip("\n"))
+        text = text if source.endswith("\n") else text.rstrip("\n")
+        job.note_draft(text)
+        return as_field(keyword, text)
 
     edits.translate(start, end, unit, write)

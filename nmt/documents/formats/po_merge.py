@@ -8,6 +8,7 @@ import re
 import textwrap
 from collections.abc import Iterable
 
+from nmt.documents.syntax import declared_by
 from nmt.documents.text_edits import Edits
 from nmt.documents.translation_job import Job
 from nmt.formats.po_entries import (
@@ -19,7 +20,6 @@ from nmt.formats.po_entries import (
     with_header_fields,
     with_obsolete_entries,
 )
-from nmt.text.placeholders import IN_A_FORMAT_STRING
 
 # The second character of a comment tells its kind. A translator's own comment has none of these.
 _TRANSLATOR, _EXTRACTED, _REFERENCE, _FLAGS, _PREVIOUS = "", ".", ":", ",", "|"
@@ -126,10 +126,8 @@ def _is_outdated(old: Entry, new: Entry) -> bool:
     if old.text("msgid_plural") != new.text("msgid_plural"):
         return True
     gained = [x for x in new.flags if re.fullmatch(r"(?!no-).*-format", x) and x not in old.flags]
-    wanted, found = (
-        sorted(each[0] for each in IN_A_FORMAT_STRING.finditer(text) if each[0][0] in "%{$")
-        for text in (new.text("msgid_plural") or new.text("msgid"), old.translations[-1])
-    )
+    texts = new.text("msgid_plural") or new.text("msgid"), old.translations[-1]
+    wanted, found = map(declared_by(new.flags).directives_in, texts)
     return bool(gained) and wanted != found
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import regex
 
+from nmt.documents.document import Document
 from nmt.documents.hidden_text import aside_of_tag
 from nmt.documents.inline_codes import Code, Piece, Role, Unit, with_verbatim_elements, written
 from nmt.documents.line_wrapping import End, within_sentences
@@ -24,7 +25,11 @@ _VTT_BLOCK = re.compile(r"\S.*(?:\n.+)*")
 _MEANT_AS_TIMING = re.compile(r"(?m)^[\s\d:,.]*-->")
 _NAME_OF_THE_NEXT = re.compile(r"(?:\n\d+|\n\s+\n.*)?\s*\Z")
 _NO_CUE = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)\b")
-_CODE = re.compile(r"(</?[A-Za-z][^<>\n]*>|<[\d:.]+>|\{\\[^{}\n]*\}|[^\S\n]*\n[^\S\n]*)")
+# Players take \N for a line's end and \h for a space that does not break, as in SubStation files.
+_LINE_END = re.compile(r"[^\S\n]*(?:\n|\\N)[^\S\n]*")
+_HARD_SPACE = re.compile(r"(?:\\h)+")
+_TAG = r"</?[A-Za-z][^<>\n]*>|<[\d:.]+>|\{\\[^{}\n]*\}"
+_CODE = re.compile(f"({_TAG}|{_LINE_END.pattern}|{_HARD_SPACE.pattern})")
 # A voice's tag need not be closed, and one that places the cue applies to all of it.
 _SETTINGS = re.compile(r"(?:\{\\[^{}\n]*\}|<v[ .][^<>\n]*>(?![\s\S]*</v>)|\s)*")
 _ENDS = regex.compile(r"[\])♪][\p{Pf}\p{Pi}\"')]*$")  # These end a sound or a line of a song.
@@ -48,11 +53,11 @@ class _Cue(NamedTuple):
     @property
     def lines(self) -> list[str]:
         """Return what a viewer reads on each line."""
-        lines = (_CODE.sub("", line) for line in self.text.split("\n"))
+        lines = _LINE_END.split(_HARD_SPACE.sub(" ", re.sub(_TAG, "", self.text)))
         return [html.unescape(" ".join(line.split())) for line in lines]
 
 
-def translate_subtitles(job: Job) -> bytes:
+def read_subtitles(job: Job) -> Document:
     edits = Edits(job.text())
     text = edits.text
     is_vtt = text.lstrip().startswith("WEBVTT")
@@ -83,7 +88,11 @@ def translate_subtitles(job: Job) -> bytes:
             )
         unit = Unit(pieces, place, is_literal=is_vtt)
         edits.translate(first.start, group[-1][0].end, unit, functools.partial(_written, is_vtt))
-    return job.encoded(edits.translated(job))
+
+    def times_of(text: str) -> list[tuple[float, float]]:
+        return [(cue.shown, cue.hidden) for cue in _cues(text, is_vtt, job)]
+
+    return Document(job, [edits], times_of)
 
 
 def _cues(text: str, is_vtt: bool, job: Job) -> Iterator[_Cue]:
@@ -156,8 +165,10 @@ def _pieces(cue: _Cue, goes_on: Sequence[bool], is_vtt: bool) -> Iterator[Piece]
     for index, part in enumerate(_CODE.split(cue.text)):
         if not index % 2:
             yield html.unescape(part) if is_vtt else part
-        elif "\n" in part:
-            yield Code(Role.SPACE if next(line_ends) else Role.BREAK, part)
+        elif _LINE_END.fullmatch(part):
+            yield Code(Role.SPACE if next(line_ends, False) else Role.BREAK, part)
+        elif _HARD_SPACE.fullmatch(part):
+            yield Code(Role.SPACE, part)
         elif tag := re.match(r"<(/?)([A-Za-z]+)", part):
             # The cue's start is in the name, so that a tag does not pair with another cue's.
             element, role = tag[2].lower(), Role.CLOSE if tag[1] else Role.OPEN

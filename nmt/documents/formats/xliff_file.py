@@ -1,11 +1,14 @@
 """Read an XLIFF file's languages, and how far each segment has been translated."""
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 from nmt.documents.markup_tree import OTHER, TEXT, Node, parse_xml
 from nmt.documents.translation_job import Job
 from nmt.errors import NmtError
 from nmt.text.directions import Languages
+
+Default = TypeVar("Default")
 
 _NOT_BEGUN = ("new", "needs-translation", "initial")
 
@@ -13,6 +16,7 @@ _NOT_BEGUN = ("new", "needs-translation", "initial")
 class XliffFile:
     def __init__(self, text: str, job: Job) -> None:
         self.text, self.root = text, (root := parse_xml(text, job.name))
+        self._damaged = job.damaged
         if root.local_name != "xliff":
             raise job.damaged(text, root.start, f"<{root.name}> is not the start of XLIFF")
         self.is_version_2 = root.get("version").startswith("2")
@@ -31,18 +35,41 @@ class XliffFile:
         self.is_monolingual = bool(sources & targets)
         self.languages: Languages = min(sources, default=None), min(targets - sources, default=None)
 
+        self.protected: set[Node] = set()  # These pieces of text must not be translated.
         self.to_translate = list(self._wanted(root, True))
-        for node in self.to_translate:
-            if not node.child("source"):
-                raise job.damaged(text, node.start, f"<{node.name}> has no <source>")
 
     def _wanted(self, parent: Node, is_wanted: bool) -> Iterator[Node]:
+        spans: dict[str, bool] = {}  # An <sm> holds until its <em>, even in a later segment.
         for node in parent.children:
-            wanted = {"yes": True, "no": False}.get(node.get("translate"), is_wanted)
-            if node.local_name != ("segment" if self.is_version_2 else "trans-unit"):
+            wanted = _says_translate(node, is_wanted)
+            if node.local_name not in ("segment", "ignorable", "trans-unit"):
                 yield from self._wanted(node, wanted)
+            elif node.child("source"):
+                has_any = self._protect(source_to_translate(node), wanted, spans)
+                if (wanted or has_any) and node.local_name != "ignorable":
+                    yield node
             elif wanted:
-                yield node
+                raise self._damaged(self.text, node.start, f"<{node.name}> has no <source>")
+
+    def _protect(self, parent: Node, is_wanted: bool, spans: dict[str, bool]) -> bool:
+        """Collect the protected text, and tell whether any other is left."""
+        has_any = False
+        for node in parent.children:
+            wanted = next(reversed(spans.values()), is_wanted)
+            if node.local_name == "sm" and node.get("translate"):
+                spans[node.get("id")] = _says_translate(node, wanted)
+            elif node.local_name == "em":
+                spans.pop(node.get("startRef"), None)
+            elif node.name == TEXT and not wanted:
+                self.protected.add(node)
+            elif node.name == TEXT:
+                has_any |= bool(node.text.strip())
+            else:
+                says = _says_translate(node, None)
+                has_any |= self._protect(
+                    node, *((is_wanted, spans) if says is None else (says, {}))
+                )
+        return has_any
 
     def xml(self, node: Node) -> str:
         return self.text[node.start : node.end]
@@ -54,6 +81,12 @@ class XliffFile:
         """Return the white space before a node."""
         before = self.text[max(0, node.start - 200) : node.start]
         return before[len(before.rstrip()) :]
+
+
+def _says_translate(node: Node, inherited: Default) -> bool | Default:
+    if node.get("mtype") == "protected":
+        return False
+    return {"yes": True, "no": False}.get(node.get("translate"), inherited)
 
 
 def source_to_translate(segment: Node) -> Node:

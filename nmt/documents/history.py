@@ -1,0 +1,76 @@
+"""The cache holds the history of each output: what nmt last wrote there, and how it came about.
+
+A later run finds in it which sentences it has translated before, and what people have changed
+since. A history is a file with a line of JSON that says whose it is, a second line with the
+drafts, and then the output's bytes as they were before any correction.
+"""
+
+import contextlib
+import json
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from nmt.documents.known import Drafts, StoredDraft
+from nmt.storage.files import cache_folder, content_hash, new_file
+
+_LAYOUT = 1
+_SECONDS_WITHOUT_OUTPUT = 30 * 24 * 3600  # A branch that lacks the output may be checked out.
+
+
+@dataclass
+class History:
+    source: str = ""  # This is the source's name, without its folder.
+    source_hash: str = ""
+    languages: list[str | None] = field(default_factory=list)
+    made_with: str = ""  # This is a hash of the model and of all that decides its translations.
+    notes: dict[str, str] = field(default_factory=dict)  # A catalogue's format keeps these.
+    # Word rewrites a file as it saves it. So only these are compared: each unit's sentences with
+    # their translations, and the pairs that people have corrected so far.
+    units: list[list[list[str]]] = field(default_factory=list)
+    corrected: list[list[str]] = field(default_factory=list)
+    drafts: Drafts = field(default_factory=Drafts)
+    output: bytes = b""  # A Word document has only its hash here.
+
+    @classmethod
+    def of(cls, output: Path) -> Self | None:
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            with _path_of(output).open("rb") as stream:
+                header, line, rest = json.loads(stream.readline()), stream.readline(), stream.read()
+            if header["layout"] == _LAYOUT and header["checksum"] == content_hash(line, rest):
+                values = json.loads(line)
+                stored, alignments, matches = values.pop("drafts")
+                translations = {text: StoredDraft(*draft) for text, draft in stored.items()}
+                return cls(
+                    **values, drafts=Drafts(translations, alignments, {*matches}), output=rest
+                )
+        return None
+
+    def store(self, output: Path) -> None:
+        values = vars(self) | {"drafts": list(vars(self.drafts).values())}
+        del values["output"]
+        line = json.dumps(values, default=sorted).encode() + b"\n"
+        checksum = content_hash(line, self.output)
+        header = {"layout": _LAYOUT, "output": str(output.resolve()), "checksum": checksum}
+        with new_file(_path_of(output)) as stream:
+            stream.writelines([json.dumps(header).encode(), b"\n", line, self.output])
+
+
+def has_history(output: Path) -> bool:
+    return _path_of(output).exists()
+
+
+def remove_old_histories() -> None:
+    """Remove the histories of outputs that are gone, and that nmt has not written for a month."""
+    for path in (cache_folder() / "documents").glob("*.history"):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            if time.time() - path.stat().st_mtime > _SECONDS_WITHOUT_OUTPUT:
+                with path.open("rb") as stream:
+                    output = Path(json.loads(stream.readline())["output"])
+                if not output.exists():
+                    path.unlink()
+
+
+def _path_of(output: Path) -> Path:
+    return cache_folder() / "documents" / f"{content_hash(str(output.resolve()))}.history"

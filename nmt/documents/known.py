@@ -1,0 +1,69 @@
+"""Hold the translations that exist before the model is asked: memories, and earlier drafts."""
+
+import base64
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from nmt.documents.memory import Memory
+from nmt.inference.alignment import SentencePair
+from nmt.inference.quality_flags import probability_of
+from nmt.inference.segments import Translation
+from nmt.storage.files import content_hash
+
+
+class StoredDraft(NamedTuple):
+    text: str
+    probability: float
+    warnings: Sequence[str]
+
+
+@dataclass
+class Drafts:
+    """This class holds what the model gave for one file, so that no later run asks it again."""
+
+    translations: dict[str, StoredDraft] = field(default_factory=dict)  # The keys are sentences.
+    alignments: dict[str, str] = field(default_factory=dict)  # These are float16, in base64.
+    matches: set[str] = field(default_factory=set)  # Each is a hash of a match in a memory.
+
+
+@dataclass(eq=False)
+class Known:
+    memories: Sequence[Memory] = ()  # A later one wins.
+    earlier: Drafts = field(default_factory=Drafts)
+    # Somebody has corrected these sentences in the output, so their drafts must not change.
+    pinned: set[str] = field(default_factory=set)
+    used: Drafts = field(default_factory=Drafts)
+
+    def translation(self, sentence: str) -> Translation | None:
+        draft = self.used.translations.get(sentence) or self.earlier.translations.get(sentence)
+        if not draft:
+            return None
+        self.used.translations[sentence] = draft
+        scores = [math.log(max(draft.probability, 1e-30))]
+        return Translation(draft.text, 0.0, [], scores, warnings=list(draft.warnings))
+
+    def keep_translation(self, sentence: str, translation: Translation) -> None:
+        draft = StoredDraft(translation.text, probability_of(translation), (*translation.warnings,))
+        self.used.translations[sentence] = draft
+
+    def alignment(self, pair: SentencePair) -> np.ndarray | None:
+        key = content_hash(pair)
+        if not (stored := self.used.alignments.get(key) or self.earlier.alignments.get(key)):
+            return None
+        self.used.alignments[key] = stored
+        weights = np.frombuffer(base64.b64decode(stored), "<f2").astype(np.float32)
+        return weights.reshape(len(pair.target_words), len(pair.source_words))
+
+    def keep_alignment(self, pair: SentencePair, weights: np.ndarray) -> np.ndarray:
+        """Return the weights as they are stored, so that a later run puts each tag back alike."""
+        rounded = weights.astype("<f2")
+        self.used.alignments[content_hash(pair)] = base64.b64encode(rounded.tobytes()).decode()
+        return rounded.astype(np.float32)
+
+    def is_new_match(self, source: str, target: str) -> bool:
+        self.used.matches.add(key := content_hash(source, target))
+        return key not in self.earlier.matches

@@ -1,0 +1,210 @@
+"""Bring one output up to date with its source, and keep what people have done to it."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nmt import limits
+from nmt.documents.copier import Copier
+from nmt.documents.corrections import Corrections, corrected_pairs
+from nmt.documents.document import Document, translate_documents
+from nmt.documents.file_formats import KINDS, DocumentFormat, Kind, format_by_name, format_of
+from nmt.documents.history import History
+from nmt.documents.known import Drafts, Known
+from nmt.documents.memory import Memory
+from nmt.documents.pipeline import Model
+from nmt.documents.translation_job import CannotMergeError, Job
+from nmt.errors import NmtError, explain_os_error
+from nmt.progress import Reporter, Silent, counted
+from nmt.storage.files import content_hash
+from nmt.storage.outputs import is_ordinary_file
+from nmt.storage.written import DocumentOutput
+from nmt.text.directions import Languages, listed
+
+
+@dataclass(frozen=True)
+class Setup:
+    """This class holds what all the files of one call share."""
+
+    choose_model: Callable[[Path, Languages], Model]  # It gets the languages that a file states.
+    memories_for: Callable[[Languages], Sequence[Memory]] | None
+    made_with: str  # This is a hash of the model and of all that decides its translations.
+    anchors_for: Callable[[Path], Collection[str]]  # Other pages link to these.
+    format: DocumentFormat | None
+    encoding: str | None
+    force: bool
+    is_reviewed: bool
+    inputs: Sequence[object]
+    reporter: Reporter
+
+
+class Update:
+    """An update reads a source and its output. `write` follows once `document` is translated."""
+
+    def __init__(self, source: Path, output: Path, setup: Setup) -> None:
+        self.source, self.setup = source, setup
+        self.output = DocumentOutput.at(output, [*setup.inputs, source])
+        self.is_edited = not self.output.is_replaceable
+        self.data = _read(source)
+        self.kind = _kind_of(source, self.data, setup.format, output)
+        history = History.of(output) if self.output.found else None
+        self.history = history if history and history.source == source.name else History()
+        self.made_with = content_hash(
+            str(source.resolve()), setup.made_with, not setup.memories_for
+        )
+        self.document = self._read_catalogue() if self.kind.merges else self.kind.read(self._job())
+
+        self.job, self.languages = self.document.job, self.document.job.model().languages
+        if self.history.languages != list(self.languages) or setup.force:
+            self.history = History()
+        self.corrections: Corrections | None = None
+        self._is_edited_in_word = False
+        if self.is_edited and not (self.kind.merges or setup.force):
+            if not self.history.source:
+                self.output.check_replaceable()
+            self._read_corrections()
+        self.job.known = self._known()
+
+    @property
+    def holds_work(self) -> bool:
+        """Tell whether the output is a catalogue with somebody's work, which runs only add to."""
+        return self.job.has_translations or bool(self.job.existing and self.is_edited)
+
+    def write(self) -> None:
+        data = own = self.document.finished()
+        job, history, reporter = self.job, self.history, self.setup.reporter
+        if self.corrections is not None:
+            edited = self._existing()
+            edited.text()  # This notes the file's own line ends.
+            text, lost = self.corrections.applied_to(_as_text(own))
+            data = edited.encoded(text)
+            job.displaced += [f"line {line}" for line in lost]
+            if kept := len(self.corrections) - len(lost):
+                reporter.note(f"Kept {counted(kept, 'correction')} in {self.output.path}.")
+        elif self._is_edited_in_word:
+            if not any(row.is_new and row.origin == "model" for row in job.checked) and (
+                history.source_hash == content_hash(self.data) and not self.setup.memories_for
+            ):
+                reporter.note(f"{self.output.path} is up to date.")
+                return
+            reporter.warn(
+                f"{self.output.path} keeps its corrected wording, and no other change that was "
+                f"made to it. The edited file is now {self.output.back_up()}."
+            )
+        if job.displaced and self.is_edited:
+            reporter.warn(
+                f"Some work in {self.output.path} does not fit the new {self.source}: "
+                f"{listed(dict.fromkeys(job.displaced), 10)}. It is still in "
+                f"{self.output.back_up()}."
+            )
+        is_own = data == own and not (self.holds_work or history.corrected)
+        self.output.write(data, self.made_with if is_own else None, reporter)
+        if is_ordinary_file(self.output.path):
+            self._store_history(own)
+
+    def _job(self) -> Job:
+        setup = self.setup
+        return Job(
+            str(self.source),
+            self.data,
+            lambda *stated: setup.choose_model(self.source, stated),
+            setup.reporter,
+            setup.encoding,
+            linked_to=setup.anchors_for(self.source) if self.kind is KINDS["markdown"] else (),
+            earlier_notes=self.history.notes,
+            has_memory=bool(setup.memories_for),
+        )
+
+    def _existing(self) -> Job:
+        path = self.output.path
+        return Job(str(path), _read(path), Copier((None, None)).choose, Silent())
+
+    def _read_catalogue(self) -> Document:
+        setup, job = self.setup, self._job()
+        # An output with only nmt's own drafts is made afresh if they may now differ, or if a review
+        # is to list them. So is one by keys, which does not show the source of its translations.
+        may_differ = setup.force or setup.memories_for or self.output.made_with != self.made_with
+        is_afresh = may_differ or setup.is_reviewed or self.kind.merges == "by key"
+        if self.output.found and (self.is_edited or not is_afresh):
+            job.existing = self._existing()
+        try:
+            return self.kind.read(job)
+        except CannotMergeError as error:
+            if self.is_edited and not setup.force:
+                raise NmtError(
+                    f"{self.source} cannot be merged into {self.output.path}, which is kept. "
+                    f"{error} Choose another `output`, or replace it with `force`."
+                ) from None
+            return self.kind.read(self._job())
+
+    def _read_corrections(self) -> None:
+        edited = self._existing()
+        if self.kind is not KINDS["docx"]:
+            self.corrections = Corrections(_as_text(self.history.output), edited.text())
+            return
+        self._is_edited_in_word = content_hash(edited.data).encode() != self.history.output
+        if not self._is_edited_in_word:
+            return
+        edited.choose_model = Copier((self.languages[1], None)).choose
+        translate_documents([document := self.kind.read(edited)])
+        units = [[row.source for row in rows] for rows in document.checked.values() if rows]
+        self.history.corrected += corrected_pairs(self.history.units, units)
+
+    def _known(self) -> Known:
+        setup, history = self.setup, self.history
+        memories = list(setup.memories_for(self.languages)) if setup.memories_for else []
+        if history.corrected:
+            memories.append(Memory.of((source, target) for source, target in history.corrected))
+        drafts = history.drafts
+        pinned = (
+            self.corrections.corrected_among(drafts.translations) if self.corrections else set()
+        )
+        if history.made_with != setup.made_with:
+            own = {sentence: drafts.translations[sentence] for sentence in pinned}
+            drafts = Drafts(own, drafts.alignments if own else {})
+        return Known(memories, drafts, pinned)
+
+    def _store_history(self, own: bytes) -> None:
+        known, name = self.job.known, self.source.name
+        new = History(name, content_hash(self.data), [*self.languages], self.setup.made_with)
+        new.notes, new.corrected, new.drafts = self.job.notes, self.history.corrected, known.used
+        if self.job.existing:  # The drafts that a catalogue already had were not looked up.
+            new.drafts.translations = known.earlier.translations | known.used.translations
+        if self.kind is KINDS["docx"]:
+            new.output = content_hash(own).encode()
+            units = filter(None, self.document.checked.values())
+            new.units = [[[row.source, row.translation] for row in rows] for rows in units]
+        elif not self.kind.merges:
+            new.output = own
+        try:
+            new.store(self.output.path)
+        except OSError as error:
+            self.setup.reporter.warn(
+                f"nmt cannot keep the history of {self.output.path}, which an update needs. "
+                f"{explain_os_error(error)} NMT_CACHE names the folder for it."
+            )
+
+
+def _as_text(output: bytes) -> str:
+    return output.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _kind_of(file: Path, data: bytes, format: DocumentFormat | None, output: Path) -> Kind:
+    format = format or format_of(str(file), data)
+    if format_by_name(output.name) not in (None, format, format_by_name(file.name)):
+        raise NmtError(
+            f"{file} is {KINDS[format].description}, and stays one. Give `output` a name that "
+            f"ends in {file.suffix or KINDS[format].suffixes[0]}."
+        )
+    return KINDS[format]
+
+
+def _read(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        data = stream.read(limits.DOCUMENT_BYTES + 1)
+    if len(data) > limits.DOCUMENT_BYTES:
+        raise NmtError(
+            f"{file} has over {limits.DOCUMENT_BYTES / 1e6:,.0f} MB. Divide it, or for sentences "
+            "one a line, use `nmt generate`."
+        )
+    return data
