@@ -47,7 +47,7 @@ def add_navigation(_app: Sphinx, name: str, source: list[str]) -> None:
 
 
 def add_old_anchors(app: Sphinx, tree: nodes.document) -> None:
-    """Let links reach the anchors that `nmt translate` gives the headings of a translated manual."""
+    """Let links reach the anchors that `nmt translate` gives a translated manual's headings."""
     slugs = app.env.metadata[app.env.docname].get("myst_slugs", {})
     for title in tree.findall(nodes.title):
         for tag in list(title.findall(nodes.raw)):

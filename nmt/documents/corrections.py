@@ -24,7 +24,7 @@ _END = regex.compile(
     | </?(?:{"|".join(sorted(BLOCK))})\b[^<>]*> | (?<![^\n])\#+(?=\ ) | "></a> ) \s*+""",
     regex.VERBOSE,
 )
-_WRAPPED = re.compile(r"[\w,] *\n *$")
+_WRAPPED = re.compile(r"[\w,] *\n *\Z")
 _PIECE = regex.compile(r"\w+|\s+|.", regex.DOTALL)
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|\w+")
 _FEWEST_WORDS = 3  # A shorter part is not looked for within other sentences.
