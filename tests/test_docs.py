@@ -236,6 +236,7 @@ def test_the_examples_work(nmt, page, request, monkeypatch):
     (nmt.root / "translations.xlsx").write_bytes(workbook([("English", "German"), *pairs]))
     (nmt.root / "messages.po").write_text(samples.PO)
     (nmt.root / "page.html").write_text(samples.HTML)
+    write_lines(nmt.root / "site/index.md", ["# A dog", "", pairs[0][0]])
     write_lines(nmt.root / "terms.tsv", ["dog\tPudel"])
     write_lines(nmt.root / "mono.de", demo_lines("test.de")[:20])
     write_lines(nmt.root / "mono.en", demo_lines("test.en")[20:40])

@@ -18,7 +18,7 @@ from nmt.text.languages import closeness, language_of, names_in
 from nmt.text.sentences import sentence_ends
 
 # Files with these suffixes hold prose in one language. The others are catalogues and plain text.
-_PROSE = (".docx", ".html", ".htm", ".xhtml", ".md", ".markdown", ".srt", ".vtt")
+_PROSE = (".docx", ".html", ".htm", ".xhtml", ".md", ".markdown", ".mdx", ".srt", ".vtt")
 SUFFIXES = (*_PROSE, ".txt", ".po", ".pot", ".xlf", ".xliff")
 # A word of a name may go on with a script or a region, as zh-Hans and pt_BR do.
 _WORD = regex.compile(r"([\p{L}\p{M}]+)(?:[-_](?:[A-Z][a-z]{3}|[A-Z]{2})(?![\p{L}\d]))?|\d+")

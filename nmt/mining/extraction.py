@@ -65,6 +65,8 @@ def _kind_of(path: Path, data: bytes, languages: tuple[str, str]) -> str | None:
     """Describe the file's format, or return None for plain text."""
     if suffix_of(path.name) == ".docx":
         return "a Word document"
+    if suffix_of(path.name) in (".json", ".arb", ".xml"):
+        return "a resource file"
     if data.startswith((b"PK\x03\x04", b"%PDF-", b"\xd0\xcf\x11\xe0")):
         raise NmtError(f"{path} is in a format that nmt does not read. Save it as .docx or .txt.")
     beginning = beginning_of(io.BytesIO(data), str(path)).replace("\r", "")
