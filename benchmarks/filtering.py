@@ -15,7 +15,14 @@ import numpy as np
 
 import nmt as api
 from benchmarks.common import Follower, nmt
-from benchmarks.mining import Lines, area_under_curve, read_corpus, read_ntrex, shuffled
+from benchmarks.mining import (
+    Lines,
+    area_under_curve,
+    print_parts,
+    read_corpus,
+    read_ntrex,
+    shuffled,
+)
 from nmt.corpus import misaligned as checking
 from nmt.lexicon.misalignment import Misalignment, find_misaligned
 from nmt.text.lines import encode_lines, read_lines
@@ -153,14 +160,7 @@ PARTS = {part.__name__: part for part in (corpora, ntrex, million, refresd, trai
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of public data")
-    parser.add_argument("--part", action="append", choices=PARTS, help="by default all")
-    parser.add_argument("--model", help="such as sentence-transformers/LaBSE")
-    options = parser.parse_args()
-    for name in options.part or PARTS:
-        for number, row in enumerate(PARTS[name](options.data.resolve(), options.model)):
-            print(row if number else f"\n{row}\n{'|---' * (row.count('|') - 1)}|", flush=True)
+    print_parts(argparse.ArgumentParser(description=__doc__), PARTS)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Measure the alignment of sentences, the pairing of documents and the check for misaligned pairs.
+"""Measure the alignment of sentences and the pairing of documents.
 
 Give the folder of public data. Text+Berg has links that were made by hand. The other documents are
 made from aligned corpora, by merging and dropping sentences at random.
@@ -10,7 +10,7 @@ import itertools
 import resource
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -190,52 +190,23 @@ def pairing(data: Path, model: str | None) -> Iterator[str]:
         yield f"| {name} | {' | '.join(f'{n:,}' for n in cells)} | {seconds:.1f} |"
 
 
-def misaligned(data: Path, model: str | None) -> Iterator[str]:
-    yield "| Corpus | Pairs | Dropped if clean | Of 30% shuffled | Of the others | Seconds |"
-    for name in CORPORA:
-        sources, targets = read_corpus(data, name, 1_000_000)
-        clean, (mixed, is_moved) = check(sources, targets), shuffled(targets)
-        began = time.perf_counter()
-        dropped, seconds = check(sources, mixed).is_misaligned, time.perf_counter() - began
-        shares = clean.is_misaligned.mean(), dropped[is_moved].mean(), dropped[~is_moved].mean()
-        cells = " | ".join(f"{share:.2%}" for share in shares)
-        yield f"| {name} | {len(sources):,} | {cells} | {seconds:.1f} |"
+PARTS = {part.__name__: part for part in (textberg, scripts, books, pairing)}
 
 
-def refresd(data: Path, model: str | None) -> Iterator[str]:
-    rows = [line.split("\t") for line in read_lines(data / "refresd/refresd.en-fr.tsv")][1:]
-    _, labels, sources, targets = map(list, zip(*rows, strict=True))
-    europarl = read_corpus(data, "Europarl en-fr", 100_000)
-    results = {
-        "its own lexicon": check(sources, targets),
-        "among 100,000 pairs of Europarl": check(sources + europarl[0], targets + europarl[1]),
-    }
-    if model:
-        from nmt.mining.models import load_pair_scorer
-
-        results[f"with {model}"] = check(sources, targets, load_pair_scorer(model, ("en", "fr")))
-    is_same, is_unrelated = (
-        np.array(labels) == each for each in ("no_meaning_difference", "unrelated")
-    )
-    yield "| REFreSD | AUC, equivalent against the rest | AUC, the rest against unrelated |"
-    for name, result in results.items():
-        evidence = result.evidence[: len(rows)]
-        areas = (area_under_curve(evidence[m], evidence[~m]) for m in (is_same, ~is_unrelated))
-        yield f"| {name} | {result.doubt or ' | '.join(f'{area:.3f}' for area in areas)} |"
-
-
-PARTS = {part.__name__: part for part in (textberg, scripts, books, pairing, misaligned, refresd)}
+def print_parts(
+    parser: argparse.ArgumentParser, parts: Mapping[str, Callable[..., Iterator[str]]]
+) -> None:
+    parser.add_argument("data", type=Path, help="the folder of public data")
+    parser.add_argument("--part", action="append", choices=parts, help="by default all")
+    parser.add_argument("--model", help="such as sentence-transformers/LaBSE")
+    options = parser.parse_args()
+    for name in options.part or parts:
+        for number, row in enumerate(parts[name](options.data.resolve(), options.model)):
+            print(row if number else f"\n{row}\n{'|---' * (row.count('|') - 1)}|", flush=True)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of public data")
-    parser.add_argument("--part", action="append", choices=PARTS, help="by default all")
-    parser.add_argument("--model", help="such as sentence-transformers/LaBSE")
-    options = parser.parse_args()
-    for name in options.part or PARTS:
-        for number, row in enumerate(PARTS[name](options.data.resolve(), options.model)):
-            print(row if number else f"\n{row}\n{'|---' * (row.count('|') - 1)}|", flush=True)
+    print_parts(argparse.ArgumentParser(description=__doc__), PARTS)
 
 
 if __name__ == "__main__":

@@ -22,26 +22,21 @@ from nmt_cli.commands import (
 )
 from nmt_cli.fairseq_options import with_our_options
 
-_WORKFLOW = [
-    data.prepare,
-    data.bpe,
-    data.binarize,
-    training.train,
-    training.average,
-    translating.generate,
-    scoring.score,
-]
-_OTHERS = [
-    aligning.align,
-    data.corpora,
-    training.runs,
-    distilling.distill,
-    translating.translate,
-    serving.serve,
-    translating.attention,
-    import_export.import_,
-    import_export.export,
-]
+_BY_JOB = {
+    "The workflow": [
+        data.prepare,
+        data.bpe,
+        data.binarize,
+        training.train,
+        training.average,
+        translating.generate,
+        scoring.score,
+    ],
+    "Finding data": [data.corpora, aligning.align],
+    "Studying models": [training.runs, translating.attention],
+    "Using a model": [translating.translate, serving.serve, distilling.distill],
+    "Other toolkits": [import_export.import_, import_export.export],
+}
 
 
 def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
@@ -69,7 +64,7 @@ def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
 
 class _Workflow(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, commands in (("The workflow", _WORKFLOW), ("Other commands", _OTHERS)):
+        for title, commands in _BY_JOB.items():
             with formatter.section(title):
                 formatter.write_dl([(str(c.name), c.get_short_help_str(200)) for c in commands])
 
@@ -98,7 +93,7 @@ class _Workflow(click.Group):
 
 @click.group(
     cls=_Workflow,
-    commands=[*_WORKFLOW, *_OTHERS],
+    commands=[command for commands in _BY_JOB.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="nmt")
