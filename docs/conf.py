@@ -4,11 +4,13 @@ The site's source is the repository's root, so links to the README and the chang
 as they do on a code host.
 """
 
+import json
 import re
 from pathlib import Path
 
 from docutils import nodes
 from sphinx.application import Sphinx
+from sphinx.transforms import SphinxTransform
 
 import nmt
 
@@ -39,24 +41,28 @@ def add_navigation(_app: Sphinx, name: str, source: list[str]) -> None:
     if name == root_doc:
         toctrees = ["```{toctree}\n:hidden:\nGetting started <../README>\n```"]
         for section in source[0].split("\n## ")[1:]:
-            pages = [str(Path(link).with_suffix("")) for link in re.findall(r"\((.+)\)", section)]
-            caption = section.partition("\n")[0]
+            links = re.findall(r"\]\(([^)]+)\)", section)
+            pages = [str(Path(link).with_suffix("")) for link in links]
+            caption = json.dumps(section.partition("\n")[0].rpartition("</a>")[2])
             lines = ["```{toctree}", ":hidden:", f":caption: {caption}", *pages, "```"]
             toctrees.append("\n".join(lines))
         source[0] = source[0].replace("\n## ", "\n".join(["", *toctrees, "", "## "]), 1)
 
 
-def add_old_anchors(app: Sphinx, tree: nodes.document) -> None:
-    """Let links reach the anchors that `nmt translate` gives a translated manual's headings."""
-    slugs = app.env.metadata[app.env.docname].get("myst_slugs", {})
-    for title in tree.findall(nodes.title):
-        for tag in list(title.findall(nodes.raw)):
-            if anchor := re.fullmatch(r'<a id="(.+)">', tag.astext()):
-                slugs[anchor[1]] = (title.line, anchor[1], title.astext())
-                title.parent["ids"] += [anchor[1]] * (anchor[1] not in title.parent["ids"])
-            tag.parent.remove(tag)
+class OldAnchors(SphinxTransform):
+    """Links reach the anchors that `nmt translate` gives the headings of a translation."""
+
+    default_priority = 500  # MyST resolves the links within a page later than this.
+
+    def apply(self, **_: object) -> None:
+        for title in self.document.findall(nodes.title):
+            for tag in list(title.findall(nodes.raw)):
+                tag.parent.remove(tag)
+                if anchor := re.fullmatch(r'<a id="(.+)">', tag.astext()):
+                    target = title.parent["ids"][0]
+                    self.document.myst_slugs[anchor[1]] = (title.line, target, anchor[1])
 
 
 def setup(app: Sphinx) -> None:
-    app.connect("doctree-read", add_old_anchors, priority=100)
+    app.add_transform(OldAnchors)
     app.connect("source-read", add_navigation)

@@ -80,7 +80,7 @@ def score_table(
 ) -> Plan[ScoreTable]:
     """Score runs and models on the test sets of corpora, and translate what is missing for it.
 
-    A system is a run or its name, or the path of a model folder. A pattern such as "base-*" names
+    A system is a run or its name, or the path of a model folder. A pattern such as `base-*` names
     several runs, and those that differ only in their seed count as one system. In each row, the
     first that has a score is the baseline. By default the corpora are those of the runs.
     `source_lang` and `target_lang` narrow the directions, and may be lists.

@@ -74,8 +74,9 @@ def _pairs(place: str, readers: Sequence[Reader], reporter: Reporter) -> Iterato
             for block in map(parsed, reader.blocks(reporter)):
                 skipped.update(block.skipped.values())
                 for index, pair in enumerate(zip(block.sources, block.targets, strict=True)):
-                    if index not in block.skipped and all(map(str.strip, pair)):
-                        yield pair[0].strip(), pair[1].strip()
+                    source, target = (each.replace("\0", "").strip() for each in pair)
+                    if source and target and index not in block.skipped:
+                        yield source, target
                 advance(len(block.sources))
     for reason, count in skipped.items():
         reporter.note(f"{place}: leaving out {counted(count, 'pair')}, where {REASONS[reason]}.")

@@ -120,7 +120,8 @@ def test_a_refusal_writes_nothing(shouting, arguments, problem):
 
 @pytest.mark.slow
 def test_the_site_of_the_translated_manual_builds_without_a_broken_link(trained):
-    shutil.copytree(ROOT / "docs", trained.root / "en/docs")
+    for name in ("docs", "conf"):
+        shutil.copytree(ROOT / name, trained.root / "en" / name)
     for name in ("README.md", "CHANGELOG.md"):
         shutil.copy(ROOT / name, trained.root / "en")
     trained("translate en -o de --beam 1 search.max_len_b=10")
