@@ -157,6 +157,7 @@ class Links:
                         self._anchors.setdefault(name, set()).update(anchors)
 
     def anchors_for(self, page: Path) -> set[str]:
-        names = [page_name(page.absolute().as_posix())]
-        names += ["index"] * (page.stem.lower() in ("index", "readme"))
+        names = [page_name(page.name)]
+        if names == ["index"]:  # A link may name only the page's folder.
+            names.append(page_name(page.absolute().parent.name))
         return {anchor for name in names for anchor in self._anchors.get(name, ())}

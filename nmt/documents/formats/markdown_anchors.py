@@ -15,19 +15,16 @@ _LINK = re.compile(r"""(?:\]\(<?|\]: *<?|href=["'])([^\s()<>"'#]{0,500})#([^\s()
 
 
 def page_name(path: str) -> str:
-    """Return a name that a page's file shares with its addresses: guide for guide/index.html."""
-    folder, name = posixpath.split(urllib.parse.unquote(path).rstrip("/"))
-    stem = posixpath.splitext(name)[0].lower()
-    return page_name(folder) if stem in ("index", "readme") and folder else stem
+    """Return a name that a page's file shares with its addresses: guide for guide.md or guide/."""
+    stem = posixpath.splitext(posixpath.basename(urllib.parse.unquote(path).rstrip("/")))[0].lower()
+    return "index" if stem in ("readme", "", ".", "..") else stem
 
 
 def anchors_linked_in(text: str) -> dict[str, set[str]]:
     """Map the `page_name` of each page that a text links into to its anchors. Its own is ""."""
     found: dict[str, set[str]] = {}
     for path, anchor in _LINK.findall(text):
-        # A path such as ../ or index.md does not say which folder's first page it means.
-        name = page_name(path).strip(".").replace("readme", "index")
-        found.setdefault(name or ("index" if path else ""), set()).add(urllib.parse.unquote(anchor))
+        found.setdefault(path and page_name(path), set()).add(urllib.parse.unquote(anchor))
     return found
 
 
