@@ -56,6 +56,8 @@ class DocumentModels:
         if stated not in self._by_stated:
             trained, reporter = self._models[0].languages, self._call.reporter
             languages = _choose_languages(trained, self._given, stated, file, reporter)
+            source, target = map(_with_region, [trained] * 2, languages.locales, self._given)
+            languages = languages._replace(locales=(source, target))
             if (key := (languages.source, languages.target)) not in self._by_languages:
                 self._by_languages[key] = self._model_for(languages)
             self._by_stated[stated] = self._by_languages[key]
@@ -90,6 +92,12 @@ class DocumentModels:
 
     def _read_memories(self, languages: Languages) -> list[Memory]:
         return MemoryFiles(self._memory, languages, self._encoding).opened(self._call.reporter)
+
+
+def _with_region(trained: ModelLanguages, locale: str | None, given: str | None) -> str | None:
+    """Return the user's de-CH where the model has only de, since files and memories name it."""
+    own = given and trained.locale_of(given)
+    return own if own and locale and own.startswith(f"{locale}-") else locale
 
 
 def _choose_languages(

@@ -66,7 +66,8 @@ def evaluate(
     of_models = {**common, "overrides": overrides, **direction, "device": device}
 
     if not log_prob and (splits := _splits_of_a_table(call, given, values)):
-        _refuse(given, _OF_ONE_TEXT, "a table of runs and models")
+        form = f"`{shown_as}`, which is for " if shown_as in _OF_A_TABLE else ""
+        _refuse(given, _OF_ONE_TEXT, f"{form}a table of runs and models")
         rows = {"corpus": corpus, "split": splits, "confidence": confidence}
         return plan_of(score_table, systems, **rows, **of_models)
     one = {name: _only(name, values[name]) for name in ("run", "split")} | {"encoding": encoding}

@@ -20,7 +20,14 @@ from nmt.model.folder import ModelFolder
 from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter
 from nmt.runs.run import Run, run_around
-from nmt.runs.run_table import by_seed, is_pattern, matching_runs, name_of_group, summarise
+from nmt.runs.run_table import (
+    RunTable,
+    by_seed,
+    is_pattern,
+    matching_runs,
+    name_of_group,
+    summarise,
+)
 from nmt.scoring.comparison import Comparison, Scores
 from nmt.scoring.score_table import Result, ScoreTable, over_seeds
 from nmt.scoring.scorer import Measurement, Scorers
@@ -131,6 +138,10 @@ def _open_systems(call: Call, given: Sequence[str | Run | os.PathLike[str]]) -> 
         if place in patterns:
             if not (own := [grouped[run.name] for run in patterns[place] if run.name in grouped]):
                 raise NmtError(f"No run that matches {each} has finished. Name a run to score it.")
+            runs = [model.run for system in own for model in system.models if model.run]
+            if own[1:] and all(len(system.models) == 1 for system in own):
+                keys = [key for key in RunTable.of(runs).shown_keys() if key != "seed"]
+                call.reporter.note(f"The runs of {each} differ in {listed(keys, 5)}.")
             for system in own:
                 if not any(system is other for other in systems):
                     systems.append(system)
@@ -150,7 +161,7 @@ def _grouped(call: Call, matched: Sequence[Run]) -> dict[str, _System]:
     """Return the system of each run, by the run's name. Some runs are left out, with a warning."""
     runs = {run.name: run for run in matched}
     summaries = list(map(summarise, runs.values()))
-    groups = by_seed([each for each in summaries if each.state == "finished"])
+    groups = by_seed([each for each in summaries if each.is_done])
     members = [[each.name for each in group] for group in groups]
     names = [name_of_group(own) if own[1:] else own[0] for own in members]
     systems: dict[str, _System] = {}
@@ -159,8 +170,7 @@ def _grouped(call: Call, matched: Sequence[Run]) -> dict[str, _System]:
         systems |= dict.fromkeys(own, _System(label, [_Model.of(runs[each]) for each in own]))
     for each in summaries:
         if each.name not in systems:
-            is_copy = each.state == "finished"
-            why = "another run has its settings and seed" if is_copy else f"it is {each.state}"
+            why = "another run has its settings and seed" if each.is_done else f"it is {each.state}"
             call.reporter.warn(f"{each.name} is left out, since {why}.")
     return systems
 
@@ -245,7 +255,8 @@ def _rows(splits: Sequence[Split], systems: Sequence[_System], is_named: bool) -
             directions = listed(dict.fromkeys(split.direction for split in splits))
             raise NmtError(
                 f"{system.name} translates none of {directions}. Name a `corpus` in its "
-                "languages, or leave it out."
+                "languages, or leave it out. For a zero-shot direction, give `source_lang` and "
+                "`target_lang`."
             )
     return rows
 

@@ -26,7 +26,7 @@ from nmt.storage.files import Location, Paths
 from nmt.storage.outputs import output_file
 from nmt.text.compression import without_compression
 from nmt.text.languages import language_in_name
-from nmt.text.lines import Text, checked_lines, read_file_blocks
+from nmt.text.lines import Text, checked_lines, read_file_blocks, read_lines
 
 # A text is a file, a binary stream, or a list of sentences.
 Lines = Location | BinaryIO | Sequence[str]
@@ -150,10 +150,14 @@ def log_probs(
         precision = stored_precision(models, pick_device(device))
         translator = Translator.of(models, reporter, device, precision)
         references = itertools.chain.from_iterable(targets)
+        columns = list(map(read_lines, chosen.factors(models[0]))) if chosen else []
+        cells = zip(*columns, strict=True) if columns else None
 
         def each_pair() -> Iterator[Likelihood]:
             with reporter.task("Scoring", "pairs") as advance:
-                for chunk in cut_into_chunks(sources, _CHUNK_PAIRS, references=references):
+                for chunk in cut_into_chunks(
+                    sources, _CHUNK_PAIRS, None, references, factors=cells
+                ):
                     scored = translator.score_chunk(chunk, languages.leading)
                     yield from (Likelihood(sum(own), len(own)) for own in scored)
                     advance(len(chunk.lines))

@@ -9,10 +9,9 @@ from nmt import __version__
 from nmt.api.call import Call
 from nmt.api.splits import Split
 from nmt.errors import NmtError
-from nmt.inference.reranking import hashes_of_models
+from nmt.inference.reranking import hashes_of_models, hashes_of_plugins
 from nmt.model.folder import CONFIG, WEIGHTS, ModelFolder
 from nmt.progress import Reporter
-from nmt.registry import find
 from nmt.runs.run import Run
 from nmt.storage.files import content_hash, file_hash, write_file
 from nmt.storage.records import read_disposable, write_record
@@ -53,7 +52,6 @@ class CachedTranslation:
         files = model.path / WEIGHTS, model.path / CONFIG, *filter(None, [model.shortlist])
         deciding = [*map(file_hash, files), split.hashes[0], split.direction, search, __version__]
         deciding += map(file_hash, split.factors(model))
-        deciding += [find("processor", name).source_code() for name in search.get("processors", [])]
         return cls(call.workspace.translations / content_hash(*deciding), model, split, search)
 
     @property
@@ -71,8 +69,10 @@ class CachedTranslation:
 
     def made_from(self, search: Mapping[str, Any]) -> dict[str, Any]:
         own = {"weights": file_hash(self.model.path / WEIGHTS), "text": self.split.hashes[0]}
+        search = {**vars(self.model.config.search), **search}
         more = {
-            "rerankers": hashes_of_models(search.get("rerank", [])),
+            "rerankers": list(filter(None, hashes_of_models(search["rerank"]))),
+            "plugins": hashes_of_plugins(search),
             "factors": list(map(file_hash, self.split.factors(self.model))),
         }
         return own | {key: hashes for key, hashes in more.items() if hashes}
@@ -82,7 +82,10 @@ class CachedTranslation:
         is_there = self.entry and self.path.exists()
         if not is_there or self._is_edited():
             return False
-        return self.entry["made_from"] == self.made_from(self.entry.get("search", {}))
+        then, now = dict(self.entry["made_from"]), self.made_from(self.entry.get("search", {}))
+        # Scoring needs no plug-in of the search, so only those that are loaded are compared.
+        had, has = then.pop("plugins", {}), now.pop("plugins", {})
+        return then == now and all(had.get(name, code) == code for name, code in has.items())
 
     def store(self, lines: list[str], entry: dict[str, Any], reporter: Reporter) -> Path | None:
         """Keep the translation and return its path, unless the workspace cannot be written."""
@@ -113,7 +116,7 @@ class CachedTranslation:
                     f"{self.path} has changed since nmt wrote it. Score it as it is with "
                     "`hypotheses`, or delete it to have it made again."
                 )
-            changed = f"The model or the text changed since {self.path} was made"
+            changed = f"The model, a plug-in or the text changed since {self.path} was made"
             if extras:
                 raise NmtError(f"{changed}, with {' and '.join(extras)}. Run `nmt generate` again.")
             reporter.note(f"{changed}.")

@@ -36,7 +36,7 @@ DROPPED_PAIR = len(SPLITS)  # This marks a cleaned training pair that ends up in
 EXAMPLES_PER_REASON = 5
 _INPUTS_LISTED = 20
 # Unlike a split's files, these have no dot.
-_FACTS, _SENTENCES, _PLACES = "facts", "sentences", "places"
+_FACTS, _SENTENCES, _PLACES, _LEFT = "facts", "sentences", "places", "dropped-from-documents"
 # A pair's file is an index in the journal's list. Its document is a hash, or 0 if it has none.
 _PLACE = np.dtype([("file", "<u4"), ("line", "<u4"), ("document", "<u8"), ("role", "u1")])
 
@@ -89,7 +89,7 @@ class LanguagePair:
         # Each training pair has an index in `SPLITS`, or `DROPPED_PAIR`. Later steps change these.
         self.assigned = np.zeros(0, np.uint8)
         self._journal = Journal(folder, f"{fingerprint} {FORMAT_VERSION} {_PLACE}")
-        self._journal.append(dict.fromkeys([DROPPED, _FACTS, _SENTENCES, _PLACES], b""))
+        self._journal.append(dict.fromkeys([DROPPED, _FACTS, _SENTENCES, _PLACES, _LEFT], b""))
         dropped = {reason: {"count": 0, "examples": []} for reason in REASONS}
         # These say what was dropped from training, skipped elsewhere, changed, or found suspect.
         self.findings: dict[str, Any] = self._journal.state.setdefault(
@@ -133,6 +133,10 @@ class LanguagePair:
     def places(self) -> NDArray[np.void]:
         """Memory-map the `_PLACE` of each training pair. There must be some pairs."""
         return np.memmap(self.folder / _PLACES, _PLACE, "r")
+
+    def dropped_from_documents(self) -> NDArray[np.uint64]:
+        """Return the hashes of the dropped pairs' documents, and those of their sources."""
+        return np.fromfile(self.folder / _LEFT, "<u8").reshape(-1, 2).T
 
     def places_of(self, rows: NDArray[np.intp]) -> list[tuple[str, int]]:
         """Return the file and the line that each of these training pairs came from."""
@@ -239,6 +243,9 @@ class LanguagePair:
             self._journal.append(
                 {name: a[filtered.kept].tobytes() for name, a in about_kept.items()}
             )
+            if filtered.block.links:
+                left = np.stack([places["document"], filtered.facts["source"]], axis=1)
+                self._journal.append({_LEFT: np.delete(left, filtered.kept, axis=0).tobytes()})
             self._count(self._record_drops("train", filtered.block, filtered.dropped))
             changed |= {name: changed.get(name, 0) + n for name, n in filtered.changes.items()}
             self._append_cells("train", filtered.block, filtered.dropped)

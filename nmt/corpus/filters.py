@@ -38,6 +38,7 @@ REASONS = {
     "wrong_language": "a side looks like another language",
     "overlap": "a side is also in a validation or test set",
     "misaligned": "the sides do not translate each other",
+    "doubtful": "its link is doubtful, and its document is held out",
     "held_out": "a side is in a set that nmt held out, or in another direction's",
     "duplicate": "the same pair came earlier",
 }

@@ -17,8 +17,9 @@ from nmt.corpus.cleaning import DROPPED_PAIR, SPLITS, LanguagePair, Role
 from nmt.corpus.filters import hash_source
 from nmt.corpus.prepared import Corpus
 from nmt.corpus.report import describe_kept_overlap
-from nmt.corpus.whole_documents import Mask, by_majority, can_spare, lowest_groups
+from nmt.corpus.whole_documents import by_majority, can_spare, lowest_groups, with_editions_joined
 from nmt.errors import NmtError
+from nmt.lexicon.rows import Mask
 from nmt.storage.files import hash_text
 from nmt.text.lines import read_lines
 from nmt.text.overlap import Hashes, SentenceSet, among_sorted
@@ -53,6 +54,10 @@ def hold_out(
     wanted = {pair: _wanted_sizes(pair, validation_sets, config.holdout) for pair in pairs}
     if any(wanted.values()):
         drawn = _draw_sets(wanted, config, earlier)
+        for number, pair in enumerate(pairs):  # The draw drops only doubtful pairs.
+            is_doubtful = (pair.assigned == DROPPED_PAIR) & (pair.places()["role"] == Role.DOUBTFUL)
+            pair.record_dropped(is_doubtful & ~dropped_before[number], "doubtful")
+            dropped_before[number] |= is_doubtful
         if config.cleaning.drop_overlap or config.corpus.is_multilingual:
             _drop_pairs_with(drawn, pairs)
     for pair, was_dropped in zip(pairs, dropped_before, strict=True):
@@ -154,7 +159,9 @@ def _documents(pair: LanguagePair, sizes: dict[str, int]) -> _Documents | None:
     places, is_free = pair.places(), _is_free(pair)
     if not (sizes and places["document"].any()):
         return None
-    hashes, is_sure = places["document"][is_free], places["role"][is_free] == Role.USUAL
+    sources, dropped = pair.facts()["source"], pair.dropped_from_documents()
+    hashes = with_editions_joined(places["document"], sources, *dropped)[is_free]
+    is_sure = places["role"][is_free] == Role.USUAL
     if not can_spare(hashes, sizes):
         pair.findings["warnings"].append(
             "There are too few documents to hold out whole ones, so single sentences are held "
@@ -217,7 +224,15 @@ def _assign(
             lacking = size - int(np.count_nonzero((assigned == index) & counts))
             rows = np.flatnonzero(pool & (assigned == 0))
             if documents and documents.hashes.any():
-                chosen = rows[lowest_groups(keys[rows], counts[rows], lacking, size, len(keys))]
+                # The documents get their share of the set, and other pairs fill the rest.
+                has_one = documents.hashes != 0
+                whole, total = rows[has_one[rows]], int(np.count_nonzero(has_one))
+                share = min(size, max(size * total // len(keys), total // _SHARE))
+                held = int(np.count_nonzero((assigned == index) & has_one & counts))
+                wanted = min(lacking, share - held)
+                chosen = whole[lowest_groups(keys[whole], counts[whole], wanted, share, total)]
+                rest = lacking - int(np.count_nonzero(counts[chosen]))
+                chosen = np.append(chosen, _lowest(keys, rows[(counts & ~has_one)[rows]], rest))
             else:
                 chosen = _lowest(keys, rows[counts[rows]], lacking)
             if len(chosen) < np.count_nonzero(assigned == 0):

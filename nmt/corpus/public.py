@@ -122,7 +122,9 @@ def credits_of(
         archive = downloaded[_archive_of(corpus)]
         readme, licence = _paperwork(archive, "readme"), _paperwork(archive, "licen[cs]e")
         stated = re.search(r"(?im)^\s*licen[cs]e:(.+)", readme)
-        paragraphs = [" ".join(each.split()) for each in re.split(r"\n\s*\n", readme)]
+        paragraphs = [
+            " ".join(each.split()) for each in re.split(r"(?<![:\s])[ \t]*\n\s*\n", readme)
+        ]
         citations = filter(re.compile(r"(?i)\bcit(e|ation|ing)\b").search, paragraphs)
         credits.append(
             {"name": corpus.name, "use": "training", "version": corpus.version, "url": corpus.url}

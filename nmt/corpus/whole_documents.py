@@ -3,15 +3,41 @@
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
+from nmt.lexicon.rows import Mask
 from nmt.text.overlap import Hashes
-
-Mask = NDArray[np.bool_]
 
 _OVERSHOOT = 1.5  # A set may have this many times the pairs that were wanted.
 # If no document is that small, a set takes one with at most this share and this number of pairs.
-_LARGEST_SHARE, _LARGEST_DOCUMENT = 0.3, 10_000
+_LARGEST_SHARE, _LARGEST_DOCUMENT = 0.15, 10_000
+
+
+def with_editions_joined(
+    documents: Hashes, sources: Hashes, others: Hashes, other_sources: Hashes
+) -> Hashes:
+    """Give a document the hash of an earlier one that has most of its sentences.
+
+    What a new edition has changed is nearly the same as before, and must stay in the same split.
+    The first two arrays describe the pairs that were kept, and the others those that were dropped.
+    """
+    every, texts = np.append(documents, others), np.append(sources, other_sources)
+    names, owners, sizes = np.unique(every[every != 0], return_inverse=True, return_counts=True)
+    texts = texts[every != 0]
+    _, firsts, twins = np.unique(texts, return_index=True, return_inverse=True)
+    links, shared = np.unique(owners * len(names) + owners[firsts][twins], return_counts=True)
+    roots = np.arange(len(names))
+
+    def root_of(document: int) -> int:
+        while roots[document] != document:
+            document = roots[document]
+        return document
+
+    later, earlier = np.divmod(links, max(1, len(names)))
+    is_edition = (later != earlier) & (2 * shared > np.minimum(sizes[later], sizes[earlier]))
+    for pair in zip(later[is_edition], earlier[is_edition], strict=True):
+        roots[root_of(pair[0])] = root_of(pair[1])
+    joined = names[list(map(root_of, range(len(names))))]
+    return np.where(documents, joined[names.searchsorted(documents).clip(max=len(names) - 1)], 0)
 
 
 def can_spare(documents: Hashes, sizes: Mapping[str, int]) -> bool:

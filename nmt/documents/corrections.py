@@ -5,128 +5,168 @@ It works on sentences and not on lines, since one line may hold a whole paragrap
 """
 
 import itertools
-import re
-from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import regex
-from rapidfuzz import fuzz
+from rapidfuzz import fuzz, process
 from rapidfuzz.distance import Levenshtein
 
 from nmt.documents.html_elements import BLOCK
-from nmt.documents.known import StoredDraft
-from nmt.documents.memory import key_of
+from nmt.documents.memory import key_of, prose_of
 
-# A part ends with a sentence, a line, a cell, a block's tag, a heading's marks or its anchor.
+# A part ends with a sentence, a line, a cell, a block's tag, a bullet, a heading's marks or anchor.
+_STOP = r"""\p{Sentence_Terminal} (?:[\p{Pf}\p{Pi}"')*_]|</\w+>)*+"""
 _END = regex.compile(
-    rf"""(?: \p{{Sentence_Terminal}} (?:[\p{{Pf}}\p{{Pi}}"')*_]|</\w+>)*+ (?=\s) | [。！？\n|]
-    | </?(?:{"|".join(sorted(BLOCK))})\b[^<>]*> | (?<![^\n])\#+(?=\ ) | "></a> ) \s*+""",
+    rf"""(?: {_STOP} (?=\s) | [。！？\n|] | </?(?:{"|".join(sorted(BLOCK))})\b[^<>]*>
+    | (?<=(?:^|\n)[\ >]*)(?:\#+|[-*+])(?=\ ) | "></a> ) \s*+""",
     regex.VERBOSE,
 )
-_WRAPPED = re.compile(r"[\w,] *\n *\Z")
+_ENDS_A_SENTENCE = regex.compile(rf"(?r){_STOP}\s*\Z", regex.VERBOSE)
+_WRAPPED = regex.compile(r"(?r)(?<!-->.*)[^\s|]\ *\n\ *\Z")
+_STARTS_A_BLOCK = regex.compile(r"[-*+#|] |#|\d+[.)] |```|~~~")
 _PIECE = regex.compile(r"\w+|\s+|.", regex.DOTALL)
-_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|\w+")
-_FEWEST_WORDS = 3  # A shorter part is not looked for within other sentences.
+_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|[^\W_]+")
+_NUMBERED_CODE = regex.compile(r"(?<=\{…)\d+")
 _LEAST_SIMILARITY = 60
 
-Span = tuple[int, int]
+
+class _Correction(NamedTuple):
+    parts: range  # It replaces these parts of nmt's output. An insertion replaces none.
+    text: str
 
 
 class Corrections:
     def __init__(self, written: str, corrected: str) -> None:
         self._parts, theirs = _parts(written), _parts(corrected)
-        self._changed: dict[int, str] = {}  # This maps a part's index to its corrected text.
-        self._inserted: dict[int, str] = {}  # Each text stands before the part with its index.
+        self._all: list[_Correction] = []
+        self.distance = 0  # This counts the parts that differ.
         for ours, new in _hunks(self._parts, theirs):
-            self._read(ours, "".join(theirs[new.start : new.stop]))
+            self._all += self._by_sentence(ours, theirs[new.start : new.stop])
+            self.distance += max(len(ours), len(new))
 
     def __len__(self) -> int:
-        return len(self._changed) + len(self._inserted)
+        return sum(map(self._is_reworded, self._all))
 
-    def _read(self, indices: range, corrected: str) -> None:
-        """Divide the corrected text among the parts that it replaces, word by word."""
-        if not indices:
-            self._inserted[indices.start] = corrected
-            return
-        ours = [(n, piece) for n in indices for piece in _PIECE.findall(self._parts[n])]
-        theirs, texts = _PIECE.findall(corrected), dict.fromkeys(indices, "")
-        for kind, start, end, first, last in _opcodes([p for _, p in ours], theirs):
-            if kind == "insert":
-                texts[ours[max(0, start - 1)][0]] += "".join(theirs[first:last])
-            for (index, _), piece in zip(ours[start:end], theirs[first:last], strict=False):
-                texts[index] += piece
-        self._changed |= {n: text for n, text in texts.items() if text != self._parts[n]}
+    def _by_sentence(self, ours: range, theirs: list[str]) -> list[_Correction]:
+        """Divide a run of changes into those of single parts, if it is clear which is which."""
+        starts = list(range(len(ours)))
+        if 1 < len(ours) < len(theirs):  # An added sentence goes with the one before it.
+            found = (
+                process.extractOne(self._parts[n], theirs, scorer=fuzz.ratio, score_cutoff=50)
+                for n in ours[1:]
+            )
+            starts = [0, *(each[2] if each else 0 for each in found)]
+        if not ours or len(ours) > len(theirs) or starts != sorted(set(starts)):
+            return [_Correction(ours, "".join(theirs))]
+        spans = zip(ours, itertools.pairwise([*starts, len(theirs)]), strict=True)
+        return [_Correction(range(n, n + 1), "".join(theirs[a:b])) for n, (a, b) in spans]
 
-    def corrected_among(self, drafts: Mapping[str, StoredDraft]) -> set[str]:
-        """Return the sentences whose drafts were corrected: those that share the most words."""
-        parts = [self._parts[n] for n, new in self._changed.items() if self._is_reworded(n, new)]
+    def corrected_among(self, translations: Mapping[str, str]) -> set[str]:
+        """Return the sentences whose translations were corrected: they share the most words."""
+        parts = (self._parts[n] for c in self._all if self._is_reworded(c) for n in c.parts)
         words = [set(_WORD.findall(part)) for part in parts]
         holders: dict[str, list[str]] = {word: [] for own in words for word in own}
-        for sentence, draft in drafts.items() if parts else ():
-            for word in holders.keys() & _WORD.findall(draft.text):
+        for sentence, text in translations.items() if words else ():
+            for word in holders.keys() & _WORD.findall(text):
                 holders[word].append(sentence)
         found = set()
         for own in words:
             if shared := Counter(sentence for word in own for sentence in holders[word]):
-                found.add(max(shared, key=lambda each: (shared[each], -len(drafts[each].text))))
+                found.add(max(shared, key=lambda each: (shared[each], -len(translations[each]))))
         return found
 
     def applied_to(self, text: str) -> tuple[str, list[int]]:
         """Return the corrected text, and the old lines of the corrections that do not fit it."""
         parts = _parts(text)
-        starts = list(itertools.accumulate(map(len, parts), initial=0))
-        same: dict[int, int] = {}
-        place = {len(self._parts): len(parts)}  # This says where each old part's neighbours went.
-        for kind, start, end, first, last in _opcodes(
-            *(map(str.strip, p) for p in (self._parts, parts))
-        ):
-            for index in range(start, end):
-                place[index] = min(first + index - start, last)
-                same |= {index: place[index]} if kind == "equal" else {}
-        new_ones = {*range(len(parts))} - {*same.values()}
-        free = _runs(sorted(new_ones), starts)
-
-        edits = [(starts[place[n]], starts[place[n]], new) for n, new in self._inserted.items()]
-        lost = []
-        for index, new in self._changed.items():
-            old = self._parts[index]
-            if index in same:
-                start, own = starts[same[index]], parts[same[index]]
-                keeps_spacing = _spacing(old) == _spacing(new)
-                end = start + len(own.rstrip() if keeps_spacing else own)
-                edits.append((start, end, new.rstrip() if keeps_spacing else new))
-            elif len(found := self._moved(index, text, free, starts)) == 1:
-                edits.append((*found[0], new.strip()))
-            elif self._is_reworded(index, new) and not (new.strip() and _places(new, text, free)):
-                lost.append(index)
-        result, position = [], 0
-        for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
-            result += [text[position : max(position, start)], new]
-            position = max(position, end)
+        twins, places = _twins(self._parts, parts)
         lines = list(itertools.accumulate((each.count("\n") for each in self._parts), initial=1))
-        return "".join([*result, text[position:]]), [lines[index] for index in lost]
+        result, inserted, lost = list(parts), dict[int, str](), []
+        for correction in self._all:
+            ours, new = correction
+            own = [twins.get(index, -2) for index in ours]
+            if not ours:
+                inserted[places[ours.start]] = inserted.get(places[ours.start], "") + new
+                continue
+            is_whole = own[0] >= 0 and own == list(range(own[0], own[0] + len(own)))
+            now = "".join(parts[n] for n in own) if is_whole else ""
+            if is_whole and (merged := _merged(self._text_of(ours), new, now)) is not None:
+                result[own[0] : own[-1] + 1] = [merged, *[""] * len(own[1:])]
+            elif self._is_reworded(correction) and not (new.strip() and new.strip() in text):
+                lost.append(lines[ours.start])
+        pieces = (inserted.get(number, "") + part for number, part in enumerate([*result, ""]))
+        return "".join(pieces), lost
 
-    def _moved(
-        self, index: int, text: str, within: Sequence[Span], starts: Sequence[int]
-    ) -> list[Span]:
-        """Find an old part in the new text. One that began a sentence must still begin one."""
-        part = self._parts[index]
-        goes_on = index and _WRAPPED.search(self._parts[index - 1])
-        found = _places(part, text, within) if part.strip() else []
-        return [each for each in found if goes_on or starts[bisect(starts, each[0]) - 1] == each[0]]
+    def _text_of(self, parts: range) -> str:
+        return "".join(self._parts[parts.start : parts.stop])
 
-    def _is_reworded(self, index: int, new: str) -> bool:
-        return key_of(new) != key_of(self._parts[index])
+    def _is_reworded(self, correction: _Correction) -> bool:
+        return _unwrapped(correction.text) != _unwrapped(self._text_of(correction.parts))
 
 
 def _parts(text: str) -> list[str]:
+    """Divide a text into its parts. A sentence that is wrapped over several lines is one."""
     edges = dict.fromkeys([0, *(end.end() for end in _END.finditer(text)), len(text)])
-    return [text[start:end] for start, end in itertools.pairwise(edges)]
+    parts, lines, before = list[str](), list[str](), ""
+    for part in (text[start:end] for start, end in itertools.pairwise(edges)):
+        if _STARTS_A_BLOCK.match(part):
+            parts += lines
+            lines = []
+        lines.append(part)
+        is_whole = _ENDS_A_SENTENCE.match(part)
+        if is_whole or before.startswith("#") or not _WRAPPED.match(part):
+            parts += ["".join(lines)] if is_whole else lines
+            lines = []
+        before = part
+    return parts + lines
 
 
-def _spacing(part: str) -> str:
-    return part[len(part.rstrip()) :]
+def _unwrapped(part: str) -> str:
+    return key_of(regex.sub(r"(?m)^[ >]+", "", part))
+
+
+def _wording(part: str) -> str:
+    """Return what is left of a part without its markup, its addresses and its spaces."""
+    return regex.sub(r"[\s*_]", "", prose_of(part))
+
+
+def _twins(old: Sequence[str], new: Sequence[str]) -> tuple[dict[int, int], dict[int, int]]:
+    """Map each old part to the new one with its wording, and to where its neighbours went."""
+    twins, places = dict[int, int](), {len(old): len(new)}
+    for kind, start, end, first, last in _opcodes(map(_unwrapped, old), map(_unwrapped, new)):
+        for index in range(start, end):
+            places[index] = min(first + index - start, last)
+            twins |= {index: places[index]} if kind == "equal" else {}
+    # Of the others, some have moved, or have other markup.
+    by_wording: dict[str, tuple[list[int], list[int]]] = {}
+    for side, (parts, taken) in enumerate([(old, twins), (new, {*twins.values()})]):
+        for index in (n for n in range(len(parts)) if n not in taken):
+            by_wording.setdefault(_wording(parts[index]), ([], []))[side].append(index)
+    for wording, (ours, theirs) in by_wording.items():
+        if wording and len(ours) == len(theirs):
+            twins |= zip(ours, theirs, strict=True)
+    return twins, places
+
+
+def _merged(old: str, corrected: str, new: str) -> str | None:
+    """Give a corrected text the markup that its source has now. Return None where they collide."""
+    spacing = [each[len(each.rstrip()) :] for each in (old, corrected, new)]
+    ending = spacing[2] if spacing[0] == spacing[1] else spacing[1]
+    if _unwrapped(old) == _unwrapped(new):
+        return corrected.rstrip() + ending
+    base, *sides = (_PIECE.findall(each.rstrip()) for each in (old, corrected, new))
+    edits = [
+        (ours.start, ours.stop, "".join(side[theirs.start : theirs.stop]))
+        for side in sides
+        for ours, theirs in _hunks(base, side)
+    ]
+    result, position = list[str](), 0
+    for start, end, text in sorted(set(edits)):
+        if start < position:
+            return None
+        result, position = [*result, *base[position:start], text], end
+    return "".join([*result, *base[position:], ending])
 
 
 def _opcodes(old: Iterable[str], new: Iterable[str]) -> list:
@@ -142,22 +182,6 @@ def _hunks(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[range, rang
             yield range(own[0][1], own[-1][2]), range(own[0][3], own[-1][4])
 
 
-def _runs(indices: Sequence[int], starts: Sequence[int]) -> list[Span]:
-    """Return the range of offsets of each run of neighbouring parts."""
-    runs = itertools.groupby(enumerate(indices), lambda each: each[1] - each[0])
-    return [(starts[own[0][1]], starts[own[-1][1] + 1]) for own in (list(run) for _, run in runs)]
-
-
-def _places(part: str, text: str, within: Sequence[Span]) -> list[Span]:
-    """Find a part that has moved, or whose lines are wrapped anew."""
-    words = r"\s+(?:> *)*".join(map(re.escape, part.split()))
-    is_short = len(_WORD.findall(part)) < _FEWEST_WORDS
-    pattern = re.compile(
-        rf"(?m)(?:^|(?<=[#|] )|(?<=>)){words}(?= *(?:$|[|<]))" if is_short else words
-    )
-    return [found.span() for span in within for found in pattern.finditer(text, *span)]
-
-
 def corrected_pairs(
     units: Sequence[Sequence[Sequence[str]]], edited: Sequence[Sequence[str]]
 ) -> Iterator[list[str]]:
@@ -167,7 +191,7 @@ def corrected_pairs(
     """
     before = [" ".join(translation for _, translation in unit) for unit in units]
     after = [" ".join(sentences) for sentences in edited]
-    for ours, theirs in _hunks([*map(key_of, before)], [*map(key_of, after)]):
+    for ours, theirs in _hunks([*map(_as_read, before)], [*map(_as_read, after)]):
         for number, index in enumerate(ours):
             if len(ours) == len(theirs):
                 twin = theirs[number]
@@ -181,5 +205,11 @@ def corrected_pairs(
                 yield [" ".join(source for source, _ in unit), after[twin]]
                 continue
             for (source, old), new in zip(unit, sentences, strict=True):
-                if key_of(old) != key_of(new):
-                    yield [source, new]
+                if _as_read(old) != _as_read(new):
+                    # A text that is read back has its codes numbered in its own order.
+                    numbers = iter(_NUMBERED_CODE.findall(old))
+                    yield [source, _NUMBERED_CODE.sub(lambda _: next(numbers, ""), new)]  # noqa: B023
+
+
+def _as_read(text: str) -> str:
+    return key_of(_NUMBERED_CODE.sub("", text))

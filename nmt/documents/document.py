@@ -116,5 +116,5 @@ def _translate(chunk: Sequence[tuple[_Task, Unit]], model: Model) -> None:
         is_broken = any("structure" in row.flags for row in rows[-1:])
         if len(done) == len(long.parts) and not is_broken:
             edits.translations[unit] = long.joined(done)
-            if rows and all(row.origin == "memory" for row in rows):
+            if rows and all(row.origin == "memory" and not row.flags for row in rows):
                 edits.remembered.add(unit)

@@ -6,8 +6,10 @@ drafts, and then the output's bytes as they were before any correction.
 """
 
 import contextlib
+import heapq
 import json
 import time
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -16,20 +18,25 @@ from nmt.documents.known import Drafts, StoredDraft
 from nmt.storage.files import cache_folder, content_hash, new_file
 
 _LAYOUT = 1
+_SAMPLE_LINES = 100
 _SECONDS_WITHOUT_OUTPUT = 30 * 24 * 3600  # A branch that lacks the output may be checked out.
 
 
 @dataclass
 class History:
-    source: str = ""  # This is the source's name, without its folder.
+    source: str = ""  # This is the source's whole path.
     source_hash: str = ""
+    source_lines: list[int] = field(default_factory=list)  # This is a sample of their hashes.
+    anchors: list[str] = field(default_factory=list)  # Other pages link to these.
     languages: list[str | None] = field(default_factory=list)
     made_with: str = ""  # This is a hash of the model and of all that decides its translations.
-    notes: dict[str, str] = field(default_factory=dict)  # A catalogue's format keeps these.
+    notes: dict[str, list[str]] = field(default_factory=dict)  # A catalogue's format keeps these.
     # Word rewrites a file as it saves it. So only these are compared: each unit's sentences with
     # their translations, and the pairs that people have corrected so far.
     units: list[list[list[str]]] = field(default_factory=list)
     corrected: list[list[str]] = field(default_factory=list)
+    # These were the outputs of earlier sources, the latest first. A translator may still have one.
+    older: list[str] = field(default_factory=list)
     drafts: Drafts = field(default_factory=Drafts)
     output: bytes = b""  # A Word document has only its hash here.
 
@@ -42,19 +49,31 @@ class History:
                 values = json.loads(line)
                 stored, alignments, matches = values.pop("drafts")
                 translations = {text: StoredDraft(*draft) for text, draft in stored.items()}
-                return cls(
-                    **values, drafts=Drafts(translations, alignments, {*matches}), output=rest
-                )
+                return cls(**values, drafts=Drafts(translations, alignments, matches), output=rest)
         return None
+
+    def is_of(self, source: Path, data: bytes) -> bool:
+        """Tell whether this is the source's history, even if that file has been renamed."""
+        if self.source == str(source.resolve()):
+            return True
+        return 2 * len(_line_hashes(data).intersection(self.source_lines)) > len(self.source_lines)
 
     def store(self, output: Path) -> None:
         values = vars(self) | {"drafts": list(vars(self.drafts).values())}
         del values["output"]
-        line = json.dumps(values, default=sorted).encode() + b"\n"
+        line = json.dumps(values).encode() + b"\n"
         checksum = content_hash(line, self.output)
         header = {"layout": _LAYOUT, "output": str(output.resolve()), "checksum": checksum}
         with new_file(_path_of(output)) as stream:
             stream.writelines([json.dumps(header).encode(), b"\n", line, self.output])
+
+
+def sample_of_lines(data: bytes) -> list[int]:
+    return heapq.nsmallest(_SAMPLE_LINES, _line_hashes(data))
+
+
+def _line_hashes(data: bytes) -> set[int]:
+    return {zlib.crc32(line) for line in map(bytes.strip, data.splitlines()) if b" " in line}
 
 
 def has_history(output: Path) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nmt.documents.memory import Memory
+from nmt.documents.memory import Memory, Pair
 from nmt.inference.alignment import SentencePair
 from nmt.inference.quality_flags import probability_of
 from nmt.inference.segments import Translation
@@ -27,7 +27,7 @@ class Drafts:
 
     translations: dict[str, StoredDraft] = field(default_factory=dict)  # The keys are sentences.
     alignments: dict[str, str] = field(default_factory=dict)  # These are float16, in base64.
-    matches: set[str] = field(default_factory=set)  # Each is a hash of a match in a memory.
+    matches: dict[str, str] = field(default_factory=dict)  # These pairs came from a memory.
 
 
 @dataclass(eq=False)
@@ -64,6 +64,7 @@ class Known:
         self.used.alignments[content_hash(pair)] = base64.b64encode(rounded.tobytes()).decode()
         return rounded.astype(np.float32)
 
-    def is_new_match(self, source: str, target: str) -> bool:
-        self.used.matches.add(key := content_hash(source, target))
-        return key not in self.earlier.matches
+    def keep_match(self, pair: Pair) -> bool:
+        """Return whether the last run lacked this pair."""
+        self.used.matches[pair.source] = pair.target
+        return self.earlier.matches.get(pair.source) != pair.target

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nmt.documents.inline_codes import Code, Piece, Role, partners
-from nmt.documents.memory import Memory, key_of, parsed, prose_of
+from nmt.documents.memory import Memory, Pair, key_of, parsed, prose_of
 from nmt.documents.placeholder_masking import Draft, MaskedSentence
 from nmt.documents.segmentation import OBJECT, WHITE, Word, as_text
 from nmt.formats.reader import UNKNOWN_CODE
@@ -24,10 +24,12 @@ Tags = frozenset[tuple[str, int]]  # Each tag has its own text, and a number amo
 
 
 class Match(NamedTuple):
+    pair: Pair
+    has_rivals: bool  # The memory has another translation of this source too.
     text: str
     # These hold the pair's own tags around each word of the source, and each letter of `text`.
-    source_tags: list[Tags]
-    target_tags: list[Tags]
+    source_tags: Sequence[Tags] = ()
+    target_tags: Sequence[Tags] = ()
 
     def steered(self, weights: np.ndarray, draft: Draft) -> np.ndarray:
         """Return the model's alignment, changed so that a tag goes where the translator put it."""
@@ -38,29 +40,37 @@ class Match(NamedTuple):
         return (weights + 0.01) * np.where(is_same, 1, _ACROSS_A_TAG)
 
 
-def verbatim(memories: Sequence[Memory], text: str) -> str | None:
-    """Return the translation of the very same string, with the translator's own codes."""
+def _pairs_with(memories: Sequence[Memory], prose: str) -> Iterator[tuple[Pair, bool]]:
+    """Yield the pairs with this prose in the order of their rank, and whether each has rivals."""
     for memory in reversed(memories):
-        for source, target in memory.with_prose(prose_of(text)):
-            # A later pair with the same prose wins, even if its codes are other ones.
-            return target if source == text else None
-    return None
+        pairs = memory.with_prose(prose)
+        for pair in pairs:
+            yield pair, any(each.source == pair.source and each != pair for each in pairs)
+
+
+def verbatim(memories: Sequence[Memory], text: str) -> Match | None:
+    """Return the translation of the very same string, with the translator's own codes."""
+    # A later pair with the same prose wins, even if its codes are other ones.
+    pair, has_rivals = next(_pairs_with(memories, prose_of(text)), (None, False))
+    return Match(pair, has_rivals, pair.target) if pair and pair.source == text else None
 
 
 def match_for(memories: Sequence[Memory], sentence: MaskedSentence) -> Match | None:
     words = sentence.words
     prose, shape = (key_of(as_text(words, lambda _: own)) for own in ("", OBJECT))  # noqa: B023
-    for pair in (pair for memory in reversed(memories) for pair in memory.with_prose(prose)):
+    for pair, has_rivals in _pairs_with(memories, prose):
         # A code of which the memory says nothing more may be a word, or a mere mark.
         for texts in dict.fromkeys([pair, tuple(UNKNOWN_CODE.sub("", each) for each in pair)]):
             source, target = map(parsed, texts)
             is_same = key_of("".join(text for text, _ in _tagged(source))) == shape
-            if is_same and (match := _fitted(source, target, words)):
-                return match
+            if is_same and (fitted := _fitted(source, target, words)):
+                return Match(pair, has_rivals, *fitted)
     return None
 
 
-def _fitted(source: list[Piece], target: list[Piece], words: Sequence[Word]) -> Match | None:
+def _fitted(
+    source: list[Piece], target: list[Piece], words: Sequence[Word]
+) -> tuple[str, list[Tags], list[Tags]] | None:
     """Give the target the sentence's stand-ins. Return None if it lacks a placeholder."""
     stand_ins: dict[str, list[str]] = {}
     placeholders = (each for each in source if isinstance(each, Code) and each.role is Role.WORD)
@@ -80,7 +90,7 @@ def _fitted(source: list[Piece], target: list[Piece], words: Sequence[Word]) -> 
     lengths = (1 if each.code else len(key_of(each.text)) for each in words[:-1])
     starts = itertools.accumulate(lengths, initial=0)
     text = re.sub(" +", " ", "".join(text for text, _ in _tagged(pieces))).strip()
-    return Match(text, [tags[min(start, len(tags) - 1)] for start in starts], _by_letter(pieces))
+    return text, [tags[min(start, len(tags) - 1)] for start in starts], _by_letter(pieces)
 
 
 def _by_letter(pieces: Sequence[Piece]) -> list[Tags]:

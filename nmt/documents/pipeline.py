@@ -16,7 +16,7 @@ import numpy as np
 
 from nmt.documents.hidden_text import Asides
 from nmt.documents.icu import IcuMessage, Reading
-from nmt.documents.inline_codes import Piece, Unit, has_letters, joined
+from nmt.documents.inline_codes import Code, Piece, Unit, has_letters, joined
 from nmt.documents.known import Known
 from nmt.documents.memory_matches import Match, match_for, verbatim
 from nmt.documents.placeholder_detection import Message
@@ -146,11 +146,12 @@ def _verbatim(unit: Unit, known: Known) -> TranslatedUnit | None:
     source, *others = joined(unit.pieces) or [""]
     if others or not isinstance(source, str) or not has_letters(text := source.strip()):
         return None
-    target = None if text in known.pinned else verbatim(known.memories, text)
-    if not target or Message(unit, [text]).is_broken([target]):
+    match = None if text in known.pinned else verbatim(known.memories, text)
+    if not match or not Message(unit, [text]).has_the_codes_of(match.text):
         return None
-    row = Checked(unit.place, text, target, [], 1.0, "memory", known.is_new_match(text, target))
-    return TranslatedUnit([source.replace(text, target)], [row])
+    flags, is_new = ["ambiguous"] * match.has_rivals, known.keep_match(match.pair)
+    row = Checked(unit.place, text, match.text, flags, 1.0, "memory", is_new)
+    return TranslatedUnit([source.replace(text, match.text)], [row])
 
 
 def _translate(sentences: list[_Sentence], model: Model) -> None:
@@ -244,11 +245,13 @@ def _checked(text: _Text, projection: Projection) -> list[Checked]:
             flags.append("placeholders")
         if index in projection.crowded:
             flags.append("markup")
-        source, target = (_shown(each, "{…}") for each in (sentence.words, words))
+        codes = [word.code for word in sentence.words if word.code and not word.code.is_text]
+        source, target = (_shown(each, "{…}", codes) for each in (sentence.words, words))
         row = Checked(text.place, source, target, in_order(flags), probability_of(best))
         if sentence.match:  # A person wrote it, so only what nmt did to it is checked.
             own = [flag for flag in row.flags if flag in ("placeholders", "markup")]
-            is_new = sentence.known.is_new_match(source, target)
+            own += ["ambiguous"] * sentence.match.has_rivals
+            is_new = sentence.known.keep_match(sentence.match.pair)
             result.append(row._replace(flags=own, origin="memory", is_new=is_new))
         else:
             is_new = sentence.masked.text not in sentence.known.earlier.translations
@@ -256,9 +259,18 @@ def _checked(text: _Text, projection: Projection) -> list[Checked]:
     return result
 
 
-def _shown(words: Sequence[Word], for_a_code: str) -> str:
-    """Join the words. Non-text placeholders show as `for_a_code`; if it is empty, all vanish."""
-    return as_text(words, lambda code: code.native if code.is_text and for_a_code else for_a_code)
+def _shown(words: Sequence[Word], for_a_code: str, numbered: Sequence[Code] = ()) -> str:
+    """Join the words. Non-text placeholders show as `for_a_code`; if it is empty, all vanish.
+
+    Several such placeholders get numbers, so that a reviewer can change their order.
+    """
+
+    def spelling(code: Code) -> str:
+        if numbered[1:] and code in numbered:
+            return f"{{…{numbered.index(code) + 1}}}"
+        return code.native if code.is_text and for_a_code else for_a_code
+
+    return as_text(words, spelling)
 
 
 def _links(projection: Projection) -> Links:

@@ -10,6 +10,7 @@ import regex
 
 from nmt.documents import html_elements
 from nmt.documents.hidden_text import aside_of_tag
+from nmt.documents.icu import has_selector
 from nmt.documents.inline_codes import Code, Piece, Role, Unit, joined, partners, text_of, written
 from nmt.documents.syntax import Syntax
 from nmt.text.scripts import is_unspaced
@@ -30,6 +31,7 @@ _ACCELERATORS = {
     "&": regex.compile(r"(?<!\p{Lu}(?=&\p{Lu}))&\p{L}"),
     "_": regex.compile(r"(?<=(?<!\w)(?:\p{Lu}\p{Ll}*(?=_\p{Ll}))?)_\p{L}"),
 }
+_ARGUMENT_NUMBER = regex.compile(r"(?<=%)\d+\$")
 _TOUCHING = regex.compile(r"(^\d+|\d+$|^>|<$)")
 _PAIRED_KINDS = {"start": Role.OPEN, "end": Role.CLOSE}
 _SYNTAX = ("comment", "tag", "brace", "expression", "statement", "printf", "numbered", "variable")
@@ -51,7 +53,7 @@ class Message:
         found = [self._scan(each) if isinstance(each, str) else [each] for each in pieces]
         self.touching: dict[Piece, list[Piece]] = {}  # This maps a merged code to its parts.
         self.pieces = self._merged(_with_roles(joined(itertools.chain(*found)), unit))
-        self.wanted = self._placeholders(pieces)
+        self._source, self.wanted = pieces, self._placeholders(pieces)
         self._directives = unit.syntax.directives_in(text_of(pieces))
 
         self.has_syntax = bool(unit.syntax.directives) or not self.kinds.isdisjoint(_SYNTAX)
@@ -80,6 +82,16 @@ class Message:
     def is_broken(self, restored: Sequence[Piece]) -> bool:
         """Tell whether the finished text has other directives than its declared syntax allows."""
         return self.syntax.directives_in(text_of(restored)) != self._directives
+
+    def has_the_codes_of(self, translation: str) -> bool:
+        """Tell whether somebody's translation has this text's placeholders, and no others."""
+        if has_selector(self._source):  # The branches hold prose, and differ by language.
+            return has_selector([translation])
+        if not any(_ARGUMENT_NUMBER.search(each) for each in self.wanted):
+            translation = _ARGUMENT_NUMBER.sub("", translation)  # A translator may reorder them.
+        return self._placeholders([translation]) == self.wanted and not self.is_broken(
+            [translation]
+        )
 
     def _placeholders(self, pieces: Sequence[Piece]) -> Counter[str]:
         found = (self.pattern.finditer(each) for each in pieces if isinstance(each, str))

@@ -77,8 +77,10 @@ def _rows(records: Sequence[Record]) -> Iterator[list[Any]]:
 def _as_table(records: Sequence[Record], separator: str) -> bytes:
     table = io.StringIO()
     writer = csv.writer(table, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
-    for row in _rows(records):
-        writer.writerow(as_text_cell(cell) if isinstance(cell, str) else cell for cell in row)
+    for place, *cells in _rows(records):
+        # A place such as "line 3" only looks like a date, but a file's name may start a formula.
+        first = as_text_cell(place) if not place[:1].isalpha() else place
+        writer.writerow([first, *(as_text_cell(c) if isinstance(c, str) else c for c in cells)])
     return table.getvalue().encode("utf-8-sig")  # Excel takes a file without a BOM for ANSI.
 
 

@@ -39,9 +39,10 @@ class Syntax:
 
 UNDECLARED = Syntax(guesses_printf=True)
 # Apps mix the conventions of several libraries. vue-i18n links to another string with @:key, and
-# parts plural forms with a bar.
+# i18next with $t(key). vue-i18n parts plural forms with a bar.
 OF_AN_APP = Syntax(
-    r"(?P<variable> @(?:\.\w+)?:(?:[\w.\-]*\w|\([\w.\-]+\)) ) | (?P<statement> \ \|\ )",
+    r"""(?P<variable> @(?:\.\w+)?:(?:[\w.\-]*\w|\([\w.\-]+\)) | \$t\((?:[^()]|\([^()]*\))*+\) )
+    | (?P<statement> \ \|\ )""",
     guesses_printf=True,
 )
 

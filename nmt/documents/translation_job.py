@@ -56,8 +56,8 @@ class Job:
     known: Known = field(default_factory=Known)
     linked_to: Collection[str] = ()  # Other pages link to these anchors of the file.
     # A catalogue notes its drafts here, so that the next run can tell them from people's work.
-    notes: dict[str, str] = field(default_factory=dict)
-    earlier_notes: Mapping[str, str] = field(default_factory=dict)
+    notes: dict[str, list[str]] = field(default_factory=dict)
+    earlier_notes: Mapping[str, list[str]] = field(default_factory=dict)
     has_memory: bool = False
     is_keyed: bool = False  # The existing output then has translations without their sources.
     checked: list[Checked] = field(default_factory=list)
@@ -128,13 +128,13 @@ class Job:
         return target
 
     def note_draft(self, text: str) -> None:
-        self.notes[content_hash(text)] = ""
+        self.notes[content_hash(text)] = []
 
     def may_redo(self, drafts: Sequence[str]) -> bool:
         """Tell whether an entry has only nmt's own drafts, over which a memory's match wins."""
         hashes = list(map(content_hash, drafts))
         if is_own := bool(drafts) and all(each in self.earlier_notes for each in hashes):
-            self.notes |= dict.fromkeys(hashes, "")
+            self.notes |= {each: [] for each in hashes}
         return is_own and self.has_memory
 
     def leave(self, place: str, reason: str) -> None:

@@ -9,7 +9,7 @@ from nmt.documents.copier import Copier
 from nmt.documents.corrections import Corrections, corrected_pairs
 from nmt.documents.document import Document, translate_documents
 from nmt.documents.file_formats import KINDS, DocumentFormat, Kind, format_by_name, format_of
-from nmt.documents.history import History
+from nmt.documents.history import History, sample_of_lines
 from nmt.documents.known import Drafts, Known
 from nmt.documents.memory import Memory
 from nmt.documents.pipeline import Model
@@ -20,6 +20,8 @@ from nmt.storage.files import content_hash
 from nmt.storage.outputs import is_ordinary_file
 from nmt.storage.written import DocumentOutput
 from nmt.text.directions import Languages, listed
+
+_OLDER_OUTPUTS, _OLDER_CHARACTERS = 5, 5_000_000  # A history keeps at most so many, and so much.
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,23 @@ class Update:
         self.data = _read(source)
         self.kind = _kind_of(source, self.data, setup.format, output)
         history = History.of(output) if self.output.found else None
-        self.history = history if history and history.source == source.name else History()
+        self.history = history if history and history.is_of(source, self.data) else History()
         self.made_with = content_hash(
             str(source.resolve()), setup.made_with, not setup.memories_for
         )
         self.document = self._read_catalogue() if self.kind.merges else self.kind.read(self._job())
 
         self.job, self.languages = self.document.job, self.document.job.model().languages
-        if self.history.languages != list(self.languages) or setup.force:
+        is_other = self.history.languages != list(self.languages)
+        if is_other and self.history.source and self.job.existing:
+            if self.is_edited and not setup.force:
+                raise NmtError(
+                    f"{output} is a translation into {self.history.languages[1]}, with somebody's "
+                    "work in it. Choose another `output`, or replace it with `force`."
+                )
+            self.document = self.kind.read(self._job())
+            self.job = self.document.job
+        if is_other or setup.force:
             self.history = History()
         self.corrections: Corrections | None = None
         self._is_edited_in_word = False
@@ -103,14 +114,14 @@ class Update:
             self._store_history(own)
 
     def _job(self) -> Job:
-        setup = self.setup
+        setup, is_page = self.setup, self.kind is KINDS["markdown"]
         return Job(
             str(self.source),
             self.data,
             lambda *stated: setup.choose_model(self.source, stated),
             setup.reporter,
             setup.encoding,
-            linked_to=setup.anchors_for(self.source) if self.kind is KINDS["markdown"] else (),
+            linked_to={*setup.anchors_for(self.source), *self.history.anchors} if is_page else (),
             earlier_notes=self.history.notes,
             has_memory=bool(setup.memories_for),
         )
@@ -140,7 +151,7 @@ class Update:
     def _read_corrections(self) -> None:
         edited = self._existing()
         if self.kind is not KINDS["docx"]:
-            self.corrections = Corrections(_as_text(self.history.output), edited.text())
+            self.corrections = self._corrections_in(edited.text())
             return
         self._is_edited_in_word = content_hash(edited.data).encode() != self.history.output
         if not self._is_edited_in_word:
@@ -150,32 +161,66 @@ class Update:
         units = [[row.source for row in rows] for rows in document.checked.values() if rows]
         self.history.corrected += corrected_pairs(self.history.units, units)
 
+    def _corrections_in(self, edited: str) -> Corrections:
+        """Compare the file with the output that it was made from, which may be an older one."""
+        outputs = [_as_text(self.history.output), *self.history.older]
+        found = [Corrections(each, edited) for each in outputs]
+        if (nearest := min(found, key=lambda each: each.distance)) is not found[0]:
+            self.setup.reporter.warn(
+                f"{self.output.path} seems to be made from an earlier translation, so it gets the "
+                f"changes of {self.source} since then. It is also kept as {self.output.back_up()}."
+            )
+            self.history.older = []  # If the same change is made again, it is meant.
+        return nearest
+
     def _known(self) -> Known:
-        setup, history = self.setup, self.history
-        memories = list(setup.memories_for(self.languages)) if setup.memories_for else []
-        if history.corrected:
-            memories.append(Memory.of((source, target) for source, target in history.corrected))
-        drafts = history.drafts
-        pinned = (
-            self.corrections.corrected_among(drafts.translations) if self.corrections else set()
-        )
+        setup, history, drafts = self.setup, self.history, self.history.drafts
+        texts = {
+            source: draft.text for source, draft in drafts.translations.items()
+        } | drafts.matches
+        pinned = self.corrections.corrected_among(texts) if self.corrections else set()
+        # An earlier match stays unless a memory has another, and a corrected one stays in any case.
+        settled = [
+            (source, target) for source, target in drafts.matches.items() if source in pinned
+        ]
+        settled += [(source, target) for source, target in history.corrected]
+        memories = [
+            *([Memory.of(drafts.matches.items())] if drafts.matches else []),
+            *(setup.memories_for(self.languages) if setup.memories_for else []),
+            *([Memory.of(dict(settled).items())] if settled else []),
+        ]
+        pinned -= drafts.matches.keys()
         if history.made_with != setup.made_with:
             own = {sentence: drafts.translations[sentence] for sentence in pinned}
-            drafts = Drafts(own, drafts.alignments if own else {})
+            drafts = Drafts(own, drafts.alignments if self.corrections else {}, drafts.matches)
         return Known(memories, drafts, pinned)
 
     def _store_history(self, own: bytes) -> None:
-        known, name = self.job.known, self.source.name
-        new = History(name, content_hash(self.data), [*self.languages], self.setup.made_with)
-        new.notes, new.corrected, new.drafts = self.job.notes, self.history.corrected, known.used
-        if self.job.existing:  # The drafts that a catalogue already had were not looked up.
+        known, old = self.job.known, self.history
+        new = History(
+            str(self.source.resolve()),
+            content_hash(self.data),
+            sample_of_lines(self.data),
+            sorted(self.job.linked_to),
+            list(self.languages),
+            self.setup.made_with,
+            self.job.notes,
+            corrected=old.corrected,
+            older=old.older,
+            drafts=known.used,
+        )
+        if self.job.existing:  # What a catalogue already had was not looked up.
             new.drafts.translations = known.earlier.translations | known.used.translations
+            new.drafts.matches = known.earlier.matches | known.used.matches
         if self.kind is KINDS["docx"]:
             new.output = content_hash(own).encode()
             units = filter(None, self.document.checked.values())
             new.units = [[[row.source, row.translation] for row in rows] for rows in units]
         elif not self.kind.merges:
             new.output = own
+            if old.output not in (b"", own) and old.source_hash != new.source_hash:
+                most = min(_OLDER_OUTPUTS, _OLDER_CHARACTERS // len(old.output))
+                new.older = [_as_text(old.output), *old.older][:most]
         try:
             new.store(self.output.path)
         except OSError as error:

@@ -196,7 +196,8 @@ def choose_columns(
         raise NmtError(f"{place} has language codes where its texts should be. {CHOOSE}")
     if found[0] == found[1]:
         raise NmtError(f"{place}: column {found[0][0] + 1} cannot be both sides. {CHOOSE}")
-    return Columns(found[0][0], found[1][0], is_guess=not all(is_certain))
+    is_ours = not {"source_sentences", "draft"}.isdisjoint(labels)  # nmt wrote this header.
+    return Columns(found[0][0], found[1][0], is_guess=not (all(is_certain) or is_ours))
 
 
 def describe_guess(

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from nmt import limits
@@ -17,6 +17,7 @@ from nmt.progress import Reporter
 
 _BETWEEN_SENSES = re.compile(r"[;；؛](?![^()\[\]]*[)\]])")
 _NUMBERED = re.compile(r"\s*1[.)] .* 2[.)] ")
+_MOST_WORDS = 2  # A longer text is a phrase or a sentence.
 _SENSE_NUMBER = re.compile(r"(?:^|\s)\d[.)] ")
 
 
@@ -38,25 +39,31 @@ def read_terms(
 def read_dictionary(file: TextFile, config: CorpusConfig, reporter: Reporter) -> Iterator[Entry]:
     """Yield an entry for each sense of each word."""
     for entry in _entries(file, config, reporter, "dictionary"):
-        sources, targets = _senses(entry.source), _senses(entry.target)
-        if (
-            entry.skipped or min(len(sources), len(targets)) > 1
-        ):  # Which goes with which is unknown.
-            yield entry
-        else:
-            pairs = itertools.product(sources, targets)
-            yield from (entry._replace(source=source, target=target) for source, target in pairs)
+        sources, targets = _senses(entry.source, entry.target), _senses(entry.target, entry.source)
+        pairs: Iterable[tuple[str, str]] = itertools.product(sources, targets)
+        if min(len(sources), len(targets)) > 1:
+            # The senses go together in their order. If their numbers differ, only the first do.
+            pairs = [*zip(sources, targets, strict=False)][
+                : None if len(sources) == len(targets) else 1
+            ]
+        own = (entry._replace(source=source, target=target) for source, target in pairs)
+        yield from [entry] if entry.skipped else own
 
 
-def _senses(cell: str) -> list[str]:
+def _senses(cell: str, other: str) -> list[str]:
     """Split "bank; shore" and "1. bank 2. shore", but no sentence, and nothing in brackets."""
     if len(cell) > limits.TERM_CHARACTERS:
         return [cell]
-    if _NUMBERED.match(cell):
-        parts = _SENSE_NUMBER.split(cell)
-    else:
-        parts = [cell] if cell.rstrip().endswith(tuple(".!?。")) else _BETWEEN_SENSES.split(cell)
-    return [part.strip().rstrip(";") for part in parts if part.strip()] or [cell]
+    # Beside a phrase such as "first or second class", the numbers are ordinals.
+    is_numbered = _NUMBERED.match(cell) and (
+        len(other.split()) <= _MOST_WORDS or _NUMBERED.match(other)
+    )
+    numbered = _SENSE_NUMBER.split(cell) if is_numbered else [cell]
+    parts = [part.strip() for each in numbered for part in _BETWEEN_SENSES.split(each)]
+    is_sentence = cell.rstrip().endswith(tuple("!?。")) or (
+        cell.rstrip().endswith(".") and any(len(part.split()) > _MOST_WORDS for part in parts)
+    )
+    return [cell] if is_sentence and not is_numbered else list(filter(None, parts)) or [cell]
 
 
 def _entries(file: TextFile, config: CorpusConfig, reporter: Reporter, kind: str) -> list[Entry]:

@@ -14,14 +14,13 @@ from nmt.errors import NmtError
 from nmt.inference.chunk_translator import summarise_warnings
 from nmt.inference.options import Options, Precision
 from nmt.inference.output import FORMATS
-from nmt.inference.reranking import hashes_of_models
+from nmt.inference.reranking import hashes_of_models, hashes_of_plugins
 from nmt.inference.segments import BY_LINE, Chunk, Input
 from nmt.inference.translator import Translator
 from nmt.model.folder import CONFIG, WEIGHTS, ModelFolder
 from nmt.model.quantisation import stored_precision
 from nmt.model.shortlist import Shortlists
 from nmt.progress import Advance, Reporter, Silent, counted
-from nmt.registry import chosen_in
 from nmt.runtime.allocator import keep_freed_memory, without_garbage_collection
 from nmt.runtime.backend_flags import with_tf32
 from nmt.runtime.devices import pick_device
@@ -206,7 +205,7 @@ def fingerprint_of(job: BulkJob, texts: list[Path], encoding: str | None) -> str
     how = [search, terms, options.alignments, encoding, precision, job.format]
     languages = [options.languages[:3]] if any(options.languages.leading) else []
     how += hashes_of_models(options.search.rerank)
-    plugins = [part.source_code() for part in chosen_in(options.search)]
+    plugins = hashes_of_plugins(vars(options.search)).values()
     return content_hash(list(map(file_hash, files)), how, *languages, *plugins)
 
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
@@ -11,7 +10,7 @@ import regex
 from nmt.inference.segments import CANNOT_WRITE_TERM, HIT_LIMIT, WROTE_UNK, Translation
 from nmt.text.placeholders import IN_ANY_TEXT, placeholders_in
 from nmt.text.scripts import count_words
-from nmt.text.words import LARGEST_IN_WORDS
+from nmt.text.words import LARGEST_IN_WORDS, numbers_in
 
 CANNOT_READ = "the model cannot read a character of the source, and may have left it out"
 
@@ -26,6 +25,7 @@ SEVERITY = {
     "unknown": 3,
     "untranslated": 3,
     "glossary": 3,
+    "ambiguous": 3,
     "markup": 2,
     "length": 2,
     "low_probability": 1,
@@ -33,7 +33,6 @@ SEVERITY = {
 
 _REPETITION = re.compile(r"(.{3,80}?)\1\1")  # This finds 3 to 80 characters, three times in a row.
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*")
-_THOUSANDS = re.compile(r"(?<=\d)[.,'’\s](?=\d{3}(?!\d))")
 _FEWEST_WORDS = 3  # Shorter texts are often names, and their length says little.
 _COPIED_SHARE = 0.8
 _LENGTH_RATIO = 2
@@ -80,18 +79,11 @@ def _placeholders(text: str) -> Counter[str]:
 
 
 def _numbers_differ(source: str, text: str) -> bool:
-    theirs, ours = _numbers_in(source), _numbers_in(text)
+    theirs, ours = numbers_in(source), numbers_in(text)
     lost, added = theirs - ours, ours - theirs
     if lost and added:
         return True
     return any(len(number) > 2 or int(number) > LARGEST_IN_WORDS for number in lost | added)
-
-
-def _numbers_in(text: str) -> set[str]:
-    """Return the text's runs of digits, whatever their script, their grouping and their order."""
-    runs = re.findall(r"\d+", _THOUSANDS.sub("", text))
-    in_ascii = ("".join(str(unicodedata.digit(digit)) for digit in run) for run in runs)
-    return {run.lstrip("0") for run in in_ascii} - {""}
 
 
 def _is_copied(source: str, text: str) -> bool:

@@ -6,7 +6,7 @@ nmt.scoring is imported late throughout, since it is slow to import and most sea
 import dataclasses
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +19,7 @@ from nmt.inference.mbr import expected_utilities
 from nmt.model.folder import WEIGHTS, ModelFolder
 from nmt.model.languages import ChosenLanguages
 from nmt.progress import Silent
-from nmt.registry import names, with_part_settings
+from nmt.registry import find, names, with_part_settings
 from nmt.storage.files import content_hash, file_hash
 from nmt.text.directions import Direction
 from nmt.text.lines import Text
@@ -42,6 +42,16 @@ def hashes_of_models(rerank: Sequence[str]) -> list[str | None]:
     return [file_hash(file) if file.exists() else None for file in files]
 
 
+def hashes_of_plugins(search: Mapping[str, Any]) -> dict[str, str]:
+    """Hash the code of each loaded plug-in that these `search.*` settings let choose the output."""
+    metrics = [search.get("mbr_metric")] if search.get("mbr") else search.get("rerank", [])
+    wanted = {"processor": search.get("processors", []), "metric": metrics}
+    parts = (
+        find(kind, name) for kind, own in wanted.items() for name in own if name in names(kind)
+    )
+    return {str(part): content_hash(part.source_code()) for part in parts if not part.is_built_in}
+
+
 def check_reranking(search: SearchConfig, languages: ChosenLanguages) -> None:
     """Refuse settings that cannot work, before any search."""
     if search.rerank_weights and len(search.rerank_weights) != len(search.rerank):
@@ -61,7 +71,9 @@ def check_reranking(search: SearchConfig, languages: ChosenLanguages) -> None:
                 f"`search.rerank` names {name}, which is neither a model's folder nor a metric. "
                 f"{suggest(name, names('metric'))}"
             )
-        _is_reverse(ModelFolder(Path(name)), languages)
+        _is_reverse(model := ModelFolder(Path(name)), languages)
+        if model.config.tokens.factors:
+            raise NmtError(f"{name} needs source factors, so it cannot be in `search.rerank`.")
     metrics = [search.mbr_metric] if search.mbr else [m for m in search.rerank if m not in models]
     for name in metrics:
         if class_of(name).needs_reference and not search.mbr:

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, Self, Unpack
 
 import torch
 
+from nmt.config.effects import without_effect
+from nmt.config.settings import Config
 from nmt.data.factors import in_order
 from nmt.errors import NmtError
 from nmt.formats.segments import Segments
@@ -173,6 +175,10 @@ class Translator(ChunkTranslator):
         options = Options.checked(
             self.search, search, languages, terms, alignments, "prefixes" if starts else None
         )
+        if search.keys() - {"beam", "lenpen", "nbest"}:  # The usual calls are spared the check.
+            keys = [f"search.{key}" for key in search]
+            for warning in without_effect(Config(search=options.search), keys):
+                self.reporter.warn(warning)
         lines, is_sampling = checked_lines(sentences), options.search.draws_samples
         lines = Segments(lines) if isinstance(sentences, Segments) else lines
         beside: dict[str, Any] = {"factors": self._cells(factors), "is_sampling": is_sampling}

@@ -160,7 +160,12 @@ def _training(model: ModelLanguages) -> Iterator[str]:
         )
         for credit in (each for corpus in run["corpora"] for each in corpus.get("credits", ())):
             terms = f"Its licence: {credit['licence'].rstrip('.') or 'not stated'}."
-            text = f"That has text of {credit['name']} {credit['version']}".strip()
+            use = (
+                "That has text of"
+                if credit["use"] == "training"
+                else "It was evaluated, and not trained, on"
+            )
+            text = f"{use} {credit['name']} {credit['version']}".strip()
             yield escaped(f"{text}. {terms} {credit['citation']}".strip())
         yield "These of its settings differed from nmt's defaults:"
         rows = [[key, json.dumps(v, ensure_ascii=False)] for key, v in run["settings"].items()]

@@ -11,11 +11,12 @@ from nmt.formats.extra_columns import DOUBTFUL
 from nmt.mining.alignment import Alignment, align_sentences
 from nmt.mining.collection import SUFFIXES, files_of, other_files, pair_by_name
 from nmt.mining.extraction import Text, read_text
-from nmt.mining.pairing import pair_documents
+from nmt.mining.pairing import pair_documents, without_boilerplate
 from nmt.mining.sides import join
 from nmt.mining.similarity import Encoder
 from nmt.progress import Reporter, counted
 from nmt.storage.files import Location
+from nmt.text.directions import listed
 from nmt.text.lines import check_encoding
 
 _MOST_NAMED = 10  # A note lists this many files that are no documents.
@@ -136,8 +137,14 @@ def align_documents(
     if not documents:
         raise NmtError(f"No document in {source} has a translation in {target}.")
     bitext = Bitext(documents, left_out, [*files[0], *files[1]])
-    if by_content := sum(not alignments[pair].problem for pair in alignments.keys() - named):
-        reporter.note(f"Paired {counted(by_content, 'document')} by content, and not by name.")
+    by_content = [
+        pair for pair in sorted(alignments.keys() - named) if not alignments[pair].problem
+    ]
+    if by_content:
+        pairs = listed((f"{names[0][s]} with {names[1][t]}" for s, t in by_content), _MOST_NAMED)
+        reporter.note(
+            f"Paired {counted(len(by_content), 'document')} by content, and not by name: {pairs}."
+        )
     reporter.note(bitext.summary)
     return bitext
 
@@ -187,9 +194,10 @@ def _paired_and_aligned(
     ours, theirs = (sorted({*range(len(texts[n]))} - {pair[n] for pair in related}) for n in (0, 1))
     if len(ours) == len(theirs) == 1 and (ours[0], theirs[0]) in alignments:
         return alignments
+    own_sources, own_targets = map(without_boilerplate, (sources, targets))
     found = pair_documents(
-        [sources[n] for n in ours],
-        [targets[n] for n in theirs],
+        [own_sources[n] for n in ours],
+        [own_targets[n] for n in theirs],
         dictionary=dictionary,
         encoder=encoder,
         reporter=reporter,

@@ -11,6 +11,7 @@ from pathlib import Path, PurePath
 import regex
 
 from nmt.errors import NmtError
+from nmt.formats.keyed import key_pattern
 from nmt.formats.reader import TextFile, suffix_of
 from nmt.formats.segments import kind_of_document
 from nmt.text.compression import without_compression
@@ -50,6 +51,8 @@ def _is_running_text(file: Path, language: str) -> bool:
         return False
     lines = filter(str.strip, TextFile(file, strict=False).lines())
     sample = list(itertools.islice(lines, _SAMPLE_LINES))
+    if key_pattern(sample):  # Such lines are joined by their keys.
+        return False
     return 2 * sum(bool(sentence_ends(line, language)) for line in sample) > len(sample)
 
 

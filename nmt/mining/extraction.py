@@ -11,8 +11,9 @@ from nmt.config.sections.corpus import CorpusConfig
 from nmt.documents.line_wrapping import End, within_sentences
 from nmt.errors import NmtError
 from nmt.formats.detect import BY_SUFFIX
+from nmt.formats.keyed import key_pattern
 from nmt.formats.reader import TextFile, suffix_of
-from nmt.formats.segments import document_by_name, kind_of_document
+from nmt.formats.segments import SAMPLE_LINES, document_by_name, kind_of_document
 from nmt.mining.sides import Document, join
 from nmt.progress import Reporter, Silent
 from nmt.text.compression import open_bytes, without_compression
@@ -20,6 +21,7 @@ from nmt.text.lines import beginning_of, read_blocks
 from nmt.text.sentences import split_sentences
 
 Paragraph = tuple[str, Sequence[str]]  # A paragraph has a place, such as "line 3", and sentences.
+_FEWEST_KEYS = 3
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def read_text(
         raise NmtError(f"{path} has over {limits.DOCUMENT_BYTES / 1e6:,.0f} MB. Divide it.")
     if not (kind := _kind_of(path, data, languages)):
         blocks = read_blocks(io.BytesIO(data), str(path), encoding)
-        lines = [_single_spaced(line) for block in blocks for line in block]
+        lines = list(map(_single_spaced, _without_keys([line for b in blocks for line in b])))
         return _of_lines(path, lines) if presplit else _of(path, _unwrapped(lines, languages[side]))
     if presplit:
         raise NmtError(f"{path} is {kind}, and `presplit` is for plain text. Leave it out.")
@@ -71,6 +73,13 @@ def _kind_of(path: Path, data: bytes, languages: tuple[str, str]) -> str | None:
         raise NmtError(f"{path} is in a format that nmt does not read. Save it as .docx or .txt.")
     beginning = beginning_of(io.BytesIO(data), str(path)).replace("\r", "")
     return document_by_name(path.name, languages) or kind_of_document(beginning + "\n")
+
+
+def _without_keys(lines: list[str]) -> list[str]:
+    """Take the verse's number or the id off each line, if the lines have such keys."""
+    if len(lines) < _FEWEST_KEYS or not (pattern := key_pattern(lines[:SAMPLE_LINES])):
+        return lines
+    return [found["text"] if (found := pattern.match(line.lstrip(" "))) else line for line in lines]
 
 
 def _single_spaced(text: str) -> str:

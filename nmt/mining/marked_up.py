@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from nmt.documents.copier import Copier, sentences_in
 from nmt.documents.file_formats import KINDS, format_of
 from nmt.documents.translation_job import Job
+from nmt.formats.reader import UNKNOWN_CODE
 from nmt.progress import Reporter, Silent, counted
 
 
@@ -21,4 +22,4 @@ def paragraphs_of(
             f"{left[0].place}, where {left[0].reason}."
         )
     for place, rows in itertools.groupby(sentences, lambda row: row.place):
-        yield place, [row.source for row in rows]
+        yield place, [UNKNOWN_CODE.sub("{…}", row.source) for row in rows]

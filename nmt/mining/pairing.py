@@ -6,6 +6,7 @@ the remaining documents another chance.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from nmt.mining.search import BestPath, search
 from nmt.mining.sides import Document, Side
 from nmt.mining.similarity import Encoder
 from nmt.progress import Reporter, Silent
+from nmt.text.words import numbers_in
 
 _ROUNDS = 5
 _PROPOSALS = 3  # Each sign proposes up to this many partners for a document.
@@ -28,12 +30,26 @@ _NEIGHBOURS = 100  # Lengths are compared with this many documents of about the 
 _EDGE = 4  # The lengths of this many sentences at each end describe a document.
 _EVIDENCE = 2.0  # A pair's evidence must exceed the log of the number of documents by this.
 _AT_ONCE = 1000
+_BOILERPLATE = 3  # A sentence that this many documents have is boilerplate.
+_FEWEST_CONFLICTS = 3
 
 
 class DocumentPair(NamedTuple):
     source: int
     target: int
     evidence: float  # This is the log of how much likelier the documents are related than not.
+
+
+def without_boilerplate(documents: Sequence[Document]) -> list[Document]:
+    """Leave out the sentences that many documents have, such as a menu: they show no partner."""
+    distinct = {tuple(each.sentences) for each in documents}
+    counts = Counter(sentence for own in distinct for sentence in set(own))
+    result = []
+    for document in documents:
+        kept = [n for n, each in enumerate(document.sentences) if counts[each] < _BOILERPLATE]
+        starts = {new for new, old in enumerate(kept) if old in document.paragraph_starts}
+        result.append(Document([document.sentences[n] for n in kept], starts))
+    return result
 
 
 def pair_documents(
@@ -81,7 +97,7 @@ def _likely(
     related = []
     for pair in proposals:
         path = search(model, *corners_of(model, *pair))
-        if path.evidence > least:
+        if path.evidence > least and not _have_other_numbers(model, path.links.paired):
             related.append((pair, path))
     best, sources, targets = {}, set(), set()
     for (source, target), path in sorted(related, key=lambda each: -each[1].evidence):
@@ -90,6 +106,20 @@ def _likely(
             sources.add(source)
             targets.add(target)
     return best
+
+
+def _have_other_numbers(model: LinkModel, links: Links) -> bool:
+    """Tell whether most linked sentences with numbers disagree, as two issues of a bulletin do."""
+    numbers = (
+        [
+            numbers_in(" ".join(side.sentences[end - size : end]))
+            for end, size in zip(*own, strict=True)
+        ]
+        for side, *own in zip(model.sides, links.nodes.T, links.sizes.T, strict=True)
+    )
+    both = [(ours, theirs) for ours, theirs in zip(*numbers, strict=True) if ours and theirs]
+    differing = sum(ours.isdisjoint(theirs) for ours, theirs in both)
+    return differing >= _FEWEST_CONFLICTS and 2 * differing > len(both)
 
 
 def _by_words(model: LinkModel, sources: Ints, targets: Ints) -> Iterator[tuple[int, int]]:

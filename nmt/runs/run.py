@@ -33,6 +33,8 @@ RECORD = "run.json"
 LOG = "log.jsonl"
 
 # A run that was killed had no time to say why it ended.
+ASKED_TO_STOP = "asked to stop"  # The reason ends like this if a callback stopped the run.
+
 State = Literal["waiting", "training", "finished", "stopped", "killed", "failed", "damaged"]
 
 WATCHED = "watched:"  # This starts the name of a set of `train.watch`, which never chooses `best`.
@@ -81,6 +83,11 @@ class Run:
     def finished(self) -> bool:
         """Return false if the run stopped before its end, and would train on."""
         return bool(self.read_record().get("finished"))
+
+    @property
+    def was_ended_early(self) -> bool:
+        """Tell whether a callback stopped the run, which is then as done as its user wants it."""
+        return str(self.read_record().get("stopped")).endswith(ASKED_TO_STOP)
 
     @property
     def state(self) -> State:

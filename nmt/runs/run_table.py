@@ -13,11 +13,11 @@ from statistics import fmean, stdev
 from typing import Any
 
 from nmt.config.sections.train import TrainConfig
-from nmt.config.settings import effect_of
+from nmt.config.settings import Config, effect_of
 from nmt.config.validation import as_flat
 from nmt.errors import NmtError, suggest
 from nmt.model.folder import WEIGHTS
-from nmt.runs.run import CONFIG, Run, State, is_meant
+from nmt.runs.run import ASKED_TO_STOP, CONFIG, Run, State, is_meant
 from nmt.scoring.report import Rows, aligned
 from nmt.storage.files import content_hash
 from nmt.storage.tensors import read_notes
@@ -50,6 +50,11 @@ class RunSummary:
     best_step: int | None = None
     best: Figures = field(default_factory=dict)  # These are that step's validation figures.
     settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_done(self) -> bool:
+        """Tell whether the run reached its end, or a callback ended it."""
+        return self.state == "finished" or str(self.reason).endswith(ASKED_TO_STOP)
 
 
 @dataclass(frozen=True)
@@ -153,8 +158,21 @@ def summarise(run: Run) -> RunSummary:
             for key, value in as_flat(config).items()
             if effect_of(key, config) != "operation"
         }
-        | {"data": _fingerprint_of_data(record)},
+        | {"data": _fingerprint_of_data(record)}
+        | ({"changes": changes} if (changes := _changes_on_the_way(record, config)) else {}),
     )
+
+
+def _changes_on_the_way(record: dict[str, Any], config: Config) -> list[str]:
+    """List the settings that the run trained with before it was continued with other ones."""
+    # A later end changes nothing before it, unless the rate falls towards the end.
+    matters = ["learning"] + ["duration"] * (config.optim.schedule != "inverse_sqrt")
+    return [
+        f"{change} at step {entry['step']}"
+        for entry in record.get("changes", [])
+        for change in entry["settings"]
+        if effect_of(change.partition(":")[0], config) in matters
+    ]
 
 
 def _best_step(run: Run, history: list[dict[str, Any]]) -> int | None:
@@ -197,7 +215,7 @@ class RunTable:
     @property
     def groups(self) -> list[SeedGroup]:
         groups = []
-        for runs in by_seed([run for run in self.runs if run.state == "finished" and run.best]):
+        for runs in by_seed([run for run in self.runs if run.is_done and run.best]):
             if len(runs) > 1:
                 shared = [name for name in runs[0].best if all(name in run.best for run in runs)]
                 values = {name: [run.best[name] for run in runs] for name in shared}
@@ -216,7 +234,7 @@ class RunTable:
         return json.dumps({"runs": runs, "groups": groups})
 
     def __str__(self) -> str:
-        keys = self._shown_keys()
+        keys = self.shown_keys()
         columns = keys if len(keys) <= _MOST_COLUMNS else []
         parts = [aligned(self._table_of_runs(columns))]
         if keys and not columns:
@@ -236,7 +254,7 @@ class RunTable:
         found = [name for run in self.runs for name in run.best]
         return [name for name in dict.fromkeys([*FIGURES, *found]) if name in found]
 
-    def _shown_keys(self) -> list[str]:
+    def shown_keys(self) -> list[str]:
         """List the differing settings, but not those that follow from a run's corpus or model."""
         settings = [run.settings for run in self._sound]
 

@@ -123,7 +123,7 @@ class _Sweep:
         elif run.has_weights:
             verb = "Finished" if run.finished else "Stopped and saved"
             self.reporter.note(f"{verb} {run.name}: {run.read_record()['stopped']}.")
-            self._is_out_of_time |= not run.finished
+            self._is_out_of_time |= not (run.finished or run.was_ended_early)
 
 
 class _ToFile(Reporter):

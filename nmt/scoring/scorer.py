@@ -86,7 +86,9 @@ class Scorer:
     def statistics(self, texts: Texts) -> Statistics:
         if not (self.metric.fingerprint and self._shared.caches):
             return self._computed(texts)
-        metric = self.name, self.metric.fingerprint, __version__
+        config, settings = texts.config, self._shared.settings.get(self.name, {})
+        how = settings, config.language, config.tokenize, config.lowercase
+        metric = self.name, self.metric.fingerprint, __version__, how
         key = content_hash(metric, texts.hypotheses, texts.references, texts.sources)
         path = cache_folder() / "scores" / f"{key}.json"
         if not (rows := read_disposable(path).get("statistics")):

@@ -17,7 +17,7 @@ from nmt.config.sections.train import TrainConfig
 from nmt.errors import NmtError, first_line
 from nmt.progress import Reporter
 from nmt.registry import Part, bind, explaining_failure_of, find
-from nmt.runs.run import Run
+from nmt.runs.run import ASKED_TO_STOP, Run
 from nmt.training.distributed.context import DistributedContext
 
 Ending = Literal["finished", "stopped", "failed"]
@@ -67,7 +67,7 @@ class Callbacks:
             return None
         asking = (each.part for each in self._workers if each.wants_to_stop)
         return self.distributed.from_main(
-            lambda: next((f"{p} asked to stop" for p in asking), None)
+            lambda: next((f"{p} {ASKED_TO_STOP}" for p in asking), None)
         )
 
     def close(self, ending: Ending) -> None:

@@ -53,7 +53,12 @@ def with_directions(
         config = replace(config, default_source=source, default_target=target)
         if not start.directions and not start.names_languages:
             return replace(config, source_lang=None, target_lang=None)
-    known = list(dict.fromkeys([*(start.directions if start else []), *trained]))
+    return listing(config, [*(start.directions if start else []), *trained])
+
+
+def listing(config: ModelConfig, directions: Sequence[Direction]) -> ModelConfig:
+    """Return the config of a model that was trained on these directions."""
+    known = list(dict.fromkeys(directions))
     return replace(
         config,
         source_lang=",".join(sources_of(known)),

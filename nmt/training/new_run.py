@@ -125,7 +125,12 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
         *config.corpus.languages,
         provenance=with_run(provenance, corpora, config),
     )
-    pairs = [own for own, c in zip(directions, corpora, strict=False) if not c.is_monolingual]
+    weights = corpus_weights(config)
+    pairs = [
+        own
+        for own, each in zip(directions, corpora, strict=False)
+        if weights[each.name] and not each.is_monolingual
+    ]
     model_config = with_directions(model_config, pairs, start.languages if start else None)
     languages = ModelLanguages(model_config, vocabulary)
     at_first = start.languages if start else languages
@@ -141,7 +146,7 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
     ]
     check_usable_pairs(shards, held_out, [], config, reporter)
     check_validation(shards[0], config, reporter)
-    data, weights = Flow(shards, [], config, labels=tokens.factors), corpus_weights(config)
+    data = Flow(shards, [], config, labels=tokens.factors)
     draws = make_segment(1, weights, shards, config, growth=1.0).draws
     if len({each for own in pairs for each in own}) > 1:
         reporter.note(describe_sampling(shards, draws, config.train.direction_temperature))

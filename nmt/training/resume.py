@@ -1,6 +1,7 @@
 """Resume a run from its newest sound checkpoint, with the text that it has had so far."""
 
 import dataclasses
+import itertools
 from pathlib import Path
 
 from nmt.config.settings import Config
@@ -18,6 +19,7 @@ from nmt.storage.workspace import Workspace
 from nmt.tokenizers.base import Vocabulary
 from nmt.training.checkpoints import newest_sound_checkpoint, prune, publish
 from nmt.training.data_checks import check_validation
+from nmt.training.directions import listing
 from nmt.training.job import Job
 from nmt.training.new_mix import follow_mix, record_old_order
 from nmt.training.run_data import open_corpus, token_folders
@@ -63,6 +65,13 @@ def resume_run(workspace: Workspace, run: Run, config: Config, reporter: Reporte
     run.write_config(config)
     publish(run, config.train)
     added = [each["added"] for each in run.read_record()["corpora"] if "added" in each]
+    if languages.directions:  # A corpus that had no weight may have got one.
+        weights, told = (
+            corpus_weights(config),
+            zip(job.record["corpora"], job.directions, strict=True),
+        )
+        more = (own for c, own in told if weights.get(c["name"]) and not c["monolingual"])
+        model_config = listing(model_config, [*languages.directions, *itertools.chain(*more)])
     return Job.read(run, config, with_current_settings(model_config, config, added), checkpoint)
 
 

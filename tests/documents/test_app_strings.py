@@ -199,3 +199,49 @@ def test_a_copy_of_the_source_is_no_translation(shouting):
     shouting.edit("b.json", "NO", "No")
     shouting("translate a.json -o b.json")
     assert shouting.read("b.json") == '{"a": "YES", "b": "No"}'
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "existing", "expected"),
+    [
+        ("a.yml", "l: [Yes, go]\n", "l:\n- x\n- Ja, bitte\n", 'l: [x, "Ja, bitte"]\n'),
+        ("a.yml", "a:\nb: Go\n", "a: Etwas\nb: ~\n", "a: Etwas\nb: GO\n"),
+        ("a.yml", "en:\n  a: Go\n", "de-CH:\n  a: Gang\n", "de-CH:\n  a: Gang\n"),
+        ("a.json", '{"a": "Go"}', '{"a": null}', '{"a": "GO"}'),
+        (
+            "a.xml",
+            '<resources><string name="a">Go</string></resources>',
+            *[
+                '<resources xmlns:x="x"><string name="a" formatted="false"><x:g>5</x:g>% a</string>'
+                "</resources>"
+            ]
+            * 2,
+        ),
+    ],
+)
+def test_a_kept_value_is_valid_in_its_new_place(shouting, name, source, existing, expected):
+    shouting.write({name: source, f"de/{name}": existing})
+    shouting(f"translate {name} -o de/{name}")
+    assert shouting.read(f"de/{name}") == expected
+
+
+def test_an_output_that_would_not_parse_is_refused(shouting):
+    shouting.write({"a.yml": "a: Go\nb: Run\n", "b.yml": (existing := "a: &x Los\nb: *x\n")})
+    assert "such as an anchor" in shouting.fails("translate a.yml -o b.yml")
+    assert shouting.read("b.yml") == existing
+
+
+def test_a_correction_follows_a_renamed_key_and_the_root_gets_the_region(shouting):
+    shouting.write({"a.yml": "en:\n  old: Go\n"})
+    shouting(command := "translate a.yml -o b.yml -t de-AT")
+    shouting.edit("b.yml", "GO", "Geh")
+    shouting.edit("a.yml", "old", "new")
+    shouting(command)
+    assert shouting.read("b.yml") == "de-AT:\n  new: Geh\n"
+
+
+def test_an_apps_own_syntax_stays():
+    rails = "en:\n  date:\n    order: [year, month]\n"
+    assert document("a.yml", rails, Shout("en")) == rails
+    nested = json.dumps({"a": 'See $t(girls, {"count": {{n}} })', "s_two": "B", "s_other": "C"})
+    assert document("a.json", nested, Shout("ru")) == nested.replace("See", "SEE")

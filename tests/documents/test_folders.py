@@ -51,6 +51,8 @@ def test_a_folder_is_translated_with_working_links_and_its_other_files(shouting)
     places = [json.loads(line)["place"] for line in shouting.read("r.jsonl").splitlines()]
     assert "site/guide/water.md, line 3" in places
 
+    shouting("translate site/guide/water.md -o de/guide/water.md")
+    assert "clean-water" in shouting.read("de/guide/water.md")
     shouting.write({"de/well.png": b"a German picture"})
     assert "Translated 0 sentences" in shouting("translate site -o de").stderr
     assert shouting.read("de/well.png") == "a German picture"

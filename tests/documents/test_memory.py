@@ -35,6 +35,9 @@ def with_memory(name, content, *pairs, target="de"):
         ("a.txt", "See a.example/en", ("See a.example/en", "Zu a.example/de"), "Zu a.example/de"),
         ("a.md", "Run `ls` now.", ("Run {…} now.", "Starte jetzt {…}."), "Starte jetzt `ls`."),
         ("a.md", "Go. *Tom* is in.", ("Go. Tom is in.", "Los, Tom ist da."), "Los, *Tom* ist da."),
+        ("a.json", '["Hi {{a}}"]', ("Hi {{a}}", "Hallo {{b}}"), '["HI {{a}}"]'),
+        ("a.json", '["%s on %s"]', ("%s on %s", "%2$s mit %1$s"), '["%2$s mit %1$s"]'),
+        ("a.md", "Put `a` on `b`", ("Put {…1} on {…2}", "Auf {…2} {…1}"), "Auf `b` `a`"),
         ("a.md", "A star", ("A star", "Ein *Stern*"), "Ein \\*Stern\\*"),
         ("a.html", "<p>A &amp; B</p>", ("A & B", "A < B"), "<p>A &lt; B</p>"),
         (
@@ -49,8 +52,27 @@ def test_a_match_gets_the_files_own_tags_and_placeholders(name, source, pair, ex
     assert with_memory(name, source, pair) == expected
 
 
-def test_the_last_pair_wins():
-    assert with_memory("a.txt", "Yes", ("Yes", "Ja"), ("Yes", "Doch")) == "Doch"
+def test_the_last_pair_wins_but_stays_a_draft():
+    text = with_memory("a.pot", 'msgid "Yes"\nmsgstr ""\n', ("Yes", "Ja"), ("Yes", "Doch"))
+    assert [(entry.msgstr, entry.fuzzy) for entry in polib.pofile(text)] == [("Doch", True)]
+
+
+def test_a_match_stays_without_its_memory_and_its_correction_beats_a_new_one(shouting):
+    shouting.write({"a.md": "Go now. Run.", "m.tsv": "en\tde\nGo now.\tGeh jetzt.\n"})
+    shouting("translate a.md -o b.md --memory m.tsv")
+    shouting("translate a.md -o b.md")
+    shouting.edit("b.md", "Geh jetzt", "Geh nun")
+    shouting.edit("m.tsv", "Geh jetzt", "Los")
+    shouting("translate a.md -o b.md --memory m.tsv")
+    assert shouting.read("b.md") == "Geh nun. RUN."
+
+
+def test_the_users_region_chooses_among_a_memorys_languages(shouting):
+    variants = {"en": "Go.", "de-DE": "Geh.", "de-CH": "Gang."}
+    unit = "".join(f'<tuv xml:lang="{k}"><seg>{v}</seg></tuv>' for k, v in variants.items())
+    shouting.write({"a.md": "Go.", "m.tmx": f"<tmx><body><tu>{unit}</tu></body></tmx>"})
+    shouting("translate a.md -o b.md --memory m.tmx -t de-CH")
+    assert shouting.read("b.md") == "Gang."
 
 
 def test_a_catalogues_match_is_no_draft_and_cannot_break_its_format():

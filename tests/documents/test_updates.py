@@ -60,9 +60,34 @@ def test_a_changed_sentence_is_translated_again_and_its_correction_is_saved(shou
     assert shouting.read("b.md.~1~") == "A TITLE\n\nTrink THE WATER.\n"
 
 
+@pytest.mark.parametrize(
+    ("name", "source"), [("a.md", "Hello.\n\nDelete it.\n"), ("a.json", '["Hello.", "Delete it."]')]
+)
+def test_an_older_copy_of_the_output_does_not_undo_a_change(shouting, name, source):
+    shouting.write({name: source})
+    shouting(command := f"translate {name} -o de/{name}")
+    copy = shouting.read(f"de/{name}").replace("HELLO", "Hallo")
+    shouting.edit(name, "Delete", "Never delete")
+    shouting(command)
+    shouting.write({f"de/{name}": copy})
+    assert f"{name}.~1~" in shouting(command).stderr
+    assert shouting.read(f"de/{name}") == copy.replace("DELETE", "NEVER DELETE")
+
+
+def test_corrections_follow_a_renamed_source(shouting):
+    shouting.write({"a.md": "A dog.\n\nA cat.\n", "v2.md": "A dog.\n\nA cat.\n\nA hen.\n"})
+    shouting("translate a.md -o b.md")
+    shouting.edit("b.md", "DOG", "Hund")
+    shouting("translate v2.md -o b.md")
+    assert shouting.read("b.md") == "A Hund.\n\nA CAT.\n\nA HEN.\n"
+
+
 def test_corrections_are_not_merged_into_another_file_or_language(many):
-    for name in ("a.md", "c.md"):
-        (many.root / name).write_text("The dog sleeps.\n")
+    for name, text in {"a.md": "The dog sleeps.", "c.md": "A cat.", "a.json": '["A cat."]'}.items():
+        (many.root / name).write_text(text)
+    many("translate a.json -o b.json -s en -t de")
+    (many.root / "b.json").write_text('["Eine Mieze."]')
+    assert "is a translation into de" in many.fails("translate a.json -o b.json -s en -t fr")
     many("translate a.md -o b.md -s en -t de")
     (many.root / "b.md").write_text("Der Dackel döst.\n")
     for arguments in ("a.md -t fr", "c.md -t de"):
@@ -75,7 +100,13 @@ def test_corrections_are_not_merged_into_another_file_or_language(many):
         ("A b c. D e f.\n", "A B c. D E f.\n", "A b c. G h.\n", "A B c. G h.\n"),
         ("A b.\n\nC d.\n", "A b.\n\nMine.\n\nC d.\n", "X.\n\nY.\n", "X.\n\nMine.\n\nY.\n"),
         ("A b.\n\nC d.\n", "A b.\n", "X.\n\nA b.\n\nC d.\n", "X.\n\nA b.\n"),
-        ("A b c d\ne f.\n", "A B c d\ne f.\n", "X y. A b\nc d e f.\n", "X y. A B c d e f.\n"),
+        ("A b c d\ne f.\n", "A B c d\ne f.\n", "X y. A b\nc d e f.\n", "X y. A B c d\ne f.\n"),
+        ("A b\nc d.\n", "Q r\ns t.\n", "A X\nc d.\n", "A X\nc d.\n"),
+        ("A b. C d.\n", "Q r s t u v. W.\n", "A b. X y.\n", "Q r s t u v. X y.\n"),
+        ("A b. C d.\n", "A b and c d.\n", "A b. X y.\n", "A b. X y.\n"),
+        ("See [a b](x).\n", "See [q b](x).\n", "See [a b](y).\n", "See [q b](y).\n"),
+        ("- A b c.\n", "- A q c.\n", "1. A **b** c.\n", "1. A **q** c.\n"),
+        ("Take 5 mg.\n", "Nimm 5 mg.\n", "Take 15 mg.\n", "Take 15 mg.\n"),
         ("A b.\n\nC.\n\nD.\n", "A B.\n\nC.\n\nD.\n", "C.\n\nD.\n\nA b.\n", "C.\n\nD.\n\nA B.\n"),
         ("# A\n", "# B\n", '# <a id="a"></a>A\n', '# <a id="a"></a>B\n'),
         ("| A | B |\n", "| X | B |\n", "| A | Y |\n", "| X | Y |\n"),

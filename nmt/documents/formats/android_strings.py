@@ -37,7 +37,7 @@ def parse_android(text: str, job: Job) -> KeyedFile:
         language = Member(
             (), *span, span, "", [stated.value], spelt=functools.partial(_spelt, False)
         )
-    return KeyedFile(text, members, r"<!--(?s:.*?)-->", language)
+    return KeyedFile(text, members, r"<!--(?s:.*?)-->", language, root)
 
 
 def _elements(parent: Node) -> list[Node]:

@@ -69,7 +69,7 @@ def _members(text: str, job: Job) -> Iterator[Member]:
         member.is_group, member.is_prose = token[0] in ("[", "{"), token[0].startswith('"')
         if member.is_group:
             groups.append((member, itertools.count() if token[0] == "[" else None))
-        else:
+        elif token[0] != "null":
             member.pieces = [json.loads(token[0]) if member.is_prose else token[0]]
         if len(groups) > limits.DOCUMENT_DEPTH:
             raise _too_deep(text, start, job)

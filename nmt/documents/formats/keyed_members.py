@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from nmt.documents.inline_codes import Piece
+from nmt.documents.markup_tree import Node
 from nmt.documents.translation_job import Job
 
 Key = tuple[str, ...]  # This is the path from the root. A list's item has its index as its name.
@@ -32,6 +33,7 @@ class KeyedFile:
     members: list[Member]  # They are in the text's order, and a group precedes its own.
     comment: str  # This pattern finds a comment among the members.
     language: Member | None = None  # This member's value names the file's language.
+    root: Node | None = None  # Only XML has one. Its members keep their own attributes.
 
     @property
     def values(self) -> list[Member]:

@@ -32,20 +32,23 @@ def read_keyed(job: Job, parse: Parser) -> Document:
         with reading_the_output():
             existing = parse(job.existing.text(), job.existing)
     languages = job.model(source.stated).languages
-    if existing and existing.stated != source.stated:
-        job.catalogue_target((source.stated, None), (None, existing.stated))
-    if (complete := _with_all_plural_forms(source, languages[1])) != source.text:
+    locale = languages[1] and short_code(languages[1])
+    if existing and existing.stated not in (None, source.stated):
+        job.catalogue_target((source.stated, None), (None, locale := existing.stated))
+    if (complete := _with_all_plural_forms(source, languages)) != source.text:
         source = parse(complete, job)
 
     edits = Edits(source.text)
-    if source.language and languages[1]:
-        edits.replace(*source.language.value, source.language.spelt([short_code(languages[1])]))
+    if source.language and locale:
+        edits.replace(*source.language.value, source.language.spelt([locale]))
     merger, forms = Merger(source, existing, edits, job), dict(_plural_units(source, languages))
     for member in source.values:
         unit = forms.get(member) or Unit(member.pieces, member.place, OF_AN_APP)
         is_prose = member.is_prose and has_letters(text_of(unit.pieces))
         if not merger.keeps(member, unit) and is_prose:
             edits.translate(*member.value, unit, functools.partial(_written, merger, member))
+    if existing:
+        merger.check(parse)
 
     def keys_of(text: str) -> list[Key]:
         return [each.key for each in parse(text, job).members]
@@ -60,7 +63,7 @@ def _written(merger: Merger, member: Member, pieces: list[Piece]) -> str:
     return merger.spelt(member, pieces)
 
 
-def _plurals_in(file: KeyedFile) -> Iterator[Plural]:
+def _plurals_in(file: KeyedFile, languages: Languages) -> Iterator[Plural]:
     """Yield each set of keys like `one` and `other`, or i18next's `file_one` and `file_other`."""
     found: dict[Key, Plural] = {}
     for member in (each for each in file.values if each.is_prose):
@@ -68,19 +71,22 @@ def _plurals_in(file: KeyedFile) -> Iterator[Plural]:
         if category in CATEGORIES:
             found.setdefault((*member.key[:-1], stem), {})[category] = member
     for key, plural in found.items():
-        # In {"male": ..., "other": ...} or a list of options, a lone `other` is no plural.
+        # A lone `other` is no plural, nor is step_two where neither language has such a form.
         if "other" in plural and (len(plural) > 1 or key[0].startswith("plurals/")):
-            yield plural
+            rules = (cldr_rule(each, _is_ordinal(plural)) for each in languages)
+            tags = (tag for rule in rules for tag in (rule.tags if rule else CATEGORIES))
+            if plural.keys() <= {"zero", "one", "other", *tags}:
+                yield plural
 
 
 def _is_ordinal(plural: Plural) -> bool:
     return plural["other"].key[-1].endswith("_ordinal_other")
 
 
-def _with_all_plural_forms(file: KeyedFile, target: str | None) -> str:
+def _with_all_plural_forms(file: KeyedFile, languages: Languages) -> str:
     """Return the text with a copy of `other` for each form that the target language adds."""
-    edits = Edits(file.text)
-    for plural in _plurals_in(file):
+    edits, target = Edits(file.text), languages[1]
+    for plural in _plurals_in(file, languages):
         other, rule = plural["other"], target and cldr_rule(target, _is_ordinal(plural))
         before, _, after = file.text[other.start : other.value[0]].rpartition("other")
         rest = after + file.text[other.value[0] : other.end]
@@ -92,7 +98,7 @@ def _with_all_plural_forms(file: KeyedFile, target: str | None) -> str:
 
 def _plural_units(file: KeyedFile, languages: Languages) -> Iterator[tuple[Member, Unit]]:
     """Give each form the source's text for a number that takes that form."""
-    for plural in _plurals_in(file):
+    for plural in _plurals_in(file, languages):
         theirs, ours = (cldr_rule(each, _is_ordinal(plural)) for each in languages)
         other = plural["other"].pieces
         has_counter = any(isinstance(each, Code) or placeholders_in(each) for each in other)

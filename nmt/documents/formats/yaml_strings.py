@@ -17,12 +17,16 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _LOCALE = re.compile(r"[a-z]{2}(?:[-_][A-Za-z]{2,4})*")
 _PROPERTIES = re.compile(r"(?:[&!]\S*\s+)*")  # A value's anchor and its tag stay.
 _STRING = "tag:yaml.org,2002:str"
+# Rails reads these as code, though they stand among its strings.
+_RAILS_SETTING = re.compile(r"[\w-]+\.(date\.order\.\d|number\..*\.round_mode)")
 _RESOLVER = yaml.resolver.Resolver()
 
 
 def parse_yaml(text: str, job: Job) -> KeyedFile:
     try:
         members = yaml_members(text)
+        if "*" in text:  # This checks that each alias has its anchor.
+            list(yaml.compose_all(text, yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:
         offset = error.problem_mark.index if error.problem_mark else 0
         raise job.damaged(text, offset, f"this is not YAML ({error.problem})") from None
@@ -97,7 +101,8 @@ def _read_scalar(member: Member, scalar: yaml.ScalarEvent, text: str, is_in_flow
     assert properties
     member.value, member.pieces = (properties.end(), member.end), [scalar.value]
     tag = scalar.tag or _RESOLVER.resolve(yaml.ScalarNode, scalar.value, scalar.implicit)
-    member.is_prose = tag in (_STRING, "!")
+    member.is_prose = tag in (_STRING, "!") and not _RAILS_SETTING.fullmatch(".".join(member.key))
+    member.pieces = [] if tag.endswith(":null") else member.pieces
     original = text[slice(*member.value)]
     member.spelt = functools.partial(spelt_in_yaml, original, is_in_flow=is_in_flow)
 
@@ -119,4 +124,5 @@ def spelt_in_yaml(original: str, pieces: list[Piece], is_in_flow: bool = False) 
         is_safe = not original.startswith('"') and yaml.load(test, _Loader) == [text]
     except (yaml.YAMLError, ValueError):
         is_safe = False
-    return own if is_safe and (block or "\n" not in own) else json.dumps(text, ensure_ascii=False)
+    own = own if is_safe and (block or "\n" not in own) else json.dumps(text, ensure_ascii=False)
+    return own if original else f" {own}"  # An empty value starts right after its colon.
