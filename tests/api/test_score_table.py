@@ -10,7 +10,7 @@ import nmt as library
 from nmt import Translator
 from nmt.runs.run_table import name_of_group
 from nmt.text.languages import share_in_other_languages
-from tests.helpers import MICRO, demo_lines, write_demo
+from tests.helpers import MICRO, demo_lines, forget_plugins, write_demo
 from tests.three_languages import FILES, rows, write_three
 
 SHORT = f"{MICRO} train.max_steps=2 search.max_len_a=0 search.max_len_b=4"
@@ -235,3 +235,32 @@ def test_zero_shot_directions_are_marked_and_left_out_of_the_mean(three):
     text = three(command).stdout
     assert re.findall(r"(?m)^test +(\S+) .*‡$", text) == ["de-fr", "fr-de"]
     assert "Zero-shot mean" in text
+
+
+def test_a_run_that_trained_with_other_settings_at_first_is_no_seed_of_the_others(toy):
+    toy(f"train --run a-1 {SHORT} train.label_smoothing=0.3 train.max_steps=1")
+    toy("train --run a-1 train.label_smoothing=0.1 train.max_steps=2")
+    for seed in (2, 3):
+        toy(f"train --run a-{seed} --seed {seed} {SHORT} train.label_smoothing=0.1")
+    assert list(library.score_table(["a-*"], workdir=toy.root).groups.values()) == [["a-2", "a-3"]]
+
+
+def test_a_direction_counts_as_trained_only_once_its_corpus_has_weight(three):
+    three(f"prepare extra -s de -t fr {FILES}")
+    for weight, steps in ((0, 1), (1, 2)):
+        own = f"train.mix={{extra:{weight}}} train.max_steps={steps}"
+        three(f"train --corpus x --run a {SHORT} {own}")
+        directions = Translator.load(three.run("a") / "last").languages.directions
+        assert (("de", "fr") in directions) == bool(weight)
+
+
+def test_an_edited_plug_in_makes_its_translation_stale(trained):
+    code = "import nmt\n@nmt.register('processor', 'mine')\ndef mine(scores):\n    {}\n"
+    (trained.root / "ideas").mkdir()
+    (trained.root / "ideas/mine.py").write_text(code.format("pass"))
+    trained("generate --user-dir ideas --beam 1 search.processors=[mine]")
+    before = trained("score --user-dir ideas").stdout
+    forget_plugins()
+    assert trained("score").stdout == before
+    (trained.root / "ideas/mine.py").write_text(code.format("scores[:, 300:] -= 50"))
+    assert trained("score --user-dir ideas").stdout != before

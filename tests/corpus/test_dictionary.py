@@ -39,7 +39,10 @@ def test_entries_are_trained_on_and_neither_held_out_nor_judged(nmt):
         ([("bank", "Bank; Ufer (Fluss; See);")], [("bank", "Bank"), ("bank", "Ufer (Fluss; See)")]),
         ([("bank", "1. Bank; 2. Ufer")], [("bank", "Bank"), ("bank", "Ufer")]),
         ([("car; auto", "Wagen")], [("car", "Wagen"), ("auto", "Wagen")]),
-        ([("one; two", "eins; zwei"), ("I came, and saw.", "Ich kam; ich sah.")], None),
+        ([("one; two", "eins; zwei")], [("one", "eins"), ("two", "zwei")]),
+        ([("put", "1. tun; legen 2. etw.")], [("put", "tun"), ("put", "legen"), ("put", "etw.")]),
+        ([("first or second class", "1. oder 2. Klasse")], None),
+        ([("I came, and saw.", "Ich kam; ich sah es.")], None),
     ],
 )
 def test_a_word_may_have_several_senses(nmt, rows, expected):

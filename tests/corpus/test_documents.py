@@ -3,9 +3,7 @@ import json
 
 import docx
 import pytest
-from nmt.formats.links import DOUBTFUL
 
-from nmt.mining import alignment
 from tests.corpus.common import DEMO, dropped, pairs_of
 from tests.helpers import write_lines
 
@@ -38,7 +36,7 @@ def documents_by_split(nmt, rows):
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.tsv"])
-@pytest.mark.parametrize("sizes", [[20] * 30, [50] * 4, [400, 3, 9, 25, 60, 12]])
+@pytest.mark.parametrize("sizes", [[20] * 30, [50] * 7, [400, 3, 9, 25, 60, 12]])
 def test_a_table_is_held_out_by_document(nmt, name, sizes):
     rows = rows_of(sizes)
     notes = prepare_table(nmt, rows, name)
@@ -48,13 +46,38 @@ def test_a_table_is_held_out_by_document(nmt, name, sizes):
 
 
 def test_doubtful_links_are_trained_on_but_never_held_out(nmt):
-    assert DOUBTFUL == alignment.DOUBTFUL
     rows = [row | {"score": 0.99 if n % 4 else 0.5} for n, row in enumerate(rows_of([20] * 20))]
     prepare_table(nmt, rows)
     train, *_ = documents_by_split(nmt, rows)
     assert len(pairs_of(nmt)) == 20 * len(train)
     held_out = {source for split in SPLITS[1:] for source, _ in pairs_of(nmt, split)}
     assert not held_out & {row["source"] for row in rows[::4]}
+    assert {reason for reason, _ in dropped(nmt)} == {"doubtful"}
+
+
+def test_the_editions_of_a_document_stay_in_one_split(nmt):
+    first = rows_of([24] * 10)
+    second = [row | {"document": f"new {row['document']}"} for row in first]
+    for row in second[::6]:
+        row |= {"source": f"Today {row['source']}", "target": f"Heute {row['target']}"}
+    prepare_table(nmt, first + second)
+    documents_by_split(nmt, [row | {"document": row["document"][-2:]} for row in first + second])
+
+
+def test_documents_get_their_share_of_the_sets_beside_other_pairs(nmt):
+    rows = rows_of([30] * 12)
+    loose = [
+        {"source": source, "target": target, "document": ""} for source, target in TEXT[400:800]
+    ]
+    prepare_table(nmt, rows + loose)
+    for split in SPLITS[1:]:
+        sources = {source for source, _ in pairs_of(nmt, split)}
+        assert len(sources & {row["source"] for row in rows}) == 30 < len(sources)
+
+
+def test_a_few_large_documents_do_not_cost_half_the_corpus(nmt):
+    assert "too few documents" in prepare_table(nmt, rows_of([50] * 4))
+    assert len(pairs_of(nmt)) == 180
 
 
 def test_the_sets_keep_their_documents_and_grow_from_new_ones(nmt):

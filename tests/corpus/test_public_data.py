@@ -180,6 +180,12 @@ def test_flores_gives_the_standard_sets_and_keeps_them_out_of_training(nmt):
         "evaluation"
     ]
 
+    nmt(f"train {MICRO} train.max_steps=1 search.max_len_b=1")
+    nmt("export --format transformers --output out")
+    assert "evaluated, and not trained, on FLORES" in (nmt.root / "out/README.md").read_text(
+        "utf-8"
+    )
+
     (nmt.root / "own.fr").write_bytes((nmt.root / "own.de").read_bytes())
     assert "FLORES-200 has no language fr" in nmt.fails(f"prepare y -s en -t fr {options}")
     assert "test pairs for en-de only" in nmt(f"prepare y -s en -t de,fr {options}").stderr

@@ -166,3 +166,9 @@ def test_models_of_both_directions_rerank_by_their_weights(trained, translator):
 def test_what_cannot_rerank_is_refused_before_the_search(trained, options, message):
     told = trained.fails(f"generate {options}")
     assert message in told and "Translating" not in told
+
+
+def test_a_translator_names_a_setting_that_has_no_effect(trained):
+    translator = Translator.load(trained.run("mine") / "best")
+    with pytest.warns(UserWarning, match="search.own_weight has no effect"):
+        translator.translate(["A dog."], own_weight=3)

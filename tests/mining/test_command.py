@@ -127,3 +127,40 @@ def test_the_page_shows_text_as_text_and_filters_the_doubtful(nmt):
         assert page.get_by_text("<script>alert(1)</script> $x").is_visible()
         page.set_viewport_size(PHONE)
         assert not overflows_sideways(page)
+
+
+def test_issues_of_a_bulletin_are_not_paired_with_each_other(nmt):
+    for day in range(1, 9):
+        numbers = [10 * day + n for n in range(6)]
+        sides = {
+            "en": [f"In the valley it will reach {n} degrees." for n in numbers],
+            "de": [f"Im Tal werden es {n} Grad." for n in numbers],
+        }
+        for side, (code, own) in enumerate(sides.items()):
+            if (code, day) not in (("en", 2), ("de", 5)):
+                footer = [pair[side] for pair in PAIRS[:12]]
+                write_document(nmt.root / code / f"day {day}.md", own + footer)
+    notes = nmt(f"{ALIGN} -o pairs.jsonl").stderr
+    assert "en/day 5.md has no translation" in notes and "de/day 2.md has no translation" in notes
+
+
+def test_the_keys_of_verses_are_no_part_of_their_text(nmt):
+    for side, code in enumerate(("en", "de")):
+        verses = (f"GEN 1:{n}\t{PAIRS[2 * n][side]} {PAIRS[2 * n + 1][side]}" for n in range(1, 40))
+        write_lines(nmt.root / code / "genesis.txt", verses)
+    for name, (source, target) in {
+        "a": ("en", "de"),
+        "b": ("en/genesis.txt", "de/genesis.txt"),
+    }.items():
+        nmt(f"prepare {name} -s en -t de --train-source {source} --train-target {target}")
+        text = (nmt.root / f"data/{name}/train.en").read_text()
+        assert text and "GEN" not in text
+
+
+def test_a_cell_that_looks_like_a_formula_stays_text(nmt):
+    for side, code in enumerate(("en", "de")):
+        write_lines(nmt.root / f"a.{code}", [f"= {pair[side]}" for pair in PAIRS[:20]])
+    nmt("align a.en a.de -s en -t de --presplit -o pairs.tsv")
+    assert "\n'= " in (nmt.root / "pairs.tsv").read_text()
+    assert "no header" not in nmt("prepare x -s en -t de --train pairs.tsv").stderr
+    assert pairs_of(nmt)[0] == tuple(f"= {side}" for side in PAIRS[0])

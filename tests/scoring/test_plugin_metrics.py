@@ -150,3 +150,20 @@ def test_sacrebleus_metrics_need_no_torch(nmt):
     )
     command, env = [sys.executable, "-c", code], {"PYTHONPATH": SEARCH_PATH, "PYTHONUTF8": "1"}
     assert b"(p = " in subprocess.check_output(command, cwd=nmt.root, env=env)
+
+
+def test_a_cached_score_is_that_of_the_metrics_present_settings():
+    @library.register("metric", "scaled")
+    class Scaled(Metric):
+        fingerprint = "1"
+
+        def __init__(self, factor: float = 1.0):
+            self.factor = factor
+
+        def sentence_scores(self, texts):
+            return [self.factor * len(each) for each in texts.hypotheses]
+
+    for factor in (1, 100):
+        given = {"score.parts.scaled.factor": factor}
+        scores = library.score(["abc"], ["abc"], metrics=["scaled"], overrides=given)
+        assert scores["scaled"].score == 3 * factor

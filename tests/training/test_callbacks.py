@@ -141,3 +141,11 @@ def test_a_library_that_crashes_or_hangs_does_not_harm_the_run(toy, monkeypatch,
     if "sleep" in fault:
         os.kill(int((toy.root / "pid").read_text()), signal.SIGKILL)
     assert message in told and toy.record("a")["finished"]
+
+
+def test_a_sweep_goes_on_after_a_callback_stops_a_run_and_the_seeds_form_a_group(toy):
+    write_lines(toy.root / "mine/diary.py", [DIARY])
+    stopping = "--user-dir mine train.callbacks=[diary] train.parts.diary.stop_at=2"
+    toy(f"{TRAIN} -m --jobs 1 --run s seed=1,2 train.max_steps=9 {stopping}")
+    (runs,) = library.score_table(["s-*"], workdir=toy.root).groups.values()
+    assert [toy.checkpoints(run) for run in runs] == [[2], [2]]

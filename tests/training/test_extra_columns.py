@@ -164,6 +164,8 @@ def test_a_model_learns_what_only_the_factors_say(nmt):
     assert nmt.log("a")[-1]["valid_chrf"] == 100
     assert nmt("generate").stdout.splitlines() == [row[1] for row in rows[:20]]
 
+    assert len(nmt("score --log-prob --split valid --by-sentence").stdout.splitlines()) >= 20
+
     write_lines(nmt.root / "in.en", ["dog cow cat 7"] * 2)
     write_lines(nmt.root / "in.hint", ["- no - -", "- yes - -"])
     expected = ["Nein, gar nicht.", "Ja, so ist es."]
