@@ -59,7 +59,7 @@ def main() -> None:
             f(output, [references]).score for f in (sacrebleu.corpus_bleu, sacrebleu.corpus_chrf)
         ]
         cases = [(term, line) for own, line in zip(wanted, output, strict=True) for term in own]
-        present = sum(term in line for term, line in cases) / len(cases)
+        present = sum(term.lower() in line.lower() for term, line in cases) / len(cases)
         whole = sum(term in re.findall(r"\w+", line) for term, line in cases) / len(cases)
         cells = [
             name,

@@ -29,7 +29,7 @@ from tests.documents import samples
 from tests.formats.forms import workbook
 from tests.helpers import MICRO, ROOT, demo_lines, forget_plugins, write_lines
 from tests.interop.common import learn_pieces, pieces_of
-from tests.interop.published import make_published
+from tests.interop.published import NLLB_CODES, make_published
 from tests.interop.stand_ins import stand_in, write_token_files
 from tests.mining.test_models import make_bert
 from tests.scoring.tiny_comet import make_comet
@@ -85,6 +85,7 @@ def stand_in_for_foreign_models(cli, monkeypatch):
         return folder
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr("tests.interop.published.NLLB_CODES", [*NLLB_CODES, "yor_Latn"])
 
 
 def stand_in_for_comet(cli, monkeypatch):

@@ -15,7 +15,7 @@ _SECTIONS = ("seed", "presets.recipe", "optim.", "train.")
 
 
 def described(corpus: Corpus, description: str = "") -> dict[str, Any]:
-    keys = "name", "version", "licence", "citation"
+    keys = "name", "use", "version", "licence", "citation"
     credits = [{key: each[key] for key in keys} for each in corpus.credits]
     return {
         "name": corpus.name,

@@ -70,7 +70,7 @@ class DocumentOutput:
         reporter.note(f"Wrote {path}.")
 
     def back_up(self) -> Path:
-        """Copy the earlier file to a free name such as page.md.~1~, as `cp --backup` does."""
+        """Copy the earlier file to a free name such as page.md.~1~, as GNU's tools do."""
         names = (self.path.with_name(f"{self.path.name}.~{n}~") for n in itertools.count(1))
         path = next(each for each in names if not each.exists())
         with output_file(path, self.inputs) as stream:

@@ -255,7 +255,8 @@ def test_a_direction_counts_as_trained_only_once_its_corpus_has_weight(three):
 
 
 def test_an_edited_plug_in_makes_its_translation_stale(trained):
-    code = "import nmt\n@nmt.register('processor', 'mine')\ndef mine(scores):\n    {}\n"
+    code = "import nmt\n@nmt.register('processor', 'mine')\n"
+    code += "def mine(scores, outputs, sources, vocabulary):\n    {}\n"
     (trained.root / "ideas").mkdir()
     (trained.root / "ideas/mine.py").write_text(code.format("pass"))
     trained("generate --user-dir ideas --beam 1 search.processors=[mine]")

@@ -128,7 +128,7 @@ def write_documents(root, pattern, rows):
     ],
 )
 def test_folders_of_documents_are_aligned_and_held_out_whole(nmt, pattern, options):
-    rows = rows_of([24] * 6)
+    rows = rows_of([18] * 8)
     write_documents(nmt.root, pattern, rows)
     assert "2 whole documents" in nmt(f"prepare x -s en -t de {options}").stderr
     assert "up to date" in nmt(f"prepare x -s en -t de {options}").stderr

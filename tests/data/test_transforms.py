@@ -28,7 +28,7 @@ SHARD = Shard("own", None, [Direction("en", "de")], [LeadingIds()])
 def transformed(texts, settings, step=1, reversed_steps=0, tokenizer=TOKENIZER, **shard):
     sides = (Sentences.from_lists(tokenizer.encode(side), EOS) for side in zip(*texts, strict=True))
     config, shards = build(Config, {"train": settings}), [dataclasses.replace(SHARD, **shard)]
-    pipeline = Pipeline(shards, Vocabulary(tokenizer, tokenizer), config, reversed_steps)
+    pipeline = Pipeline(shards, Vocabulary(tokenizer, tokenizer), config, reversed_steps, {})
     return pipeline(Pairs.of(*sides), step)
 
 
