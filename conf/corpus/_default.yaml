@@ -45,13 +45,16 @@ for_size:
     presets: {model: transformer_tiny}
     subwords: {vocab_size: 8000}
     for_recipe: {fast: {train: {max_epochs: 4, transforms: *robust}}}
-  200000:
+  200000:  # From here on, three decoder layers learn more than six in the same time.
     presets: {model: transformer_small}
     subwords: {vocab_size: 16000}
-    for_model: {transformer_small: {model: {dropout: 0.1}}}
+    for_model:
+      transformer_small: &large
+        model: {dropout: 0.1}
+        for_recipe: {fast: {model: {decoder_layers: 3}}}
     for_recipe: {fast: {train: {max_epochs: 10, transforms: *robust}}}
   1000000:
     presets: {model: transformer_base}
     subwords: {vocab_size: 32000}
-    for_model: {transformer_base: {model: {dropout: 0.1}}}
+    for_model: {transformer_base: *large}
     for_recipe: {fast: {train: {max_epochs: 5, transforms: *robust}}}

@@ -16,7 +16,7 @@ train:
   save_every: 100
   min_save_minutes: 1
 
-# Muon is used only at the size where it was measured to win. On the small model it ties with Adam.
+# Muon is used where it was measured to win. On a small corpus, the small model ties with Adam.
 for_model:
   transformer_tiny:
     optim:
@@ -41,8 +41,19 @@ for_model:
 for_size:
   80000:
     for_model:
-      transformer_tiny:
+      transformer_tiny: &underfitting
         model:
           dropout: 0.0
         train:
           tokens_per_update: 4000
+  200000:
+    for_model:
+      transformer_tiny: *underfitting
+      transformer_small: &muon
+        optim:
+          name: muon
+          muon_lr: 0.015
+          lr: 0.005
+          warmup_steps: 60
+          weight_decay: 0.05
+      transformer_base: *muon
