@@ -59,6 +59,6 @@ def test_the_trials_continue_and_build_on_the_best(nmt):
     for corpus in trials.CORPORA.values():
         own = [row for row in rows if row["Corpus"] == corpus]
         best = min(own, key=lambda row: float(row["Bits a character"]))
-        assert len(own) == 5 and f"The best on {corpus}: {best['Settings']}\n" in summary
+        assert len(own) == 4 and f"The best on {corpus}: {best['Settings']}\n" in summary
     assert output_of(nmt, "benchmarks.trials", arguments) == summary
     assert table.read_text() == whole and not list((nmt.root / "runs").glob("trial-*"))

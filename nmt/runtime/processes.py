@@ -13,7 +13,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from nmt import registry
 from nmt.errors import NmtError
@@ -99,7 +99,8 @@ def map_in_processes(
             raise NmtError("A worker process was killed. Run the same command again.") from None
         except (KeyboardInterrupt, GeneratorExit):  # Nobody wants the work that is under way.
             for process in set(multiprocessing.active_children()) - others:
-                process.kill()
+                with contextlib.suppress(ProcessLookupError):  # loky's processes lack `kill`.
+                    os.kill(cast(int, process.pid), signal.SIGKILL)
             raise
 
 

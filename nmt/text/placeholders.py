@@ -76,7 +76,7 @@ _KINDS = rf"""
         (?:~|\.\.?)?(?:/[\w.\-]*\w){{2,}}+/? | [A-Z]:(?:\\[\w.\-]*\w)+
       | [A-Za-z0-9_][A-Za-z0-9_./\-]{{0,200}}\.(?:{_FILE_TYPES.replace(" ", "|")})\b
       | [A-Za-z][A-Za-z0-9]*+(?:_[A-Za-z0-9]++)++\b ) )
-  | (?P<symbol> (?:(?=[[\p{{So}}\p{{Extended_Pictographic}}←-⇿]--[°℃℉№]])\X)+ )
+  | (?P<symbol> (?:(?=[[\p{{So}}\p{{Extended_Pictographic}}←-⇿]--[°℃℉№▁]])\X)+ )
 """
 # Every kind starts with a character that is no letter, or with a word that has a mark inside.
 # Looking for that first spares ordinary words the long list of kinds.

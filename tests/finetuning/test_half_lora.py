@@ -16,7 +16,6 @@ from nmt.config.sections.model import Architecture
 from nmt.config.sections.optim import OptimConfig
 from nmt.config.sections.search import SearchConfig
 from nmt.config.sections.train import TrainConfig
-from nmt.model import folder
 from nmt.model.config import ModelConfig, TokenConfig
 from nmt.model.folder import ModelFolder
 from nmt.model.layers import Residual
@@ -248,8 +247,9 @@ def test_madlad_7b_fits_a_card_of_24_gigabytes(monkeypatch):
         return linear(x.bfloat16(), weight.bfloat16(), bias)
 
     halve_on_a_cpu(monkeypatch)
+    monkeypatch.setattr(initial_model, "ModelFolder", lambda path: SimpleNamespace(path=path))
     monkeypatch.setattr(initial_model, "read_weight", read)
-    monkeypatch.setattr(folder, "read_weights", read_all)
+    monkeypatch.setattr("nmt.model.weights.read_weights", read_all)
     monkeypatch.setattr(criteria, "mixed_precision", lambda *_: contextlib.nullcontext())
     monkeypatch.setattr(F, "linear", as_under_autocast)
     with Memory() as memory:

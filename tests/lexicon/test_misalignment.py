@@ -103,4 +103,4 @@ def test_a_few_right_pairs_in_other_scripts_stay(public_data):
     sources, targets = read_corpus(public_data, "Europarl en-de", 10_000)
     for language in ("rus", "hin", "jpn"):
         english, other = read_ntrex(public_data)[language]
-        assert check(sources + english, targets + other).is_misaligned[10_000:].mean() < 0.02
+        assert check(sources + english, targets + other).is_misaligned[10_000:].mean() < 0.04

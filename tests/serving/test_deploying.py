@@ -4,6 +4,7 @@ import re
 import shutil
 import socket
 import subprocess
+import time
 from types import SimpleNamespace
 
 import httpx
@@ -90,22 +91,19 @@ def proxied(start, tmp_path, request):
     assert "http://127.0.0.1:5000;" in block
     block = block.replace("http://127.0.0.1:5000", upstream)
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    # nginx takes over the sockets that NGINX names, so the port is never free for another to take.
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        listener.setblocking(False)
-        address = f"127.0.0.1:{listener.getsockname()[1]}"
-        (tmp_path / "nginx.conf").write_text(
-            "daemon off; master_process off; pid nginx.pid; events {} http { access_log off; "
-            + "".join(f"{kind}_temp_path {kind}; " for kind in kinds)
-            + f"server {{ listen {address}; {block} }} }}"
-        )
-        with subprocess.Popen(
-            [program, "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"],
-            env={"NGINX": f"{listener.fileno()};"},
-            pass_fds=[listener.fileno()],
-        ) as process:
-            yield f"http://{address}/mt"
-            process.terminate()
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    (tmp_path / "nginx.conf").write_text(
+        "daemon off; master_process off; pid nginx.pid; events {} http { access_log off; "
+        + "".join(f"{kind}_temp_path {kind}; " for kind in kinds)
+        + f"server {{ listen 127.0.0.1:{port}; {block} }} }}"
+    )
+    with subprocess.Popen([program, "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]) as process:
+        while not (tmp_path / "nginx.pid").exists():  # nginx writes this once it listens.
+            assert process.poll() is None
+            time.sleep(0.02)
+        yield f"http://127.0.0.1:{port}/mt"
+        process.terminate()
 
 
 @pytest.mark.slow

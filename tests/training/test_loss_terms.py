@@ -14,6 +14,7 @@ from torch.testing import assert_close
 from nmt import NmtError, register
 from nmt.parts import FeedForward, add_term
 from nmt.progress import Reporter
+from nmt.training.criteria import ModelWithLoss
 from nmt.training.distributed import gradients
 from nmt.training.distributed.workers import run_in_processes
 from nmt.training.execution import cpu_modules, plan, runner_factory
@@ -180,14 +181,17 @@ def test_a_layers_term_counts_once(recomputes):
 @pytest.mark.filterwarnings("ignore::UserWarning:torch")
 def test_both_kinds_of_term_go_with_compilation(monkeypatch):
     torch.compiler.reset()
-    for name in ("compiled_whole", "compiled_layers"):
-        own = functools.partial(getattr(plan, name), backend="aot_eager")
-        monkeypatch.setattr(runner_factory, name, own)
+    in_layers = functools.partial(plan.compiled_layers, backend="aot_eager")
+    monkeypatch.setattr(runner_factory, "compiled_layers", in_layers)
     small = {"encoder_layers": 1, "decoder_layers": 1}
     settings = PROBE | {"train.compile": True, "train.max_tokens": 4096}
-    updater = warmed_up(settings, earlier=GRAPH, **small)
-    assert updater.plan == GRAPH._replace(compiled=True)
-    assert_like_reference(updater)
+    # Only a CUDA graph takes the whole pass compiled, and its stand-in rules compilation out.
+    updater = an_updater(settings, **small)
+    whole = ModelWithLoss(updater.model, updater.config.train, torch.float32).eval()
+    given = an_update().on(CPU.device), torch.ones(()), 1
+    states = plan.compiled_whole(whole, "aot_eager")(*given).output.encoder_states
+    assert states.requires_grad
+    torch.testing.assert_close(states, whole(*given).output.encoder_states)
     settings |= {"train.checkpoint_activations": True}
     updater = warmed_up(settings, feed_forward="switch", **small)
     assert updater.plan.compiled

@@ -1,6 +1,7 @@
 // This module talks to the server, and puts its answers into the page's own words.
 
 export const FLAGS = {
+  structure: "A text stays in its own language, since its translation would break the file.",
   empty: "A sentence got no translation.",
   placeholders: "A placeholder may be missing or out of place.",
   cut_off: "The translation was cut off.",
@@ -9,6 +10,7 @@ export const FLAGS = {
   unknown: "The model could not write a character or a word.",
   untranslated: "Some text seems to be copied, and not translated.",
   glossary: "A term of the glossary is missing.",
+  ambiguous: "The memory has several translations of a sentence.",
   markup: "Some markup may be out of place.",
   length: "The translation is much longer or shorter than its source.",
   low_probability: "The model is unsure of the translation.",

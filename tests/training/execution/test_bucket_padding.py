@@ -30,7 +30,10 @@ def test_filler_rounds_both_sides_up_and_widens_no_row(lengths):
         return
     assert len(filled.source_layout.mask) == len(filled.target_layout.mask)
     assert torch.equal(filled.target[is_real], plain.target)
-    for (ids, layout), (real_ids, real_layout) in (filled[:2], plain[:2]), (filled[2:4], plain[2:4]):
+    for (ids, layout), (real_ids, real_layout) in (
+        (filled[:2], plain[:2]),
+        (filled[2:4], plain[2:4]),
+    ):
         assert len(ids) % 64 == 0 and len(ids) < len(real_ids) + 128
         assert torch.equal(ids[: len(real_ids)], real_ids)
         assert layout.mask.sum() == len(ids) and layout.mask.any(3).all()
