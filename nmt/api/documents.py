@@ -103,16 +103,16 @@ def translate(
         work = Batch(setup, Path(output) if is_folder else None)
         with with_tf32(), fair_share_of_cores():
             work.do(items)
-        report_sentences(work.rows(), models.glossaries, call.reporter)
+        rows = work.rows()
+        report_sentences(rows, models.glossaries, call.reporter)
         # A review of a call that had nothing new to translate lists the drafts as they stand.
-        is_new = [row.is_new for row in work.rows()]
-        lists_all = bool(table) and not any(is_new)
-        if table and (table.found and not is_new and (work.has_merged or work.problems)):
+        lists_all = bool(table) and not any(row.is_new for row in rows)
+        if table and table.found and not rows and (work.has_merged or work.problems):
             call.reporter.note(f"No sentence is new, so {table.path} stays as it is.")
         elif table:
             table.write(writer_for(table.path)(work.records(lists_all)), "", call.reporter)
         work.raise_problems(len(items))
-        rows = worst_first([row for row in work.rows() if row.is_new or lists_all])
+        rows = worst_first([row for row in rows if row.is_new or lists_all])
         return TranslatedFile(Path(output), rows, work.untranslated, work.holds_work, work.files)
 
     return Plan(lambda: call.settings_with(trained, folders[0]), carry_out)

@@ -10,7 +10,6 @@ from nmt.documents.pipeline import Checked, Model, translate_units
 from nmt.documents.text_edits import Edits
 from nmt.documents.translation_job import Job
 from nmt.errors import NmtError
-from nmt.inference.quality_flags import in_order
 
 # The model gets about this much text at once, which fills its batches and bounds the memory.
 CHUNK_CHARACTERS = 400_000
@@ -34,7 +33,7 @@ class Document:
                 rows = self.checked[unit]
                 if unit not in edits.translations:
                     self.job.leave(unit.place, _WHY_KEPT)
-                    rows = [r._replace(flags=in_order(["structure", *r.flags])) for r in rows]
+                    rows = [row.flagged("structure") for row in rows]
                 elif any("empty" in row.flags for row in rows):
                     self.job.leave(unit.place, "the model wrote nothing for a sentence")
                 self.job.checked += rows
@@ -42,7 +41,10 @@ class Document:
 
     def finished(self) -> bytes:
         texts = self.finished_texts()
-        return self.assemble(texts) if self.assemble else self.job.encoded(*texts)
+        if self.assemble:
+            return self.assemble(texts)
+        # A catalogue that is merged into an output keeps that output's line ends.
+        return (self.job.existing or self.job).encoded(*texts)
 
     def _with_its_structure(self, edits: Edits) -> str:
         """Return the translated text, in which any unit that would break it keeps its source."""

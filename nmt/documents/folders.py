@@ -29,9 +29,8 @@ _FOR_PROGRAMS = re.compile(
 _OF_STRINGS = re.compile(
     r"(?i)(?<![a-z])(locales?|i18n|l10n|langs?|languages|translations?|messages|strings)(?![a-z])"
 )
-_LIKE_TEXT = re.compile(
-    r"\w[,.!?]? +\S|^[^\W\da-z_]"
-)  # It has two words, or starts with a capital.
+# Text for people has two words, or starts with a capital.
+_LIKE_TEXT = re.compile(r"\w[,.!?]? +\S|^[^\W\da-z_]")
 _NOT_THE_USERS = ("node_modules", "__pycache__")
 _SAMPLE_BYTES = 10_000_000
 _MOST_NEIGHBOURS = 1000

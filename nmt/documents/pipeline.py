@@ -53,6 +53,9 @@ class Checked(NamedTuple):
     origin: Literal["model", "memory"] = "model"
     is_new: bool = True  # The last run did not have this translation.
 
+    def flagged(self, flag: str) -> "Checked":
+        return self._replace(flags=in_order([flag, *self.flags]))
+
 
 class Links(NamedTuple):
     source_words: list[str]
@@ -223,7 +226,7 @@ def _assembled(
         if not any(text.message.is_broken(text.reading.pieces) for text in texts):
             versions.append(message.assembled())
         elif not rank:
-            rows = [row._replace(flags=in_order(["structure", *row.flags])) for row in checked]
+            rows = [row.flagged("structure") for row in checked]
             return TranslatedUnit(list(unit.pieces), rows)
     return TranslatedUnit(versions[0], checked, versions[1:], links)
 

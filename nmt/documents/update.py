@@ -1,5 +1,6 @@
 """Bring one output up to date with its source, and keep what people have done to it."""
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -85,10 +86,8 @@ class Update:
         data = own = self.document.finished()
         job, history, reporter = self.job, self.history, self.setup.reporter
         if self.corrections is not None:
-            edited = self._existing()
-            edited.text()  # This notes the file's own line ends.
             text, lost = self.corrections.applied_to(_as_text(own))
-            data = edited.encoded(text)
+            data = self._existing.encoded(text)
             job.displaced += [f"line {line}" for line in lost]
             if kept := len(self.corrections) - len(lost):
                 reporter.note(f"Kept {counted(kept, 'correction')} in {self.output.path}.")
@@ -126,7 +125,9 @@ class Update:
             has_memory=bool(setup.memories_for),
         )
 
+    @functools.cached_property
     def _existing(self) -> Job:
+        """Read the output as it was found. Once its text is read, it knows its line ends."""
         path = self.output.path
         return Job(str(path), _read(path), Copier((None, None)).choose, Silent())
 
@@ -137,7 +138,7 @@ class Update:
         may_differ = setup.force or setup.memories_for or self.output.made_with != self.made_with
         is_afresh = may_differ or setup.is_reviewed or self.kind.merges == "by key"
         if self.output.found and (self.is_edited or not is_afresh):
-            job.existing = self._existing()
+            job.existing = self._existing
         try:
             return self.kind.read(job)
         except CannotMergeError as error:
@@ -149,7 +150,7 @@ class Update:
             return self.kind.read(self._job())
 
     def _read_corrections(self) -> None:
-        edited = self._existing()
+        edited = self._existing
         if self.kind is not KINDS["docx"]:
             self.corrections = self._corrections_in(edited.text())
             return

@@ -32,9 +32,9 @@ CONFIG = "config.yaml"
 RECORD = "run.json"
 LOG = "log.jsonl"
 
-# A run that was killed had no time to say why it ended.
 ASKED_TO_STOP = "asked to stop"  # The reason ends like this if a callback stopped the run.
 
+# A run that was killed had no time to say why it ended.
 State = Literal["waiting", "training", "finished", "stopped", "killed", "failed", "damaged"]
 
 WATCHED = "watched:"  # This starts the name of a set of `train.watch`, which never chooses `best`.

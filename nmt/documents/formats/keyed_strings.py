@@ -53,7 +53,7 @@ def read_keyed(job: Job, parse: Parser) -> Document:
     def keys_of(text: str) -> list[Key]:
         return [each.key for each in parse(text, job).members]
 
-    return Document(job, [edits], keys_of, lambda texts: (job.existing or job).encoded(*texts))
+    return Document(job, [edits], keys_of)
 
 
 def _written(merger: Merger, member: Member, pieces: list[Piece]) -> str:

@@ -76,7 +76,7 @@ def read_po(job: Job) -> Document:
     def keys_of(text: str) -> list[object]:
         return [each.key for each in read_entries(text, job.damaged) if not each.is_header]
 
-    return Document(job, [edits], keys_of, lambda texts: (job.existing or job).encoded(*texts))
+    return Document(job, [edits], keys_of)
 
 
 def _count_translated(entries: list[Entry]) -> int:

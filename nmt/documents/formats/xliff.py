@@ -71,7 +71,7 @@ def read_xliff(job: Job) -> Document:
     def count_sources(text: str) -> int:
         return structure_of_xml(text, "file", "group", "unit", "trans-unit", "segment", "source")
 
-    return Document(job, [edits], count_sources, lambda own: (job.existing or job).encoded(*own))
+    return Document(job, [edits], count_sources)
 
 
 def _with_copies_marked_new(xliff: XliffFile, job: Job) -> XliffFile:
