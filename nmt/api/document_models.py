@@ -15,7 +15,8 @@ from nmt.documents.memory_files import MemoryFiles
 from nmt.documents.translator_adapter import TranslatorModel, check_usable
 from nmt.errors import NmtError
 from nmt.inference.glossary import Glossary, Terms
-from nmt.inference.options import Options
+from nmt.inference.options import Options, changed_search
+from nmt.inference.reranking import hashes_of_models, hashes_of_plugins
 from nmt.inference.translator import Translator
 from nmt.model.folder import CONFIG, WEIGHTS, ModelFolder
 from nmt.model.languages import ChosenLanguages, ModelLanguages
@@ -69,8 +70,10 @@ class DocumentModels:
         if (terms := self._glossary) is not None and not isinstance(terms, Mapping):
             files, terms = [*files, Path(terms)], None
         hashes = [file_hash(each) for each in files if each.is_file()]
+        search = changed_search(self._models[0].config.search, self._changes)
+        helpers = hashes_of_models(search.rerank), hashes_of_plugins(vars(search))
         return content_hash(
-            nmt.__version__, hashes, repr((terms, self._given, self._changes, rest))
+            nmt.__version__, hashes, helpers, repr((terms, self._given, self._changes, rest))
         )
 
     def _model_for(self, languages: ChosenLanguages) -> TranslatorModel:

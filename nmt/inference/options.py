@@ -74,7 +74,7 @@ class Options:
         prefixes_as: str | None = None,
     ) -> Self:
         """Apply and check `changes`. `prefixes_as` names any argument that gave line prefixes."""
-        search = _changed(defaults, changes)
+        search = changed_search(defaults, changes)
         check_reranking(search, languages)
         has_other_beam = changes.get("beam", search.mbr) != search.mbr
         if search.mbr and (has_other_beam or any(changes.get(k) is not None for k in OF_SAMPLING)):
@@ -112,7 +112,7 @@ class Options:
         return cls(search, languages, glossary, alignments, bool(changes.get("shortlist")))
 
 
-def _changed(defaults: SearchConfig, changes: Mapping[str, Any]) -> SearchConfig:
+def changed_search(defaults: SearchConfig, changes: Mapping[str, Any]) -> SearchConfig:
     """Apply `changes`, and give the chosen logits processors all their settings."""
     flat = flatten(SearchConfig, changes)
     plain = {key: value for key, value in flat.items() if not key.startswith("parts.")}

@@ -146,6 +146,15 @@ def test_diverse_alternatives_share_fewer_words(translator):
     assert distinct_words(diverse_beam_groups=4, diverse_beam_strength=5) > distinct_words()
 
 
+def test_a_document_is_translated_again_if_its_processor_was_edited(parrot):
+    write_lines(parrot.root / "a.txt", [SENTENCE])
+    for word in ("Hund", "Ball"):
+        write_lines(parrot.root / "mine/parrot.py", [PARROT.replace("Hund", word)])
+        forget_plugins()
+        parrot(f"translate a.txt -o b.txt {WITH}")
+        assert (parrot.root / "b.txt").read_text().count(word) == 3
+
+
 def test_an_interrupted_job_starts_again_if_its_processor_was_edited(parrot):
     folder, fingerprints = ModelFolder(parrot.run("mine") / "best"), set()
     for code in (PARROT, PARROT.replace("1000", "999")):
