@@ -83,7 +83,7 @@ def translate(
     models = DocumentModels(call, folders, load, given, glossary, memories, encoding)
 
     def carry_out() -> TranslatedFile:
-        items, is_folder = _items(inputs, output, format, review, call)
+        items, is_folder = _items(inputs, output, models.source_languages, format, review, call)
         table = _review_at(Path(review), items, force, call) if review else None
         links = functools.cache(lambda: Links(inputs, items))
         setup = Setup(
@@ -121,6 +121,7 @@ def translate(
 def _items(
     inputs: Sequence[Path],
     output: Location,
+    languages: Sequence[str],
     format: str | None,
     review: Location | None,
     call: Call,
@@ -136,7 +137,7 @@ def _items(
     if format_by_name(Path(output).name) and not Path(output).is_dir():
         raise NmtError(f"{output} is a file's name, but there are several. Give `output` a folder.")
     check_output_folder(Path(output), call.inputs)
-    return items_of(inputs, Path(output), call.reporter, [*call.inputs, review]), True
+    return items_of(inputs, Path(output), languages, call.reporter, [*call.inputs, review]), True
 
 
 def _review_at(path: Path, items: Sequence[Item], force: bool, call: Call) -> DocumentOutput:

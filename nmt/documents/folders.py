@@ -10,16 +10,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nmt.documents.copier import Copier
-from nmt.documents.file_formats import KEYED, format_by_name, format_of
+from nmt.documents.file_formats import KEYED, KINDS, format_by_name, format_of
 from nmt.documents.formats.markdown_anchors import anchors_linked_in, page_name
 from nmt.documents.history import has_history
 from nmt.documents.inline_codes import has_letters, written
+from nmt.documents.localised_names import translations_among
 from nmt.documents.translation_job import Job
 from nmt.errors import NmtError
 from nmt.progress import Reporter, Silent
 from nmt.storage.files import file_hash
 from nmt.storage.outputs import Inputs, is_among, output_file
 from nmt.storage.written import DocumentOutput, note_written
+from nmt.text.directions import listed
 
 # Programs read these files, though their suffixes are those of documents.
 _FOR_PROGRAMS = re.compile(
@@ -43,11 +45,16 @@ class Item(NamedTuple):
 
 
 def items_of(
-    inputs: Sequence[Path], output: Path, reporter: Reporter, others: Inputs
+    inputs: Sequence[Path],
+    output: Path,
+    languages: Sequence[str],
+    reporter: Reporter,
+    others: Inputs,
 ) -> list[Item]:
     """List the files for an output folder. They keep their places relative to each other.
 
-    `others` are files such as the memory, which may lie in a folder but are no part of it.
+    `languages` are those that the sources may be in. `others` are files such as the memory, which
+    may lie in a folder but are no part of it.
     """
     places = [Path(os.path.abspath(each)) for each in inputs]  # noqa: PTH100
     root = Path(os.path.commonpath([each if each.is_dir() else each.parent for each in places]))
@@ -56,7 +63,7 @@ def items_of(
         given.stat()  # A mistyped name is reported before any work.
         if given.resolve() == output.resolve():
             raise NmtError(f"{output} is one of the inputs. Choose another `output`.")
-        for file in _files_in(given, output, reporter) if given.is_dir() else [given]:
+        for file in _sources_in(given, output, languages, reporter) if given.is_dir() else [given]:
             if file != given and is_among(file, others):
                 continue
             relative = place.relative_to(root) / file.relative_to(given)
@@ -76,6 +83,27 @@ def items_of(
             f"{inputs[0]} holds no file to translate. Check the path, or name the files."
         )
     return list(items.values())
+
+
+def _sources_in(
+    folder: Path, output: Path, languages: Sequence[str], reporter: Reporter
+) -> Iterator[Path]:
+    """Yield a folder's files, without those that are translations of others."""
+    files = dict.fromkeys(each.relative_to(folder) for each in _files_in(folder, output, reporter))
+    translated, left_out = translations_among(files, languages), dict[Path, None]()
+    for file in files:
+        format = format_by_name(file.name)
+        place = next((each for each in (*file.parents, file) if each in translated), None)
+        # A PO or XLIFF file holds its own source, whichever language it is named for.
+        if place is None or (format and KINDS[format].merges == "by source"):
+            yield folder / file
+        else:
+            left_out[folder / place] = None
+    if left_out:
+        reporter.note(
+            f"Leaving out {listed(left_out, 10)}: by the name, each is a translation already. If "
+            "one is not, name it."
+        )
 
 
 def _files_in(folder: Path, output: Path, reporter: Reporter) -> Iterator[Path]:

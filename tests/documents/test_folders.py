@@ -103,6 +103,32 @@ def test_translations_within_the_folder_are_not_translated_again(shouting):
 
 
 @pytest.mark.parametrize(
+    ("kept", "translations"),
+    [
+        ("i18n/en.txt", "i18n/de.txt i18n/pt-BR.txt i18n/zh-Hant.txt i18n/zh-cn.txt i18n/fil.txt"),
+        ("app_en_US.txt", "app_fr.txt app_de_CH.txt"),
+        ("en/a.md", "fr/a.md fr/only.md fr/a.png"),
+        ("page.md", "page.fr.md"),
+        ("values/a.txt values-night/a.txt", "values-fr/a.txt values-pt-rBR/a.txt"),
+        ("a.md guide/b.md", "fr/a.md fr/guide/b.md fr/legal.md"),
+        ("index.md it/index.md it/vpn.md user.md user-id.md new/index.md de.txt a.ts a.cs", ""),
+    ],
+)
+def test_other_peoples_translations_are_known_by_their_names(shouting, kept, translations):
+    shouting.write({f"in/{name}": "Go." for name in f"{kept} {translations}".split()})
+    notes = shouting("translate in -o out").stderr
+    assert names_in(shouting.root / "out") == set(kept.split())
+    assert ("a translation already" in notes) == bool(translations)
+
+
+def test_a_named_file_and_a_catalogue_are_translated_whatever_their_names(shouting):
+    catalogue = 'msgid "Go"\nmsgstr ""\n'
+    shouting.write({"in/en/a.txt": "Go.", "in/de/a.txt": "Run.", "in/de/b.po": catalogue})
+    shouting("translate in in/de/a.txt -o out")
+    assert shouting.read("out/de/a.txt") == "RUN." and '"GO"' in shouting.read("out/de/b.po")
+
+
+@pytest.mark.parametrize(
     ("arguments", "problem"),
     [
         ("in -o in", "is one of the inputs"),
