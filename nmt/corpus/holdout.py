@@ -207,8 +207,8 @@ def _assign(
     A pair with a document is ranked by that, so a set takes all of a document or nothing.
     """
     assigned = np.zeros(len(sources), np.uint8)
-    units = np.where(documents.hashes, documents.hashes, sources) if documents else sources
-    counts = documents.is_sure if documents else np.ones(len(sources), bool)
+    documents = documents or _Documents(np.zeros_like(sources), np.ones(len(sources), bool))
+    units = np.where(documents.hashes, documents.hashes, sources)
     ranks = (units ^ np.uint64(hash_text(str(config.seed)))) * np.uint64(0x9E3779B97F4A7C15)
     is_new = ~np.any(list(was_in.values()), axis=0)
     for split, size in sizes.items():
@@ -221,23 +221,27 @@ def _assign(
         if is_asked or not was_in[split].any():
             pools.append(was_in["train"])
         for pool in pools:
-            lacking = size - int(np.count_nonzero((assigned == index) & counts))
             rows = np.flatnonzero(pool & (assigned == 0))
-            if documents and documents.hashes.any():
-                # The documents get their share of the set, and other pairs fill the rest.
-                has_one = documents.hashes != 0
-                whole, total = rows[has_one[rows]], int(np.count_nonzero(has_one))
-                share = min(size, max(size * total // len(keys), total // _SHARE))
-                held = int(np.count_nonzero((assigned == index) & has_one & counts))
-                wanted = min(lacking, share - held)
-                chosen = whole[lowest_groups(keys[whole], counts[whole], wanted, share, total)]
-                rest = lacking - int(np.count_nonzero(counts[chosen]))
-                chosen = np.append(chosen, _lowest(keys, rows[(counts & ~has_one)[rows]], rest))
-            else:
-                chosen = _lowest(keys, rows[counts[rows]], lacking)
+            chosen = _filling(assigned == index, size, rows, keys, documents)
             if len(chosen) < np.count_nonzero(assigned == 0):
                 assigned[chosen] = index
     return assigned
+
+
+def _filling(is_held: Mask, size: int, rows: Rows, keys: Hashes, documents: _Documents) -> Rows:
+    """Choose among `rows` what a set lacks of its `size`. A doubtful pair does not count.
+
+    The documents get their share of the set, and other pairs fill the rest.
+    """
+    counts, has_one = documents.is_sure, documents.hashes != 0
+    lacking, chosen = size - int(np.count_nonzero(is_held & counts)), rows[:0]
+    if total := int(np.count_nonzero(has_one)):
+        whole = rows[has_one[rows]]
+        share = min(size, max(size * total // len(keys), total // _SHARE))
+        wanted = min(lacking, share - int(np.count_nonzero(is_held & has_one & counts)))
+        chosen = whole[lowest_groups(keys[whole], counts[whole], wanted, share, total)]
+    rest = lacking - int(np.count_nonzero(counts[chosen]))
+    return np.append(chosen, _lowest(keys, rows[(counts & ~has_one)[rows]], rest))
 
 
 def _lowest(keys: Hashes, rows: Rows, size: int) -> Rows:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nmt import limits
 from nmt.documents.copier import Copier
 from nmt.documents.corrections import Corrections, corrected_pairs
 from nmt.documents.document import Document, translate_documents
@@ -20,6 +19,7 @@ from nmt.progress import Reporter, Silent, counted
 from nmt.storage.files import content_hash
 from nmt.storage.outputs import is_ordinary_file
 from nmt.storage.written import DocumentOutput
+from nmt.text.compression import read_document
 from nmt.text.directions import Languages, listed
 
 _OLDER_OUTPUTS, _OLDER_CHARACTERS = 5, 5_000_000  # A history keeps at most so many, and so much.
@@ -247,10 +247,5 @@ def _kind_of(file: Path, data: bytes, format: DocumentFormat | None, output: Pat
 
 def _read(file: Path) -> bytes:
     with file.open("rb") as stream:
-        data = stream.read(limits.DOCUMENT_BYTES + 1)
-    if len(data) > limits.DOCUMENT_BYTES:
-        raise NmtError(
-            f"{file} has over {limits.DOCUMENT_BYTES / 1e6:,.0f} MB. Divide it, or for sentences "
-            "one a line, use `nmt generate`."
-        )
-    return data
+        remedy = "Divide it, or for sentences one a line, use `nmt generate`."
+        return read_document(stream, file, remedy)

@@ -158,10 +158,9 @@ def _found(
             named = f" whose name has {language} in it" if source.samefile(target) else ""
             raise NmtError(f"{folder} has no document{named}. nmt reads {', '.join(SUFFIXES)}.")
     if others := other_files(source, target, [*files[0], *files[1]]):
-        more = f" and {len(others) - _MOST_NAMED:,} more" if others[_MOST_NAMED:] else ""
         reporter.warn(
             f"Skipping {counted(len(others), 'file')} of no known format or language: "
-            f"{', '.join(map(str, others[:_MOST_NAMED]))}{more}."
+            f"{listed(others, _MOST_NAMED)}."
         )
     return files
 
@@ -192,7 +191,8 @@ def _paired_and_aligned(
     alignments = aligned(named)
     related = [pair for pair in named if not alignments[pair].problem]
     ours, theirs = (sorted({*range(len(texts[n]))} - {pair[n] for pair in related}) for n in (0, 1))
-    if len(ours) == len(theirs) == 1 and (ours[0], theirs[0]) in alignments:
+    was_tried = len(ours) == len(theirs) == 1 and (ours[0], theirs[0]) in alignments
+    if was_tried or not (ours and theirs):
         return alignments
     own_sources, own_targets = map(without_boilerplate, (sources, targets))
     found = pair_documents(

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nmt import limits
 from nmt.config.sections.corpus import CorpusConfig
 from nmt.documents.line_wrapping import End, within_sentences
 from nmt.errors import NmtError
@@ -16,7 +15,7 @@ from nmt.formats.reader import TextFile, suffix_of
 from nmt.formats.segments import SAMPLE_LINES, document_by_name, kind_of_document
 from nmt.mining.sides import Document, join
 from nmt.progress import Reporter, Silent
-from nmt.text.compression import open_bytes, without_compression
+from nmt.text.compression import open_bytes, read_document, without_compression
 from nmt.text.lines import beginning_of, read_blocks
 from nmt.text.sentences import split_sentences
 
@@ -44,9 +43,7 @@ def read_text(
 ) -> Text:
     """Read the text in `languages[side]`. With `presplit`, each line is one sentence."""
     with open_bytes(path) as stream:
-        data = stream.read(limits.DOCUMENT_BYTES + 1)
-    if len(data) > limits.DOCUMENT_BYTES:
-        raise NmtError(f"{path} has over {limits.DOCUMENT_BYTES / 1e6:,.0f} MB. Divide it.")
+        data = read_document(stream, path)
     if not (kind := _kind_of(path, data, languages)):
         blocks = read_blocks(io.BytesIO(data), str(path), encoding)
         lines = list(map(_single_spaced, _without_keys([line for b in blocks for line in b])))

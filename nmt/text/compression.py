@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
+from nmt import limits
 from nmt.errors import NmtError
 from nmt.storage.files import refuse_lfs_pointer
 
@@ -31,6 +32,14 @@ def zip_members(path: Path) -> list[str]:
     with _explaining_damage(path), _open_zip(path) as archive:
         names = [posixpath.normpath(e.filename) for e in archive.infolist() if not e.is_dir()]
     return sorted(name for name in names if not posixpath.basename(name).startswith("."))
+
+
+def read_document(stream: io.BufferedIOBase, path: Path, remedy: str = "Divide it.") -> bytes:
+    """Read a whole document, unless it is too large to hold in memory."""
+    data = stream.read(limits.DOCUMENT_BYTES + 1)
+    if len(data) > limits.DOCUMENT_BYTES:
+        raise NmtError(f"{path} has over {limits.DOCUMENT_BYTES / 1e6:,.0f} MB. {remedy}")
+    return data
 
 
 @contextlib.contextmanager
