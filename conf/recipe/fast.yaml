@@ -52,8 +52,11 @@ for_size:
       transformer_small: &muon
         optim:
           name: muon
-          muon_lr: 0.015
-          lr: 0.005
-          warmup_steps: 60
-          weight_decay: 0.05
+        for_optimizer:
+          muon:
+            optim:
+              muon_lr: 0.015
+              lr: 0.005
+              warmup_steps: 60
+              weight_decay: 0.05
       transformer_base: *muon

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
+from nmt.api.vocabulary_kind import kind_of_vocabulary
 from nmt.config.effects import without_effect
 from nmt.config.overrides import combine
 from nmt.config.presets import PresetLibrary
@@ -158,7 +159,8 @@ class Call:
             size = self.size_of({name: 1.0, **(mix or {})})
         if init_from := self.given.get("train.init_from"):
             start = _layer_of(ModelFolder(Path(init_from)))
-        return self.with_parts(for_new_run(self.given, folders, remembered, size, start), parts_of)
+        settings = for_new_run(self.given, folders, remembered, size, start, kind_of_vocabulary)
+        return self.with_parts(settings, parts_of)
 
     def settings_of(self, run: Run | None, *parts_of: str) -> Settings:
         """Put the given settings over those of `run`, or without one over those of a new run."""
@@ -191,13 +193,17 @@ class Call:
         return is_prepared(self.workspace.corpus_folder(name))
 
     def size_of(self, weights: Mapping[str, float]) -> CorpusSize | None:
-        """Add up the prepared ones of these corpora. A weight above 1 only repeats their text."""
+        """Add up the prepared ones of these corpora. A weight above 1 only repeats their text.
+
+        Text of one language has no pairs, and does not make up for their lack.
+        """
         sizes = []
         for name, weight in weights.items():
             # A reverse that is still to be made will be as large as its forward corpus.
             if found := next(filter(self.has_corpus, [name, self.forward_of(name)]), None):
                 corpus = Corpus.open(self.workspace, found)
-                sizes.append((min(weight, 1) * corpus.splits.get("train", 0), corpus.characters))
+                count = 0 if corpus.is_monolingual else corpus.splits.get("train", 0)
+                sizes.append((min(weight, 1) * count, corpus.characters))
         if not sizes:
             return None
         pairs, characters = zip(*sizes, strict=True)

@@ -129,6 +129,8 @@ def _say_what_was_picked(call: Call, run: Run, config: Config) -> None:
             keys = (rate, "train.tokens_per_update", *keys[2:], "train.patience")
         elif config.train.vocabulary_from:
             keys = keys[1:]
+        if config.model.decoder_layers != config.model.encoder_layers and config.presets.model:
+            keys = ("model.decoder_layers", *keys)
         keys += ("train.transforms",) if config.train.transforms else ()
         mixed_by = "train.stages" if config.train.stages else config.train.mix and "train.mix"
         with_mix = f" in an epoch, with {mixed_by}" if mixed_by else ""

@@ -39,6 +39,7 @@ _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
         (
             *("subwords.vocab_size", "subwords.algorithm", "subwords.character_coverage"),
             *("subwords.sample_lines", "subwords.seed", "subwords.language_temperature"),
+            "subwords.joint",
         ),
         lambda c: all(c.subwords.models),
         "the subwords are those of a given model",
@@ -153,8 +154,9 @@ _IDLE: list[tuple[tuple[str, ...], Callable[[Config], object], str]] = [
 
 def without_effect(config: Config, chosen: Iterable[str]) -> Iterator[str]:
     """Yield a warning for each of the `chosen` keys that changes nothing."""
-    values = as_flat(config)
+    values, defaults = as_flat(config), as_flat(Config())
     for key in chosen:
         reasons = (why for keys, is_idle, why in _IDLE if key.startswith(keys) and is_idle(config))
-        if values.get(key) not in (None, False, [], {}) and (why := next(reasons, None)):
+        is_off = values.get(key) in (None, False, [], {}) and defaults.get(key) is not True
+        if not is_off and (why := next(reasons, None)):
             yield f"{key} has no effect, since {why}."

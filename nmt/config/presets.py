@@ -26,7 +26,7 @@ _MAPPINGS = {
 
 @dataclass(frozen=True)
 class PresetFile:
-    """A file has plain values, and others for certain recipes, models or sizes of corpus."""
+    """A file has plain values, and others for certain recipes, models, optimizers or sizes."""
 
     name: str
     origin: str  # Messages name the file like this.
@@ -34,6 +34,7 @@ class PresetFile:
     values: Flat
     for_recipe: dict[str, "PresetFile"] = field(default_factory=dict)
     for_model: dict[str, "PresetFile"] = field(default_factory=dict)
+    for_optimizer: dict[str, "PresetFile"] = field(default_factory=dict)
     for_size: dict[int, "PresetFile"] = field(default_factory=dict)  # Keys are the fewest pairs.
     family: str | None = None  # A model preset is, or extends, this built-in model.
 
@@ -163,12 +164,12 @@ def _as_preset_file(path: Path, values: Mapping[str, Any], row: str = "") -> Pre
             raise NmtError(f"{key} must map {keys} to settings.")
         return {name: case or {} for name, case in cases.items()}
 
-    for_recipe, for_model = (
+    for_recipe, for_model, for_optimizer = (
         {name: _as_preset_file(path, case, row) for name, case in table(key, "names").items()}
-        for key in ("for_recipe", "for_model")
+        for key in ("for_recipe", "for_model", "for_optimizer")
     )
     for_size = {
         int(least): _as_preset_file(path, case, f", for {int(least):,} pairs or more")
         for least, case in table("for_size", "numbers of training pairs").items()
     }
-    return make(check_each(Config, plain), for_recipe, for_model, for_size)
+    return make(check_each(Config, plain), for_recipe, for_model, for_optimizer, for_size)

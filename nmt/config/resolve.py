@@ -9,15 +9,17 @@ corpus's preset.
 
 import dataclasses
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import yaml
 
 from nmt.config.presets import PresetFile, PresetLibrary
 from nmt.config.sections.model import Architecture
+from nmt.config.sections.optim import OptimConfig
+from nmt.config.sections.subwords import SubwordConfig
 from nmt.config.settings import Config
 from nmt.config.validation import Flat, as_flat, build
 
@@ -43,8 +45,12 @@ _FOR_CHARACTERS: Flat = {
     "search.max_input_tokens": 1000,
     "search.max_len_a": 4.0,
 }
-# Cut text keeps all its pieces, and its stops do not show where sentences end.
-_FOR_CUT_TEXT: Flat = {"subwords.vocab_size": 100_000, "search.split_sentences": False}
+_FOR_CUT_TEXT: Flat = {
+    "subwords.vocab_size": 100_000,
+    "search.split_sentences": False,  # Its stops do not show where sentences end.
+    "score.remove_bpe": True,  # Its references are cut too, while the model's output is joined.
+    "train.transforms": [],  # They would take its pieces for words.
+}
 _SHAPE = ("d_model", "d_ff", "encoder_layers", "decoder_layers")
 
 
@@ -65,6 +71,17 @@ class Layer(NamedTuple):
 class CorpusSize(NamedTuple):
     pairs: int  # An epoch sees this many distinct training pairs.
     characters: int  # The text has this many distinct characters.
+
+
+class VocabularyKind(NamedTuple):
+    is_joint: bool
+    has_characters: bool  # A side has single characters in place of subwords.
+    is_cut: bool  # A side takes text that is cut into pieces already.
+
+    @classmethod
+    def of(cls, subwords: SubwordConfig) -> Self:
+        has_characters = subwords.algorithm == "char" and not all(subwords.models)
+        return cls(subwords.is_joint, has_characters, subwords.keeps_cuts)
 
 
 @dataclass(frozen=True, repr=False)
@@ -133,6 +150,7 @@ def for_new_run(
     remembered: Flat | None = None,
     size: CorpusSize | None = None,
     start: Layer | None = None,
+    kind_of: Callable[[Config], VocabularyKind] = lambda config: VocabularyKind.of(config.subwords),
 ) -> Settings:
     """Decide a new run's settings. `start` holds those of the model to fine-tune."""
     chosen = (remembered or {}) | given
@@ -148,26 +166,24 @@ def for_new_run(
     ]
     layers += [Layer("kept with the corpus", remembered or {}), Layer(GIVEN, given)]
     settings = merge(layers, passed_over)
-    if not (suiting := _suiting_the_vocabulary(settings.config)):
+    if not (suiting := _suiting(kind_of(settings.config), settings.config)):
         return settings
     winners = _decide(layers)[1]
     users = {*chosen, *(key for key, layer in winners.items() if layer.is_users_preset)}
     picked = Layer(_PICKED, suiting).only(suiting.keys() - users)
+    if settings.config.train.vocabulary_model:
+        picked = picked.without(("subwords.", *(_OF_A_MODEL if start else ())))
     return merge([*layers[:-2], picked, *layers[-2:]], passed_over)
 
 
-def _suiting_the_vocabulary(config: Config) -> Flat:
-    """Return the values that follow from a vocabulary other than joint, learned subwords."""
-    subwords = config.subwords
-    # The references of cut text are cut too, while the model's output is joined.
-    values: Flat = {"score.remove_bpe": True} if subwords.keeps_cuts else {}
-    if config.train.vocabulary_model:
-        return values
-    if not subwords.is_joint and config.model.tie_embeddings == "all":
+def _suiting(kind: VocabularyKind, config: Config) -> Flat:
+    """Return the values that follow from a vocabulary other than joint subwords of raw text."""
+    values: Flat = {}
+    if not kind.is_joint and config.model.tie_embeddings == "all":
         values["model.tie_embeddings"] = "target"
-    if subwords.algorithm == "char" and not all(subwords.models):
+    if kind.has_characters:
         values |= _FOR_CHARACTERS
-    return values | _FOR_CUT_TEXT if subwords.keeps_cuts else values
+    return values | _FOR_CUT_TEXT if kind.is_cut else values
 
 
 def read_presets(
@@ -176,6 +192,7 @@ def read_presets(
     """Return the values that a run's presets have at present, and the user's files among them."""
     values = as_flat(config)
     chosen = {key: values[key] for key in ("corpus.name", "corpus.treebank", *_CHOICES)}
+    chosen["optim.name"] = config.optim.name
     start = None
     if config.train.init_from:
         start = Layer(STORED, {k: v for k, v in values.items() if k.startswith(_OF_A_MODEL)})
@@ -200,6 +217,18 @@ def _from_presets(
     config_dirs: Sequence[Path], chosen: Flat, size: CorpusSize | None, start: Layer | None
 ) -> tuple[list[Layer], list[Layer]]:
     """Return the layers of the presets and of `start`, and then the user's values among them."""
+    layers, _ = _stacked(config_dirs, chosen, size, start, optimizer=None)
+    optimizer = (_decide(layers)[0] | chosen).get("optim.name", OptimConfig.name)
+    return _stacked(config_dirs, chosen, size, start, optimizer)
+
+
+def _stacked(
+    config_dirs: Sequence[Path],
+    chosen: Flat,
+    size: CorpusSize | None,
+    start: Layer | None,
+    optimizer: str | None,
+) -> tuple[list[Layer], list[Layer]]:
     size = size if chosen.get("presets.by_size", True) else None
     library = PresetLibrary(config_dirs)
     defaults, corpus = _files_for_corpus(library, chosen)
@@ -221,14 +250,14 @@ def _from_presets(
     named: list[Layer] = []
     own: list[Layer] = []
     for key, preset in zip(_CHOICES, (model, recipe), strict=True):
-        layers = _layers_of(preset.all_files if preset else [], size, recipes, models)
+        layers = _layers_of(preset.all_files if preset else [], size, recipes, models, optimizer)
         (picked if deciders[key].origin == _PICKED else named).extend(layers)
         own += _users_values(layers)
     # The defaults for a recipe also serve those that extend it, which lie above them.
-    by_size = _layers_of(defaults, size, [file.name for file in recipe.files], models)
+    by_size = _layers_of(defaults, size, [file.name for file in recipe.files], models, optimizer)
     if start:  # The model brings its own subwords.
         by_size = [layer.without(("subwords.",)) for layer in by_size]
-    of_corpus = _layers_of(corpus, size, recipes, models)
+    of_corpus = _layers_of(corpus, size, recipes, models, optimizer)
     own += _users_values(of_corpus)
 
     built_in = [key for key, layer in _decide(of_corpus)[1].items() if not layer.is_users_preset]
@@ -258,14 +287,16 @@ def _layers_of(
     size: CorpusSize | None,
     recipes: Sequence[str] = (),
     models: Sequence[str | None] = (),
+    optimizer: str | None = None,
 ) -> list[Layer]:
-    """Stack each file's plain values, then those for the recipe, the model and the size."""
+    """Stack each file's plain values, then those for the recipe, model, optimizer and size."""
     layers = []
     for file in files:
         cases = [file.for_recipe[name] for name in recipes if name in file.for_recipe]
         cases += [file.for_model[name] for name in models if name in file.for_model]
+        cases += [case for name, case in file.for_optimizer.items() if name == optimizer]
         layers.append(Layer(file.origin, file.values, not file.is_built_in))
-        layers += _layers_of([*cases, *_size_row(file, size)], size, recipes, models)
+        layers += _layers_of([*cases, *_size_row(file, size)], size, recipes, models, optimizer)
     return layers
 
 

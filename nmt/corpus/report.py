@@ -172,4 +172,5 @@ def describe(corpus: Corpus, config: Config, reports: Reports, reporter: Reporte
             sizes = ", ".join(f"{corpus.bitext(split, direction).pairs:,} {split}" for split in own)
             reporter.note(f"{direction}: {sizes} pairs.")
     sizes = ", ".join(f"{pairs:,} {split}" for split, pairs in corpus.splits.items())
-    reporter.note(f"Wrote {corpus.folder}: {sizes} pairs, with {READABLE_REPORT} and {DROPPED}.")
+    unit = "lines" if corpus.is_monolingual else "pairs"
+    reporter.note(f"Wrote {corpus.folder}: {sizes} {unit}, with {READABLE_REPORT} and {DROPPED}.")

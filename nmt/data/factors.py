@@ -15,13 +15,13 @@ import numpy as np
 from nmt.data.token_files import Ints, Sentences
 from nmt.errors import NmtError
 from nmt.text.directions import listed
+from nmt.text.pieces import SPACE_MARK
 from nmt.tokenizers.base import Tokenizer
 
 Given = TypeVar("Given")
 Labels = Mapping[str, Sequence[str]]  # Each factor has its labels. They are numbered from 1.
 
 MOST_IDS = 2**31
-_SPACE = "▁"
 
 
 def strides_of(labels: Labels, vocabulary_size: int) -> list[int]:
@@ -47,7 +47,7 @@ def with_factors(ids: Sequence[int], added: Sequence[int]) -> list[int]:
 def marks_words(tokenizer: Tokenizer) -> bool:
     """Tell whether the pieces show where each word starts, as SentencePiece's do."""
     pieces = tokenizer.pieces(tokenizer.encode(["a , b"])[0])
-    return tokenizer.takes_raw_text and sum(piece.startswith(_SPACE) for piece in pieces) == 3
+    return tokenizer.takes_raw_text and sum(piece.startswith(SPACE_MARK) for piece in pieces) == 3
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Factors:
         pieces = np.array(tokenizer.pieces(range(tokenizer.size)))
         is_apart = np.zeros(len(pieces), bool)
         is_apart[[tokenizer.eos_id, *(ids[-1] for ids in tokenizer.encode(tokenizer.tags))]] = True
-        return np.char.startswith(pieces, _SPACE), pieces == _SPACE, is_apart
+        return np.char.startswith(pieces, SPACE_MARK), pieces == SPACE_MARK, is_apart
 
     def of_one(self, ids: Sequence[int], cells: Sequence[str]) -> list[int]:
         """Return what the factors add to each id of one source, which has no end token."""

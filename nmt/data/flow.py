@@ -92,10 +92,8 @@ class Flow:
         origins = self.reader.origins(*walk(sizes, starts, ends, self.config.seed))
         bounds = equal_shares(self.reader.target_lengths(origins), len(steps))
         # The window may run on into a later segment, whose steps have windows of their own.
-        shares, own = (
-            zip(steps, np.split(origins, bounds[1:-1]), strict=True),
-            self.segment_at(step),
-        )
+        shares = zip(steps, np.split(origins, bounds[1:-1]), strict=True)
+        own = self.segment_at(step)
         return {each: share for each, share in shares if self.segment_at(each) is own}
 
     def _in_old_order(self, segment: Segment, step: int) -> Pairs:

@@ -1,6 +1,7 @@
 """Turn `train.mix` and `train.stages` into the segments of a run."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -28,10 +29,25 @@ def corpus_weights(config: Config) -> dict[str, float]:
     return {name: max(stage.get(name, 0.0) for stage in stages) for name in names}
 
 
-def stage_steps(config: Config, last_step: int) -> list[range]:
-    """Return the steps of each stage. In a very short run, a stage may have none."""
-    ends = list(itertools.accumulate([stage.share for stage in config.train.stages] or [1.0]))
-    bounds = [1, *(1 + round(last_step * end / ends[-1]) for end in ends)]
+def stage_steps(
+    config: Config, last_step: int, shards: Sequence[Shard], growth: float
+) -> list[range]:
+    """Return the steps of each stage. In a very short run, a stage may have none.
+
+    A stage with a small mix makes at most `train.max_epochs` passes over it, or it would learn its
+    text by heart. The other stages share the updates that it gives up.
+    """
+    shares = [stage.share for stage in config.train.stages] or [1.0]
+    draws = (_draws(each, shards, config) for each in stage_weights(config))
+    epochs = config.train.max_epochs or math.inf
+    most = [epochs * max(1, _updates_for(each, shards, config, growth)) for each in draws]
+    *tighter, roomiest = sorted(range(len(shares)), key=lambda n: most[n] / shares[n])
+    lengths, steps_left, share_left = [0.0] * len(shares), float(last_step), sum(shares)
+    for n in tighter:
+        lengths[n] = min(most[n], steps_left * shares[n] / share_left)
+        steps_left, share_left = steps_left - lengths[n], share_left - shares[n]
+    lengths[roomiest] = steps_left
+    bounds = [1 + round(end) for end in itertools.accumulate(lengths, initial=0.0)]
     return list(itertools.starmap(range, itertools.pairwise(bounds)))
 
 
@@ -40,7 +56,7 @@ def make_segment(
 ) -> Segment:
     """Size a round of a mix, whose targets the transforms make `growth` times as long."""
     weights = {shard.name: weights[shard.name] for shard in shards if weights.get(shard.name)}
-    draws = _draws(weights, shards, config.train.direction_temperature)
+    draws = _draws(weights, shards, config)
     if not any(draws):
         names = listed(weights)
         cause = f"no pair of {names} can be used" if names else "every corpus has the weight 0"
@@ -48,8 +64,12 @@ def make_segment(
             f"There is nothing to train on from step {step:,}: {cause}. Check train.mix and "
             "train.stages."
         )
+    return Segment(step, weights, draws, _updates_for(draws, shards, config, growth))
+
+
+def _updates_for(draws: list[int], shards: Sequence[Shard], config: Config, growth: float) -> int:
     updates = round(growth * sum(target_tokens(draws, shards)) / config.train.tokens_per_update)
-    return Segment(step, weights, draws, min(sum(draws), max(1, updates)))
+    return min(sum(draws), max(1, updates))
 
 
 def with_stages(
@@ -62,7 +82,8 @@ def with_stages(
 ) -> list[Segment]:
     """Keep the `segments` that began in the first `done` steps, and plan all the later ones."""
     planned = [each for each in segments if each.step <= done]
-    for weights, steps in zip(stage_weights(config), stage_steps(config, last_step), strict=True):
+    stages = stage_steps(config, last_step, shards, growth)
+    for weights, steps in zip(stage_weights(config), stages, strict=True):
         if (first := max(steps.start, done + 1)) < steps.stop:
             segment = make_segment(first, weights, shards, config, growth)
             if not planned or planned[-1].weights != segment.weights:
@@ -79,7 +100,7 @@ def target_tokens(draws: Sequence[int], shards: Sequence[Shard]) -> list[float]:
     ]
 
 
-def _draws(weights: Mapping[str, float], shards: Sequence[Shard], temperature: float) -> list[int]:
+def _draws(weights: Mapping[str, float], shards: Sequence[Shard], config: Config) -> list[int]:
     """Return the pairs that a round takes from each pool, with the directions evened out."""
 
     def count(weight: float, pairs: int) -> int:
@@ -95,6 +116,7 @@ def _draws(weights: Mapping[str, float], shards: Sequence[Shard], temperature: f
     for weight, pairs, direction in pools:
         if direction and weight and pairs:
             sizes[direction] += count(weight, pairs)
+    temperature = config.train.direction_temperature
     evening = temperature_factors(list(sizes.values()), temperature) if sizes else []
     factors = dict(zip(sizes, evening, strict=True))
     return [count(weight * factors.get(each, 1.0), pairs) for weight, pairs, each in pools]

@@ -21,13 +21,14 @@ from nmt.registry import register
 from nmt.text.case import has_case, in_capitals
 from nmt.text.directions import Direction
 from nmt.text.placeholders import IN_ANY_TEXT
+from nmt.text.scripts import is_unspaced
 
 Share = Annotated[float, Ge(0), Le(1)]
 Item = TypeVar("Item")
 
 _SMALL_INITIAL = regex.compile(r"(?<![\w'’])\p{Ll}(?!\w*\p{Lu})")  # This spares iPhone.
 _LONG_WORD = regex.compile(r"\b\p{L}{3,}\b")
-_FINAL_STOP = regex.compile(r"(?<=[^\s.])\s*[.。।։።۔]\Z")
+_FINAL_STOP = regex.compile(r"(?<=[^\s.])\s*[.．。।։።۔]\Z")
 _ENDS_A_SENTENCE = regex.compile(r"\p{Sentence_Terminal}\p{P}*\Z")
 
 
@@ -77,12 +78,19 @@ class TitleCase(Transform):
 @register("transform", "typos")
 @dataclass
 class Typos(Transform):
-    """In one word of the source, swap two letters, or drop, double or mistype one."""
+    """In one word of the source, swap two letters, or drop, double or mistype one.
+
+    A word that the target repeats is spared, or the model would learn to respell names.
+    """
 
     rate: Share = 0.03
 
     def change(self, source: str, target: str, languages: Direction, random: Generator) -> Text:
-        words = list(_LONG_WORD.finditer(_prose(source)))
+        words = [
+            word
+            for word in _LONG_WORD.finditer(_prose(source))
+            if word[0] not in target and not is_unspaced(word[0][0])
+        ]
         if not words or len(source.split()) < 2:  # One word has no context to correct it by.
             return source, target
         word = _one_of(words, random)

@@ -23,9 +23,9 @@ from nmt.data.token_files import Ints
 from nmt.inference.glossary import LETTER, SAME_LETTER
 from nmt.model.layout import to_device
 from nmt.search.logits_processors import Rows
+from nmt.text.pieces import SPACE_MARK
 from nmt.tokenizers.base import Tokenizer
 from nmt.tokenizers.imported import ImportedTokenizer
-from nmt.tokenizers.subwords import SPACE_MARK
 
 _EDGE = " "
 _EDGES = re.compile(f"{_EDGE}{{2,}}")

@@ -12,8 +12,8 @@ from nmt.model.attention_backends import KeysValues
 from nmt.model.config import ModelConfig
 from nmt.model.kv_cache import KVCache
 from nmt.model.layout import Layout
+from nmt.text.pieces import SPACE_MARK
 from nmt.tokenizers.base import Vocabulary
-from nmt.tokenizers.subwords import SPACE_MARK
 
 
 def word_marks(vocabulary: Vocabulary) -> dict[str, Tensor]:

@@ -16,6 +16,7 @@ import regex
 
 Style = Literal["sentencepiece", "bpe", "words"]
 
+SPACE_MARK = "▁"  # SentencePiece writes this for a space.
 LANGUAGE_TAG = re.compile(r">>.*?<<")
 _BYTE_PIECES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
 # transformers' `clean_up_tokenization_spaces` removes the spaces that this finds.

@@ -9,9 +9,10 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from nmt.text.pieces import SPACE_MARK
 from nmt.tokenizers.base import Encoded, Tokenizer
 from nmt.tokenizers.sentencepiece_model import SentencePieceModel
-from nmt.tokenizers.subwords import SPACE_MARK, SentencePieceTokenizer
+from nmt.tokenizers.subwords import SentencePieceTokenizer
 
 _NO_MERGE = (1 << 30) - 1  # This rank is worse than any piece's.
 

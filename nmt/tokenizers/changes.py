@@ -13,9 +13,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
+from nmt.text.pieces import SPACE_MARK
 from nmt.tokenizers.base import Tokenizer
 from nmt.tokenizers.sentencepiece_model import NewPiece
-from nmt.tokenizers.subwords import SPACE_MARK, SentencePieceTokenizer
+from nmt.tokenizers.subwords import SentencePieceTokenizer
 
 # A blend is a new embedding row, as a weighted mean of old rows. Any weight left goes to the
 # table's mean. In the output layer, its logit is a mean of old logits, so it never beats them all.

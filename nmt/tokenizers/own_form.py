@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import regex
 
-from nmt.text.pieces import OwnForm
+from nmt.text.pieces import SPACE_MARK, OwnForm
 
 Rule = tuple[str, str]  # A rule is a regular expression and its replacement.
 
-_SPACE_MARK = "▁"
 _NO_BREAK_SPACES = "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{FIGURE SPACE}"
 _SPACES = [each for each in map(chr, range(0x3001)) if each.isspace() and each != " "]
 _JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
@@ -61,7 +60,7 @@ def _invisible_characters(text: str, normalised: Callable[[str], str]) -> Iterat
             continue
         if character in _JOINERS or character in text or normalised(character) != character:
             places = _learned_places(character, text) + _BESIDE_OTHER_SCRIPT
-            if f"{_SPACE_MARK}{character}" in text:  # Europarl has a soft hyphen for a dash.
+            if f"{SPACE_MARK}{character}" in text:  # Europarl has a soft hyphen for a dash.
                 places.append("(?<= ){0} ")
             yield _outside(character, places), ""
         else:
@@ -107,10 +106,10 @@ def _separates_words(space: str, pieces: Sequence[str]) -> bool:
     No piece joins a space to a letter. But pieces are in the order of their frequency, and in such
     a vocabulary few of them start with the plain space.
     """
-    if space not in pieces or _SPACE_MARK not in pieces[pieces.index(space) :]:
+    if space not in pieces or SPACE_MARK not in pieces[pieces.index(space) :]:
         return False
     subwords = [each for each in pieces if len(each) > 1 and each[-1].isalpha()]
-    return sum(each[0] == _SPACE_MARK for each in subwords) < len(subwords) / 2
+    return sum(each[0] == SPACE_MARK for each in subwords) < len(subwords) / 2
 
 
 def _outside(character: str, places: Sequence[str]) -> str:

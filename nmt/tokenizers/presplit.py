@@ -9,10 +9,9 @@ from typing import Self
 
 from nmt.formats.fairseq import style_of
 from nmt.storage.records import DamagedFileError
-from nmt.text.pieces import Splitter
+from nmt.text.pieces import SPACE_MARK, Splitter
 from nmt.tokenizers.base import SPECIAL_PIECES, Tokenizer, language_token
 from nmt.tokenizers.sentencepiece_model import NewPiece
-from nmt.tokenizers.subwords import SPACE_MARK
 
 
 class PresplitTokenizer(Tokenizer):

@@ -22,11 +22,10 @@ from nmt.config.sections.subwords import SubwordConfig
 from nmt.errors import NmtError
 from nmt.runtime.processes import usable_cores
 from nmt.storage.records import DamagedFileError
-from nmt.text.pieces import Splitter
+from nmt.text.pieces import SPACE_MARK, Splitter
 from nmt.tokenizers.base import SPECIAL_PIECES, BlockEncoder, Encoded, Tokenizer, language_token
 from nmt.tokenizers.sentencepiece_model import NewPiece, SentencePieceModel
 
-SPACE_MARK = "▁"
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 _UNIGRAM_CANDIDATES = 32
 _LINES_FOR_THREADS = 16  # Fewer lines are encoded in less time than it takes to start threads.

@@ -12,6 +12,7 @@ from nmt.data.binarize import TokenFolder
 from nmt.data.flow import Flow
 from nmt.data.pipeline import SPAN_MASK
 from nmt.data.shards import Shard, length_limit
+from nmt.data.stages import corpus_weights
 from nmt.data.token_files import Ints
 from nmt.errors import NmtError, suggest
 from nmt.progress import Reporter, counted
@@ -39,6 +40,19 @@ def check_transforms(corpora: Sequence[Corpus], config: Config, reporter: Report
         reporter.warn(
             f"{SPAN_MASK} has no effect until the mix has a corpus that was prepared with `mono`."
         )
+
+
+def check_members(config: Config, reporter: Reporter) -> None:
+    """A joined corpus is one corpus, so a weight for one of its members only adds to it."""
+    joined, weights = config.corpus.name, corpus_weights(config)
+    for member in (each for each in config.corpus.join if each in weights):
+        if config.train.stages and not weights[member]:
+            others = ",".join(f"{each}:1" for each in config.corpus.join if each != member)
+            raise NmtError(
+                f"{member} is a part of {joined}, so the weight 0 cannot take it out. Give that "
+                f"stage the mix {{{joined}:0,{others}}}."
+            )
+        reporter.note(f"{joined} holds the pairs of {member}, whose own weight adds to them.")
 
 
 def warn_of_cut_tags(

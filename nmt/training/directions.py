@@ -72,7 +72,7 @@ def describe_sampling(shards: Sequence[Shard], by_pool: Sequence[int], temperatu
     draws, pairs = Counter[Direction](), Counter[Direction]()
     pools = (each for shard in shards for each in zip(shard.directions, shard.pools, strict=True))
     for count, (direction, pool) in zip(by_pool, pools, strict=True):
-        if count:
+        if count and direction.source != direction.target:
             draws[direction] += count
             pairs[direction] += pool.pairs
     shares = [f"{d} {n / draws.total():.0%} ({n / pairs[d]:.2f} passes)" for d, n in draws.items()]

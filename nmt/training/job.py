@@ -51,8 +51,8 @@ class Job:
     def open_flow(self) -> Flow:
         shards = open_shards(self.run, self.record, self.model_config, self.config)
         reversed_steps = self.both_ways_epochs * self.updates_per_epoch
-        of_model = bool(self.directions), self.model_config.tokens.factors
-        return Flow(shards, self.segments, self.config, reversed_steps, *of_model)
+        is_told, labels = bool(self.directions), self.model_config.tokens.factors
+        return Flow(shards, self.segments, self.config, reversed_steps, is_told, labels)
 
     @property
     def trained_directions(self) -> list[Direction]:

@@ -4,13 +4,10 @@ One write of the run's record makes the change. The steps so far keep their data
 killed at any moment, or falls back to an earlier checkpoint, still ends the same.
 """
 
-import dataclasses
-from typing import Any
-
 from nmt.corpus.prepared import Corpus
 from nmt.data.binarize import ensure_tokens
 from nmt.data.shards import Shard, length_limit
-from nmt.data.stages import corpus_weights, make_segment, with_stages
+from nmt.data.stages import corpus_weights, with_stages
 from nmt.errors import NmtError
 from nmt.finetuning.directions import directions_of_fine_tuning, refuse_multilingual_additions
 from nmt.model.languages import ModelLanguages
@@ -20,7 +17,12 @@ from nmt.runs.provenance import described
 from nmt.storage.workspace import Workspace
 from nmt.text.directions import Direction, languages_of, listed
 from nmt.training.column_checks import check_weights, labels_of_factors
-from nmt.training.data_checks import check_usable_pairs, warn_of_cut_tags, warn_of_unknown_targets
+from nmt.training.data_checks import (
+    check_members,
+    check_usable_pairs,
+    warn_of_cut_tags,
+    warn_of_unknown_targets,
+)
 from nmt.training.directions import check_mixed_corpora, directions_of_new_model
 from nmt.training.job import Job
 from nmt.training.run_data import (
@@ -33,32 +35,20 @@ from nmt.training.run_data import (
     segment_entries,
     store_shard,
 )
+from nmt.training.schedules import total_steps
 from nmt.training.watching import all_files
-
-
-def record_old_order(job: Job) -> None:
-    """Give a run of nmt 0.10 or earlier its shards, and a segment that keeps its order."""
-    run, stored = job.run, job.run.read_config()
-    weights = corpus_weights(stored)
-    unknown: dict[str, Any] = {"tag": None, "monolingual": None, "pools": []}
-    entries = [unknown | {"name": name} for name in weights]
-    shards = open_shards(run, run.read_record() | {"corpora": entries}, job.model_config, stored)
-    shards = [shard.counted(length_limit(stored), shard.left_out) for shard in shards]
-    segment = make_segment(1, weights, shards, stored, growth=1.0)
-    segment = dataclasses.replace(segment, updates=job.updates_per_epoch, in_old_order=True)
-    entries = [
-        store_shard(run, n, *each) for n, each in enumerate(zip(entries, shards, strict=True))
-    ]
-    run.update_record(corpora=entries, **segment_entries([segment], stored))
 
 
 def follow_mix(
     workspace: Workspace, job: Job, done: int, languages: ModelLanguages, reporter: Reporter
 ) -> None:
-    """Plan the steps after `done` again, if `train.mix` or `train.stages` has changed."""
+    """Plan the steps after `done` again, if the mix has changed or a lower limit would cut it."""
     run, config, record = job.run, job.config, job.run.read_record()
-    if record["mixed_by"] == mix_settings(config):
+    is_shorter = job.last_step < total_steps(run.read_config().train, job.updates_per_epoch)
+    has_stage_ahead = job.segments[-1].step > done
+    if record["mixed_by"] == mix_settings(config) and not (is_shorter and has_stage_ahead):
         return
+    check_members(config, reporter)
     shards = open_shards(run, record, job.model_config, config)
     if names := [name for name in corpus_weights(config) if name not in (s.name for s in shards)]:
         corpora = [open_corpus(workspace, name) for name in [shards[0].name, *names]]
@@ -70,8 +60,9 @@ def follow_mix(
             record["tokens"].append(shard.tokens.folder.relative_to(workspace.root).as_posix())
         record["directions"] += told
         shards += added
-    segments = with_stages(job.segments, done, job.last_step, shards, config, record["growth"])
-    announce_segments(segments, done, job.last_step, shards, config, reporter)
+    growth = record["growth"]
+    segments = with_stages(job.segments, done, job.last_step, shards, config, growth)
+    announce_segments(segments, done, job.last_step, shards, config, growth, reporter)
     run.update_record(**record | segment_entries(segments, config))
 
 

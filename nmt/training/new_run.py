@@ -31,6 +31,7 @@ from nmt.storage.workspace import Workspace
 from nmt.tokenizers.base import Vocabulary
 from nmt.training.column_checks import check_weights, labels_of_factors
 from nmt.training.data_checks import (
+    check_members,
     check_transforms,
     check_usable_pairs,
     check_validation,
@@ -72,6 +73,7 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
     corpora = [open_corpus(workspace, name) for name in corpus_weights(config)]
     corpus = corpora[0]
     check_transforms(corpora, config, reporter)
+    check_members(config, reporter)
     stored = {key: getattr(corpus, key) for key in ("source_lang", "target_lang", "treebank")}
     config = dataclasses.replace(config, corpus=dataclasses.replace(config.corpus, **stored))
     if config.model.next_word and not corpus.treebank:
@@ -160,7 +162,7 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
     updates_per_epoch = make_segment(1, weights, shards, config, growth).updates
     last_step = total_steps(config.train, updates_per_epoch)
     segments = with_stages([], 0, last_step, shards, config, growth)
-    announce_segments(segments, 0, last_step, shards, config, reporter)
+    announce_segments(segments, 0, last_step, shards, config, growth, reporter)
     models = filter(None, [config.train.init_from, *config.train.teachers])
     record = {
         "vocabulary": vocabulary.hash,

@@ -3,11 +3,13 @@
 import dataclasses
 import itertools
 from pathlib import Path
+from typing import Any
 
 from nmt.config.settings import Config
 from nmt.corpus.prepared import is_prepared
 from nmt.data.binarize import TokenFolder, ensure_tokens, token_folder
-from nmt.data.stages import corpus_weights
+from nmt.data.shards import length_limit
+from nmt.data.stages import corpus_weights, make_segment
 from nmt.errors import NmtError
 from nmt.model.folder import ModelFolder
 from nmt.model.languages import ModelLanguages
@@ -21,8 +23,14 @@ from nmt.training.checkpoints import newest_sound_checkpoint, prune, publish
 from nmt.training.data_checks import check_validation
 from nmt.training.directions import listing
 from nmt.training.job import Job
-from nmt.training.new_mix import follow_mix, record_old_order
-from nmt.training.run_data import open_corpus, token_folders
+from nmt.training.new_mix import follow_mix
+from nmt.training.run_data import (
+    open_corpus,
+    open_shards,
+    segment_entries,
+    store_shard,
+    token_folders,
+)
 from nmt.training.word_level_distillation import check_teachers
 
 
@@ -34,7 +42,9 @@ def resume_run(workspace: Workspace, run: Run, config: Config, reporter: Reporte
     model_config = dataclasses.replace(model.config, search=config.search)
     job = Job.read(run, config, model_config, checkpoint)
 
-    if reason := job.why_finished(checkpoint.progress()):
+    # A new mix gets a patience of its own.
+    has_new_mix = changes.keys() & {"train.mix", "train.stages"} and checkpoint.step < job.last_step
+    if not has_new_mix and (reason := job.why_finished(checkpoint.progress())):
         refuse_changes_to_finished(run, config, changes, reporter)
         # A kill just after the last checkpoint may have left these undone.
         publish(run, run.read_config().train)
@@ -53,7 +63,7 @@ def resume_run(workspace: Workspace, run: Run, config: Config, reporter: Reporte
     for name, path in zip(names, token_folders(run, job.record), strict=True):
         _find_tokens_again(workspace, name, path, vocabulary, reporter)
     if not job.segments:
-        record_old_order(job)
+        _record_old_order(job)
         job = Job.read(run, config, model_config, checkpoint)
     check_validation(job.open_flow().shards[0], config, reporter)
     languages = ModelLanguages(model_config, vocabulary)
@@ -66,13 +76,27 @@ def resume_run(workspace: Workspace, run: Run, config: Config, reporter: Reporte
     publish(run, config.train)
     added = [each["added"] for each in run.read_record()["corpora"] if "added" in each]
     if languages.directions:  # A corpus that had no weight may have got one.
-        weights, told = (
-            corpus_weights(config),
-            zip(job.record["corpora"], job.directions, strict=True),
-        )
+        weights = corpus_weights(config)
+        told = zip(job.record["corpora"], job.directions, strict=True)
         more = (own for c, own in told if weights.get(c["name"]) and not c["monolingual"])
         model_config = listing(model_config, [*languages.directions, *itertools.chain(*more)])
     return Job.read(run, config, with_current_settings(model_config, config, added), checkpoint)
+
+
+def _record_old_order(job: Job) -> None:
+    """Give a run of nmt 0.10 or earlier its shards, and a segment that keeps its order."""
+    run, stored = job.run, job.run.read_config()
+    weights = corpus_weights(stored)
+    unknown: dict[str, Any] = {"tag": None, "monolingual": None, "pools": []}
+    entries = [unknown | {"name": name} for name in weights]
+    shards = open_shards(run, run.read_record() | {"corpora": entries}, job.model_config, stored)
+    shards = [shard.counted(length_limit(stored), shard.left_out) for shard in shards]
+    segment = make_segment(1, weights, shards, stored, growth=1.0)
+    segment = dataclasses.replace(segment, updates=job.updates_per_epoch, in_old_order=True)
+    entries = [
+        store_shard(run, n, *each) for n, each in enumerate(zip(entries, shards, strict=True))
+    ]
+    run.update_record(corpora=entries, **segment_entries([segment], stored))
 
 
 def _find_tokens_again(

@@ -92,12 +92,20 @@ def announce_segments(
     last_step: int,
     shards: Sequence[Shard],
     config: Config,
+    growth: float,
     reporter: Reporter,
 ) -> None:
     """Say what each segment after the step `done` trains on, if the run has several corpora."""
-    for number, steps in enumerate(stage_steps(config, last_step), 1):
+    stages = zip(config.train.stages, stage_steps(config, last_step, shards, growth), strict=False)
+    for number, (stage, steps) in enumerate(stages, 1):
         if not steps:
             reporter.warn(f"Stage {number} of train.stages gets none of the run's updates.")
+        elif len(steps) < stage.share * last_step - 1:
+            reporter.note(
+                f"Stage {number} gets less than its share, since {counted(len(steps), 'update')} "
+                f"are train.max_epochs={config.train.max_epochs} passes over its mix. With "
+                "train.max_steps, the shares hold as they are."
+            )
     ends = [*(each.step - 1 for each in segments[1:]), last_step]
     for segment, end in zip(segments, ends, strict=True):
         if segment.step > done and shards[1:]:

@@ -24,6 +24,26 @@ def resolved(given, pairs=None, folders=(), keys=KEYS):
 @pytest.mark.parametrize(
     ("given", "pairs", "expected"),
     [
+        ({}, 300_000, [3, 0.005, 60]),
+        ({}, 2_000_000, [3, 0.005, 60]),
+        ({"presets.model": "transformer_small"}, 300_000, [6, 0.005, 60]),
+        ({"presets.model": "transformer_base"}, 2_000_000, [6, 0.005, 60]),
+        ({"optim.name": "adam"}, 300_000, [3, 0.002, 1000]),
+        ({"optim.name": "adam"}, 2_000_000, [3, 0.001, 1000]),
+    ],
+)
+def test_a_named_model_has_its_layers_and_a_named_optimizer_its_rate(given, pairs, expected):
+    keys = "model.decoder_layers", "optim.lr", "optim.warmup_steps"
+    assert resolved(given, pairs, keys=keys) == expected
+
+
+def test_cut_text_gets_no_transforms():
+    assert resolved({"subwords.algorithm": "none"}, 30_000, keys=["train.transforms"]) == [[]]
+
+
+@pytest.mark.parametrize(
+    ("given", "pairs", "expected"),
+    [
         ({}, 500, ["muon", 0.01, 0.3, 40, 2000]),
         ({}, 3000, ["muon", 0.01, 0.2, 33, 1500]),
         ({}, 30_000, ["muon", 0.003, 0.15, 28, 3000]),

@@ -50,6 +50,8 @@ def always(name, **settings):
         ("drop_final_stop", ("Well...", "Na ja."), None),
         ("drop_final_stop", ("Go.", "Geh!"), None),
         ("typos", ("Settings", "Einstellungen"), None),
+        ("typos", ("In Kyoto", "In Kyoto"), None),
+        ("typos", ("我们在北京 学习中文", "We study Chinese."), None),
     ],
 )
 def test_a_transform_writes_what_it_should(name, pair, expected):

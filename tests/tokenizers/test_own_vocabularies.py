@@ -240,6 +240,26 @@ def test_the_users_choices_beat_what_follows_from_the_vocabulary(nmt):
 
     assert config("subwords.algorithm=char subwords.joint=false") == ("target", 1000)
     assert config("subwords.algorithm=char train.max_length=300") == ("all", 300)
+    (nmt.root / "letters.model").write_bytes(foreign_model("characters"))
+    assert config("subwords.model=letters.model") == ("all", 1000)
+    assert config("subwords.model=both.model") == ("all", 256)
+
+
+@pytest.mark.parametrize("option", ["--init-from", "--vocabulary-from"])
+@pytest.mark.parametrize(
+    ("settings", "cut", "expected"),
+    [
+        ("subwords.algorithm=char subwords.joint=false", str, ("target", 1000, 4, False, None)),
+        ("subwords.algorithm=none", with_marks, ("all", 256, 1, True, False)),
+    ],
+)
+def test_the_same_follows_from_another_models_vocabulary(nmt, option, settings, cut, expected):
+    prepare(nmt, cut)
+    nmt(f"train --run a {MICRO} train.max_steps=1 search.max_len_b=1 {settings}")
+    shown = yaml.safe_load(nmt(f"train --run b --print-config {option} runs/a/last").stdout)
+    keys = "model.tie_embeddings train.max_length search.max_len_a score.remove_bpe"
+    paths = (key.split(".") for key in f"{keys} search.split_sentences".split())
+    assert tuple(shown[section][key] for section, key in paths) == expected
 
 
 @pytest.mark.slow

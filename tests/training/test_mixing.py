@@ -60,6 +60,38 @@ def test_each_stage_has_its_mix_under_one_schedule_and_the_log_shows_the_shares(
     assert corpora_of(seen)[6:] == 6 * [["toy"]]
 
 
+def test_a_lower_limit_still_leaves_the_last_stage_its_share(two, seen):
+    two(f"{BEGIN} --run a train.max_steps=40 {STAGES} train.max_hours=1e-9")
+    two("train --run a train.max_steps=8 train.max_hours=null")
+    assert corpora_of(seen) == 6 * [["toy", "web"]] + 2 * [["toy"]]
+
+
+def test_a_small_stage_makes_no_more_passes_than_the_epochs(toy, seen):
+    write_lines(toy.root / "news.txt", demo_lines("train.de")[200:1500])
+    toy("prepare news -t de --mono news.txt")
+    stages = "train.stages=[{share:0.5,mix:{news:1,toy:0}},{share:0.5}]"
+    told = toy(f"{BEGIN} --run a train.max_epochs=1 {stages}").stderr
+    pairs = toy.record("a")["pairs"]
+    assert f"Settings for {pairs} training pairs" in told and "less than its share" in told
+    assert sum(name == "toy" for update in seen.values() for name, *_ in update) == pairs
+
+
+def test_a_member_of_a_joined_corpus_is_staged_by_the_remedy_that_is_named(three, seen):
+    for code in ("de", "fr"):
+        three(f"prepare {code} -s en -t {code} --train raw/train {NO_SETS}")
+    begin = BEGIN.replace("toy", "de --corpus fr") + " train.max_steps=2 train.stages="
+    errors = three.fails(begin + "[{share:0.5},{share:0.5,mix:{fr:0}}]")
+    three(begin + f"[{{share:0.5}},{{share:0.5,mix:{errors.split()[-1][:-1]}}}]")
+    assert corpora_of(seen) == [["de+fr"], ["de"]]
+
+
+def test_a_new_mix_gets_a_patience_of_its_own(two, seen):
+    stuck = "optim.lr=1e-30 train.validate_every=1 train.patience=1 train.max_steps=8"
+    assert "at step 2: the loss did not" in two(f"{BEGIN} --run a {stuck}").stderr
+    two("train --run a train.mix={web:1}")
+    assert corpora_of(seen) == 2 * [["toy"]] + [["toy", "web"]]
+
+
 def test_patience_waits_for_the_last_stage(two):
     stuck = "optim.lr=1e-30 train.validate_every=1 train.patience=1 train.max_steps=8"
     assert "at step 7: the loss did not" in two(f"{BEGIN} --run a {stuck} {STAGES}").stderr
