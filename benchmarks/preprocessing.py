@@ -9,7 +9,7 @@ from benchmarks.peers import programs
 from benchmarks.prepare_scale import write_text
 from nmt.config.sections.subwords import SubwordConfig
 from nmt.corpus.prepared import Corpus
-from nmt.data.bpe import sample_lines
+from nmt.data.vocabulary_text import sample_lines
 from nmt.runtime.processes import usable_cores
 from nmt.storage.workspace import Workspace
 from nmt.text.lines import encode_lines

@@ -1,6 +1,7 @@
 """A `Call` holds what all public functions take: a workspace, and the settings that were given."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -159,7 +160,8 @@ class Call:
             size = self.size_of({name: 1.0, **(mix or {})})
         if init_from := self.given.get("train.init_from"):
             start = _layer_of(ModelFolder(Path(init_from)))
-        settings = for_new_run(self.given, folders, remembered, size, start, kind_of_vocabulary)
+        kind_of = functools.partial(kind_of_vocabulary, self.workspace)
+        settings = for_new_run(self.given, folders, remembered, size, start, kind_of)
         return self.with_parts(settings, parts_of)
 
     def settings_of(self, run: Run | None, *parts_of: str) -> Settings:

@@ -23,7 +23,7 @@ from nmt.model.languages import ChosenLanguages, ModelLanguages
 from nmt.progress import Reporter, Silent
 from nmt.storage.files import content_hash, file_hash
 from nmt.text.directions import Languages, listed, sources_of
-from nmt.text.languages import names_in, spellings_of
+from nmt.text.languages import as_code, spellings_of
 
 
 class DocumentModels:
@@ -58,7 +58,7 @@ class DocumentModels:
         """Return the codes of the languages that the files may be in, or [] if any will do."""
         trained, (given, _) = self._models[0].languages, self._given
         if given:
-            return [names_in("en").get(given.casefold(), given)]
+            return [as_code(given)]
         return sources_of(trained.directions) or list(filter(None, [trained.config.source_lang]))
 
     def for_file(self, file: Path, stated: Languages) -> TranslatorModel:

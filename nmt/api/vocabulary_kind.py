@@ -6,24 +6,28 @@ from pathlib import Path
 
 from nmt.config.resolve import VocabularyKind
 from nmt.config.settings import Config
+from nmt.data.bpe import copy_of_model
 from nmt.errors import NmtError
 from nmt.model.folder import CONFIG, ModelFolder
 from nmt.storage.files import file_hash
+from nmt.storage.workspace import Workspace
 from nmt.text.pieces import SPACE_MARK
 from nmt.tokenizers.base import Tokenizer
 from nmt.tokenizers.subwords import adopt_subwords
 
 
-def kind_of_vocabulary(config: Config) -> VocabularyKind:
+def kind_of_vocabulary(workspace: Workspace, config: Config) -> VocabularyKind:
     """Look into a vocabulary that is given as a file or as a model. Settings decide any other."""
     kind = VocabularyKind.of(config.subwords)
     # A published model may not be imported yet. Any damage is reported when the run begins.
     with contextlib.suppress(NmtError, OSError):
         if folder := config.train.vocabulary_model:
             return _kind_in(Path(folder), file_hash(Path(folder, CONFIG)))
-        given = [adopt_subwords(Path(file), []) for file in set(config.subwords.models) if file]
-        if any(map(_has_only_characters, given)):
-            return kind._replace(has_characters=True)
+        home = workspace.corpus_folder(str(config.corpus.name))
+        for name in filter(None, config.subwords.models):
+            file = Path(name) if Path(name).is_file() else copy_of_model(home, name)
+            if _is_of_characters(file, file_hash(file)):
+                return kind._replace(has_characters=True)
     return kind
 
 
@@ -37,6 +41,11 @@ def _kind_in(folder: Path, _hash_of_config: str) -> VocabularyKind:
         ),
         is_cut=not all(side.takes_raw_text for side in vocabulary),
     )
+
+
+@functools.lru_cache(maxsize=8)
+def _is_of_characters(model: Path, _hash: str) -> bool:
+    return _has_only_characters(adopt_subwords(model, []))
 
 
 def _has_only_characters(tokenizer: Tokenizer) -> bool:

@@ -54,6 +54,7 @@ class PresetLibrary:
     def __init__(self, user_folders: Sequence[Path]) -> None:
         """A user's preset hides a built-in one of the same name."""
         self.folders = tuple(folder.resolve() for folder in [*user_folders, bundled("conf")])
+        self._read = functools.cache(_read)  # A later library sees edits to the user's files.
 
     def files(self, group: str) -> dict[str, Path]:
         return {p.stem: p for f in reversed(self.folders) for p in (f / group).glob("*.yaml")}
@@ -72,7 +73,7 @@ class PresetLibrary:
         # A built-in preset depends on the user's folders only if one of them hides a built-in file.
         if name in theirs and theirs.items() <= files.items():
             return _read_built_in(files[name], built_in.folders)
-        return _read(files[name], self.folders)
+        return self._read(files[name], self.folders)
 
 
 def _read(file: Path, folders: tuple[Path, ...]) -> Preset:

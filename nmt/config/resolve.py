@@ -217,20 +217,20 @@ def _from_presets(
     config_dirs: Sequence[Path], chosen: Flat, size: CorpusSize | None, start: Layer | None
 ) -> tuple[list[Layer], list[Layer]]:
     """Return the layers of the presets and of `start`, and then the user's values among them."""
-    layers, _ = _stacked(config_dirs, chosen, size, start, optimizer=None)
+    library = PresetLibrary(config_dirs)
+    layers, _ = _stacked(library, chosen, size, start, optimizer=None)
     optimizer = (_decide(layers)[0] | chosen).get("optim.name", OptimConfig.name)
-    return _stacked(config_dirs, chosen, size, start, optimizer)
+    return _stacked(library, chosen, size, start, optimizer)
 
 
 def _stacked(
-    config_dirs: Sequence[Path],
+    library: PresetLibrary,
     chosen: Flat,
     size: CorpusSize | None,
     start: Layer | None,
     optimizer: str | None,
 ) -> tuple[list[Layer], list[Layer]]:
     size = size if chosen.get("presets.by_size", True) else None
-    library = PresetLibrary(config_dirs)
     defaults, corpus = _files_for_corpus(library, chosen)
     picking = [Layer(_PICKED, layer.values) for layer in _layers_of(defaults, size)]
     naming = _layers_of(corpus, size)

@@ -12,7 +12,7 @@ from nmt.corpus.download import fetch_json
 from nmt.errors import NmtError, suggest
 from nmt.progress import Reporter
 from nmt.text.directions import Direction, listed
-from nmt.text.languages import names_in, short_code
+from nmt.text.languages import as_code, short_code
 
 API = "https://opus.nlpl.eu/opusapi/"
 
@@ -81,8 +81,7 @@ def choose_corpora(
 
 def _as_opus_spells(code: str) -> str:
     """Return de for deu_Latn or German, and pt_BR for pt-BR."""
-    named = names_in("en").get(code.casefold(), code) if len(code) > 3 else code
-    return short_code(named).replace("-", "_")
+    return short_code(as_code(code)).replace("-", "_")
 
 
 def _corpus_of(entry: Mapping[str, Any], pair: Direction, is_reversed: bool) -> OpusCorpus:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,8 +9,14 @@ from typing import NamedTuple
 
 from nmt.config.sections.subwords import SubwordConfig
 from nmt.corpus.prepared import Corpus
-from nmt.data.batching import temperature_factors
 from nmt.data.capital_pieces import with_capitals
+from nmt.data.vocabulary_text import (
+    BOTH_SIDES,
+    Sides,
+    files_by_language,
+    sample_lines,
+    training_pools,
+)
 from nmt.errors import NmtError
 from nmt.progress import Reporter
 from nmt.storage.files import (
@@ -23,8 +28,6 @@ from nmt.storage.files import (
     write_file,
 )
 from nmt.storage.records import read_disposable, read_record, write_record
-from nmt.text.directions import languages_of
-from nmt.text.languages import closeness
 from nmt.text.lines import read_file_blocks, read_lines
 from nmt.text.overlap import SentenceSet
 from nmt.tokenizers.base import Tokenizer, Vocabulary
@@ -38,8 +41,6 @@ INDEX = "vocabularies.json"  # This file records which text and settings gave wh
 MAX_UNKNOWN_RATE = 0.2
 _ROUND_TRIP_LINES = 2000
 
-Sides = tuple[int, ...]  # The source is side 0, and the target is side 1.
-BOTH_SIDES: Sides = (0, 1)
 _SIDE_NAMES = {BOTH_SIDES: "", (0,): "source ", (1,): "target "}
 
 
@@ -75,7 +76,7 @@ def ensure_vocabulary(
     home = corpora[0]
     tags = dict.fromkeys([*config.tags, *(each.source_tag for each in corpora if each.source_tag)])
     config = dataclasses.replace(config, tags=list(tags))
-    check_tags(config.tags, list(_languages(corpora)))
+    check_tags(config.tags, list(files_by_language(corpora)))
     with taking_turns(home.folder, reporter):
         names = dict.fromkeys(filter(None, config.models))
         given = {name: _given_model(home, name, reporter) for name in names}
@@ -117,7 +118,7 @@ def _key(
     corpora: Sequence[Corpus], config: SubwordConfig, given: Mapping[str, Path], capitals: float
 ) -> str:
     """Hash all that decides a vocabulary. A given model counts by its contents."""
-    home, languages, settings = corpora[0], _languages(corpora), dataclasses.asdict(config)
+    home, languages, settings = corpora[0], files_by_language(corpora), dataclasses.asdict(config)
     if not languages:
         del settings["language_temperature"]
     # These settings count only where they are used, so that stored vocabularies keep their keys.
@@ -151,13 +152,14 @@ def _count_pieces(vocabulary: Vocabulary) -> str:
     return f"{source.size:,} source and {target.size:,} target pieces"
 
 
-def _copy_of(corpus: Corpus, given: str) -> Path:
-    return corpus.folder / f"given-{content_hash(given)}.model"
+def copy_of_model(corpus_folder: Path, given: str) -> Path:
+    """Return where a corpus keeps its copy of the user's SentencePiece model."""
+    return corpus_folder / f"given-{content_hash(given)}.model"
 
 
 def _keep_copies(corpus: Corpus, given: Mapping[str, Path]) -> None:
     for name, path in given.items():
-        write_file(_copy_of(corpus, name), path.read_bytes())
+        write_file(copy_of_model(corpus.folder, name), path.read_bytes())
 
 
 def _given_model(corpus: Corpus, name: str, reporter: Reporter) -> Path:
@@ -165,7 +167,7 @@ def _given_model(corpus: Corpus, name: str, reporter: Reporter) -> Path:
     if Path(name).is_file():
         refuse_lfs_pointer(Path(name))
         return Path(name)
-    if not (copy := _copy_of(corpus, name)).exists():
+    if not (copy := copy_of_model(corpus.folder, name)).exists():
         problem = "is not a file" if Path(name).exists() else "does not exist"
         raise NmtError(f"{name} {problem}. Give the path of a SentencePiece model.")
     reporter.note(f"{name} is gone: using the copy that {corpus.name} keeps.")
@@ -180,7 +182,7 @@ def _adopt(
     config: SubwordConfig,
     reporter: Reporter,
 ) -> _Made:
-    tokenizer = adopt_subwords(path, config.tags, list(_languages(corpora)))
+    tokenizer = adopt_subwords(path, config.tags, list(files_by_language(corpora)))
     reporter.note(f"Taking the {_SIDE_NAMES[sides]}subwords of {name}.")
     lines = _few_lines(corpora, sides, config)
     if (share := tokenizer.share_in_bytes(lines)) > MAX_UNKNOWN_RATE:
@@ -206,7 +208,7 @@ def _learn(
         lines = with_capitals(lines, capitals, config.tags)
     side = "" if corpora[0].treebank else _SIDE_NAMES[sides]
     reporter.note(f"Learning {config.algorithm} {side}subwords from {len(lines):,} lines.")
-    tokenizer = learn_subwords(lines, config, list(_languages(corpora)))
+    tokenizer = learn_subwords(lines, config, list(files_by_language(corpora)))
     if tokenizer.size < config.vocab_size and config.algorithm != "char":
         reporter.note(
             f"The corpus is too small for {config.vocab_size:,} {side}pieces, so it gets "
@@ -220,10 +222,10 @@ def _count(
 ) -> _Made:
     """Count the pieces of text that is already cut. A sample would miss some, so all is read."""
     counts = Counter[str]()
-    for path in itertools.chain(*_pools(corpora, sides)):
+    for path in itertools.chain(*training_pools(corpora, sides)):
         for lines in read_file_blocks(path):
             counts.update(" ".join(lines).split())
-    languages = list(_languages(corpora))
+    languages = list(files_by_language(corpora))
     tokenizer = PresplitTokenizer.of_commonest(counts, config.vocab_size, config.tags, languages)
     if rare := len(counts.keys() - set(tokenizer.pieces(range(tokenizer.size)))):
         reporter.warn(
@@ -240,51 +242,3 @@ def _few_lines(corpora: Sequence[Corpus], sides: Sides, config: SubwordConfig) -
 def _tree_tokenizer(corpora: Sequence[Corpus], config: SubwordConfig) -> TreeTokenizer:
     trees = (tree for corpus in corpora for tree in read_lines(corpus.files("train")[1]))
     return TreeTokenizer.learn(trees, config.parts_of_speech)
-
-
-def sample_lines(
-    corpora: Sequence[Corpus], config: SubwordConfig, sides: Sides = BOTH_SIDES
-) -> list[str]:
-    """Return all lines of the training text, or a seeded sample if there are too many.
-
-    In a multilingual corpus, small languages are repeated and large ones thinned, so that each gets
-    pieces. Otherwise all the text is one pool.
-    """
-    pools = _pools(corpora, sides)
-    if corpora[0].is_multilingual:
-        sizes = [sum(1 for path in paths for _ in read_lines(path)) for paths in pools]
-    else:
-        sizes = [len(sides) * sum(corpus.splits["train"] for corpus in corpora)]
-    factors = temperature_factors(sizes, config.language_temperature)
-    scale, chance = min(1.0, config.sample_lines / sum(sizes)), random.Random(config.seed)
-    lines: list[str] = []
-    for paths, size, factor in zip(pools, sizes, factors, strict=True):
-        passes, rest = divmod(max(1, round(scale * factor * size)), size)
-        if passes:
-            lines += list(itertools.chain(*map(read_lines, paths))) * passes
-        if rest:
-            chosen = bytearray(size)
-            for index in chance.sample(range(size), rest):
-                chosen[index] = True
-            lines += itertools.compress(itertools.chain(*map(read_lines, paths)), chosen)
-    if len(pools) > 1:  # A long stretch that comes twice slows the unigram trainer down.
-        chance.shuffle(lines)
-    return lines
-
-
-def _pools(corpora: Sequence[Corpus], sides: Sides) -> list[list[Path]]:
-    """Group the training files of these sides: by language if there are many, or else in one."""
-    if languages := _languages(corpora, sides):
-        return list(languages.values())
-    return [[corpus.files("train")[side] for corpus in corpora for side in sides]]
-
-
-def _languages(corpora: Sequence[Corpus], sides: Sides = BOTH_SIDES) -> dict[str, list[Path]]:
-    """Return the training files of each language that needs a token, by its first spelling."""
-    files: dict[str, list[Path]] = {}
-    for corpus in corpora if corpora[0].is_multilingual else []:
-        wanted = {direction[side] for direction in corpus.directions for side in sides}
-        for code in filter(wanted.__contains__, languages_of(corpus.directions)):
-            known = next((each for each in files if closeness(each, code) == 2), code)
-            files.setdefault(known, []).extend(corpus.files_in("train", code))
-    return files

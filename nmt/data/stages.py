@@ -75,14 +75,13 @@ def _updates_for(draws: list[int], shards: Sequence[Shard], config: Config, grow
 def with_stages(
     segments: Sequence[Segment],
     done: int,
-    last_step: int,
+    stages: Sequence[range],
     shards: Sequence[Shard],
     config: Config,
     growth: float,
 ) -> list[Segment]:
     """Keep the `segments` that began in the first `done` steps, and plan all the later ones."""
     planned = [each for each in segments if each.step <= done]
-    stages = stage_steps(config, last_step, shards, growth)
     for weights, steps in zip(stage_weights(config), stages, strict=True):
         if (first := max(steps.start, done + 1)) < steps.stop:
             segment = make_segment(first, weights, shards, config, growth)

@@ -11,12 +11,12 @@ from nmt.model.config import ModelConfig
 from nmt.progress import Reporter
 from nmt.text.directions import Direction, languages_of, listed, sources_of, targets_of
 from nmt.text.languages import (
+    as_code,
     english_name,
     find_language,
     is_known_language,
     language_of,
     locale_codes,
-    names_in,
     short_code,
     spellings_of,
 )
@@ -93,8 +93,7 @@ class ModelLanguages:
     def find(self, wanted: str) -> str:
         """Return the model's own code for a language."""
         if self.names_languages and not spellings_of(wanted, self.codes):
-            code = names_in("en").get(wanted.strip().casefold(), wanted)
-            if is_known_language(code):
+            if is_known_language(code := as_code(wanted)):
                 return language_of(code)
             if not self.codes:
                 raise NmtError(f"The language {wanted} is unknown. Give a code or name, like de.")

@@ -32,6 +32,7 @@ _MOST_LISTED = 12  # If there are more codes than this, a message lists only the
 _FEWEST_LETTERS = 20  # A shorter text could be in any language.
 _UNLIKELY = 0.001
 _NO_LANGUAGE = "zxx"
+_ENGLISH = Locale("en")
 
 
 def _subtags(code: str) -> list[str]:
@@ -85,7 +86,7 @@ def spellings_of(wanted: str, codes: Iterable[str]) -> list[str]:
         return [wanted]
     names: dict[str, str] = {}
     for speakers in [*(code for code in codes if language_of(code) != "en"), "en"]:
-        names |= names_in(speakers) if len(wanted) > 3 else {}
+        names |= {} if _is_short_code(wanted) else names_in(speakers)
     wanted = names.get(wanted.strip().casefold(), wanted)
     found = _fitting(wanted, codes)
     if len(found) == 1:
@@ -110,8 +111,7 @@ def _fitting(wanted: str, codes: Sequence[str]) -> list[str]:
 
 def is_covered_by(wanted: str, found: str) -> bool:
     """Return whether `found` says all that `wanted` does. deu_Latn covers de, but not de-CH."""
-    code = names_in("en").get(wanted.strip().casefold(), wanted)
-    return set(_subtags(code)) <= set(_subtags(found))
+    return set(_subtags(as_code(wanted))) <= set(_subtags(found))
 
 
 def find_language(wanted: str, codes: Sequence[str], owner: str) -> str:
@@ -189,18 +189,29 @@ def cldr_locale(language: str) -> Locale | None:
 def names_in(language: str) -> dict[str, str]:
     """Return {lower-case name: code} for what speakers of `language` call each language."""
     locale = cldr_locale(language_of(language))
-    return {name.casefold(): code for code, name in locale.languages.items()} if locale else {}
+    names = locale.languages.items() if locale else ()
+    return {name.casefold(): code for code, name in names if not _is_short_code(name)}
+
+
+def _is_short_code(text: str) -> bool:
+    """Up to three Latin letters count as a code: ga is Irish, and not the language called Ga."""
+    return len(text) <= 3 and text.isascii()
+
+
+def as_code(language: str) -> str:
+    """Return the code for a language's English name, and any other text as it is."""
+    return names_in("en").get(language.strip().casefold(), language)
 
 
 def english_name(code: str) -> str:
     """Return the language's English name, or the code itself if CLDR has no name for it."""
-    names = Locale("en").languages
+    names = _ENGLISH.languages
     return names.get(_subtags(code)[0]) or names.get(language_of(code), code)
 
 
 def is_known_language(code: str) -> bool:
     """Return whether CLDR has a name for the language. Thousands of real languages have none."""
-    return language_of(code) in names_in("en").values() and language_of(code) not in PLACEHOLDERS
+    return language_of(code) in _ENGLISH.languages and language_of(code) not in PLACEHOLDERS
 
 
 def are_distinct_languages(first: str, second: str) -> bool:

@@ -12,7 +12,7 @@ from nmt.data.binarize import TokenFolder
 from nmt.data.flow import Flow
 from nmt.data.pipeline import SPAN_MASK
 from nmt.data.shards import Shard, length_limit
-from nmt.data.stages import corpus_weights
+from nmt.data.stages import corpus_weights, target_tokens
 from nmt.data.token_files import Ints
 from nmt.errors import NmtError, suggest
 from nmt.progress import Reporter, counted
@@ -25,6 +25,7 @@ from nmt.training.validation import validation_sets
 # A corpus counts as paragraphs if this share of its lines has several sentences. In a corpus of
 # sentences, up to a tenth of the lines have two, where the aligner joined them.
 _SHARE_OF_PARAGRAPHS = 1 / 3
+_MOST_MONOLINGUAL = 5  # Text of one language may be so many times the pairs without a warning.
 
 
 def check_transforms(corpora: Sequence[Corpus], config: Config, reporter: Reporter) -> None:
@@ -53,6 +54,22 @@ def check_members(config: Config, reporter: Reporter) -> None:
                 f"stage the mix {{{joined}:0,{others}}}."
             )
         reporter.note(f"{joined} holds the pairs of {member}, whose own weight adds to them.")
+
+
+def warn_of_much_monolingual_text(
+    shards: Sequence[Shard], draws: Sequence[int], config: Config, reporter: Reporter
+) -> None:
+    """The pairs decide the number of epochs, and each epoch also has the text of one language."""
+    tokens = list(zip(shards, target_tokens(draws, shards), strict=True))
+    of_pairs = sum(count for shard, count in tokens if not shard.is_monolingual)
+    for shard, count in tokens if of_pairs and config.train.max_epochs else ():
+        if shard.is_monolingual and (ratio := count / of_pairs) > _MOST_MONOLINGUAL:
+            weight = corpus_weights(config)[shard.name] / ratio
+            reporter.warn(
+                f"{shard.name} has {ratio:,.0f} times as much text as the pairs, which makes the "
+                f"run that much longer. With the weight {weight:.2g}, each epoch takes a part of "
+                "it that is as large as the pairs."
+            )
 
 
 def warn_of_cut_tags(

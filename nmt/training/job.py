@@ -71,7 +71,7 @@ class Job:
     def last_step(self) -> int:
         return total_steps(self.config.train, self.updates_per_epoch)
 
-    def why_finished(self, progress: Progress) -> str | None:
+    def why_finished(self, progress: Progress, has_new_mix: bool = False) -> str | None:
         train = self.config.train
         if progress.step >= self.last_step:
             key = "max_steps" if self.last_step == train.max_steps else "max_epochs"
@@ -79,7 +79,7 @@ class Job:
         # Only the last mix can use up the patience, so that every stage gets its turn.
         began = self.segments[-1].step if self.segments else 1
         in_last_mix = sum(each.step >= began for each in progress.validations)
-        patience = train.patience
+        patience = None if has_new_mix else train.patience
         if patience and min(in_last_mix, progress.validations_since_best(train)) >= patience:
             metric = progress.deciding_metric(train)
             return f"the {metric} did not improve for train.patience={train.patience}"

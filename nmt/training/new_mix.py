@@ -7,7 +7,7 @@ killed at any moment, or falls back to an earlier checkpoint, still ends the sam
 from nmt.corpus.prepared import Corpus
 from nmt.data.binarize import ensure_tokens
 from nmt.data.shards import Shard, length_limit
-from nmt.data.stages import corpus_weights, with_stages
+from nmt.data.stages import corpus_weights
 from nmt.errors import NmtError
 from nmt.finetuning.directions import directions_of_fine_tuning, refuse_multilingual_additions
 from nmt.model.languages import ModelLanguages
@@ -26,12 +26,12 @@ from nmt.training.data_checks import (
 from nmt.training.directions import check_mixed_corpora, directions_of_new_model
 from nmt.training.job import Job
 from nmt.training.run_data import (
-    announce_segments,
     describe_corpus,
     make_shard,
     mix_settings,
     open_corpus,
     open_shards,
+    plan_segments,
     segment_entries,
     store_shard,
 )
@@ -61,8 +61,7 @@ def follow_mix(
         record["directions"] += told
         shards += added
     growth = record["growth"]
-    segments = with_stages(job.segments, done, job.last_step, shards, config, growth)
-    announce_segments(segments, done, job.last_step, shards, config, growth, reporter)
+    segments = plan_segments(job.segments, done, job.last_step, shards, config, growth, reporter)
     run.update_record(**record | segment_entries(segments, config))
 
 

@@ -11,7 +11,7 @@ from nmt.data.bpe import ensure_vocabulary
 from nmt.data.capital_pieces import share_in_capitals
 from nmt.data.flow import Flow
 from nmt.data.shards import length_limit
-from nmt.data.stages import corpus_weights, make_segment, with_stages
+from nmt.data.stages import corpus_weights, make_segment
 from nmt.errors import NmtError
 from nmt.finetuning.directions import directions_of_fine_tuning, refuse_multilingual_additions
 from nmt.finetuning.pretrained_model import clear_start, fitted_start, store_start
@@ -39,6 +39,7 @@ from nmt.training.data_checks import (
     leading_tags,
     sample_sources,
     warn_of_cut_tags,
+    warn_of_much_monolingual_text,
     warn_of_unknown_targets,
 )
 from nmt.training.directions import (
@@ -50,10 +51,10 @@ from nmt.training.directions import (
 )
 from nmt.training.job import Job
 from nmt.training.run_data import (
-    announce_segments,
     describe_corpus,
     make_shard,
     open_corpus,
+    plan_segments,
     segment_entries,
     store_shard,
 )
@@ -150,6 +151,7 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
     check_validation(shards[0], config, reporter)
     data = Flow(shards, [], config, labels=tokens.factors)
     draws = make_segment(1, weights, shards, config, growth=1.0).draws
+    warn_of_much_monolingual_text(shards, draws, config, reporter)
     if len({each for own in pairs for each in own}) > 1:
         reporter.note(describe_sampling(shards, draws, config.train.direction_temperature))
     sources = sample_sources(data, draws)
@@ -161,8 +163,7 @@ def begin_run(workspace: Workspace, run: Run, config: Config, reporter: Reporter
     growth = data.growth(draws) if data.pipeline.may_lengthen else 1.0
     updates_per_epoch = make_segment(1, weights, shards, config, growth).updates
     last_step = total_steps(config.train, updates_per_epoch)
-    segments = with_stages([], 0, last_step, shards, config, growth)
-    announce_segments(segments, 0, last_step, shards, config, growth, reporter)
+    segments = plan_segments([], 0, last_step, shards, config, growth, reporter)
     models = filter(None, [config.train.init_from, *config.train.teachers])
     record = {
         "vocabulary": vocabulary.hash,

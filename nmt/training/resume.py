@@ -42,9 +42,8 @@ def resume_run(workspace: Workspace, run: Run, config: Config, reporter: Reporte
     model_config = dataclasses.replace(model.config, search=config.search)
     job = Job.read(run, config, model_config, checkpoint)
 
-    # A new mix gets a patience of its own.
-    has_new_mix = changes.keys() & {"train.mix", "train.stages"} and checkpoint.step < job.last_step
-    if not has_new_mix and (reason := job.why_finished(checkpoint.progress())):
+    has_new_mix = bool(changes.keys() & {"train.mix", "train.stages"})
+    if reason := job.why_finished(checkpoint.progress(), has_new_mix):
         refuse_changes_to_finished(run, config, changes, reporter)
         # A kill just after the last checkpoint may have left these undone.
         publish(run, run.read_config().train)

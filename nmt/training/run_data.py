@@ -11,7 +11,7 @@ from nmt.data.binarize import TokenFolder
 from nmt.data.bpe import open_vocabulary
 from nmt.data.order import Segment
 from nmt.data.shards import Pool, Shard
-from nmt.data.stages import stage_steps, target_tokens
+from nmt.data.stages import stage_steps, target_tokens, with_stages
 from nmt.model.config import ModelConfig
 from nmt.model.languages import ModelLanguages
 from nmt.progress import Reporter, counted
@@ -86,18 +86,19 @@ def segment_entries(segments: Sequence[Segment], config: Config) -> dict[str, An
     return {"segments": list(map(dataclasses.asdict, segments)), "mixed_by": mix_settings(config)}
 
 
-def announce_segments(
-    segments: Sequence[Segment],
+def plan_segments(
+    so_far: Sequence[Segment],
     done: int,
     last_step: int,
     shards: Sequence[Shard],
     config: Config,
     growth: float,
     reporter: Reporter,
-) -> None:
-    """Say what each segment after the step `done` trains on, if the run has several corpora."""
-    stages = zip(config.train.stages, stage_steps(config, last_step, shards, growth), strict=False)
-    for number, (stage, steps) in enumerate(stages, 1):
+) -> list[Segment]:
+    """Plan the steps after `done`, and say what they train on if the run has several corpora."""
+    stages = stage_steps(config, last_step, shards, growth)
+    segments = with_stages(so_far, done, stages, shards, config, growth)
+    for number, (stage, steps) in enumerate(zip(config.train.stages, stages, strict=False), 1):
         if not steps:
             reporter.warn(f"Stage {number} of train.stages gets none of the run's updates.")
         elif len(steps) < stage.share * last_step - 1:
@@ -116,3 +117,4 @@ def announce_segments(
                 f"Steps {segment.step:,} to {end:,} get their target tokens from {shares}. "
                 f"A pass over this mix takes {counted(segment.updates, 'update')}."
             )
+    return segments

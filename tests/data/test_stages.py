@@ -8,8 +8,9 @@ from nmt import NmtError
 from nmt.config.sections.subwords import SubwordConfig
 from nmt.corpus.prepared import Corpus
 from nmt.data.binarize import TokenFolder, ensure_tokens
-from nmt.data.bpe import open_vocabulary, sample_lines
+from nmt.data.bpe import open_vocabulary
 from nmt.data.token_files import Sentences, id_type, write_sentences
+from nmt.data.vocabulary_text import sample_lines
 from nmt.progress import Reporter
 from nmt.storage.workspace import Workspace
 from tests.helpers import EOS, demo_lines, edit_record, snapshot

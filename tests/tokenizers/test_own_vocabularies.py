@@ -242,6 +242,9 @@ def test_the_users_choices_beat_what_follows_from_the_vocabulary(nmt):
     assert config("subwords.algorithm=char train.max_length=300") == ("all", 300)
     (nmt.root / "letters.model").write_bytes(foreign_model("characters"))
     assert config("subwords.model=letters.model") == ("all", 1000)
+    nmt("bpe subwords.model=letters.model")
+    (nmt.root / "letters.model").unlink()
+    assert config("subwords.model=letters.model") == ("all", 1000)
     assert config("subwords.model=both.model") == ("all", 256)
 
 

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import re
 import shutil
 import signal
 from unittest import mock
@@ -74,6 +75,9 @@ def test_a_small_stage_makes_no_more_passes_than_the_epochs(toy, seen):
     pairs = toy.record("a")["pairs"]
     assert f"Settings for {pairs} training pairs" in told and "less than its share" in told
     assert sum(name == "toy" for update in seen.values() for name, *_ in update) == pairs
+    weight = re.search(r"news has \d times as much text .* the weight ([\d.]+),", told)[1]
+    told = toy(f"{BEGIN} --run b train.max_epochs=1 train.mix={{news:{weight}}}").stderr
+    assert re.search(r"from toy (49|50|51)%", told) and "as much text" not in told
 
 
 def test_a_member_of_a_joined_corpus_is_staged_by_the_remedy_that_is_named(three, seen):
