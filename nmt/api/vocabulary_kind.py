@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nmt.config.resolve import VocabularyKind
 from nmt.config.settings import Config
-from nmt.data.bpe import copy_of_model
+from nmt.data.bpe import place_of_model
 from nmt.errors import NmtError
 from nmt.model.folder import CONFIG, ModelFolder
 from nmt.storage.files import file_hash
@@ -25,7 +25,7 @@ def kind_of_vocabulary(workspace: Workspace, config: Config) -> VocabularyKind:
             return _kind_in(Path(folder), file_hash(Path(folder, CONFIG)))
         home = workspace.corpus_folder(str(config.corpus.name))
         for name in filter(None, config.subwords.models):
-            file = Path(name) if Path(name).is_file() else copy_of_model(home, name)
+            file = place_of_model(home, name)
             if _is_of_characters(file, file_hash(file)):
                 return kind._replace(has_characters=True)
     return kind

@@ -152,26 +152,30 @@ def _count_pieces(vocabulary: Vocabulary) -> str:
     return f"{source.size:,} source and {target.size:,} target pieces"
 
 
-def copy_of_model(corpus_folder: Path, given: str) -> Path:
+def _copy_of(corpus_folder: Path, given: str) -> Path:
     """Return where a corpus keeps its copy of the user's SentencePiece model."""
     return corpus_folder / f"given-{content_hash(given)}.model"
 
 
 def _keep_copies(corpus: Corpus, given: Mapping[str, Path]) -> None:
     for name, path in given.items():
-        write_file(copy_of_model(corpus.folder, name), path.read_bytes())
+        write_file(_copy_of(corpus.folder, name), path.read_bytes())
+
+
+def place_of_model(corpus_folder: Path, name: str) -> Path:
+    """Return the user's SentencePiece model, or else the place of the corpus's copy of it."""
+    return Path(name) if Path(name).is_file() else _copy_of(corpus_folder, name)
 
 
 def _given_model(corpus: Corpus, name: str, reporter: Reporter) -> Path:
-    """Find the user's SentencePiece model, or else the copy that the corpus keeps of it."""
-    if Path(name).is_file():
-        refuse_lfs_pointer(Path(name))
-        return Path(name)
-    if not (copy := copy_of_model(corpus.folder, name)).exists():
+    if not (path := place_of_model(corpus.folder, name)).exists():
         problem = "is not a file" if Path(name).exists() else "does not exist"
         raise NmtError(f"{name} {problem}. Give the path of a SentencePiece model.")
-    reporter.note(f"{name} is gone: using the copy that {corpus.name} keeps.")
-    return copy
+    if path == Path(name):
+        refuse_lfs_pointer(path)
+    else:
+        reporter.note(f"{name} is gone: using the copy that {corpus.name} keeps.")
+    return path
 
 
 def _adopt(

@@ -70,12 +70,11 @@ def listing(config: ModelConfig, directions: Sequence[Direction]) -> ModelConfig
 def describe_sampling(shards: Sequence[Shard], by_pool: Sequence[int], temperature: float) -> str:
     """Say what share of an epoch each direction gets, given the draws from each pool."""
     draws, pairs = Counter[Direction](), Counter[Direction]()
-    counts = iter(by_pool)
-    for shard in shards:
-        for direction, pool in zip(shard.directions, shard.pools, strict=True):
-            if (count := next(counts)) and not shard.is_monolingual:
-                draws[direction] += count
-                pairs[direction] += pool.pairs
+    pools = ((s, *each) for s in shards for each in zip(s.directions, s.pools, strict=True))
+    for count, (shard, direction, pool) in zip(by_pool, pools, strict=True):
+        if count and not shard.is_monolingual:
+            draws[direction] += count
+            pairs[direction] += pool.pairs
     shares = [f"{d} {n / draws.total():.0%} ({n / pairs[d]:.2f} passes)" for d, n in draws.items()]
     return f"An epoch at train.direction_temperature={temperature:g}: {listed(shares)}."
 

@@ -79,6 +79,7 @@ class Job:
         # Only the last mix can use up the patience, so that every stage gets its turn.
         began = self.segments[-1].step if self.segments else 1
         in_last_mix = sum(each.step >= began for each in progress.validations)
+        # A new mix gets a patience of its own.
         patience = None if has_new_mix else train.patience
         if patience and min(in_last_mix, progress.validations_since_best(train)) >= patience:
             metric = progress.deciding_metric(train)
