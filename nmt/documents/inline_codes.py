@@ -59,6 +59,7 @@ class Unit:
     count: int | None = None  # If the unit is a plural form, this number takes that form.
     is_literal: bool = False  # The reader sees the text as it is, so &amp; and %% are no escapes.
     may_copy_codes: bool = True  # If not, an ICU plural gets no branch that its source lacks.
+    context: str = ""  # A memory's pair with this context wins over those with another.
 
 
 def joined(pieces: Iterable[Piece]) -> list[Piece]:

@@ -66,5 +66,7 @@ class Known:
 
     def keep_match(self, pair: Pair) -> bool:
         """Return whether the last run lacked this pair."""
+        if pair.context:  # Its catalogue keeps it, and it may be wrong for any other entry.
+            return True
         self.used.matches[pair.source] = pair.target
         return self.earlier.matches.get(pair.source) != pair.target

@@ -29,9 +29,9 @@ _RAREST = 4
 _MAY_HAVE_CODES = regex.compile(r"[^\p{L}\p{N}\p{M} ,;!?'\"’()。，、]\S|[^\p{L}\p{N}\p{P}\p{M} ]")
 # Scripts without spaces are searched by pairs of characters.
 _TERM = regex.compile(rf"(?:{IDEOGRAPHIC}|{RUN_ON})+|(?P<word>[\p{{L}}\p{{N}}\p{{M}}]+)")
-_TABLES = """
+TABLES = """
     PRAGMA journal_mode = OFF;
-    CREATE TABLE pairs (key INTEGER, source TEXT, target TEXT);
+    CREATE TABLE pairs (key INTEGER, source TEXT, target TEXT, context TEXT);
     CREATE VIRTUAL TABLE terms USING fts5(text, content='', detail=none, tokenize=ascii);
     CREATE VIRTUAL TABLE counts USING fts5vocab(terms, row);
     CREATE TABLE about (fingerprint TEXT, size INTEGER);
@@ -41,6 +41,7 @@ _TABLES = """
 class Pair(NamedTuple):
     source: str
     target: str
+    context: str = ""
 
 
 class NearMatch(NamedTuple):
@@ -71,15 +72,15 @@ class Memory:
         self._count = functools.lru_cache(100_000)(self._pairs_with)
 
     @classmethod
-    def of(cls, pairs: Iterable[tuple[str, str]], fingerprint: str = "") -> Self:
+    def of(cls, pairs: Iterable[Sequence[str]], fingerprint: str = "") -> Self:
         # SQLite keeps a database without a name in memory, and on disk once it is large.
         database, size = sqlite3.connect("", check_same_thread=False), 0
-        database.executescript(_TABLES)
-        remaining = iter(pairs)
+        database.executescript(TABLES)
+        remaining = itertools.starmap(Pair, pairs)
         while block := list(itertools.islice(remaining, 10_000)):
-            prose = [prose_of(source) for source, _ in block]
+            prose = [prose_of(pair.source) for pair in block]
             rows = ((_hashed(text), *pair) for text, pair in zip(prose, block, strict=True))
-            database.executemany("INSERT INTO pairs VALUES (?, ?, ?)", rows)
+            database.executemany("INSERT INTO pairs VALUES (?, ?, ?, ?)", rows)
             terms = enumerate((" ".join(_terms(text)) for text in prose), size + 1)
             database.executemany("INSERT INTO terms (rowid, text) VALUES (?, ?)", terms)
             size += len(block)
@@ -101,10 +102,14 @@ class Memory:
         with new_path(path) as temporary, contextlib.closing(sqlite3.connect(temporary)) as copy:
             self._database.backup(copy)
 
-    def with_prose(self, prose: str) -> list[Pair]:
-        """Return the pairs whose source has this prose, whatever its codes. The last come first."""
-        query = "SELECT source, target FROM pairs WHERE key = ? ORDER BY rowid DESC LIMIT ?"
-        return list(itertools.starmap(Pair, self._ask(query, _hashed(prose), _CANDIDATES)))
+    def with_prose(self, prose: str, context: str) -> list[Pair]:
+        """Return the pairs whose source has this prose, whatever its codes.
+
+        Those with this context come first, and among equals the last ones do.
+        """
+        query = """SELECT source, target, context FROM pairs WHERE key = ?
+            ORDER BY context = ? DESC, rowid DESC LIMIT ?"""
+        return list(itertools.starmap(Pair, self._ask(query, _hashed(prose), context, _CANDIDATES)))
 
     def candidates(self, sentence: str) -> Iterator[Pair]:
         """Yield pairs that share the sentence's rarest words."""
@@ -133,7 +138,7 @@ class Memory:
 def nearest(memories: Sequence[Memory], sentence: str) -> NearMatch | None:
     """Return the pair whose source is most like the sentence, if any is like it enough."""
     pairs = dict.fromkeys(pair for each in reversed(memories) for pair in each.candidates(sentence))
-    found = (NearMatch(int(fuzz.ratio(sentence, pair.source)), *pair) for pair in pairs)
+    found = (NearMatch(int(fuzz.ratio(sentence, pair.source)), *pair[:2]) for pair in pairs)
     best = max(found, key=lambda match: match.similarity, default=None)
     return best if best and best.similarity >= LEAST_SIMILARITY else None
 

@@ -12,7 +12,7 @@ import nmt
 from nmt.config.sections.corpus import CorpusConfig
 from nmt.corpus.filters import REASONS
 from nmt.corpus.places import readers_at
-from nmt.documents.memory import Memory
+from nmt.documents.memory import TABLES, Memory, Pair
 from nmt.errors import NmtError, without_advice_on
 from nmt.formats.detect import join_aligned
 from nmt.formats.reader import BilingualFile, Reader, parsed
@@ -37,7 +37,7 @@ class MemoryFiles:
                 for place in join_aligned(list(map(str, places)), (source, target))
             }
 
-    def first_pair(self) -> tuple[str, str] | None:
+    def first_pair(self) -> Pair | None:
         pairs = (_pairs(place, own, Silent()) for place, own in self._readers.items())
         return next(itertools.chain.from_iterable(pairs), None)
 
@@ -46,7 +46,8 @@ class MemoryFiles:
 
     def _open(self, place: str, readers: list[Reader], reporter: Reporter) -> Memory:
         reading = self._config.languages, self._config.encoding
-        fingerprint = content_hash(nmt.__version__, reading, [*map(file_hash, _paths_of(readers))])
+        files = [file_hash(each) for each in _paths_of(readers)]
+        fingerprint = content_hash(nmt.__version__, TABLES, reading, files)
         name = content_hash(str(Path(place).resolve()), reading)
         path = cache_folder() / "memories" / f"{name}.sqlite"
         if not (memory := Memory.stored_at(path, fingerprint)):
@@ -64,7 +65,7 @@ def _paths_of(readers: Sequence[Reader]) -> list[Path]:
     return [file.path for reader in readers for file in reader.files]
 
 
-def _pairs(place: str, readers: Sequence[Reader], reporter: Reporter) -> Iterator[tuple[str, str]]:
+def _pairs(place: str, readers: Sequence[Reader], reporter: Reporter) -> Iterator[Pair]:
     skipped = Counter[str]()
     with reporter.task(f"Reading {place}", "pairs") as advance:
         for reader in readers:
@@ -76,7 +77,7 @@ def _pairs(place: str, readers: Sequence[Reader], reporter: Reporter) -> Iterato
                 for index, pair in enumerate(zip(block.sources, block.targets, strict=True)):
                     source, target = (each.replace("\0", "").strip() for each in pair)
                     if source and target and index not in block.skipped:
-                        yield source, target
+                        yield Pair(source, target, block.contexts[index] if block.contexts else "")
                 advance(len(block.sources))
     for reason, count in skipped.items():
         reporter.note(f"{place}: leaving out {counted(count, 'pair')}, where {REASONS[reason]}.")

@@ -40,27 +40,36 @@ class Match(NamedTuple):
         return (weights + 0.01) * np.where(is_same, 1, _ACROSS_A_TAG)
 
 
-def _pairs_with(memories: Sequence[Memory], prose: str) -> Iterator[tuple[Pair, bool]]:
+def _pairs_with(
+    memories: Sequence[Memory], prose: str, context: str
+) -> Iterator[tuple[Pair, bool]]:
     """Yield the pairs with this prose in the order of their rank, and whether each has rivals."""
     for memory in reversed(memories):
-        pairs = memory.with_prose(prose)
+        pairs = memory.with_prose(prose, context)
         for pair in pairs:
-            yield pair, any(each.source == pair.source and each != pair for each in pairs)
+            rivals = (
+                each for each in pairs if (each.context == context) == (pair.context == context)
+            )
+            yield (
+                pair,
+                any(each.source == pair.source and each.target != pair.target for each in rivals),
+            )
 
 
-def verbatim(memories: Sequence[Memory], text: str) -> Match | None:
+def verbatim(memories: Sequence[Memory], text: str, context: str) -> Match | None:
     """Return the translation of the very same string, with the translator's own codes."""
     # A later pair with the same prose wins, even if its codes are other ones.
-    pair, has_rivals = next(_pairs_with(memories, prose_of(text)), (None, False))
+    pair, has_rivals = next(_pairs_with(memories, prose_of(text), context), (None, False))
     return Match(pair, has_rivals, pair.target) if pair and pair.source == text else None
 
 
-def match_for(memories: Sequence[Memory], sentence: MaskedSentence) -> Match | None:
+def match_for(memories: Sequence[Memory], sentence: MaskedSentence, context: str) -> Match | None:
     words = sentence.words
     prose, shape = (key_of(as_text(words, lambda _: own)) for own in ("", OBJECT))  # noqa: B023
-    for pair, has_rivals in _pairs_with(memories, prose):
+    for pair, has_rivals in _pairs_with(memories, prose, context):
         # A code of which the memory says nothing more may be a word, or a mere mark.
-        for texts in dict.fromkeys([pair, tuple(UNKNOWN_CODE.sub("", each) for each in pair)]):
+        own = pair.source, pair.target
+        for texts in dict.fromkeys([own, tuple(UNKNOWN_CODE.sub("", each) for each in own)]):
             source, target = map(parsed, texts)
             is_same = key_of("".join(text for text, _ in _tagged(source))) == shape
             if is_same and (fitted := _fitted(source, target, words)):

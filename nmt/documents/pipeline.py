@@ -88,7 +88,7 @@ class _Text:
 
     def __init__(self, unit: Unit, reading: Reading, language: str) -> None:
         self.place, self.reading, self.message = unit.place, reading, Message(unit, reading.pieces)
-        self.asides = Asides(self.message.pieces)
+        self.context, self.asides = unit.context, Asides(self.message.pieces)
         self.passage = Passage(self.asides.pieces, language, unit.place)
         self.sentences: list[_Sentence] = []
 
@@ -100,7 +100,7 @@ class _Text:
             masked = MaskedSentence(words, 0)
             has_prose = any(has_letters(word.text) for word in words)
             is_free = may_match and has_prose and masked.text not in known.pinned
-            match = match_for(known.memories, masked) if is_free else None
+            match = match_for(known.memories, masked, self.context) if is_free else None
             needs_alignment = with_links or passage.has_codes_within(span)
             return _Sentence(words, needs_alignment, masked, known, match)
 
@@ -149,7 +149,7 @@ def _verbatim(unit: Unit, known: Known) -> TranslatedUnit | None:
     source, *others = joined(unit.pieces) or [""]
     if others or not isinstance(source, str) or not has_letters(text := source.strip()):
         return None
-    match = None if text in known.pinned else verbatim(known.memories, text)
+    match = None if text in known.pinned else verbatim(known.memories, text, unit.context)
     if not match or not Message(unit, [text]).has_the_codes_of(match.text):
         return None
     flags, is_new = ["ambiguous"] * match.has_rivals, known.keep_match(match.pair)

@@ -30,7 +30,8 @@ def read_catalogue(file: TextFile, config: CorpusConfig, reporter: Reporter) -> 
             start = message.start - len(message.comments.lstrip())
             line, counted_to = line + text.count("\n", counted_to, start), start
             for source, target in _forms(message, *plurals):
-                yield translated(line, source, target, _doubt(message, text)).directed(backwards)
+                entry = translated(line, source, target, _doubt(message, text))
+                yield entry._replace(context=message.text("msgctxt")).directed(backwards)
 
 
 def is_credits(message: po_entries.Entry) -> bool:

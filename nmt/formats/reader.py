@@ -98,6 +98,7 @@ class Block(NamedTuple):
     skipped: Mapping[int, str] = {}  # This maps an index to why the file says that it is no pair.
     links: Sequence[Link] = ()  # If any pair has a document, there is one for each pair.
     extra: Sequence[tuple[str, ...]] = ()  # A table gives each pair its `corpus.extra_columns`.
+    contexts: Sequence[str] = ()  # If any pair has a context, there is one for each pair.
 
 
 # A reader with slow work to do yields a function in place of a block, for a worker to call.
@@ -123,6 +124,7 @@ class Entry(NamedTuple):
     part: str = ""  # In a workbook, this is the sheet's name.
     link: Link = Link()
     extra: tuple[str, ...] = ()
+    context: str = ""  # gettext's msgctxt tells the meanings of one source apart.
 
     def directed(self, backwards: bool | None) -> "Entry":
         """Return the entry swapped, skipped or unchanged, given the result of `runs_backwards`."""
@@ -151,11 +153,11 @@ class BilingualFile:
 
 def in_blocks(entries: Iterator[Entry], origin: str) -> Iterator[Block]:
     while taken := _take_block(entries, origin):
-        lines, sources, targets, reasons, _, links, extra = zip(*taken, strict=True)
+        lines, sources, targets, reasons, _, links, extra, contexts = zip(*taken, strict=True)
         skipped = {index: reason for index, reason in enumerate(reasons) if reason}
         sides = list(map(one_line, sources)), list(map(one_line, targets))
-        has_documents = any(link.document for link in links)
-        yield Block(origin, lines, *sides, skipped, links if has_documents else (), extra)
+        links = links if any(link.document for link in links) else ()
+        yield Block(origin, lines, *sides, skipped, links, extra, contexts if any(contexts) else ())
 
 
 def _take_block(entries: Iterator[Entry], origin: str) -> list[Entry]:

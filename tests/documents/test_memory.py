@@ -57,6 +57,22 @@ def test_the_last_pair_wins_but_stays_a_draft():
     assert [(entry.msgstr, entry.fuzzy) for entry in polib.pofile(text)] == [("Doch", True)]
 
 
+@pytest.mark.parametrize("source", ["Open", "&Open"])
+def test_a_pair_with_the_entrys_own_context_wins(shouting, source):
+    def catalogue(msgid, translations):
+        lines = {context: f'msgctxt "{context}"\n' * bool(context) for context in translations}
+        return "".join(
+            f'{lines[k]}msgid "{msgid}"\nmsgstr "{v}"\n\n' for k, v in translations.items()
+        )
+
+    known = {"": "Auf", "verb": "Öffnen", "state": "Offen"}
+    template = catalogue(source, dict.fromkeys([*known, "other"], ""))
+    shouting.write({"a.pot": template, "m.po": catalogue("Open", known)})
+    shouting("translate a.pot -o b.po --memory m.po")
+    found = [(e.msgstr.replace("&", ""), e.fuzzy) for e in polib.pofile(shouting.read("b.po"))]
+    assert found == [("Auf", False), ("Öffnen", False), ("Offen", False), ("Offen", True)]
+
+
 def test_a_match_stays_without_its_memory_and_its_correction_beats_a_new_one(shouting):
     shouting.write({"a.md": "Go now. Run.", "m.tsv": "en\tde\nGo now.\tGeh jetzt.\n"})
     shouting("translate a.md -o b.md --memory m.tsv")

@@ -62,6 +62,7 @@ def read_po(job: Job) -> Document:
             Unit,
             place=places[entry.key],
             syntax=declared_by(entry.flags),
+            context=entry.text("msgctxt"),
             accelerators="&_" if has_underscores and len(source) <= _LONGEST_LABEL else "&",
         )
         before = len(edits.units)
