@@ -121,9 +121,7 @@ class ChunkTranslator:
             own = [self._task(chunk, index, n, each, options) for n, each in enumerate(segments)]
             tasks += self._with_factors(chunk, index, own) if self.factors.labels else own
 
-        found = self.search_all([task.request for task in tasks], options, advance)
-        if options.glossary:
-            found = TermPlacer(self, options).place([(t.request, t.terms) for t in tasks], found)
+        found = self._search_tasks(tasks, options, advance)
         if advance:  # The search counted no blank line, and counted a divided line several times.
             advance(len(lines) - len(tasks))
         by_line: list[list[tuple[list[Translation], Segment]]] = [[] for _ in lines]
@@ -277,6 +275,24 @@ class ChunkTranslator:
     def with_leading(self, source: Sequence[int], leading: LeadingIds) -> list[int]:
         """Put the leading ids before a source, unless it has its own language tag (OPUS-MT)."""
         return list(source) if self._typed_language(source) else [*leading.source, *source]
+
+    def _search_tasks(
+        self, tasks: list[_Task], options: Options, advance: Advance | None
+    ) -> list[list[Hypothesis]]:
+        """Search with the glossary. A text that will be in capitals has its bans in any case."""
+        words = options.search.banned_words
+        in_any_case = [word.lower() for word in words]
+        has_own_bans = [bool(task.recased) and words != in_any_case for task in tasks]
+        found = {}
+        for is_recased in dict.fromkeys(has_own_bans):
+            group = [t for t, own in zip(tasks, has_own_bans, strict=True) if own == is_recased]
+            config = dataclasses.replace(options.search, banned_words=in_any_case)
+            chosen = dataclasses.replace(options, search=config) if is_recased else options
+            best = self.search_all([task.request for task in group], chosen, advance)
+            if options.glossary:
+                best = TermPlacer(self, chosen).place([(t.request, t.terms) for t in group], best)
+            found[is_recased] = iter(best)
+        return [next(found[each]) for each in has_own_bans]
 
     def _typed_language(self, source: Sequence[int]) -> str | None:
         ids = self.vocabulary.source.language_ids if self.vocabulary.source.tags else {}

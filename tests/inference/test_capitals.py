@@ -179,3 +179,13 @@ def test_fairseqs_format_gives_the_model_the_capitals(trained):
 def test_capitals_match_a_term_in_any_case(translator):
     (found,) = translator.translate(["THE DOG SEES THE BALL."], glossary={"The Ball": "Zug"})
     assert "ZUG" in found
+
+
+def test_a_word_that_is_banned_in_capitals_stays_out_of_a_line_in_capitals(translator):
+    lines = [SENTENCES[0], SENTENCES[0].upper(), SENTENCES[0]]
+    usual = translator.translate(lines)
+    word = usual[1].split()[1]
+    found = translator.translate(lines, banned_words=[word])
+    assert word.isupper()
+    assert word not in found[1].split()
+    assert found[::2] == usual[::2]
