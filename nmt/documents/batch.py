@@ -1,6 +1,7 @@
 """Work through the files of one call. They share the model's batches, and none stops another."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from nmt.documents.translation_job import Untranslated
 from nmt.documents.update import Setup, Update
 from nmt.errors import NmtError, explain_os_error
 from nmt.progress import counted
+from nmt.storage.files import write_file
+from nmt.storage.written import DocumentOutput
 from nmt.text.directions import Languages, listed
 
 _GROUP_BYTES = 2_000_000  # Files of about this size in all are read and translated together.
@@ -33,6 +36,8 @@ class Batch:
         if self.folder and not self.folder.exists():
             with contextlib.suppress(OSError):  # No later call takes this folder for a source.
                 History().store(self.folder)
+        elif self.folder and not self.setup.force:
+            self._follow_renames(self.folder, items)
         group, size = list[Update](), 0
         for item in (each for each in items if not each.is_copied):
             with self._noting_problems(item.source):
@@ -64,6 +69,23 @@ class Batch:
                 f"{len(self.problems):,} of {counted(total, 'file')} failed: "
                 f"{listed(self.problems, 10)}. The others are in {self.folder}.{messages}"
             )
+
+    def _follow_renames(self, folder: Path, items: Sequence[Item]) -> None:
+        """Start a renamed page from the edited translation that it had under its old name."""
+        new = [each for each in items if not (each.is_copied or each.output.exists())]
+        outputs = {each.output for each in items}
+        for old, history in self.setup.histories.without_a_source(folder).items() if new else ():
+            if old in outputs or DocumentOutput.at(old, ()).is_replaceable:
+                continue
+            for item in (e for e in new if e.output.suffix == old.suffix and not e.output.exists()):
+                with self._noting_problems(item.source):
+                    if history.is_of(item.source, item.source.read_bytes()):
+                        write_file(item.output, old.read_bytes())
+                        dataclasses.replace(history, source=str(item.source.resolve())).store(
+                            item.output
+                        )
+                        self.setup.reporter.note(f"{item.output} takes over the work in {old}.")
+                        break
 
     def _finish(self, group: Sequence[Update]) -> None:
         try:

@@ -6,15 +6,16 @@ It works on sentences and not on lines, since one line may hold a whole paragrap
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import regex
 from rapidfuzz import fuzz, process
-from rapidfuzz.distance import Levenshtein
 
 from nmt.documents.html_elements import BLOCK
+from nmt.documents.inline_codes import has_letters
 from nmt.documents.memory import key_of, prose_of
+from nmt.documents.versions import Twins, hunks
 
 # A part ends with a sentence, a line, a cell, a block's tag, a bullet, a heading's marks or anchor.
 _STOP = r"""\p{Sentence_Terminal} (?:[\p{Pf}\p{Pi}"')*_]|</\w+>)*+"""
@@ -26,10 +27,11 @@ _END = regex.compile(
 _ENDS_A_SENTENCE = regex.compile(rf"(?r){_STOP}\s*\Z", regex.VERBOSE)
 _WRAPPED = regex.compile(r"(?r)(?<!-->.*)[^\s|]\ *\n\ *\Z")
 _STARTS_A_BLOCK = regex.compile(r"[-*+#|] |#|\d+[.)] |```|~~~")
+_ADDED_BLOCK = regex.compile(r"(?s)(?!#).*\n")
 _PIECE = regex.compile(r"\w+|\s+|.", regex.DOTALL)
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|[^\W_]+")
-_NUMBERED_CODE = regex.compile(r"(?<=\{…)\d+")
 _LEAST_SIMILARITY = 60
+_NEAR = 3  # Equal markup may shift an addition by this many parts.
 
 
 class _Correction(NamedTuple):
@@ -37,12 +39,19 @@ class _Correction(NamedTuple):
     text: str
 
 
+class Merge(NamedTuple):
+    text: str
+    kept: int  # This counts the corrections that it has.
+    lost: list[int]  # The corrections at these lines of the old output do not fit it.
+    in_doubt: list[int]  # At these lines, it has an addition from each side.
+
+
 class Corrections:
     def __init__(self, written: str, corrected: str) -> None:
         self._parts, theirs = _parts(written), _parts(corrected)
-        self._all: list[_Correction] = []
+        self._corrected, self._all = corrected, list[_Correction]()
         self.distance = 0  # This counts the parts that differ.
-        for ours, new in _hunks(self._parts, theirs):
+        for ours, new in hunks(self._parts, theirs):
             self._all += self._by_sentence(ours, theirs[new.start : new.stop])
             self.distance += max(len(ours), len(new))
 
@@ -64,39 +73,98 @@ class Corrections:
         return [_Correction(range(n, n + 1), "".join(theirs[a:b])) for n, (a, b) in spans]
 
     def corrected_among(self, translations: Mapping[str, str]) -> set[str]:
-        """Return the sentences whose translations were corrected: they share the most words."""
-        parts = (self._parts[n] for c in self._all if self._is_reworded(c) for n in c.parts)
-        words = [set(_WORD.findall(part)) for part in parts]
-        holders: dict[str, list[str]] = {word: [] for own in words for word in own}
+        """Return the sentences whose translations were corrected."""
+        return set(self._sources(translations).values())
+
+    def _sources(self, translations: Mapping[str, str]) -> dict[int, str]:
+        """Map each corrected part to the sentence whose translation shares the most words."""
+        corrected = (n for each in self._all if self._is_reworded(each) for n in each.parts)
+        words = {n: set(_WORD.findall(self._parts[n])) for n in corrected}
+        holders: dict[str, list[str]] = {word: [] for own in words.values() for word in own}
         for sentence, text in translations.items() if words else ():
             for word in holders.keys() & _WORD.findall(text):
                 holders[word].append(sentence)
-        found = set()
-        for own in words:
+        found = {}
+        for index, own in words.items():
             if shared := Counter(sentence for word in own for sentence in holders[word]):
-                found.add(max(shared, key=lambda each: (shared[each], -len(translations[each]))))
+                found[index] = max(shared, key=lambda x: (shared[x], -len(translations[x])))
         return found
 
-    def applied_to(self, text: str) -> tuple[str, list[int]]:
-        """Return the corrected text, and the old lines of the corrections that do not fit it."""
+    def applied_to(
+        self, text: str, before: Mapping[str, str] = {}, now: Mapping[str, str] = {}
+    ) -> Merge:
+        """Carry the corrections over to the new output.
+
+        `before` and `now` map the sentences of the two sources to their translations. They show
+        where a source has changed though its translation has not.
+        """
         parts = _parts(text)
-        twins, places = _twins(self._parts, parts)
-        lines = list(itertools.accumulate((each.count("\n") for each in self._parts), initial=1))
-        result, inserted, lost = list(parts), dict[int, str](), []
-        for correction in self._all:
-            ours, new = correction
-            own = [twins.get(index, -2) for index in ours]
-            if not ours:
-                inserted[places[ours.start]] = inserted.get(places[ours.start], "") + new
+        base, in_doubt = self._with_shared_additions(parts)
+        own = self if base == self._parts else Corrections("".join(base), self._corrected)
+        arrived = {now[sentence] for sentence in now.keys() - before.keys()}
+        sources = own._sources(before).items()
+        outdated = {n for n, each in sources if each not in now and before[each] in arrived}
+        merged, lost = own._applied_to(parts, outdated)
+        return Merge(merged, len(own) - len(lost), own._lines(lost), self._lines(in_doubt))
+
+    def _with_shared_additions(self, new: list[str]) -> tuple[list[str], list[int]]:
+        """Give the old output those new parts that the file has already, as a colleague's has.
+
+        Return it with the places where the file and the source have gained different things.
+        """
+        base, in_doubt, twins = list(self._parts), [], _twins(self._parts, new)
+        grown: dict[int, _Correction] = {}
+        for each in self._all:
+            if _count_prose(_parts(each.text)) > _count_prose(self._parts[n] for n in each.parts):
+                near = range(each.parts.start - _NEAR, each.parts.stop + _NEAR + 1)
+                grown |= dict.fromkeys(near, each)
+        for ours, theirs in reversed([*hunks(map(_unwrapped, base), map(_unwrapped, new))]):
+            if ours or not (correction := grown.get(ours.start)):
                 continue
+            if not twins.are_new(n for n in theirs if _count_prose([new[n]])):
+                continue  # The source has only moved this text.
+            old, added = [self._parts[n] for n in correction.parts], [new[n] for n in theirs]
+            both = [*added, *old] if ours.start <= correction.parts.start else [*old, *added]
+            likeness = [
+                fuzz.ratio(_wording(correction.text), _wording("".join(each)))
+                for each in (old, both)
+            ]
+            has_all = _count_prose(_parts(correction.text)) >= _count_prose(both)
+            if has_all and likeness[1] > max(likeness[0], _LEAST_SIMILARITY):
+                base[ours.start : ours.start] = added
+                if ours.start:
+                    base[ours.start - 1] = new[theirs.start - 1]  # It may end otherwise now.
+            else:
+                in_doubt.append(ours.start)
+        return base, in_doubt[::-1]
+
+    def _applied_to(self, parts: list[str], outdated: Collection[int]) -> tuple[str, list[int]]:
+        twins, text = _twins(self._parts, parts), "".join(parts)
+        result, lost = list(parts), []
+        for correction in (each for each in self._all if each.parts):
+            ours, new = correction
+            own = [-2 if index in outdated else twins.of.get(index, -2) for index in ours]
             is_whole = own[0] >= 0 and own == list(range(own[0], own[0] + len(own)))
             now = "".join(parts[n] for n in own) if is_whole else ""
             if is_whole and (merged := _merged(self._text_of(ours), new, now)) is not None:
                 result[own[0] : own[-1] + 1] = [merged, *[""] * len(own[1:])]
             elif self._is_reworded(correction) and not (new.strip() and new.strip() in text):
-                lost.append(lines[ours.start])
+                lost.append(ours.start)
+        inserted = dict[int, str]()
+        for ours, new in (each for each in self._all if not each.parts):
+            # An added block goes with what precedes it. A heading or a sentence goes with the next.
+            last = twins.of.get(ours.start - 1, -1)
+            if last >= 0 and result[last].endswith("\n") and _ADDED_BLOCK.fullmatch(new):
+                result[last] = _followed(result[last], new, _ending(self._parts[ours.start - 1]))
+            else:
+                place = twins.of.get(ours.start, twins.places[ours.start])
+                inserted[place] = inserted.get(place, "") + new
         pieces = (inserted.get(number, "") + part for number, part in enumerate([*result, ""]))
         return "".join(pieces), lost
+
+    def _lines(self, indices: list[int]) -> list[int]:
+        lines = list(itertools.accumulate((each.count("\n") for each in self._parts), initial=1))
+        return [lines[index] for index in indices]
 
     def _text_of(self, parts: range) -> str:
         return "".join(self._parts[parts.start : parts.stop])
@@ -131,27 +199,30 @@ def _wording(part: str) -> str:
     return regex.sub(r"[\s*_]", "", prose_of(part))
 
 
-def _twins(old: Sequence[str], new: Sequence[str]) -> tuple[dict[int, int], dict[int, int]]:
-    """Map each old part to the new one with its wording, and to where its neighbours went."""
-    twins, places = dict[int, int](), {len(old): len(new)}
-    for kind, start, end, first, last in _opcodes(map(_unwrapped, old), map(_unwrapped, new)):
-        for index in range(start, end):
-            places[index] = min(first + index - start, last)
-            twins |= {index: places[index]} if kind == "equal" else {}
-    # Of the others, some have moved, or have other markup.
-    by_wording: dict[str, tuple[list[int], list[int]]] = {}
-    for side, (parts, taken) in enumerate([(old, twins), (new, {*twins.values()})]):
-        for index in (n for n in range(len(parts)) if n not in taken):
-            by_wording.setdefault(_wording(parts[index]), ([], []))[side].append(index)
-    for wording, (ours, theirs) in by_wording.items():
-        if wording and len(ours) == len(theirs):
-            twins |= zip(ours, theirs, strict=True)
-    return twins, places
+def _twins(old: Sequence[str], new: Sequence[str]) -> Twins:
+    twins = Twins(old, new, _unwrapped)
+    twins.pair(map(_wording, old), map(_wording, new))  # Of the others, some have other markup.
+    return twins
+
+
+def _count_prose(parts: Iterable[str]) -> int:
+    return sum(has_letters(_wording(part)) for part in parts)
+
+
+def _ending(part: str) -> str:
+    return part[len(part.rstrip()) :]
+
+
+def _followed(part: str, added: str, gap: str) -> str:
+    """Put a block after a part, with `gap` between them. The part's own ending goes last."""
+    return (
+        part.rstrip() + gap + (added.rstrip() + _ending(part) if _ending(added) == gap else added)
+    )
 
 
 def _merged(old: str, corrected: str, new: str) -> str | None:
     """Give a corrected text the markup that its source has now. Return None where they collide."""
-    spacing = [each[len(each.rstrip()) :] for each in (old, corrected, new)]
+    spacing = [_ending(each) for each in (old, corrected, new)]
     ending = spacing[2] if spacing[0] == spacing[1] else spacing[1]
     if _unwrapped(old) == _unwrapped(new):
         return corrected.rstrip() + ending
@@ -159,7 +230,7 @@ def _merged(old: str, corrected: str, new: str) -> str | None:
     edits = [
         (ours.start, ours.stop, "".join(side[theirs.start : theirs.stop]))
         for side in sides
-        for ours, theirs in _hunks(base, side)
+        for ours, theirs in hunks(base, side)
     ]
     result, position = list[str](), 0
     for start, end, text in sorted(set(edits)):
@@ -167,49 +238,3 @@ def _merged(old: str, corrected: str, new: str) -> str | None:
             return None
         result, position = [*result, *base[position:start], text], end
     return "".join([*result, *base[position:], ending])
-
-
-def _opcodes(old: Iterable[str], new: Iterable[str]) -> list:
-    # The hint lets the search stay near the diagonal, so its cost is about linear.
-    return Levenshtein.opcodes(list(old), list(new), score_hint=64).as_list()
-
-
-def _hunks(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[range, range]]:
-    """Yield each run of differences, as the indices on either side."""
-    for is_same, run in itertools.groupby(_opcodes(old, new), lambda each: each[0] == "equal"):
-        if not is_same:
-            own = list(run)
-            yield range(own[0][1], own[-1][2]), range(own[0][3], own[-1][4])
-
-
-def corrected_pairs(
-    units: Sequence[Sequence[Sequence[str]]], edited: Sequence[Sequence[str]]
-) -> Iterator[list[str]]:
-    """Yield each source with its corrected translation, in a format that is not text.
-
-    Each of `units` has its sentences with their translations. Each of `edited` has its sentences.
-    """
-    before = [" ".join(translation for _, translation in unit) for unit in units]
-    after = [" ".join(sentences) for sentences in edited]
-    for ours, theirs in _hunks([*map(_as_read, before)], [*map(_as_read, after)]):
-        for number, index in enumerate(ours):
-            if len(ours) == len(theirs):
-                twin = theirs[number]
-            else:  # Paragraphs were added or removed, so only likeness shows which is which.
-                likeness = {each: fuzz.ratio(before[index], after[each]) for each in theirs}
-                twin = max(likeness, key=likeness.__getitem__, default=-1)
-                if likeness.get(twin, 0) < _LEAST_SIMILARITY:
-                    continue
-            unit, sentences = units[index], edited[twin]
-            if len(unit) != len(sentences):
-                yield [" ".join(source for source, _ in unit), after[twin]]
-                continue
-            for (source, old), new in zip(unit, sentences, strict=True):
-                if _as_read(old) != _as_read(new):
-                    # A text that is read back has its codes numbered in its own order.
-                    numbers = iter(_NUMBERED_CODE.findall(old))
-                    yield [source, _NUMBERED_CODE.sub(lambda _: next(numbers, ""), new)]  # noqa: B023
-
-
-def _as_read(text: str) -> str:
-    return key_of(_NUMBERED_CODE.sub("", text))

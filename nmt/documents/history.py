@@ -6,16 +6,20 @@ drafts, and then the output's bytes as they were before any correction.
 """
 
 import contextlib
+import functools
 import heapq
+import itertools
 import json
+import operator
 import time
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from nmt.documents.known import Drafts, StoredDraft
-from nmt.storage.files import cache_folder, content_hash, new_file
+from nmt.storage.files import cache_folder, content_hash, new_file, restrict_like
 
 _LAYOUT = 1
 _SAMPLE_LINES = 100
@@ -31,8 +35,9 @@ class History:
     languages: list[str | None] = field(default_factory=list)
     made_with: str = ""  # This is a hash of the model and of all that decides its translations.
     notes: dict[str, list[str]] = field(default_factory=dict)  # A catalogue's format keeps these.
-    # Word rewrites a file as it saves it. So only these are compared: each unit's sentences with
-    # their translations, and the pairs that people have corrected so far.
+    # For Word, these hold each unit's place and text, its sentences with their translations, and
+    # the pairs that people have corrected so far.
+    paragraphs: list[list[str]] = field(default_factory=list)
     units: list[list[list[str]]] = field(default_factory=list)
     corrected: list[list[str]] = field(default_factory=list)
     # These were the outputs of earlier sources, the latest first. A translator may still have one.
@@ -54,7 +59,7 @@ class History:
 
     def is_of(self, source: Path, data: bytes) -> bool:
         """Tell whether this is the source's history, even if that file has been renamed."""
-        if self.source == str(source.resolve()):
+        if self.source == str(source.resolve()) or self.source_hash == content_hash(data):
             return True
         return 2 * len(_line_hashes(data).intersection(self.source_lines)) > len(self.source_lines)
 
@@ -65,6 +70,8 @@ class History:
         checksum = content_hash(line, self.output)
         header = {"layout": _LAYOUT, "output": str(output.resolve()), "checksum": checksum}
         with new_file(_path_of(output)) as stream:
+            if self.source:  # Whoever may not read the source may not read its history.
+                restrict_like(Path(stream.name), [Path(self.source)])
             stream.writelines([json.dumps(header).encode(), b"\n", line, self.output])
 
 
@@ -80,15 +87,55 @@ def has_history(output: Path) -> bool:
     return _path_of(output).exists()
 
 
+class Histories:
+    """This class finds the histories of outputs that have moved, and of pages that were renamed."""
+
+    def of(self, output: Path, source: Path, data: bytes) -> History:
+        """Return the history of this output and source. It is empty if there is none."""
+        if has_history(output):
+            places = [output]
+        else:  # The project may have moved. The place that ends most alike is the likeliest.
+            gone = (
+                each for each in self._outputs if each.name == output.name and not each.exists()
+            )
+            places = sorted(gone, key=lambda each: -_shared_ending(each, output.resolve()))
+        found = filter(None, map(History.of, places))
+        return next((each for each in found if each.is_of(source, data)), History())
+
+    def without_a_source(self, folder: Path) -> dict[Path, History]:
+        """Return the outputs in a folder whose sources are gone."""
+        root = folder.resolve()
+        within = (each for each in self._outputs if each.is_relative_to(root) and each.is_file())
+        found = ((folder / each.relative_to(root), History.of(each)) for each in within)
+        return {path: own for path, own in found if own and not Path(own.source).exists()}
+
+    @functools.cached_property
+    def _outputs(self) -> list[Path]:
+        return sorted(filter(None, map(_output_of, _all_histories())))
+
+
+def _shared_ending(one: Path, other: Path) -> int:
+    are_same = map(operator.eq, reversed(one.parts), reversed(other.parts))
+    return sum(itertools.takewhile(bool, are_same))
+
+
+def _all_histories() -> Iterator[Path]:
+    return (cache_folder() / "documents").glob("*.history")
+
+
+def _output_of(history: Path) -> Path | None:
+    with contextlib.suppress(OSError, ValueError, KeyError), history.open("rb") as stream:
+        return Path(json.loads(stream.readline())["output"])
+    return None
+
+
 def remove_old_histories() -> None:
     """Remove the histories of outputs that are gone, and that nmt has not written for a month."""
-    for path in (cache_folder() / "documents").glob("*.history"):
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            if time.time() - path.stat().st_mtime > _SECONDS_WITHOUT_OUTPUT:
-                with path.open("rb") as stream:
-                    output = Path(json.loads(stream.readline())["output"])
-                if not output.exists():
-                    path.unlink()
+    for path in _all_histories():
+        with contextlib.suppress(OSError):
+            is_old = time.time() - path.stat().st_mtime > _SECONDS_WITHOUT_OUTPUT
+            if is_old and (output := _output_of(path)) and not output.exists():
+                path.unlink()
 
 
 def _path_of(output: Path) -> Path:

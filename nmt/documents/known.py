@@ -14,6 +14,8 @@ from nmt.inference.quality_flags import probability_of
 from nmt.inference.segments import Translation
 from nmt.storage.files import content_hash
 
+_BEFORE_A_CONTEXT = "\0"  # No source has this character.
+
 
 class StoredDraft(NamedTuple):
     text: str
@@ -28,6 +30,15 @@ class Drafts:
     translations: dict[str, StoredDraft] = field(default_factory=dict)  # The keys are sentences.
     alignments: dict[str, str] = field(default_factory=dict)  # These are float16, in base64.
     matches: dict[str, str] = field(default_factory=dict)  # These pairs came from a memory.
+
+    def pairs(self) -> dict[str, Pair]:
+        """Return the matches as pairs, under the same keys."""
+        found = ((key, *key.partition(_BEFORE_A_CONTEXT)) for key in self.matches)
+        return {key: Pair(source, self.matches[key], context) for key, source, _, context in found}
+
+    def texts(self) -> dict[str, str]:
+        """Map each sentence, and the key of each match, to its translation."""
+        return {source: draft.text for source, draft in self.translations.items()} | self.matches
 
 
 @dataclass(eq=False)
@@ -66,7 +77,6 @@ class Known:
 
     def keep_match(self, pair: Pair) -> bool:
         """Return whether the last run lacked this pair."""
-        if pair.context:  # Its catalogue keeps it, and it may be wrong for any other entry.
-            return True
-        self.used.matches[pair.source] = pair.target
-        return self.earlier.matches.get(pair.source) != pair.target
+        key = _BEFORE_A_CONTEXT.join(filter(None, [pair.source, pair.context]))
+        self.used.matches[key] = pair.target
+        return self.earlier.matches.get(key) != pair.target

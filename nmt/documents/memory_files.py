@@ -55,7 +55,7 @@ class MemoryFiles:
                 memory = Memory.of(_pairs(place, readers, reporter), fingerprint)
             if memory.size >= _FEWEST_STORED:
                 with contextlib.suppress(OSError, sqlite3.Error):  # The cache only saves time.
-                    memory.store(path)
+                    memory.store(path, _paths_of(readers))
         say = reporter.note if memory.size else reporter.warn
         say(f"The memory {place} has {counted(memory.size, 'pair')}.")
         return memory

@@ -18,17 +18,16 @@ def report_sentences(
     rows: Sequence[Checked], glossaries: Iterable[Glossary], reporter: Reporter
 ) -> None:
     """Say where the translations came from, and how many of the new ones are flagged."""
-    matches = sum(row.origin == "memory" for row in rows)
+    matches = [row for row in rows if row.origin == "memory"]
     new = [row for row in rows if row.is_new and row.origin == "model"]
-    if unchanged := len(rows) - matches - len(new):
+    if unchanged := len(rows) - len(matches) - len(new):
         reporter.note(f"Kept the translations of {counted(unchanged, 'unchanged sentence')}.")
     if matches:
-        reporter.note(f"Took {counted(matches, 'translation')} from the memory.")
-    counts = collections.Counter(flag for row in new for flag in row.flags)
-    details = ", ".join(f"{counts[flag]:,} {flag}" for flag in in_order(counts))
-    flagged = f", and flagged {sum(bool(row.flags) for row in new):,}: {details}" if counts else ""
+        reporter.note(
+            f"Took {counted(len(matches), 'translation')} from the memory{_flagged(matches)}."
+        )
     if rows:
-        reporter.note(f"Translated {counted(len(new), 'sentence')}{flagged}.")
+        reporter.note(f"Translated {counted(len(new), 'sentence')}{_flagged(new)}.")
     for glossary in glossaries:
         used = {term for row in rows for term in glossary.matches(row.source)}
         reporter.note(glossary.describe_use(used))
@@ -76,6 +75,13 @@ def report_file(job: Job, names_flagged: bool) -> None:
             f"Left {counted(len(job.untranslated), 'passage')} of {job.name} untranslated:"
             + "".join(f"\n  {_listed(own)}: {reason}" for reason, own in places.items())
         )
+
+
+def _flagged(rows: Sequence[Checked]) -> str:
+    new = [row for row in rows if row.is_new and row.flags]
+    counts = collections.Counter(flag for row in new for flag in row.flags)
+    details = ", ".join(f"{counts[flag]:,} {flag}" for flag in in_order(counts))
+    return f", and flagged {len(new):,}: {details}" if new else ""
 
 
 def _listed(places: Sequence[str]) -> str:

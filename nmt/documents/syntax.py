@@ -39,10 +39,12 @@ class Syntax:
 
 UNDECLARED = Syntax(guesses_printf=True)
 # Apps mix the conventions of several libraries. vue-i18n links to another string with @:key, and
-# i18next with $t(key). vue-i18n parts plural forms with a bar.
+# i18next with $t(key). vue-i18n and Laravel part plural forms with a bar, and Laravel may put a
+# range of numbers before each.
 OF_AN_APP = Syntax(
     r"""(?P<variable> @(?:\.\w+)?:(?:[\w.\-]*\w|\([\w.\-]+\)) | \$t\((?:[^()]|\([^()]*\))*+\) )
-    | (?P<statement> \ \|\ )""",
+    | (?P<statement> (?: \ ?\|\ ? | \A(?=.*\|) ) (?: \{\d+\} | [\[\]]-?\w+,\ ?[*\w]+[\[\]] ) \ ?
+        | \ \|\  | \| )""",
     guesses_printf=True,
 )
 

@@ -58,7 +58,7 @@ class Job:
     # A catalogue notes its drafts here, so that the next run can tell them from people's work.
     notes: dict[str, list[str]] = field(default_factory=dict)
     earlier_notes: Mapping[str, list[str]] = field(default_factory=dict)
-    has_memory: bool = False
+    redoes_drafts: bool = False  # nmt's own drafts in a catalogue are then translated again.
     is_keyed: bool = False  # The existing output then has translations without their sources.
     checked: list[Checked] = field(default_factory=list)
     untranslated: list[Untranslated] = field(default_factory=list)
@@ -131,11 +131,11 @@ class Job:
         self.notes[content_hash(text)] = []
 
     def may_redo(self, drafts: Sequence[str]) -> bool:
-        """Tell whether an entry has only nmt's own drafts, over which a memory's match wins."""
+        """Tell whether an entry has only nmt's own drafts, and is to be translated again."""
         hashes = list(map(content_hash, drafts))
         if is_own := bool(drafts) and all(each in self.earlier_notes for each in hashes):
             self.notes |= {each: [] for each in hashes}
-        return is_own and self.has_memory
+        return is_own and self.redoes_drafts
 
     def leave(self, place: str, reason: str) -> None:
         """Record that the prose at `place` stays untranslated, so that the user is told."""

@@ -2,14 +2,15 @@
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from nmt.documents import word_corrections
 from nmt.documents.copier import Copier
-from nmt.documents.corrections import Corrections, corrected_pairs
+from nmt.documents.corrections import Corrections
 from nmt.documents.document import Document, translate_documents
 from nmt.documents.file_formats import KINDS, DocumentFormat, Kind, format_by_name, format_of
-from nmt.documents.history import History, sample_of_lines
+from nmt.documents.history import Histories, History, sample_of_lines
 from nmt.documents.known import Drafts, Known
 from nmt.documents.memory import Memory
 from nmt.documents.pipeline import Model
@@ -39,6 +40,7 @@ class Setup:
     is_reviewed: bool
     inputs: Sequence[object]
     reporter: Reporter
+    histories: Histories = field(default_factory=Histories)
 
 
 class Update:
@@ -50,8 +52,8 @@ class Update:
         self.is_edited = not self.output.is_replaceable
         self.data = _read(source)
         self.kind = _kind_of(source, self.data, setup.format, output)
-        history = History.of(output) if self.output.found else None
-        self.history = history if history and history.is_of(source, self.data) else History()
+        found = self.output.found
+        self.history = setup.histories.of(output, source, self.data) if found else History()
         self.made_with = content_hash(
             str(source.resolve()), setup.made_with, not setup.memories_for
         )
@@ -75,6 +77,10 @@ class Update:
             if not self.history.source:
                 self.output.check_replaceable()
             self._read_corrections()
+        if self.history.corrected:
+            self.history.corrected = word_corrections.at_their_new_places(
+                self.history, self.document
+            )
         self.job.known = self._known()
 
     @property
@@ -86,11 +92,7 @@ class Update:
         data = own = self.document.finished()
         job, history, reporter = self.job, self.history, self.setup.reporter
         if self.corrections is not None:
-            text, lost = self.corrections.applied_to(_as_text(own))
-            data = self._existing.encoded(text)
-            job.displaced += [f"line {line}" for line in lost]
-            if kept := len(self.corrections) - len(lost):
-                reporter.note(f"Kept {counted(kept, 'correction')} in {self.output.path}.")
+            data = self._corrected(own, self.corrections)
         elif self._is_edited_in_word:
             if not any(row.is_new and row.origin == "model" for row in job.checked) and (
                 history.source_hash == content_hash(self.data) and not self.setup.memories_for
@@ -112,6 +114,20 @@ class Update:
         if is_ordinary_file(self.output.path):
             self._store_history(own)
 
+    def _corrected(self, own: bytes, corrections: Corrections) -> bytes:
+        path, reporter = self.output.path, self.setup.reporter
+        drafts = self.history.drafts.texts(), self.job.known.used.texts()
+        merge = corrections.applied_to(_as_text(own), *drafts)
+        self.job.displaced += [f"line {line}" for line in merge.lost]
+        if merge.kept:
+            reporter.note(f"Kept {counted(merge.kept, 'correction')} in {path}.")
+        if merge.in_doubt:
+            reporter.warn(
+                f"Both {path} and {self.source} have gained text near line "
+                f"{listed(merge.in_doubt, 10)}. Both stay, so check that nothing is said twice."
+            )
+        return self._existing.encoded(merge.text)
+
     def _job(self) -> Job:
         setup, is_page = self.setup, self.kind is KINDS["markdown"]
         return Job(
@@ -122,7 +138,6 @@ class Update:
             setup.encoding,
             linked_to={*setup.anchors_for(self.source), *self.history.anchors} if is_page else (),
             earlier_notes=self.history.notes,
-            has_memory=bool(setup.memories_for),
         )
 
     @functools.cached_property
@@ -137,6 +152,10 @@ class Update:
         # is to list them. So is one by keys, which does not show the source of its translations.
         may_differ = setup.force or setup.memories_for or self.output.made_with != self.made_with
         is_afresh = may_differ or setup.is_reviewed or self.kind.merges == "by key"
+        is_other_model = self.history.made_with != setup.made_with
+        job.redoes_drafts = any(
+            (setup.force, setup.memories_for, setup.is_reviewed, is_other_model)
+        )
         if self.output.found and (self.is_edited or not is_afresh):
             job.existing = self._existing
         try:
@@ -159,8 +178,9 @@ class Update:
             return
         edited.choose_model = Copier((self.languages[1], None)).choose
         translate_documents([document := self.kind.read(edited)])
-        units = [[row.source for row in rows] for rows in document.checked.values() if rows]
-        self.history.corrected += corrected_pairs(self.history.units, units)
+        self.history.corrected += map(
+            list, word_corrections.corrections_in(document, self.history.units)
+        )
 
     def _corrections_in(self, edited: str) -> Corrections:
         """Compare the file with the output that it was made from, which may be an older one."""
@@ -176,19 +196,14 @@ class Update:
 
     def _known(self) -> Known:
         setup, history, drafts = self.setup, self.history, self.history.drafts
-        texts = {
-            source: draft.text for source, draft in drafts.translations.items()
-        } | drafts.matches
-        pinned = self.corrections.corrected_among(texts) if self.corrections else set()
+        pinned = self.corrections.corrected_among(drafts.texts()) if self.corrections else set()
         # An earlier match stays unless a memory has another, and a corrected one stays in any case.
-        settled = [
-            (source, target) for source, target in drafts.matches.items() if source in pinned
-        ]
-        settled += [(source, target) for source, target in history.corrected]
+        matches = drafts.pairs()
+        settled = [*(pair for key, pair in matches.items() if key in pinned), *history.corrected]
         memories = [
-            *([Memory.of(drafts.matches.items())] if drafts.matches else []),
+            *([Memory.of(matches.values())] if matches else []),
             *(setup.memories_for(self.languages) if setup.memories_for else []),
-            *([Memory.of(dict(settled).items())] if settled else []),
+            *([Memory.of(settled)] if settled else []),
         ]
         pinned -= drafts.matches.keys()
         if history.made_with != setup.made_with:
@@ -215,8 +230,8 @@ class Update:
             new.drafts.matches = known.earlier.matches | known.used.matches
         if self.kind is KINDS["docx"]:
             new.output = content_hash(own).encode()
-            units = filter(None, self.document.checked.values())
-            new.units = [[[row.source, row.translation] for row in rows] for rows in units]
+            new.paragraphs = word_corrections.paragraphs_of(self.document)
+            new.units = word_corrections.sentences_of(self.document)
         elif not self.kind.merges:
             new.output = own
             if old.output not in (b"", own) and old.source_hash != new.source_hash:

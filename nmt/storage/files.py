@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import shutil
+import stat
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -107,6 +108,12 @@ def new_folder(path: Path) -> Iterator[Path]:
     with new_path(path) as temporary:
         temporary.mkdir()
         yield temporary
+
+
+def restrict_like(copy: Path, originals: Iterable[Path]) -> None:
+    """Take from a copy those rights of the group and of others that any of its originals lacks."""
+    for original in originals:
+        copy.chmod(copy.stat().st_mode & (original.stat().st_mode | stat.S_IRWXU))
 
 
 def write_file(path: Path, data: bytes) -> None:

@@ -39,6 +39,9 @@ _SHORTCODE = r"""\[/[a-z][\w\-]*+\] | \[(?:b|i|u|s|url|color|size)(?:=[^\]\s]{1,
 _FILE_TYPES = (
     "cfg conf csv docx exe html? ini jpe?g js json log md pdf png py sh toml txt xml ya?ml zip"
 )
+# A whole text such as "MMM d, yyyy" is the pattern of a date or a time.
+_DATE_PATTERN = r"""\A(?=.{0,40}(?:yy|YY|MM|dd|DD|HH|hh|:mm))
+    (?:(?:y+|Y+|M+|L+|d+|Do|D+|E+|H+|h+|m+|s+|S+|[aAzZ])(?:[\ ,./:\-]++|\Z)){2,}+\Z"""
 
 # The first kind that matches counts, and its group's name tells the kind.
 _KINDS = rf"""
@@ -90,7 +93,8 @@ def pattern_for(directives: str, guesses_printf: bool) -> regex.Pattern[str]:
     """Compile the pattern for a text whose file declares `directives`, which count first."""
     kinds = _KINDS.replace("PRINTF", _GUESSED_PRINTF if guesses_printf else "")
     first = f"{directives} |" if directives else ""
-    return regex.compile(f"{first} {_POSSIBLE_START} (?:{kinds})", regex.VERBOSE | regex.VERSION1)
+    pattern = f"{first} (?P<name> {_DATE_PATTERN} ) | {_POSSIBLE_START} (?:{kinds})"
+    return regex.compile(pattern, regex.VERBOSE | regex.VERSION1)
 
 
 IN_ANY_TEXT = pattern_for("", guesses_printf=True)

@@ -245,3 +245,19 @@ def test_an_apps_own_syntax_stays():
     assert document("a.yml", rails, Shout("en")) == rails
     nested = json.dumps({"a": 'See $t(girls, {"count": {{n}} })', "s_two": "B", "s_other": "C"})
     assert document("a.json", nested, Shout("ru")) == nested.replace("See", "SEE")
+
+
+@pytest.mark.parametrize(
+    ("source", "sentences"),
+    [
+        ("A dog runs.|Two dogs run.", ["A dog runs.", "Two dogs run."]),
+        ("{0} no dog|[1,19] some dogs|[20,*] many dogs", ["no dog", "some dogs", "many dogs"]),
+        ("MM/DD/YYYY", []),
+        ("MMM d, yyyy h:mm a", []),
+        ("Add a", ["Add a"]),
+    ],
+)
+def test_the_model_gets_neither_a_plurals_bars_nor_the_pattern_of_a_date(source, sentences):
+    model = Echo()
+    assert json.loads(document("a.json", json.dumps([source]), model)) == [source]
+    assert model.seen == sentences

@@ -73,6 +73,12 @@ def test_a_pair_with_the_entrys_own_context_wins(shouting, source):
     assert found == [("Auf", False), ("Öffnen", False), ("Offen", False), ("Offen", True)]
 
 
+def test_the_summary_counts_a_matchs_flags(shouting):
+    shouting.write({"a.md": "Yes", "m.tsv": "en\tde\nYes\tJa\nYes\tDoch\n"})
+    summary = shouting("translate a.md -o b.md --memory m.tsv").stderr
+    assert "from the memory, and flagged 1: 1 ambiguous" in summary
+
+
 def test_a_match_stays_without_its_memory_and_its_correction_beats_a_new_one(shouting):
     shouting.write({"a.md": "Go now. Run.", "m.tsv": "en\tde\nGo now.\tGeh jetzt.\n"})
     shouting("translate a.md -o b.md --memory m.tsv")

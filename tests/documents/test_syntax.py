@@ -257,3 +257,8 @@ def test_the_memory_for_a_text_does_not_grow_with_its_paragraphs(monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 70 * len(source)
+
+
+def test_a_footnotes_label_may_have_spaces():
+    found = document("a.md", "A dog[^big note].\n\n[^big note]: A cat.\n", Shout())
+    assert found == "A DOG[^big note].\n\n[^big note]: A CAT.\n"

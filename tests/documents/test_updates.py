@@ -1,13 +1,16 @@
 """A later run translates only what has changed, and people's corrections stay."""
 
 import io
+import json
 import random
 
 import docx
+import polib
 import pytest
 
 from nmt.documents.corrections import Corrections
-from tests.documents.models import Mirror
+from nmt.storage.files import cache_folder
+from tests.documents.models import Mirror, Table
 
 CUE = "{}\n00:00:{}0,000 --> 00:00:{}2,000\n{}\n\n"
 PAGES = {
@@ -111,6 +114,30 @@ def test_corrections_are_not_merged_into_another_file_or_language(many):
         ("# A\n", "# B\n", '# <a id="a"></a>A\n', '# <a id="a"></a>B\n'),
         ("| A | B |\n", "| X | B |\n", "| A | Y |\n", "| X | Y |\n"),
         ("A b.\n", "A B.\n", "A b. C d.\n", "A B. C d.\n"),
+        (
+            "| Dog | Yes |\n| Cat | Yes |\n| Boy | Yes |\n",
+            "| Dog | Yes |\n| Cat | Ja |\n| Boy | Yes |\n",
+            "| Boy | Yes |\n| Dog | Yes |\n| Cat | Yes |\n",
+            "| Boy | Yes |\n| Dog | Yes |\n| Cat | Ja |\n",
+        ),
+        (
+            "| Yes | Dog |\n| Yes | Cat |\n",
+            "| Yes | Dog |\n| Ja | Cat |\n",
+            "| Yes | Cat |\n| Yes | Dog |\n",
+            "| Ja | Cat |\n| Yes | Dog |\n",
+        ),
+        (
+            "# Dog\n\nIt runs.\n\n# Cat\n\nIt runs.\n",
+            "# Dog\n\nHe runs.\n\n# Cat\n\nShe runs.\n",
+            "# Cat\n\nIt runs.\n\n# Dog\n\nIt runs.\n",
+            "# Cat\n\nShe runs.\n\n# Dog\n\nHe runs.\n",
+        ),
+        (
+            "# Dog\n\nA b.\n\n# Cat\n\nC d.\n",
+            "# Dog\n\nA b.\n\nMine.\n\n# Cat\n\nC d.\n",
+            "# Cat\n\nC d.\n\n# Dog\n\nA b.\n",
+            "# Cat\n\nC d.\n\n# Dog\n\nA b.\n\nMine.\n",
+        ),
         ("甲。乙。丙。", "甲。丁。丙。", "戊。乙。丙。", "戊。丁。丙。"),
     ],
 )
@@ -133,10 +160,126 @@ def test_each_correction_stays_or_is_named(seed):
 
     written, edited = page(range(12), sentences), page(range(12), sentences | corrected)
     corrections = Corrections(written, edited)
-    assert corrections.applied_to(written) == (edited, [])
-    merged, lost = corrections.applied_to(page(order, sentences | changed))
+    assert corrections.applied_to(written) == (edited, 4, [], [])
+    merged, _, lost, _ = corrections.applied_to(page(order, sentences | changed))
     assert merged == page(order, sentences | corrected | changed)
     assert len(lost) == sum(n in changed or n not in order for n in corrected)
+
+
+@pytest.mark.parametrize("place", range(3))
+@pytest.mark.parametrize("added", ["A boy jumps.", "A boy leaps."])
+@pytest.mark.parametrize(
+    ("item", "gap"), [("{}", "\n\n"), ("{}", " "), ("| {} | Yes |", "\n"), ("<li>{}</li>", "")]
+)
+def test_what_both_files_have_gained_stands_once(place, added, item, gap):
+    def page(*more):
+        items = ["The dog runs.", "The cat sleeps."]
+        return gap.join(map(item.format, [*items[:place], *more, *items[place:]])) + "\n"
+
+    merge = Corrections(page(), page(added)).applied_to(page("A boy jumps."))
+    assert (merge.text, merge.lost, merge.in_doubt) == (page(added), [], [])
+
+
+def test_different_additions_at_one_place_both_stay(shouting):
+    shouting.write({"a.md": "A dog.\n\nA cat.\n"})
+    shouting(command := "translate a.md -o b.md")
+    shouting.edit("b.md", "A CAT", "Meine Notiz.\n\nA CAT")
+    shouting.edit("a.md", "A cat", "A hen.\n\nA cat")
+    assert "gained text near line 3" in shouting(command).stderr
+    assert shouting.read("b.md") == "A DOG.\n\nMeine Notiz.\n\nA HEN.\n\nA CAT.\n"
+
+
+def test_a_correction_does_not_outlast_a_change_that_the_model_ignores(shouting):
+    shouting.model = Table(dict.fromkeys(["His dog runs.", "Her dog runs."], "Der Hund rennt."))
+    shouting.write({"a.md": "His dog runs.\n"})
+    shouting(command := "translate a.md -o b.md")
+    shouting.edit("b.md", "Der", "Sein")
+    shouting.edit("a.md", "His", "Her")
+    assert "line 1. It is still in b.md.~1~" in shouting(command).stderr
+    assert shouting.read("b.md") == "Der Hund rennt.\n"
+
+
+def test_corrections_follow_a_renamed_page_and_a_moved_project(shouting):
+    shouting.write({"one/en/a.md": "A dog.\n\nA cat.\n"})
+    shouting("translate one/en -o one/de")
+    shouting.edit("one/de/a.md", "DOG", "Hund")
+    (shouting.root / "one/en/a.md").rename(shouting.root / "one/en/b.md")
+    shouting("translate one/en -o one/de")
+    assert shouting.read("one/de/b.md") == "A Hund.\n\nA CAT.\n"
+    (shouting.root / "one").rename(shouting.root / "two")
+    shouting.write({"two/en/b.md": "A dog.\n\nA cat.\n\nA hen.\n"})
+    shouting("translate two/en -o two/de")
+    assert shouting.read("two/de/b.md") == "A Hund.\n\nA CAT.\n\nA HEN.\n"
+
+
+def test_the_history_of_a_private_file_is_private(shouting):
+    shouting.write({"a.md": "A secret.\n"})
+    (shouting.root / "a.md").chmod(0o600)
+    shouting("translate a.md -o b.md")
+    own = [each for each in cache_folder().rglob("*.history") if b"A secret" in each.read_bytes()]
+    assert [each.stat().st_mode & 0o777 for each in own] == [0o600]
+
+
+def keyed_run(shouting, source, output=None):
+    """Write the source and any output as JSON, translate, and return the output."""
+    files = {"en.json": source} | ({"de.json": output} if output else {})
+    shouting.write({name: json.dumps(value) for name, value in files.items()})
+    shouting("translate en.json -o de.json")
+    return json.loads(shouting.read("de.json"))
+
+
+def test_a_displaced_translation_can_be_put_back(shouting):
+    keyed_run(shouting, {"a": "A dog runns."})
+    assert keyed_run(shouting, {"a": "A dog runs."}, {"a": "Mein"}) == {"a": "A DOG RUNS."}
+    assert keyed_run(shouting, {"a": "A dog runs."}, {"a": "Mein"}) == {"a": "Mein"}
+
+
+def test_a_translation_comes_back_with_its_branch(shouting):
+    keyed_run(shouting, {"a": "A dog."}, {"a": "Mein"})
+    assert keyed_run(shouting, {"a": "A cat."}) == {"a": "A CAT."}
+    assert keyed_run(shouting, {"a": "A dog."}, {"a": "Mein"}) == {"a": "Mein"}
+
+
+def test_an_older_copy_does_not_bring_a_displaced_translation_back(shouting):
+    keyed_run(shouting, {"a": "Do it."}, {"a": "Tu es."})
+    source = {"a": "Never do it.", "b": "New"}
+    assert keyed_run(shouting, source) == keyed_run(shouting, source, {"a": "Tu es."})
+
+
+@pytest.mark.parametrize("corrected", ["A\xa0DOG HOUSE", "A DOGHOUSE", "A\nDOG HOUSE"])
+def test_a_correction_of_spaces_stays(shouting, corrected):
+    keyed_run(shouting, ["A dog house"])
+    assert keyed_run(shouting, ["A dog house"], [corrected]) == [corrected]
+
+
+def test_a_lists_last_item_leaves_with_its_source(shouting):
+    keyed_run(shouting, ["A cat", "A dog"])
+    assert keyed_run(shouting, ["A cat"], ["A CAT", "Hund"]) == ["A CAT"]
+    assert "Hund" in shouting.read("de.json.~1~")
+
+
+def test_an_edited_catalogues_drafts_are_reviewed_and_follow_the_model(shouting):
+    shouting.write({"a.pot": 'msgid "A cat"\nmsgstr ""\n\nmsgid "A dog"\nmsgstr ""\n'})
+    shouting(command := "translate a.pot -o de.po")
+    shouting.edit("de.po", "A CAT", "Katze")
+    shouting(f"{command} --review r.csv")
+    assert "A DOG" in shouting.read("r.csv")
+    assert shouting.model.seen == []
+    shouting.model = Mirror()
+    shouting(f"{command} --beam 2")
+    assert [each.msgstr for each in polib.pofile(shouting.read("de.po"))] == ["Katze", "dog A"]
+
+
+@pytest.mark.parametrize("of_the_dog", ["Er rennt.", "IT RUNS."])
+def test_a_correction_in_word_stays_with_its_own_paragraph(shouting, of_the_dog):
+    shouting.write({"a.docx": word_file("A dog", "It runs.", "A cat", "It runs.")})
+    shouting(command := "translate a.docx -o b.docx")
+    shouting.write({"b.docx": word_file("A DOG", of_the_dog, "A CAT", "Sie rennt.")})
+    for start in (["A hen"], []):
+        shouting.write({"a.docx": word_file(*start, "A cat", "It runs.", "A dog", "It runs.")})
+        shouting(command)
+        found = [each.text for each in docx.Document(shouting.root / "b.docx").paragraphs]
+        assert found[-4:] == ["A CAT", "Sie rennt.", "A DOG", of_the_dog]
 
 
 def word_file(*paragraphs):

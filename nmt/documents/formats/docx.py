@@ -142,7 +142,7 @@ class _Part:
             for name, (value, start, end) in node.attributes.items():
                 is_read = name.rpartition(":")[2] in _ATTRIBUTES.get(node.local_name, ())
                 if is_read and has_letters(value):
-                    unit = Unit([value], self.place, is_literal=True)
+                    unit = Unit([value], self.place, is_literal=True, context=self.place)
                     self.edits.translate(start, end, unit, _as_attribute)
 
     def _add_paragraph(self, paragraph: Node) -> None:
@@ -156,7 +156,7 @@ class _Part:
         self.asides = {run: aside for run, aside in self.asides.items() if aside != usual}
         properties, pieces = self._formatted(nodes)
         if has_letters(text_of(pieces)):
-            unit = Unit(pieces, self.place, is_literal=True)
+            unit = Unit(pieces, self.place, is_literal=True, context=self.place)
             write = functools.partial(self._written, properties)
             self.edits.translate(nodes[0].start, nodes[-1].end, unit, write)
 

@@ -7,7 +7,7 @@ source each value was translated from.
 
 import bisect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from nmt.documents.formats.keyed_members import Key, KeyedFile, Member, Parser, line_before
@@ -21,21 +21,40 @@ _FEWEST_WORDS = 3  # A shorter translation may rightly be the same as its source
 _MOST_OUTDATED = 5
 
 
+class _Outdated(NamedTuple):
+    """A value translated an earlier source. These are the hashes of the two."""
+
+    source: str
+    value: str
+    maker: str  # This is "nmt" or "person".
+
+
 class _Note(NamedTuple):
     """A note holds hashes that describe one key after a run."""
 
     source: str
     draft: str  # This is empty if the value is somebody's work.
-    outdated: list[str]  # These values were translations of earlier sources.
+    outdated: list[_Outdated]
 
 
 class Merger:
     def __init__(self, new: KeyedFile, old: KeyedFile | None, edits: Edits, job: Job) -> None:
         self.new, self.old, self.edits, self.job = new, old or KeyedFile("", [], "(?!)"), edits, job
         self.by_key = {each.key: each for each in new.members}
-        self.theirs = {each.key: each for each in self.old.values if self._is_work(each)}
         self._kept: dict[Key, Member] = {}
         sources = {each.key: _hash(each.pieces) for each in new.values}
+        # These values have come back, as they do with an older copy or with another branch.
+        self._returned = {
+            each.key: outdated
+            for each in self.old.values
+            for outdated in self._noted(each.key).outdated
+            if self._noted(each.key).draft != outdated.value == _value_hash(each.pieces)
+        }
+        self.theirs = {each.key: each for each in self.old.values if self._is_work(each)}
+        absent = sources.keys() - {each.key for each in self.old.values}
+        self._is_older_copy = any(self._noted(key).source for key in absent) or any(
+            each.maker == "nmt" for each in self._returned.values()
+        )
         # Somebody may have started the translation as a copy of the source.
         copies = [
             each for each in self.theirs.values() if sources.get(each.key) == _hash(each.pieces)
@@ -61,20 +80,26 @@ class Merger:
 
     def keeps(self, member: Member, unit: Unit) -> bool:
         """Write somebody's translation of the member, if there is one of its present source."""
-        source, old, noted = (
-            _hash(list(unit.pieces)),
-            self.theirs.get(member.key),
-            self._noted(member.key),
-        )
-        outdated = noted.outdated
+        source, noted = _hash(list(unit.pieces)), self._noted(member.key)
+        old, returned = self.theirs.get(member.key), self._returned.get(member.key)
+        # A value that comes back is forgotten. If it does so once more, it is meant.
+        outdated, fits = [each for each in noted.outdated if each != returned], True
         if noted.source not in ("", source):
-            self.job.displaced += [member.place] if old else []
-            outdated = [_hash(old.pieces) if old else noted.draft, *outdated][:_MOST_OUTDATED]
-            old = None
-        old = old or self.moved.get(source)
-        draft = "" if old else _hash(member.pieces)
-        outdated = [each for each in outdated if not old or each != _hash(old.pieces)]
-        self.job.notes[_name(member.key)] = [source, draft, *outdated]
+            is_theirs = old and not returned
+            value = _value_hash(old.pieces) if old and is_theirs else noted.draft
+            outdated.insert(0, _Outdated(noted.source, value, "person" if is_theirs else "nmt"))
+            fits = False
+        if returned:  # Somebody who puts back one displaced translation wants it.
+            fits = returned.source == source or (fits and not self._is_older_copy)
+        if not fits and (old or returned):
+            self.job.displaced.append(member.place)
+        old = (old if fits else None) or self.moved.get(source)
+        draft = "" if old else _value_hash(member.pieces)
+        self.job.notes[_name(member.key)] = [
+            source,
+            draft,
+            *map(" ".join, outdated[:_MOST_OUTDATED]),
+        ]
         if not old:
             return False
         text = self.old.text[slice(*old.value)]
@@ -91,7 +116,7 @@ class Merger:
 
     def spelt(self, member: Member, pieces: list[Piece]) -> str:
         """Return a draft in the file's syntax, and note that it is nmt's own."""
-        self.job.notes[_name(member.key)][1] = _hash(pieces)
+        self.job.notes[_name(member.key)][1] = _value_hash(pieces)
         return member.spelt(pieces)
 
     def check(self, parse: Parser) -> None:
@@ -111,24 +136,27 @@ class Merger:
 
     def _noted(self, key: Key) -> _Note:
         source, draft, *outdated = self.job.earlier_notes.get(_name(key)) or ["", ""]
-        return _Note(source, draft, outdated)
+        return _Note(
+            source, draft, [_Outdated(*each.split(" ")) for each in outdated if " " in each]
+        )
 
     def _is_work(self, old: Member) -> bool:
-        noted = self._noted(old.key)
-        if _hash(old.pieces) in noted.outdated and _hash(old.pieces) != noted.draft:
-            self.job.displaced.append(old.place)  # An older copy of the output has come back.
-            return False
-        return bool(written(old.pieces).strip()) and noted.draft != _hash(old.pieces)
+        returned, draft = self._returned.get(old.key), self._noted(old.key).draft
+        is_a_draft = returned.maker == "nmt" if returned else draft == _value_hash(old.pieces)
+        return bool(written(old.pieces).strip()) and not is_a_draft
 
     def _keep_added_keys(self) -> list[Member]:
         """Put each member that the source lacks after its group's last one, if it holds work."""
-        with_work = {key[:length] for key in self.theirs for length in range(1, len(key) + 1)}
+        with_work = _with_their_groups(self.theirs)
+        had_a_source = _with_their_groups(key for key in self.theirs if self._noted(key).source)
         last, kept = {each.key[:-1]: each for each in self.new.members}, []
         for old in (each for each in self.old.members if each.key in with_work):
             twin, parent = self.by_key.get(old.key), old.key[:-1]
             if twin or (parent and parent not in self.by_key):
                 if twin and twin.is_group != old.is_group:
                     self.job.displaced.append(old.place)
+            elif old.key[-1].isdigit() and old.key in had_a_source:
+                self.job.displaced.append(old.place)  # An app would show a list's deleted item.
             elif sibling := last.get(parent):
                 text = self.old.text[old.start : old.end]
                 indents = (_indent(file, m) for file, m in ((self.old, old), (self.new, sibling)))
@@ -160,6 +188,10 @@ class Merger:
                 self.job.displaced.append(f"line {self.old.text.count(chr(10), 0, start) + 1}")
 
 
+def _with_their_groups(keys: Iterable[Key]) -> set[Key]:
+    return {key[:length] for key in keys for length in range(1, len(key) + 1)}
+
+
 def _comments_in(file: KeyedFile) -> Iterator[re.Match[str]]:
     pattern, position = re.compile(file.comment), 0
     for member in (each for each in file.members if not each.is_group):
@@ -183,3 +215,8 @@ def _name(key: Key) -> str:
 
 def _hash(pieces: list[Piece]) -> str:
     return content_hash("".join(written(pieces).split()))
+
+
+def _value_hash(pieces: list[Piece]) -> str:
+    """Hash a translation. Its spaces count, since people join words and add no-break spaces."""
+    return content_hash(re.sub(" +", " ", written(pieces)).strip(" \n"))

@@ -30,7 +30,7 @@ Rule = Callable[[StateInline, bool], bool]
 # Common dialects add a task's box, an alert, a footnote's mark, attributes, a wiki link, a formula
 # and an emoji's name. CommonMark takes them all for text.
 _EXTENSIONS = regex.compile(
-    r"""(?P<mark> \[[ xX]\](?=\ ) | \[![A-Z]+\] | \[\^[^\]\s]+\] | \{:?\ ?[\#.][^{}]*\}
+    r"""(?P<mark> \[[ xX]\](?=\ ) | \[![A-Z]+\] | \[\^[^\]\n]+\] | \{:?\ ?[\#.][^{}]*\}
         | (?<!\w):[a-z][a-z0-9_+\-]+:(?!\w) )
     | \[\[[^\[\]]+\]\] | \$\$[^$]+\$\$ | (?<![\w$])\$[^\s$](?:[^$]*[^\s$])?\$(?![\w$])
     | \\\((?=[^()]*[\\_^=]).{1,500}?\\\)""",
