@@ -112,12 +112,14 @@ class Corrections:
 
         Return it with the places where the file and the source have gained different things.
         """
-        base, in_doubt, twins = list(self._parts), [], _twins(self._parts, new)
         grown: dict[int, _Correction] = {}
         for each in self._all:
             if _count_prose(_parts(each.text)) > _count_prose(self._parts[n] for n in each.parts):
                 near = range(each.parts.start - _NEAR, each.parts.stop + _NEAR + 1)
                 grown |= dict.fromkeys(near, each)
+        if not grown:
+            return self._parts, []
+        base, in_doubt, twins = list(self._parts), [], _twins(self._parts, new)
         for ours, theirs in reversed([*hunks(map(_unwrapped, base), map(_unwrapped, new))]):
             if ours or not (correction := grown.get(ours.start)):
                 continue
@@ -201,7 +203,7 @@ def _wording(part: str) -> str:
 
 def _twins(old: Sequence[str], new: Sequence[str]) -> Twins:
     twins = Twins(old, new, _unwrapped)
-    twins.pair(map(_wording, old), map(_wording, new))  # Of the others, some have other markup.
+    twins.pair_the_rest(_wording)  # Of the others, some have other markup.
     return twins
 
 

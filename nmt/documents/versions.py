@@ -1,6 +1,7 @@
 """Compare two versions of a text, each of which is a list of parts such as sentences."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from rapidfuzz.distance import Levenshtein
@@ -9,19 +10,20 @@ from rapidfuzz.distance import Levenshtein
 class Twins:
     """This class finds where each part of the old version stands in the new one.
 
-    A part that occurs once in both is a landmark. A repeated part, such as a table's "Yes", goes
-    with the landmark in its line, or else with the one before it. So it moves with its section.
+    A part that neither version repeats is a landmark. A repeated part, such as a table's "Yes",
+    goes with the landmark in its line, or else with the one before it. So it keeps its section.
     """
 
     def __init__(self, old: Sequence[str], new: Sequence[str], key: Callable[[str], str]) -> None:
         """Parts are the same if their keys are. A line ends with a part that ends in a newline."""
-        ours, theirs = list(map(key, old)), list(map(key, new))
         self.of: dict[int, int] = {}  # This maps an old index to the new one of the same part.
         self.places = {len(old): len(new)}  # This says for every old index where its place went.
-        self._taken: set[int] = set()
-        self.pair(ours, theirs, only_unique=True)
-        landmarks = {ours[index] for index in self.of}
-        self.pair(_in_context(old, ours, landmarks), _in_context(new, theirs, landmarks))
+        self._versions, self._taken = (old, new), set[int]()
+        ours, theirs = list(map(key, old)), list(map(key, new))
+        single = {each for each, count in (Counter(ours) | Counter(theirs)).items() if count == 1}
+        # The second round passes over landmarks that were added, deleted or reworded.
+        for landmarks in (single, single.intersection(ours, theirs)):
+            self._pair(_in_context(old, ours, landmarks), _in_context(new, theirs, landmarks))
         for kind, start, end, first, last in _opcodes(ours, theirs):
             for index in range(start, end):
                 self.places[index] = place = min(first + index - start, last)
@@ -29,17 +31,23 @@ class Twins:
                     self.of[index] = place
                     self._taken.add(place)
 
-    def pair(
-        self, old: Iterable[Hashable], new: Iterable[Hashable], only_unique: bool = False
-    ) -> None:
+    def pair_the_rest(self, key: Callable[[str], str]) -> None:
+        """Pair the parts without a twin by a looser key. An empty key pairs nothing."""
+        old, new = self._versions
+        self._pair(
+            ("" if index in self.of else key(part) for index, part in enumerate(old)),
+            ("" if index in self._taken else key(part) for index, part in enumerate(new)),
+        )
+
+    def _pair(self, *versions: Iterable[Hashable]) -> None:
         """Pair the remaining parts in order, by any key that both versions have equally often."""
         by_key: dict[Hashable, tuple[list[int], list[int]]] = {}
-        for side, (keys, taken) in enumerate([(old, self.of), (new, self._taken)]):
+        for side, (keys, taken) in enumerate(zip(versions, (self.of, self._taken), strict=True)):
             for index, key in enumerate(keys):
                 if key and index not in taken:
                     by_key.setdefault(key, ([], []))[side].append(index)
         for ours, theirs in by_key.values():
-            if len(ours) == len(theirs) and not (only_unique and ours[1:]):
+            if len(ours) == len(theirs):
                 self.of.update(zip(ours, theirs, strict=True))
                 self._taken.update(theirs)
 

@@ -115,24 +115,6 @@ def test_corrections_are_not_merged_into_another_file_or_language(many):
         ("| A | B |\n", "| X | B |\n", "| A | Y |\n", "| X | Y |\n"),
         ("A b.\n", "A B.\n", "A b. C d.\n", "A B. C d.\n"),
         (
-            "| Dog | Yes |\n| Cat | Yes |\n| Boy | Yes |\n",
-            "| Dog | Yes |\n| Cat | Ja |\n| Boy | Yes |\n",
-            "| Boy | Yes |\n| Dog | Yes |\n| Cat | Yes |\n",
-            "| Boy | Yes |\n| Dog | Yes |\n| Cat | Ja |\n",
-        ),
-        (
-            "| Yes | Dog |\n| Yes | Cat |\n",
-            "| Yes | Dog |\n| Ja | Cat |\n",
-            "| Yes | Cat |\n| Yes | Dog |\n",
-            "| Ja | Cat |\n| Yes | Dog |\n",
-        ),
-        (
-            "# Dog\n\nIt runs.\n\n# Cat\n\nIt runs.\n",
-            "# Dog\n\nHe runs.\n\n# Cat\n\nShe runs.\n",
-            "# Cat\n\nIt runs.\n\n# Dog\n\nIt runs.\n",
-            "# Cat\n\nShe runs.\n\n# Dog\n\nHe runs.\n",
-        ),
-        (
             "# Dog\n\nA b.\n\n# Cat\n\nC d.\n",
             "# Dog\n\nA b.\n\nMine.\n\n# Cat\n\nC d.\n",
             "# Cat\n\nC d.\n\n# Dog\n\nA b.\n",
@@ -164,6 +146,29 @@ def test_each_correction_stays_or_is_named(seed):
     merged, _, lost, _ = corrections.applied_to(page(order, sentences | changed))
     assert merged == page(order, sentences | corrected | changed)
     assert len(lost) == sum(n in changed or n not in order for n in corrected)
+
+
+@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize(
+    "row",
+    [
+        "| {name} | {0} | {1} |\n",
+        "| {0} | {name} | {1} |\n",
+        "# {name}\n\n{0}.\n\n{1}.\n\n",
+        "<tr><td>{name}</td><td>{0}</td><td>{1}</td></tr>\n",
+    ],
+)
+def test_the_correction_of_a_repeated_text_moves_with_its_row(seed, row):
+    chance = random.Random(seed)
+    drafts = [chance.choices(["Yes", "No"], k=2) for _ in range(8)]
+    corrected = [[chance.choice([x, f"Ja{n}"]) for x in drafts[n]] for n in range(6)] + drafts[6:]
+    order = chance.choice([chance.sample(range(6), 4), chance.sample(range(8), 8)])
+
+    def page(numbers, cells):
+        return "".join(row.format(*cells[n], name=f"Name{n}") for n in numbers)
+
+    corrections = Corrections(page(range(6), drafts), page(range(6), corrected))
+    assert corrections.applied_to(page(order, drafts)).text == page(order, corrected)
 
 
 @pytest.mark.parametrize("place", range(3))
