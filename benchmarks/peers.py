@@ -18,7 +18,7 @@ _INSTALLS = {
     ],
     "comet": [["unbabel-comet==2.2.7", "setuptools<80", _TORCH]],  # It needs pkg_resources.
     "marian": [["pymarian"]],
-    "ctranslate2": [["ctranslate2", "sentencepiece"]],
+    "ctranslate2": [["ctranslate2", "sentencepiece", "regex", "sentencex"]],
 }
 _FAIRSEQ_START_UP = '''"""Let fairseq 0.12.2 run on Python 3.11 and a current PyTorch."""
 import dataclasses, os
@@ -40,9 +40,9 @@ dataclasses._process_class = process_as_hashable
 
 
 def programs(peer: str) -> Path:
-    """Return the peer's `bin` folder. The first call installs the peer."""
-    folder = HOME / peer
-    if not (folder / "installed").exists():
+    """Return the peer's `bin` folder. A call installs the peer, unless it has these packages."""
+    folder, wanted = HOME / peer, repr(_INSTALLS[peer])
+    if not ((record := folder / "installed").exists() and record.read_text() == wanted):
         print(f"Installing {peer} into {folder}.", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
         pip = [folder / "bin/python", "-m", "pip", "--quiet"]
@@ -51,7 +51,7 @@ def programs(peer: str) -> Path:
         if peer == "fairseq":
             subprocess.run([*pip, "uninstall", "--yes", "torchaudio"], check=True)
             _mend_fairseq(next(folder.glob("lib/*/site-packages")))
-        (folder / "installed").touch()
+        record.write_text(wanted)
     return folder / "bin"
 
 
