@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from nmt.documents.update import Setup, Update
 from nmt.errors import NmtError, explain_os_error
 from nmt.progress import counted
 from nmt.storage.files import write_file
-from nmt.storage.written import DocumentOutput
+from nmt.storage.written import holds_work
 from nmt.text.directions import Languages, listed
 
 _GROUP_BYTES = 2_000_000  # Files of about this size in all are read and translated together.
@@ -74,8 +75,9 @@ class Batch:
         """Start a renamed page from the edited translation that it had under its old name."""
         new = [each for each in items if not (each.is_copied or each.output.exists())]
         outputs = {each.output for each in items}
-        for old, history in self.setup.histories.without_a_source(folder).items() if new else ():
-            if old in outputs or DocumentOutput.at(old, ()).is_replaceable:
+        gone = self.setup.histories.without_a_source(folder) if new else {}
+        for old, history in gone.items():
+            if old in outputs or not os.access(old, os.R_OK) or not holds_work(old):
                 continue
             for item in (e for e in new if e.output.suffix == old.suffix and not e.output.exists()):
                 with self._noting_problems(item.source):

@@ -15,7 +15,7 @@ from rapidfuzz import fuzz, process
 from nmt.documents.html_elements import BLOCK
 from nmt.documents.inline_codes import has_letters
 from nmt.documents.memory import key_of, prose_of
-from nmt.documents.versions import Twins, hunks
+from nmt.documents.versions import LEAST_SIMILARITY, Twins, hunks
 
 # A part ends with a sentence, a line, a cell, a block's tag, a bullet, a heading's marks or anchor.
 _STOP = r"""\p{Sentence_Terminal} (?:[\p{Pf}\p{Pi}"')*_]|</\w+>)*+"""
@@ -30,7 +30,6 @@ _STARTS_A_BLOCK = regex.compile(r"[-*+#|] |#|\d+[.)] |```|~~~")
 _ADDED_BLOCK = regex.compile(r"(?s)(?!#).*\n")
 _PIECE = regex.compile(r"\w+|\s+|.", regex.DOTALL)
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|[^\W_]+")
-_LEAST_SIMILARITY = 60
 _NEAR = 3  # Equal markup may shift an addition by this many parts.
 
 
@@ -43,7 +42,7 @@ class Merge(NamedTuple):
     text: str
     kept: int  # This counts the corrections that it has.
     lost: list[int]  # The corrections at these lines of the old output do not fit it.
-    in_doubt: list[int]  # At these lines, it has an addition from each side.
+    in_doubt: list[int]  # At these lines, people and the source have added different texts.
 
 
 class Corrections:
@@ -110,33 +109,29 @@ class Corrections:
     def _with_shared_additions(self, new: list[str]) -> tuple[list[str], list[int]]:
         """Give the old output those new parts that the file has already, as a colleague's has.
 
-        Return it with the places where the file and the source have gained different things.
+        Return it with the places where the file and the source have gained different texts.
         """
-        grown: dict[int, _Correction] = {}
+        surplus: dict[int, list[str]] = {}
         for each in self._all:
-            if _count_prose(_parts(each.text)) > _count_prose(self._parts[n] for n in each.parts):
+            if own := _surplus(_parts(each.text), self._parts[each.parts.start : each.parts.stop]):
                 near = range(each.parts.start - _NEAR, each.parts.stop + _NEAR + 1)
-                grown |= dict.fromkeys(near, each)
-        if not grown:
+                surplus |= dict.fromkeys(near, own)
+        if not surplus:
             return self._parts, []
         base, in_doubt, twins = list(self._parts), [], _twins(self._parts, new)
         for ours, theirs in reversed([*hunks(map(_unwrapped, base), map(_unwrapped, new))]):
-            if ours or not (correction := grown.get(ours.start)):
+            if ours or ours.start not in surplus:
                 continue
-            if not twins.are_new(n for n in theirs if _count_prose([new[n]])):
+            added = new[theirs.start : theirs.stop]
+            if not twins.are_new(n for n in theirs if _prose([new[n]])):
                 continue  # The source has only moved this text.
-            old, added = [self._parts[n] for n in correction.parts], [new[n] for n in theirs]
-            both = [*added, *old] if ours.start <= correction.parts.start else [*old, *added]
-            likeness = [
-                fuzz.ratio(_wording(correction.text), _wording("".join(each)))
-                for each in (old, both)
-            ]
-            has_all = _count_prose(_parts(correction.text)) >= _count_prose(both)
-            if has_all and likeness[1] > max(likeness[0], _LEAST_SIMILARITY):
+            by_nmt, by_people = _prose(added), surplus[ours.start]
+            likeness = min((_most_alike(each, by_people)[1] for each in by_nmt), default=100)
+            if by_nmt and len(by_people) >= len(by_nmt) and likeness >= LEAST_SIMILARITY:
                 base[ours.start : ours.start] = added
                 if ours.start:
                     base[ours.start - 1] = new[theirs.start - 1]  # It may end otherwise now.
-            else:
+            if likeness < 100:
                 in_doubt.append(ours.start)
         return base, in_doubt[::-1]
 
@@ -207,8 +202,22 @@ def _twins(old: Sequence[str], new: Sequence[str]) -> Twins:
     return twins
 
 
-def _count_prose(parts: Iterable[str]) -> int:
-    return sum(has_letters(_wording(part)) for part in parts)
+def _prose(parts: Iterable[str]) -> list[str]:
+    return list(filter(has_letters, map(_wording, parts)))
+
+
+def _most_alike(text: str, others: Sequence[str]) -> tuple[str, float]:
+    return (process.extractOne(text, others, scorer=fuzz.ratio) or ("", 0))[:2]
+
+
+def _surplus(corrected: Sequence[str], written: Sequence[str]) -> list[str]:
+    """Return the wording of those corrected parts that stand for none of the written ones."""
+    theirs, ours = _prose(corrected), _prose(written)
+    if len(theirs) <= len(ours):
+        return []
+    for each in ours:
+        theirs.remove(_most_alike(each, theirs)[0])
+    return theirs
 
 
 def _ending(part: str) -> str:

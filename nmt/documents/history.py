@@ -11,6 +11,7 @@ import heapq
 import itertools
 import json
 import operator
+import os
 import time
 import zlib
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ from pathlib import Path
 from typing import Self
 
 from nmt.documents.known import Drafts, StoredDraft
-from nmt.storage.files import cache_folder, content_hash, new_file, restrict_like
+from nmt.storage.files import content_hash, new_file, private_cache
 
 _LAYOUT = 1
 _SAMPLE_LINES = 100
@@ -52,9 +53,9 @@ class History:
                 header, line, rest = json.loads(stream.readline()), stream.readline(), stream.read()
             if header["layout"] == _LAYOUT and header["checksum"] == content_hash(line, rest):
                 values = json.loads(line)
-                stored, alignments, matches = values.pop("drafts")
+                stored, *others = values.pop("drafts")
                 translations = {text: StoredDraft(*draft) for text, draft in stored.items()}
-                return cls(**values, drafts=Drafts(translations, alignments, matches), output=rest)
+                return cls(**values, drafts=Drafts(translations, *others), output=rest)
         return None
 
     def is_of(self, source: Path, data: bytes) -> bool:
@@ -70,8 +71,6 @@ class History:
         checksum = content_hash(line, self.output)
         header = {"layout": _LAYOUT, "output": str(output.resolve()), "checksum": checksum}
         with new_file(_path_of(output)) as stream:
-            if self.source:  # Whoever may not read the source may not read its history.
-                restrict_like(Path(stream.name), [Path(self.source)])
             stream.writelines([json.dumps(header).encode(), b"\n", line, self.output])
 
 
@@ -95,15 +94,13 @@ class Histories:
         if has_history(output):
             places = [output]
         else:  # The project may have moved. The place that ends most alike is the likeliest.
-            gone = (
-                each for each in self._outputs if each.name == output.name and not each.exists()
-            )
-            places = sorted(gone, key=lambda each: -_shared_ending(each, output.resolve()))
+            own = output.resolve()
+            places = sorted(self._gone.get(own.name, []), key=lambda x: -_shared_ending(x, own))
         found = filter(None, map(History.of, places))
         return next((each for each in found if each.is_of(source, data)), History())
 
     def without_a_source(self, folder: Path) -> dict[Path, History]:
-        """Return the outputs in a folder whose sources are gone."""
+        """Return the outputs in a folder whose sources are gone, the latest first."""
         root = folder.resolve()
         within = (each for each in self._outputs if each.is_relative_to(root) and each.is_file())
         found = ((folder / each.relative_to(root), History.of(each)) for each in within)
@@ -111,7 +108,15 @@ class Histories:
 
     @functools.cached_property
     def _outputs(self) -> list[Path]:
-        return sorted(filter(None, map(_output_of, _all_histories())))
+        found = sorted(filter(None, map(_time_and_output, _all_histories())), reverse=True)
+        return [output for _, output in found]
+
+    @functools.cached_property
+    def _gone(self) -> dict[str, list[Path]]:
+        by_name: dict[str, list[Path]] = {}
+        for output in (each for each in self._outputs if not os.path.lexists(each)):
+            by_name.setdefault(output.name, []).append(output)
+        return by_name
 
 
 def _shared_ending(one: Path, other: Path) -> int:
@@ -120,12 +125,12 @@ def _shared_ending(one: Path, other: Path) -> int:
 
 
 def _all_histories() -> Iterator[Path]:
-    return (cache_folder() / "documents").glob("*.history")
+    return private_cache("documents").glob("*.history")
 
 
-def _output_of(history: Path) -> Path | None:
+def _time_and_output(history: Path) -> tuple[float, Path] | None:
     with contextlib.suppress(OSError, ValueError, KeyError), history.open("rb") as stream:
-        return Path(json.loads(stream.readline())["output"])
+        return history.stat().st_mtime, Path(json.loads(stream.readline())["output"])
     return None
 
 
@@ -134,9 +139,9 @@ def remove_old_histories() -> None:
     for path in _all_histories():
         with contextlib.suppress(OSError):
             is_old = time.time() - path.stat().st_mtime > _SECONDS_WITHOUT_OUTPUT
-            if is_old and (output := _output_of(path)) and not output.exists():
+            if is_old and (found := _time_and_output(path)) and not found[1].exists():
                 path.unlink()
 
 
 def _path_of(output: Path) -> Path:
-    return cache_folder() / "documents" / f"{content_hash(str(output.resolve()))}.history"
+    return private_cache("documents") / f"{content_hash(str(output.resolve()))}.history"

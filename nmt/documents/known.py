@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -30,11 +30,16 @@ class Drafts:
     translations: dict[str, StoredDraft] = field(default_factory=dict)  # The keys are sentences.
     alignments: dict[str, str] = field(default_factory=dict)  # These are float16, in base64.
     matches: dict[str, str] = field(default_factory=dict)  # These pairs came from a memory.
+    has_rivals: dict[str, bool] = field(default_factory=dict)  # Its keys are those of `matches`.
 
-    def pairs(self) -> dict[str, Pair]:
-        """Return the matches as pairs, under the same keys."""
-        found = ((key, *key.partition(_BEFORE_A_CONTEXT)) for key in self.matches)
-        return {key: Pair(source, self.matches[key], context) for key, source, _, context in found}
+    def pairs(self, keys: Iterable[str]) -> list[Pair]:
+        """Return these matches as pairs. An ambiguous one follows a rival, and so stays flagged."""
+        found: list[Pair] = []
+        for key in keys:
+            (source, _, context), target = key.partition(_BEFORE_A_CONTEXT), self.matches[key]
+            texts = [f"{target} ", target] if self.has_rivals.get(key) else [target]
+            found += (Pair(source, text, context) for text in texts)
+        return found
 
     def texts(self) -> dict[str, str]:
         """Map each sentence, and the key of each match, to its translation."""
@@ -75,8 +80,8 @@ class Known:
         self.used.alignments[content_hash(pair)] = base64.b64encode(rounded.tobytes()).decode()
         return rounded.astype(np.float32)
 
-    def keep_match(self, pair: Pair) -> bool:
+    def keep_match(self, pair: Pair, has_rivals: bool) -> bool:
         """Return whether the last run lacked this pair."""
         key = _BEFORE_A_CONTEXT.join(filter(None, [pair.source, pair.context]))
-        self.used.matches[key] = pair.target
+        self.used.matches[key], self.used.has_rivals[key] = pair.target, has_rivals
         return self.earlier.matches.get(key) != pair.target

@@ -19,7 +19,7 @@ from rapidfuzz import fuzz
 
 from nmt.documents.inline_codes import Piece, Unit, text_of
 from nmt.documents.placeholder_detection import Message
-from nmt.storage.files import hash_text, new_path, restrict_like
+from nmt.storage.files import hash_text, new_path
 from nmt.text.placeholders import IN_ANY_TEXT
 from nmt.text.scripts import IDEOGRAPHIC, RUN_ON
 
@@ -98,9 +98,8 @@ class Memory:
             return memory if memory.fingerprint == fingerprint else None
         return None
 
-    def store(self, path: Path, originals: Iterable[Path]) -> None:
+    def store(self, path: Path) -> None:
         with new_path(path) as temporary, contextlib.closing(sqlite3.connect(temporary)) as copy:
-            restrict_like(temporary, originals)
             self._database.backup(copy)
 
     def with_prose(self, prose: str, context: str) -> list[Pair]:

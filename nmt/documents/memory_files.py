@@ -17,7 +17,7 @@ from nmt.errors import NmtError, without_advice_on
 from nmt.formats.detect import join_aligned
 from nmt.formats.reader import BilingualFile, Reader, parsed
 from nmt.progress import Reporter, Silent, counted
-from nmt.storage.files import cache_folder, content_hash, file_hash
+from nmt.storage.files import content_hash, file_hash, private_cache
 from nmt.text.directions import Languages
 
 _FEWEST_STORED = 20_000  # Fewer pairs are read again in a moment.
@@ -49,13 +49,13 @@ class MemoryFiles:
         files = [file_hash(each) for each in _paths_of(readers)]
         fingerprint = content_hash(nmt.__version__, TABLES, reading, files)
         name = content_hash(str(Path(place).resolve()), reading)
-        path = cache_folder() / "memories" / f"{name}.sqlite"
+        path = private_cache("memories") / f"{name}.sqlite"
         if not (memory := Memory.stored_at(path, fingerprint)):
             with _as_a_memory():
                 memory = Memory.of(_pairs(place, readers, reporter), fingerprint)
             if memory.size >= _FEWEST_STORED:
                 with contextlib.suppress(OSError, sqlite3.Error):  # The cache only saves time.
-                    memory.store(path, _paths_of(readers))
+                    memory.store(path)
         say = reporter.note if memory.size else reporter.warn
         say(f"The memory {place} has {counted(memory.size, 'pair')}.")
         return memory

@@ -152,7 +152,7 @@ def _verbatim(unit: Unit, known: Known) -> TranslatedUnit | None:
     match = None if text in known.pinned else verbatim(known.memories, text, unit.context)
     if not match or not Message(unit, [text]).has_the_codes_of(match.text):
         return None
-    flags, is_new = ["ambiguous"] * match.has_rivals, known.keep_match(match.pair)
+    flags, is_new = ["ambiguous"] * match.has_rivals, known.keep_match(match.pair, match.has_rivals)
     row = Checked(unit.place, text, match.text, flags, 1.0, "memory", is_new)
     return TranslatedUnit([source.replace(text, match.text)], [row])
 
@@ -254,7 +254,7 @@ def _checked(text: _Text, projection: Projection) -> list[Checked]:
         if sentence.match:  # A person wrote it, so only what nmt did to it is checked.
             own = [flag for flag in row.flags if flag in ("placeholders", "markup")]
             own += ["ambiguous"] * sentence.match.has_rivals
-            is_new = sentence.known.keep_match(sentence.match.pair)
+            is_new = sentence.known.keep_match(sentence.match.pair, sentence.match.has_rivals)
             result.append(row._replace(flags=own, origin="memory", is_new=is_new))
         else:
             is_new = sentence.masked.text not in sentence.known.earlier.translations

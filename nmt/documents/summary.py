@@ -63,6 +63,11 @@ def report_file(job: Job, names_flagged: bool) -> None:
             f"{existing} keeps its own translation where {job.name} has another: "
             f"{_listed(job.conflicts)}."
         )
+    if job.restored:
+        reporter.warn(
+            f"{existing} has again the translation of an earlier source: {_listed(job.restored)}. "
+            "It stays. If it no longer holds, empty it."
+        )
     if not (job.checked or job.kept or job.untranslated):
         reporter.warn(f"{job.name} has no text to translate.")
     if names_flagged and (flagged := [row.place for row in worst_first(job.checked) if row.flags]):

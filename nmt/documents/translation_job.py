@@ -70,6 +70,8 @@ class Job:
     conflicts: list[str] = field(default_factory=list)
     # At these places, somebody's work in the existing output has no room in the new one.
     displaced: list[str] = field(default_factory=list)
+    # At these places, the output has again what it had for an earlier source.
+    restored: list[str] = field(default_factory=list)
     _model: Model | None = None
     _line_end: str = "\n"
     _start: str = ""

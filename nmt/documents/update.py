@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nmt.documents import word_corrections
@@ -10,8 +10,8 @@ from nmt.documents.copier import Copier
 from nmt.documents.corrections import Corrections
 from nmt.documents.document import Document, translate_documents
 from nmt.documents.file_formats import KINDS, DocumentFormat, Kind, format_by_name, format_of
-from nmt.documents.history import Histories, History, sample_of_lines
-from nmt.documents.known import Drafts, Known
+from nmt.documents.history import Histories, History, has_history, sample_of_lines
+from nmt.documents.known import Known
 from nmt.documents.memory import Memory
 from nmt.documents.pipeline import Model
 from nmt.documents.translation_job import CannotMergeError, Job
@@ -57,10 +57,13 @@ class Update:
         self.made_with = content_hash(
             str(source.resolve()), setup.made_with, not setup.memories_for
         )
-        self.document = self._read_catalogue() if self.kind.merges else self.kind.read(self._job())
-
+        self.document = self._read_source()
         self.job, self.languages = self.document.job, self.document.job.model().languages
         is_other = self.history.languages != list(self.languages)
+        if is_other and self.history.source and not has_history(output):
+            self.history = History()  # It was that of a namesake, and not of this output.
+            self.document = self._read_source()
+            self.job = self.document.job
         if is_other and self.history.source and self.job.existing:
             if self.is_edited and not setup.force:
                 raise NmtError(
@@ -124,7 +127,7 @@ class Update:
         if merge.in_doubt:
             reporter.warn(
                 f"Both {path} and {self.source} have gained text near line "
-                f"{listed(merge.in_doubt, 10)}. Both stay, so check that nothing is said twice."
+                f"{listed(merge.in_doubt, 10)}. Check that nothing is missing or said twice."
             )
         return self._existing.encoded(merge.text)
 
@@ -146,16 +149,17 @@ class Update:
         path = self.output.path
         return Job(str(path), _read(path), Copier((None, None)).choose, Silent())
 
-    def _read_catalogue(self) -> Document:
+    def _read_source(self) -> Document:
         setup, job = self.setup, self._job()
-        # An output with only nmt's own drafts is made afresh if they may now differ, or if a review
-        # is to list them. So is one by keys, which does not show the source of its translations.
-        may_differ = setup.force or setup.memories_for or self.output.made_with != self.made_with
-        is_afresh = may_differ or setup.is_reviewed or self.kind.merges == "by key"
-        is_other_model = self.history.made_with != setup.made_with
-        job.redoes_drafts = any(
-            (setup.force, setup.memories_for, setup.is_reviewed, is_other_model)
-        )
+        if not self.kind.merges:
+            return self.kind.read(job)
+        # Drafts are made again if they may now differ, or if a review is to list them.
+        is_asked_for = bool(setup.force or setup.memories_for or setup.is_reviewed)
+        job.redoes_drafts = is_asked_for or self.history.made_with != setup.made_with
+        # An output that has nothing else is then made afresh. So is one by keys, which does not
+        # show the source of its translations.
+        is_by_key = self.kind.merges == "by key"
+        is_afresh = is_asked_for or is_by_key or self.output.made_with != self.made_with
         if self.output.found and (self.is_edited or not is_afresh):
             job.existing = self._existing
         try:
@@ -198,17 +202,18 @@ class Update:
         setup, history, drafts = self.setup, self.history, self.history.drafts
         pinned = self.corrections.corrected_among(drafts.texts()) if self.corrections else set()
         # An earlier match stays unless a memory has another, and a corrected one stays in any case.
-        matches = drafts.pairs()
-        settled = [*(pair for key, pair in matches.items() if key in pinned), *history.corrected]
+        matches = drafts.pairs(drafts.matches)
+        settled = [*drafts.pairs(pinned & drafts.matches.keys()), *history.corrected]
         memories = [
-            *([Memory.of(matches.values())] if matches else []),
+            *([Memory.of(matches)] if matches else []),
             *(setup.memories_for(self.languages) if setup.memories_for else []),
             *([Memory.of(settled)] if settled else []),
         ]
         pinned -= drafts.matches.keys()
         if history.made_with != setup.made_with:
             own = {sentence: drafts.translations[sentence] for sentence in pinned}
-            drafts = Drafts(own, drafts.alignments if self.corrections else {}, drafts.matches)
+            alignments = drafts.alignments if self.corrections else {}
+            drafts = replace(drafts, translations=own, alignments=alignments)
         return Known(memories, drafts, pinned)
 
     def _store_history(self, own: bytes) -> None:
@@ -228,6 +233,7 @@ class Update:
         if self.job.existing:  # What a catalogue already had was not looked up.
             new.drafts.translations = known.earlier.translations | known.used.translations
             new.drafts.matches = known.earlier.matches | known.used.matches
+            new.drafts.has_rivals = known.earlier.has_rivals | known.used.has_rivals
         if self.kind is KINDS["docx"]:
             new.output = content_hash(own).encode()
             new.paragraphs = word_corrections.paragraphs_of(self.document)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from rapidfuzz.distance import Levenshtein
 
+LEAST_SIMILARITY = 60  # A text's other version shares at least this percentage of its characters.
+
 
 class Twins:
     """This class finds where each part of the old version stands in the new one.

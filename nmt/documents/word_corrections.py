@@ -13,10 +13,9 @@ from nmt.documents.document import Document
 from nmt.documents.history import History
 from nmt.documents.inline_codes import text_of
 from nmt.documents.memory import Pair, key_of
-from nmt.documents.versions import Twins, hunks
+from nmt.documents.versions import LEAST_SIMILARITY, Twins, hunks
 
 _NUMBERED_CODE = regex.compile(r"(?<=\{…)\d+")
-_LEAST_SIMILARITY = 60
 
 Sentences = Sequence[Sequence[str]]  # Each has its source, its translation and its place.
 
@@ -63,7 +62,7 @@ def _corrected_pairs(units: Sequence[Sentences], edited: Sentences) -> Iterator[
             else:  # Paragraphs were added or removed, so only likeness shows which is which.
                 likeness = {each: fuzz.ratio(before[index], after[each]) for each in theirs}
                 twin = max(likeness, key=likeness.__getitem__, default=-1)
-                if likeness.get(twin, 0) < _LEAST_SIMILARITY:
+                if likeness.get(twin, 0) < LEAST_SIMILARITY:
                     continue
             unit, sentences = [Pair(*row) for row in units[index]], edited[twin]
             if len(unit) != len(sentences):

@@ -7,7 +7,6 @@ import itertools
 import json
 import os
 import shutil
-import stat
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -35,6 +34,14 @@ def bundled(relative: str) -> Path:
     package = Path(__file__).parents[1]
     installed = package / "bundled"
     return (installed if installed.is_dir() else package.parent) / relative
+
+
+def private_cache(name: str) -> Path:
+    """Return a folder of the cache for users' text. A new one is open only to its owner."""
+    folder = cache_folder() / name
+    with contextlib.suppress(OSError):  # Whoever writes there reports this.
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder
 
 
 def cache_folder() -> Path:
@@ -108,12 +115,6 @@ def new_folder(path: Path) -> Iterator[Path]:
     with new_path(path) as temporary:
         temporary.mkdir()
         yield temporary
-
-
-def restrict_like(copy: Path, originals: Iterable[Path]) -> None:
-    """Take from a copy those rights of the group and of others that any of its originals lacks."""
-    for original in originals:
-        copy.chmod(copy.stat().st_mode & (original.stat().st_mode | stat.S_IRWXU))
 
 
 def write_file(path: Path, data: bytes) -> None:

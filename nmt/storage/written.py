@@ -13,7 +13,7 @@ from typing import Self
 
 from nmt.errors import NmtError, explain_os_error
 from nmt.progress import Reporter
-from nmt.storage.files import cache_folder, file_hash
+from nmt.storage.files import file_hash, private_cache
 from nmt.storage.outputs import Inputs, check_output, is_ordinary_file, output_file
 from nmt.storage.records import read_disposable, write_record
 
@@ -94,9 +94,13 @@ def note_written(path: Path, made_with: str, reporter: Reporter) -> None:
         )
 
 
+def holds_work(path: Path) -> bool:
+    return not DocumentOutput(path, (), _hash_of(path)).is_replaceable
+
+
 def refuse_to_replace_work(path: Path, what: str) -> None:
     """Refuse an output that exists, unless nmt wrote it as it stands."""
-    if not DocumentOutput(path, (), _hash_of(path)).is_replaceable:
+    if holds_work(path):
         raise NmtError(f"{path} would overwrite {what}. Choose another name, or delete it first.")
 
 
@@ -108,4 +112,4 @@ def _hash_of(path: Path) -> str | None:
 
 
 def _record_of(digest: str) -> Path:
-    return cache_folder() / "documents" / f"{digest}.json"
+    return private_cache("documents") / f"{digest}.json"

@@ -9,7 +9,6 @@ import polib
 import pytest
 
 from nmt.documents.corrections import Corrections
-from nmt.storage.files import cache_folder
 from tests.documents.models import Mirror, Table
 
 CUE = "{}\n00:00:{}0,000 --> 00:00:{}2,000\n{}\n\n"
@@ -182,7 +181,7 @@ def test_what_both_files_have_gained_stands_once(place, added, item, gap):
         return gap.join(map(item.format, [*items[:place], *more, *items[place:]])) + "\n"
 
     merge = Corrections(page(), page(added)).applied_to(page("A boy jumps."))
-    assert (merge.text, merge.lost, merge.in_doubt) == (page(added), [], [])
+    assert (merge.text, merge.lost, bool(merge.in_doubt)) == (page(added), [], "leaps" in added)
 
 
 def test_different_additions_at_one_place_both_stay(shouting):
@@ -211,25 +210,53 @@ def test_corrections_follow_a_renamed_page_and_a_moved_project(shouting):
     (shouting.root / "one/en/a.md").rename(shouting.root / "one/en/b.md")
     shouting("translate one/en -o one/de")
     assert shouting.read("one/de/b.md") == "A Hund.\n\nA CAT.\n"
+    shouting.edit("one/de/b.md", "CAT", "Katze")
+    (shouting.root / "one/en/b.md").rename(shouting.root / "one/en/c.md")
+    shouting("translate one/en -o one/de")
     (shouting.root / "one").rename(shouting.root / "two")
-    shouting.write({"two/en/b.md": "A dog.\n\nA cat.\n\nA hen.\n"})
+    shouting.write({"two/en/c.md": "A dog.\n\nA cat.\n\nA hen.\n"})
     shouting("translate two/en -o two/de")
-    assert shouting.read("two/de/b.md") == "A Hund.\n\nA CAT.\n\nA HEN.\n"
+    assert shouting.read("two/de/c.md") == "A Hund.\n\nA Katze.\n\nA HEN.\n"
 
 
-def test_the_history_of_a_private_file_is_private(shouting):
+def test_an_added_note_does_not_stand_for_a_new_paragraph():
+    page = "Der Hund rennt.{}\n\n{}Ende.\n".format
+    note, new = " Das ist meine Notiz.", "Die Katze schläft.\n\n"
+    assert Corrections(page("", ""), page(note, "")).applied_to(page("", new)).text == page(
+        note, new
+    )
+
+
+def test_a_catalogue_does_not_take_the_history_of_another_language(many):
+    (many.root / "a.json").write_text('{"a": "A cat.", "b": "A dog."}')
+    many("translate a.json -o fr/b.json -s en -t fr")
+    (many.root / "fr").rename(many.root / "de")
+    (many.root / "de/b.json").write_text('{"a": "Eine Mieze."}')
+    many("translate a.json -o de/b.json -s en -t de --force")
+    assert json.loads((many.root / "de/b.json").read_text())["a"] == "Eine Mieze."
+
+
+def test_histories_are_private(shouting, monkeypatch, tmp_path):
+    monkeypatch.setenv("NMT_CACHE", str(tmp_path / "cache"))
     shouting.write({"a.md": "A secret.\n"})
-    (shouting.root / "a.md").chmod(0o600)
     shouting("translate a.md -o b.md")
-    own = [each for each in cache_folder().rglob("*.history") if b"A secret" in each.read_bytes()]
-    assert [each.stat().st_mode & 0o777 for each in own] == [0o600]
+    (history,) = (tmp_path / "cache").rglob("*.history")
+    assert history.parent.stat().st_mode & 0o777 == 0o700
+
+
+def test_an_ambiguous_match_stays_a_draft_without_its_memory(shouting):
+    shouting.write({"a.pot": 'msgid "Yes"\nmsgstr ""\n', "m.tsv": "en\tde\nYes\tJa\nYes\tDoch\n"})
+    for option in ("--memory m.tsv", "--review r.csv", "--beam 2"):
+        shouting(f"translate a.pot -o de.po {option}")
+        found = polib.pofile(shouting.read("de.po"))
+        assert [(each.msgstr, each.fuzzy) for each in found] == [("Doch", True)]
 
 
 def keyed_run(shouting, source, output=None):
     """Write the source and any output as JSON, translate, and return the output."""
     files = {"en.json": source} | ({"de.json": output} if output else {})
     shouting.write({name: json.dumps(value) for name, value in files.items()})
-    shouting("translate en.json -o de.json")
+    shouting.said = shouting("translate en.json -o de.json").stderr
     return json.loads(shouting.read("de.json"))
 
 
@@ -237,6 +264,13 @@ def test_a_displaced_translation_can_be_put_back(shouting):
     keyed_run(shouting, {"a": "A dog runns."})
     assert keyed_run(shouting, {"a": "A dog runs."}, {"a": "Mein"}) == {"a": "A DOG RUNS."}
     assert keyed_run(shouting, {"a": "A dog runs."}, {"a": "Mein"}) == {"a": "Mein"}
+    assert "the translation of an earlier source: key a" in shouting.said
+
+
+def test_a_value_that_comes_back_does_not_go_to_another_item(shouting):
+    keyed_run(shouting, ["Cat"], ["Katze"])
+    keyed_run(shouting, ["Dog"])
+    assert keyed_run(shouting, ["Hen", "Dog"], ["Katze"]) == ["HEN", "DOG"]
 
 
 def test_a_translation_comes_back_with_its_branch(shouting):
@@ -248,7 +282,8 @@ def test_a_translation_comes_back_with_its_branch(shouting):
 def test_an_older_copy_does_not_bring_a_displaced_translation_back(shouting):
     keyed_run(shouting, {"a": "Do it."}, {"a": "Tu es."})
     source = {"a": "Never do it.", "b": "New"}
-    assert keyed_run(shouting, source) == keyed_run(shouting, source, {"a": "Tu es."})
+    for output in (None, {"a": "Tu es."}, {"a": "Tu es."}):
+        assert keyed_run(shouting, source, output) == {"a": "NEVER DO IT.", "b": "NEW"}
 
 
 @pytest.mark.parametrize("corrected", ["A\xa0DOG HOUSE", "A DOGHOUSE", "A\nDOG HOUSE"])

@@ -68,7 +68,8 @@ class Merger:
         arrived = {text for key, text in sources.items() if self._noted(key).source != text}
         self.moved: dict[str, Member] = {}
         for key in list(self.theirs):
-            if (source := self._noted(key).source) in arrived and source != sources.get(key):
+            source = (self._returned.get(key) or self._noted(key)).source
+            if source in arrived and source != sources.get(key):
                 self.moved[source] = self.theirs.pop(key)
         self._keep_comments(self._keep_added_keys())
         if new.root and self.old.root:
@@ -82,8 +83,7 @@ class Merger:
         """Write somebody's translation of the member, if there is one of its present source."""
         source, noted = _hash(list(unit.pieces)), self._noted(member.key)
         old, returned = self.theirs.get(member.key), self._returned.get(member.key)
-        # A value that comes back is forgotten. If it does so once more, it is meant.
-        outdated, fits = [each for each in noted.outdated if each != returned], True
+        outdated, fits = list(noted.outdated), True
         if noted.source not in ("", source):
             is_theirs = old and not returned
             value = _value_hash(old.pieces) if old and is_theirs else noted.draft
@@ -91,6 +91,10 @@ class Merger:
             fits = False
         if returned:  # Somebody who puts back one displaced translation wants it.
             fits = returned.source == source or (fits and not self._is_older_copy)
+            if fits:
+                outdated.remove(returned)
+            if fits and returned.source != source:
+                self.job.restored.append(member.place)
         if not fits and (old or returned):
             self.job.displaced.append(member.place)
         old = (old if fits else None) or self.moved.get(source)
@@ -142,7 +146,9 @@ class Merger:
 
     def _is_work(self, old: Member) -> bool:
         returned, draft = self._returned.get(old.key), self._noted(old.key).draft
-        is_a_draft = returned.maker == "nmt" if returned else draft == _value_hash(old.pieces)
+        # The first histories have the hash of a draft without its spaces.
+        is_latest = draft in (_value_hash(old.pieces), _hash(old.pieces))
+        is_a_draft = returned.maker == "nmt" if returned else is_latest
         return bool(written(old.pieces).strip()) and not is_a_draft
 
     def _keep_added_keys(self) -> list[Member]:
@@ -155,7 +161,9 @@ class Merger:
             if twin or (parent and parent not in self.by_key):
                 if twin and twin.is_group != old.is_group:
                     self.job.displaced.append(old.place)
-            elif old.key[-1].isdigit() and old.key in had_a_source:
+            elif (
+                old.key[-1].isdigit() and (*parent, "0") in self.by_key and old.key in had_a_source
+            ):
                 self.job.displaced.append(old.place)  # An app would show a list's deleted item.
             elif sibling := last.get(parent):
                 text = self.old.text[old.start : old.end]
@@ -219,4 +227,4 @@ def _hash(pieces: list[Piece]) -> str:
 
 def _value_hash(pieces: list[Piece]) -> str:
     """Hash a translation. Its spaces count, since people join words and add no-break spaces."""
-    return content_hash(re.sub(" +", " ", written(pieces)).strip(" \n"))
+    return content_hash("value", re.sub(" +", " ", written(pieces)).strip(" \n"))

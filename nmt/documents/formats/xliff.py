@@ -109,13 +109,13 @@ class _Segment:
             locked = {e.get("id") for e in self.node.descendants() if e.get("locked") == "true"}
             open_parts = old_parts.keys() & parts.keys() - locked
             pairs = [(parts[mid], each) for mid, each in old_parts.items() if mid in open_parts]
-            empty = [pair for pair in pairs if not is_translated(self.node, pair)]
+            empty = [pair for pair in pairs if not self._has_translation(*pair)]
             self.job.kept += len(pairs) - len(empty)
             for source, target in empty:
                 self._write(source, target.start, target.end, *self._tags_of(target, {}))
             if empty and self.target:
                 self.edits.set_attributes(self.target, _FOR_REVIEW_1)
-        elif self.target and self._has_translation(self.target):
+        elif self.target and self._has_translation(self.source, self.target):
             self.job.kept += 1
             is_a_sentence = len(self.source.all_text().split()) >= _FEWEST_WORDS
             if is_a_sentence and is_copy(self.source, self.target) and not state_of(self.node):
@@ -123,11 +123,11 @@ class _Segment:
         else:
             self._write_target(language)
 
-    def _has_translation(self, target: Node) -> bool:
+    def _has_translation(self, source: Node, target: Node) -> bool:
         xml = self.xliff.text[target.inner_start : target.inner_end]
         if not is_finished(self.node) and self.job.may_redo([xml]):
             return False
-        return is_translated(self.node, (self.source, target))
+        return is_translated(self.node, (source, target))
 
     def _state(self) -> dict[str, str]:
         is_remembered = self.edits.are_remembered(self.units)
