@@ -15,7 +15,7 @@ from rapidfuzz import fuzz, process
 from nmt.documents.html_elements import BLOCK
 from nmt.documents.inline_codes import has_letters
 from nmt.documents.memory import key_of, prose_of
-from nmt.documents.versions import LEAST_SIMILARITY, Twins, hunks
+from nmt.documents.versions import Twins, hunks
 
 # A part ends with a sentence, a line, a cell, a block's tag, a bullet, a heading's marks or anchor.
 _STOP = r"""\p{Sentence_Terminal} (?:[\p{Pf}\p{Pi}"')*_]|</\w+>)*+"""
@@ -107,33 +107,40 @@ class Corrections:
         return Merge(merged, len(own) - len(lost), own._lines(lost), self._lines(in_doubt))
 
     def _with_shared_additions(self, new: list[str]) -> tuple[list[str], list[int]]:
-        """Give the old output those new parts that the file has already, as a colleague's has.
+        """Give the old output those new lines that the file has already, as a colleague's has.
 
         Return it with the places where the file and the source have gained different texts.
         """
-        surplus: dict[int, list[str]] = {}
-        for each in self._all:
-            if own := _surplus(_parts(each.text), self._parts[each.parts.start : each.parts.stop]):
-                near = range(each.parts.start - _NEAR, each.parts.stop + _NEAR + 1)
-                surplus |= dict.fromkeys(near, own)
-        if not surplus:
+        gains = self._gains()
+        if not gains:
             return self._parts, []
         base, in_doubt, twins = list(self._parts), [], _twins(self._parts, new)
         for ours, theirs in reversed([*hunks(map(_unwrapped, base), map(_unwrapped, new))]):
-            if ours or ours.start not in surplus:
+            if ours or ours.start not in gains:
                 continue
-            added = new[theirs.start : theirs.stop]
-            if not twins.are_new(n for n in theirs if _prose([new[n]])):
+            if not any(twins.is_new(n) for n in theirs if _prose([new[n]])):
                 continue  # The source has only moved this text.
-            by_nmt, by_people = _prose(added), surplus[ours.start]
-            likeness = min((_most_alike(each, by_people)[1] for each in by_nmt), default=100)
-            if by_nmt and len(by_people) >= len(by_nmt) and likeness >= LEAST_SIMILARITY:
-                base[ours.start : ours.start] = added
-                if ours.start:
-                    base[ours.start - 1] = new[theirs.start - 1]  # It may end otherwise now.
-            if likeness < 100:
+            lines, start = _added_lines(new, theirs)
+            place = ours.start - (theirs.start - start)
+            shared, others = _shared(lines, gains[ours.start])
+            if _prose(shared):
+                base[place:place] = [*shared[:-1], shared[-1].rstrip() + _ending(lines[-1][-1])]
+                if place:
+                    base[place - 1] = new[start - 1]  # It may end otherwise now.
+            if _prose(others) and _prose(gains[ours.start].elements()):
                 in_doubt.append(ours.start)
         return base, in_doubt[::-1]
+
+    def _gains(self) -> dict[int, Counter[str]]:
+        """Count, for each place of the old output, the parts that people have added near it."""
+        gains: dict[int, Counter[str]] = {}
+        for ours, text in self._all:
+            written, corrected = self._parts[ours.start : ours.stop], _parts(text)
+            if len(_prose(corrected)) > len(_prose(written)):
+                own = Counter(map(_unwrapped, corrected)) - Counter(map(_unwrapped, written))
+                for place in range(ours.start - _NEAR, ours.stop + _NEAR + 1):
+                    gains[place] = gains[place] + own if place in gains else own
+        return gains
 
     def _applied_to(self, parts: list[str], outdated: Collection[int]) -> tuple[str, list[int]]:
         twins, text = _twins(self._parts, parts), "".join(parts)
@@ -203,21 +210,38 @@ def _twins(old: Sequence[str], new: Sequence[str]) -> Twins:
 
 
 def _prose(parts: Iterable[str]) -> list[str]:
-    return list(filter(has_letters, map(_wording, parts)))
+    return [part for part in parts if has_letters(_wording(part))]
 
 
-def _most_alike(text: str, others: Sequence[str]) -> tuple[str, float]:
-    return (process.extractOne(text, others, scorer=fuzz.ratio) or ("", 0))[:2]
+def _added_lines(parts: Sequence[str], added: range) -> tuple[list[list[str]], int]:
+    """Return an addition's sentences if it has nothing else, or else its lines, and its start."""
+
+    def starts_a_line(index: int) -> bool:
+        return not index or "\n" in _ending(parts[index - 1])
+
+    start, stop = added.start, added.stop
+    if all(map(_ENDS_A_SENTENCE.match, parts[start:stop])):
+        return [[part] for part in parts[start:stop]], start
+    # A comparison may give a new item's bullet to the item after it.
+    while not starts_a_line(start) and parts[start - 1] == parts[stop - 1]:
+        start, stop = start - 1, stop - 1
+    edges = filter(starts_a_line, range(start + 1, stop)) if starts_a_line(start) else ()
+    return [list(parts[a:b]) for a, b in itertools.pairwise([start, *edges, stop])], start
 
 
-def _surplus(corrected: Sequence[str], written: Sequence[str]) -> list[str]:
-    """Return the wording of those corrected parts that stand for none of the written ones."""
-    theirs, ours = _prose(corrected), _prose(written)
-    if len(theirs) <= len(ours):
-        return []
-    for each in ours:
-        theirs.remove(_most_alike(each, theirs)[0])
-    return theirs
+def _shared(lines: Iterable[list[str]], gained: Counter[str]) -> tuple[list[str], list[str]]:
+    """Take the lines that people have added too from `gained`. Return them, and the others.
+
+    A line that is only similar is another line, since one word or number may be all that matters.
+    """
+    shared, others = list[str](), list[str]()
+    for line in lines:
+        if (own := Counter(map(_unwrapped, _prose(line) or line))) <= gained:
+            gained -= own
+            shared += line
+        else:
+            others += line
+    return shared, others
 
 
 def _ending(part: str) -> str:

@@ -14,10 +14,11 @@ import operator
 import os
 import time
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from nmt.documents.known import Drafts, StoredDraft
 from nmt.storage.files import content_hash, new_file, private_cache
@@ -69,7 +70,12 @@ class History:
         del values["output"]
         line = json.dumps(values).encode() + b"\n"
         checksum = content_hash(line, self.output)
-        header = {"layout": _LAYOUT, "output": str(output.resolve()), "checksum": checksum}
+        header = {
+            "layout": _LAYOUT,
+            "output": str(output.resolve()),
+            "lines": sample_of_lines(output.read_bytes()) if output.is_file() else [],
+            "checksum": checksum,
+        }
         with new_file(_path_of(output)) as stream:
             stream.writelines([json.dumps(header).encode(), b"\n", line, self.output])
 
@@ -86,37 +92,56 @@ def has_history(output: Path) -> bool:
     return _path_of(output).exists()
 
 
+class _Header(NamedTuple):
+    time: float
+    output: Path
+    lines: list[int]  # This is a sample of the hashes of the output's lines, with its corrections.
+
+
 class Histories:
-    """This class finds the histories of outputs that have moved, and of pages that were renamed."""
+    """This class finds the histories of outputs that were moved, copied or renamed."""
 
     def of(self, output: Path, source: Path, data: bytes) -> History:
         """Return the history of this output and source. It is empty if there is none."""
-        if has_history(output):
-            places = [output]
-        else:  # The project may have moved. The place that ends most alike is the likeliest.
-            own = output.resolve()
-            places = sorted(self._gone.get(own.name, []), key=lambda x: -_shared_ending(x, own))
+        places = [output] if has_history(output) else self._origins_of(output.resolve())
         found = filter(None, map(History.of, places))
         return next((each for each in found if each.is_of(source, data)), History())
 
     def without_a_source(self, folder: Path) -> dict[Path, History]:
         """Return the outputs in a folder whose sources are gone, the latest first."""
-        root = folder.resolve()
-        within = (each for each in self._outputs if each.is_relative_to(root) and each.is_file())
+        root, outputs = folder.resolve(), (each.output for each in self._headers)
+        within = (each for each in outputs if each.is_relative_to(root) and each.is_file())
         found = ((folder / each.relative_to(root), History.of(each)) for each in within)
         return {path: own for path, own in found if own and not Path(own.source).exists()}
 
-    @functools.cached_property
-    def _outputs(self) -> list[Path]:
-        found = sorted(filter(None, map(_time_and_output, _all_histories())), reverse=True)
-        return [output for _, output in found]
+    def _origins_of(self, output: Path) -> list[Path]:
+        """Return the outputs that have most lines in this file, and its namesakes that are gone.
+
+        The likeliest comes first.
+        """
+        lines = _line_hashes(output.read_bytes())
+        shared = Counter(number for line in lines for number in self._holders.get(line, ()))
+        ranks = {}
+        for number in sorted({*shared, *self._holders.get(output.name, ())}):
+            _, other, sample = self._headers[number]
+            share, is_gone = shared[number] / max(len(sample), 1), not os.path.lexists(other)
+            if share > 0.5 or (is_gone and other.name == output.name):
+                ranks[other] = share > 0.5, is_gone, _shared_ending(other, output), share
+        return sorted(ranks, key=ranks.__getitem__, reverse=True)
 
     @functools.cached_property
-    def _gone(self) -> dict[str, list[Path]]:
-        by_name: dict[str, list[Path]] = {}
-        for output in (each for each in self._outputs if not os.path.lexists(each)):
-            by_name.setdefault(output.name, []).append(output)
-        return by_name
+    def _headers(self) -> list[_Header]:
+        return sorted(filter(None, map(_header_of, _all_histories())), reverse=True)
+
+    @functools.cached_property
+    def _holders(self) -> dict[int | str, list[int]]:
+        """Map each line's hash, and each file's name, to the numbers of the headers with it."""
+        holders: dict[int | str, list[int]] = {}
+        for number, header in enumerate(self._headers):
+            holders.setdefault(header.output.name, []).append(number)
+            for line in header.lines:
+                holders.setdefault(line, []).append(number)
+        return holders
 
 
 def _shared_ending(one: Path, other: Path) -> int:
@@ -128,9 +153,10 @@ def _all_histories() -> Iterator[Path]:
     return private_cache("documents").glob("*.history")
 
 
-def _time_and_output(history: Path) -> tuple[float, Path] | None:
+def _header_of(history: Path) -> _Header | None:
     with contextlib.suppress(OSError, ValueError, KeyError), history.open("rb") as stream:
-        return history.stat().st_mtime, Path(json.loads(stream.readline())["output"])
+        header = json.loads(stream.readline())
+        return _Header(history.stat().st_mtime, Path(header["output"]), header.get("lines", []))
     return None
 
 
@@ -139,7 +165,7 @@ def remove_old_histories() -> None:
     for path in _all_histories():
         with contextlib.suppress(OSError):
             is_old = time.time() - path.stat().st_mtime > _SECONDS_WITHOUT_OUTPUT
-            if is_old and (found := _time_and_output(path)) and not found[1].exists():
+            if is_old and (header := _header_of(path)) and not header.output.exists():
                 path.unlink()
 
 

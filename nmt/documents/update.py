@@ -127,7 +127,7 @@ class Update:
         if merge.in_doubt:
             reporter.warn(
                 f"Both {path} and {self.source} have gained text near line "
-                f"{listed(merge.in_doubt, 10)}. Check that nothing is missing or said twice."
+                f"{listed(merge.in_doubt, 10)}. Both stay, so check that nothing is said twice."
             )
         return self._existing.encoded(merge.text)
 

@@ -6,8 +6,6 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from rapidfuzz.distance import Levenshtein
 
-LEAST_SIMILARITY = 60  # A text's other version shares at least this percentage of its characters.
-
 
 class Twins:
     """This class finds where each part of the old version stands in the new one.
@@ -53,8 +51,8 @@ class Twins:
                 self.of.update(zip(ours, theirs, strict=True))
                 self._taken.update(theirs)
 
-    def are_new(self, indices: Iterable[int]) -> bool:
-        return self._taken.isdisjoint(indices)
+    def is_new(self, index: int) -> bool:
+        return index not in self._taken
 
 
 def _in_context(

@@ -13,9 +13,10 @@ from nmt.documents.document import Document
 from nmt.documents.history import History
 from nmt.documents.inline_codes import text_of
 from nmt.documents.memory import Pair, key_of
-from nmt.documents.versions import LEAST_SIMILARITY, Twins, hunks
+from nmt.documents.versions import Twins, hunks
 
 _NUMBERED_CODE = regex.compile(r"(?<=\{…)\d+")
+_LEAST_SIMILARITY = 60
 
 Sentences = Sequence[Sequence[str]]  # Each has its source, its translation and its place.
 
@@ -44,7 +45,7 @@ def at_their_new_places(history: History, document: Document) -> list[list[str]]
     ours, theirs = ([f"{text}\n" for _, text in each] for each in (old, new))
     twins = Twins(ours, theirs, key_of)
     # A paragraph without a twin has been reworded, unless another has taken its place.
-    reworded = {n: place for n, place in twins.places.items() if twins.are_new([place])}
+    reworded = {n: place for n, place in twins.places.items() if twins.is_new(place)}
     found = (reworded | twins.of).items()
     places = {old[n][0]: new[place][0] for n, place in found if n < len(old) and place < len(new)}
     pairs = (Pair(*each) for each in history.corrected)
@@ -62,7 +63,7 @@ def _corrected_pairs(units: Sequence[Sentences], edited: Sentences) -> Iterator[
             else:  # Paragraphs were added or removed, so only likeness shows which is which.
                 likeness = {each: fuzz.ratio(before[index], after[each]) for each in theirs}
                 twin = max(likeness, key=likeness.__getitem__, default=-1)
-                if likeness.get(twin, 0) < LEAST_SIMILARITY:
+                if likeness.get(twin, 0) < _LEAST_SIMILARITY:
                     continue
             unit, sentences = [Pair(*row) for row in units[index]], edited[twin]
             if len(unit) != len(sentences):

@@ -2,7 +2,9 @@
 
 import io
 import json
+import os
 import random
+import shutil
 
 import docx
 import polib
@@ -171,17 +173,39 @@ def test_the_correction_of_a_repeated_text_moves_with_its_row(seed, row):
 
 
 @pytest.mark.parametrize("place", range(3))
-@pytest.mark.parametrize("added", ["A boy jumps.", "A boy leaps."])
+@pytest.mark.parametrize(
+    ("by_people", "by_the_source"),
+    [
+        (["A boy jumps."], ["A boy jumps."]),
+        (["Version 1.1 is out."], ["Version 1.2 is out."]),
+        (["Read [this](de.pdf)."], ["Read [this](terms.md)."]),
+        (["A boy jumps.", "Mine too."], ["A boy jumps."]),
+    ],
+)
 @pytest.mark.parametrize(
     ("item", "gap"), [("{}", "\n\n"), ("{}", " "), ("| {} | Yes |", "\n"), ("<li>{}</li>", "")]
 )
-def test_what_both_files_have_gained_stands_once(place, added, item, gap):
+def test_what_either_file_has_gained_stands_once(place, by_people, by_the_source, item, gap):
     def page(*more):
         items = ["The dog runs.", "The cat sleeps."]
         return gap.join(map(item.format, [*items[:place], *more, *items[place:]])) + "\n"
 
-    merge = Corrections(page(), page(added)).applied_to(page("A boy jumps."))
-    assert (merge.text, merge.lost, bool(merge.in_doubt)) == (page(added), [], "leaps" in added)
+    merge = Corrections(page(), page(*by_people)).applied_to(page(*by_the_source))
+    own = [each for each in by_the_source if each not in by_people]
+    assert merge.text in (page(*by_people, *own), page(*own, *by_people))
+    assert (merge.lost, bool(merge.in_doubt)) == ([], bool(own))
+
+
+@pytest.mark.parametrize("place", range(3))
+@pytest.mark.parametrize("added", [["A boy jumps.", "<img>"], ["A hen.", "A boy jumps."]])
+@pytest.mark.parametrize(("item", "gap"), [("{}", "\n\n"), ("- {}", "\n"), ("| {} | Yes |", "\n")])
+def test_what_the_source_gains_beside_a_shared_line_arrives(place, added, item, gap):
+    def page(*more):
+        items = ["The dog runs.", "The cat sleeps."]
+        return gap.join(map(item.format, [*items[:place], *more, *items[place:]])) + "\n"
+
+    merge = Corrections(page(), page("A boy jumps.")).applied_to(page(*added))
+    assert (merge.text, merge.lost, merge.in_doubt) == (page(*added), [], [])
 
 
 def test_different_additions_at_one_place_both_stay(shouting):
@@ -219,12 +243,43 @@ def test_corrections_follow_a_renamed_page_and_a_moved_project(shouting):
     assert shouting.read("two/de/c.md") == "A Hund.\n\nA Katze.\n\nA HEN.\n"
 
 
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_corrections_follow_a_second_checkout_and_a_renamed_output(shouting, is_copied):
+    shouting.write({"one/en/a.md": "A dog.\n\nA cat.\n\nA hen.\n"})
+    shouting("translate one/en -o one/de")
+    shouting.edit("one/de/a.md", "DOG", "Hund")
+    if is_copied:
+        shutil.copytree(shouting.root / "one", shouting.root / "two")
+    else:
+        for language in ("en", "de"):
+            os.renames(
+                shouting.root / f"one/{language}/a.md", shouting.root / f"two/{language}/b.md"
+            )
+    name = "a.md" if is_copied else "b.md"
+    shouting.edit(f"two/en/{name}", "hen", "fox")
+    shouting("translate two/en -o two/de")
+    assert shouting.read(f"two/de/{name}") == "A Hund.\n\nA CAT.\n\nA FOX.\n"
+
+
+def test_each_language_finds_its_own_history_after_a_move(shouting):
+    shouting.write({"a.md": "A dog.\n\nA cat.\n\nA hen.\n"})
+    models = {"de": shouting.model, "fr": Mirror()}
+    for language, shouting.model in models.items():
+        shouting(f"translate a.md -o {language}/a.md")
+    for language in models:
+        (shouting.root / language).rename(shouting.root / f"site-{language}")
+    shouting.model = models["de"]
+    shouting.edit("site-de/a.md", "DOG", "Hund")
+    shouting.edit("a.md", "hen", "fox")
+    shouting("translate a.md -o site-de/a.md")
+    assert shouting.read("site-de/a.md") == "A Hund.\n\nA CAT.\n\nA FOX.\n"
+
+
 def test_an_added_note_does_not_stand_for_a_new_paragraph():
     page = "Der Hund rennt.{}\n\n{}Ende.\n".format
     note, new = " Das ist meine Notiz.", "Die Katze schläft.\n\n"
-    assert Corrections(page("", ""), page(note, "")).applied_to(page("", new)).text == page(
-        note, new
-    )
+    merge = Corrections(page("", ""), page(note, "")).applied_to(page("", new))
+    assert merge.text == page(note, new)
 
 
 def test_a_catalogue_does_not_take_the_history_of_another_language(many):
@@ -284,6 +339,20 @@ def test_an_older_copy_does_not_bring_a_displaced_translation_back(shouting):
     source = {"a": "Never do it.", "b": "New"}
     for output in (None, {"a": "Tu es."}, {"a": "Tu es."}):
         assert keyed_run(shouting, source, output) == {"a": "NEVER DO IT.", "b": "NEW"}
+
+
+def test_a_correction_in_an_older_copy_is_of_the_older_source(shouting):
+    keyed_run(shouting, {"a": "Close it", "b": "Save it"})
+    keyed_run(shouting, source := {"a": "Delete it", "b": "Save it", "c": "Print it"})
+    merged = keyed_run(shouting, source, {"a": "Schließen", "b": "Sichern"})
+    assert merged == {"a": "DELETE IT", "b": "Sichern", "c": "PRINT IT"}
+    assert "key a. It is still in de.json.~1~" in shouting.said
+
+
+def test_a_deleted_key_does_not_make_an_older_copy(shouting):
+    keyed_run(shouting, {"a": "Close the door", "b": "Save it"}, {"a": "Mein"})
+    keyed_run(shouting, source := {"a": "Close this door", "b": "Save it"})
+    assert keyed_run(shouting, source, {"a": "Mein"}) == {"a": "Mein", "b": "SAVE IT"}
 
 
 @pytest.mark.parametrize("corrected", ["A\xa0DOG HOUSE", "A DOGHOUSE", "A\nDOG HOUSE"])

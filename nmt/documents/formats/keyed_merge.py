@@ -35,6 +35,8 @@ class _Note(NamedTuple):
     source: str
     draft: str  # This is empty if the value is somebody's work.
     outdated: list[_Outdated]
+    arrived: int  # These number the runs that first saw the key, and its present source.
+    changed: int
 
 
 class Merger:
@@ -51,10 +53,15 @@ class Merger:
             if self._noted(each.key).draft != outdated.value == _value_hash(each.pieces)
         }
         self.theirs = {each.key: each for each in self.old.values if self._is_work(each)}
-        absent = sources.keys() - {each.key for each in self.old.values}
-        self._is_older_copy = any(self._noted(key).source for key in absent) or any(
+        self._run = 1 + max((self._noted(key).changed for key in sources), default=0)
+        missed = self._first_missed_run(sources)
+        self._is_older_copy = missed < self._run or any(
             each.maker == "nmt" for each in self._returned.values()
         )
+        for key, each in self.theirs.items():  # Such a copy's corrections are of its own sources.
+            if (noted := self._noted(key)).draft and noted.outdated and noted.changed >= missed:
+                value = _Outdated(noted.outdated[0].source, _value_hash(each.pieces), "person")
+                self._returned.setdefault(key, value)
         # Somebody may have started the translation as a copy of the source.
         copies = [
             each for each in self.theirs.values() if sources.get(each.key) == _hash(each.pieces)
@@ -91,17 +98,19 @@ class Merger:
             fits = False
         if returned:  # Somebody who puts back one displaced translation wants it.
             fits = returned.source == source or (fits and not self._is_older_copy)
-            if fits:
-                outdated.remove(returned)
+            outdated = [each for each in outdated if not (fits and each == returned)]
             if fits and returned.source != source:
                 self.job.restored.append(member.place)
         if not fits and (old or returned):
             self.job.displaced.append(member.place)
         old = (old if fits else None) or self.moved.get(source)
         draft = "" if old else _value_hash(member.pieces)
+        arrived = noted.arrived if noted.source else self._run
+        changed = noted.changed if noted.source == source else self._run
         self.job.notes[_name(member.key)] = [
             source,
             draft,
+            f"{arrived}:{changed}",
             *map(" ".join, outdated[:_MOST_OUTDATED]),
         ]
         if not old:
@@ -139,10 +148,17 @@ class Merger:
                 raise CannotMergeError(f"{name}, {old.place}: the value must be a plain string.")
 
     def _noted(self, key: Key) -> _Note:
-        source, draft, *outdated = self.job.earlier_notes.get(_name(key)) or ["", ""]
-        return _Note(
-            source, draft, [_Outdated(*each.split(" ")) for each in outdated if " " in each]
-        )
+        source, draft, *rest = self.job.earlier_notes.get(_name(key)) or ["", ""]
+        outdated = [_Outdated(*each.split(" ")) for each in rest if " " in each]
+        runs = next((each for each in rest if ":" in each), "0:0")
+        return _Note(source, draft, outdated, *map(int, runs.split(":")))
+
+    def _first_missed_run(self, keys: Iterable[Key]) -> int:
+        """Return the first run from which the file has no new key, or else the present run."""
+        present = (self._noted(each.key).arrived for each in self.old.values)
+        newest = max(present, default=self._run)
+        runs = (self._noted(key).arrived for key in keys)
+        return min((run for run in runs if run > newest), default=self._run)
 
     def _is_work(self, old: Member) -> bool:
         returned, draft = self._returned.get(old.key), self._noted(old.key).draft
