@@ -1,5 +1,6 @@
 """A later run translates only what has changed, and people's corrections stay."""
 
+import functools
 import io
 import json
 import os
@@ -172,6 +173,11 @@ def test_the_correction_of_a_repeated_text_moves_with_its_row(seed, row):
     assert corrections.applied_to(page(order, drafts)).text == page(order, corrected)
 
 
+def page_with_more(place, item, gap, *more):
+    items = ["The dog runs.", "The cat sleeps."]
+    return gap.join(map(item.format, [*items[:place], *more, *items[place:]])) + "\n"
+
+
 @pytest.mark.parametrize("place", range(3))
 @pytest.mark.parametrize(
     ("by_people", "by_the_source"),
@@ -186,10 +192,7 @@ def test_the_correction_of_a_repeated_text_moves_with_its_row(seed, row):
     ("item", "gap"), [("{}", "\n\n"), ("{}", " "), ("| {} | Yes |", "\n"), ("<li>{}</li>", "")]
 )
 def test_what_either_file_has_gained_stands_once(place, by_people, by_the_source, item, gap):
-    def page(*more):
-        items = ["The dog runs.", "The cat sleeps."]
-        return gap.join(map(item.format, [*items[:place], *more, *items[place:]])) + "\n"
-
+    page = functools.partial(page_with_more, place, item, gap)
     merge = Corrections(page(), page(*by_people)).applied_to(page(*by_the_source))
     own = [each for each in by_the_source if each not in by_people]
     assert merge.text in (page(*by_people, *own), page(*own, *by_people))
@@ -200,10 +203,7 @@ def test_what_either_file_has_gained_stands_once(place, by_people, by_the_source
 @pytest.mark.parametrize("added", [["A boy jumps.", "<img>"], ["A hen.", "A boy jumps."]])
 @pytest.mark.parametrize(("item", "gap"), [("{}", "\n\n"), ("- {}", "\n"), ("| {} | Yes |", "\n")])
 def test_what_the_source_gains_beside_a_shared_line_arrives(place, added, item, gap):
-    def page(*more):
-        items = ["The dog runs.", "The cat sleeps."]
-        return gap.join(map(item.format, [*items[:place], *more, *items[place:]])) + "\n"
-
+    page = functools.partial(page_with_more, place, item, gap)
     merge = Corrections(page(), page("A boy jumps.")).applied_to(page(*added))
     assert (merge.text, merge.lost, merge.in_doubt) == (page(*added), [], [])
 
