@@ -63,7 +63,7 @@ def trained_original(tmp_path_factory):
     write_demo(cli.root / "raw", train=3000, valid=20, test=30)
     cli("prepare demo -s en -t de --train raw/train --valid raw/valid --test raw/test")
     cli("bpe --vocab-size 700")
-    # In float32, so that the tests get the same model whatever the CPU.
+    # In float32, so that the tests get nearly the same model whatever the CPU.
     cli(
         f"train --run mine recipe=fast {MICRO} model.d_model=48 model.d_ff=96 train.max_steps=300 "
         "train.tokens_per_update=400 train.save_every=20 train.validate_every=100 "
@@ -91,7 +91,7 @@ def many_original(request, tmp_path_factory):
     cli = Cli(tmp_path_factory.mktemp("many"))
     write_three(cli.root / "raw", train=1000, valid=5, test=12)
     cli(f"prepare x -s en -t de,fr --both-ways {FILES} subwords.vocab_size=800")
-    # In float32, so that the tests get the same model whatever the CPU.
+    # In float32, so that the tests get nearly the same model whatever the CPU.
     cli(
         f"train --run many recipe=fast {MICRO} model.d_model=48 model.d_ff=96 train.max_steps=250 "
         f"train.validate_every=250 train.precision=float32 train.language_tokens={request.param}"

@@ -82,7 +82,9 @@ def test_the_review_is_worst_first_and_its_text_stays_text(trained):
     for suffix in ("csv", "xlsx", "jsonl"):
         trained(f"translate a.txt -o b.txt --review r.{suffix} --beam 1 search.max_len_b=20")
     records = list(map(json.loads, (trained.root / "r.jsonl").read_text().splitlines()))
-    assert records[-1]["source"] == sound and not records[-1]["flags"]
+    unflagged = [r for r in records if not r["flags"]]
+    assert records[-len(unflagged) :] == sorted(unflagged, key=lambda r: r["probability"])
+    assert sound in [r["source"] for r in unflagged]
     assert {r["place"]: r for r in records}["line 11"]["flags"][:1] == ["numbers"]
 
     cells = list(openpyxl.load_workbook(trained.root / "r.xlsx").active.iter_rows(min_row=2))
