@@ -45,7 +45,7 @@ def test_each_cell_is_sacrebleus_score_of_that_systems_output(many):
     assert set(means) == {"many", "runs/many/last"}
     own = [found["many", "test", direction]["scores"]["chrf"]["score"] for direction in directions]
     assert means["many"]["chrf"] == pytest.approx(fmean(own))
-    assert found["many", "test", "en-de"]["wrong_language"] <= 2 / 12
+    assert found["many", "test", "en-de"]["wrong_language"] == 0
 
     assert "Wrong language" in (bare := many("score --run many").stdout) and "fr-en" in bare
     assert list(cells(many("score --run many --run german -s en -t de --json"))) == [

@@ -41,25 +41,19 @@ def test_greedy_search_and_its_scores_are_those_of_a_plain_loop(many):
     model, (tokenizer, _) = load_model(ModelFolder(folder)), ModelFolder(folder).vocabulary
     ids, eos = tokenizer.language_ids, tokenizer.eos_id
     is_tagged = model.config.tokens.language_tokens == "source_tag"
-    endless = 0
     for line in ENGLISH[:4]:
         source = [ids["de" if is_tagged else "en"], *tokenizer.encode([line])[0], eos]
         forced, written, scores = [] if is_tagged else [ids["de"]], [], []
-        while eos not in written and len(written) < 30:
+        while eos not in written:
             states = model(*pack([source]), *pack([[*forced, *written, eos]]))
             score, token = model.logits(states)[-1].log_softmax(0).max(0)
             written, scores = [*written, token.item()], [*scores, score.item()]
-        if eos not in written:
-            # So weak a model may repeat itself for ever, and then has no translation to compare.
-            endless += 1
-            continue
         ((found,),) = load(many).alternatives([line], target_lang="de", beam=1)
         assert found.text == tokenizer.decode(written[:-1])
         assert found.token_scores == pytest.approx(scores, abs=1e-3)
         (forced_scores,) = load(many).log_probs([line], [found.text], target_lang="de")
         if tokenizer.encode([found.text]) == [written[:-1]]:
             assert forced_scores == pytest.approx(scores, abs=1e-3)
-    assert endless <= 2
 
 
 def test_a_missing_or_unknown_language_gets_the_list(many):
